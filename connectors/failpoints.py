@@ -1,0 +1,33 @@
+"""Named points between durable steps, where a test can kill the real process.
+
+`LAKEHOUSE_FAILPOINT=name` kills it at the first visit, and `name:3` at the third.
+"""
+
+import itertools
+import os
+import signal
+from enum import StrEnum
+
+_NAME, _, _VISIT = os.environ.get("LAKEHOUSE_FAILPOINT", "").partition(":")
+_visits = itertools.count(1)
+
+
+class Failpoint(StrEnum):
+    SELECTION_WRITTEN = "selection_written"
+    TABLES_PUBLISHED = "tables_published"
+    SLOT_CREATED = "slot_created"
+    LOAD_FILE_WRITTEN = "load_file_written"
+    CHANGE_FILE_WRITTEN = "change_file_written"
+    RECORD_WRITTEN = "record_written"
+    CHECKPOINT_WRITTEN = "checkpoint_written"
+    POSITION_ACKNOWLEDGED = "position_acknowledged"
+    TABLE_CREATED = "table_created"
+    TABLE_FILES_WRITTEN = "table_files_written"
+    MANIFESTS_WRITTEN = "manifests_written"
+    CHANGES_COMMITTED = "changes_committed"
+    CURRENT_COMMITTED = "current_committed"
+    INDEX_RUN_WRITTEN = "index_run_written"
+
+    def reach(self) -> None:
+        if self == _NAME and next(_visits) == int(_VISIT or 1):
+            os.kill(os.getpid(), signal.SIGKILL)

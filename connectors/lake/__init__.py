@@ -1,0 +1,1 @@
+"""The object store, Iceberg tables and the key index."""

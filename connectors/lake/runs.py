@@ -1,0 +1,101 @@
+"""Sorted runs of digests on local disk: an external sort whose memory doesn't grow with its input.
+
+An entry is a row of 64-bit numbers, of which the first two are a digest. Digests are spread evenly,
+so equal slices of their range hold about equal numbers of entries.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from connectors.arrays import Mask, Vector
+
+ENTRIES_AT_ONCE = 1 << 19
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    width: int
+    length: int
+
+    def mapped(self) -> Vector:
+        return np.memmap(self.path, np.uint64, "r", shape=(self.length, self.width))
+
+    def read(self, start: int, stop: int) -> Vector:
+        numbers = np.fromfile(self.path, np.uint64, (stop - start) * self.width, offset=start * self.width * 8)
+        return numbers.reshape(-1, self.width)
+
+
+def write_run(folder: Path, width: int, slices: Iterable[Vector]) -> Run:
+    """Write entries that are already in order."""
+    path, length = folder / f"{uuid.uuid4().hex}.run", 0
+    with path.open("wb") as file:
+        for entries in slices:
+            file.write(np.ascontiguousarray(entries).data)
+            length += len(entries)
+    return Run(path, width, length)
+
+
+def spill(folder: Path, batches: Iterable[Vector]) -> list[Run]:
+    """Sort entries into runs of bounded size."""
+    runs: list[Run] = []
+    held: list[Vector] = []
+
+    def write() -> None:
+        runs.append(write_run(folder, held[0].shape[1], [in_order(np.concatenate(held))]))
+        held.clear()
+
+    for entries in filter(len, batches):
+        held.append(entries)
+        if sum(map(len, held)) >= ENTRIES_AT_ONCE:
+            write()
+    if held:
+        write()
+    return runs
+
+
+def merged(runs: Sequence[Run]) -> Iterator[Vector]:
+    """All entries in order, in slices that never part equal digests. Those keep the runs' order."""
+    runs = [run for run in runs if run.length]
+    count = -(-sum(run.length for run in runs) // ENTRIES_AT_ONCE)
+    edges = np.array([2**64 * index // count for index in range(1, count)], np.uint64)
+    cuts = [[0, *np.searchsorted(run.mapped()[:, 0], edges).tolist(), run.length] for run in runs]
+    for index in range(count):
+        parts = [run.read(cut[index], cut[index + 1]) for run, cut in zip(runs, cuts, strict=True)]
+        yield in_order(np.concatenate(parts))
+
+
+def in_order(entries: Vector) -> Vector:
+    """Sorted by digest, and otherwise as they were."""
+    ordered = entries.take(np.argsort(entries[:, 0], kind="stable"), axis=0)
+    first, second = ordered[:, 0], ordered[:, 1]
+    if np.any((first[1:] == first[:-1]) & (second[1:] < second[:-1])):
+        return ordered.take(np.lexsort((second, first)), axis=0)
+    return ordered
+
+
+def repeats(entries: Vector) -> Mask:
+    """Which sorted entries have the same digest as the one before."""
+    same = np.zeros(len(entries), np.bool_)
+    same[1:] = (entries[1:, 0] == entries[:-1, 0]) & (entries[1:, 1] == entries[:-1, 1])
+    return same
+
+
+def find(entries: Vector, digests: Vector) -> Vector:
+    """Where each digest is among sorted entries, or -1."""
+    found = np.full(len(digests), -1, np.int64)
+    open_ = np.arange(len(digests))
+    at = np.searchsorted(entries[:, 0], digests[:, 0])
+    while len(open_):
+        inside = at < len(entries)
+        open_, at = open_[inside], at[inside]
+        near = entries[at, 0] == digests[open_, 0]
+        open_, at = open_[near], at[near]
+        same = entries[at, 1] == digests[open_, 1]
+        found[open_[same]] = at[same]
+        open_, at = open_[~same], at[~same] + 1
+    return found

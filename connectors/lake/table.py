@@ -1,0 +1,144 @@
+"""One Iceberg table: its fields, files and properties, and commits that assert what was read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pyiceberg import types
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import ancestors_of
+from pyiceberg.table.update import (
+    AddSchemaUpdate,
+    AddSnapshotUpdate,
+    AssertCurrentSchemaId,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    SetCurrentSchemaUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
+)
+
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.lake.manifests import FileChanges, SnapshotWriter
+from connectors.lake.parquet import Field
+from connectors.schema import element_of
+
+
+class LakeTable:
+    """After a commit has failed, for any reason, load the table again: it may have landed."""
+
+    def __init__(self, table: Table) -> None:
+        self.iceberg = table
+        self.name = ".".join(table.name())
+        self._manifests: list[ManifestFile] | None = None
+        self._entries: dict[str, list[ManifestEntry]] = {}
+
+    @property
+    def io(self) -> FileIO:
+        return self.iceberg.io
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.iceberg.properties
+
+    @property
+    def fields(self) -> list[Field]:
+        return [_field(field) for field in self.iceberg.schema().fields]
+
+    def notes(self, key: str) -> Iterator[str]:
+        """A key's values in the summaries of the current snapshot and its ancestors, newest first."""
+        for snapshot in ancestors_of(self.iceberg.current_snapshot(), self.iceberg.metadata):
+            if snapshot.summary and (value := snapshot.summary[key]) is not None:
+                yield value
+
+    def manifests(self) -> list[ManifestFile]:
+        if self._manifests is None:
+            snapshot = self.iceberg.current_snapshot()
+            self._manifests = snapshot.manifests(self.io) if snapshot else []
+            paths = {manifest.manifest_path for manifest in self._manifests}
+            self._entries = {path: entries for path, entries in self._entries.items() if path in paths}
+        return self._manifests
+
+    def entries(self, manifest: ManifestFile) -> list[ManifestEntry]:
+        """A manifest's live entries."""
+        if manifest.manifest_path not in self._entries:
+            self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(self.io)
+        return self._entries[manifest.manifest_path]
+
+    def files(self) -> list[DataFile]:
+        """The live data and delete files, oldest first."""
+        entries = [entry for manifest in self.manifests() for entry in self.entries(manifest)]
+        files = [entry.data_file for entry in sorted(entries, key=lambda e: e.sequence_number or 0)]
+        for file in files:
+            if file.content == DataFileContent.EQUALITY_DELETES or file.file_format != FileFormat.PARQUET:
+                raise self._foreign("has equality deletes or files that are not Parquet")
+        return files
+
+    def commit(
+        self,
+        changes: FileChanges,
+        fields: Sequence[Field],
+        properties: Mapping[str, str],
+        notes: Mapping[str, str],
+    ) -> None:
+        """Add a snapshot, with its schema, table properties and summary notes, all or nothing."""
+        metadata = self.iceberg.metadata
+        if metadata.format_version != 2 or not self.iceberg.spec().is_unpartitioned():
+            raise self._foreign("is partitioned, or not in Iceberg's format 2")
+        schema = self.iceberg.schema()
+        updates: list[TableUpdate] = []
+        if list(fields) != self.fields:
+            schema = iceberg_schema(fields, max(each.schema_id for each in metadata.schemas) + 1)
+            # A catalog may reuse an equal schema that it already has, under that one's id.
+            same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
+            schema = same[0] if same else schema
+            updates += [] if same else [AddSchemaUpdate(schema=schema)]
+            updates.append(SetCurrentSchemaUpdate(schema_id=schema.schema_id if same else -1))
+        snapshot = SnapshotWriter(self.iceberg, schema, self.entries).write(self.manifests(), changes, notes)
+        Failpoint.MANIFESTS_WRITTEN.reach()
+        self.update(
+            *updates,
+            AddSnapshotUpdate(snapshot=snapshot),
+            SetSnapshotRefUpdate(ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),
+            SetPropertiesUpdate(updates=dict(properties)),
+        )
+
+    def update(self, *updates: TableUpdate) -> None:
+        # Not through a Transaction: its automatic retry can apply a batch twice.
+        table = self.iceberg
+        requirements = (
+            AssertTableUUID(uuid=table.metadata.table_uuid),
+            AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
+            AssertCurrentSchemaId(current_schema_id=table.metadata.current_schema_id),
+        )
+        response = table.catalog.commit_table(table, requirements, updates)
+        table.metadata, table.metadata_location = response.metadata, response.metadata_location
+        self._manifests = None
+
+    def _foreign(self, what: str) -> LakehouseError:
+        return LakehouseError(
+            f"The table {self.name} {what}, which is another writer's doing.",
+            "Undo that change, or drop the table and it will be loaded again.",
+        )
+
+
+def iceberg_schema(fields: Sequence[Field], schema_id: int = 0) -> Schema:
+    return Schema(*map(_nested_field, fields), schema_id=schema_id)
+
+
+def _nested_field(field: Field) -> types.NestedField:
+    element = element_of(field.type)
+    type_ = types.IcebergType.model_validate(element or field.type)
+    if field.element_id is not None:
+        type_ = types.ListType(field.element_id, type_, element_required=False)
+    return types.NestedField(field.id, field.name, type_, required=False)
+
+
+def _field(field: types.NestedField) -> Field:
+    type_ = field.field_type
+    element_id = type_.element_id if isinstance(type_, types.ListType) else None
+    return Field(field.field_id, field.name, str(type_).replace(" ", ""), element_id)

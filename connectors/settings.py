@@ -1,0 +1,64 @@
+"""What every part's settings model has in common."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+_UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86_400),
+    **dict.fromkeys(("w", "week", "weeks"), 604_800),
+}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from text such as `5s`, `10 minutes` or `1h30m`."""
+    spelt = text.strip().lower()
+    amounts = re.findall(_AMOUNT, spelt) if re.fullmatch(f"(?:{_AMOUNT})+", spelt) else []
+    if not amounts or any(unit not in _UNITS for _, unit in amounts):
+        raise ValueError("expected a length of time with its unit, such as 500ms, 5s, 10m, 1h or 7d")
+    seconds: float = sum(float(number) * _UNITS[unit] for number, unit in amounts)
+    if seconds <= 0:
+        raise ValueError("expected a length of time above zero")
+    return seconds
+
+
+def _seconds(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _from_project_folder(text: str, info: ValidationInfo) -> str:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return str((folder / Path(text).expanduser()).resolve())
+
+
+def _location(text: str, info: ValidationInfo) -> str:
+    if re.search("[?#]", text):
+        raise ValueError("expected a location without ? or #, which Iceberg's readers take for URL syntax")
+    if text.startswith("s3://"):
+        if not re.fullmatch(r"s3://[A-Za-z0-9._-]+(/.*)?", text):
+            raise ValueError("expected s3://bucket/prefix")
+        return text.rstrip("/")
+    path = text.removeprefix("file://")
+    if "://" in path or not path.strip():
+        raise ValueError("expected a folder or s3://bucket/prefix")
+    path = _from_project_folder(path, info)
+    if re.search("[?#]", path):
+        raise ValueError(f"expected a folder without ? or # in its path, which {path} has")
+    return path
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+Folder = Annotated[str, AfterValidator(_from_project_folder)]
+Location = Annotated[str, AfterValidator(_location)]
+"""An absolute path or an s3:// URL."""

@@ -1,0 +1,50 @@
+"""Dates and timestamps that Arrow's parser refuses: BC, beyond the year 9999, and infinite."""
+
+import re
+from datetime import date
+
+_DAY = 86_400_000_000
+_EPOCH = date(1970, 1, 1).toordinal()
+_FIRST_DAY = date.min.toordinal() - _EPOCH
+_LAST_DAY = date.max.toordinal() - _EPOCH
+_DAYS_IN_400_YEARS = 146_097
+_INSTANT = re.compile(
+    r"(?P<year>\d{4,7})-(?P<month>\d\d)-(?P<day>\d\d)"
+    r"(?:[ T](?P<hour>[01]\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d)(?:\.(?P<fraction>\d{1,6})0*)?)?"
+    r"(?:Z|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
+    r"(?P<bc> BC)?",
+    re.ASCII,
+)
+
+
+def parse_instant(text: str, type_: str) -> tuple[int | None, bool]:
+    """Days (for a date) or microseconds since 1970, and whether that is exactly what the text says."""
+    unit = _DAY if type_ == "date" else 1
+    if text == "infinity":
+        return ((_LAST_DAY + 1) * _DAY - 1) // unit, False
+    if text == "-infinity":
+        return _FIRST_DAY * _DAY // unit, False
+    microseconds = _microseconds(text)
+    if microseconds is None or microseconds % unit:
+        return None, False
+    number = microseconds // unit
+    return (number, True) if abs(number) < (2**31 if type_ == "date" else 2**63) else (None, False)
+
+
+def _microseconds(text: str) -> int | None:
+    match = _INSTANT.fullmatch(text)
+    if not match:
+        return None
+    part = match.groupdict("0")
+    year = 1 - int(part["year"]) if match["bc"] else int(part["year"])
+    # The calendar repeats every 400 years, which brings any year within Python's range.
+    cycles, year_in_cycle = divmod(year - 1, 400)
+    try:
+        ordinal = date(year_in_cycle + 1, int(part["month"]), int(part["day"])).toordinal()
+    except ValueError:
+        return None
+    days = ordinal + cycles * _DAYS_IN_400_YEARS - _EPOCH
+    zone = (int(part["zone_hour"]) * 60 + int(part["zone_minute"])) * (-1 if part["sign"] == "-" else 1)
+    seconds = (int(part["hour"]) * 60 + int(part["minute"]) - zone) * 60 + int(part["second"])
+    return days * _DAY + seconds * 1_000_000 + int(part["fraction"].ljust(6, "0"))

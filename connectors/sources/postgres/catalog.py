@@ -1,0 +1,201 @@
+"""Reading PostgreSQL's catalog, with no lock on any table."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from connectors.sources.postgres.connection import Connection, Server
+from connectors.sources.postgres.types import TYPES, PgType
+
+_FRESH_FOR = 60.0
+"""Seconds after which the catalog is read again even if `_VERSION` is the same: it omits roles."""
+
+_SIGNATURE = """md5(concat_ws('|', c.relname, c.relnamespace, c.relfilenode,
+    (SELECT string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum)
+     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+    (SELECT string_agg(concat_ws(':', inhrelid, xmin), ',' ORDER BY inhrelid)
+     FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'p')))"""
+
+_RELATIONS = f"""
+SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
+       greatest(c.reltuples, 0)::bigint, c.relispopulated, i.inhparent, i.xmin::text,
+       has_schema_privilege(n.oid, 'USAGE'),
+       coalesce(has_any_column_privilege(c.oid, 'SELECT'), false),
+       coalesce(has_table_privilege(c.oid, 'SELECT'), false),
+       pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), {_SIGNATURE}
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+  AND n.nspname <> 'information_schema' AND NOT starts_with(n.nspname, 'pg_')
+"""
+_ATTRIBUTES = """
+SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
+       attisdropped, attgenerated <> '', atthasmissing
+FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
+"""
+_KEYS = """
+SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate
+FROM pg_index WHERE (indisprimary OR indisreplident) AND indisvalid AND indislive
+"""
+_PUBLICATION = """
+SELECT p.oid, p.xmin::text, p.puballtables, p.pubviaroot,
+       p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate
+FROM pg_publication p WHERE p.pubname = %s
+"""
+# Row filters and column lists came with PostgreSQL 15; through JSON, their absence is no error.
+_MEMBERS = """
+SELECT prrelid, oid, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+FROM pg_publication_rel r WHERE prpubid = %s
+"""
+_SCHEMA_MEMBERS = """
+SELECT c.oid, s.oid, false
+FROM pg_publication_namespace s JOIN pg_class c ON c.relnamespace = s.pnnspid WHERE s.pnpubid = %s
+"""
+# Any DDL gives a catalog row a new xmin, or removes one.
+_VERSION = """
+WITH relation AS (
+    SELECT oid, xmin FROM pg_class
+    WHERE oid >= 16384 AND relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f', 'c'))
+SELECT count(*), sum(hashtext(xmin::text)) FROM (
+    SELECT xmin FROM relation
+    UNION ALL SELECT a.xmin FROM pg_attribute a
+              WHERE a.attnum > 0 AND a.attrelid IN (SELECT oid FROM relation)
+    UNION ALL SELECT i.xmin FROM pg_index i WHERE i.indrelid IN (SELECT oid FROM relation)
+    UNION ALL SELECT xmin FROM pg_namespace
+    UNION ALL SELECT xmin FROM pg_inherits
+    UNION ALL SELECT xmin FROM pg_enum
+    UNION ALL SELECT xmin FROM pg_publication
+    UNION ALL SELECT xmin FROM pg_publication_rel {}) catalog_rows
+"""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    number: int
+    name: str
+    type: int
+    modifier: int
+    type_name: str
+    dropped: bool
+    generated: bool
+    backfilled: bool
+
+
+@dataclass(frozen=True)
+class Key:
+    numbers: list[int]
+    primary: bool
+    identity: bool
+    immediate: bool
+
+
+@dataclass(frozen=True)
+class Relation:
+    oid: int
+    namespace: str
+    name: str
+    kind: str
+    persistence: str
+    identity: str
+    filenode: int
+    estimated_rows: int
+    populated: bool
+    parent: int | None
+    attached_by: str | None
+    schema_usable: bool
+    readable: bool
+    wholly_readable: bool
+    owned: bool
+    hides_rows: bool
+    signature: str
+    attributes: list[Attribute] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    partitions: list["Relation"] = field(default_factory=list)
+
+    @property
+    def columns(self) -> list[Attribute]:
+        return [attribute for attribute in self.attributes if not attribute.dropped]
+
+    def family(self) -> list["Relation"]:
+        """This relation and its partitions at every level."""
+        return [self, *(member for child in self.partitions for member in child.family())]
+
+
+@dataclass(frozen=True)
+class Publication:
+    oid: int
+    version: str
+    all_tables: bool
+    via_root: bool
+    all_operations: bool
+    members: dict[int, int]
+    """For each table, the OID of the catalog row that makes it a member."""
+    filtered: set[int]
+
+
+@dataclass(frozen=True)
+class Contents:
+    relations: list[Relation]
+    """Every relation that is not a partition."""
+    types: dict[int, PgType]
+    publication: Publication | None
+
+
+class Catalog:
+    """The catalog's contents, read again only when they have changed."""
+
+    def __init__(self, server: Server, publication: str) -> None:
+        self._server = server
+        self._publication = publication
+        self._cached: tuple[object, float, Contents] | None = None
+
+    def contents(self) -> Contents:
+        with self._server.shared("read its catalog") as connection, connection.transaction():
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace"
+            query = _VERSION.format(schemas if _publishes_schemas(connection) else "")
+            version = connection.execute(query.encode()).fetchone()
+            if self._cached is None or self._cached[0] != version or self._cached[1] < time.monotonic():
+                self._cached = version, time.monotonic() + _FRESH_FOR, self._read(connection)
+            return self._cached[2]
+
+    def signatures(self, oids: Sequence[int]) -> dict[int, str]:
+        """Each relation's `signature` at this moment."""
+        query = f"SELECT c.oid, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])"
+        return dict(self._server.ask(query, [list(oids)]))
+
+    def _read(self, connection: Connection) -> Contents:
+        relations = {row[0]: Relation(*row) for row in connection.execute(_RELATIONS.encode())}
+        for oid, *row in connection.execute(_ATTRIBUTES, [list(relations)]):
+            relations[oid].attributes.append(Attribute(*row))
+        keys = defaultdict(list)
+        for oid, *row in connection.execute(_KEYS):
+            keys[oid].append(Key(*row))
+        for relation in sorted(relations.values(), key=lambda relation: relation.oid):
+            relation.keys.extend(keys[relation.oid])
+            if relation.parent in relations:
+                relations[relation.parent].partitions.append(relation)
+        used = list({column.type for relation in relations.values() for column in relation.columns})
+        return Contents(
+            [relation for relation in relations.values() if relation.parent is None],
+            {oid: PgType(*row) for oid, *row in connection.execute(TYPES, [used])},
+            self._read_publication(connection),
+        )
+
+    def _read_publication(self, connection: Connection) -> Publication | None:
+        row = connection.execute(_PUBLICATION, [self._publication]).fetchone()
+        if row is None:
+            return None
+        oid, version, all_tables, via_root, all_operations = row
+        members = connection.execute(_MEMBERS, [oid]).fetchall()
+        if _publishes_schemas(connection):
+            members += connection.execute(_SCHEMA_MEMBERS, [oid]).fetchall()
+        entries = {table: entry for table, entry, _ in members}
+        filtered = {table for table, _, is_filtered in members if is_filtered}
+        return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered)
+
+
+def _publishes_schemas(connection: Connection) -> bool:
+    return connection.info.server_version >= 150_000

@@ -1,0 +1,144 @@
+"""From the catalog's rows to datasets: their schemas, whether CDC can serve them, and their marks."""
+
+from collections.abc import Mapping
+
+from connectors.errors import Problem
+from connectors.schema import Column, Schema, qualified_name, quoted
+from connectors.sources.contract import Dataset
+from connectors.sources.postgres.catalog import Contents, Key, Publication, Relation
+from connectors.sources.postgres.types import PgType, held_as, marks_of
+
+_KINDS = {
+    "r": "table",
+    "p": "partitioned table",
+    "v": "view",
+    "m": "materialized view",
+    "f": "foreign table",
+}
+
+
+def describe(relation: Relation, contents: Contents) -> Dataset:
+    held = {str(column.number): held_as(contents.types, column.type, column.modifier) for column in relation.columns}
+    columns = tuple(
+        Column(id=str(c.number), name=c.name, type=held[str(c.number)][0], source_type=c.type_name)
+        for c in relation.columns
+    )
+    leaves = [member for member in relation.family()[1:] if member.kind != "p"]
+    return Dataset(
+        namespace=relation.namespace,
+        table=relation.name,
+        kind=_KINDS[relation.kind],
+        layout=Schema(columns=columns, key=_key_names(relation), origin=str(relation.oid)),
+        no_cdc=_why_not_cdc(relation),
+        problem=_problem(relation),
+        marks=_marks(relation, contents.types, contents.publication),
+        parts={str(leaf.oid): _partition_mark(leaf, relation) for leaf in leaves},
+        backfilled=_backfilled(relation),
+        detail={
+            "oid": relation.oid,
+            "forms": {id_: form for id_, (_, form) in held.items() if form},
+            "wire": [[column.type, column.modifier] for column in relation.columns],
+            "signatures": {str(member.oid): member.signature for member in relation.family()},
+            "leaves": {
+                str(leaf.oid): sql_name(leaf)
+                for leaf in leaves
+                if leaf.schema_usable and leaf.wholly_readable and not leaf.hides_rows and leaf.kind == "r"
+            },
+        },
+        estimated_rows=sum(member.estimated_rows for member in leaves or [relation]),
+    )
+
+
+def sql_name(relation: Relation) -> str:
+    return f"{quoted(relation.namespace)}.{quoted(relation.name)}"
+
+
+def _identity_key(relation: Relation) -> Key | None:
+    """The key that the log carries for updates and deletes, else the primary key."""
+    for key in relation.keys:
+        if key.identity if relation.identity == "i" else key.primary:
+            return key
+    return next((key for key in relation.keys if key.primary), None)
+
+
+def _key_names(relation: Relation) -> tuple[str, ...]:
+    key = _identity_key(relation)
+    names = {column.number: column.name for column in relation.columns}
+    return tuple(names[number] for number in key.numbers) if key else ()
+
+
+def _why_not_cdc(relation: Relation) -> str | None:
+    if relation.kind not in "rp":
+        return f"a {_KINDS[relation.kind]} has no change log"
+    for member in relation.family():
+        subject = "it" if member is relation else f"its partition {member.name}"
+        if reason := _unfit(member):
+            return f"{subject} {reason}"
+        if set(_key_names(member)) != set(_key_names(relation)):
+            return f"{subject} has a replica identity of its own"
+    if relation.kind == "p" and not any(key.primary for key in relation.keys):
+        # A new partition would have no identity, and so refuse the application's updates.
+        return "it is partitioned and has no primary key"
+    return None
+
+
+def _unfit(relation: Relation) -> str | None:
+    key = _identity_key(relation)
+    if relation.kind == "f":
+        return "is a foreign table"
+    if relation.persistence != "p":
+        return "is unlogged"
+    if key is None:
+        return "has no primary key"
+    if not key.immediate:
+        return "has a deferrable primary key"
+    if relation.identity == "n" or (relation.identity == "i" and not key.identity):
+        return "has no replica identity"
+    if generated := [column.name for column in relation.columns if column.generated]:
+        return f"has a generated column ({generated[0]}), which the log omits"
+    return None
+
+
+def _problem(relation: Relation) -> Problem | None:
+    name = qualified_name(relation.namespace, relation.name)
+    if not relation.populated:
+        return Problem(
+            cause=f"The materialized view {name} is not populated, so it cannot be read.",
+            remedy=f"Run REFRESH MATERIALIZED VIEW {sql_name(relation)}; or exclude it.",
+        )
+    if not relation.columns:
+        return Problem(cause=f"{name} has no columns.", remedy="Add a column, or exclude it.")
+    if relation.hides_rows:
+        return Problem(
+            cause=f"Row-level security on {name} would hide rows from the connection's role.",
+            remedy="Run ALTER ROLE ... BYPASSRLS for that role, or exclude the table.",
+        )
+    return None
+
+
+def _marks(relation: Relation, types: Mapping[int, PgType], publication: Publication | None) -> dict[str, str]:
+    marks = {
+        "the table's identity": str(relation.oid),
+        "the table's storage": str(relation.filenode),
+        "the set of dropped columns": str([a.number for a in relation.attributes if a.dropped]),
+    }
+    if publication is not None:
+        entry = publication.members.get(relation.oid)
+        marks["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
+    for column in relation.columns:
+        marks.update(marks_of(types, column.type))
+    return marks
+
+
+def _partition_mark(leaf: Relation, root: Relation) -> str:
+    members = {member.oid: member for member in root.family()}
+    mark, member = str(leaf.filenode), leaf
+    while member.parent is not None:
+        mark, member = f"{mark}:{member.attached_by}", members[member.parent]
+    return mark
+
+
+def _backfilled(relation: Relation) -> tuple[str, ...]:
+    # A partitioned table stores no rows, so only its partitions record a default for old ones.
+    names = {c.name for member in relation.family() for c in member.columns if c.backfilled}
+    return tuple(str(column.number) for column in relation.columns if column.name in names)

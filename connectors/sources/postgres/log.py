@@ -1,0 +1,189 @@
+"""The write-ahead log as a change log: readiness, the slot, continuity and positions."""
+
+import threading
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from connectors.batch import Position
+from connectors.errors import LakehouseError, PassingError
+from connectors.failpoints import Failpoint
+from connectors.schema import quoted
+from connectors.sources.contract import Dataset, Waiting
+from connectors.sources.postgres import replication
+from connectors.sources.postgres.catalog import Catalog
+from connectors.sources.postgres.connection import Server, finish, parse_lsn
+from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.postgres.snapshot import PostgresSnapshot
+from connectors.sources.postgres.stream import PostgresStream
+
+_RELEASE_WAIT = 5.0
+"""Seconds to allow for the server to notice that a slot's last reader has gone."""
+_SLOT = """
+SELECT confirmed_flush_lsn::text, active_pid, wal_status = 'lost',
+       (pg_current_wal_lsn() - restart_lsn)::bigint
+FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()
+"""
+_READINESS = """
+SELECT current_setting('wal_level'), pg_is_in_recovery(),
+       current_setting('max_replication_slots')::int,
+       (SELECT count(*) FROM pg_replication_slots WHERE NOT temporary),
+       current_setting('max_wal_senders')::int
+"""
+
+
+@dataclass(frozen=True)
+class _Slot:
+    confirmed: str | None
+    reader: int | None
+    lost: bool
+    retained_bytes: int | None
+
+
+class PostgresLog:
+    def __init__(
+        self, server: Server, catalog: Catalog, slot: str, publication: OwnPublication | GivenPublication
+    ) -> None:
+        self._server = server
+        self._catalog = catalog
+        self._slot_name = slot
+        self._publication = publication
+        self._one_temporary_slot = threading.Lock()
+
+    def check(self, datasets: Sequence[Dataset]) -> None:
+        [(level, standby, slots, taken, senders)] = self._server.ask(_READINESS)
+        cannot = f"{self._server.name} cannot stream changes:"
+        instead = "or set update_method: reload_and_compare."
+        if standby:
+            raise LakehouseError(f"{cannot} it is a standby.", f"Connect to the primary, {instead}")
+        if level != "logical":
+            raise LakehouseError(
+                f'{cannot} wal_level is "{level}".',
+                f"Run ALTER SYSTEM SET wal_level = logical and restart PostgreSQL, {instead}",
+            )
+        # One slot streams, and another ties each load to a position for a moment.
+        needed = 1 if self._slot() else 2
+        if slots - taken < needed:
+            raise LakehouseError(
+                f"{cannot} it has {slots - taken} free replication slots, and we need {needed}.",
+                f"Run ALTER SYSTEM SET max_replication_slots = {taken + needed + 2} and restart "
+                "PostgreSQL, or drop a slot that nobody uses with pg_drop_replication_slot().",
+            )
+        if senders < 2:
+            raise LakehouseError(
+                f"{cannot} max_wal_senders is {senders}, and we need 2.",
+                "Run ALTER SYSTEM SET max_wal_senders = 10 and restart PostgreSQL.",
+            )
+        # Managed services grant replication in ways of their own, so trying is the only test.
+        replication.connect(self._server).close()
+        self._publication.check(datasets)
+
+    def capture(self, datasets: Sequence[Dataset]) -> Mapping[str, LakehouseError]:
+        failures = self._publication.capture(datasets)
+        Failpoint.TABLES_PUBLISHED.reach()
+        return failures
+
+    def reserve(self, waiting: Waiting) -> bool:
+        if self._slot():
+            return False
+        with replication.connect(self._server) as connection:
+            # A failover slot is copied to standbys that are set up for it.
+            modern = connection.info.server_version >= 170_000
+            options = "(SNAPSHOT 'nothing', FAILOVER true)" if modern else "NOEXPORT_SNAPSHOT"
+            clause = f"{quoted(self._slot_name)} LOGICAL pgoutput {options}"
+            replication.create_slot(self._server, connection, clause, waiting)
+        Failpoint.SLOT_CREATED.reach()
+        return True
+
+    def release(self) -> list[str]:
+        return [*self._drop_slot(), *self._publication.remove()]
+
+    def lineage(self, earlier: str | None, position: Position | None) -> tuple[str, str | None]:
+        publication = self._catalog.contents().publication
+        timeline, forks = self._timelines()
+        token = f"{publication.oid if publication else 0}:{timeline}"
+        slot = self._unused_slot()
+        was_publication, _, was_timeline = (earlier or token).partition(":")
+        if position is None:
+            # Nothing depends on the slot yet, and it might be older than the publication.
+            gap = None
+        elif slot is None:
+            gap = "the replication slot was gone"
+        elif slot.lost:
+            gap = "the server had removed log that the replication slot needed"
+        elif not token.startswith(f"{was_publication}:"):
+            # Changes from before a publication existed cannot be decoded, and would block the slot.
+            gap = "the publication was replaced"
+        elif position > forks.get(int(was_timeline), 0):
+            gap = "the server was restored or failed over to an earlier state"
+        else:
+            return token, None
+        self._drop_slot()
+        return token, gap
+
+    def open(self, position: Position | None) -> PostgresStream:
+        slot = self._unused_slot()
+        if slot is None or slot.confirmed is None:
+            raise PassingError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
+        # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
+        start = max(position or 0, parse_lsn(slot.confirmed))
+        receiver = replication.Receiver(self._server, self._slot_name, self._publication.name, start)
+        return PostgresStream(receiver, start, self._slot_name)
+
+    def snapshot(self, waiting: Waiting) -> PostgresSnapshot:
+        name = f"lakehouse_load_{uuid.uuid4().hex}"
+        with self._one_temporary_slot, replication.connect(self._server) as connection:
+            clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
+            position, exported = replication.create_slot(self._server, connection, clause, waiting)
+            snapshot = PostgresSnapshot(self._server, self._catalog, exported, position)
+        self.mark()
+        return snapshot
+
+    def mark(self) -> Position:
+        with self._server.shared("mark its log") as connection, connection.transaction():
+            connection.execute("SET TRANSACTION READ WRITE; SET LOCAL synchronous_commit = local")
+            query = "SELECT pg_logical_emit_message(true, %s, '')::text"
+            [(position,)] = connection.execute(query, [self._slot_name])
+        return parse_lsn(position)
+
+    def retained_bytes(self) -> int | None:
+        slot = self._slot()
+        return slot.retained_bytes if slot else None
+
+    def _slot(self) -> _Slot | None:
+        rows = self._server.ask(_SLOT, [self._slot_name])
+        return _Slot(*rows[0]) if rows else None
+
+    def _unused_slot(self) -> _Slot | None:
+        deadline = time.monotonic() + _RELEASE_WAIT
+        while (slot := self._slot()) and slot.reader:
+            if time.monotonic() > deadline:
+                raise PassingError(
+                    f"The replication slot {self._slot_name} on {self._server.name} is in use "
+                    f"by the backend with pid {slot.reader}.",
+                    "Stop the other lakehouse that runs this project.",
+                )
+            time.sleep(0.05)
+        return slot
+
+    def _drop_slot(self) -> list[str]:
+        if self._unused_slot() is None:
+            return []
+        with self._server.shared("drop the replication slot") as connection:
+            connection.execute("SELECT pg_drop_replication_slot(%s)", [self._slot_name])
+        return [f"replication slot {self._slot_name}"]
+
+    def _timelines(self) -> tuple[int, dict[int, Position]]:
+        """The server's timeline, and how far its history follows that one and each earlier one."""
+        with replication.connect(self._server) as connection, self._server.explained("identify itself"):
+            connection.pgconn.send_query(b"IDENTIFY_SYSTEM")
+            [system] = finish(connection)
+            timeline = int(system.get_value(0, 1) or b"")
+            forks = {timeline: parse_lsn(system.get_value(0, 2) or b"")}
+            if timeline > 1:
+                connection.pgconn.send_query(b"TIMELINE_HISTORY %d" % timeline)
+                [history] = finish(connection)
+                lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]
+                forks |= {int(line[0]): parse_lsn(line[1]) for line in lines if line and line[0].isdigit()}
+        return timeline, forks

@@ -1,0 +1,168 @@
+"""pgoutput's messages (protocol 1), joined in one buffer and decoded a column at a time.
+
+A vector holds one offset for each tuple, and is advanced column by column.
+"""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import Mask, Vector, binary_from_parts, mask
+
+HEADER = 25
+"""The length of XLogData's header: a tag, two positions and a time."""
+PADDING = bytes(HEADER + 16)
+"""Put after the last message, so that a fixed-width read from any message stays in the buffer."""
+BEGIN, COMMIT, RELATION, TYPE, MESSAGE, TRUNCATE, KEEPALIVE = b"BCRYMTk"
+INSERT, UPDATE, DELETE = b"IUD"
+_NEW, _TEXT, _UNSENT = b"Ntu"
+
+
+@dataclass(frozen=True)
+class Relation:
+    oid: int
+    namespace: str
+    name: str
+    identity: str
+    columns: tuple[str, ...]
+    types: tuple[tuple[int, int], ...]
+    key: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Tuples:
+    """Decoded rows. An update that changes the key has become a delete and an insert."""
+
+    messages: Vector
+    """The message that each row came from."""
+    operations: Vector
+    text: list[pa.Array]
+    unsent: list[Mask]
+    moved: Mask
+
+
+class Messages:
+    def __init__(self, buffer: bytearray, ends: Vector) -> None:
+        """`buffer` ends with PADDING."""
+        self.buffer = buffer
+        self.ends = ends
+        self._bytes = np.frombuffer(buffer, np.uint8)
+        self.starts = np.concatenate([[0], ends[:-1]]).astype(np.int64)
+        self.bodies = self.starts + HEADER + 1
+        is_keepalive = self._bytes[self.starts] == KEEPALIVE
+        self.kinds: Vector = np.where(is_keepalive, KEEPALIVE, self._bytes[self.starts + HEADER])
+
+    def integers(self, offsets: Vector, dtype: str) -> Vector:
+        """The big-endian integers at these offsets."""
+        size = np.dtype(dtype).itemsize
+        view: Vector = np.ndarray((len(self.buffer) - size + 1,), dtype, self.buffer, strides=(1,))
+        return np.asarray(view[offsets], np.int64)
+
+    def body(self, index: int) -> bytes:
+        return bytes(self.buffer[self.bodies[index] : self.ends[index]])
+
+    def relation(self, index: int) -> Relation:
+        body = self.body(index)
+        namespace, at = _string(body, 4)
+        name, at = _string(body, at)
+        identity, count = struct.unpack_from(">cH", body, at)
+        at += 3
+        columns, types, key = [], [], set()
+        for _ in range(count):
+            column, after = _string(body, at + 1)
+            if body[at] & 1:
+                key.add(column)
+            columns.append(column)
+            types.append(struct.unpack_from(">Ii", body, after))
+            at = after + 8
+        oid = int.from_bytes(body[:4])
+        return Relation(oid, namespace, name, identity.decode(), tuple(columns), tuple(types), frozenset(key))
+
+    def truncated(self, index: int) -> tuple[int, ...]:
+        body = self.body(index)
+        return struct.unpack_from(f">{int.from_bytes(body[:4])}I", body, 5)
+
+    def prefix(self, index: int) -> str:
+        """The prefix of a message from pg_logical_emit_message."""
+        return _string(self.body(index), 9)[0]
+
+    def tuples(self, indices: Vector, width: int, wanted: Sequence[int], key: Sequence[int]) -> Tuples:
+        """Decode the `wanted` columns of row messages that all belong to one relation."""
+        kinds, first = self.kinds[indices], self.bodies[indices] + 4
+        paired = (kinds == UPDATE) & (self._bytes[first] != _NEW)
+        # One entry for each tuple, so an update that carries an old tuple has two.
+        owner = np.repeat(np.arange(len(indices)), 1 + paired)
+        new = np.flatnonzero(np.diff(owner, prepend=-1) == 0)
+        old = new - 1
+        offsets = first[owner] + 3
+        if len(new):
+            *_, (_, _, past_old) = self._walk(offsets[old], width)
+            offsets[new] = past_old + 3
+        text, unsent = self._columns(offsets, width, wanted, new, self.ends[indices][owner])
+        rekeyed = np.zeros(len(new), np.bool_)
+        for column in key:
+            rekeyed |= mask(pc.not_equal(text[column].take(old), text[column].take(new)))
+        operations = kinds[owner]
+        operations[old] = DELETE
+        operations[new[rekeyed]] = INSERT
+        moved = np.zeros(len(owner), np.bool_)
+        moved[new[rekeyed]] = True
+        kept = np.ones(len(owner), np.bool_)
+        kept[old[~rekeyed]] = False
+        rows = np.flatnonzero(kept)
+        deletes = operations[rows] == DELETE
+        # A delete keeps its key alone, whatever the replica identity sent.
+        without_deletes = pa.array(rows, mask=deletes)
+
+        def kept_text(column: int) -> pa.Array:
+            if len(new) == 0 and (column in key or text[column].null_count >= len(rows)):
+                return text[column]
+            return text[column].take(rows if column in key else without_deletes)
+
+        return Tuples(
+            indices[owner[rows]],
+            operations[rows],
+            [kept_text(column) for column in wanted],
+            [unsent[column][rows] & ~deletes for column in wanted],
+            moved[rows],
+        )
+
+    def _columns(
+        self, offsets: Vector, width: int, wanted: Sequence[int], new: Vector, limits: Vector
+    ) -> tuple[Mapping[int, pa.Array], Mapping[int, Mask]]:
+        text, unsent, end = {}, {}, offsets
+        wanted_set = set(wanted)
+        for column, (kinds, start, end) in enumerate(self._walk(offsets, width)):
+            if column not in wanted_set:
+                continue
+            # A value that is unchanged and was not sent may be in the old tuple, just before.
+            source = np.arange(len(offsets))
+            source[new] -= (kinds[new] == _UNSENT) & (kinds[new - 1] == _TEXT)
+            kinds = kinds[source]  # noqa: PLW2901
+            # Every other slice of the buffer is a value, and the rest are what lies between them.
+            slices = binary_from_parts(np.column_stack([start, end]).ravel(), self.buffer)
+            text[column] = slices.take(pa.array(source * 2, mask=kinds != _TEXT))
+            unsent[column] = kinds == _UNSENT
+        last = np.ones(len(offsets), np.bool_)
+        last[new - 1] = False
+        if not np.array_equal(end[last], limits[last]):
+            raise ValueError("a row message is not as long as its columns")
+        return text, unsent
+
+    def _walk(self, offsets: Vector, width: int) -> Iterator[tuple[Vector, Vector, Vector]]:
+        """For each column: its kind in every tuple, and where its text starts and ends."""
+        for _ in range(width):
+            kinds = self._bytes[offsets]
+            is_text = kinds == _TEXT
+            start = offsets + 1 + 4 * is_text
+            offsets = start + self.integers(offsets + 1, ">u4") * is_text
+            yield kinds, start, offsets
+
+
+def _string(body: bytes, at: int) -> tuple[str, int]:
+    end = body.index(0, at)
+    return body[at:end].decode(errors="backslashreplace"), end + 1

@@ -1,0 +1,163 @@
+"""The replication protocol: creating slots, receiving raw messages and sending feedback."""
+
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+from psycopg import errors, pq
+
+from connectors.errors import PassingError
+from connectors.schema import quoted
+from connectors.sources.contract import Waiting
+from connectors.sources.postgres.connection import (
+    Connection,
+    Server,
+    await_input,
+    closed_on_error,
+    finish,
+    format_lsn,
+    parse_lsn,
+    take_bytes_as_stored,
+)
+
+POSTGRES_EPOCH = 946_684_800_000_000
+"""2000-01-01, in microseconds since 1970."""
+SILENCE_LIMIT = 120.0
+_FEEDBACK_INTERVAL = 1.0
+_GULP_PAUSE = 0.004
+_IDLE_WAIT = 0.05
+_BLOCKERS = """
+SELECT pid, usename, application_name, date_trunc('second', xact_start)::text
+FROM pg_stat_activity WHERE pid = ANY(pg_blocking_pids(%s))
+"""
+
+
+def connect(server: Server) -> Connection:
+    connection = server.connect(replication="database")
+    with server.explained("start a session"), closed_on_error(connection):
+        # The only locks waited for here are on open transactions, which holds up nobody else.
+        connection.execute("SET lock_timeout = 0")
+    return connection
+
+
+def create_slot(server: Server, connection: Connection, clause: str, waiting: Waiting) -> tuple[int, str]:
+    """Run CREATE_REPLICATION_SLOT. Gives the slot's first position and the snapshot it exported."""
+    pgconn = connection.pgconn
+    with server.explained("create a replication slot"):
+        pgconn.send_query(f"CREATE_REPLICATION_SLOT {clause}".encode())
+        next_word = time.monotonic() + 1
+        try:
+            while pgconn.is_busy():
+                await_input(connection, 0.2)
+                if time.monotonic() > next_word:
+                    next_word = time.monotonic() + 1
+                    waiting(_blockers(server, pgconn.backend_pid))
+        except BaseException:
+            # A backend that waits for a lock would not notice that we had gone.
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=2)
+            raise
+        [result] = finish(connection)
+    return parse_lsn(result.get_value(0, 1) or b""), (result.get_value(0, 2) or b"").decode()
+
+
+def _blockers(server: Server, backend: int) -> str:
+    blockers = [
+        f"pid {pid} ({user}, {application or 'no application name'}, since {since or 'unknown'})"
+        for pid, user, application, since in server.ask(_BLOCKERS, [backend])
+    ]
+    return f"open transactions on {server.name} to end: {'; '.join(blockers) or 'none named'}"
+
+
+class Receiver:
+    """A started stream. A thread sends feedback, so that a slow reader never times it out."""
+
+    def __init__(self, server: Server, slot: str, publication: str, position: int) -> None:
+        self._server = server
+        self._connection = connect(server)
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._acknowledged = 0
+        self._silent_for = 0.0
+        with server.explained("stream changes"), closed_on_error(self._connection):
+            take_bytes_as_stored(self._connection)
+            names = quoted(publication).replace("'", "''")
+            command = (
+                f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {format_lsn(position)} "
+                f"(proto_version '1', publication_names '{names}', messages 'true')"
+            )
+            result = self._connection.pgconn.exec_(command.encode())
+            if result.status != pq.ExecStatus.COPY_BOTH:
+                raise errors.error_from_result(result)
+        self._thread = threading.Thread(target=self._keep_alive, name="feedback", daemon=True)
+        self._thread.start()
+
+    def receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
+        """Append messages to `buffer`, and their ends to `ends`, until it is full or `done()`."""
+        with self._server.explained("stream changes"):
+            while len(buffer) < limit:
+                before, began = len(buffer), time.monotonic()
+                with self._lock:
+                    self._take(buffer, ends, limit)
+                if len(buffer) >= limit or done():
+                    return
+                if len(buffer) > before:
+                    # Waking for each message would cost the server and us more than the messages do.
+                    self._silent_for = 0.0
+                    time.sleep(_GULP_PAUSE)
+                    continue
+                time.sleep(min(_IDLE_WAIT, _GULP_PAUSE + self._silent_for))
+                self._silent_for += time.monotonic() - began
+                if self._silent_for > SILENCE_LIMIT:
+                    raise PassingError(
+                        f"{self._server.name} has not answered for {SILENCE_LIMIT:.0f} seconds.",
+                        "Check the network between lakehouse and PostgreSQL.",
+                    )
+
+    def acknowledge(self, position: int) -> None:
+        self._acknowledged = position
+        with self._server.explained("stream changes"):
+            self._send_feedback()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._connection.close()
+
+    def _take(self, buffer: bytearray, ends: list[int], limit: int) -> None:
+        pgconn = self._connection.pgconn
+        receive, append = pgconn.get_copy_data, ends.append
+        length, drained = len(buffer), False
+        while length < limit:
+            size, message = receive(1)
+            if size > 0:
+                buffer += message
+                length += size
+                append(length)
+                drained = False
+            elif size < 0:
+                finish(self._connection)
+                raise psycopg.OperationalError("the server ended the stream")
+            elif drained:
+                return
+            else:
+                pgconn.consume_input()
+                drained = True
+
+    def _keep_alive(self) -> None:
+        # The reader finds out for itself when the connection has failed.
+        with suppress(psycopg.Error):
+            while not self._closed.wait(_FEEDBACK_INTERVAL):
+                self._send_feedback()
+
+    def _send_feedback(self) -> None:
+        now = time.time_ns() // 1000 - POSTGRES_EPOCH
+        reply_wanted = self._silent_for > SILENCE_LIMIT / 12
+        with self._lock:
+            # Zero, until something is acknowledged, moves nothing.
+            at = self._acknowledged
+            self._connection.pgconn.put_copy_data(struct.pack(">cqqqq?", b"r", at, at, at, now, reply_wanted))
+            self._connection.pgconn.flush()

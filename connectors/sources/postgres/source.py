@@ -1,0 +1,62 @@
+"""PostgreSQL as a source."""
+
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError
+from connectors.schema import quoted
+from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.postgres.catalog import Catalog, Contents
+from connectors.sources.postgres.connection import Server
+from connectors.sources.postgres.datasets import describe, sql_name
+from connectors.sources.postgres.log import PostgresLog
+from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.postgres.snapshot import PostgresSnapshot
+
+
+class PostgresSource:
+    def __init__(self, binding: Binding) -> None:
+        self._server = Server(binding)
+        name = binding.publication or binding.name
+        self._catalog = Catalog(self._server, name)
+        kind = GivenPublication if binding.publication else OwnPublication
+        publication = kind(self._server, self._catalog, name)
+        self.log = PostgresLog(self._server, self._catalog, binding.name, publication)
+        self._described: tuple[Contents | None, list[Dataset]] = None, []
+
+    def identity(self) -> str:
+        [(system, database)] = self._server.ask("SELECT system_identifier, current_database() FROM pg_control_system()")
+        return f"database {quoted(database)} of system {system}"
+
+    def discover(self) -> Sequence[Dataset]:
+        contents = self._catalog.contents()
+        if contents is not self._described[0]:
+            datasets = [describe(relation, contents) for relation in contents.relations]
+            self._described = contents, sorted(datasets, key=lambda dataset: dataset.name)
+        return self._described[1]
+
+    def check(self, datasets: Sequence[Dataset]) -> None:
+        oids = {dataset.detail["oid"] for dataset in datasets}
+        relations = [relation for relation in self._catalog.contents().relations if relation.oid in oids]
+        closed = [relation for relation in relations if not (relation.schema_usable and relation.readable)]
+        if not closed:
+            return
+        role = self._server.role()
+        schemas = sorted({quoted(relation.namespace) for relation in closed if not relation.schema_usable})
+        tables = sorted(sql_name(relation) for relation in closed if not relation.readable)
+        grants = [f"GRANT USAGE ON SCHEMA {', '.join(schemas)} TO {role};"] if schemas else []
+        grants += [f"GRANT SELECT ON {', '.join(tables)} TO {role};"] if tables else []
+        more = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
+        raise LakehouseError(
+            f"{self._server.name} does not let the role {role} read {sql_name(closed[0])}{more}.",
+            f"Run {' '.join(grants)} or exclude them.",
+        )
+
+    def snapshot(self) -> PostgresSnapshot:
+        return PostgresSnapshot(self._server, self._catalog)
+
+    def close(self) -> None:
+        self._server.close()
+
+
+def open_source(binding: Binding) -> Source:
+    return PostgresSource(binding)

@@ -1,0 +1,229 @@
+"""From raw replication messages to each dataset's changes, cut at transaction boundaries."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.arrays import Vector, binary_from_parts
+from connectors.batch import Changes, Position
+from connectors.sources.contract import Piece, Shape
+from connectors.sources.postgres import pgoutput
+from connectors.sources.postgres.pgoutput import Messages, Relation, Tuples
+from connectors.sources.postgres.replication import POSTGRES_EPOCH, Receiver
+from connectors.sources.postgres.routes import Route, Routes
+from connectors.sources.postgres.values import typed_rows
+
+PIECE_BYTES = 24 << 20
+
+
+@dataclass
+class _Decoding:
+    """One piece while it is being decoded."""
+
+    messages: Messages
+    positions: Vector
+    """For each message, where its transaction committed."""
+    times: Vector
+    changes: list[Changes] = field(default_factory=list)
+    unreadable: dict[str, Position] = field(default_factory=dict)
+
+    def give_up(self, datasets: set[str], message: int) -> None:
+        for dataset in datasets:
+            self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
+
+    def add(self, route: Route, tuples: Tuples) -> None:
+        shape = route.shape
+        unsent = dict(zip(shape.wanted.names, tuples.unsent, strict=True))
+        letters = tuples.operations.astype(np.uint8)
+        self.changes.append(
+            Changes(
+                route.dataset,
+                shape.wanted,
+                typed_rows(shape, tuples.text),
+                binary_from_parts(np.arange(len(letters) + 1), letters).view(pa.string()),
+                self.positions[tuples.messages],
+                self.times[tuples.messages] + POSTGRES_EPOCH,
+                {name: rows for name, rows in unsent.items() if rows.any()},
+                tuples.moved,
+            )
+        )
+
+
+class PostgresStream:
+    def __init__(self, receiver: Receiver, start: Position, marker: str) -> None:
+        self.start = start
+        self._receiver = receiver
+        self._marker = marker
+        self._position = start
+        self._routes = Routes({})
+        self._relations: dict[int, Relation] = {}
+        self._buffer = bytearray()
+        self._ends: list[int] = []
+        self._transaction: tuple[int, int] | None = None
+        """The commit position and time of a transaction that the last piece ended inside."""
+
+    def follow(self, shapes: Mapping[str, Sequence[Shape]]) -> None:
+        self._routes = Routes(shapes)
+
+    def acknowledge(self, position: Position) -> None:
+        self._receiver.acknowledge(position)
+
+    def close(self) -> None:
+        self._receiver.close()
+
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+        self._receiver.receive(self._buffer, self._ends, PIECE_BYTES, self._until_marker(done))
+        full = len(self._buffer) >= PIECE_BYTES
+        if not self._ends:
+            return Piece(position=None if self._transaction else self._position)
+        messages, count = self._cut()
+        kinds = messages.kinds[:count]
+        decoding = _Decoding(messages, *self._commits(messages, count))
+        relations = {at: messages.relation(at) for at in np.flatnonzero(kinds == pgoutput.RELATION).tolist()}
+        if any(self._is_strange(messages, at, relation) for at, relation in relations.items()):
+            refresh()
+        self._decode(decoding, count, relations)
+        notes = np.flatnonzero(kinds == pgoutput.MESSAGE).tolist()
+        return Piece(
+            decoding.changes,
+            decoding.unreadable,
+            self._advance(messages, count),
+            marked=any(messages.prefix(at) == self._marker for at in notes),
+            full=full,
+        )
+
+    def _until_marker(self, done: Callable[[], bool]) -> Callable[[], bool]:
+        """`done`, or a hint that a marker has come. A false hint only ends a piece early."""
+        searched, needle = 0, self._marker.encode() + b"\0"
+
+        def finished() -> bool:
+            nonlocal searched
+            found = self._buffer.find(needle, searched) >= 0
+            # The marker's commit may still be on its way.
+            committed = bool(self._ends) and _is_between_transactions(self._buffer, self._ends)
+            searched = searched if found else len(self._buffer)
+            return (found and committed) or done()
+
+        return finished
+
+    def _cut(self) -> tuple[Messages, int]:
+        """Take the buffer, leaving what follows its last commit if that starts a transaction."""
+        buffer, ends = self._buffer, np.array(self._ends, np.int64)
+        buffer += pgoutput.PADDING
+        messages = Messages(buffer, ends)
+        commits = np.flatnonzero(messages.kinds == pgoutput.COMMIT)
+        begins = np.flatnonzero(messages.kinds == pgoutput.BEGIN)
+        count = len(ends)
+        if len(commits) and len(begins) and begins[-1] > commits[-1]:
+            count = int(begins[-1])
+        self._buffer = buffer[ends[count - 1] : ends[-1]]
+        self._ends = (ends[count:] - ends[count - 1]).tolist()
+        return messages, count
+
+    def _commits(self, messages: Messages, count: int) -> tuple[Vector, Vector]:
+        """The commit position and time of each message's transaction."""
+        is_begin = messages.kinds[:count] == pgoutput.BEGIN
+        bodies = messages.bodies[:count][is_begin]
+        carried = self._transaction or (0, 0)
+        positions = np.concatenate([[carried[0]], messages.integers(bodies, ">i8")])
+        times = np.concatenate([[carried[1]], messages.integers(bodies + 8, ">i8")])
+        ended = np.count_nonzero(messages.kinds[:count] == pgoutput.COMMIT)
+        still_open = len(bodies) + (self._transaction is not None) > ended
+        self._transaction = (int(positions[-1]), int(times[-1])) if still_open else None
+        transaction = np.cumsum(is_begin)
+        return positions[transaction], times[transaction]
+
+    def _advance(self, messages: Messages, count: int) -> Position | None:
+        if self._transaction is not None:
+            return None
+        kinds = messages.kinds[:count]
+        commit_ends = messages.integers(messages.bodies[:count][kinds == pgoutput.COMMIT] + 9, ">i8")
+        # A keepalive says how far the server has decoded. All commits before that came before it.
+        decoded = messages.integers(messages.starts[:count][kinds == pgoutput.KEEPALIVE] + 1, ">i8")
+        self._position = int(np.concatenate([commit_ends, decoded]).max(initial=self._position))
+        return self._position
+
+    def _is_strange(self, messages: Messages, at: int, relation: Relation) -> bool:
+        if self._routes.owners(relation.oid):
+            return self._routes.find(relation) is None
+        return bool(self._parents(messages, at))
+
+    def _parents(self, messages: Messages, at: int) -> set[str]:
+        """The partitioned datasets described just before this relation, which is then their partition."""
+        before = at - 1
+        while before >= 0 and messages.kinds[before] in (pgoutput.TYPE, pgoutput.KEEPALIVE):
+            before -= 1
+        if before < 0 or messages.kinds[before] != pgoutput.RELATION:
+            return set()
+        route = self._routes.find(messages.relation(before))
+        partitioned = route is not None and route.shape.dataset.kind == "partitioned table"
+        return {route.dataset} if route and partitioned else set()
+
+    def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, Relation]) -> None:
+        """Decode the rows between each truncation or change of shape and the next."""
+        messages, start = decoding.messages, 0
+        truncations = np.flatnonzero(messages.kinds[:count] == pgoutput.TRUNCATE).tolist()
+        for at in sorted([*relations, *truncations]):
+            relation = relations.get(at)
+            if relation is None or self._relations.get(relation.oid, relation) != relation:
+                self._decode_rows(decoding, start, at)
+                start = at
+            if relation is None:
+                self._decode_truncation(decoding, at)
+                continue
+            self._relations[relation.oid] = relation
+            if not self._routes.owners(relation.oid):
+                # A partition that came and went between two polls took its rows with it.
+                decoding.give_up(self._parents(messages, at), at)
+        self._decode_rows(decoding, start, count)
+
+    def _decode_rows(self, decoding: _Decoding, start: int, stop: int) -> None:
+        messages = decoding.messages
+        row_kinds = (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE)
+        rows = start + np.flatnonzero(np.isin(messages.kinds[start:stop], row_kinds))
+        oids = messages.integers(messages.bodies[rows], ">u4")
+        order = np.argsort(oids, kind="stable")
+        distinct, firsts = np.unique(oids[order], return_index=True)
+        by_dataset: dict[str, list[tuple[Route, Tuples]]] = defaultdict(list)
+        for oid, indices in zip(distinct.tolist(), np.split(rows[order], firsts[1:]), strict=False):
+            route = self._routes.find(self._relations[oid])
+            earlier = by_dataset[route.dataset] if route else []
+            if route is None or (earlier and earlier[0][0].shape.wanted != route.shape.wanted):
+                decoding.give_up(self._routes.owners(oid), indices[-1])
+            else:
+                earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
+        for decoded in by_dataset.values():
+            decoding.add(decoded[0][0], _in_log_order([tuples for _, tuples in decoded]))
+
+    def _decode_truncation(self, decoding: _Decoding, at: int) -> None:
+        for oid in decoding.messages.truncated(at):
+            route = self._routes.find(self._relations[oid])
+            if route is None or route.shape.dataset.detail["oid"] != oid:
+                decoding.give_up(self._routes.owners(oid), at)
+                continue
+            no, width = np.zeros(1, np.bool_), len(route.columns)
+            nothing = [pa.nulls(1, pa.binary())] * width
+            decoding.add(route, Tuples(np.array([at]), np.array([pgoutput.TRUNCATE]), nothing, [no] * width, no))
+
+
+def _is_between_transactions(buffer: bytearray, ends: Sequence[int]) -> bool:
+    start = ends[-2] if len(ends) > 1 else 0
+    return buffer[start] == pgoutput.KEEPALIVE or buffer[start + pgoutput.HEADER] == pgoutput.COMMIT
+
+
+def _in_log_order(parts: Sequence[Tuples]) -> Tuples:
+    """Merge rows that were sent under the names of different tables or partitions."""
+    if len(parts) == 1:
+        return parts[0]
+    messages = np.concatenate([part.messages for part in parts])
+    order = np.argsort(messages, kind="stable")
+    return Tuples(
+        messages[order],
+        np.concatenate([part.operations for part in parts])[order],
+        [pa.concat_arrays(text).take(order) for text in zip(*(p.text for p in parts), strict=True)],
+        [np.concatenate(rows)[order] for rows in zip(*(p.unsent for p in parts), strict=True)],
+        np.concatenate([part.moved for part in parts])[order],
+    )

@@ -1,0 +1,84 @@
+"""Which Iceberg type holds each PostgreSQL type."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from connectors.schema import decimal_type, element_of
+
+_BOX, _MONEY, _NUMERIC = 603, 790, 1700
+_BY_OID = {
+    16: "boolean",
+    17: "binary",
+    20: "long",
+    21: "int",
+    23: "int",
+    26: "long",
+    700: "float",
+    701: "double",
+    _MONEY: "decimal(19,2)",
+    1082: "date",
+    1083: "time",
+    1114: "timestamp",
+    1184: "timestamptz",
+    2950: "uuid",
+}
+
+# The given types and all the types inside them. The last column holds what can change a value's
+# text without touching the row: an enum's labels and a composite's attributes.
+TYPES = """
+WITH RECURSIVE inside(oid, inner_oid) AS NOT MATERIALIZED (
+    SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
+    UNION ALL SELECT oid, typelem FROM pg_type WHERE typoutput = 'array_out'::regproc
+    UNION ALL SELECT rngtypid, rngsubtype FROM pg_range
+    UNION ALL SELECT rngmultitypid, rngtypid FROM pg_range
+    UNION ALL SELECT t.oid, a.atttypid FROM pg_type t JOIN pg_attribute a ON a.attrelid = t.typrelid
+              WHERE a.attnum > 0 AND NOT a.attisdropped
+), used(oid) AS (
+    SELECT unnest(%s::oid[]) UNION SELECT i.inner_oid FROM used JOIN inside i USING (oid)
+)
+SELECT t.oid, t.typname, t.typbasetype, t.typtypmod,
+       CASE WHEN t.typoutput = 'array_out'::regproc THEN t.typelem ELSE 0 END,
+       ARRAY(SELECT i.inner_oid FROM inside i WHERE i.oid = t.oid),
+       CASE WHEN t.typrelid <> 0 THEN jsonb_build_object('attributes', (
+                SELECT string_agg(concat_ws(':', attnum, atttypid), ',' ORDER BY attnum)
+                FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0))
+            ELSE (SELECT jsonb_object_agg('label ' || oid, xmin::text)
+                  FROM pg_enum WHERE enumtypid = t.oid) END
+FROM pg_type t JOIN used USING (oid)
+"""
+
+
+@dataclass(frozen=True)
+class PgType:
+    name: str
+    base: int
+    """The type under a domain, else 0."""
+    modifier: int
+    element: int
+    """The type in an array, else 0."""
+    contains: list[int]
+    facts: dict[str, str] | None
+
+
+def held_as(types: Mapping[int, PgType], oid: int, modifier: int) -> tuple[str, str]:
+    """The Iceberg type, and the form of the text ("money", "box") if it needs care."""
+    type_ = types[oid]
+    if type_.base:
+        return held_as(types, type_.base, type_.modifier if modifier < 0 else modifier)
+    if type_.element:
+        element, form = held_as(types, type_.element, modifier)
+        return ("list<string>" if element_of(element) else f"list<{element}>"), form
+    if oid == _NUMERIC and modifier >= 4:
+        # The scale is a signed number of 11 bits.
+        scale = ((modifier - 4) & 0x7FF ^ 0x400) - 0x400
+        return decimal_type((modifier - 4) >> 16, scale), ""
+    return _BY_OID.get(oid, "string"), {_MONEY: "money", _BOX: "box"}.get(oid, "")
+
+
+def marks_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:
+    """The facts of a type and of every type in it."""
+    type_ = types[oid]
+    for fact, value in (type_.facts or {}).items():
+        yield f"type {oid} ({fact})", value
+    for inner in type_.contains:
+        yield from marks_of(types, inner)

@@ -1,0 +1,69 @@
+"""PostgreSQL's text for values, which COPY and pgoutput share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import binary_from_parts, mask, null_where, replace_all, text_parts
+from connectors.batch import Rows
+from connectors.schema import Column, element_of
+from connectors.sources.contract import Shape
+from connectors.sources.text import Parsed, parse_text, to_rows
+
+# Bytes that UTF-8 never uses stand in for the two escapes while an array is split.
+_BACKSLASH, _QUOTE = b"\xff", b"\xfe"
+
+
+def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
+    """Type the text of each wanted column."""
+    natural = {column.id: column.type for column in shape.dataset.layout.columns}
+    forms: dict[str, str] = shape.dataset.detail["forms"]
+
+    def parse(text: pa.Array, column: Column) -> Parsed:
+        form = forms.get(column.id, "")
+        trusted = column.type == natural[column.id]
+        element = element_of(column.type)
+        if element is None:
+            return _scalars(text, column.type, form, trusted=trusted)
+        return _arrays(text, element, form, trusted=trusted)
+
+    return to_rows(shape.wanted, columns, parse)
+
+
+def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:
+    if form == "money" and type_ != "string":
+        text = replace_all(text, ("$", ""), (",", ""))
+    return parse_text(text, type_, trusted=trusted)
+
+
+def _arrays(text: pa.Array, element: str, form: str, *, trusted: bool) -> Parsed:
+    # A list has one dimension and starts at 1. Other arrays begin with "{{" or with their bounds.
+    flat = mask(pc.starts_with(text, "{")) & mask(pc.ends_with(text, "}"))
+    flat &= ~mask(pc.starts_with(text, "{{"))
+    inner = pc.binary_slice(null_where(text, ~flat).view(pa.binary()), 1, -1).fill_null(b"")
+    offsets, items = _split(inner, b";" if form == "box" else b",")
+    values, inexact_items = _scalars(items, element, form, trusted=trusted)
+    inexact = ~flat & mask(text.is_valid())
+    if inexact_items is not None:
+        inexact[np.searchsorted(offsets, np.flatnonzero(inexact_items), "right") - 1] = True
+    lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values, mask=pa.array(~flat))
+    return Parsed(lists, inexact)
+
+
+def _split(inner: pa.Array, delimiter: bytes) -> tuple[np.ndarray, pa.Array]:
+    """Each array's elements as text, and where each array starts among them."""
+    unescaped = replace_all(inner, (b"\\\\", _BACKSLASH), (b'\\"', _QUOTE))
+    filled = mask(pc.greater(pc.binary_length(unescaped), 0))
+    starts, data = text_parts(pc.binary_join_element_wise(unescaped.filter(filled), b"", delimiter))
+    quotes = np.logical_xor.accumulate(data == ord('"'))
+    is_end = (data == delimiter[0]) & ~quotes
+    is_end[starts[1:] - 1] = True
+    ends = np.flatnonzero(is_end) + 1
+    counts = np.zeros(len(inner), np.int64)
+    counts[filled] = np.diff(np.searchsorted(ends, starts, "right"))
+    items = pc.binary_slice(binary_from_parts(np.concatenate([[0], ends]), data), 0, -1)
+    items = null_where(items, mask(pc.equal(items, b"NULL")))
+    items = replace_all(items, (b'"', b""), (_QUOTE, b'"'), (_BACKSLASH, b"\\"))
+    return np.concatenate([[0], np.cumsum(counts)]), items.view(pa.string())

@@ -1,0 +1,1 @@
+"""The service: the project file, the command line and the daemon."""

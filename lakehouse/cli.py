@@ -1,0 +1,239 @@
+"""The command line. Each command imports what it needs, so that quick ones start quickly."""
+
+import json
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from connectors.errors import LakehouseError, Problem, explain
+from tasks.history_view import Dialect
+
+if TYPE_CHECKING:
+    from lakehouse.project import Project
+
+DEFAULT_FILE = Path("lakehouse.yaml")
+
+app = typer.Typer(
+    help="Keep Apache Iceberg tables in step with your databases, with history.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path | None, typer.Option("--project", "-p", help="The project file.", show_default="lakehouse.yaml")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Datasets = Annotated[list[str], typer.Argument(help="As schema.table, or by the table's name in the lake.")]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+@app.callback()
+def _options(context: typer.Context, file: File = None) -> None:
+    context.obj = file or DEFAULT_FILE
+
+
+@app.command()
+def init(context: typer.Context, url: Annotated[str, typer.Argument(help="The source.")], file: File = None) -> None:
+    """Write a commented project file for a source."""
+    from lakehouse.display import say
+    from lakehouse.starter import starter_for
+
+    path, starter = file or context.obj, starter_for(url)
+    try:
+        with path.open("x", encoding="utf-8") as output:
+            output.write(starter.text)
+    except OSError as error:
+        raise LakehouseError(f"{path} was not written: {error.strerror}.", "Name another file with -p.") from None
+    say(f"Wrote {path}.")
+    for variable in starter.variables:
+        say(f"The password is not in it. Set it with: export {variable}='...'")
+    say("Next: lakehouse preview, then lakehouse run.")
+
+
+@app.command()
+def preview(context: typer.Context, as_json: Json = False, file: File = None) -> None:
+    """Show the datasets selected, the method for each and why, and the tasks. Changes nothing."""
+    from lakehouse.display import show_preview
+    from lakehouse.preview import preview_of
+
+    result = preview_of(_project(context, file))
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        show_preview(result)
+    _exit_on([("", problem) for problem in result.errors])
+
+
+@app.command()
+def prepare(
+    context: typer.Context,
+    replace_source: Annotated[
+        bool, typer.Option("--replace-source", help="Accept a different database, and reload from it.")
+    ] = False,
+    file: File = None,
+) -> None:
+    """Check the source and the lake, fix the selection, and create what is needed."""
+    from lakehouse.display import say
+    from tasks import prepare as preparing
+
+    plans = [preparing.plan(each, replace_source=replace_source) for each in _project(context, file).onboardings]
+    preparing.prepare(plans)
+    for plan in plans:
+        by_log, total = len(plan.selection.served_by("cdc")), len(plan.selection.datasets)
+        say(f"{plan.onboarding.name} is prepared: {by_log} by CDC, {total - by_log} by reload and compare.")
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    tasks: Annotated[list[str] | None, typer.Argument(help="Tasks or onboardings.", show_default="all")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Catch up with the source as of now, and exit.")] = False,
+    file: File = None,
+) -> None:
+    """Follow the sources until stopped. Prepares first if that is due."""
+    from lakehouse.running import run_tasks
+    from tasks.control import Goal
+
+    _exit_on(run_tasks(_project(context, file).tasks(tasks or []), Goal.ONCE if once else Goal.FOLLOW))
+
+
+@app.command()
+def status(context: typer.Context, as_json: Json = False, file: File = None) -> None:
+    """Show the tasks and datasets."""
+    from lakehouse.display import show_status
+    from lakehouse.status import read_status
+
+    result = read_status(_project(context, file))
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        show_status(result)
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    datasets: Datasets = [],  # noqa: B006
+    repair: Annotated[bool, typer.Option("--repair", help="Reload the datasets that differ.")] = False,
+    wait: Annotated[float, typer.Option(help="Seconds that running tasks are given to catch up.")] = 120,
+    as_json: Json = False,
+    file: File = None,
+) -> None:
+    """Compare the lake with the source. Exits with 1 on a difference."""
+    from lakehouse.verifying import verify_datasets
+
+    findings = verify_datasets(_project(context, file).datasets(datasets), wait, repair=repair, quiet=as_json)
+    if as_json:
+        print(json.dumps([finding.model_dump(mode="json") for finding in findings], indent=2))
+    if any(finding.result in ("different", "error") for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def query(
+    context: typer.Context,
+    sql: Annotated[str, typer.Argument(help="A SELECT, in DuckDB's dialect.")],
+    format_: Annotated[Format, typer.Option("--format", "-f")] = Format.TABLE,
+    file: File = None,
+) -> None:
+    """Run SQL over the lake's tables and history views."""
+    import duckdb
+
+    from lakehouse import query_output
+    from lakehouse.query import connect, query_error
+
+    printers = {"table": query_output.print_table, "csv": query_output.print_csv, "json": query_output.print_json}
+    try:
+        with connect(_project(context, file), sql) as connection:
+            printers[format_](connection.sql(sql))
+    except duckdb.Error as error:
+        raise query_error(error) from None
+
+
+@app.command()
+def views(context: typer.Context, dialect: Dialect = Dialect.DUCKDB, file: File = None) -> None:
+    """Print the SQL that creates the history views in another engine."""
+    from lakehouse.query import history_views
+
+    statements = list(history_views(_project(context, file), dialect))
+    if not statements:
+        raise LakehouseError("The lake has no changes tables yet.", "Run lakehouse run first, with history on.")
+    print("\n\n".join(statements))
+
+
+@app.command()
+def reload(context: typer.Context, datasets: Datasets, file: File = None) -> None:
+    """Read datasets again and store the differences, keeping their history."""
+    from lakehouse.display import say
+    from lakehouse.running import reload_datasets
+
+    chosen = _project(context, file).datasets(datasets)
+    _exit_on(reload_datasets(chosen, "lakehouse reload"))
+    say(f"Reloaded {', '.join(selected.name for _, selected in chosen)}.")
+
+
+@app.command()
+def resume(context: typer.Context, datasets: Datasets = [], file: File = None) -> None:  # noqa: B006
+    """Let datasets that wait for a person go on. With no names, all of them."""
+    from lakehouse.display import say
+    from tasks.resume import resume as resume_dataset
+
+    resumed = [
+        each.name for onboarding, each in _project(context, file).datasets(datasets) if resume_dataset(onboarding, each)
+    ]
+    say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
+
+
+@app.command()
+def teardown(
+    context: typer.Context,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
+    file: File = None,
+) -> None:
+    """Remove our replication slots and publications from the sources. The lake stays."""
+    from lakehouse.display import say
+    from tasks.prepare import teardown as tear_down
+
+    project = _project(context, file)
+    if not yes:
+        typer.confirm("Changes from now on will be missing from the history. Remove them?", abort=True)
+    for onboarding in project.onboardings:
+        say(f"{onboarding.name}: removed {', '.join(tear_down(onboarding)) or 'nothing, as nothing was there'}.")
+
+
+def main() -> None:
+    try:
+        app(prog_name="lakehouse")
+    except BrokenPipeError:
+        os._exit(1)
+    except Exception as error:
+        from lakehouse.display import complain
+
+        complain(explain(error))
+        sys.exit(1)
+
+
+def _project(context: typer.Context, file: Path | None) -> "Project":
+    from lakehouse.logs import configure_logs
+    from lakehouse.project import load_project
+
+    configure_logs()
+    return load_project(file or context.obj)
+
+
+def _exit_on(problems: list[tuple[str, Problem]]) -> None:
+    from lakehouse.display import complain
+
+    for subject, problem in problems:
+        complain(problem, subject)
+    if problems:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""`lakehouse demo`: the whole product on a throwaway database."""

@@ -1,0 +1,90 @@
+"""What `prepare` would select, and why."""
+
+from pydantic import BaseModel
+
+from connectors.errors import LakehouseError, Problem, explain
+from lakehouse.project import Project
+from tasks.prepare import Plan, plan
+from tasks.selection.selection import Method
+
+
+class DatasetPreview(BaseModel):
+    name: str
+    onboarding: str
+    kind: str
+    rule: str
+    method: Method
+    reason: str
+    table: str
+    is_new: bool
+    """Whether `prepare` would add it."""
+    estimated_rows: int
+    error: Problem | None
+
+
+class Excluded(BaseModel):
+    name: str
+    onboarding: str
+    rule: str
+
+
+class TaskPreview(BaseModel):
+    name: str
+    onboarding: str
+    kind: str
+    datasets: list[str]
+
+
+class Preview(BaseModel):
+    datasets: list[DatasetPreview] = []
+    excluded: list[Excluded] = []
+    tasks: list[TaskPreview] = []
+    warnings: list[str] = []
+    errors: list[Problem] = []
+    """What would make `prepare` refuse the settings."""
+
+
+def preview_of(project: Project) -> Preview:
+    preview = Preview()
+    for onboarding in project.onboardings:
+        _add(preview, plan(onboarding))
+    return preview
+
+
+def _add(preview: Preview, planned: Plan) -> None:
+    onboarding, selection = planned.onboarding.name, planned.selection
+    before = planned.previous.datasets if planned.previous else {}
+    found = {each.name: each for each in planned.found}
+    for name, selected in selection.datasets.items():
+        dataset = found.get(name)
+        preview.datasets.append(
+            DatasetPreview(
+                **selected.model_dump(include={"rule", "method", "reason"}),
+                name=name,
+                onboarding=onboarding,
+                kind=dataset.kind if dataset else "dropped at the source",
+                table=selected.target,
+                is_new=name not in before,
+                estimated_rows=dataset.estimated_rows if dataset else 0,
+                error=dataset.problem if dataset else None,
+            )
+        )
+    verdicts = ((each.name, planned.chooser.verdict((each.namespace, each.table))) for each in planned.found)
+    preview.excluded += [
+        Excluded(name=name, onboarding=onboarding, rule=verdict.rule)
+        for name, verdict in verdicts
+        if verdict and not verdict.selected
+    ]
+    preview.tasks += [
+        TaskPreview(name=task.name, onboarding=onboarding, kind=task.kind, datasets=list(datasets))
+        for task in planned.onboarding.tasks
+        if (datasets := selection.served_by(task.method))
+    ]
+    preview.warnings += [f"{onboarding}: the rule {rule} matches nothing." for rule in planned.chooser.idle_rules()]
+    preview.warnings += [
+        f"{onboarding}: {name} would be removed. Its tables stay." for name in before if name not in selection.datasets
+    ]
+    try:
+        planned.chooser.check(selection)
+    except LakehouseError as error:
+        preview.errors.append(explain(error))

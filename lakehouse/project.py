@@ -1,0 +1,170 @@
+"""The project file: its model, and messages for the mistakes in it."""
+
+import re
+import typing
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from connectors.errors import LakehouseError
+from connectors.lake.settings import LakeSettings
+from connectors.settings import Settings
+from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
+from tasks.onboarding import Onboarding, Task
+from tasks.selection.names import safe_name
+from tasks.selection.rules import parse_pattern
+from tasks.selection.selection import Selected
+from tasks.selection.settings import Name, OnboardingSettings
+
+MAX_BYTES = 1 << 20
+_EXPECTED = {
+    "missing": "expected this key, which is missing",
+    "bool_parsing": "expected true or false",
+    "bool_type": "expected true or false",
+    "int_parsing": "expected a whole number",
+    "string_type": "expected one value, not a list or a mapping",
+    "list_type": "expected a list, such as [a, b]",
+    "dict_type": "expected indented key: value lines",
+    "model_type": "expected indented key: value lines",
+    "too_short": "expected at least one entry",
+}
+
+
+def check_url(text: str) -> str:
+    if not re.match(r"[A-Za-z][\w+]*://", text.strip()):
+        raise ValueError("expected a URL, such as postgresql://user:${PASSWORD}@host/database")
+    return text.strip()
+
+
+class _ProjectFile(Settings):
+    lake: LakeSettings = Field(default={}, validate_default=True)
+    connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(repr=False)
+    onboardings: dict[Name, OnboardingSettings] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Project:
+    lake: LakeSettings
+    onboardings: list[Onboarding]
+
+    def tasks(self, names: list[str]) -> list[Task]:
+        """The tasks with these names, or all. An onboarding's name stands for its tasks."""
+        tasks = [task for onboarding in self.onboardings for task in onboarding.tasks]
+        for name in names:
+            if not any(name in (task.name, task.onboarding.name) for task in tasks):
+                raise LakehouseError(f"There is no task {name}.", f"The tasks are {', '.join(t.name for t in tasks)}.")
+        return [task for task in tasks if not names or task.name in names or task.onboarding.name in names]
+
+    def datasets(self, names: list[str]) -> list[tuple[Onboarding, Selected]]:
+        """The datasets with these names, or all. A name is `schema.table`, or that of its table in the lake."""
+        known = [
+            (onboarding, selected)
+            for onboarding in self.onboardings
+            for selected in onboarding.prepared(onboarding.zone()).datasets.values()
+        ]
+        chosen = []
+        for name in names:
+            try:
+                picked = parse_pattern(name).pick((each.namespace, each.table) for _, each in known)
+            except ValueError:
+                picked = []
+            found = [(o, each) for o, each in known if (each.namespace, each.table) in picked or each.target == name]
+            if not found:
+                close = get_close_matches(name, [each.name for _, each in known], 1)
+                hint = f"Did you mean {close[0]}?" if close else "lakehouse status lists them."
+                raise LakehouseError(f"There is no dataset {name}.", hint)
+            chosen += [each for each in found if each not in chosen]
+        return chosen if names else known
+
+
+def load_project(path: Path) -> Project:
+    tree = read_tree(_read(path))
+    mistakes = tree.mistakes
+    if not mistakes:
+        try:
+            file = _ProjectFile.model_validate(tree.value or {}, context={"folder": path.absolute().parent})
+        except ValidationError as error:
+            mistakes = _model_mistakes(error, tree)
+        else:
+            mistakes = [Mistake(tree.line_of(key), key, text) for key, text in _crossed_references(file)]
+    if mistakes:
+        lines = [
+            ": ".join(filter(None, [f"{path}, line {each.line}", ".".join(map(str, each.path)), each.text]))
+            for each in sorted(mistakes, key=lambda each: each.line)[:20]
+        ]
+        raise LakehouseError("\n".join(lines))
+    return Project(file.lake, _onboardings(file, path.absolute().parent))
+
+
+def _onboardings(file: _ProjectFile, folder: Path) -> list[Onboarding]:
+    return [
+        Onboarding(name, settings, anchored(file.connections.get(settings.source, ""), folder), file.lake)
+        for name, settings in file.onboardings.items()
+    ]
+
+
+def anchored(url: str, folder: Path) -> str:
+    """A SQLite URL's relative path starts from a folder, like any other path."""
+    return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{folder}/", url)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise LakehouseError(
+            f"The project file {path} cannot be read: {error.strerror}.",
+            "Write one with lakehouse init URL, or name yours with -p FILE.",
+        ) from None
+    if len(content) > MAX_BYTES:
+        raise LakehouseError(f"{path} is over {MAX_BYTES >> 20} MB.", "Check that it is the project file.")
+    return content
+
+
+def _model_mistakes(error: ValidationError, tree: Tree) -> list[Mistake]:
+    mistakes, suggested = [], set()
+    for detail in sorted(error.errors(), key=lambda detail: detail["type"] == "missing"):
+        path = tuple(part for part in detail["loc"] if part != "[key]")
+        text = _EXPECTED.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "extra_forbidden":
+            keys = _keys_at(path[:-1])
+            close = get_close_matches(str(path[-1]).lower(), keys, 1)
+            suggested |= {(*path[:-1], key) for key in close}
+            text = f"unknown key: did you mean {close[0]}?" if close else f"unknown key: expected {', '.join(keys)}"
+        if not (detail["type"] == "missing" and path in suggested):
+            shown = tuple(part for part in path if isinstance(part, str))
+            mistakes.append(Mistake(tree.line_of(path), shown, text.replace("Input should be", "expected")))
+    return mistakes
+
+
+def _keys_at(path: KeyPath) -> list[str]:
+    kind: Any = _ProjectFile
+    for part in path:
+        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+        kind = kind.model_fields[part].annotation if is_model else typing.get_args(kind)[-1]
+    return sorted(kind.model_fields)
+
+
+def _crossed_references(file: _ProjectFile) -> list[tuple[KeyPath, str]]:
+    faults: list[tuple[KeyPath, str]] = []
+    onboardings = _onboardings(file, Path())
+    task_names = Counter(name for each in onboardings for name in (each.name, *(task.name for task in each.tasks)))
+    prefixes = Counter(safe_name(each.name) for each in onboardings)
+    for each in onboardings:
+        path = ("onboardings", each.name)
+        if each.settings.source not in file.connections:
+            names = ", ".join(file.connections) or "none is given"
+            faults.append(((*path, "source"), f"expected the name of a connection ({names})"))
+        if prefixes[safe_name(each.name)] > 1:
+            faults.append((path, "expected a name that differs from the others by more than case, - or _"))
+        faults += [
+            ((*path, "tasks", task.kind), f"expected a name of its own, but {task.name} is used twice")
+            for task in each.tasks
+            if task_names[task.name] > 1
+        ]
+    return faults

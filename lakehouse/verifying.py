@@ -1,0 +1,39 @@
+"""`lakehouse verify`: showing findings as they come, and repairing."""
+
+from collections.abc import Sequence
+
+from lakehouse.display import complain, say, show_finding
+from lakehouse.running import reload_datasets
+from tasks.findings import Finding
+from tasks.onboarding import Onboarding
+from tasks.selection.selection import Selected
+from tasks.verify import verify
+
+_Datasets = Sequence[tuple[Onboarding, Selected]]
+
+
+def verify_datasets(datasets: _Datasets, wait: float, *, repair: bool, quiet: bool) -> list[Finding]:
+    """Each dataset's last finding: after its repair, if it had one."""
+    findings = _verify(datasets, wait, quiet=quiet)
+    differing = [each for each in datasets if findings[each[0].name, each[1].name].result == "different"]
+    if differing and repair:
+        for subject, problem in reload_datasets(differing, "verify --repair"):
+            complain(problem, subject)
+        if not quiet:
+            say("After reloading:")
+        findings |= _verify(differing, wait, quiet=quiet)
+    elif differing and not quiet:
+        if not all(finding.is_live for finding in findings.values()):
+            say("The tasks are not running, so changes since their last run count as differences.")
+        say("lakehouse verify --repair reloads the datasets that differ.")
+    return list(findings.values())
+
+
+def _verify(datasets: _Datasets, wait: float, *, quiet: bool) -> dict[tuple[str, str], Finding]:
+    findings = {}
+    for onboarding in {onboarding.name: onboarding for onboarding, _ in datasets}.values():
+        for finding in verify(onboarding, [each.name for owner, each in datasets if owner is onboarding], wait):
+            findings[onboarding.name, finding.dataset] = finding
+            if not quiet:
+                show_finding(finding)
+    return findings

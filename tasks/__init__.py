@@ -1,0 +1,1 @@
+"""The work: selecting datasets, landing their changes, storing and verifying them."""

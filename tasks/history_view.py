@@ -1,0 +1,56 @@
+"""The SQL that derives type 2 history from a changes table."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+from connectors.schema import quoted
+from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
+from tasks.selection.names import CHANGES, HISTORY
+
+
+class Dialect(StrEnum):
+    DUCKDB = "duckdb"
+    SPARK = "spark"
+    TRINO = "trino"
+    ATHENA = "athena"
+    SNOWFLAKE = "snowflake"
+    CLICKHOUSE = "clickhouse"
+
+
+def history_query(changes: str, columns: Sequence[str], dialect: Dialect) -> str:
+    """A query over the table that the SQL `changes` names, which has these columns."""
+    quote = _quoting(dialect)
+    key, operation, sequence, start = map(quote, (KEY, OPERATION, SEQUENCE, FROM))
+    end, next_operation = quote("hdr__next_from"), quote("hdr__next_operation")
+    window = f"OVER (PARTITION BY {key} ORDER BY {sequence})"
+    listed = ", ".join(map(quote, columns))
+    # A load's time is read just after its snapshot, so the next change can be a moment earlier.
+    return f"""SELECT {listed},
+       CASE WHEN {end} < {start} THEN {start} ELSE {end} END AS {quote("hdr__to_timestamp")},
+       {next_operation} IS NULL AS {quote("hdr__is_current")},
+       COALESCE({next_operation} IN {DELETES}, FALSE) AS {quote("hdr__deleted")}
+FROM (
+    SELECT {listed},
+           LEAD({start}) {window} AS {end},
+           LEAD({operation}) {window} AS {next_operation}
+    FROM {changes}
+) versions
+WHERE {operation} NOT IN {DELETES}"""
+
+
+def history_view(target: str, columns: Sequence[str], dialect: Dialect) -> str:
+    """The statement that creates the history view of the current table `target`."""
+    quote = _quoting(dialect)
+
+    def name(suffix: str) -> str:
+        return ".".join(map(quote, (target + suffix).split(".")))
+
+    return f"CREATE OR REPLACE VIEW {name(HISTORY)} AS\n{history_query(name(CHANGES), columns, dialect)};"
+
+
+def _quoting(dialect: Dialect) -> Callable[[str], str]:
+    if dialect == Dialect.SPARK:
+        return lambda name: "`" + name.replace("`", "``") + "`"
+    if dialect == Dialect.CLICKHOUSE:
+        return lambda name: quoted(name.replace("\\", "\\\\"))
+    return quoted

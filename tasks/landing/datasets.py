@@ -1,0 +1,205 @@
+"""A landing task's datasets: keeping their shapes current, and seeing their loads through."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import structlog
+
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.sources.contract import Dataset, Shape, Snapshot, Waiting
+from tasks.control import Goal
+from tasks.landing.drift import load_owed
+from tasks.landing.ledger import Ledger
+from tasks.landing.loads import Attempt, LoadRun
+from tasks.landing_zone.records import DatasetState, Due, Loaded
+from tasks.onboarding import Task
+from tasks.reports import DatasetReport
+from tasks.retry import Failure, failed
+from tasks.selection.columns import shape_of
+from tasks.selection.selection import Selected
+
+_RUNS_AT_ONCE = 2
+"""So that a long load doesn't hold up one that becomes due meanwhile."""
+_logger = structlog.get_logger()
+
+
+class Datasets:
+    def __init__(self, task: Task, ledger: Ledger, goal: Goal) -> None:
+        self._task = task
+        self._ledger = ledger
+        self._goal = goal
+        self._seen: dict[str, tuple[Selected, Dataset | None]] = {}
+        self._shapes: dict[str, Shape] = {}
+        """Each one's latest shape, with the source's estimate of its rows, which records omit."""
+        self._blocked: dict[str, Problem] = {}
+        """Faults in the source's catalog or the settings, which each poll looks at again."""
+        self._uncaptured: dict[str, Problem] = {}
+        self._failures: dict[str, Failure] = {}
+        self._attempts: dict[str, Attempt] = {}
+        self._runs: list[LoadRun] = []
+
+    def observe(
+        self,
+        selected: Mapping[str, Selected],
+        found: Mapping[str, Dataset],
+        uncaptured: Mapping[str, LakehouseError],
+    ) -> list[str]:
+        """Take in the selection and the catalog. Returns the datasets that gained a shape."""
+        for name in [name for name in self._ledger.states if name not in selected]:
+            self._forget(name)
+            self._ledger.dismiss(name)
+        self._uncaptured = {name: explain(error) for name, error in uncaptured.items()}
+        reshaped = []
+        for name, each in selected.items():
+            seen = self._seen.get(name)
+            if seen is None or seen[0] is not each or seen[1] is not found.get(name):
+                reshaped += [name] if self._observe(each, found.get(name)) else []
+                self._seen[name] = each, found.get(name)
+        return reshaped
+
+    def owe(self, name: str, due: Due, cause_at: int | None = None) -> None:
+        """Note that a load is owed. One under way will do if it is later than `cause_at`."""
+        state = self._ledger.states[name]
+        if state.gone:
+            return
+        if attempt := self._attempts.get(name):
+            attempt.owed_since.append((due, cause_at))
+        self._ledger.update(name, due=state.due.including(due) if state.due else due)
+
+    def retry_now(self, name: str) -> None:
+        self._failures.pop(name, None)
+
+    def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
+        self._runs = [run for run in self._runs if run.is_running]
+        if len(self._runs) >= _RUNS_AT_ONCE:
+            return
+        attempts = [
+            Attempt(name, self._shapes[name], state.due, self._ledger.next_number)
+            for name, state in self._ledger.states.items()
+            if state.due and self._can_load(name) and (name not in self._failures or self._failures[name].is_due)
+        ]
+        if attempts:
+            self._attempts.update({attempt.dataset: attempt for attempt in attempts})
+            workers = self._task.onboarding.settings.load_workers
+            self._runs.append(LoadRun(attempts, take_snapshot, self._ledger.log, workers, self._task.cache("scratch")))
+
+    def has_outcome(self) -> bool:
+        return any(attempt.outcome.done() for attempt in self._attempts.values())
+
+    def finish_loads(self) -> bool:
+        """Add the finished loads that the stream has passed. The record must be written next."""
+        finished = False
+        for name, attempt in list(self._attempts.items()):
+            if not attempt.outcome.done():
+                continue
+            error = attempt.outcome.exception()
+            if isinstance(error, Exception):
+                self._failures[name] = failure = failed(error, self._failures.get(name))
+                _logger.warning(failure.problem.cause, dataset=name, remedy=failure.problem.remedy)
+            else:
+                loaded = attempt.outcome.result()
+                if (loaded.position or 0) > (self._ledger.position or 0):
+                    continue
+                self._land(attempt, loaded)
+                finished = True
+            del self._attempts[name]
+        return finished
+
+    def is_settled(self) -> bool:
+        """Whether no load is under way, or worth another try in a run that must end."""
+        owed = (name for name, state in self._ledger.states.items() if state.due)
+        return not self._attempts and not any(map(self._can_load, owed))
+
+    def reports(self) -> dict[str, DatasetReport]:
+        reports = {name: DatasetReport(problem=each.problem) for name, each in self._failures.items()}
+        for name, attempt in self._attempts.items():
+            reports[name] = reports.get(name, DatasetReport()).model_copy(
+                update={
+                    "loaded_rows": attempt.rows,
+                    "estimated_rows": attempt.shape.dataset.estimated_rows,
+                    "waiting_for": attempt.waiting_for,
+                }
+            )
+        return reports | {name: DatasetReport(problem=each) for name, each in self.standing_problems().items()}
+
+    def standing_problems(self) -> dict[str, Problem]:
+        return self._blocked | self._uncaptured
+
+    def cancel_loads(self) -> None:
+        for run in self._runs:
+            run.cancel()
+        self._attempts.clear()
+
+    def _observe(self, selected: Selected, dataset: Dataset | None) -> bool:
+        name, ledger = selected.name, self._ledger
+        if name not in ledger.states or ledger.states[name].epoch != selected.epoch:
+            self._forget(name)
+            ledger.admit(name, DatasetState(epoch=selected.epoch, due=Due(reason="first load")))
+        self._blocked.pop(name, None)
+        if dataset is None:
+            if not ledger.states[name].gone:
+                self._forget(name)
+                ledger.update(name, gone=True, due=None)
+                ledger.add(name)
+                ledger.note(name, "The source no longer has this table. It stays in the lake.")
+            return False
+        if ledger.states[name].gone:
+            ledger.update(name, gone=False, due=Due(reason="the table is back"))
+        try:
+            self._shapes[name] = shape = shape_of(selected, dataset)
+        except LakehouseError as error:
+            self._blocked[name] = explain(error)
+            return False
+        if dataset.problem:
+            self._blocked[name] = dataset.problem
+        return self._reshape(name, shape)
+
+    def _reshape(self, name: str, shape: Shape) -> bool:
+        state = self._ledger.states[name]
+        old = state.shapes[-1] if state.shapes else None
+        if old is not None and old.model_dump() == shape.model_dump():
+            return False
+        self.retry_now(name)
+        self._ledger.update(name, shapes=(*state.shapes, shape) if self._task.method == "cdc" else (shape,))
+        if old is None:
+            return False
+        if old.wanted != shape.wanted:
+            self._ledger.note(name, "The schema changed.")
+        due = load_owed(old, shape, has_originals=state.has_originals)
+        if self._task.method != "cdc":
+            # Other changes, such as a refresh of a materialized view, wait for the schedule.
+            due = Due(reason="the schema changed") if old.wanted != shape.wanted else None
+        if due:
+            self.owe(name, due)
+        return True
+
+    def _land(self, attempt: Attempt, loaded: Loaded) -> None:
+        name, state = attempt.dataset, self._ledger.states[attempt.dataset]
+        if loaded.columns != state.shapes[-1].wanted:
+            # Changes from before the load may already be in the later schema.
+            return
+        again = None
+        for due, cause_at in attempt.owed_since:
+            if cause_at is None or loaded.position is None or cause_at >= loaded.position or loaded.partial:
+                again = due.including(again)
+        self.retry_now(name)
+        self._ledger.add(name, loaded)
+        self._ledger.update(
+            name,
+            due=again,
+            # Our own clock, since it is our clock that the schedule is read by.
+            loaded_at=time.time_ns() // 1000,
+            has_originals=state.has_originals or any(file.originals for file in loaded.files),
+        )
+        self._ledger.note(name, f"Read {attempt.rows:,} rows: {attempt.due.reason}.")
+
+    def _can_load(self, name: str) -> bool:
+        given_up = self._goal != Goal.FOLLOW and name in self._failures and self._failures[name].is_final
+        held_up = name in self._attempts or name in self._blocked or name in self._uncaptured
+        return name in self._shapes and not held_up and not given_up
+
+    def _forget(self, name: str) -> None:
+        if attempt := self._attempts.pop(name, None):
+            attempt.cancelled = True
+        for known in (self._seen, self._shapes, self._blocked, self._failures):
+            known.pop(name, None)

@@ -1,0 +1,41 @@
+"""What a change in the source's catalog means for the rows in the lake."""
+
+from connectors.sources.contract import Shape
+from tasks.landing_zone.records import Due
+
+
+def load_owed(old: Shape, new: Shape, *, has_originals: bool) -> Due | None:
+    """The load that makes the lake right again. None if the change can be applied in place."""
+    if reason := _column_change(old, new, has_originals=has_originals) or _hidden_change(old, new):
+        return Due(reason=reason)
+    if added := [part for part in new.dataset.parts if part not in old.dataset.parts]:
+        return Due(reason="a partition was added", parts=tuple(added))
+    return None
+
+
+def _column_change(old: Shape, new: Shape, *, has_originals: bool) -> str | None:
+    if old.wanted.origin != new.wanted.origin:
+        return "the table was replaced"
+    if old.wanted.key_ids != new.wanted.key_ids:
+        return "the key changed"
+    earlier = new.wanted.counterparts(old.wanted)
+    existed = {column.id for column in old.dataset.layout.columns}
+    for column, was in zip(new.wanted.columns, earlier, strict=True):
+        if was is None and (column.id in existed or column.id in new.dataset.backfilled):
+            return f"the column {column.name} was added, with values"
+        if was and (was.type, was.source_type) != (column.type, column.source_type):
+            return f"the column {column.name} changed type"
+        if was and was.name != column.name and has_originals:
+            return f"the column {was.name} was renamed, and hdr__originals may name it"
+    kept = {was.id for was in earlier if was}
+    dropped = [column.name for column in old.wanted.columns if column.id not in kept]
+    return f"the column {dropped[0]} was removed" if dropped else None
+
+
+def _hidden_change(old: Shape, new: Shape) -> str | None:
+    for mark, value in old.dataset.marks.items():
+        if new.dataset.marks.get(mark) != value:
+            return f"{mark} changed"
+    if any(new.dataset.parts.get(part) != mark for part, mark in old.dataset.parts.items()):
+        return "a partition was removed, emptied or rewritten"
+    return None

@@ -1,0 +1,54 @@
+"""Writing the landing zone's Parquet files."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from connectors.failpoints import Failpoint
+from connectors.lake import parquet
+from connectors.lake.store import Store
+from connectors.schema import Schema
+from tasks.landing_zone.columns import ORIGINALS, lake_columns
+from tasks.landing_zone.records import File
+
+LOAD_FILE_BYTES = 128 << 20
+
+
+def write_changes(store: Store, folder: str, rows: pa.Table) -> File:
+    key = _new_key(folder)
+    with store.writing(key) as path:
+        # Read once and soon deleted, so speed matters more than size.
+        pq.write_table(rows, path, compression="lz4", use_dictionary=False, write_statistics=False)
+        size = os.path.getsize(path)
+    Failpoint.CHANGE_FILE_WRITTEN.reach()
+    return File(key=key, rows=len(rows), size=size, originals=_originals(rows))
+
+
+def write_load(store: Store, folder: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[File]:
+    """Files with the field ids that new tables for this schema will have."""
+    file_schema = parquet.file_schema(parquet.numbered(lake_columns(schema).items()))
+    remaining = filter(len, batches)
+    for first in remaining:
+        key, originals = _new_key(folder), 0
+        with store.writing(key) as path:
+            with parquet.Writer(path, file_schema) as writer:
+                for batch in itertools.chain([first], remaining):
+                    writer.write(batch)
+                    originals += _originals(batch)
+                    if os.path.getsize(path) >= LOAD_FILE_BYTES:
+                        break
+            size = os.path.getsize(path)
+        Failpoint.LOAD_FILE_WRITTEN.reach()
+        yield File(key=key, rows=writer.footer.num_rows, size=size, originals=originals)
+
+
+def _new_key(folder: str) -> str:
+    return f"{folder}/{uuid.uuid4().hex}.parquet"
+
+
+def _originals(rows: pa.Table) -> int:
+    return len(rows) - int(rows[ORIGINALS].null_count)

@@ -1,0 +1,165 @@
+"""Following a source's log: proving continuity, and landing what it brings."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from connectors.batch import TRUNCATE, Changes
+from connectors.errors import PassingError
+from connectors.failpoints import Failpoint
+from connectors.sources.contract import ChangeLog, Piece, Stream
+from tasks.control import Control
+from tasks.landing.datasets import Datasets
+from tasks.landing.files import write_changes
+from tasks.landing.headers import changed_rows
+from tasks.landing.ledger import Ledger
+from tasks.landing_zone.records import Changed, Due, Reshaped, Truncated
+from tasks.landing_zone.zone import folder_name
+from tasks.reports import Report
+
+_RETENTION_EVERY = 10.0
+
+
+class Follower:
+    def __init__(self, log: ChangeLog, ledger: Ledger, datasets: Datasets, control: Control, report: Report) -> None:
+        self.log = log
+        self._ledger = ledger
+        self._datasets = datasets
+        self._control = control
+        self._report = report
+        self._stream: Stream | None = None
+        self._following: object = None
+        self._next_retention = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._stream is not None
+
+    def follow(self, reshaped: Sequence[str]) -> None:
+        """Take in a poll of the catalog."""
+        ledger = self._ledger
+        if not ledger.states:
+            self._release()
+            return
+        stream = self._stream = self._stream or self._open()
+        if reshaped:
+            position = self.log.mark()
+            for name in reshaped:
+                ledger.update(name, settles_at=position)
+        self._route(stream)
+        if time.monotonic() >= self._next_retention:
+            self._next_retention = time.monotonic() + _RETENTION_EVERY
+            self._report.retained_bytes = self.log.retained_bytes()
+
+    def mark(self) -> int:
+        return self.log.mark() if self._stream else 0
+
+    def has_landed(self, position: int) -> bool:
+        """Whether all before `position` is in a record, and so is every change of schema."""
+        unsettled = any(state.settles_at for state in self._ledger.states.values())
+        written = self._ledger.log.state.position or 0
+        return self._stream is None or (written >= position and not unsettled and not self._ledger.has_news)
+
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+        assert self._stream is not None
+        piece = self._stream.read(done, refresh)
+        by_dataset = sorted(piece.changes, key=lambda changes: changes.dataset)
+        for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
+            if name in self._ledger.states:
+                (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
+        for name, position in piece.unreadable.items():
+            if name in self._ledger.states:
+                self._datasets.owe(name, Due(reason="the log has changes in a shape that we never saw"), position)
+        if piece.position is not None:
+            self._ledger.position = piece.position
+        return piece
+
+    def settle(self) -> None:
+        """Forget the shapes that the stream has left behind."""
+        ledger = self._ledger
+        for name, state in list(ledger.states.items()):
+            if state.settles_at is not None and state.settles_at <= (ledger.position or 0):
+                if any(shape.wanted != state.shapes[-1].wanted for shape in state.shapes):
+                    ledger.add(name, Reshaped(columns=state.shapes[-1].wanted))
+                ledger.update(name, shapes=state.shapes[-1:], settles_at=None)
+
+    def acknowledge(self) -> None:
+        position = self._ledger.log.state.position
+        if self._stream and position is not None:
+            self._stream.acknowledge(position)
+            Failpoint.POSITION_ACKNOWLEDGED.reach()
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+            self._stream = self._following = None
+
+    def _open(self) -> Stream:
+        ledger = self._ledger
+        lineage, gap = self.log.lineage(ledger.lineage, ledger.position)
+        if gap:
+            self._record_gap(gap)
+        ledger.lineage = lineage
+        try:
+            self.log.reserve(self._wait)
+        finally:
+            self._report.waiting_for = None
+        stream = self.log.open(ledger.position)
+        if ledger.position is not None and stream.start > ledger.position:
+            self._owe_all("the replication slot had moved past our last record")
+        ledger.position = stream.start
+        return stream
+
+    def _record_gap(self, gap: str) -> None:
+        """At once: the position must be forgotten before there is a new slot to mistake it for."""
+        self._owe_all(gap)
+        self._ledger.position = None
+        for name, state in list(self._ledger.states.items()):
+            self._ledger.update(name, shapes=state.shapes[-1:], settles_at=None)
+        self._ledger.write()
+
+    def _owe_all(self, gap: str) -> None:
+        self._ledger.note(None, f"There is a gap in the log: {gap}. Every dataset will be reloaded and compared.")
+        for name in self._ledger.states:
+            self._datasets.owe(name, Due(reason=gap))
+
+    def _release(self) -> None:
+        """With no dataset to follow, a slot would only make the source keep its log."""
+        if self._stream or self._ledger.position is not None:
+            self.close()
+            self._ledger.position = None
+            self._ledger.write()
+            self.log.release()
+            self._report.retained_bytes = None
+
+    def _route(self, stream: Stream) -> None:
+        shapes = {name: state.shapes for name, state in self._ledger.states.items()}
+        if shapes != self._following:
+            stream.follow(shapes)
+            self._following = shapes
+
+    def _wait(self, reason: str) -> None:
+        self._report.waiting_for = reason
+        if self._control.stop.is_set():
+            raise PassingError(f"Stopped while waiting for {reason}.")
+
+    def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
+        rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
+        log = self._ledger.log
+        file = write_changes(log.store, f"{log.data}/{folder_name(name)}", rows)
+        first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
+        self._ledger.add(name, Changed(columns=alike[0].schema, file=file, first=first, last=last))
+        if file.originals:
+            self._ledger.update(name, has_originals=True)
+
+    def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
+        for each in alike:
+            self._ledger.add(
+                name, Truncated(columns=each.schema, position=int(each.positions[0]), time=int(each.times[0]))
+            )
+
+
+def _kind(changes: Changes) -> tuple[str, object, bool]:
+    return changes.dataset, changes.schema, changes.operations[0].as_py() == TRUNCATE

@@ -1,0 +1,91 @@
+"""Giving a source's rows their `hdr__` columns."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import arrow_type, replace_all, whole
+from connectors.batch import Changes, Rows
+from connectors.schema import Schema
+from tasks.landing_zone import columns
+
+_TIMESTAMP = arrow_type("timestamptz")
+
+
+def loaded_rows(schema: Schema, rows: Rows, time: int) -> pa.Table:
+    """Rows as a first load stores them, so that their file can be copied into the tables."""
+    count = len(rows.values)
+    return _with(
+        schema,
+        rows,
+        {
+            columns.OPERATION: pa.repeat(columns.LOADED, count),
+            columns.SEQUENCE: pa.array(np.zeros(count, np.int64)),
+            columns.FROM: pa.repeat(pa.scalar(time, _TIMESTAMP), count),
+        },
+    )
+
+
+def changed_rows(changes: Changes) -> pa.Table:
+    headers = {
+        columns.OPERATION: changes.operations,
+        columns.FROM: pa.array(changes.times, _TIMESTAMP),
+        columns.POSITION: pa.array(changes.positions, pa.int64()),
+        columns.MOVED: pa.array(changes.moved),
+    }
+    names = changes.schema.names
+    headers |= {f"{columns.UNSENT}{names.index(name)}": pa.array(rows) for name, rows in changes.unsent.items()}
+    return _with(changes.schema, changes.rows, headers)
+
+
+def _with(schema: Schema, rows: Rows, headers: Mapping[str, pa.Array]) -> pa.Table:
+    names = columns.lake_names(schema)
+    renamed = dict(zip(schema.names, names, strict=True))
+    originals = {renamed[name]: text for name, text in rows.originals.items()}
+    return pa.table(
+        {
+            **dict(zip(names, rows.values.columns, strict=True)),
+            columns.KEY: encode_key(rows.identity) if schema.key else _row_hash(rows.identity),
+            columns.ORIGINALS: _as_json(originals, len(rows.values)),
+            **headers,
+        }
+    )
+
+
+def encode_key(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column's text as it is, or several joined by `|`. NULL if any is NULL."""
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*map(_escaped, parts), "|")
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    return replace_all(text, ("\\", "\\\\"), ("|", "\\|"))
+
+
+def _row_hash(parts: Sequence[pa.Array]) -> pa.Array:
+    """The first 128 bits of the SHA-256 of a row's text, in hexadecimal."""
+    import duckdb
+
+    text = pc.binary_join_element_wise(*(_escaped(part).fill_null("\\N") for part in parts), "|")
+    with duckdb.connect(config={"threads": 1}) as connection:
+        hashed = connection.from_arrow(pa.table({"text": text})).select("left(sha256(text), 32)")
+        return whole(hashed.to_arrow_table().column(0))
+
+
+def _as_json(originals: Mapping[str, pa.Array], count: int) -> pa.Array:
+    if not originals:
+        return pa.nulls(count, pa.string())
+    members = []
+    for name in sorted(originals):
+        distinct = originals[name].dictionary_encode()
+        spelt = [f",{_json(name)}:{_json(text)}" for text in distinct.dictionary.to_pylist()]
+        members.append(pa.array(spelt, pa.string()).take(distinct.indices).fill_null(""))
+    joined = pc.binary_join_element_wise(*members, "")
+    braced = pc.binary_join_element_wise("{", pc.utf8_slice_codeunits(joined, 1), "}", "")
+    return pc.if_else(pc.equal(joined, ""), None, braced)
+
+
+def _json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

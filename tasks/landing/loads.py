@@ -1,0 +1,137 @@
+"""Loads, run in the background on one snapshot for all that are due."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from connectors.errors import PassingError
+from connectors.sources.contract import Chunk, Shape, Snapshot, Waiting
+from tasks.landing.reading import Reading
+from tasks.landing_zone.log import Log
+from tasks.landing_zone.records import Due, File, Loaded
+from tasks.landing_zone.zone import folder_name
+
+
+@dataclass
+class Attempt:
+    """One try at one dataset's load."""
+
+    dataset: str
+    shape: Shape
+    due: Due
+    since: int
+    outcome: Future[Loaded] = field(default_factory=Future)
+    rows: int = 0
+    waiting_for: str | None = None
+    cancelled: bool = False
+    owed_since: list[tuple[Due, int | None]] = field(default_factory=list)
+    """Loads that became due meanwhile, each with the position of its cause if that is known."""
+
+
+class LoadRun:
+    def __init__(
+        self,
+        attempts: Sequence[Attempt],
+        take_snapshot: Callable[[Waiting], Snapshot],
+        log: Log,
+        workers: int,
+        scratch: Path,
+    ) -> None:
+        self._attempts = attempts
+        self._take_snapshot = take_snapshot
+        self._log = log
+        self._workers = workers
+        self._scratch = scratch
+        self._snapshot: Snapshot | None = None
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="load", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def cancel(self) -> None:
+        for attempt in self._attempts:
+            attempt.cancelled = True
+        if self._snapshot is not None:
+            self._snapshot.cancel()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._snapshot = snapshot = self._take_snapshot(self._wait)
+        except Exception as error:
+            for attempt in self._attempts:
+                attempt.outcome.set_exception(error)
+            return
+        try:
+            with ThreadPoolExecutor(self._workers, "load") as pool:
+                for attempt in self._attempts:
+                    attempt.waiting_for = None
+                # Small tables first, so that they don't wait for a large one.
+                for attempt in sorted(self._attempts, key=lambda each: each.shape.dataset.estimated_rows):
+                    self._submit(attempt, snapshot, pool)
+        finally:
+            snapshot.close()
+
+    def _wait(self, reason: str) -> None:
+        for attempt in self._attempts:
+            attempt.waiting_for = reason
+        if all(attempt.cancelled for attempt in self._attempts):
+            raise _cancelled()
+
+    def _submit(self, attempt: Attempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> None:
+        def count(rows: int) -> None:
+            if attempt.cancelled or attempt.outcome.done():
+                raise _cancelled()
+            with self._lock:
+                attempt.rows += rows
+
+        def read(index: int, chunk: Chunk) -> None:
+            try:
+                count(0)
+                written = reading.read_chunk(chunk)
+                with self._lock:
+                    files[index] = written
+                    is_last = len(files) == len(chunks)
+                if is_last:
+                    self._finish(attempt, snapshot, reading, [f for at in sorted(files) for f in files[at]])
+            except Exception as error:
+                self._fail(attempt, error)
+
+        folder = f"{self._log.data}/{folder_name(attempt.dataset)}"
+        reading = Reading(attempt.shape, self._log.store, folder, snapshot.time, count)
+        files: dict[int, list[File]] = {}
+        try:
+            count(0)
+            chunks = snapshot.chunks(attempt.shape, attempt.due.parts)
+        except Exception as error:
+            self._fail(attempt, error)
+            return
+        for index, chunk in enumerate(chunks):
+            pool.submit(read, index, chunk)
+
+    def _finish(self, attempt: Attempt, snapshot: Snapshot, reading: Reading, files: Sequence[File]) -> None:
+        reading.prove_key(files, self._scratch)
+        attempt.outcome.set_result(
+            Loaded(
+                columns=attempt.shape.wanted,
+                files=tuple(files),
+                time=snapshot.time,
+                position=snapshot.position,
+                since=attempt.since,
+                partial=attempt.due.parts is not None,
+            )
+        )
+
+    def _fail(self, attempt: Attempt, error: Exception) -> None:
+        with self._lock:
+            if not attempt.outcome.done():
+                attempt.outcome.set_exception(error)
+
+
+def _cancelled() -> PassingError:
+    return PassingError("The load was cancelled.")

@@ -1,0 +1,65 @@
+"""Reading one dataset from a snapshot into files, and proving its key."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from connectors.errors import LakehouseError
+from connectors.lake import parquet, runs
+from connectors.lake.digests import digest
+from connectors.lake.store import Store
+from connectors.sources.contract import Chunk, Shape
+from tasks.landing.files import write_load
+from tasks.landing.headers import loaded_rows
+from tasks.landing_zone.columns import KEY
+from tasks.landing_zone.records import File
+
+
+@dataclass(frozen=True)
+class Reading:
+    shape: Shape
+    store: Store
+    folder: str
+    time: int
+    on_rows: Callable[[int], None]
+    """Told of each batch's length. It may raise to stop the read."""
+
+    def read_chunk(self, chunk: Chunk) -> list[File]:
+        return list(write_load(self.store, self.folder, self.shape.wanted, self._batches(chunk)))
+
+    def prove_key(self, files: Sequence[File], scratch: Path) -> None:
+        """Raise if two rows have the same key. The source's own key needs no proof."""
+        wanted, layout = self.shape.wanted, self.shape.dataset.layout
+        if not wanted.key or (layout.key and set(layout.key) <= set(wanted.key)):
+            return
+        seed = os.urandom(16)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            spilled = runs.spill(Path(folder), (digest([keys], seed) for keys in self._keys(files)))
+            repeated = sum(int(runs.repeats(entries).sum()) for entries in runs.merged(spilled))
+        if repeated:
+            raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
+
+    def _batches(self, chunk: Chunk) -> Iterator[pa.Table]:
+        for rows in chunk():
+            batch = loaded_rows(self.shape.wanted, rows, self.time)
+            if batch[KEY].null_count:
+                raise self._bad_key("is NULL in some rows", "and look for NULL")
+            self.on_rows(len(batch))
+            yield batch
+
+    def _keys(self, files: Sequence[File]) -> Iterator[pa.Array]:
+        for file in files:
+            with parquet.open_file(self.store.open(file.key)) as opened:
+                for batch in opened.iter_batches(columns=[KEY]):
+                    yield batch[KEY]
+
+    def _bad_key(self, fault: str, search: str) -> LakehouseError:
+        key = ", ".join(self.shape.wanted.key)
+        return LakehouseError(
+            f"The key ({key}) of {self.shape.dataset.name} {fault}. Its tables are left as they were.",
+            f"Name another key, or none, or mend the rows: to find them, GROUP BY {key} {search}.",
+        )

@@ -1,0 +1,130 @@
+"""The landing task: poll the catalog, run the loads that are due, read the log, write a record."""
+
+import math
+import time
+from contextlib import ExitStack
+
+from connectors.sources.contract import Source
+from tasks.control import Control, Goal
+from tasks.landing.datasets import Datasets
+from tasks.landing.follower import Follower
+from tasks.landing.ledger import Ledger
+from tasks.landing.watch import Watch
+from tasks.landing_zone.records import Due
+from tasks.landing_zone.zone import Zone
+from tasks.onboarding import Task
+from tasks.reports import Report
+from tasks.schedule import next_run
+
+IDLE_RECORD_INTERVAL = 60.0
+_BUSY_WAIT, _IDLE_WAIT = 0.02, 0.2
+
+
+def run_landing(task: Task, control: Control, report: Report) -> None:
+    zone = task.onboarding.zone()
+    with ExitStack() as stack:
+        source = task.onboarding.source(task.onboarding.prepared(zone))
+        stack.callback(source.close)
+        if task.method == "cdc" and source.log is None:
+            return
+        landing = _Landing(task, control, report, zone, source)
+        stack.callback(landing.close)
+        landing.run()
+
+
+class _Landing:
+    def __init__(self, task: Task, control: Control, report: Report, zone: Zone, source: Source) -> None:
+        self._control = control
+        self._report = report
+        self._source = source
+        self._interval = task.onboarding.settings.batch_interval
+        self._ledger = Ledger(zone.log(task.method))
+        self._datasets = Datasets(task, self._ledger, control.goal)
+        self._watch = Watch(task, zone, source, self._datasets, report)
+        log = source.log if task.method == "cdc" else None
+        self._follower = Follower(log, self._ledger, self._datasets, control, report) if log else None
+        self._written_at = time.monotonic()
+        self._batch_ends = self._written_at + self._interval
+        self._turn_ends = math.inf
+
+    def run(self) -> None:
+        self._poll()
+        if self._control.goal == Goal.ONCE and self._follower is None:
+            for name in self._ledger.states:
+                self._datasets.owe(name, Due(reason="run --once"))
+        goal = self._follower.mark() if self._follower and self._control.goal != Goal.FOLLOW else 0
+        while True:
+            self._turn()
+            self._report.problem = None
+            self._report.datasets = self._datasets.reports()
+            caught_up = self._follower is None or self._follower.has_landed(goal)
+            if self._control.stop.is_set():
+                return
+            if self._control.goal != Goal.FOLLOW and caught_up and self._datasets.is_settled():
+                return
+
+    def close(self) -> None:
+        self._datasets.cancel_loads()
+        if self._follower:
+            self._follower.close()
+
+    def _turn(self) -> None:
+        follower = self._follower
+        self._datasets.start_loads(follower.log.snapshot if follower else lambda _: self._source.snapshot())
+        urgent = False
+        if follower and follower.is_open:
+            # Turns are short during loads, whose progress is reported between them.
+            self._turn_ends = math.inf if self._datasets.is_settled() else time.monotonic() + 1
+            piece = follower.read(self._has_work, self._poll)
+            urgent = piece.full or piece.marked
+            # Whoever left a marker waits for all that came before it, schema changes included.
+            if piece.marked or self._watch.is_due:
+                self._poll()
+            if piece.position is None:
+                return
+            follower.settle()
+        else:
+            self._control.stop.wait(_IDLE_WAIT if self._datasets.is_settled() else _BUSY_WAIT)
+            if self._watch.is_due:
+                self._poll()
+        urgent |= self._datasets.finish_loads() or self._watch.has_requests
+        if urgent or self._is_record_due():
+            self._write()
+
+    def _poll(self) -> None:
+        reshaped = self._watch.poll()
+        if self._follower:
+            self._follower.follow(reshaped)
+            return
+        for name, selected in self._watch.selected.items():
+            state = self._ledger.states[name]
+            last = (state.loaded_at or 0) / 1e6
+            if not state.due and time.time() >= next_run(selected.handling.reload_schedule, last):
+                self._datasets.owe(name, Due(reason="reload_schedule"))
+
+    def _has_work(self) -> bool:
+        """Whether to stop receiving. Until then, messages only gather."""
+        return (
+            time.monotonic() >= min(self._batch_ends, self._turn_ends)
+            or self._watch.is_due
+            or self._datasets.has_outcome()
+            or self._control.stop.is_set()
+        )
+
+    def _is_record_due(self) -> bool:
+        now = time.monotonic()
+        is_batch_over = now >= self._batch_ends
+        if is_batch_over:
+            self._batch_ends = now + self._interval
+        if self._ledger.has_news:
+            return is_batch_over or self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
+        moved = self._ledger.position != self._ledger.log.state.position
+        return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or self._control.goal != Goal.FOLLOW)
+
+    def _write(self) -> None:
+        self._ledger.write()
+        self._written_at = time.monotonic()
+        self._control.landed.set()
+        if self._follower:
+            self._follower.acknowledge()
+        self._watch.recorded()

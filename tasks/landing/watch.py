@@ -1,0 +1,109 @@
+"""Polling what the log doesn't show: the source's catalog, the selection, and requests."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+import structlog
+
+from connectors.errors import LakehouseError
+from connectors.sources.contract import Dataset, Source
+from tasks.landing.datasets import Datasets
+from tasks.landing_zone.records import Due
+from tasks.landing_zone.zone import Zone
+from tasks.onboarding import Task
+from tasks.reports import Report
+from tasks.selection.choose import Chooser, revised
+from tasks.selection.selection import Selected, Selection
+
+_POLL_RANGE = (0.2, 5.0)
+"""The catalog is polled every batch_interval, within these bounds in seconds."""
+_logger = structlog.get_logger()
+
+
+class Watch:
+    def __init__(self, task: Task, zone: Zone, source: Source, datasets: Datasets, report: Report) -> None:
+        self.selected: Mapping[str, Selected] = {}
+        self._task = task
+        self._zone = zone
+        self._source = source
+        self._datasets = datasets
+        self._report = report
+        self._next_poll = 0.0
+        self._settled: tuple[Selection, Sequence[Dataset]] | None = None
+        self._requests: set[str] = set()
+        self._problems: dict[str, str] = {}
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_poll
+
+    def poll(self) -> list[str]:
+        """Returns the datasets that gained a shape."""
+        selection, found = self._look()
+        self.selected = selection.served_by(self._task.method)
+        uncaptured: Mapping[str, LakehouseError] = {}
+        if self._task.method == "cdc" and self._source.log and self.selected:
+            uncaptured = self._source.log.capture([each for each in found if each.name in self.selected])
+            # Capturing changes the datasets' marks, and a load must start from the new ones.
+            found = self._source.discover()
+        reshaped = self._datasets.observe(self.selected, {each.name: each for each in found}, uncaptured)
+        self._take_requests(selection)
+        self._log_new_problems()
+        interval = self._task.onboarding.settings.batch_interval
+        self._next_poll = time.monotonic() + min(max(interval, _POLL_RANGE[0]), _POLL_RANGE[1])
+        return reshaped
+
+    def recorded(self) -> None:
+        """A record has been written, so the requests that it answers may go."""
+        self._zone.store.delete(sorted(self._requests))
+        self._requests.clear()
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._requests)
+
+    def _look(self) -> tuple[Selection, Sequence[Dataset]]:
+        """The selection, brought up to date with the source. Either landing task may do that."""
+        onboarding = self._task.onboarding
+        while True:
+            # In this order, what we find is newer than the selection that we would replace.
+            selection = onboarding.prepared(self._zone)
+            found = self._source.discover()
+            if self._settled and self._settled[0] is selection and self._settled[1] is found:
+                return selection, found
+            onboarding.require_same_source(selection, self._source.identity())
+            latest = self._revise(selection, found)
+            if latest.datasets == selection.datasets:
+                self._settled = selection, found
+                return selection, found
+            self._zone.fix(latest)
+
+    def _revise(self, selection: Selection, found: Sequence[Dataset]) -> Selection:
+        onboarding = self._task.onboarding
+        settings = onboarding.settings
+        if selection.settings_digest == settings.digest:
+            chooser = Chooser(onboarding.name, settings, found, selection)
+            self._report.later_matches = chooser.later_matches()
+            return chooser.choose(selection.source, newcomers=settings.new_tables == "add")
+        # It was prepared from a newer project file than ours, so our rules must not touch it.
+        by_name = {each.name: each for each in found}
+        datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
+        return selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
+
+    def _take_requests(self, selection: Selection) -> None:
+        for key, request in self._zone.requests().items():
+            if key in self._requests:
+                continue
+            if request.dataset in self.selected:
+                self._datasets.retry_now(request.dataset)
+                self._datasets.owe(request.dataset, Due(reason=request.reason))
+                self._requests.add(key)
+            elif request.dataset not in selection.datasets:
+                self._zone.store.delete([key])
+
+    def _log_new_problems(self) -> None:
+        problems = self._datasets.standing_problems()
+        for name, problem in problems.items():
+            if self._problems.get(name) != problem.cause:
+                _logger.warning(problem.cause, dataset=name, remedy=problem.remedy)
+        self._problems = {name: problem.cause for name, problem in problems.items()}

@@ -1,0 +1,1 @@
+"""The versioned format that landing writes and storage reads: see docs/landing-format.md."""

@@ -1,0 +1,179 @@
+"""Records, and the state that they add up to. Times are microseconds since 1970."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from connectors.schema import Schema
+from connectors.sources.contract import Shape
+
+FORMAT = 1
+
+Place = tuple[int, int]
+"""How far a dataset has come: an epoch, and a record in the log of that epoch's method."""
+START: Place = (0, 0)
+
+
+class File(BaseModel, frozen=True):
+    key: str
+    rows: int
+    size: int
+    originals: int = 0
+    """How many rows have a value in hdr__originals."""
+
+
+class Changed(BaseModel, frozen=True):
+    kind: Literal["changed"] = "changed"
+    columns: Schema
+    file: File
+    first: int
+    """The position of the first change in the file."""
+    last: int
+
+
+class Truncated(BaseModel, frozen=True):
+    kind: Literal["truncated"] = "truncated"
+    columns: Schema
+    position: int
+    time: int
+
+
+class Reshaped(BaseModel, frozen=True):
+    """The schema changed, and the rows did not."""
+
+    kind: Literal["reshaped"] = "reshaped"
+    columns: Schema
+
+
+class Loaded(BaseModel, frozen=True):
+    """A read that was proved complete. It is the last entry of its step."""
+
+    kind: Literal["loaded"] = "loaded"
+    columns: Schema
+    files: tuple[File, ...]
+    time: int
+    position: int | None
+    since: int
+    """The first record that can hold changes from `position` on."""
+    partial: bool = False
+    """Whether it covers only some partitions, and so says nothing of rows that it lacks."""
+
+
+Entry = Annotated[Changed | Truncated | Reshaped | Loaded, Field(discriminator="kind")]
+
+
+class Step(BaseModel, frozen=True):
+    """What one record has for one dataset."""
+
+    epoch: int
+    previous: int
+    """The record with the dataset's step before this one, or 0."""
+    held: bool
+    """Whether it must wait for a load in a later step."""
+    entries: tuple[Entry, ...]
+
+    @property
+    def files(self) -> list[File]:
+        changed = [entry.file for entry in self.entries if isinstance(entry, Changed)]
+        return [*changed, *(self.load.files if self.load else ())]
+
+    @property
+    def load(self) -> Loaded | None:
+        last = self.entries[-1] if self.entries else None
+        return last if isinstance(last, Loaded) else None
+
+
+class Due(BaseModel, frozen=True):
+    """A load that is owed."""
+
+    reason: str
+    parts: tuple[str, ...] | None = None
+    """The partitions to read. None is the whole dataset."""
+
+    def including(self, other: "Due | None") -> "Due":
+        if other is None or self.parts is None:
+            return self
+        if other.parts is None:
+            return other
+        return Due(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
+
+
+class DatasetState(BaseModel, frozen=True):
+    epoch: int
+    shapes: tuple[Shape, ...] = ()
+    """The shapes that changes still in the log may have. The last is the table's own."""
+    settles_at: int | None = None
+    """The position from which all changes have the last shape."""
+    due: Due | None = None
+    loaded_at: int | None = None
+    has_originals: bool = False
+    gone: bool = False
+    """Whether the source no longer has a table of this name."""
+
+
+class Event(BaseModel, frozen=True):
+    dataset: str | None
+    text: str
+
+
+class Record(BaseModel, frozen=True):
+    format: int = FORMAT
+    number: int
+    writer: str
+    """Random for each run of a task, so that a writer knows its own retry."""
+    time: int
+    position: int | None
+    """Every transaction that committed before this is in this record or an earlier one."""
+    lineage: str | None
+    """Which of the source's logs the position belongs to."""
+    states: dict[str, DatasetState | None] = Field(default_factory=dict)
+    """The states that changed. None for a dataset that left."""
+    steps: dict[str, Step] = Field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+
+
+class Checkpoint(BaseModel):
+    """The sum of the records up to `number`."""
+
+    format: int = FORMAT
+    number: int = 0
+    time: int = 0
+    position: int | None = None
+    lineage: str | None = None
+    states: dict[str, DatasetState] = Field(default_factory=dict)
+    heads: dict[str, Place] = Field(default_factory=dict)
+    """Each dataset's latest step."""
+
+    def add(self, record: Record) -> None:
+        for name, state in record.states.items():
+            if state is None:
+                self.states.pop(name, None)
+            else:
+                self.states[name] = state
+        self.heads.update({name: (step.epoch, record.number) for name, step in record.steps.items()})
+        self.number, self.time = record.number, record.time
+        self.position, self.lineage = record.position, record.lineage
+
+
+class Request(BaseModel, frozen=True):
+    """Asks landing to reload a dataset."""
+
+    format: int = FORMAT
+    dataset: str
+    reason: str
+
+
+class Passed(BaseModel, frozen=True):
+    """Storage's note that a dataset's steps are done with, though its tables may not say so."""
+
+    format: int = FORMAT
+    through: Place = START
+    tables_at: Place = START
+    """The tables' own progress at the time. The steps since then changed nothing."""
+
+
+class Approval(BaseModel, frozen=True):
+    """A person's leave to apply a dataset's schema changes up to a step."""
+
+    format: int = FORMAT
+    through: Place = START

@@ -1,0 +1,67 @@
+"""One onboarding's part of the landing zone."""
+
+import hashlib
+import uuid
+
+from connectors.failpoints import Failpoint
+from connectors.lake.store import Store
+from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
+from tasks.landing_zone.log import Log
+from tasks.landing_zone.records import Approval, Passed, Request
+from tasks.selection.names import safe_name
+from tasks.selection.selection import Method, Selection
+
+
+class Zone:
+    def __init__(self, store: Store, onboarding: str) -> None:
+        self.store = store
+        self.folder = onboarding
+        self._selections = f"{onboarding}/selection"
+        self._selection: Selection | None = None
+
+    def log(self, method: Method) -> Log:
+        return Log(self.store, f"{self.folder}/{method}")
+
+    def selection(self) -> Selection | None:
+        """The latest selection. None before the first prepare."""
+        known = self._selection.number if self._selection else 0
+        if newer := numbers_in(self.store, self._selections, known):
+            self._selection = read_document(self.store, numbered_key(self._selections, newer[-1]), Selection)
+        return self._selection
+
+    def fix(self, selection: Selection) -> bool:
+        """Store the next selection. False if someone else has stored that number."""
+        key = numbered_key(self._selections, selection.number)
+        created = self.store.create(key, selection.model_dump_json().encode())
+        Failpoint.SELECTION_WRITTEN.reach()
+        return created
+
+    def request(self, dataset: str, reason: str) -> str:
+        key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
+        self.store.replace(key, Request(dataset=dataset, reason=reason).model_dump_json().encode())
+        return key
+
+    def requests(self) -> dict[str, Request]:
+        """The requests that landing has not yet recorded, by key."""
+        keys = [item.key for item in self.store.list(f"{self.folder}/requests") if item.key.endswith(".json")]
+        return {key: request for key in keys if (request := read_document(self.store, key, Request))}
+
+    def passed(self, dataset: str) -> Passed:
+        return read_document(self.store, self._note("passed", dataset), Passed) or Passed()
+
+    def note_passed(self, dataset: str, passed: Passed) -> None:
+        self.store.replace(self._note("passed", dataset), passed.model_dump_json().encode())
+
+    def approval(self, dataset: str) -> Approval:
+        return read_document(self.store, self._note("approved", dataset), Approval) or Approval()
+
+    def approve(self, dataset: str, approval: Approval) -> None:
+        self.store.replace(self._note("approved", dataset), approval.model_dump_json().encode())
+
+    def _note(self, kind: str, dataset: str) -> str:
+        return f"{self.folder}/{kind}/{folder_name(dataset)}.json"
+
+
+def folder_name(dataset: str) -> str:
+    """A dataset's name as one safe part of a path."""
+    return f"{safe_name(dataset)[:60]}-{hashlib.sha256(dataset.encode()).hexdigest()[:12]}"

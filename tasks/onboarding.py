@@ -1,0 +1,75 @@
+"""An onboarding with all that its tasks need, and the tasks that it expands into."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from connectors.errors import FatalError, LakehouseError
+from connectors.lake.settings import LakeSettings
+from connectors.lake.store import make_folder, open_store
+from connectors.sources.contract import Binding, Source
+from connectors.sources.registry import open_source
+from tasks.landing_zone.zone import Zone
+from tasks.selection.names import safe_name
+from tasks.selection.selection import METHODS, Method, Selection
+from tasks.selection.settings import OnboardingSettings
+
+Role = Literal["landing", "storage"]
+_ROLES: tuple[Role, ...] = ("landing", "storage")
+
+
+@dataclass(frozen=True)
+class Onboarding:
+    name: str
+    settings: OnboardingSettings
+    url: str = field(repr=False)
+    lake: LakeSettings
+
+    @property
+    def tasks(self) -> list["Task"]:
+        """All four, since a change at the source can move a dataset from one pair to the other."""
+        return [Task(self, method, role) for method in METHODS for role in _ROLES]
+
+    def zone(self) -> Zone:
+        return Zone(open_store(self.lake.landing_location, self.lake.file_properties()), self.name)
+
+    def source(self, selection: Selection | None) -> Source:
+        own_name = f"lakehouse_{safe_name(self.name)[:36]}_{selection.id if selection else 'new'}"
+        return open_source(Binding(self.settings.source, self.url, own_name, self.settings.publication))
+
+    def prepared(self, zone: Zone) -> Selection:
+        selection = zone.selection()
+        if selection is None:
+            raise LakehouseError(f"{self.name} has not been prepared.", "Run lakehouse prepare, or lakehouse run.")
+        return selection
+
+    def require_same_source(self, selection: Selection, identity: str) -> None:
+        if identity != selection.source:
+            raise FatalError(
+                f"{self.settings.source} is now {identity}, but the lake follows {selection.source}.",
+                "Correct the connection. If this database is meant to replace that one, run "
+                "lakehouse prepare --replace-source: the tables are then reloaded, and keep their history.",
+            )
+
+
+@dataclass(frozen=True)
+class Task:
+    onboarding: Onboarding
+    method: Method
+    role: Role
+
+    @property
+    def kind(self) -> str:
+        """Its key under `tasks` in the project file. What it stores goes by this, not by its name."""
+        return self.role if self.method == "cdc" else f"reload_{self.role}"
+
+    @property
+    def name(self) -> str:
+        given: str | None = getattr(self.onboarding.settings.tasks, self.kind)
+        return given or f"{self.onboarding.name}_{self.kind}"
+
+    def cache(self, *parts: str) -> Path:
+        """A local folder of this task's own."""
+        folder = Path(self.onboarding.lake.cache, self.onboarding.name, self.kind, *parts)
+        make_folder(folder)
+        return folder

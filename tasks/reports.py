@@ -1,0 +1,132 @@
+"""What each task says of itself, kept in the landing zone. Losing a report loses no data."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from connectors.errors import Problem, explain
+from tasks.landing_zone.records import START, Place
+from tasks.landing_zone.zone import Zone
+from tasks.onboarding import Task
+
+_WRITE_EVERY = 1.0
+_HEARTBEAT = 10.0
+_logger = structlog.get_logger()
+
+
+class Counts(BaseModel):
+    rows: int = 0
+    """In the current table."""
+    loaded: int = 0
+    inserts: int = 0
+    updates: int = 0
+    deletes: int = 0
+    originals: int = 0
+    """Versions that were stored with a value in hdr__originals."""
+
+
+class DatasetReport(BaseModel, frozen=True):
+    problem: Problem | None = None
+    suspended: bool = False
+    has_gap: bool = False
+    """Whether its tables have lost data, and wait for a reload."""
+    loaded_rows: int | None = None
+    """Set while a load is under way."""
+    estimated_rows: int | None = None
+    waiting_for: str | None = None
+    passed: Place = START
+    counts: Counts | None = None
+
+
+class Report(BaseModel):
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = Field(default_factory=os.getpid)
+    time: float = 0.0
+    stopped: bool = False
+    problem: Problem | None = None
+    waiting_for: str | None = None
+    retained_bytes: int | None = None
+    later_matches: list[str] = Field(default_factory=list)
+    datasets: dict[str, DatasetReport] = Field(default_factory=dict)
+
+    @property
+    def is_running(self) -> bool:
+        if self.stopped or time.time() - self.time > 6 * _HEARTBEAT:
+            return False
+        if self.host == socket.gethostname():
+            try:
+                os.kill(self.pid, 0)
+            except ProcessLookupError:
+                return False
+            except PermissionError:
+                pass
+        return True
+
+
+class Verification(BaseModel, frozen=True):
+    time: float
+    result: str
+    differing: int
+
+
+_VERIFICATIONS = TypeAdapter(dict[str, Verification])
+
+
+def read_verifications(zone: Zone) -> dict[str, Verification]:
+    """Each dataset's last one."""
+    with suppress(ValidationError):
+        return _VERIFICATIONS.validate_json(zone.store.read(f"{zone.folder}/status/verify.json") or b"")
+    return {}
+
+
+def note_verifications(zone: Zone, latest: dict[str, Verification]) -> None:
+    zone.store.replace(f"{zone.folder}/status/verify.json", _VERIFICATIONS.dump_json(read_verifications(zone) | latest))
+
+
+def read_report(zone: Zone, task: Task) -> Report:
+    with suppress(ValidationError):
+        return Report.model_validate_json(zone.store.read(_key(task)) or b"")
+    return Report(stopped=True)
+
+
+@contextmanager
+def publishing(task: Task, report: Report) -> Iterator[None]:
+    """Keep the report stored. Its owner replaces `datasets` whole, since a thread reads it."""
+    store, ended = task.onboarding.zone().store, threading.Event()
+
+    def write() -> None:
+        report.time = time.time()
+        try:
+            store.replace(_key(task), report.model_dump_json().encode())
+        except Exception as error:
+            _logger.debug("The status could not be stored.", cause=explain(error).cause)
+
+    def keep_writing() -> None:
+        written = None
+        while True:
+            if report != written or time.time() - report.time > _HEARTBEAT:
+                seen = report.model_copy()
+                write()
+                written = seen.model_copy(update={"time": report.time})
+            if ended.wait(_WRITE_EVERY):
+                return
+
+    thread = threading.Thread(target=keep_writing, name="report", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        report.stopped = True
+        write()
+
+
+def _key(task: Task) -> str:
+    return f"{task.onboarding.name}/status/{task.kind}.json"

@@ -1,0 +1,211 @@
+"""Deciding the selection from the rules and the source's datasets. Nothing here does any I/O."""
+
+import secrets
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from connectors.errors import LakehouseError
+from connectors.schema import qualified_name
+from connectors.sources.contract import Dataset
+from tasks.selection import names
+from tasks.selection.columns import key_of, remembered_ids, shape_of
+from tasks.selection.rules import first_match, parse_pattern
+from tasks.selection.selection import Method, Selected, Selection
+from tasks.selection.settings import DatasetSettings, OnboardingSettings
+
+_Name = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    selected: bool
+    rule: str
+
+
+class Chooser:
+    """One onboarding's rules, against the datasets that the source has now."""
+
+    def __init__(
+        self, onboarding: str, settings: OnboardingSettings, found: Sequence[Dataset], previous: Selection | None
+    ) -> None:
+        self._onboarding = onboarding
+        self._settings = settings
+        self._previous = previous
+        self._found = {(dataset.namespace, dataset.table): dataset for dataset in found}
+        self._known = {(each.namespace, each.table): each for each in previous.datasets.values()} if previous else {}
+        # A dataset stays selected when its table is dropped or renamed.
+        self._names = {*self._found, *self._known, *filter(None, (k.renamed_from for k in self._known.values()))}
+        self._listed = {name for text in settings.tables for name in parse_pattern(text).pick(self._names)}
+        self._own_settings = {
+            name: own for text, own in settings.datasets.items() for name in parse_pattern(text).pick(self._names)
+        }
+
+    def verdict(self, name: _Name, renamed_from: _Name | None = None) -> Verdict | None:
+        """The rule that decides on a dataset. None if no rule speaks of it."""
+        if name in self._listed:
+            return Verdict(selected=True, rule="tables")
+        included = first_match(self._settings.include, *name)
+        if included is None and renamed_from not in self._listed:
+            return None
+        if excluded := first_match(self._settings.exclude, *name):
+            return Verdict(selected=False, rule=f"exclude {excluded}")
+        return Verdict(selected=True, rule=f"include {included}" if included else "tables, renamed")
+
+    def idle_rules(self) -> list[str]:
+        """The rules that match nothing."""
+        rules = {"include": self._settings.include, "exclude": self._settings.exclude}
+        return [
+            f"{kind} {text}"
+            for kind, texts in rules.items()
+            for text in texts
+            if not any(parse_pattern(text).matches(*name) for name in self._found)
+        ]
+
+    def later_matches(self) -> list[str]:
+        """Datasets that the rules would select, but which came after the selection was fixed."""
+        new = [name for name in self._found if name not in self._known]
+        return [qualified_name(*name) for name in new if (verdict := self.verdict(name)) and verdict.selected]
+
+    def choose(self, source: str, *, newcomers: bool) -> Selection:
+        """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
+        previous = self._previous
+        renames = self._renames()
+        candidates = {*self._known, *renames, *(self._found if newcomers else ())}
+        chosen: dict[_Name, Selected] = {}
+        for name in sorted(candidates):
+            earlier = self._known.get(name) or renames.get(name)
+            renamed_from = earlier.renamed_from if earlier else None
+            if (verdict := self.verdict(name, renamed_from)) and verdict.selected:
+                own = self._own_settings.get(name) or self._own_settings.get(renamed_from or name)
+                chosen[name] = self._selected(name, verdict, own, earlier)
+        retired = dict(previous.retired) if previous else {}
+        retired |= {each.name: each.target for name, each in self._known.items() if name not in chosen}
+        datasets = {
+            each.name: revised(each, self._found.get((each.namespace, each.table)))
+            for each in self._with_targets(chosen.values(), retired)
+        }
+        return Selection(
+            number=previous.number + 1 if previous else 1,
+            id=previous.id if previous else secrets.token_hex(6),
+            source=source,
+            settings_digest=self._settings.digest,
+            rules_digest=self._settings.rules_digest,
+            datasets=dict(sorted(datasets.items())),
+            retired={name: target for name, target in retired.items() if name not in datasets},
+        )
+
+    def check(self, selection: Selection) -> None:
+        """Raise if the settings name something that isn't there."""
+        for key, texts in (("tables", self._settings.tables), ("datasets", self._settings.datasets)):
+            for text in texts:
+                self._check_name(f"onboardings.{self._onboarding}.{key}", text)
+        if not selection.datasets and self._settings.new_tables != "add":
+            schemas = ", ".join(sorted({namespace for namespace, _ in self._found})) or "none"
+            raise LakehouseError(
+                f"The rules of {self._onboarding} select nothing. Schemas with tables: {schemas}.",
+                "Correct include and exclude; lakehouse preview shows what they match.",
+            )
+        for each in selection.datasets.values():
+            if dataset := self._found.get((each.namespace, each.table)):
+                shape_of(each, dataset)
+
+    def _check_name(self, key: str, text: str) -> None:
+        picked = [qualified_name(*name) for name in parse_pattern(text).pick(self._names)]
+        if len(picked) > 1:
+            raise LakehouseError(
+                f"{key} names {text}, which could be {' or '.join(sorted(picked))}.",
+                "Put the name in double quotes, in its exact case.",
+            )
+        if not picked:
+            close = get_close_matches(text, [dataset.name for dataset in self._found.values()], 1)
+            raise LakehouseError(
+                f"{key} names {text}, which the source does not have.",
+                f"Did you mean {close[0]}?" if close else "Correct the name. A partition is no dataset: its parent is.",
+            )
+
+    def _renames(self) -> dict[_Name, Selected]:
+        """Selected tables that now have another name. Each becomes a dataset, with the same settings."""
+        by_origin = {each.origin: each for each in self._known.values() if each.origin}
+        return {
+            name: was.model_copy(
+                update={
+                    "renamed_from": was.renamed_from or (was.namespace, was.table),
+                    "target": "",
+                    "former_targets": (),
+                    "epoch": 0,
+                }
+            )
+            for name, dataset in self._found.items()
+            if name not in self._known
+            and (was := by_origin.get(dataset.layout.origin))
+            # If another table has taken the name, this one has been swapped out.
+            and (was.namespace, was.table) not in self._found
+        }
+
+    def _selected(
+        self, name: _Name, verdict: Verdict, own: DatasetSettings | None, earlier: Selected | None
+    ) -> Selected:
+        handling = self._settings.handling(own)
+        if name not in self._own_settings:
+            handling = handling.model_copy(update={"table": None})
+        if earlier is None:
+            return Selected(namespace=name[0], table=name[1], rule=verdict.rule, handling=handling, target="")
+        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": verdict.rule, "handling": handling}
+        if earlier.target and earlier.handling.table != handling.table:
+            update |= {"target": "", "former_targets": (earlier.target, *earlier.former_targets)}
+        return earlier.model_copy(update=update)
+
+    def _with_targets(self, chosen: Collection[Selected], retired: Mapping[str, str]) -> Iterable[Selected]:
+        owners = {target: name for name, target in retired.items()}
+        owners |= {each.target: each.name for each in chosen if each.target}
+        # Names that users gave come first, then those that need no change.
+        for each in sorted(chosen, key=lambda e: (not e.handling.table, not names.is_plain(e.namespace, e.table))):
+            target, formers = each.target, each.former_targets
+            if not target and each.handling.table:
+                target = names.named_target(self._onboarding, each.namespace, each.handling.table)
+                formers = (*formers, *filter(None, [retired.get(each.name)]))
+            target = target or retired.get(each.name, "")
+            target = target or names.target_name(self._onboarding, each.namespace, each.table, owners)
+            if owners.setdefault(target, each.name) != each.name:
+                raise LakehouseError(
+                    f"{each.name} and {owners[target]} would share the table {target}.",
+                    "Give one of them another name with table, under datasets.",
+                )
+            yield each.model_copy(update={"target": target, "former_targets": formers})
+
+
+def revised(selected: Selected, dataset: Dataset | None) -> Selected:
+    """A selected dataset, with the method that suits its table as it is now."""
+    if dataset is None:
+        return selected
+    method, reason = _method(selected, dataset)
+    is_new = not selected.epoch or method != selected.method
+    update = {
+        "method": method,
+        "reason": reason,
+        # By the clock, so that it also exceeds what an earlier landing zone left in the tables.
+        "epoch": max(selected.epoch + 1, time.time_ns() // 1_000_000) if is_new else selected.epoch,
+        "column_ids": remembered_ids(selected, dataset),
+        "origin": dataset.layout.origin,
+    }
+    return selected.model_copy(update=update)
+
+
+def _method(selected: Selected, dataset: Dataset) -> tuple[Method, str]:
+    handling, key = selected.handling, dataset.layout.key
+    with suppress(LakehouseError):
+        key = key_of(selected, dataset)
+    if handling.update_method != "cdc":
+        reason = "update_method is reload_and_compare"
+    elif dataset.no_cdc:
+        reason = dataset.no_cdc
+    elif set(key) != set(dataset.layout.key):
+        reason = "its key setting is not the key that the log carries"
+    elif handling.missing_rows == "keep":
+        reason = "missing_rows is keep, and the log would delete them"
+    else:
+        return "cdc", f"the log carries its key ({', '.join(key)})"
+    return "reload_and_compare", reason

@@ -1,0 +1,80 @@
+"""Applying a dataset's settings to its columns."""
+
+from difflib import get_close_matches
+
+from connectors.errors import LakehouseError
+from connectors.schema import Column, Schema
+from connectors.sources.contract import Dataset, Shape
+from tasks.selection.selection import Selected
+
+
+def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    """`Selected.column_ids`, with the columns that the settings name today."""
+    handling = selected.handling
+    earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
+    ids = {}
+    for name in (*handling.key, *handling.exclude_columns, *handling.types):
+        column = _named(dataset, name)
+        # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
+        today = (column.id,) if column and column.id != column.name else ()
+        ids[name] = tuple(dict.fromkeys((*earlier.get(name, ()), *today)))
+    return ids
+
+
+def key_of(selected: Selected, dataset: Dataset) -> tuple[str, ...]:
+    key = [_meant(selected, dataset, name, "key") for name in selected.handling.key]
+    for name, columns in zip(selected.handling.key, key, strict=True):
+        if not columns:
+            raise _unknown(dataset, name, "key")
+    return tuple(dict.fromkeys(columns[0].name for columns in key)) or dataset.layout.key
+
+
+def shape_of(selected: Selected, dataset: Dataset) -> Shape:
+    """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
+    handling = selected.handling
+    left_out = {
+        column.name
+        for name in handling.exclude_columns
+        for column in _meant(selected, dataset, name, "exclude_columns")
+    }
+    types = {
+        column.name: type_
+        for name, type_ in handling.types.items()
+        for column in _meant(selected, dataset, name, "types")[:1]
+    }
+    key = key_of(selected, dataset)
+    columns = tuple(
+        column.model_copy(update={"type": types[column.name]}) if column.name in types else column
+        for column in dataset.layout.columns
+        if column.name not in left_out
+    )
+    if lost := sorted(left_out.intersection(key)):
+        raise LakehouseError(
+            f"exclude_columns leaves out {lost[0]}, which is part of the key of {dataset.name}.",
+            "Keep the column, or name another key for the dataset.",
+        )
+    if left_out and not columns:
+        raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
+    return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key, origin=dataset.layout.origin))
+
+
+def _meant(selected: Selected, dataset: Dataset, name: str, setting: str) -> list[Column]:
+    """The column with this name, then any that once had it. None is left if it was dropped."""
+    ids = remembered_ids(selected, dataset)[name]
+    column = _named(dataset, name)
+    if column is None and not ids:
+        raise _unknown(dataset, name, setting)
+    return [*filter(None, [column]), *(each for each in dataset.layout.columns if each.id in ids)]
+
+
+def _named(dataset: Dataset, name: str) -> Column | None:
+    alike = [column for column in dataset.layout.columns if column.name.casefold() == name.casefold()]
+    return next((column for column in alike if column.name == name or len(alike) == 1), None)
+
+
+def _unknown(dataset: Dataset, name: str, setting: str) -> LakehouseError:
+    close = get_close_matches(name, dataset.layout.names, 1)
+    return LakehouseError(
+        f"{dataset.name} has no column {name}, which its setting {setting} names.",
+        f"Did you mean {close[0]}?" if close else f"Correct {setting} under datasets in the project file.",
+    )

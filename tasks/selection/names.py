@@ -1,0 +1,44 @@
+"""Names that are safe in every catalog."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection
+
+from connectors.schema import qualified_name
+
+CHANGES, HISTORY = "__changes", "__history"
+_LONGEST = 100
+_PLAIN = rf"[a-z0-9_]{{1,{_LONGEST}}}"
+
+
+def safe_name(name: str) -> str:
+    """Lower case, without accents, and with `_` for each run of other characters."""
+    letters = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return re.sub(r"[^a-z0-9_]+", "_", letters.lower())[:_LONGEST]
+
+
+def is_plain(namespace: str, table: str) -> bool:
+    return safe_name(namespace) == namespace and safe_name(table) == table
+
+
+def target_name(onboarding: str, namespace: str, table: str, taken: Collection[str]) -> str:
+    """A dataset's current table. It gets a suffix if its name would be unclear or another's."""
+    name = f"{safe_name(f'{onboarding}_{namespace}')}.{safe_name(table)}"
+    if name in taken or name.endswith((CHANGES, HISTORY)) or not safe_name(table).strip("_"):
+        return f"{name}_{hashlib.sha256(qualified_name(namespace, table).encode()).hexdigest()[:8]}"
+    return name
+
+
+def check_target(text: str) -> str:
+    if not re.fullmatch(rf"({_PLAIN}\.)?{_PLAIN}", text) or text.endswith((CHANGES, HISTORY)):
+        raise ValueError(
+            "expected table or namespace.table in lower-case letters, digits and _, "
+            f"not ending in {CHANGES} or {HISTORY}"
+        )
+    return text
+
+
+def named_target(onboarding: str, namespace: str, given: str) -> str:
+    """The table that the `table` setting names."""
+    return given if "." in given else f"{safe_name(f'{onboarding}_{namespace}')}.{given}"

@@ -1,0 +1,66 @@
+"""The selection, as it is fixed in the landing zone."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from connectors.schema import qualified_name
+
+Method = Literal["cdc", "reload_and_compare"]
+METHODS: tuple[Method, ...] = ("cdc", "reload_and_compare")
+
+
+class Handling(BaseModel, frozen=True):
+    """A dataset's settings, with the onboarding's filled in."""
+
+    update_method: Method = "cdc"
+    history: bool = True
+    reload_schedule: str = "1h"
+    missing_rows: Literal["delete", "keep"] = "delete"
+    on_schema_change: Literal["apply", "suspend"] = "apply"
+    key: tuple[str, ...] = ()
+    exclude_columns: tuple[str, ...] = ()
+    types: dict[str, str] = Field(default_factory=dict)
+    table: str | None = None
+
+
+class Selected(BaseModel, frozen=True):
+    namespace: str
+    table: str
+    rule: str
+    """The rule that selected it."""
+    handling: Handling
+    target: str
+    """The current table's name in the catalog."""
+    former_targets: tuple[str, ...] = ()
+    """Names that its tables may still have."""
+    method: Method = "cdc"
+    reason: str = ""
+    epoch: int = 0
+    """Grows each time the dataset is added or changes method, which starts with a load."""
+    origin: str = ""
+    column_ids: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The columns that each name in the settings has meant, so that settings outlive a rename."""
+    renamed_from: tuple[str, str] | None = None
+    """The name that it had at the source when it was first selected."""
+
+    @property
+    def name(self) -> str:
+        return qualified_name(self.namespace, self.table)
+
+
+class Selection(BaseModel, frozen=True):
+    format: int = 1
+    number: int
+    id: str
+    """Random, and for ever. It keeps this onboarding's slot apart from any other's."""
+    source: str
+    """The identity of the source database."""
+    settings_digest: str
+    rules_digest: str
+    datasets: dict[str, Selected]
+    retired: dict[str, str] = Field(default_factory=dict)
+    """The tables of datasets that were removed, which stay theirs."""
+
+    def served_by(self, method: Method) -> dict[str, Selected]:
+        return {name: each for name, each in self.datasets.items() if each.method == method}

@@ -1,0 +1,108 @@
+"""An onboarding's section of the project file."""
+
+import hashlib
+import os
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from connectors.schema import parse_type
+from connectors.settings import Duration, Settings
+from tasks.schedule import Schedule
+from tasks.selection.names import check_target
+from tasks.selection.rules import parse_pattern
+from tasks.selection.selection import Handling, Method
+
+
+def _rule(text: str) -> str:
+    pattern = parse_pattern(text)
+    if any("*" in part.text and not part.exact_case for part in (pattern.namespace, pattern.table)):
+        raise ValueError(f"expected % as the wildcard, as in {text.replace('*', '%')}")
+    return text.strip()
+
+
+def _one_table(text: str) -> str:
+    pattern = parse_pattern(_rule(text))
+    if any("%" in part.text and not part.exact_case for part in (pattern.namespace, pattern.table)):
+        raise ValueError("expected one table's name: patterns with % go under include or exclude")
+    return text.strip()
+
+
+def _plain_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", text):
+        raise ValueError("expected a name of up to 63 letters, digits, _ and -, starting with a letter")
+    return text
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+_Table = Annotated[str, AfterValidator(_one_table)]
+_Rules = Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_as_list)]
+_Columns = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class _Inherited(Settings):
+    """What an onboarding sets for all its datasets, and each may set for itself."""
+
+    update_method: Method = "cdc"
+    history: bool = True
+    reload_schedule: Schedule = "1h"
+    missing_rows: Literal["delete", "keep"] = "delete"
+    on_schema_change: Literal["apply", "suspend"] = "apply"
+
+
+class DatasetSettings(_Inherited):
+    key: _Columns = Field(default_factory=list)
+    exclude_columns: _Columns = Field(default_factory=list)
+    types: dict[str, Annotated[str, AfterValidator(parse_type)]] = Field(default_factory=dict)
+    table: Annotated[str, AfterValidator(check_target)] | None = None
+
+
+class TaskNames(Settings):
+    landing: Name | None = None
+    storage: Name | None = None
+    reload_landing: Name | None = None
+    reload_storage: Name | None = None
+
+
+class OnboardingSettings(_Inherited):
+    source: str
+    description: str = ""
+    include: _Rules = Field(default_factory=list)
+    exclude: _Rules = Field(default_factory=list)
+    tables: Annotated[list[_Table], BeforeValidator(_as_list)] = Field(default_factory=list)
+    new_tables: Literal["list", "add"] = "list"
+    batch_interval: Duration = 5.0
+    verify_schedule: Schedule | None = None
+    publication: str | None = None
+    load_workers: int = Field(default=min(4, max(2, os.cpu_count() or 2)), ge=1, le=64)
+    tasks: TaskNames = TaskNames()
+    datasets: dict[_Table, DatasetSettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if not self.include and not self.tables:
+            raise ValueError('expected include or tables, to select something: include: ["%.%"] is all')
+        return self
+
+    def handling(self, own: DatasetSettings | None) -> Handling:
+        inherited = self.model_dump(include=set(_Inherited.model_fields))
+        return Handling(**inherited | (own.model_dump(exclude_unset=True) if own else {}))
+
+    @property
+    def rules_digest(self) -> str:
+        return self._digest({"include", "exclude", "tables"})
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever `prepare` is due."""
+        decisive = {"include", "exclude", "tables", "new_tables", "publication", "datasets"}
+        return self._digest(decisive | set(_Inherited.model_fields))
+
+    def _digest(self, keys: set[str]) -> str:
+        text = self.model_dump_json(include=keys, exclude_unset=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

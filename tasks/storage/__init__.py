@@ -1,0 +1,1 @@
+"""From the landing zone into Iceberg tables, exactly once."""

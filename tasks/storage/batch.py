@@ -1,0 +1,169 @@
+"""One mini-batch: entries from the landing zone become one commit to each of a dataset's tables."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import arrow_type
+from connectors.lake import parquet
+from connectors.lake.store import Store
+from connectors.schema import Schema
+from tasks.landing_zone.backlog import Action
+from tasks.landing_zone.columns import KEY, OPERATION, ORIGINALS, POSITION, lake_columns
+from tasks.landing_zone.records import Changed, Loaded, Place, Truncated
+from tasks.storage.compare import compare
+from tasks.storage.current import apply_versions, stored_rows
+from tasks.storage.layout import Layout, advance
+from tasks.storage.load_rows import LoadRows
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.tables import Tables
+from tasks.storage.unsent import filled
+from tasks.storage.versions import files_of, markers, numbered, with_columns
+
+
+class Batch:
+    def __init__(self, tables: Tables, landing: Store) -> None:
+        self.progress = tables.progress.model_copy(deep=True)
+        self.is_loaded = tables.current is not None and tables.current.is_loaded
+        self.lacks_values = False
+        """Whether a change was left out for want of an unsent value, so that a reload is owed."""
+        self._tables = tables
+        self._landing = landing
+
+    def apply(self, actions: Sequence[Action]) -> None:
+        for (kind, schema), alike in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
+            layout = advance(self._tables.layout, schema)
+            if kind is not Loaded and not self._can_change(layout):
+                continue
+            if kind is Changed:
+                self._change(layout, list(alike))
+                continue
+            for action in alike:
+                if isinstance(action.entry, Loaded):
+                    self._load(advance(self._tables.layout, schema), action.entry)
+                elif isinstance(action.entry, Truncated):
+                    self._close_all(self._tables.evolve(layout), "D", action.entry.time)
+                else:
+                    self._tables.evolve(layout)
+
+    def commit(self, place: Place) -> bool:
+        """False if there was nothing to commit."""
+        current = self._tables.current
+        if (
+            not self.is_loaded
+            or current is None
+            or (current.is_loaded and not any(t.is_changed for t in self._tables.both))
+        ):
+            return False
+        self.progress.place = place
+        self._tables.commit(self.progress)
+        return True
+
+    def _can_change(self, layout: Layout) -> bool:
+        """Changes mean nothing before a first load, or under a key that the rows don't have yet."""
+        return self.is_loaded and self._tables.layout is not None and self._tables.layout.identity == layout.identity
+
+    def _change(self, layout: Layout, actions: Sequence[Action]) -> None:
+        current = self._tables.evolve(layout)
+        lookup = partial(stored_rows, current.draft, self._tables.index)
+        names = list(lake_columns(layout.columns))
+        for changes in parquet.gathered(self._read(layout.columns, actions)):
+            for whole in filled(changes, layout.names, lookup):
+                self.lacks_values |= whole.lost > 0
+                if len(whole.rows):
+                    versions = self._number(whole.rows).select(names)
+                    # Encoding releases the interpreter, so the two tables' files are written at once.
+                    with ThreadPoolExecutor(1) as beside:
+                        history = beside.submit(self._keep_history, [versions], names)
+                        self.progress.counts.rows += apply_versions(current.draft, self._tables.index, versions)
+                        history.result()
+
+    def _read(self, schema: Schema, actions: Sequence[Action]) -> Iterator[pa.Table]:
+        types = {name: arrow_type(type_) for name, type_ in lake_columns(schema).items()}
+        for action in actions:
+            assert isinstance(action.entry, Changed)
+            with parquet.open_file(self._landing.open(action.entry.file.key)) as file:
+                rows = file.read(use_threads=False)
+            if action.start is not None:
+                rows = rows.filter(pc.greater_equal(rows[POSITION], action.start))
+            if action.stop is not None:
+                rows = rows.filter(pc.less(rows[POSITION], action.stop))
+            yield rows.cast(pa.schema((field.name, types.get(field.name, field.type)) for field in rows.schema))
+
+    def _load(self, layout: Layout, load: Loaded) -> None:
+        earlier = self._tables.layout
+        if self.is_loaded and earlier and earlier.identity != layout.identity:
+            self._close_all(self._tables.evolve(earlier), "d", load.time)
+        current = self._tables.evolve(layout)
+        with tempfile.TemporaryDirectory(dir=self._tables.scratch) as scratch:
+            rows = LoadRows(self._landing, load.columns, load.files, Path(scratch))
+            if self.is_loaded:
+                self._reload(current, load, rows, Path(scratch))
+            else:
+                self._first_load(load, rows)
+        self.is_loaded = True
+        self.lacks_values &= load.partial
+
+    def _first_load(self, load: Loaded, rows: LoadRows) -> None:
+        names, counts = list(lake_columns(load.columns)), self.progress.counts
+        for number, file in enumerate(load.files):
+            for table in self._tables.both:
+                if not (load.columns.key and table.draft.adopt(self._landing, file.key, file.size)):
+                    table.draft.append((batch for _, batch in rows.batches(number, names)), names)
+            counts.rows += file.rows
+            counts.loaded += file.rows
+            counts.originals += file.originals
+
+    def _reload(self, current: OwnedTable, load: Loaded, rows: LoadRows, scratch: Path) -> None:
+        layout, draft = current.layout, current.draft
+        names = list(lake_columns(load.columns))
+        found = compare(rows, draft, layout.names, scratch)
+        replaced = [found.stale, found.doubled]
+        if not load.partial and self._tables.selected.handling.missing_rows == "delete":
+            replaced.append(found.missing)
+            identity = draft.named([*layout.identity_names, KEY])
+            gone = (keys for path, at in found.in_table(found.missing) for keys in draft.take(path, at, identity))
+            self._close(gone, "d", load.time)
+        if removed := sum(map(len, replaced)):
+            draft.delete(found.in_table(*replaced))
+        versions = (
+            with_columns(batch, {OPERATION: pc.if_else(found.changed.of(file).holds(positions), "u", "i")})
+            for file, positions, batch in rows.chosen(found.new, names)
+        )
+        for groups in files_of(versions):
+            file = draft.append(map(self._number, groups), names)
+            self._keep_history((each.rows for each in draft.scan(draft.named(names), [file], {})), names)
+        self.progress.counts.rows += len(found.new) - removed
+
+    def _close_all(self, current: OwnedTable, operation: str, time: int) -> None:
+        draft = current.draft
+        identity = draft.named([*current.layout.identity_names, KEY])
+        self._close((each.rows for each in draft.scan(identity)), operation, time)
+        draft.remove([*draft.data_files, *draft.delete_files])
+        self.progress.counts.rows = 0
+
+    def _close(self, keys: Iterable[pa.Table], operation: str, time: int) -> None:
+        for some in parquet.gathered(keys):
+            closing = self._number(markers(some, operation, time))
+            self._keep_history([closing], closing.column_names)
+
+    def _keep_history(self, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
+        if changes := self._tables.changes:
+            changes.draft.append(versions, names)
+
+    def _number(self, rows: pa.Table) -> pa.Table:
+        """Give rows their sequence numbers, and count them."""
+        counts = self.progress.counts
+        tally = {each["values"].upper(): each["counts"] for each in pc.value_counts(rows[OPERATION]).to_pylist()}
+        counts.inserts += tally.get("I", 0)
+        counts.updates += tally.get("U", 0)
+        counts.deletes += tally.get("D", 0)
+        counts.originals += len(rows) - rows[ORIGINALS].null_count if ORIGINALS in rows.column_names else 0
+        self.progress.sequence += len(rows)
+        return numbered(rows, self.progress.sequence - len(rows))

@@ -1,0 +1,89 @@
+"""Comparing a load with the current table, by digests that are sorted on disk."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.arrays import Vector
+from connectors.lake import runs
+from connectors.lake.digests import digest
+from connectors.lake.draft import Draft
+from connectors.lake.row_sets import PlaceSet, places_in
+from tasks.landing_zone.columns import KEY, ORIGINALS
+from tasks.storage.load_rows import LoadRows
+
+# An entry is the key's digest, the row's digest, and a place whose top two bits say whose it is.
+_ROW, _PLACE = slice(2, 4), 4
+_IGNORED, _SOURCE, _LAKE = 1, 2, 3
+_SIDE_SHIFT = 62
+
+
+@dataclass
+class Differences:
+    paths: list[str]
+    """The table's data files, by the numbers that its places use."""
+    new: PlaceSet = field(default_factory=PlaceSet)
+    """Rows of the load that the table lacks, or has with other values."""
+    changed: PlaceSet = field(default_factory=PlaceSet)
+    """Those of `new` that it has with other values."""
+    stale: PlaceSet = field(default_factory=PlaceSet)
+    """Rows of the table that those replace."""
+    missing: PlaceSet = field(default_factory=PlaceSet)
+    """Rows of the table that the load lacks."""
+    doubled: PlaceSet = field(default_factory=PlaceSet)
+    """Rows of the table whose key an earlier row has too."""
+    ignored: int = 0
+
+    def in_table(self, *places: PlaceSet) -> Iterator[tuple[str, Vector]]:
+        """Rows of the table, in order of path and position."""
+        for file in sorted({file for each in places for file in each.files()}, key=self.paths.__getitem__):
+            yield self.paths[file], np.sort(np.concatenate([each.of(file).rows() for each in places]))
+
+
+def compare(
+    load: LoadRows, table: Draft, names: Sequence[str], scratch: Path, ignoring: Iterable[pa.ChunkedArray] = ()
+) -> Differences:
+    """Compare these columns of every row, apart from the rows with the keys in `ignoring`."""
+    seed = os.urandom(16)
+    columns = [KEY, ORIGINALS, *names]
+    differences = Differences([file.file_path for file in table.data_files])
+    numbers = {path: number for number, path in enumerate(differences.paths)}
+
+    def entries(side: int, file: int, positions: Vector, rows: pa.Table) -> Vector:
+        places = places_in(file, positions) | np.uint64(side << _SIDE_SHIFT)
+        return np.column_stack([digest([rows[KEY]], seed), digest(rows.columns[1:] or rows.columns, seed), places])
+
+    ignored = (entries(_IGNORED, 0, np.zeros(len(keys)), pa.table({KEY: keys})) for keys in ignoring)
+    source = (
+        entries(_SOURCE, file, start + np.arange(len(rows)), rows)
+        for file in range(len(load.files))
+        for start, rows in load.batches(file, columns)
+    )
+    lake = (entries(_LAKE, numbers[each.path], each.positions, each.rows) for each in table.scan(table.named(columns)))
+    # Equal keys keep this order, so a key's first entry says what to do with the rest.
+    for ordered in runs.merged(runs.spill(scratch, itertools.chain(ignored, source, lake))):
+        _classify(ordered, differences)
+    return differences
+
+
+def _classify(entries: Vector, differences: Differences) -> None:
+    sides = entries[:, _PLACE] >> np.uint64(_SIDE_SHIFT)
+    places = entries[:, _PLACE] & np.uint64((1 << _SIDE_SHIFT) - 1)
+    follows = runs.repeats(entries)
+    firsts = np.maximum.accumulate(np.where(follows, 0, np.arange(len(entries))))
+    counted = sides[firsts] != _IGNORED
+    in_lake = counted & (sides == _LAKE)
+    matched = in_lake & follows & (np.roll(sides, 1) == _SOURCE)
+    stale = matched & (entries[:, _ROW] != np.roll(entries[:, _ROW], 1, axis=0)).any(axis=1)
+    changed = np.roll(stale, -1)
+    differences.new.add(places[changed | (counted & (sides == _SOURCE) & ~np.roll(matched, -1))])
+    differences.changed.add(places[changed])
+    differences.stale.add(places[stale])
+    differences.missing.add(places[in_lake & ~follows])
+    differences.doubled.add(places[in_lake & follows & ~matched])
+    differences.ignored += int(np.count_nonzero(~counted & ~follows))

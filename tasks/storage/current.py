@@ -1,0 +1,51 @@
+"""Bringing the current table up to date: the last version of each key replaces the one it has."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import Vector, mask
+from connectors.lake import runs
+from connectors.lake.draft import Draft
+from connectors.lake.key_index import NOWHERE, KeyIndex
+from connectors.lake.row_sets import split_places
+from tasks.landing_zone.columns import DELETES, KEY, OPERATION
+
+
+def apply_versions(table: Draft, index: KeyIndex, versions: pa.Table) -> int:
+    """Apply versions and delete markers, given in order. Returns the change in the number of rows."""
+    index.follow(table)
+    digests, latest = _last_of_each_key(index.digests(versions[KEY]))
+    replaced = index.locate(digests)
+    replaced = replaced[replaced != NOWHERE]
+    survives = np.zeros(len(versions), np.bool_)
+    survives[latest] = True
+    survives &= ~mask(pc.is_in(versions[OPERATION], pa.array(DELETES)))
+    surviving = versions.filter(survives)
+    data = table.append([surviving], surviving.column_names) if len(surviving) else None
+    deletes = table.delete(sorted(_by_path(index, replaced), key=lambda each: each[0])) if len(replaced) else None
+    positions = np.where(survives, np.cumsum(survives) - 1, -1)
+    index.record(digests, positions[latest], data, deletes)
+    return len(surviving) - len(replaced)
+
+
+def stored_rows(table: Draft, index: KeyIndex, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
+    """These columns of the live rows that have these keys, in any order."""
+    index.follow(table)
+    places = index.locate(index.digests(keys))
+    for path, positions in _by_path(index, places[places != NOWHERE]):
+        yield from table.take(path, positions, table.named(names))
+
+
+def _last_of_each_key(digests: Vector) -> tuple[Vector, Vector]:
+    """The distinct digests in order, and the last row with each."""
+    entries = runs.in_order(np.column_stack([digests, np.arange(len(digests), dtype=np.uint64)]))
+    last = entries.compress(~np.roll(runs.repeats(entries), -1), axis=0)
+    return last[:, :2], last[:, 2].astype(np.int64)
+
+
+def _by_path(index: KeyIndex, places: Vector) -> Iterator[tuple[str, Vector]]:
+    paths = index.paths()
+    return ((paths[file], positions) for file, positions in split_places(places))

@@ -1,0 +1,49 @@
+"""Schema changes that wait for a person."""
+
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError
+from connectors.schema import Schema
+from tasks.landing_zone.backlog import Action
+from tasks.selection.selection import Selected
+from tasks.storage.layout import Layout, advance
+
+
+class SuspendedError(LakehouseError):
+    """`lakehouse resume` lets the dataset go on."""
+
+
+def hold_for(selected: Selected, layout: Layout | None, actions: Sequence[Action]) -> SuspendedError | None:
+    """Why these actions must not be applied to tables with this layout, without a person's leave."""
+    handling = selected.handling
+    resume = f"lakehouse resume '{selected.name}'"
+    for schema in (action.entry.columns for action in actions):
+        if layout is None or schema == layout.columns:
+            continue
+        if handling.on_schema_change == "suspend" and (change := describe_change(layout.columns, schema)):
+            return SuspendedError(
+                f"The schema of {selected.name} changed ({change}), and on_schema_change is suspend.",
+                f"Its changes wait in the landing zone. Run {resume} to apply them.",
+            )
+        if handling.missing_rows == "keep" and advance(layout, schema).identity != layout.identity:
+            return SuspendedError(
+                f"What identifies a row of {selected.name} changed, so the rows that missing_rows: keep "
+                "has kept can no longer be told from the source's.",
+                f"Run {resume} to start again from the source's rows. The kept rows stay in the history.",
+            )
+    return None
+
+
+def describe_change(old: Schema, new: Schema) -> str:
+    earlier = new.counterparts(old)
+    changes = [f"{column.name} was dropped" for column in old.columns if column not in earlier]
+    for column, was in zip(new.columns, earlier, strict=True):
+        if was is None:
+            changes.append(f"{column.name} was added")
+        elif was.name != column.name:
+            changes.append(f"{was.name} became {column.name}")
+        elif (was.type, was.source_type) != (column.type, column.source_type):
+            changes.append(f"{column.name} changed type")
+    if not changes and old.key != new.key:
+        changes.append("the key changed")
+    return ", ".join(changes)

@@ -1,0 +1,78 @@
+"""Which table field holds which source column, as schemas change."""
+
+import itertools
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from connectors.lake.parquet import Field, numbered
+from connectors.schema import Schema, decimal_digits
+from tasks.landing_zone.columns import HEADERS, lake_columns, lake_names
+
+
+class Layout(BaseModel, frozen=True):
+    format: int = 1
+    columns: Schema
+    lineages: tuple[str, ...]
+    """One for each column. It stays the same for as long as one field can hold the column."""
+
+    @property
+    def names(self) -> list[str]:
+        return lake_names(self.columns)
+
+    @property
+    def identity(self) -> frozenset[str] | tuple[str, ...]:
+        """What hdr__key is made from."""
+        lineage = dict(zip(self.columns.names, self.lineages, strict=True))
+        return tuple(lineage[name] for name in self.columns.key) or frozenset(self.lineages)
+
+    @property
+    def identity_names(self) -> list[str]:
+        names = dict(zip(self.columns.names, self.names, strict=True))
+        return [names[name] for name in self.columns.key] or self.names
+
+
+def advance(layout: Layout | None, schema: Schema) -> Layout:
+    if layout is not None and layout.columns == schema:
+        return layout
+    earlier = schema.counterparts(layout.columns) if layout else [None] * len(schema.columns)
+    lineage = dict(zip(layout.columns.columns, layout.lineages, strict=True)) if layout else {}
+    lineages = tuple(
+        lineage[was] if was and _holds(was.type, column.type) else uuid.uuid4().hex[:10]
+        for column, was in zip(schema.columns, earlier, strict=True)
+    )
+    return Layout(columns=schema, lineages=lineages)
+
+
+def evolved_fields(
+    fields: Sequence[Field], last_id: int, old: Layout, new: Layout, *, keep_dropped: bool
+) -> list[Field]:
+    """A table's fields under a new layout. With `keep_dropped`, old columns stay as `name__vN`."""
+    by_name = {field.name: field for field in fields}
+    by_lineage = {lineage: by_name[name] for lineage, name in zip(old.lineages, old.names, strict=True)}
+    types = lake_columns(new.columns)
+    columns = list(zip(new.lineages, new.names, strict=True))
+    added = iter(numbered(((name, types[name]) for lineage, name in columns if lineage not in by_lineage), last_id))
+    evolved = [
+        replace(by_lineage[lineage], name=name, type=types[name]) if lineage in by_lineage else next(added)
+        for lineage, name in columns
+    ]
+    dropped = [field for lineage, field in by_lineage.items() if lineage not in new.lineages]
+    others = [field for field in fields if field.name not in HEADERS and field not in by_lineage.values()]
+    taken = {*types, *(field.name for field in others)}
+    for field in [*others, *(dropped if keep_dropped else [])]:
+        name = field.name
+        if field in dropped or name in types:
+            name = next(n for n in (f"{field.name}__v{v}" for v in itertools.count(1)) if n not in taken)
+            taken.add(name)
+        evolved.append(replace(field, name=name))
+    return [*evolved, *(by_name[name] for name in HEADERS)]
+
+
+def _holds(old: str, new: str) -> bool:
+    """Whether Iceberg lets a field of the old type become the new one."""
+    if (old_digits := decimal_digits(old)) and (new_digits := decimal_digits(new)):
+        return old_digits[1] == new_digits[1] and old_digits[0] <= new_digits[0]
+    return old == new or (old, new) in (("int", "long"), ("float", "double"))

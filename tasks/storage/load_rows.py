@@ -1,0 +1,67 @@
+"""A load's files as rows that each have their own hdr__key."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import Vector
+from connectors.lake import parquet, runs
+from connectors.lake.digests import digest
+from connectors.lake.row_sets import PlaceSet
+from connectors.lake.store import Store
+from connectors.schema import Schema
+from tasks.landing_zone.columns import KEY, lake_columns
+from tasks.landing_zone.records import File
+
+
+class LoadRows:
+    def __init__(self, store: Store, schema: Schema, files: Sequence[File], scratch: Path) -> None:
+        self.files = files
+        self._store = store
+        self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
+        self._firsts = np.cumsum([0, *(file.rows for file in files)])
+        self._earlier: Vector | None = None
+        if not schema.key and files:
+            self._earlier = self._count_earlier_equals(scratch)
+
+    def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
+        """Columns of one file, each batch with the position of its first row."""
+        start = 0
+        with parquet.open_file(self._store.open(self.files[file].key)) as opened:
+            for group in range(opened.num_row_groups):
+                for rows in parquet.read_group(opened, group, [self._fields[name] for name in names]):
+                    yield start, self._numbered(rows, self._firsts[file] + start)
+                    start += len(rows)
+
+    def chosen(self, places: PlaceSet, names: Sequence[str]) -> Iterator[tuple[int, Vector, pa.Table]]:
+        """The rows at these places, with their file and positions."""
+        for file in places.files():
+            for start, rows in self.batches(file, names):
+                at = np.flatnonzero(places.of(file).mask(start, len(rows)))
+                yield file, start + at, rows.take(at)
+
+    def _numbered(self, rows: pa.Table, first: int) -> pa.Table:
+        if self._earlier is None or KEY not in rows.column_names:
+            return rows
+        occurrences = pa.array(self._earlier[first : first + len(rows)] + 1).cast(pa.string())
+        keys = pc.binary_join_element_wise(rows[KEY], occurrences, "-")
+        return rows.set_column(rows.column_names.index(KEY), KEY, keys)
+
+    def _count_earlier_equals(self, scratch: Path) -> Vector:
+        """Keyless rows land with only their hash. Equal ones are told apart by counting them."""
+        seed = os.urandom(16)
+        entries = (
+            np.column_stack([digest([rows[KEY]], seed), np.arange(len(rows), dtype=np.uint64) + int(first + start)])
+            for file, first in enumerate(self._firsts[:-1])
+            for start, rows in self.batches(file, [KEY])
+        )
+        earlier = np.memmap(scratch / "occurrences", np.int64, "w+", shape=int(self._firsts[-1]))
+        for ordered in runs.merged(runs.spill(scratch, entries)):
+            at, repeated = np.arange(len(ordered)), runs.repeats(ordered)
+            rank = at - np.maximum.accumulate(np.where(repeated, 0, at))
+            earlier[ordered[repeated, 2]] = rank[repeated]
+        return earlier

@@ -1,0 +1,96 @@
+"""One of a dataset's two tables, with the progress and layout that are committed with its data."""
+
+from pydantic import BaseModel, Field
+
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.lake.catalog import Lake
+from connectors.lake.draft import Draft
+from connectors.lake.parquet import numbered
+from connectors.lake.table import LakeTable
+from tasks.landing_zone.columns import lake_columns
+from tasks.landing_zone.documents import parse_document
+from tasks.landing_zone.records import START, Place
+from tasks.reports import Counts
+from tasks.selection.names import CHANGES
+from tasks.storage.layout import Layout, evolved_fields
+
+OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
+
+
+class Progress(BaseModel):
+    format: int = 1
+    place: Place = START
+    sequence: int = 0
+    """The last hdr__change_seq that was given."""
+    counts: Counts = Field(default_factory=Counts)
+
+    @property
+    def order(self) -> tuple[Place, int]:
+        return self.place, self.sequence
+
+
+class OwnedTable:
+    def __init__(self, table: LakeTable) -> None:
+        self.table = table
+        self.draft = Draft(table)
+        self.layout = parse_document(table.properties[LAYOUT], Layout, f"{LAYOUT} of {table.name}")
+        self._committed_layout = self.layout
+        # The property survives the expiry of snapshots. Their summaries reveal a rollback.
+        declared = table.properties.get(PROGRESS)
+        self.declared = self._progress(declared)
+        self.progress = self._progress(next(table.notes(PROGRESS), declared))
+        fields = {field.name: field.type for field in self.draft.fields}
+        for name, type_ in lake_columns(self.layout.columns).items():
+            if fields.get(name) != type_:
+                raise LakehouseError(
+                    f"The column {name} of {table.name} was renamed, retyped or dropped in the lake.",
+                    "Undo that change, or drop the table and it will be loaded again.",
+                )
+
+    @classmethod
+    def find(cls, lake: Lake, name: str, owner: str) -> "OwnedTable | None":
+        table = lake.table(name)
+        if table is None:
+            return None
+        if (found := table.properties.get(OWNER)) != owner:
+            raise LakehouseError(
+                f"The table {name} exists, and belongs to {found or 'something other than lakehouse'}.",
+                "Give the dataset another name with table, under datasets, or drop that table.",
+            )
+        return cls(table)
+
+    @classmethod
+    def create(cls, lake: Lake, name: str, owner: str, layout: Layout) -> "OwnedTable":
+        fields = numbered(lake_columns(layout.columns).items())
+        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json()})
+        Failpoint.TABLE_CREATED.reach()
+        return cls(table)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.progress.place != START
+
+    @property
+    def is_changed(self) -> bool:
+        return self.draft.is_changed or self.layout != self._committed_layout
+
+    def evolve(self, layout: Layout) -> None:
+        if layout == self.layout:
+            return
+        draft = self.draft
+        has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or draft.is_changed)
+        draft.fields = evolved_fields(draft.fields, draft.last_field_id, self.layout, layout, keep_dropped=has_history)
+        draft.last_field_id = max(draft.last_field_id, *(field.element_id or field.id for field in draft.fields))
+        self.layout = layout
+
+    def commit(self, progress: Progress, *, rewrite: bool = False) -> None:
+        notes = {PROGRESS: progress.model_dump_json()}
+        layout = {} if self.layout == self._committed_layout else {LAYOUT: self.layout.model_dump_json()}
+        self.draft.commit(notes | layout, notes, rewrite=rewrite)
+        self.draft = Draft(self.table)
+        self.progress = self.declared = progress.model_copy(deep=True)
+        self._committed_layout = self.layout
+
+    def _progress(self, text: str | None) -> Progress:
+        return parse_document(text, Progress, f"{PROGRESS} of {self.table.name}") if text else Progress()

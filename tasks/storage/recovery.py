@@ -1,0 +1,110 @@
+"""Bringing one of a dataset's tables level with the other."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.manifest import DataFile
+
+from connectors.lake import parquet
+from connectors.lake.draft import Draft
+from connectors.lake.key_index import KeyIndex
+from tasks.landing_zone.columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
+from tasks.storage.current import apply_versions
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.versions import files_of, markers, numbered
+
+_WINDOW_BYTES = 4 * parquet.BATCH_BYTES
+
+
+def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) -> None:
+    """Apply the versions that only the changes table has: after a crash between their commits."""
+    current.evolve(changes.layout)
+    names = list(lake_columns(changes.layout.columns))
+    if not current.is_loaded:
+        for rows in files_of(_between(changes.draft, names, 0, 0)):
+            current.draft.append(rows, names)
+    done, window = current.progress.sequence, 1 << 18
+    while done < changes.progress.sequence:
+        versions = _gather(_between(changes.draft, names, done + 1, done + window), bounded=window > 1)
+        if versions is None:
+            window //= 2
+            continue
+        if versions:
+            apply_versions(current.draft, index, pa.concat_tables(versions).sort_by(SEQUENCE))
+        done += window
+    current.commit(changes.progress)
+    index.save()
+
+
+def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) -> None:
+    """Start or resume history from the current rows: it was off, or its table was lost."""
+    progress = current.progress.model_copy(deep=True)
+    changes.evolve(current.layout)
+    if changes.is_loaded:
+        for keys in _vanished(changes.draft, current.draft, scratch):
+            closing = numbered(markers(keys, "d", time.time_ns() // 1000), progress.sequence)
+            changes.draft.append([closing], closing.column_names)
+            progress.sequence += len(closing)
+    names = list(lake_columns(current.layout.columns))
+    first = changes.progress.sequence + 1 if changes.is_loaded else 0
+    for rows in files_of(_between(current.draft, names, first, current.progress.sequence)):
+        changes.draft.append(rows, names)
+    changes.commit(progress)
+
+
+def sequence_range(table: Draft, file: DataFile) -> tuple[int, int]:
+    """The least and greatest hdr__change_seq that a data file may hold."""
+    [field] = table.named([SEQUENCE])
+    bounds = [(each or {}).get(field.id) for each in (file.lower_bounds, file.upper_bounds)]
+    if bounds[0] is None or bounds[1] is None:
+        return 0, 2**63
+    return int.from_bytes(bounds[0], "little"), int.from_bytes(bounds[1], "little")
+
+
+def _between(table: Draft, names: list[str], first: int, last: int) -> Iterator[pa.Table]:
+    ranges = ((file, sequence_range(table, file)) for file in table.data_files)
+    files = [file for file, (least, greatest) in ranges if least <= last and greatest >= first]
+    for batch in table.scan(table.named(names), files):
+        sequences = batch.rows[SEQUENCE]
+        if len(rows := batch.rows.filter(pc.and_(pc.greater_equal(sequences, first), pc.less_equal(sequences, last)))):
+            yield rows
+
+
+def _gather(batches: Iterator[pa.Table], *, bounded: bool) -> list[pa.Table] | None:
+    """All the batches, or None if they take too much memory."""
+    held, size = [], 0
+    for rows in batches:
+        held.append(rows)
+        size += rows.nbytes
+        if bounded and size > _WINDOW_BYTES:
+            return None
+    return held
+
+
+def _vanished(changes: Draft, current: Draft, scratch: Path) -> Iterator[pa.Table]:
+    """The keys that have an open version, but no row in the current table."""
+    import duckdb
+
+    names = [KEY, OPERATION, SEQUENCE]
+    schema = pa.schema([(KEY, pa.string()), (OPERATION, pa.string()), (SEQUENCE, pa.int64()), ("live", pa.bool_())])
+    batches = (
+        batch
+        for table in (changes, current)
+        for each in table.scan(table.named(names))
+        for batch in each.rows.append_column("live", pa.repeat(table is current, len(each.rows))).to_batches()
+    )
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        duckdb.connect(config={"memory_limit": "256MB", "temp_directory": folder, "threads": 1}) as connection,
+    ):
+        connection.register("versions", pa.RecordBatchReader.from_batches(schema, batches))
+        vanished = connection.sql(
+            f"SELECT {KEY} FROM versions GROUP BY ALL "
+            f"HAVING NOT bool_or(live) AND arg_max({OPERATION}, {SEQUENCE}) NOT IN {DELETES}"
+        )
+        for batch in vanished.to_arrow_reader(1 << 18):
+            yield pa.table(batch)

@@ -1,0 +1,95 @@
+"""A dataset's current and changes tables, kept at one point."""
+
+from connectors.failpoints import Failpoint
+from connectors.lake.catalog import Lake
+from connectors.lake.key_index import KeyIndex
+from tasks.landing_zone.columns import KEY
+from tasks.landing_zone.records import START, Place
+from tasks.landing_zone.zone import folder_name
+from tasks.onboarding import Task
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import Selected
+from tasks.storage.layout import Layout
+from tasks.storage.owned_table import OWNER, OwnedTable, Progress
+from tasks.storage.recovery import catch_up_changes, catch_up_current
+
+
+def owner_of(onboarding: str, dataset: str) -> str:
+    return f"{onboarding}/{dataset}"
+
+
+class Tables:
+    """After any error, open them again: that reads what was really committed."""
+
+    def __init__(self, lake: Lake, task: Task, selected: Selected) -> None:
+        self.selected = selected
+        self.scratch = task.cache("scratch")
+        self.index = KeyIndex(task.cache("index") / folder_name(selected.name), KEY)
+        self._lake = lake
+        self._owner = owner_of(task.onboarding.name, selected.name)
+        self.current = self._find("")
+        self.changes = self._find(CHANGES)
+        self._recover()
+
+    @property
+    def both(self) -> list[OwnedTable]:
+        """Those that exist, in the order in which they commit."""
+        return [table for table in (self.changes, self.current) if table]
+
+    @property
+    def progress(self) -> Progress:
+        return self.current.progress if self.current else Progress()
+
+    @property
+    def declared(self) -> Place:
+        """How far they had come before any rollback."""
+        return max((table.declared.place for table in self.both), default=START)
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.both[-1].layout if self.both else None
+
+    def evolve(self, layout: Layout) -> OwnedTable:
+        """Give both tables this layout, creating them if need be. Returns the current table."""
+        if self.selected.handling.history:
+            self.changes = self.changes or self._create(CHANGES, layout)
+        self.current = self.current or self._create("", layout)
+        for table in self.both:
+            table.evolve(layout)
+        return self.current
+
+    def commit(self, progress: Progress) -> None:
+        Failpoint.TABLE_FILES_WRITTEN.reach()
+        if self.changes:
+            self.changes.commit(progress)
+            Failpoint.CHANGES_COMMITTED.reach()
+        if self.current:
+            self.current.commit(progress)
+            Failpoint.CURRENT_COMMITTED.reach()
+        self.index.save()
+
+    def _recover(self) -> None:
+        changes, current = self.changes, self.current
+        if changes and changes.progress.order > self.progress.order:
+            self.current = current = current or self._create("", changes.layout)
+            catch_up_current(current, changes, self.index)
+        if not self.selected.handling.history:
+            self.changes = None
+        elif current and current.is_loaded and (not changes or changes.progress.order < current.progress.order):
+            self.changes = changes = changes or self._create(CHANGES, current.layout)
+            catch_up_changes(changes, current, self.scratch)
+            # Its delete markers took sequence numbers, which the current table must not give again.
+            if changes.progress.order > current.progress.order:
+                current.commit(changes.progress)
+
+    def _find(self, suffix: str) -> OwnedTable | None:
+        name = self.selected.target + suffix
+        table = OwnedTable.find(self._lake, name, self._owner)
+        for former in self.selected.former_targets if table is None else ():
+            if (found := self._lake.table(former + suffix)) and found.properties.get(OWNER) == self._owner:
+                self._lake.rename(former + suffix, name)
+                return OwnedTable.find(self._lake, name, self._owner)
+        return table
+
+    def _create(self, suffix: str, layout: Layout) -> OwnedTable:
+        return OwnedTable.create(self._lake, self.selected.target + suffix, self._owner, layout)

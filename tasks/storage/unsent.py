@@ -1,0 +1,129 @@
+"""Filling in values that the source left out because they had not changed."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import Mask, Vector, mask, patch, whole
+from connectors.lake.parquet import BATCH_BYTES
+from tasks.landing_zone.columns import KEY, MOVED, ORIGINALS, UNSENT
+
+_FILL_BYTES = 2 * BATCH_BYTES
+"""A small message can stand for a huge value, so what filling adds has a limit of its own."""
+
+Lookup = Callable[[pa.Array, Sequence[str]], Iterator[pa.Table]]
+"""Gives columns of the current table's rows that have some keys."""
+
+
+@dataclass(frozen=True)
+class Filled:
+    rows: pa.Table
+    lost: int
+    """How many changes were left out, because no earlier version has their value."""
+
+
+def filled(changes: pa.Table, names: Sequence[str], lookup: Lookup) -> Iterator[Filled]:
+    """The changes, whole, in slices. Each must be applied before the next is asked for."""
+    unsent = {
+        names[int(column.removeprefix(UNSENT))]: mask(changes[column])
+        for column in changes.column_names
+        if column.startswith(UNSENT) and pc.any(changes[column]).as_py()
+    }
+    if not unsent:
+        yield Filled(changes, 0)
+        return
+    moved = mask(changes[MOVED])
+    # A key change is two rows, which must stay together.
+    half = len(changes) // 2
+    half += 1 if moved[half] else 0
+    can_split = 0 < half < len(changes)
+    if whole_changes := _fill(changes, unsent, moved, lookup, _FILL_BYTES if can_split else None):
+        yield whole_changes
+    else:
+        yield from filled(changes[:half], names, lookup)
+        yield from filled(changes[half:], names, lookup)
+
+
+def _fill(
+    changes: pa.Table, unsent: Mapping[str, Mask], moved: Mask, lookup: Lookup, limit: int | None
+) -> Filled | None:
+    """None if that would take more than `limit` bytes."""
+    count, keys = len(changes), whole(changes[KEY])
+    own = np.arange(count)
+    # A row under a new key continues from where the delete just before it does.
+    asks_as = own - moved
+    previous = _previous_versions(keys)[asks_as]
+    wanting = np.logical_or.reduce(list(unsent.values())) & (previous < 0)
+    wanted_keys = keys.take(asks_as[wanting])
+    columns = [KEY, ORIGINALS, *unsent]
+    stored, size = [changes.select(columns)[:0]], 0
+    for rows in lookup(wanted_keys.unique(), columns):
+        stored.append(rows)
+        size += rows.nbytes
+        if limit is not None and size > limit:
+            return None
+    # Stored rows follow the batch's own. A row with no earlier version points at its own NULL.
+    versions = pa.concat_tables([changes.select(columns), *stored])
+    at = pc.index_in(wanted_keys, whole(versions[KEY][count:])).fill_null(-1).to_numpy()
+    previous[wanting] = np.where(at < 0, own[wanting], at + count)
+    sources = {name: _resolve(np.where(rows, previous, own), len(versions)) for name, rows in unsent.items()}
+    if limit is not None and sum(_sizes(versions[name])[rows].sum() for name, rows in sources.items()) > limit:
+        return None
+    originals = _carry_originals(whole(versions[ORIGINALS]), sources, count)
+    lost = np.zeros(count, np.bool_)
+    for name, rows in sources.items():
+        values = versions[name].take(rows)
+        changes = changes.set_column(changes.column_names.index(name), name, values)
+        has_text = mask(pc.match_substring(originals, json.dumps(name, ensure_ascii=False) + ":"))
+        lost |= unsent[name] & mask(values.is_null()) & ~has_text
+    changes = changes.set_column(changes.column_names.index(ORIGINALS), ORIGINALS, originals)
+    return Filled(changes.filter(~lost) if lost.any() else changes, int(lost.sum()))
+
+
+def _previous_versions(keys: pa.Array) -> Vector:
+    """For each row, the last one before it with the same key, or -1."""
+    codes = keys.dictionary_encode().indices.to_numpy()
+    order = np.argsort(codes, kind="stable")
+    previous = np.full(len(keys), -1)
+    follows = codes[order][1:] == codes[order][:-1]
+    previous[order[1:][follows]] = order[:-1][follows]
+    return previous
+
+
+def _resolve(links: Vector, length: int) -> Vector:
+    """Follow each row's chain of links to its end, doubling the stride each time."""
+    ends = np.concatenate([links, np.arange(len(links), length)])
+    while not np.array_equal(further := ends[ends], ends):
+        ends = further
+    return ends[: len(links)]
+
+
+def _sizes(column: pa.Array | pa.ChunkedArray) -> Vector:
+    """About how many bytes each value takes."""
+    values = whole(column)
+    if pa.types.is_list(values.type):
+        parents = pc.list_parent_indices(values).to_numpy()
+        return np.bincount(parents, _sizes(values.flatten()), len(values))
+    if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
+        return np.asarray(pc.binary_length(values).fill_null(0))
+    return np.full(len(values), 16)
+
+
+def _carry_originals(originals: pa.Array, sources: Mapping[str, Vector], count: int) -> pa.Array:
+    """A value that its type cannot hold is in hdr__originals, and is carried over from there."""
+    has_some, own = mask(originals.is_valid()), np.arange(count)
+    carrying = np.logical_or.reduce([has_some[rows] & (rows != own) for rows in sources.values()])
+    merged = []
+    for row in np.flatnonzero(carrying):
+        members = json.loads(originals[row].as_py() or "{}")
+        for name, rows in sources.items():
+            earlier = json.loads(originals[rows[row]].as_py() or "{}")
+            members |= {name: earlier[name]} if name in earlier else {}
+        merged.append(
+            json.dumps(members, ensure_ascii=False, separators=(",", ":"), sort_keys=True) if members else None
+        )
+    return patch(originals[:count], carrying, pa.array(merged, pa.string()))

@@ -1,0 +1,187 @@
+"""Comparing the lake with the source, rightly even while both are being written."""
+
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import structlog
+
+from connectors.errors import LakehouseError, PassingError, explain
+from connectors.lake import parquet
+from connectors.lake.catalog import Lake
+from connectors.lake.store import LocalStore
+from connectors.sources.contract import Shape, Snapshot, Source
+from tasks.findings import Finding, describe_differences
+from tasks.landing.reading import Reading
+from tasks.landing_zone.backlog import steps_back
+from tasks.landing_zone.columns import KEY, POSITION
+from tasks.landing_zone.records import START, Changed, Loaded, Truncated
+from tasks.onboarding import Onboarding, Task
+from tasks.reports import Verification, note_verifications, read_report
+from tasks.selection.columns import shape_of
+from tasks.selection.selection import METHODS, Method, Selected
+from tasks.storage.compare import compare
+from tasks.storage.holds import describe_change
+from tasks.storage.load_rows import LoadRows
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.tables import owner_of
+
+_ROUNDS = 4
+_logger = structlog.get_logger()
+
+
+def verify(onboarding: Onboarding, datasets: Sequence[str], wait: float) -> Iterator[Finding]:
+    """`wait` is how many seconds running tasks are given to catch up with each snapshot."""
+    results = {}
+    for finding in _findings(onboarding, datasets, wait):
+        results[finding.dataset] = Verification(time=time.time(), result=finding.result, differing=finding.differing)
+        yield finding
+    # Someone who may only read the lake can still verify it.
+    with suppress(Exception):
+        note_verifications(onboarding.zone(), results)
+
+
+def _findings(onboarding: Onboarding, datasets: Sequence[str], wait: float) -> Iterator[Finding]:
+    selection = onboarding.prepared(onboarding.zone())
+    with closing(onboarding.source(selection)) as source:
+        onboarding.require_same_source(selection, source.identity())
+        for method in METHODS:
+            remaining = [each for name, each in selection.served_by(method).items() if name in datasets]
+            for round_ in range(_ROUNDS):
+                if not remaining:
+                    break
+                verifier = _Verifier(onboarding, source, method, wait)
+                remaining = yield from verifier.run(remaining, may_retry=round_ < _ROUNDS - 1)
+
+
+class _Verifier:
+    """One snapshot's worth of verifying."""
+
+    def __init__(self, onboarding: Onboarding, source: Source, method: Method, wait: float) -> None:
+        self._onboarding = onboarding
+        self._source = source
+        self._zone = onboarding.zone()
+        self._log = self._zone.log(method)
+        self._lake = Lake(onboarding.lake)
+        self._wait = wait
+        tasks = [Task(onboarding, method, "landing"), Task(onboarding, method, "storage")]
+        self._scratch = Task(onboarding, method, "storage").cache().with_name("verify")
+        # With the tasks down nothing is on its way to the lake, so every difference counts.
+        self._is_live = all(read_report(self._zone, task).is_running for task in tasks)
+        self._change_log = source.log if method == "cdc" and self._is_live else None
+
+    def run(self, datasets: Sequence[Selected], *, may_retry: bool) -> Generator[Finding, None, list[Selected]]:
+        """Returns the datasets that need another snapshot."""
+        self._scratch.mkdir(exist_ok=True)
+        found = {each.name: each for each in self._source.discover()}
+        log, again = self._change_log, []
+        snapshot = (
+            log.snapshot(lambda reason: _logger.info(f"Waiting for {reason}.")) if log else self._source.snapshot()
+        )
+        with closing(snapshot):
+            for selected in datasets:
+                finding = Finding(onboarding=self._onboarding.name, dataset=selected.name, is_live=self._is_live)
+                try:
+                    if (dataset := found.get(selected.name)) is None:
+                        yield finding.model_copy(update={"result": "dropped"})
+                    elif dataset.problem:
+                        yield finding.model_copy(update={"result": "error", "problem": dataset.problem})
+                    else:
+                        with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+                            yield self._verify(finding, selected, shape_of(selected, dataset), snapshot, Path(scratch))
+                except (LakehouseError, OSError) as error:
+                    if may_retry and isinstance(error, PassingError | FileNotFoundError):
+                        again.append(selected)
+                    else:
+                        yield finding.model_copy(update={"result": "error", "problem": explain(error)})
+        return again
+
+    def _verify(self, finding: Finding, selected: Selected, shape: Shape, snapshot: Snapshot, scratch: Path) -> Finding:
+        name = selected.name
+        table = self._caught_up_table(selected, snapshot.position)
+        changed_since = [] if snapshot.position is None else self._changed_since(name, snapshot.position)
+        if change := describe_change(table.layout.columns, shape.wanted):
+            if self._is_live:
+                time.sleep(1)
+                raise PassingError(f"The schema of {name} is changing: {change}.", "Verify it again later.")
+            return finding.model_copy(update={"result": "different", "schema_change": change})
+        reading = Reading(shape, LocalStore(scratch), "source", snapshot.time, lambda _: None)
+        with ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
+            files = [file for some in pool.map(reading.read_chunk, snapshot.chunks(shape)) for file in some]
+        reading.prove_key(files, scratch)
+        rows = LoadRows(reading.store, shape.wanted, files, scratch)
+        ignoring = (keys for entry in changed_since for keys in self._keys(entry, snapshot.position or 0))
+        differences = compare(rows, table.draft, table.layout.names, scratch, ignoring)
+        finding = describe_differences(finding, differences, rows, table, selected.handling)
+        if finding.result == "different" and self._is_live and snapshot.position is None:
+            return self._excuse_if_only_behind(finding, selected, table, scratch)
+        return finding
+
+    def _caught_up_table(self, selected: Selected, position: int | None) -> OwnedTable:
+        """The current table, once it has everything that had committed before `position`."""
+        name, goal = selected.name, None
+        deadline = time.monotonic() + self._wait
+        while True:
+            state = self._log.refresh()
+            dataset = state.states.get(name)
+            is_landed = (
+                dataset and not dataset.due and not dataset.settles_at and (state.position or 0) >= (position or 0)
+            )
+            goal = goal or (state.heads.get(name, START) if is_landed else None)
+            passed = self._zone.passed(name).through
+            table = OwnedTable.find(self._lake, selected.target, owner_of(self._onboarding.name, name))
+            if (
+                table
+                and table.is_loaded
+                and (not self._is_live or (goal and max(table.declared.place, passed) >= goal))
+            ):
+                return table
+            if not self._is_live:
+                raise LakehouseError(f"{name} is not in the lake yet.", "Run lakehouse run.")
+            if time.monotonic() > deadline:
+                raise LakehouseError(
+                    f"{name} did not catch up with the source within {self._wait:.0f} seconds.",
+                    "See lakehouse status for the reason, or allow more time with --wait.",
+                )
+            time.sleep(0.1)
+
+    def _changed_since(self, name: str, position: int) -> list[Changed]:
+        """Read after the table, so it covers every later change that the table has."""
+        changed = []
+        for pending in steps_back(self._log, name, self._log.refresh().heads.get(name, START)):
+            record = pending and self._log.find(pending.number)
+            if not pending or not record or (record.position or 0) <= position:
+                break
+            for entry in pending.step.entries:
+                if isinstance(entry, Truncated | Loaded) and (entry.position or 0) > position:
+                    raise PassingError(f"{name} keeps being truncated or reloaded.", "Verify it again later.")
+                changed += [entry] if isinstance(entry, Changed) and entry.last >= position else []
+        return changed
+
+    def _keys(self, entry: Changed, position: int) -> Iterator[pa.ChunkedArray]:
+        with parquet.open_file(self._zone.store.open(entry.file.key)) as file:
+            rows = file.read([KEY, POSITION])
+        yield rows[KEY].filter(pc.greater_equal(rows[POSITION], position))
+
+    def _excuse_if_only_behind(self, finding: Finding, selected: Selected, table: OwnedTable, scratch: Path) -> Finding:
+        """Between reloads the source moves on. That is no fault if the lake equals the last read."""
+        steps = steps_back(self._log, selected.name, self._log.refresh().heads.get(selected.name, START))
+        pending = next((each for each in steps if each is None or each.step.load), None)
+        load = pending.step.load if pending else None
+        if load is None or load.columns != table.layout.columns:
+            return finding
+        table = self._caught_up_table(selected, None)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder))
+            differences = compare(rows, table.draft, table.layout.names, Path(folder))
+            against_last_read = describe_differences(finding, differences, rows, table, selected.handling)
+        if self._log.refresh().heads.get(selected.name) != (pending and pending.place):
+            raise PassingError(f"{selected.name} keeps being reloaded.", "Verify it again later.")
+        if against_last_read.result == "different":
+            return against_last_read
+        return against_last_read.model_copy(update={"rows": finding.rows, "left_out": finding.differing})

@@ -1,0 +1,68 @@
+import os
+
+# Before any client is imported: none may call out, or find a real account.
+for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_", "PG"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="lakehouse-test",
+    AWS_SECRET_ACCESS_KEY="lakehouse-test-secret",
+    AWS_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    DO_NOT_TRACK="1",
+    SPARK_LOCAL_IP="127.0.0.1",
+)
+
+import pytest  # noqa: E402
+
+pytest.register_assert_rewrite("tests.support")
+
+from lakehouse.demo.postgres import ThrowawayPostgres  # noqa: E402
+from lakehouse.logs import configure_logs  # noqa: E402
+from tests.support.database import Database  # noqa: E402
+from tests.support.pipeline import Pipeline  # noqa: E402
+from tests.support.servers import QUICK, postgres_binaries, seaweedfs  # noqa: E402
+
+configure_logs()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that many tests share. LAKEHOUSE_TEST_POSTGRES names its major version."""
+    with ThrowawayPostgres(postgres_binaries(), QUICK) as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """A server that one test may reconfigure, restart or break."""
+    with ThrowawayPostgres(postgres_binaries(), QUICK) as server:
+        yield server
+
+
+@pytest.fixture
+def db(postgres):
+    with Database(postgres) as database:
+        yield database
+
+
+@pytest.fixture
+def pipeline(db, tmp_path):
+    with Pipeline(db, tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def t(pipeline):
+    """A pipeline that already follows the empty table t(id int PRIMARY KEY, v text)."""
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text)")
+    pipeline.sync()
+    return pipeline
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server

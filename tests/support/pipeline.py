@@ -1,0 +1,162 @@
+"""A project on a test database, driven as a user would drive it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import yaml
+from pyiceberg.catalog import load_catalog
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import NoSuchTableError
+
+from lakehouse.project import load_project
+from lakehouse.running import run_tasks
+from lakehouse.status import read_status
+from tasks.control import Goal
+from tests.support.oracle import assert_equals_source
+from tests.support.servers import ROOT, wait_until
+
+
+class Pipeline:
+    """The onboarding is `shop`, so the table t is shop_public.t in the lake."""
+
+    def __init__(self, db, folder, *, lake=None, url=None):
+        self.db = db
+        self.folder = folder
+        self.file = folder / "lakehouse.yaml"
+        self.lake = lake or {"location": "./lake"}
+        self.url = url or db.url
+        self.settings = {"source": "shop_db", "include": ["%.%"], "batch_interval": "200ms"}
+        self._catalog = None
+        self._processes = ExitStack()
+        folder.mkdir(exist_ok=True)
+        self.configure()
+
+    def configure(self, **settings):
+        """Change the onboarding's settings in the project file. None removes one."""
+        self.settings = {key: value for key, value in (self.settings | settings).items() if value is not None}
+        project = {"lake": self.lake, "connections": {"shop_db": self.url}, "onboardings": {"shop": self.settings}}
+        self.file.write_text(yaml.safe_dump(project))
+
+    @property
+    def project(self):
+        return load_project(self.file)
+
+    def try_sync(self, *tasks):
+        """`run --once`, in this process since that is quicker. Gives each problem's text by dataset."""
+        return {name: str(problem) for name, problem in run_tasks(self.project.tasks(list(tasks)), Goal.ONCE)}
+
+    def sync(self, *tasks):
+        assert self.try_sync(*tasks) == {}
+
+    def cli(self, *arguments, status=0, env=None, stdin=""):
+        """Run the real command. `status` is the exit status that it must have, or None for any."""
+        done = subprocess.run(**self._command(arguments, env), capture_output=True, input=stdin, check=False)
+        assert status in (None, done.returncode), done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def query(self, sql):
+        return json.loads(self.cli("query", sql, "--format", "json").stdout)
+
+    def start(self, *arguments, env=None):
+        """Start the real command, with its output in daemon.log. It is killed when the test ends."""
+        with (self.folder / "daemon.log").open("a") as log:
+            process = subprocess.Popen(**self._command(arguments, env), stdout=log, stderr=log)
+        self._processes.enter_context(process)
+        self._processes.callback(process.kill)
+        return process
+
+    @contextmanager
+    def daemon(self, *tasks):
+        """The daemon, which must stop cleanly on SIGTERM."""
+        process = self.start("run", *tasks)
+        wait_until(lambda: process.poll() is not None or any(t.state != "stopped" for t in self.status().tasks))
+        yield process
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0, self.log
+
+    @property
+    def log(self):
+        return (self.folder / "daemon.log").read_text()
+
+    def status(self):
+        return read_status(self.project)
+
+    def dataset(self, name="public.t"):
+        return next(each for each in self.status().datasets if each.name == name)
+
+    @property
+    def catalog(self):
+        """PyIceberg's own catalog and FileIO."""
+        if self._catalog is None:
+            default = {"type": "sql", "uri": f"sqlite:///{self.folder}/lake/catalog.db"}
+            self._catalog = load_catalog(
+                "lakehouse", **self.lake.get("catalog", default), **self.lake.get("storage", {})
+            )
+        return self._catalog
+
+    def table(self, name="t"):
+        return self.catalog.load_table(name if "." in name else f"shop_public.{name}")
+
+    def rows(self, name="t", *columns):
+        """The table's rows as sorted tuples, of these columns or of the source's."""
+        rows = self.table(name).scan().to_arrow()
+        names = columns or [column for column in rows.column_names if not column.startswith("hdr__")]
+        tuples = zip(*(rows[column].to_pylist() for column in names), strict=True)
+        return sorted(tuples, key=lambda row: [(value is not None, value) for value in row])
+
+    def changes(self, name="t", *columns):
+        """The changes table in order: each row's operation, then these columns or the source's."""
+        rows = self.table(f"{name}__changes").scan().to_arrow()
+        rows = rows.sort_by([("hdr__change_seq", "ascending"), ("hdr__key", "ascending")])
+        names = columns or [column for column in rows.column_names if not column.startswith("hdr__")]
+        return list(zip(*(rows[column].to_pylist() for column in ("hdr__operation", *names)), strict=True))
+
+    def events(self):
+        """What landing has put on record."""
+        zone = self.project.onboardings[0].zone()
+        logs = [zone.log(method) for method in ("cdc", "reload_and_compare")]
+        records = [log.find(number) for log in logs for number in range(1, log.refresh().number + 1)]
+        return [event.text for record in records if record for event in record.events]
+
+    def assert_equal(self, *names):
+        """These datasets, or all that the source still has, equal their source."""
+        for dataset in self.status().datasets:
+            if dataset.name in names or (not names and dataset.state != "dropped"):
+                only = "" if self._is_partitioned(dataset.name) else "ONLY "
+                assert_equals_source(self.table(dataset.table), self.db, only + self._quoted(dataset.name))
+        assert set(names) <= {dataset.name for dataset in self.status().datasets}
+
+    def is_equal(self, *names):
+        """For waiting on a running daemon."""
+        try:
+            self.assert_equal(*names)
+        except (AssertionError, NoSuchTableError):
+            return False
+        return True
+
+    def _quoted(self, name):
+        return self.db("SELECT format('%%I.%%I', VARIADIC parse_ident(%s))", [name])[0][0]
+
+    def _is_partitioned(self, name):
+        return self.db("SELECT relkind = 'p' FROM pg_class WHERE oid = %s::regclass", [name])[0][0]
+
+    def _command(self, arguments, env):
+        return {
+            "args": [sys.executable, "-m", "lakehouse", *arguments],
+            "cwd": self.folder,
+            "env": {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+            "text": True,
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._processes.close()
+        if isinstance(self._catalog, SqlCatalog):
+            self._catalog.close()
