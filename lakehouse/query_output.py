@@ -71,6 +71,5 @@ def _numbers(result: duckdb.DuckDBPyRelation) -> range:
 
 
 def _rows(result: duckdb.DuckDBPyRelation, cells: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    text = result.select(", ".join(cells))
-    while rows := text.fetchmany(4096):
-        yield from rows
+    for batch in result.select(", ".join(cells)).to_arrow_reader(4096):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -1,7 +1,9 @@
 """One Iceberg table: its fields, files and properties, and commits that assert what was read."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
+from pydantic import BaseModel
 from pyiceberg import types
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
@@ -26,6 +28,8 @@ from connectors.failpoints import Failpoint
 from connectors.lake.manifests import FileChanges, SnapshotWriter
 from connectors.lake.parquet import Field
 from connectors.schema import element_of
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class LakeTable:
@@ -97,13 +101,18 @@ class LakeTable:
             same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
             schema = same[0] if same else schema
             updates += [] if same else [AddSchemaUpdate(schema=schema)]
-            updates.append(SetCurrentSchemaUpdate(schema_id=schema.schema_id if same else -1))
+            updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
         snapshot = SnapshotWriter(self.iceberg, schema, self.entries).write(self.manifests(), changes, notes)
         Failpoint.MANIFESTS_WRITTEN.reach()
         self.update(
             *updates,
             AddSnapshotUpdate(snapshot=snapshot),
-            SetSnapshotRefUpdate(ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),
+            model(
+                SetSnapshotRefUpdate,
+                ref_name=MAIN_BRANCH,
+                type=SnapshotRefType.BRANCH,
+                snapshot_id=snapshot.snapshot_id,
+            ),
             SetPropertiesUpdate(updates=dict(properties)),
         )
 
@@ -112,8 +121,8 @@ class LakeTable:
         table = self.iceberg
         requirements = (
             AssertTableUUID(uuid=table.metadata.table_uuid),
-            AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
-            AssertCurrentSchemaId(current_schema_id=table.metadata.current_schema_id),
+            model(AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
+            model(AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
         )
         response = table.catalog.commit_table(table, requirements, updates)
         table.metadata, table.metadata_location = response.metadata, response.metadata_location
@@ -124,6 +133,11 @@ class LakeTable:
             f"The table {self.name} {what}, which is another writer's doing.",
             "Undo that change, or drop the table and it will be loaded again.",
         )
+
+
+def model(kind: type[_Model], **fields: object) -> _Model:
+    """One of PyIceberg's models, whose declared parameters have hyphens in their names."""
+    return kind.model_validate(fields)
 
 
 def iceberg_schema(fields: Sequence[Field], schema_id: int = 0) -> Schema:
