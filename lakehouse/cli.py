@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lakehouse.project import Project
 
 DEFAULT_FILE = Path("lakehouse.yaml")
+DEMO_FOLDER = Path("lakehouse-demo")
 
 app = typer.Typer(
     help="Keep Apache Iceberg tables in step with your databases, with history.",
@@ -208,6 +209,17 @@ def teardown(
         typer.confirm("Changes from now on will be missing from the history. Remove them?", abort=True)
     for onboarding in project.onboardings:
         say(f"{onboarding.name}: removed {', '.join(tear_down(onboarding)) or 'nothing, as nothing was there'}.")
+
+
+@app.command()
+def demo(
+    keep_running: Annotated[bool, typer.Option("--keep-running", help="Go on until Ctrl-C.")] = False,
+    folder: Annotated[Path, typer.Option(help="Where to leave the project file and the lake.")] = DEMO_FOLDER,
+) -> None:
+    """Show the whole thing on a throwaway PostgreSQL with a generated shop."""
+    from lakehouse.demo.tour import run_demo
+
+    run_demo(folder, keep_running=keep_running)
 
 
 def main() -> None:
