@@ -23,6 +23,8 @@ class Dataset(BaseModel, frozen=True):
     kind: str
     layout: Schema
     """Every column, with its default type, and the key that the source enforces."""
+    key_enforced: bool = True
+    """False if the text of the layout's key might repeat, so that each load must prove it."""
     no_cdc: str | None = None
     """Why the log cannot serve this dataset. None if it can."""
     problem: Problem | None = None

@@ -32,9 +32,9 @@ class Reading:
         return list(write_load(self.store, self.folder, self.shape.wanted, self._batches(chunk)))
 
     def prove_key(self, files: Sequence[File], scratch: Path) -> None:
-        """Raise if two rows have the same key. The source's own key needs no proof."""
+        """Raise if two rows have the same key. A key that the source enforces needs no proof."""
         wanted, layout = self.shape.wanted, self.shape.dataset.layout
-        if not wanted.key or (layout.key and set(layout.key) <= set(wanted.key)):
+        if not wanted.key or (self.shape.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)):
             return
         seed = os.urandom(16)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
