@@ -1,0 +1,1 @@
+"""`make bench`: the whole process, against floors measured in the same run."""

@@ -1,0 +1,51 @@
+"""Run the chosen scenarios, each on a server of its own, and print their figures."""
+
+import argparse
+import os
+import sys
+
+from benchmarks.report import describe_machine, show
+from benchmarks.rig import rig_for
+from benchmarks.scenarios import SCENARIOS
+from connectors.errors import LakehouseError
+from lakehouse.demo.postgres import require_binaries
+from lakehouse.demo.signals import exiting_on_signals
+
+_FEWEST_ROWS = 1000
+
+
+def main() -> None:
+    options = _options()
+    for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_", "PG"))]:
+        del os.environ[name]
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1")
+    binaries = require_binaries()
+    print(describe_machine(binaries), flush=True)
+    for name in options.scenarios or SCENARIOS:
+        scenario = SCENARIOS[name]
+        rows, repeats = options.rows * scenario.scale, scenario.repeats or options.repeats
+        print(f"\n{name}: {rows:,} rows, {'one run' if repeats == 1 else f'medians of {repeats} runs'}", flush=True)
+        with exiting_on_signals(), rig_for(binaries, rows, repeats) as rig:
+            show(scenario.measure(rig), scenario.targets)
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "make bench", description="Exits with 1 on a wrong result, not on a missed target."
+    )
+    parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(SCENARIOS)} (default: all)")
+    parser.add_argument("--rows", type=int, default=2_000_000, help="the targets are for the default, %(default)s")
+    parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
+        parser.error(f"there is no scenario {unknown[0]}: expected {', '.join(SCENARIOS)}")
+    if options.rows < _FEWEST_ROWS or options.repeats < 1:
+        parser.error(f"expected --rows of at least {_FEWEST_ROWS} and --repeats of at least 1")
+    return options
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LakehouseError as error:
+        sys.exit(str(error))

@@ -1,0 +1,76 @@
+"""What a lake holds, read by PyIceberg with none of our own code, and what the source holds.
+
+The readers are imported late, since they run in another process and would swell this one.
+"""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import psycopg
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+    from pyiceberg.table import Table
+
+CURRENT, CHANGES = "bench_public.orders", "bench_public.orders__changes"
+_ROW = "concat_ws('|', id, customer_id, status, amount, {micros}, note, flag::int, floor(score * 1e15)::bigint)"
+
+
+class Aggregate(NamedTuple):
+    rows: int
+    digest: int
+    """The sum of a hash of each whole row, so it also shows a value that is in the wrong row."""
+
+
+class Written(NamedTuple):
+    """Rows in all the files that the tables' snapshots have added."""
+
+    current: int
+    position_deletes: int
+    changes: int
+
+    def since(self, earlier: "Written") -> "Written":
+        return Written(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+def source_aggregate(url: str) -> Aggregate:
+    row = _ROW.format(micros="(extract(epoch FROM created_at) * 1000000)::bigint")
+    query = f"SELECT count(*), sum(('x' || left(md5({row}), 15))::bit(60)::bigint) FROM orders"
+    with psycopg.connect(url) as connection:
+        [(rows, digest)] = connection.execute(query).fetchall()
+    return Aggregate(rows, int(digest))
+
+
+def lake_aggregate(lake: Path) -> Aggregate:
+    import duckdb
+
+    row = _ROW.format(micros="epoch_us(created_at)")
+    query = f"SELECT count(*), sum(('0x' || left(md5({row}), 15))::bigint) FROM orders"
+    with closing(_catalog(lake)) as catalog, duckdb.connect(config={"autoinstall_known_extensions": False}) as engine:
+        engine.register("orders", catalog.load_table(CURRENT).scan().to_arrow_batch_reader())
+        [(rows, digest)] = engine.sql(query).fetchall()
+    return Aggregate(rows, digest)
+
+
+def written(lake: Path) -> Written:
+    with closing(_catalog(lake)) as catalog:
+        current, changes = (_rows_by_content(catalog.load_table(name)) for name in (CURRENT, CHANGES))
+    return Written(current[0], current[1], changes[0])
+
+
+def _rows_by_content(table: "Table") -> Counter[int]:
+    """Iceberg numbers data 0, and position deletes 1."""
+    manifests = {each.manifest_path: each for snapshot in table.snapshots() for each in snapshot.manifests(table.io)}
+    entries = (entry for manifest in manifests.values() for entry in manifest.fetch_manifest_entry(table.io))
+    rows: Counter[int] = Counter()
+    for file in {entry.data_file.file_path: entry.data_file for entry in entries}.values():
+        rows[file.content] += file.record_count
+    return rows
+
+
+def _catalog(lake: Path) -> "Catalog":
+    from pyiceberg.catalog import load_catalog
+
+    return load_catalog("lakehouse", type="sql", uri=f"sqlite:///{lake / 'catalog.db'}")

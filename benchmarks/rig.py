@@ -1,0 +1,83 @@
+"""What a scenario works with: a server that holds the orders, and lakes that follow it."""
+
+import multiprocessing
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks import oracle
+from benchmarks.orders import Orders
+from benchmarks.usage import Usage, measure
+from connectors.errors import LakehouseError
+from lakehouse.demo.postgres import ThrowawayPostgres
+
+_PROJECT = """\
+connections:
+  bench_db: {url}
+onboardings:
+  bench:
+    source: bench_db
+    tables: [public.orders]
+    update_method: {method}
+"""
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Lake:
+    folder: Path
+
+    def run_once(self) -> Usage:
+        return measure([sys.executable, "-m", "lakehouse", "run", "--once"], self.folder)
+
+    def aggregate(self) -> oracle.Aggregate:
+        return self._read(oracle.lake_aggregate)
+
+    def written(self) -> oracle.Written:
+        return self._read(oracle.written)
+
+    def _read(self, reader: Callable[[Path], _T]) -> _T:
+        """In another process: memory used in this one would count in every later peak."""
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(reader, [self.folder / "lake"])
+
+
+@dataclass(frozen=True)
+class Rig:
+    server: ThrowawayPostgres
+    orders: Orders
+    repeats: int
+    folder: Path
+
+    def lakes(self, method: str = "cdc") -> list[Lake]:
+        """An empty one for each repeat, so that all can take the same changes."""
+        folders = [Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(self.repeats)]
+        for folder in folders:
+            (folder / "lakehouse.yaml").write_text(_PROJECT.format(url=self.server.url(), method=method))
+        return [Lake(folder) for folder in folders]
+
+    def require_equal(self, lakes: Sequence[Lake]) -> None:
+        expected = oracle.source_aggregate(self.server.url())
+        for lake in lakes:
+            require("The lake differs from the source", lake.aggregate(), expected)
+
+
+def require(fault: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise LakehouseError(f"{fault}: found {found}, expected {expected}.")
+
+
+@contextmanager
+def rig_for(binaries: Path, rows: int, repeats: int) -> Iterator[Rig]:
+    """The server has PostgreSQL's defaults, fsync included, but for logical decoding and enough slots."""
+    with (
+        ThrowawayPostgres(binaries, {"max_replication_slots": str(10 + 2 * repeats)}) as server,
+        tempfile.TemporaryDirectory(prefix="lakehouse-bench-") as folder,
+    ):
+        orders = Orders(server.url(), rows)
+        orders.fill()
+        yield Rig(server, orders, repeats, Path(folder))
