@@ -1,0 +1,1 @@
+"""Any database that SQLAlchemy can reach, read by reload and compare."""

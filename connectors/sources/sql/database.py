@@ -1,0 +1,69 @@
+"""Connections to one database, each in a transaction that is rolled back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import Connection
+
+from connectors.errors import LakehouseError
+from connectors.sources.contract import Binding
+from connectors.sources.sql.drivers import usable_url
+from connectors.sources.sql.failures import failure, refusal
+from connectors.sources.sql.flavour import Flavour
+from connectors.sources.sql.postgresql import Postgresql
+from connectors.sources.sql.sqlite import Sqlite
+from connectors.sources.sql.vendors import Db2, Mysql, Oracle, Snowflake, SqlServer, Vertica
+
+_FLAVOURS: dict[str, type[Flavour]] = {
+    "db2": Db2,
+    "ibm_db_sa": Db2,
+    "mariadb": Mysql,
+    "mssql": SqlServer,
+    "mysql": Mysql,
+    "oracle": Oracle,
+    "postgresql": Postgresql,
+    "snowflake": Snowflake,
+    "sqlite": Sqlite,
+    "vertica": Vertica,
+}
+
+
+class Database:
+    def __init__(self, binding: Binding) -> None:
+        self.name = binding.connection
+        url = usable_url(binding)
+        self.flavour = _FLAVOURS.get(url.get_backend_name(), Flavour)(self.name, url)
+        with self._connecting():
+            self._engine = self.flavour.engine()
+
+    @contextmanager
+    def transaction(self, doing: str) -> Iterator[Connection]:
+        with self._connecting():
+            connection = self._engine.connect()
+        try:
+            # Without this, drivers take % or : in a quoted name for a parameter.
+            connection.execution_options(no_parameters=True)
+            self.flavour.begin(connection)
+            yield connection
+        except BaseException as error:
+            # It may be in the middle of a result, so it must not go back to the pool.
+            connection.invalidate()
+            # Drivers raise more than the DB-API's errors.
+            if isinstance(error, Exception) and not isinstance(error, LakehouseError):
+                raise failure(self.name, doing, error) from None
+            raise
+        finally:
+            with suppress(Exception):
+                connection.close()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _connecting(self) -> Iterator[None]:
+        try:
+            yield
+        except LakehouseError:
+            raise
+        except Exception as error:
+            raise refusal(self.name, error) from None

@@ -1,0 +1,154 @@
+"""How a database is read when all that we know of it is its SQLAlchemy dialect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+from sqlalchemy import URL, Connection, Engine, Inspector, exc
+from sqlalchemy.types import TypeEngine
+
+from connectors.batch import Rows
+from connectors.errors import PassingError, Problem, explain
+from connectors.schema import qualified_name
+from connectors.sources.contract import Dataset, Shape
+from connectors.sources.sql.failures import failure
+from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sources.sql.types import held_as
+from connectors.sources.sql.values import typed_rows
+
+LOCK_WAIT_SECONDS = 3
+_logger = structlog.get_logger()
+
+
+class Flavour:
+    """Subclasses override what their database does differently."""
+
+    system_schemas: frozenset[str] = frozenset({"information_schema"})
+    """In lower case."""
+    kinds: tuple[str, ...] = ("table", "view", "materialized view")
+    settings: tuple[str, ...] = ()
+    """Statements that start each transaction."""
+
+    def __init__(self, name: str, url: URL) -> None:
+        self._name = name
+        self._url = url
+
+    def engine(self, **options: Any) -> Engine:
+        # One connection is kept for polling. Each read under way adds another.
+        return sa.create_engine(
+            self._url, poolclass=sa.QueuePool, pool_size=1, max_overflow=-1, pool_pre_ping=True, **options
+        )
+
+    def begin(self, connection: Connection) -> None:
+        for statement in self.settings:
+            connection.exec_driver_sql(statement).close()
+
+    def identity(self, connection: Connection) -> str:
+        return ""
+
+    def fingerprint(self, connection: Connection) -> object:
+        """A cheap value that changes whenever the catalog does. None if there is no such thing."""
+        return None
+
+    def relations(self, connection: Connection) -> Iterator[Relation]:
+        inspector = sa.inspect(connection)
+        for schema in self._schemas(inspector):
+            for table, kind in self._tables(connection, inspector, schema).items():
+                yield self._reflect(connection, inspector, schema, table, kind)
+
+    def current(self, connection: Connection, dataset: Dataset) -> Relation | None:
+        """A dataset as it is now, kept so until the transaction ends where the database allows that."""
+        inspector = sa.inspect(connection)
+        schema, table = (_reflected_name(connection, name) for name in (dataset.namespace, dataset.table))
+        return self._reflect(connection, inspector, schema, table, dataset.kind)
+
+    def interrupter(self, connection: Connection) -> Callable[[], object]:
+        """What another thread may call to end this connection's statement."""
+        return getattr(connection.connection.dbapi_connection, "cancel", lambda: None)
+
+    def rows(self, shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
+        return typed_rows(shape, columns)
+
+    def held_as(self, type_: TypeEngine[Any]) -> str:
+        return held_as(type_)
+
+    def expression(self, column: str, type_: TypeEngine[Any]) -> str:
+        """SQL for a column. It asks for text where the driver's own object would lose something."""
+        return column
+
+    def _schemas(self, inspector: Inspector) -> list[str]:
+        return [name for name in inspector.get_schema_names() if name.lower() not in self.system_schemas]
+
+    def _tables(self, connection: Connection, inspector: Inspector, schema: str) -> dict[str, str]:
+        listings = {
+            "table": inspector.get_table_names,
+            "view": inspector.get_view_names,
+            "materialized view": inspector.get_materialized_view_names,
+        }
+        kinds: dict[str, str] = {}
+        try:
+            for kind in self.kinds:
+                with suppress(NotImplementedError):
+                    kinds |= dict.fromkeys(listings[kind](schema), kind)
+        except exc.DBAPIError as error:
+            # A schema that is closed to us must not hide the others.
+            _logger.warning(self._survive(connection, f"list the schema {schema}", error).cause)
+        return kinds
+
+    def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Relation:
+        names = _stored_name(connection, schema), _stored_name(connection, table)
+        relation = Relation(*names, kind, ".".join(_quoted(connection, name) for name in names))
+        try:
+            columns = inspector.get_columns(table, schema)
+            key = inspector.get_pk_constraint(table, schema)["constrained_columns"] if kind == "table" else []
+        except Exception as error:
+            # Not only the driver's errors: a dialect may fail on a type that it doesn't know.
+            return replace(relation, problem=self._survive(connection, f"describe {qualified_name(*names)}", error))
+        fields = [self._field(connection, column["name"], column["type"]) for column in columns]
+        # In the columns' order: Vertica's dialect gives a key in an order that changes from run to run.
+        in_key = {_stored_name(connection, name) for name in key or ()}
+        return replace(relation, fields=fields, key=[each.name for each in fields if each.name in in_key])
+
+    def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> Field:
+        name = _stored_name(connection, reflected)
+        column = f"{ALIAS}.{_quoted(connection, name)}"
+        sql = self.expression(column, type_)
+        if sql == column and isinstance(type_, sa.JSON):
+            # A driver that parses JSON rounds its numbers.
+            cast = sa.cast(sa.literal_column("json_column"), sa.UnicodeText).compile(dialect=connection.dialect)
+            sql = str(cast).replace("json_column", column)
+        try:
+            source_type = type_.compile(connection.dialect)
+        except exc.CompileError:
+            source_type = "unknown"
+        form = "text" if isinstance(type_, sa.String) else ""
+        return Field(name, self.held_as(type_), source_type, sql, form)
+
+    def _survive(self, connection: Connection, doing: str, error: Exception) -> Problem:
+        """Carry on after a fault in one object. A passing fault says nothing of the object, so it is raised."""
+        explained = failure(self._name, doing, error)
+        if isinstance(explained, PassingError):
+            raise explained from None
+        connection.rollback()
+        self.begin(connection)
+        return explain(explained)
+
+
+def _stored_name(connection: Connection, name: str) -> str:
+    """SQLAlchemy reports Oracle's, Db2's and Snowflake's upper-case names in lower case."""
+    dialect = connection.dialect
+    return str(dialect.denormalize_name(name) if dialect.requires_name_normalize else name)
+
+
+def _reflected_name(connection: Connection, name: str) -> str:
+    dialect = connection.dialect
+    return dialect.normalize_name(name) if dialect.requires_name_normalize else sa.quoted_name(name, True)
+
+
+def _quoted(connection: Connection, name: str) -> str:
+    # SQLAlchemy's own quoting doubles %, for a statement with parameters.
+    preparer = connection.dialect.identifier_preparer
+    return preparer.initial_quote + name.replace(preparer.final_quote, preparer.final_quote * 2) + preparer.final_quote

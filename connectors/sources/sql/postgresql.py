@@ -1,0 +1,169 @@
+"""PostgreSQL through any driver. Values are read as text, so they equal those of a postgresql:// URL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy import Connection, Engine, Row, exc
+
+from connectors.batch import Rows
+from connectors.errors import Problem
+from connectors.schema import qualified_name, quoted
+from connectors.sources.contract import Dataset, Shape
+from connectors.sources.postgres.types import PgType, held_as
+from connectors.sources.postgres.values import typed_rows
+from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
+from connectors.sources.sql.relation import ALIAS, Field, Relation
+
+_CONNECT_SECONDS = 10
+_KINDS = {"r": "table", "p": "partitioned table", "v": "view", "m": "materialized view", "f": "foreign table"}
+_PINNED = {
+    # A value's text must not depend on the server's or the role's own settings.
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "iso_8601",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "lc_monetary": "C",
+    "quote_all_identifiers": "off",
+    # Hidden rows must be an error, not a short read.
+    "row_security": "off",
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "lock_timeout": f"{LOCK_WAIT_SECONDS}s",
+    # We read every row, so the plan should not favour the first.
+    "cursor_tuple_fraction": "1",
+}
+_COLUMNS = """
+SELECT n.nspname::text AS namespace, c.relname::text AS relation, c.relkind::text AS kind,
+       c.relispopulated AS populated, row_security_active(c.oid) AS hides_rows,
+       getdatabaseencoding() = 'SQL_ASCII' AS any_bytes,
+       a.attname::text AS name, a.atttypid::int8 AS type, a.atttypmod AS modifier,
+       format_type(a.atttypid, a.atttypmod) AS type_name, array_position(k.conkey, a.attnum) AS key_place
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
+  AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' {only}
+ORDER BY c.oid, a.attnum
+"""
+_TYPES = """
+SELECT oid::int8, typname::text, typbasetype::int8, typtypmod,
+       CASE WHEN typoutput = 'array_out'::regproc THEN typelem::int8 ELSE 0 END, typdelim::text
+FROM pg_type
+"""
+
+
+class Postgresql(Flavour):
+    settings = (
+        # A snapshot from before we had a table's lock would find the table empty after a rewrite.
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
+        "SELECT " + ", ".join(f"pg_catalog.set_config('{name}', '{value}', true)" for name, value in _PINNED.items()),
+    )
+
+    def engine(self, **options: Any) -> Engine:
+        query = self._url.normalized_query
+        if self._url.get_driver_name() != "pg8000":
+            limit = {} if "connect_timeout" in query else {"connect_timeout": _CONNECT_SECONDS}
+            return super().engine(client_encoding="utf8", connect_args=limit)
+        seconds = float(query["timeout"][0]) if "timeout" in query else None
+        engine = super().engine(client_encoding="utf8", connect_args={"timeout": seconds or _CONNECT_SECONDS})
+        # pg8000 has one timeout for connecting and for reading, and a view may take long to give a row.
+        sa.event.listen(engine, "connect", lambda driver, _: driver._usock.settimeout(seconds))
+        return engine
+
+    def identity(self, connection: Connection) -> str:
+        if not connection.exec_driver_sql("SELECT has_function_privilege('pg_control_system()', 'execute')").scalar():
+            return ""
+        query = "SELECT system_identifier, current_database() FROM pg_control_system()"
+        system, database = connection.exec_driver_sql(query).one()
+        return f"database {quoted(database)} of system {system}"
+
+    def fingerprint(self, connection: Connection) -> object:
+        query = f"SELECT md5(coalesce(string_agg(c::text, ''), '')) FROM ({_COLUMNS.format(only='')}) c"
+        return connection.exec_driver_sql(query).scalar()
+
+    def relations(self, connection: Connection) -> Iterator[Relation]:
+        return _relations(connection, "")
+
+    def current(self, connection: Connection, dataset: Dataset) -> Relation | None:
+        only = f"AND n.nspname = {_literal(dataset.namespace)} AND c.relname = {_literal(dataset.table)}"
+        # The lock is taken first, so that what we then find stays true. If it is gone, we find nothing.
+        try:
+            with connection.begin_nested():
+                connection.exec_driver_sql(f"SELECT FROM {dataset.detail['from']} LIMIT 0").close()
+        except exc.DBAPIError:
+            found = next(_relations(connection, only), None)
+            if found is not None and found.dataset() == dataset:
+                raise
+            return found
+        return next(_relations(connection, only), None)
+
+    def interrupter(self, connection: Connection) -> Callable[[], object]:
+        engine, process = connection.engine, connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
+
+        def interrupt() -> None:
+            with suppress(exc.DBAPIError), engine.connect() as other:
+                other.exec_driver_sql(f"SELECT pg_cancel_backend({process:d})").close()
+
+        return interrupt
+
+    def rows(self, shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
+        return typed_rows(shape, [pa.array(column, pa.binary()) for column in columns])
+
+
+def _relations(connection: Connection, only: str) -> Iterator[Relation]:
+    columns = connection.exec_driver_sql(_COLUMNS.format(only=only)).all()
+    # Read second, so that it has the type of every column above, short of one dropped since.
+    types = {
+        oid: PgType(name, base, modifier, element, delimiter, [], None)
+        for oid, name, base, modifier, element, delimiter in connection.exec_driver_sql(_TYPES)
+    }
+    for _, group in groupby(columns, lambda row: (row.namespace, row.relation)):
+        rows = list(group)
+        first, sql = rows[0], f"{quoted(rows[0].namespace)}.{quoted(rows[0].relation)}"
+        yield Relation(
+            first.namespace,
+            first.relation,
+            _KINDS[first.kind],
+            # A table that inherits is a dataset of its own.
+            f"ONLY {sql}" if first.kind == "r" else sql,
+            [_field(row, types) for row in rows if row.name is not None],
+            [row.name for row in sorted((row for row in rows if row.key_place), key=lambda row: row.key_place)],
+            key_enforced=True,
+            problem=_problem(first, sql),
+        )
+
+
+def _field(row: Row[Any], types: dict[int, PgType]) -> Field:
+    type_, form = held_as(types, row.type, row.modifier) if row.type in types else ("string", "")
+    column = f"{ALIAS}.{quoted(row.name)}"
+    # A cast to text would trim char(n), and IS NULL is also true of a composite whose fields are.
+    sql = f"CASE WHEN pg_catalog.num_nulls({column}) = 0 THEN pg_catalog.format('%s', {column}) END"
+    if row.any_bytes:
+        # Asked for UTF-8, the server would fail on the first odd byte.
+        sql = f"pg_catalog.convert_to({sql}, 'SQL_ASCII')"
+    return Field(row.name, type_, row.type_name, sql, form)
+
+
+def _problem(row: Row[Any], sql: str) -> Problem | None:
+    name = qualified_name(row.namespace, row.relation)
+    if not row.populated:
+        return Problem(
+            cause=f"The materialized view {name} is not populated, so it cannot be read.",
+            remedy=f"Run REFRESH MATERIALIZED VIEW {sql}; or exclude it.",
+        )
+    if row.hides_rows:
+        return Problem(
+            cause=f"Row-level security on {name} would hide rows from the connection's role.",
+            remedy="Run ALTER ROLE ... BYPASSRLS for that role, or exclude the table.",
+        )
+    return None
+
+
+def _literal(text: str) -> str:
+    """The E form means the same whatever standard_conforming_strings is."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

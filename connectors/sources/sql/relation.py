@@ -1,0 +1,59 @@
+"""A table or view as any flavour describes it, and the queries that read it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from connectors.errors import Problem
+from connectors.schema import Column, Schema, qualified_name
+from connectors.sources.contract import Dataset, Shape
+
+ALIAS = "t"
+"""Columns are read as t."name": SQLite takes a bare "name" that it cannot find for a string."""
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: str
+    source_type: str
+    sql: str
+    """The expression that reads it whole."""
+    form: str = ""
+    """What else its values' decoder needs to know."""
+
+
+@dataclass(frozen=True)
+class Relation:
+    namespace: str
+    table: str
+    kind: str
+    sql: str
+    """What follows FROM."""
+    fields: Sequence[Field] = ()
+    key: Sequence[str] = ()
+    key_enforced: bool = False
+    problem: Problem | None = None
+
+    def dataset(self) -> Dataset:
+        columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in self.fields)
+        name = qualified_name(self.namespace, self.table)
+        empty = Problem(cause=f"{name} has no columns that can be read.", remedy="Mend it, or exclude it.")
+        return Dataset(
+            namespace=self.namespace,
+            table=self.table,
+            kind=self.kind,
+            layout=Schema(columns=columns, key=tuple(self.key)),
+            key_enforced=self.key_enforced,
+            no_cdc="it is read through SQLAlchemy, which gives no change log",
+            problem=self.problem or (None if columns else empty),
+            detail={
+                "from": self.sql,
+                "select": {each.name: each.sql for each in self.fields},
+                "forms": {each.name: each.form for each in self.fields if each.form},
+            },
+        )
+
+
+def select_rows(shape: Shape) -> str:
+    detail = shape.dataset.detail
+    return f"SELECT {', '.join(detail['select'][name] for name in shape.wanted.names)} FROM {detail['from']} {ALIAS}"

@@ -1,0 +1,106 @@
+"""Reading each dataset with one query. Datasets are not read as of one moment."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+
+from sqlalchemy import Connection
+
+from connectors.batch import Position, Rows
+from connectors.errors import LakehouseError, PassingError
+from connectors.sources.contract import Chunk, Dataset, Shape
+from connectors.sources.sql.batches import Row, batches
+from connectors.sources.sql.catalog import Catalog
+from connectors.sources.sql.database import Database
+from connectors.sources.sql.failures import read_failure
+from connectors.sources.sql.relation import select_rows
+
+
+class SqlSnapshot:
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self.position: Position | None = None
+        self.time = time.time_ns() // 1000
+        self._database = database
+        self._catalog = catalog
+        self._lock = threading.Lock()
+        self._cancelled = False
+        self._interrupters: dict[Connection, Callable[[], object]] = {}
+        self._reads: list[Generator[list[Row], None, None]] = []
+
+    def chunks(self, shape: Shape, parts: Sequence[str] | None = None) -> Sequence[Chunk]:
+        # Only one statement is sure to see one state of a table.
+        return [partial(self._read, shape)]
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            for interrupt in self._interrupters.values():
+                # If it fails, the read still ends at its next fetch.
+                with suppress(Exception):
+                    interrupt()
+
+    def close(self) -> None:
+        # A read that its consumer gave up on would keep its locks until it was collected.
+        for read in self._reads:
+            read.close()
+
+    def _read(self, shape: Shape) -> Iterator[Rows]:
+        with closing(self._fetch(shape)) as read:
+            self._reads.append(read)
+            for batch in read:
+                yield self._database.flavour.rows(shape, list(zip(*batch, strict=True)))
+
+    def _fetch(self, shape: Shape) -> Generator[list[Row], None, None]:
+        name = shape.dataset.name
+        with self._database.transaction(f"read {name}") as connection, self._interruptible(connection):
+            self._require_unaltered(connection, shape.dataset)
+            query = select_rows(shape)
+            # This finds faults that are not in the rows, whose messages may be shown.
+            connection.exec_driver_sql(f"{query} WHERE 1 = 0").close()
+            with self._reading(name):
+                result = connection.exec_driver_sql(query, execution_options={"stream_results": True})
+
+            def fetch(count: int) -> Sequence[Row]:
+                with self._reading(name):
+                    return result.fetchmany(count)
+
+            try:
+                yield from batches(fetch)
+            finally:
+                # SQLite keeps its lock while a statement is open, even if its connection is closed.
+                with suppress(Exception):
+                    result.close()
+
+    def _require_unaltered(self, connection: Connection, dataset: Dataset) -> None:
+        relation = self._database.flavour.current(connection, dataset)
+        if relation is None or relation.dataset() != dataset:
+            self._catalog.expire()
+            raise PassingError(f"{dataset.name} was altered just before it was read.", "Try again.")
+        if dataset.problem:
+            raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
+
+    @contextmanager
+    def _reading(self, dataset: str) -> Iterator[None]:
+        if self._cancelled:
+            raise _cancelled()
+        try:
+            yield
+        except Exception as error:
+            raise (_cancelled() if self._cancelled else read_failure(self._database.name, dataset, error)) from None
+
+    @contextmanager
+    def _interruptible(self, connection: Connection) -> Iterator[None]:
+        interrupt = self._database.flavour.interrupter(connection)
+        with self._lock:
+            self._interrupters[connection] = interrupt
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._interrupters[connection]
+
+
+def _cancelled() -> PassingError:
+    return PassingError("The load was cancelled.")

@@ -1,0 +1,46 @@
+"""Any SQLAlchemy URL as a source."""
+
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError
+from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.sql.catalog import Catalog
+from connectors.sources.sql.database import Database
+from connectors.sources.sql.failures import DeniedError
+from connectors.sources.sql.snapshot import SqlSnapshot
+
+
+class SqlSource:
+    log = None
+
+    def __init__(self, binding: Binding) -> None:
+        self._database = Database(binding)
+        self._catalog = Catalog(self._database)
+
+    def identity(self) -> str:
+        with self._database.transaction("say which database it is") as connection:
+            return self._database.flavour.identity(connection)
+
+    def discover(self) -> Sequence[Dataset]:
+        return self._catalog.datasets()
+
+    def check(self, datasets: Sequence[Dataset]) -> None:
+        for dataset in datasets:
+            try:
+                with self._database.transaction(f"read {dataset.name}") as connection:
+                    connection.exec_driver_sql(f"SELECT 1 FROM {dataset.detail['from']} WHERE 1 = 0").close()
+            except DeniedError:
+                raise
+            except LakehouseError:
+                # Any other fault is the dataset's alone, and its load will report it.
+                continue
+
+    def snapshot(self) -> SqlSnapshot:
+        return SqlSnapshot(self._database, self._catalog)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def open_source(binding: Binding) -> Source:
+    return SqlSource(binding)
