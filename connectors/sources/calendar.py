@@ -3,7 +3,8 @@
 import re
 from datetime import date
 
-_DAY = 86_400_000_000
+DAY = 86_400_000_000
+"""In microseconds."""
 _EPOCH = date(1970, 1, 1).toordinal()
 _FIRST_DAY = date.min.toordinal() - _EPOCH
 _LAST_DAY = date.max.toordinal() - _EPOCH
@@ -12,7 +13,8 @@ _INSTANT = re.compile(
     r"(?P<year>\d{4,7})-(?P<month>\d\d)-(?P<day>\d\d)"
     r"(?:[ T](?P<hour>[01]\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:\.(?P<fraction>\d{1,6})0*)?)?"
-    r"(?:Z|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
+    r"(?:Z|(?P<sign>[-+])(?P<zone_hour>[01]\d|2[0-3])"
+    r"(?::?(?P<zone_minute>[0-5]\d)(?::(?P<zone_second>[0-5]\d))?)?)?)?"
     r"(?P<bc> BC)?",
     re.ASCII,
 )
@@ -20,11 +22,11 @@ _INSTANT = re.compile(
 
 def parse_instant(text: str, type_: str) -> tuple[int | None, bool]:
     """Days (for a date) or microseconds since 1970, and whether that is exactly what the text says."""
-    unit = _DAY if type_ == "date" else 1
+    unit = DAY if type_ == "date" else 1
     if text == "infinity":
-        return ((_LAST_DAY + 1) * _DAY - 1) // unit, False
+        return ((_LAST_DAY + 1) * DAY - 1) // unit, False
     if text == "-infinity":
-        return _FIRST_DAY * _DAY // unit, False
+        return _FIRST_DAY * DAY // unit, False
     microseconds = _microseconds(text)
     if microseconds is None or microseconds % unit:
         return None, False
@@ -45,6 +47,7 @@ def _microseconds(text: str) -> int | None:
     except ValueError:
         return None
     days = ordinal + cycles * _DAYS_IN_400_YEARS - _EPOCH
-    zone = (int(part["zone_hour"]) * 60 + int(part["zone_minute"])) * (-1 if part["sign"] == "-" else 1)
-    seconds = (int(part["hour"]) * 60 + int(part["minute"]) - zone) * 60 + int(part["second"])
-    return days * _DAY + seconds * 1_000_000 + int(part["fraction"].ljust(6, "0"))
+    zone = int(part["zone_hour"]) * 3600 + int(part["zone_minute"]) * 60 + int(part["zone_second"])
+    seconds = int(part["hour"]) * 3600 + int(part["minute"]) * 60 + int(part["second"])
+    seconds += zone if part["sign"] == "-" else -zone
+    return days * DAY + seconds * 1_000_000 + int(part["fraction"].ljust(6, "0"))

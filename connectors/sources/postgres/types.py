@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from connectors.schema import decimal_type, element_of
 
-_BOX, _MONEY, _NUMERIC = 603, 790, 1700
+MONEY_FORM = "money"
+_MONEY, _NUMERIC = 790, 1700
 _BY_OID = {
     16: "boolean",
     17: "binary",
@@ -28,7 +29,7 @@ _BY_OID = {
 TYPES = """
 WITH RECURSIVE inside(oid, inner_oid) AS NOT MATERIALIZED (
     SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
-    UNION ALL SELECT oid, typelem FROM pg_type WHERE typoutput = 'array_out'::regproc
+    UNION ALL SELECT oid, typelem FROM pg_type WHERE typoutput = 'array_out'::regproc AND typtype <> 'd'
     UNION ALL SELECT rngtypid, rngsubtype FROM pg_range
     UNION ALL SELECT rngmultitypid, rngtypid FROM pg_range
     UNION ALL SELECT t.oid, a.atttypid FROM pg_type t JOIN pg_attribute a ON a.attrelid = t.typrelid
@@ -37,7 +38,7 @@ WITH RECURSIVE inside(oid, inner_oid) AS NOT MATERIALIZED (
     SELECT unnest(%s::oid[]) UNION SELECT i.inner_oid FROM used JOIN inside i USING (oid)
 )
 SELECT t.oid, t.typname, t.typbasetype, t.typtypmod,
-       CASE WHEN t.typoutput = 'array_out'::regproc THEN t.typelem ELSE 0 END,
+       CASE WHEN t.typoutput = 'array_out'::regproc THEN t.typelem ELSE 0 END, t.typdelim::text,
        ARRAY(SELECT i.inner_oid FROM inside i WHERE i.oid = t.oid),
        CASE WHEN t.typrelid <> 0 THEN jsonb_build_object('attributes', (
                 SELECT string_agg(concat_ws(':', attnum, atttypid), ',' ORDER BY attnum)
@@ -56,23 +57,27 @@ class PgType:
     modifier: int
     element: int
     """The type in an array, else 0."""
+    delimiter: str
+    """What separates values of this type in an array."""
     contains: list[int]
     facts: dict[str, str] | None
 
 
 def held_as(types: Mapping[int, PgType], oid: int, modifier: int) -> tuple[str, str]:
-    """The Iceberg type, and the form of the text ("money", "box") if it needs care."""
+    """The Iceberg type, and the form of the text if it needs care: money's, or an array's odd delimiter."""
     type_ = types[oid]
     if type_.base:
         return held_as(types, type_.base, type_.modifier if modifier < 0 else modifier)
     if type_.element:
         element, form = held_as(types, type_.element, modifier)
+        delimiter = types[type_.element].delimiter
+        form = form if delimiter == "," else delimiter
         return ("list<string>" if element_of(element) else f"list<{element}>"), form
     if oid == _NUMERIC and modifier >= 4:
         # The scale is a signed number of 11 bits.
         scale = ((modifier - 4) & 0x7FF ^ 0x400) - 0x400
         return decimal_type((modifier - 4) >> 16, scale), ""
-    return _BY_OID.get(oid, "string"), {_MONEY: "money", _BOX: "box"}.get(oid, "")
+    return _BY_OID.get(oid, "string"), MONEY_FORM if oid == _MONEY else ""
 
 
 def marks_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:

@@ -6,14 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import binary_from_parts, mask, null_where, replace_all, text_parts
+from connectors.arrays import Mask, binary_from_parts, mask, null_where, replace_all, text_parts
 from connectors.batch import Rows
 from connectors.schema import Column, element_of
 from connectors.sources.contract import Shape
+from connectors.sources.postgres.types import MONEY_FORM
 from connectors.sources.text import Parsed, parse_text, to_rows
 
 # Bytes that UTF-8 never uses stand in for the two escapes while an array is split.
 _BACKSLASH, _QUOTE = b"\xff", b"\xfe"
+_ELEMENT = r'("([^"\\]|\\["\\])*"|[^"\\{},\s]+)'
 
 
 def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
@@ -27,23 +29,31 @@ def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
         element = element_of(column.type)
         if element is None:
             return _scalars(text, column.type, form, trusted=trusted)
-        return _arrays(text, element, form, trusted=trusted)
+        is_flat = _is_flat if element_of(natural[column.id]) else _looks_flat
+        return _arrays(text, is_flat(text), element, form, trusted=trusted)
 
     return to_rows(shape.wanted, columns, parse)
 
 
 def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:
-    if form == "money" and type_ != "string":
+    if form == MONEY_FORM and type_ != "string":
         text = replace_all(text, ("$", ""), (",", ""))
     return parse_text(text, type_, trusted=trusted)
 
 
-def _arrays(text: pa.Array, element: str, form: str, *, trusted: bool) -> Parsed:
-    # A list has one dimension and starts at 1. Other arrays begin with "{{" or with their bounds.
-    flat = mask(pc.starts_with(text, "{")) & mask(pc.ends_with(text, "}"))
-    flat &= ~mask(pc.starts_with(text, "{{"))
+def _is_flat(arrays: pa.Array) -> Mask:
+    """A list has one dimension and starts at 1. Other arrays begin with "{{" or with their bounds."""
+    return mask(pc.starts_with(arrays, "{")) & ~mask(pc.starts_with(arrays, "{{"))
+
+
+def _looks_flat(text: pa.Array) -> Mask:
+    """Whether any text is spelt as PostgreSQL spells a list. One stray quote would misread the rows after it."""
+    return mask(pc.match_substring_regex(text, rf"^\{{({_ELEMENT}(,{_ELEMENT})*)?\}}$"))
+
+
+def _arrays(text: pa.Array, flat: Mask, element: str, form: str, *, trusted: bool) -> Parsed:
     inner = pc.binary_slice(null_where(text, ~flat).view(pa.binary()), 1, -1).fill_null(b"")
-    offsets, items = _split(inner, b";" if form == "box" else b",")
+    offsets, items = _split(inner, b"," if form in ("", MONEY_FORM) else form.encode())
     values, inexact_items = _scalars(items, element, form, trusted=trusted)
     inexact = ~flat & mask(text.is_valid())
     if inexact_items is not None:
