@@ -1,42 +1,54 @@
 """A query's rows as a table, CSV or JSON. DuckDB spells the values, so that none is rounded."""
 
-import csv
 import itertools
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
 
-from lakehouse.display import console, grid
+from connectors.schema import quoted
+from lakehouse.display import console, grid, plain
 
 TABLE_ROWS = 1000
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+# Some spreadsheets split at semicolons and tabs, and would find a formula after one.
+_NEEDS_QUOTES = r'^$|[",;\t\r\n]'
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 
 
 def print_table(result: duckdb.DuckDBPyRelation) -> None:
     rows = list(itertools.islice(_rows(result, [f"#{n}::VARCHAR" for n in _numbers(result)]), TABLE_ROWS + 1))
-    console.print(grid(result.columns, [["NULL" if v is None else v for v in row] for row in rows[:TABLE_ROWS]]))
+    null = plain("NULL", "dim")
+    console.print(grid(result.columns, [[null if v is None else v for v in row] for row in rows[:TABLE_ROWS]]))
     if len(rows) > TABLE_ROWS:
         console.print(f"Only the first {TABLE_ROWS:,} rows are shown. --format csv or json gives them all.")
 
 
 def print_csv(result: duckdb.DuckDBPyRelation) -> None:
-    """Text that a spreadsheet would run as a formula is given a leading apostrophe."""
+    """NULL is nothing and empty text is "". Text that a spreadsheet would run is given a leading apostrophe."""
     cells = [
-        f"CASE WHEN regexp_matches({text}, '{_FORMULA_START}') AND NOT regexp_full_match({text}, '{_NUMBER}') "
-        f"THEN '''' || {text} ELSE {text} END"
-        if type_.id in ("varchar", "blob", "enum")
-        else text
-        for text, type_ in zip((f"#{n}::VARCHAR" for n in _numbers(result)), result.types, strict=True)
+        _as_csv(_defused(f"#{n}::VARCHAR") if type_.id in ("varchar", "blob", "enum") else f"#{n}::VARCHAR")
+        for n, type_ in zip(_numbers(result), result.types, strict=True)
     ]
     rows = _rows(result, cells)
+    # A query that fails at once prints nothing.
     first = list(itertools.islice(rows, 1))
-    writer = csv.writer(sys.stdout)
-    writer.writerow(f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name for name in result.columns)
-    writer.writerows(itertools.chain(first, rows))
+    names = (f"'{name}" if re.search(_FORMULA_START, name) else name for name in result.columns)
+    header = [quoted(name) if re.search(_NEEDS_QUOTES, name) else name for name in names]
+    sys.stdout.writelines(",".join(row) + "\n" for row in itertools.chain([header], first, rows))
+
+
+def _defused(text: str) -> str:
+    is_formula = f"regexp_matches({text}, '{_FORMULA_START}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
+    return f"CASE WHEN {is_formula} THEN '''' || {text} ELSE {text} END"
+
+
+def _as_csv(text: str) -> str:
+    in_quotes = f"""'"' || replace({text}, '"', '""') || '"' """
+    return f"CASE WHEN regexp_matches({text}, '{_NEEDS_QUOTES}') THEN {in_quotes} ELSE coalesce({text}, '') END"
 
 
 def print_json(result: duckdb.DuckDBPyRelation) -> None:
@@ -53,9 +65,18 @@ def print_json(result: duckdb.DuckDBPyRelation) -> None:
 
 
 def _as_json(value: str, type_: Any) -> str:
-    if type_.id == "list":
-        elements = f"list_transform({value}, lambda item: {_as_json('item', type_.child)})"
-        spelt = f"'[' || array_to_string({elements}, ', ') || ']'"
+    # DuckDB's own to_json rounds decimals and writes a bare NaN, so it is given no nested value.
+    if type_.id in ("list", "array"):
+        spelt = _joined("[]", value, _as_json("item", type_.children[0][1]))
+    elif type_.id == "map":
+        entry = f"to_json(item.key::VARCHAR)::VARCHAR || ': ' || {_as_json('item.value', type_.children[1][1])}"
+        spelt = _joined("{}", f"map_entries({value})", entry)
+    elif type_.id in ("struct", "tuple"):
+        members = ", ".join(
+            f"{_literal(json.dumps(name or str(n)) + ': ')} || {_as_json(f'struct_extract_at({value}, {n})', inner)}"
+            for n, (name, inner) in enumerate(type_.children, 1)
+        )
+        spelt = f"CASE WHEN {value} IS NOT NULL THEN {_joined('{}', f'[{members}]', 'item')} END"
     elif type_.id == "decimal":
         spelt = rf"regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')"
     elif type_.id in ("float", "double"):
@@ -64,6 +85,15 @@ def _as_json(value: str, type_: Any) -> str:
     else:
         spelt = f"to_json({value})::VARCHAR"
     return f"coalesce({spelt}, 'null')"
+
+
+def _joined(brackets: str, items: str, spelt_item: str) -> str:
+    spelt = f"list_transform({items}, lambda item: {spelt_item})"
+    return f"'{brackets[0]}' || array_to_string({spelt}, ', ') || '{brackets[1]}'"
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _numbers(result: duckdb.DuckDBPyRelation) -> range:

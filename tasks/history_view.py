@@ -23,9 +23,12 @@ def history_query(changes: str, columns: Sequence[str], dialect: Dialect) -> str
     key, operation, sequence, start = map(quote, (KEY, OPERATION, SEQUENCE, FROM))
     end, next_operation = quote("hdr__next_from"), quote("hdr__next_operation")
     window = f"OVER (PARTITION BY {key} ORDER BY {sequence})"
-    listed = ", ".join(map(quote, columns))
+    listed = kept = ", ".join(map(quote, columns))
+    if dialect == Dialect.DUCKDB:
+        # DuckDB ignores case even in quotes, so "Id" and "id" would both name the first of the two.
+        listed, kept = "*", f"* EXCLUDE ({end}, {next_operation})"
     # A load's time is read just after its snapshot, so the next change can be a moment earlier.
-    return f"""SELECT {listed},
+    return f"""SELECT {kept},
        CASE WHEN {end} < {start} THEN {start} ELSE {end} END AS {quote("hdr__to_timestamp")},
        {next_operation} IS NULL AS {quote("hdr__is_current")},
        COALESCE({next_operation} IN {DELETES}, FALSE) AS {quote("hdr__deleted")}
