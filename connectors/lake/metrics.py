@@ -75,7 +75,6 @@ def _bounds(type_: str, statistics: Sequence[Any], length: int | None) -> tuple[
         return _decimal(min(map(_unscaled, least))), _decimal(max(map(_unscaled, greatest)))
     if type_ == "string":
         return min(least).decode()[:length].encode(), _above(max(greatest).decode(), length)
-    # Engines disagree on where NaN sorts and on the order of UUIDs, so a bound could hide rows.
     return None, None
 
 

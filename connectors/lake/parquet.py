@@ -46,6 +46,15 @@ def _file_field(id_: int | None, name: str, type_: str, element_id: int | None =
     return pa.field(name, arrow, metadata={_FIELD_ID: str(id_)})
 
 
+def _has_agreed_order(type_: pa.DataType) -> bool:
+    """Whether a least and a greatest value are safe to record.
+
+    Parquet's leave out NaN, and order UUIDs as bytes. Iceberg's Java library puts NaN last and gives
+    UUIDs a sign, so it would skip row groups that have matching rows.
+    """
+    return not pa.types.is_floating(type_) and type_ != pa.uuid()
+
+
 class Writer:
     """Each table that is written becomes one row group."""
 
@@ -60,6 +69,9 @@ class Writer:
             dictionary_pagesize_limit=64 << 10,
             store_decimal_as_integer=True,
             store_schema=False,
+            # Spark cannot read booleans from version 2 pages, which are Arrow's default.
+            data_page_version="1.0",
+            write_statistics=[field.name for field in schema if _has_agreed_order(field.type)],
         )
 
     def write(self, rows: pa.Table) -> None:
