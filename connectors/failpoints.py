@@ -27,6 +27,16 @@ class Failpoint(StrEnum):
     CHANGES_COMMITTED = "changes_committed"
     CURRENT_COMMITTED = "current_committed"
     INDEX_RUN_WRITTEN = "index_run_written"
+    SLOT_DROPPED = "slot_dropped"
+    RELOAD_REQUESTED = "reload_requested"
+    PASSED_NOTED = "passed_noted"
+    COMPACTION_WRITTEN = "compaction_written"
+    COMPACTION_COMMITTED = "compaction_committed"
+    HISTORY_TRIMMED = "history_trimmed"
+    SNAPSHOTS_EXPIRED = "snapshots_expired"
+    FILES_SWEPT = "files_swept"
+    LANDING_FILES_PRUNED = "landing_files_pruned"
+    RECORDS_PRUNED = "records_pruned"
 
     def reach(self) -> None:
         if self == _NAME and next(_visits) == int(_VISIT or 1):

@@ -195,6 +195,29 @@ def resume(context: typer.Context, datasets: Datasets = [], file: File = None) -
 
 
 @app.command()
+def upkeep(
+    context: typer.Context,
+    datasets: Datasets = [],  # noqa: B006
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")] = False,
+    file: File = None,
+) -> None:
+    """Compact the tables, expire snapshots, and delete files that nothing needs."""
+    from lakehouse.display import say
+    from tasks.upkeep.by_hand import keep_up
+
+    problems, done = [], False
+    for subject, outcome in keep_up(_project(context, file).datasets(datasets), dry_run=dry_run):
+        if isinstance(outcome, Problem):
+            problems.append((subject, outcome))
+        else:
+            say(f"{subject}: {'would ' if dry_run else ''}{outcome}")
+            done = True
+    _exit_on(problems)
+    if not done:
+        say("Nothing needs doing.")
+
+
+@app.command()
 def teardown(
     context: typer.Context,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,

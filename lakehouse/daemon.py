@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -16,7 +16,7 @@ from tasks.control import Control, Goal
 from tasks.landing.task import run_landing
 from tasks.onboarding import Onboarding, Task
 from tasks.prepare import is_due, plan, prepare
-from tasks.reports import Report, publishing
+from tasks.reports import DatasetReport, Report, publishing, read_report
 from tasks.retry import Failure, failed
 from tasks.scheduled_verify import verify_on_schedule
 from tasks.storage.task import run_storage
@@ -53,6 +53,7 @@ class Daemon:
                 stack.enter_context(_exclusive(task))
             prepare([plan(each, newcomers=False) for each in self._onboardings if is_due(each)])
             for task in self.tasks:
+                self.reports[task.name].datasets = _last_progress(task)
                 stack.enter_context(publishing(task, self.reports[task.name]))
             self._round(self.goal, tick)
             for _ in range(_ROUNDS):
@@ -121,7 +122,7 @@ class Daemon:
                 control.stop.wait(min(failure.retry_at - time.monotonic(), _LONGEST_RETRY_WAIT))
         if task.role == "landing":
             control.landing_ended.set()
-            control.landed.set()
+            control.announce_record()
 
     def _halt(self, onboarding: Onboarding) -> None:
         self.has_halted = True
@@ -140,6 +141,14 @@ class Daemon:
         states = zone.log(task.method).refresh().states
         moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
         return moved or any(request.dataset in selected for request in zone.requests().values())
+
+
+def _last_progress(task: Task) -> dict[str, DatasetReport]:
+    """What status can show until the tables have been opened."""
+    with suppress(Exception):
+        earlier = read_report(task.onboarding.zone(), task).datasets
+        return {name: DatasetReport(passed=each.passed, counts=each.counts) for name, each in earlier.items()}
+    return {}
 
 
 @contextmanager

@@ -123,10 +123,14 @@ def _notes(status: Status) -> Mapping[str, str]:
         if each.waiting_for:
             notes[f"Waiting for {each.waiting_for}."] = "yellow"
     for dataset in status.datasets:
+        if dataset.upkeep_error:
+            notes[f"{dataset.name}, upkeep: {dataset.upkeep_error}"] = "yellow"
         if dataset.originals:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
         if dataset.last_verification and dataset.last_verification.result == "different":
             notes[f"{dataset.name} differed from the source when it was last verified."] = "red"
+    for event in [event for event in status.events if event.dataset is None][-3:]:
+        notes[f"{event.onboarding}, {_ago(event.time)}: {event.text}"] = ""
     for onboarding, names in status.later_matches.items():
         notes[f"New tables match the rules of {onboarding}: {', '.join(names)}. lakehouse prepare adds them."] = ""
     return notes

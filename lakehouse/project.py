@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
@@ -109,7 +110,7 @@ def _onboardings(file: _ProjectFile, folder: Path) -> list[Onboarding]:
 
 def anchored(url: str, folder: Path) -> str:
     """A SQLite URL's relative path starts from a folder, like any other path."""
-    return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{folder}/", url)
+    return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{quote(str(folder))}/", url)
 
 
 def _read(path: Path) -> bytes:

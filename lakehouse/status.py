@@ -1,16 +1,20 @@
-"""Tasks and datasets, from the landing zone alone: it needs neither the source nor the daemon."""
+"""Tasks and datasets, from the landing zone: it works with the source or the daemon down."""
 
+import threading
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
-from connectors.errors import Problem
+from connectors.errors import LakehouseError, Problem
 from lakehouse.project import Project
 from tasks.landing_zone.records import START, Checkpoint
 from tasks.onboarding import Onboarding, Task
 from tasks.reports import Counts, DatasetReport, Report, Verification, read_report, read_verifications
-from tasks.selection.selection import METHODS, Method, Selected
+from tasks.selection.selection import METHODS, Method, Selected, Selection
+
+_SOURCE_WAIT = 3.0
 
 DatasetState = Literal["waiting", "loading", "storing", "current", "suspended", "error", "dropped"]
 
@@ -41,11 +45,21 @@ class DatasetStatus(Counts):
     waiting_for: str | None
     last_verification: Verification | None
     error: Problem | None
+    upkeep_error: Problem | None
+
+
+class EventStatus(BaseModel):
+    time: datetime | None
+    onboarding: str
+    dataset: str | None
+    text: str
 
 
 class Status(BaseModel):
     tasks: list[TaskStatus] = []
     datasets: list[DatasetStatus] = []
+    events: list[EventStatus] = []
+    """The latest loads, schema changes and gaps."""
     later_matches: dict[str, list[str]] = {}
     """By onboarding: tables that match its rules, but came after it was prepared."""
     unprepared: list[str] = []
@@ -72,13 +86,33 @@ def _add(status: Status, onboarding: Onboarding) -> None:
         log = zone.log(method).refresh()
         tasks = [task for task in onboarding.tasks if task.method == method]
         landing, storage = reports = [read_report(zone, task) for task in tasks]
+        if method == "cdc" and not landing.is_running:
+            landing.retained_bytes = _ask_retained_bytes(onboarding, selection)
         status.tasks += [_task(task, report, log, len(selected)) for task, report in zip(tasks, reports, strict=True)]
         status.datasets += [
             _dataset(onboarding, each, log, landing, storage, verifications.get(name))
             for name, each in selected.items()
         ]
+        status.events += [
+            EventStatus(time=_time(each.time), onboarding=onboarding.name, dataset=each.dataset, text=each.text)
+            for each in log.events
+        ]
         if later := [name for name in landing.later_matches if name not in selection.datasets]:
             status.later_matches.setdefault(onboarding.name, later)
+
+
+def _ask_retained_bytes(onboarding: Onboarding, selection: Selection) -> int | None:
+    """A stopped task is when the source's log grows, and only the source knows by how much."""
+    answers: list[int | None] = []
+
+    def ask() -> None:
+        with suppress(LakehouseError), closing(onboarding.source(selection)) as source:
+            answers.append(source.log.retained_bytes() if source.log else None)
+
+    asking = threading.Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(_SOURCE_WAIT)
+    return answers[0] if answers else None
 
 
 def _task(task: Task, report: Report, log: Checkpoint, datasets: int) -> TaskStatus:
@@ -131,6 +165,7 @@ def _dataset(
         waiting_for=landed.waiting_for if is_loading else None,
         last_verification=verification,
         error=stored.problem or landed.problem,
+        upkeep_error=stored.upkeep_problem,
     )
 
 

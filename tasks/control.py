@@ -22,3 +22,9 @@ class Control:
     stop: Event
     landed: Event = field(default_factory=Event)
     landing_ended: Event = field(default_factory=Event)
+    wake: Event = field(default_factory=Event)
+    """What the storage task waits on."""
+
+    def announce_record(self) -> None:
+        self.landed.set()
+        self.wake.set()

@@ -33,6 +33,7 @@ class Counts(BaseModel):
 
 class DatasetReport(BaseModel, frozen=True):
     problem: Problem | None = None
+    upkeep_problem: Problem | None = None
     suspended: bool = False
     has_gap: bool = False
     """Whether its tables have lost data, and wait for a reload."""

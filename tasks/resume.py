@@ -1,5 +1,7 @@
 """Letting a dataset go on after a person has looked at it."""
 
+import time
+
 from tasks.landing_zone.records import START, Approval
 from tasks.onboarding import Onboarding, Task
 from tasks.reports import DatasetReport, read_report
@@ -14,7 +16,10 @@ def resume(onboarding: Onboarding, selected: Selected) -> bool:
         for task in (Task(onboarding, selected.method, "landing"), Task(onboarding, selected.method, "storage"))
     )
     if storage.problem:
-        zone.approve(name, Approval(through=zone.log(selected.method).refresh().heads.get(name, START)))
+        head = zone.log(selected.method).refresh().heads.get(name, START)
+        zone.approve(
+            name, Approval(time=time.time(), through=head if storage.suspended else zone.approval(name).through)
+        )
     if landing.problem:
         zone.request(name, "lakehouse resume")
     return bool(storage.problem or landing.problem)

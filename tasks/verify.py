@@ -18,7 +18,7 @@ from connectors.lake.store import LocalStore
 from connectors.sources.contract import Shape, Snapshot, Source
 from tasks.findings import Finding, describe_differences
 from tasks.landing.reading import Reading
-from tasks.landing_zone.backlog import steps_back
+from tasks.landing_zone.backlog import read_step
 from tasks.landing_zone.columns import KEY, POSITION
 from tasks.landing_zone.records import START, Changed, Loaded, Truncated
 from tasks.onboarding import Onboarding, Task
@@ -69,6 +69,7 @@ class _Verifier:
         self._log = self._zone.log(method)
         self._lake = Lake(onboarding.lake)
         self._wait = wait
+        self._before_snapshot = self._log.refresh().number
         tasks = [Task(onboarding, method, "landing"), Task(onboarding, method, "storage")]
         self._scratch = Task(onboarding, method, "storage").cache().with_name("verify")
         # With the tasks down nothing is on its way to the lake, so every difference counts.
@@ -110,7 +111,7 @@ class _Verifier:
                 time.sleep(1)
                 raise PassingError(f"The schema of {name} is changing: {change}.", "Verify it again later.")
             return finding.model_copy(update={"result": "different", "schema_change": change})
-        reading = Reading(shape, LocalStore(scratch), "source", snapshot.time, lambda _: None)
+        reading = Reading(shape, LocalStore(scratch), "source-", snapshot.time, lambda _: None)
         with ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
             files = [file for some in pool.map(reading.read_chunk, snapshot.chunks(shape)) for file in some]
         reading.prove_key(files, scratch)
@@ -152,15 +153,14 @@ class _Verifier:
 
     def _changed_since(self, name: str, position: int) -> list[Changed]:
         """Read after the table, so it covers every later change that the table has."""
-        changed = []
-        for pending in steps_back(self._log, name, self._log.refresh().heads.get(name, START)):
-            record = pending and self._log.find(pending.number)
-            if not pending or not record or (record.position or 0) <= position:
-                break
-            for entry in pending.step.entries:
+        changed, number = [], self._log.refresh().heads.get(name, START)[1]
+        while number > self._before_snapshot:
+            step = read_step(self._log, number, name).step
+            for entry in step.entries:
                 if isinstance(entry, Truncated | Loaded) and (entry.position or 0) > position:
                     raise PassingError(f"{name} keeps being truncated or reloaded.", "Verify it again later.")
                 changed += [entry] if isinstance(entry, Changed) and entry.last >= position else []
+            number = step.previous
         return changed
 
     def _keys(self, entry: Changed, position: int) -> Iterator[pa.ChunkedArray]:
@@ -170,9 +170,8 @@ class _Verifier:
 
     def _excuse_if_only_behind(self, finding: Finding, selected: Selected, table: OwnedTable, scratch: Path) -> Finding:
         """Between reloads the source moves on. That is no fault if the lake equals the last read."""
-        steps = steps_back(self._log, selected.name, self._log.refresh().heads.get(selected.name, START))
-        pending = next((each for each in steps if each is None or each.step.load), None)
-        load = pending.step.load if pending else None
+        head = self._log.refresh().heads.get(selected.name, START)
+        load = read_step(self._log, head[1], selected.name).step.load if head != START else None
         if load is None or load.columns != table.layout.columns:
             return finding
         table = self._caught_up_table(selected, None)
@@ -180,7 +179,7 @@ class _Verifier:
             rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder))
             differences = compare(rows, table.draft, table.layout.names, Path(folder))
             against_last_read = describe_differences(finding, differences, rows, table, selected.handling)
-        if self._log.refresh().heads.get(selected.name) != (pending and pending.place):
+        if self._log.refresh().heads.get(selected.name) != head:
             raise PassingError(f"{selected.name} keeps being reloaded.", "Verify it again later.")
         if against_last_read.result == "different":
             return against_last_read

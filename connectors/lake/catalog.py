@@ -1,6 +1,7 @@
 """The catalog: finding, creating and renaming tables."""
 
 import uuid
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,8 @@ class Lake:
                 f"lake.catalog cannot be used: {redact(str(error))}",
                 "It takes PyIceberg's catalog properties, such as {type: rest, uri: ...}.",
             ) from None
+        if engine := getattr(self.catalog, "engine", None):
+            weakref.finalize(self.catalog, engine.dispose)
 
     def table(self, name: str) -> LakeTable | None:
         try:

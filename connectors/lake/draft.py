@@ -1,7 +1,6 @@
 """A table as it will be after its next commit: files are written at once, and can be read back."""
 
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pyiceberg.manifest import DataFile, DataFileContent
 
 from connectors.arrays import Vector, grouped
 from connectors.lake import parquet
+from connectors.lake.location import own_name
 from connectors.lake.manifests import FileChanges
 from connectors.lake.metrics import describe_file
 from connectors.lake.parquet import Field
@@ -58,6 +58,14 @@ class Draft:
     def named(self, names: Iterable[str]) -> list[Field]:
         by_name = {field.name: field for field in self.fields}
         return [by_name[name] for name in names]
+
+    def bounds(self, file: DataFile, name: str) -> tuple[int, int]:
+        """The least and greatest value that a data file may hold in a column of longs or timestamps."""
+        [field] = self.named([name])
+        least, greatest = ((each or {}).get(field.id) for each in (file.lower_bounds, file.upper_bounds))
+        if least is None or greatest is None:
+            return -(2**63), 2**63
+        return int.from_bytes(least, "little", signed=True), int.from_bytes(greatest, "little", signed=True)
 
     def append(self, batches: Iterable[pa.Table], names: Sequence[str]) -> DataFile:
         """Write these columns of the batches to one data file. Other fields read as NULL."""
@@ -170,4 +178,6 @@ class Draft:
         return self.table.io.new_output(path).create(overwrite=True)
 
     def _new_path(self, suffix: str) -> str:
-        return self.table.iceberg.location_provider().new_data_location(f"{uuid.uuid4()}{suffix}.parquet")
+        return self.table.iceberg.location_provider().new_data_location(
+            f"{own_name(self.table.iceberg)}{suffix}.parquet"
+        )

@@ -61,14 +61,15 @@ class KeyIndex:
     def follow(self, table: Draft) -> None:
         """Take in the table's new data files, or start again if anything else is different."""
         make_folder(self._folder)
-        if not self.reflects(table):
+        is_stale = not self.reflects(table)
+        if is_stale:
             self._state = _State(delete_files={file.file_path for file in table.delete_files})
         new = [file for file in table.data_files if file.file_path not in self._state.data_files]
         if new:
             numbers = {file.file_path: self._number(file) for file in new}
             self._push(
                 _entries(self.digests(batch.rows[self._key]), places_in(numbers[batch.path], batch.positions))
-                for batch in table.scan(table.named([self._key]), new)
+                for batch in table.scan(table.named([self._key]), new, None if is_stale else {})
             )
 
     def digests(self, keys: pa.Array | pa.ChunkedArray) -> Vector:

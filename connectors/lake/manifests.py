@@ -1,7 +1,6 @@
 """Writing a snapshot's manifests. PyIceberg writes none for delete files, so that is all here."""
 
 import time
-import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +17,8 @@ from pyiceberg.manifest import (
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+
+from connectors.lake.location import own_name
 
 _SMALL_MANIFEST = 256
 """Files. Smaller manifests are merged, once there are `_MERGE_AT` of one kind."""
@@ -77,7 +78,7 @@ class SnapshotWriter:
         removed: Collection[str],
     ) -> ManifestFile:
         kind = ManifestWriterV2 if content == ManifestContent.DATA else _DeleteManifestWriter
-        output = self._table.io.new_output(self._path(f"{uuid.uuid4()}-m0.avro"))
+        output = self._table.io.new_output(self._path(f"{own_name(self._table)}-m0.avro"))
         with kind(self._table.spec(), self._schema, output, self._id, "deflate") as writer:
             for manifest in reversed(merged):
                 for entry in self._entries(manifest):
@@ -90,7 +91,7 @@ class SnapshotWriter:
         metadata, parent = self._table.metadata, self._table.current_snapshot()
         parent_id = parent.snapshot_id if parent else None
         sequence = metadata.next_sequence_number()
-        path = self._path(f"snap-{self._id}-0-{uuid.uuid4()}.avro")
+        path = self._path(f"snap-{self._id}-0-{own_name(self._table)}.avro")
         output = self._table.io.new_output(path)
         with write_manifest_list(2, output, self._id, parent_id, sequence, "deflate") as writer:
             writer.add_manifests(listed)

@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from connectors.errors import LakehouseError, PassingError
-from connectors.lake.store import Stored
+from connectors.lake.store import MissingError, Stored
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -67,7 +67,12 @@ class S3Store:
             self._client.upload_file(file.name, **self._object(key))
 
     def open(self, key: str) -> BinaryIO:
-        return cast("BinaryIO", _RangedReader(self._client, self._object(key)))
+        try:
+            return cast("BinaryIO", _RangedReader(self._client, self._object(key)))
+        except ClientError as error:
+            if _code(error) in ("404", "NoSuchKey"):
+                raise MissingError(self.url(key)) from None
+            raise
 
     def list(self, folder: str, after: str = "") -> Iterator[Stored]:
         pages = self._client.get_paginator("list_objects_v2").paginate(

@@ -7,10 +7,22 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from connectors.errors import keep_secret
-from connectors.settings import Folder, Location, Settings
+from connectors.settings import Duration, Folder, Location, Settings
 
 _SECRET_KEY = re.compile("secret|token|password|credential|authorization", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:]*:(.+)@")
+
+
+class UpkeepSettings(Settings):
+    enabled: bool = True
+    keep_snapshots: int = Field(default=20, ge=1)
+    keep_files: Duration = 3600.0
+    """How long a file stays after it was last needed, for those who are still reading it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _true_or_false(cls, value: object) -> object:
+        return {"enabled": value} if isinstance(value, str) else value
 
 
 class LakeSettings(Settings):
@@ -19,6 +31,7 @@ class LakeSettings(Settings):
     storage: dict[str, str] = Field(default_factory=dict, repr=False)
     landing: Location | None = None
     cache: Folder = Field(default="./.lakehouse", validate_default=True)
+    upkeep: UpkeepSettings = UpkeepSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

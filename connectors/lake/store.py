@@ -8,6 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from connectors.errors import PassingError
+
+
+class MissingError(PassingError):
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{url} is gone.", "Nothing but lakehouse may delete files there.")
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -87,6 +94,8 @@ class LocalStore:
             draft.replace(self._root / key)
 
     def open(self, key: str) -> str:
+        if not (self._root / key).exists():
+            raise MissingError(self.url(key))
         return self.url(key)
 
     def list(self, folder: str, after: str = "") -> Iterator[Stored]:

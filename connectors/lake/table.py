@@ -50,6 +50,11 @@ class LakeTable:
         return self.iceberg.properties
 
     @property
+    def may_delete(self) -> bool:
+        """False if its owner has said that other tables use its files."""
+        return self.properties.get("gc.enabled", "true").lower() != "false"
+
+    @property
     def fields(self) -> list[Field]:
         return [_field(field) for field in self.iceberg.schema().fields]
 

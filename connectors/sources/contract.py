@@ -76,6 +76,8 @@ class Piece:
     """Whether a marker from `ChangeLog.mark` was passed."""
     full: bool = False
     """Whether it ended because of its size, with more to come."""
+    bookmark: str | None = None
+    """What the source needs, beside the position, to resume here. None if that has not changed."""
 
 
 class Stream(Protocol):
@@ -133,7 +135,7 @@ class ChangeLog(Protocol):
     def release(self) -> list[str]:
         """Remove what we created on the source, and name it."""
 
-    def lineage(self, earlier: str | None, position: Position | None) -> tuple[str, str | None]:
+    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> tuple[str, str | None]:
         """A token for the log as it is, and why it doesn't continue `earlier` at `position`.
 
         After a gap, or with no position, the log must be reserved again.

@@ -18,6 +18,7 @@ from tasks.retry import Failure, failed
 from tasks.selection.columns import shape_of
 from tasks.selection.selection import Selected
 
+SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = Due(reason="reload_schedule"), Due(reason="run --once")
 _RUNS_AT_ONCE = 2
 """So that a long load doesn't hold up one that becomes due meanwhile."""
 _logger = structlog.get_logger()
@@ -74,7 +75,7 @@ class Datasets:
         if len(self._runs) >= _RUNS_AT_ONCE:
             return
         attempts = [
-            Attempt(name, self._shapes[name], state.due, self._ledger.next_number)
+            Attempt(name, state.epoch, self._shapes[name], state.due, self._ledger.next_number)
             for name, state in self._ledger.states.items()
             if state.due and self._can_load(name) and (name not in self._failures or self._failures[name].is_due)
         ]
@@ -135,6 +136,8 @@ class Datasets:
         if name not in ledger.states or ledger.states[name].epoch != selected.epoch:
             self._forget(name)
             ledger.admit(name, DatasetState(epoch=selected.epoch, due=Due(reason="first load")))
+            if selected.method != selected.handling.update_method:
+                ledger.note(name, f"It is served by reload and compare: {selected.reason}.")
         self._blocked.pop(name, None)
         if dataset is None:
             if not ledger.states[name].gone:
@@ -148,7 +151,7 @@ class Datasets:
         try:
             self._shapes[name] = shape = shape_of(selected, dataset)
         except LakehouseError as error:
-            self._blocked[name] = explain(error)
+            self._blocked[name] = dataset.problem or explain(error)
             return False
         if dataset.problem:
             self._blocked[name] = dataset.problem
@@ -191,7 +194,8 @@ class Datasets:
             loaded_at=time.time_ns() // 1000,
             has_originals=state.has_originals or any(file.originals for file in loaded.files),
         )
-        self._ledger.note(name, f"Read {attempt.rows:,} rows: {attempt.due.reason}.")
+        if attempt.due not in ROUTINE_RELOADS:
+            self._ledger.note(name, f"Read {attempt.rows:,} rows: {attempt.due.reason}.")
 
     def _can_load(self, name: str) -> bool:
         given_up = self._goal != Goal.FOLLOW and name in self._failures and self._failures[name].is_final

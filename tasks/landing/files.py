@@ -18,8 +18,8 @@ from tasks.landing_zone.records import File
 LOAD_FILE_BYTES = 128 << 20
 
 
-def write_changes(store: Store, folder: str, rows: pa.Table) -> File:
-    key = _new_key(folder)
+def write_changes(store: Store, prefix: str, rows: pa.Table) -> File:
+    key = _new_key(prefix)
     with store.writing(key) as path:
         # Read once and soon deleted, so speed matters more than size.
         pq.write_table(rows, path, compression="lz4", use_dictionary=False, write_statistics=False)
@@ -28,12 +28,12 @@ def write_changes(store: Store, folder: str, rows: pa.Table) -> File:
     return File(key=key, rows=len(rows), size=size, originals=_originals(rows))
 
 
-def write_load(store: Store, folder: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[File]:
+def write_load(store: Store, prefix: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[File]:
     """Files with the field ids that new tables for this schema will have."""
     file_schema = parquet.file_schema(parquet.numbered(lake_columns(schema).items()))
     remaining = filter(len, batches)
     for first in remaining:
-        key, originals = _new_key(folder), 0
+        key, originals = _new_key(prefix), 0
         with store.writing(key) as path:
             with parquet.Writer(path, file_schema) as writer:
                 for batch in itertools.chain([first], remaining):
@@ -46,8 +46,8 @@ def write_load(store: Store, folder: str, schema: Schema, batches: Iterable[pa.T
         yield File(key=key, rows=writer.footer.num_rows, size=size, originals=originals)
 
 
-def _new_key(folder: str) -> str:
-    return f"{folder}/{uuid.uuid4().hex}.parquet"
+def _new_key(prefix: str) -> str:
+    return f"{prefix}{uuid.uuid4().hex}.parquet"
 
 
 def _originals(rows: pa.Table) -> int:

@@ -16,7 +16,6 @@ from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
 from tasks.landing.ledger import Ledger
 from tasks.landing_zone.records import Changed, Due, Reshaped, Truncated
-from tasks.landing_zone.zone import folder_name
 from tasks.reports import Report
 
 _RETENTION_EVERY = 10.0
@@ -72,6 +71,7 @@ class Follower:
         for name, position in piece.unreadable.items():
             if name in self._ledger.states:
                 self._datasets.owe(name, Due(reason="the log has changes in a shape that we never saw"), position)
+        self._ledger.bookmark = piece.bookmark or self._ledger.bookmark
         if piece.position is not None:
             self._ledger.position = piece.position
         return piece
@@ -98,7 +98,7 @@ class Follower:
 
     def _open(self) -> Stream:
         ledger = self._ledger
-        lineage, gap = self.log.lineage(ledger.lineage, ledger.position)
+        lineage, gap = self.log.lineage(ledger.lineage, ledger.position, ledger.bookmark)
         if gap:
             self._record_gap(gap)
         ledger.lineage = lineage
@@ -115,7 +115,7 @@ class Follower:
     def _record_gap(self, gap: str) -> None:
         """At once: the position must be forgotten before there is a new slot to mistake it for."""
         self._owe_all(gap)
-        self._ledger.position = None
+        self._ledger.position = self._ledger.bookmark = None
         for name, state in list(self._ledger.states.items()):
             self._ledger.update(name, shapes=state.shapes[-1:], settles_at=None)
         self._ledger.write()
@@ -129,7 +129,7 @@ class Follower:
         """With no dataset to follow, a slot would only make the source keep its log."""
         if self._stream or self._ledger.position is not None:
             self.close()
-            self._ledger.position = None
+            self._ledger.position = self._ledger.bookmark = None
             self._ledger.write()
             self.log.release()
             self._report.retained_bytes = None
@@ -147,8 +147,8 @@ class Follower:
 
     def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
-        log = self._ledger.log
-        file = write_changes(log.store, f"{log.data}/{folder_name(name)}", rows)
+        log, place = self._ledger.log, (self._ledger.states[name].epoch, self._ledger.next_number)
+        file = write_changes(log.store, log.file_prefix(name, place), rows)
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
         self._ledger.add(name, Changed(columns=alike[0].schema, file=file, first=first, last=last))
         if file.originals:

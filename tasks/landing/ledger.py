@@ -19,6 +19,7 @@ class Ledger:
         written = log.refresh()
         self.position = written.position
         self.lineage = written.lineage
+        self.bookmark = written.bookmark
         self._states = dict(written.states)
         self._writer = uuid.uuid4().hex
         self._changed: set[str] = set()
@@ -57,7 +58,7 @@ class Ledger:
         self._entries[dataset].extend(entries)
 
     def note(self, dataset: str | None, text: str) -> None:
-        self._events.append(Event(dataset=dataset, text=text))
+        self._events.append(Event(time=time.time_ns() // 1000, dataset=dataset, text=text))
 
     def write(self) -> None:
         self.log.append(
@@ -67,6 +68,7 @@ class Ledger:
                 time=time.time_ns() // 1000,
                 position=self.position,
                 lineage=self.lineage,
+                bookmark=self.bookmark,
                 states={name: self._states.get(name) for name in sorted(self._changed)},
                 steps={name: self._step(name, entries) for name, entries in self._entries.items()},
                 events=tuple(self._events),

@@ -1,8 +1,10 @@
 """Loads, run in the background on one snapshot for all that are due."""
 
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +13,6 @@ from connectors.sources.contract import Chunk, Shape, Snapshot, Waiting
 from tasks.landing.reading import Reading
 from tasks.landing_zone.log import Log
 from tasks.landing_zone.records import Due, File, Loaded
-from tasks.landing_zone.zone import folder_name
 
 
 @dataclass
@@ -19,9 +20,11 @@ class Attempt:
     """One try at one dataset's load."""
 
     dataset: str
+    epoch: int
     shape: Shape
     due: Due
     since: int
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     outcome: Future[Loaded] = field(default_factory=Future)
     rows: int = 0
     waiting_for: str | None = None
@@ -76,6 +79,16 @@ class LoadRun:
                     self._submit(attempt, snapshot, pool)
         finally:
             snapshot.close()
+        for attempt in self._attempts:
+            if attempt.outcome.exception():
+                self._discard_files(attempt)
+
+    def _discard_files(self, attempt: Attempt) -> None:
+        """A load that keeps failing must not fill the store. What this misses is pruned later."""
+        store = self._log.store
+        with suppress(Exception):
+            files = store.list(self._log.files_of(attempt.dataset))
+            store.delete([file.key for file in files if f"-{attempt.id}-" in file.key])
 
     def _wait(self, reason: str) -> None:
         for attempt in self._attempts:
@@ -102,8 +115,8 @@ class LoadRun:
             except Exception as error:
                 self._fail(attempt, error)
 
-        folder = f"{self._log.data}/{folder_name(attempt.dataset)}"
-        reading = Reading(attempt.shape, self._log.store, folder, snapshot.time, count)
+        prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
+        reading = Reading(attempt.shape, self._log.store, prefix, snapshot.time, count)
         files: dict[int, list[File]] = {}
         try:
             count(0)

@@ -23,13 +23,13 @@ from tasks.landing_zone.records import File
 class Reading:
     shape: Shape
     store: Store
-    folder: str
+    prefix: str
     time: int
     on_rows: Callable[[int], None]
     """Told of each batch's length. It may raise to stop the read."""
 
     def read_chunk(self, chunk: Chunk) -> list[File]:
-        return list(write_load(self.store, self.folder, self.shape.wanted, self._batches(chunk)))
+        return list(write_load(self.store, self.prefix, self.shape.wanted, self._batches(chunk)))
 
     def prove_key(self, files: Sequence[File], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
@@ -61,5 +61,5 @@ class Reading:
         key = ", ".join(self.shape.wanted.key)
         return LakehouseError(
             f"The key ({key}) of {self.shape.dataset.name} {fault}. Its tables are left as they were.",
-            f"Name another key, or none, or mend the rows: to find them, GROUP BY {key} {search}.",
+            f"Name another key (key: [] is none), or mend the rows: to find them, GROUP BY {key} {search}.",
         )

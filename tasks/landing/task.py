@@ -6,11 +6,10 @@ from contextlib import ExitStack
 
 from connectors.sources.contract import Source
 from tasks.control import Control, Goal
-from tasks.landing.datasets import Datasets
+from tasks.landing.datasets import RUN_ONCE, SCHEDULED, Datasets
 from tasks.landing.follower import Follower
 from tasks.landing.ledger import Ledger
 from tasks.landing.watch import Watch
-from tasks.landing_zone.records import Due
 from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Task
 from tasks.reports import Report
@@ -51,7 +50,7 @@ class _Landing:
         self._poll()
         if self._control.goal == Goal.ONCE and self._follower is None:
             for name in self._ledger.states:
-                self._datasets.owe(name, Due(reason="run --once"))
+                self._datasets.owe(name, RUN_ONCE)
         goal = self._follower.mark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
             self._turn()
@@ -100,7 +99,7 @@ class _Landing:
             state = self._ledger.states[name]
             last = (state.loaded_at or 0) / 1e6
             if not state.due and time.time() >= next_run(selected.handling.reload_schedule, last):
-                self._datasets.owe(name, Due(reason="reload_schedule"))
+                self._datasets.owe(name, SCHEDULED)
 
     def _has_work(self) -> bool:
         """Whether to stop receiving. Until then, messages only gather."""
@@ -124,7 +123,7 @@ class _Landing:
     def _write(self) -> None:
         self._ledger.write()
         self._written_at = time.monotonic()
-        self._control.landed.set()
+        self._control.announce_record()
         if self._follower:
             self._follower.acknowledge()
         self._watch.recorded()

@@ -3,8 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from connectors.errors import PassingError
 from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import START, Changed, Entry, Place, Reshaped, Step, Truncated
+from tasks.landing_zone.records import Changed, Entry, Place, Reshaped, Step, Truncated
+
+_EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
 
 @dataclass(frozen=True)
@@ -26,37 +31,69 @@ class Action:
     stop: int | None = None
 
 
-def steps_back(log: Log, dataset: str, head: Place) -> Iterator[Pending | None]:
-    """A dataset's steps, newest first. None ends them if a record has been pruned."""
-    number = head[1]
-    while number:
-        record = log.find(number)
-        if record is None:
-            yield None
-            return
-        yield Pending(number, record.steps[dataset])
-        number = record.steps[dataset].previous
+class Backlog:
+    """It holds four numbers for each step, and reads the steps themselves only when they are due."""
+
+    def __init__(self, dataset: str, logs: Sequence[Log], after: Place) -> None:
+        self._dataset = dataset
+        self._logs = logs
+        self._known = after
+        self._steps = np.zeros((0, 4), np.int64)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether landing has yet to write the load that its last step waits for."""
+        return bool(self._steps[-1:, _HELD].any())
+
+    @property
+    def has_group(self) -> bool:
+        return not self._steps[:, _HELD].all()
+
+    def extend(self, heads: Mapping[Log, Place]) -> Place | None:
+        """Take in newer steps: a dataset that changed method has some in each log.
+
+        If some are no longer there, gives a place that is past those and before the rest.
+        """
+        found, lost = [], None
+        for index, log in enumerate(self._logs):
+            epoch, number = heads[log]
+            while number and (epoch, number) > self._known:
+                link = log.link(number, self._dataset)
+                if link is None:
+                    lost = max(lost or self._known, (epoch, number))
+                    break
+                if (link.epoch, number) > self._known:
+                    found.append((link.epoch, number, link.held, index))
+                epoch, number = link.epoch, link.previous
+        if found:
+            found.sort()
+            self._steps = np.concatenate([self._steps, np.array(found, np.int64)])
+            self._known = found[-1][:2]
+        if lost:
+            self._known = max(self._known, lost)
+            self.drop_through(lost)
+        return lost
+
+    def groups(self) -> Iterator[list[Pending]]:
+        """Runs of steps that are applied together: held ones, and the step that ends the hold."""
+        start = 0
+        for end in (np.flatnonzero(self._steps[:, _HELD] == 0) + 1).tolist():
+            yield [self._read(step[_LOG], step[_NUMBER]) for step in self._steps[start:end].tolist()]
+            start = end
+
+    def drop_through(self, place: Place) -> None:
+        epochs, numbers = self._steps[:, _EPOCH], self._steps[:, _NUMBER]
+        self._steps = self._steps[(epochs > place[0]) | ((epochs == place[0]) & (numbers > place[1]))]
+
+    def _read(self, log: int, number: int) -> Pending:
+        return read_step(self._logs[log], number, self._dataset)
 
 
-def pending_steps(heads: Mapping[Log, Place], dataset: str, after: Place) -> list[Pending]:
-    """The steps beyond a place, in order. A dataset that changed method has some in each log."""
-    found = []
-    for log, head in heads.items():
-        for pending in steps_back(log, dataset, head if head > after else START):
-            if pending is None or pending.place <= after:
-                break
-            found.append(pending)
-    return sorted(found, key=lambda pending: pending.place)
-
-
-def groups(steps: Sequence[Pending]) -> Iterator[list[Pending]]:
-    """Runs of steps that are applied together: held ones, and the step that ends the hold."""
-    group = []
-    for pending in steps:
-        group.append(pending)
-        if not pending.step.held:
-            yield group
-            group = []
+def read_step(log: Log, number: int, dataset: str) -> Pending:
+    record = log.find(number)
+    if record is None:
+        raise PassingError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
+    return Pending(number, record.steps[dataset])
 
 
 def actions(group: Sequence[Pending]) -> list[Action]:

@@ -1,16 +1,33 @@
 """One method's numbered records."""
 
+import hashlib
+import re
 import threading
-from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from connectors.errors import FatalError
 from connectors.failpoints import Failpoint
 from connectors.lake.store import Store
-from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
-from tasks.landing_zone.records import Checkpoint, Record
+from tasks.landing_zone.documents import numbered_key, numbers_in, parse_document, read_document
+from tasks.landing_zone.records import Checkpoint, Place, Record
+from tasks.selection.names import safe_name
 
 CHECKPOINT_EVERY = 100
-_CACHED_RECORDS = 64
+_CACHED_RECORD_BYTES = 8 << 20
+"""Of JSON. Parsed, records take about ten times as much."""
+_CACHED_LINK_BYTES = 64 << 20
+
+
+class Link(NamedTuple):
+    """A step without its entries."""
+
+    epoch: int
+    previous: int
+    held: int
 
 
 class Log:
@@ -20,8 +37,19 @@ class Log:
         self.records = f"{folder}/records"
         self.checkpoints = f"{folder}/checkpoints"
         self.state = Checkpoint()
-        self._cache: OrderedDict[int, Record] = OrderedDict()
+        self._records: LRUCache[int, tuple[Record, int]] = LRUCache(_CACHED_RECORD_BYTES, lambda each: each[1])
+        # Every dataset follows its own links through a backlog, and should not read each record again.
+        self._links: LRUCache[int, NDArray[np.int64]] = LRUCache(_CACHED_LINK_BYTES, lambda each: each.nbytes + 300)
+        self._dataset_numbers: dict[str, int] = {}
         self._lock = threading.Lock()
+
+    def files_of(self, dataset: str) -> str:
+        """The folder of a dataset's files."""
+        return f"{self.data}/{folder_name(dataset)}"
+
+    def file_prefix(self, dataset: str, place: Place) -> str:
+        """How keys start for files that will be in the step at this place, or a later one, or none."""
+        return f"{self.files_of(dataset)}/{place[0]}-{place[1]}-"
 
     def refresh(self) -> Checkpoint:
         """Read what has been written since."""
@@ -35,15 +63,32 @@ class Log:
 
     def find(self, number: int) -> Record | None:
         with self._lock:
-            if record := self._cache.get(number):
-                return record
-        record = read_document(self.store, numbered_key(self.records, number), Record)
-        if record is not None:
-            with self._lock:
-                self._cache[number] = record
-                if len(self._cache) > _CACHED_RECORDS:
-                    self._cache.popitem(last=False)
+            if cached := self._records.get(number):
+                return cached[0]
+        key = numbered_key(self.records, number)
+        content = self.store.read(key)
+        if content is None:
+            return None
+        record = parse_document(content, Record, self.store.url(key))
+        with self._lock:
+            self._records[number] = record, min(len(content), _CACHED_RECORD_BYTES)
         return record
+
+    def link(self, number: int, dataset: str) -> Link | None:
+        """None if the record has been pruned."""
+        with self._lock:
+            links = self._links.get(number)
+        if links is None:
+            if (record := self.find(number)) is None:
+                return None
+            with self._lock:
+                numbers = self._dataset_numbers
+                rows = [
+                    (numbers.setdefault(name, len(numbers)), step.epoch, step.previous, step.held)
+                    for name, step in record.steps.items()
+                ]
+                self._links[number] = links = np.array(rows, np.int64)
+        return Link(*links[links[:, 0] == self._dataset_numbers[dataset]][0, 1:].tolist())
 
     def append(self, record: Record) -> None:
         key, content = numbered_key(self.records, record.number), record.model_dump_json().encode()
@@ -65,3 +110,14 @@ class Log:
         Failpoint.CHECKPOINT_WRITTEN.reach()
         older = numbers_in(self.store, self.checkpoints)[:-2]
         self.store.delete([numbered_key(self.checkpoints, number) for number in older])
+
+
+def folder_name(dataset: str) -> str:
+    """A dataset's name as one safe part of a path."""
+    return f"{safe_name(dataset)[:60]}-{hashlib.sha256(dataset.encode()).hexdigest()[:12]}"
+
+
+def place_of_file(key: str) -> Place | None:
+    """The place that `Log.file_prefix` was given."""
+    match = re.search(r"/(\d+)-(\d+)-[^/]+$", key)
+    return (int(match[1]), int(match[2])) if match else None

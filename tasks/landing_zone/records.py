@@ -8,6 +8,7 @@ from connectors.schema import Schema
 from connectors.sources.contract import Shape
 
 FORMAT = 1
+_EVENTS_KEPT = 200
 
 Place = tuple[int, int]
 """How far a dataset has come: an epoch, and a record in the log of that epoch's method."""
@@ -112,6 +113,7 @@ class DatasetState(BaseModel, frozen=True):
 
 
 class Event(BaseModel, frozen=True):
+    time: int
     dataset: str | None
     text: str
 
@@ -126,6 +128,8 @@ class Record(BaseModel, frozen=True):
     """Every transaction that committed before this is in this record or an earlier one."""
     lineage: str | None
     """Which of the source's logs the position belongs to."""
+    bookmark: str | None
+    """What else the source needs, to resume at the position."""
     states: dict[str, DatasetState | None] = Field(default_factory=dict)
     """The states that changed. None for a dataset that left."""
     steps: dict[str, Step] = Field(default_factory=dict)
@@ -140,9 +144,12 @@ class Checkpoint(BaseModel):
     time: int = 0
     position: int | None = None
     lineage: str | None = None
+    bookmark: str | None = None
     states: dict[str, DatasetState] = Field(default_factory=dict)
     heads: dict[str, Place] = Field(default_factory=dict)
     """Each dataset's latest step."""
+    events: tuple[Event, ...] = ()
+    """The latest ones, which so outlive their records."""
 
     def add(self, record: Record) -> None:
         for name, state in record.states.items():
@@ -151,8 +158,9 @@ class Checkpoint(BaseModel):
             else:
                 self.states[name] = state
         self.heads.update({name: (step.epoch, record.number) for name, step in record.steps.items()})
+        self.events = (*self.events, *record.events)[-_EVENTS_KEPT:]
         self.number, self.time = record.number, record.time
-        self.position, self.lineage = record.position, record.lineage
+        self.position, self.lineage, self.bookmark = record.position, record.lineage, record.bookmark
 
 
 class Request(BaseModel, frozen=True):
@@ -168,12 +176,13 @@ class Passed(BaseModel, frozen=True):
 
     format: int = FORMAT
     through: Place = START
-    tables_at: Place = START
-    """The tables' own progress at the time. The steps since then changed nothing."""
+    tables_at: Place | None = None
+    """The tables' own progress, if the steps since then changed nothing. None if they were lost."""
 
 
 class Approval(BaseModel, frozen=True):
-    """A person's leave to apply a dataset's schema changes up to a step."""
+    """A person's word to try a dataset again, and to apply its schema changes up to a step."""
 
     format: int = FORMAT
+    time: float = 0.0
     through: Place = START

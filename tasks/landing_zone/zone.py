@@ -1,14 +1,12 @@
 """One onboarding's part of the landing zone."""
 
-import hashlib
 import uuid
 
 from connectors.failpoints import Failpoint
 from connectors.lake.store import Store
 from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
-from tasks.landing_zone.log import Log
+from tasks.landing_zone.log import Log, folder_name
 from tasks.landing_zone.records import Approval, Passed, Request
-from tasks.selection.names import safe_name
 from tasks.selection.selection import Method, Selection
 
 
@@ -39,6 +37,7 @@ class Zone:
     def request(self, dataset: str, reason: str) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
         self.store.replace(key, Request(dataset=dataset, reason=reason).model_dump_json().encode())
+        Failpoint.RELOAD_REQUESTED.reach()
         return key
 
     def requests(self) -> dict[str, Request]:
@@ -51,6 +50,7 @@ class Zone:
 
     def note_passed(self, dataset: str, passed: Passed) -> None:
         self.store.replace(self._note("passed", dataset), passed.model_dump_json().encode())
+        Failpoint.PASSED_NOTED.reach()
 
     def approval(self, dataset: str) -> Approval:
         return read_document(self.store, self._note("approved", dataset), Approval) or Approval()
@@ -60,8 +60,3 @@ class Zone:
 
     def _note(self, kind: str, dataset: str) -> str:
         return f"{self.folder}/{kind}/{folder_name(dataset)}.json"
-
-
-def folder_name(dataset: str) -> str:
-    """A dataset's name as one safe part of a path."""
-    return f"{safe_name(dataset)[:60]}-{hashlib.sha256(dataset.encode()).hexdigest()[:12]}"

@@ -109,7 +109,7 @@ class Chooser:
                 "Correct include and exclude; lakehouse preview shows what they match.",
             )
         for each in selection.datasets.values():
-            if dataset := self._found.get((each.namespace, each.table)):
+            if (dataset := self._found.get((each.namespace, each.table))) and dataset.layout.columns:
                 shape_of(each, dataset)
 
     def _check_name(self, key: str, text: str) -> None:

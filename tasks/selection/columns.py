@@ -13,7 +13,7 @@ def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str,
     handling = selected.handling
     earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
     ids = {}
-    for name in (*handling.key, *handling.exclude_columns, *handling.types):
+    for name in (*(handling.key or ()), *handling.exclude_columns, *handling.types):
         column = _named(dataset, name)
         # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
         today = (column.id,) if column and column.id != column.name else ()
@@ -22,11 +22,13 @@ def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str,
 
 
 def key_of(selected: Selected, dataset: Dataset) -> tuple[str, ...]:
+    if selected.handling.key is None:
+        return dataset.layout.key
     key = [_meant(selected, dataset, name, "key") for name in selected.handling.key]
     for name, columns in zip(selected.handling.key, key, strict=True):
         if not columns:
             raise _unknown(dataset, name, "key")
-    return tuple(dict.fromkeys(columns[0].name for columns in key)) or dataset.layout.key
+    return tuple(dict.fromkeys(columns[0].name for columns in key))
 
 
 def shape_of(selected: Selected, dataset: Dataset) -> Shape:

@@ -15,10 +15,12 @@ class Handling(BaseModel, frozen=True):
 
     update_method: Method = "cdc"
     history: bool = True
+    history_retention: float | None = None
     reload_schedule: str = "1h"
     missing_rows: Literal["delete", "keep"] = "delete"
     on_schema_change: Literal["apply", "suspend"] = "apply"
-    key: tuple[str, ...] = ()
+    key: tuple[str, ...] | None = None
+    """None for the source's own, and empty for none at all."""
     exclude_columns: tuple[str, ...] = ()
     types: dict[str, str] = Field(default_factory=dict)
     table: str | None = None

@@ -50,13 +50,14 @@ class _Inherited(Settings):
 
     update_method: Method = "cdc"
     history: bool = True
+    history_retention: Duration | None = None
     reload_schedule: Schedule = "1h"
     missing_rows: Literal["delete", "keep"] = "delete"
     on_schema_change: Literal["apply", "suspend"] = "apply"
 
 
 class DatasetSettings(_Inherited):
-    key: _Columns = Field(default_factory=list)
+    key: _Columns | None = None
     exclude_columns: _Columns = Field(default_factory=list)
     types: dict[str, Annotated[str, AfterValidator(parse_type)]] = Field(default_factory=dict)
     table: Annotated[str, AfterValidator(check_target)] | None = None

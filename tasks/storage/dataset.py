@@ -1,13 +1,14 @@
 """Storing one dataset: deciding which of its steps to take next, and taking them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import structlog
 
 from connectors.errors import LakehouseError
 from connectors.lake.catalog import Lake
-from tasks.landing_zone.backlog import Action, Pending, actions, groups, pending_steps
-from tasks.landing_zone.log import Log
+from connectors.lake.store import MissingError
+from tasks.landing_zone.backlog import Action, Backlog, actions
+from tasks.landing_zone.log import Log, folder_name
 from tasks.landing_zone.records import START, Loaded, Passed, Place
 from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Task
@@ -15,9 +16,11 @@ from tasks.selection.selection import Selected
 from tasks.storage.batch import Batch
 from tasks.storage.holds import SuspendedError, hold_for
 from tasks.storage.tables import Tables
+from tasks.upkeep.keeper import Keeper
+from tasks.upkeep.policy import ROUTINE
 
 _BATCH_FILE_BYTES = 256 << 20
-_BATCH_STEPS = 500
+_BATCH_STEPS = 200
 """A backlog is committed in parts, so that a crash loses little work and readers see it advance."""
 _logger = structlog.get_logger()
 
@@ -25,49 +28,78 @@ _logger = structlog.get_logger()
 class StoredDataset:
     """After any error but SuspendedError, make a new one."""
 
-    def __init__(self, lake: Lake, zone: Zone, task: Task, selected: Selected) -> None:
+    def __init__(self, lake: Lake, zone: Zone, logs: Sequence[Log], task: Task, selected: Selected) -> None:
         self.selected = selected
         self.tables = Tables(lake, task, selected)
         self._zone = zone
-        self._pending: list[Pending] = []
-        self._asked_for_reload = False
         place, note = self.tables.progress.place, zone.passed(selected.name)
         self.passed: Place = max(place, self.tables.declared, note.through)
         """The last step that is done with."""
-        self.has_gap = self.passed > place and note != Passed(through=self.passed, tables_at=place)
-        """Whether the tables have lost what some of those steps did: they were rolled back or dropped."""
+        self.has_gap = self.passed > place and (note.through, note.tables_at) != (self.passed, place)
+        """Whether the tables lack what some steps did: they were rolled back or dropped, or files were lost."""
+        self._backlog = Backlog(selected.name, logs, self.passed)
+        self._has_asked = False
+        stamp = task.cache("upkeep") / folder_name(selected.name)
+        self._keepers = [
+            Keeper(task.onboarding.lake.upkeep, ROUTINE, retention, stamp)
+            for retention in (None, selected.handling.history_retention)
+        ]
+        if self.tables.was_damaged:
+            self._ask_for_reload("one of its tables was rolled back or dropped")
 
     def advance(self, heads: Mapping[Log, Place]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
-        name = self.selected.name
         if self.passed[0] > self.selected.epoch:
             raise LakehouseError(
                 f"The table {self.selected.target} has been taken over through another landing zone.",
                 "Two projects write to one lake under the same names. Stop one, or rename its onboarding.",
             )
-        known = self._pending[-1].place if self._pending else self.passed
-        self._pending += pending_steps(heads, name, known)
-        batch, through, size, count = Batch(self.tables, self._zone.store), START, 0, 0
-        hold: SuspendedError | None = None
-        for group in groups(self._pending):
-            planned = self._bridge_gap(actions(group))
-            if self.has_gap and not planned:
-                continue
-            hold = self._hold(batch, group[-1].place, planned)
-            if hold or size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
-                break
-            batch.apply(planned)
-            self.has_gap, through, count = False, group[-1].place, count + 1
-            size += sum(file.size for pending in group for file in pending.step.files)
-        if batch.lacks_values or (self.has_gap and not self._asked_for_reload):
-            reason = "its tables were rolled back or dropped" if self.has_gap else "a value was never sent"
-            self._zone.request(name, reason)
-            self._asked_for_reload = True
+        self.has_gap |= self._backlog.extend(heads) is not None
+        batch = Batch(self.tables, self._zone.store)
+        through, hold = self._fill(batch)
+        if batch.lacks_values:
+            self._ask_for_reload("an unchanged value was not in the lake")
+        elif self.has_gap and not (self._has_asked or hold or self._backlog.is_held):
+            self._ask_for_reload("its tables or landing files were rolled back or lost")
         if through != START:
             self._finish(batch, through)
         if hold:
             raise hold
-        return through != START and any(groups(self._pending))
+        return through != START and self._backlog.has_group
+
+    def keep_up(self) -> bool:
+        """Do one chore of upkeep. False if none was due."""
+        tables = self.tables
+        for keeper, table, index in zip(
+            self._keepers, (tables.current, tables.changes), (tables.index, None), strict=True
+        ):
+            if table and not self.has_gap and (chore := keeper.next_chore(table, index)):
+                chore.do()
+                _logger.debug(f"Upkeep: {chore.description}.", table=table.table.name)
+                return True
+        return False
+
+    def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
+        """The last step that went into the batch, and why the next must wait."""
+        through, size, count = START, 0, 0
+        for group in self._backlog.groups():
+            place, planned = group[-1].place, self._bridge_gap(actions(group))
+            if self.has_gap and not planned:
+                self._backlog.drop_through(place)
+                continue
+            if hold := self._hold(batch, place, planned):
+                return through, hold
+            try:
+                batch.apply(planned)
+            except MissingError:
+                # From now on this step is a gap, which the next attempt mends with a reload.
+                self._zone.note_passed(self.selected.name, Passed(through=place, tables_at=None))
+                raise
+            self.has_gap, self._has_asked, through, count = False, False, place, count + 1
+            size += sum(file.size for pending in group for file in pending.step.files)
+            if size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
+                break
+        return through, None
 
     def _bridge_gap(self, planned: list[Action]) -> list[Action]:
         """Across a gap, only a whole load and what follows it can be applied."""
@@ -80,6 +112,10 @@ class StoredDataset:
         hold = hold_for(self.selected, self.tables.layout, planned) if batch.is_loaded else None
         return hold if hold and self._zone.approval(self.selected.name).through < place else None
 
+    def _ask_for_reload(self, reason: str) -> None:
+        self._zone.request(self.selected.name, reason)
+        self._has_asked = True
+
     def _finish(self, batch: Batch, through: Place) -> None:
         before = self.tables.progress
         if batch.commit(through):
@@ -90,4 +126,4 @@ class StoredDataset:
             # An idle source must make no commits, so this progress is noted beside the steps.
             self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=before.place))
         self.passed = through
-        self._pending = [pending for pending in self._pending if pending.place > through]
+        self._backlog.drop_through(through)

@@ -1,5 +1,7 @@
 """One of a dataset's two tables, with the progress and layout that are committed with its data."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
@@ -16,6 +18,9 @@ from tasks.selection.names import CHANGES
 from tasks.storage.layout import Layout, evolved_fields
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
+TRIMMED = "lakehouse.trimmed"
+"""Of a changes table: its last sequence number when history_retention last removed versions."""
+_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 
 
 class Progress(BaseModel):
@@ -63,13 +68,17 @@ class OwnedTable:
     @classmethod
     def create(cls, lake: Lake, name: str, owner: str, layout: Layout) -> "OwnedTable":
         fields = numbered(lake_columns(layout.columns).items())
-        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json()})
+        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json(), **_PROPERTIES})
         Failpoint.TABLE_CREATED.reach()
         return cls(table)
 
     @property
     def is_loaded(self) -> bool:
         return self.progress.place != START
+
+    @property
+    def is_rolled_back(self) -> bool:
+        return self.progress.order != self.declared.order
 
     @property
     def is_changed(self) -> bool:
@@ -84,10 +93,10 @@ class OwnedTable:
         draft.last_field_id = max(draft.last_field_id, *(field.element_id or field.id for field in draft.fields))
         self.layout = layout
 
-    def commit(self, progress: Progress, *, rewrite: bool = False) -> None:
+    def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
         notes = {PROGRESS: progress.model_dump_json()}
         layout = {} if self.layout == self._committed_layout else {LAYOUT: self.layout.model_dump_json()}
-        self.draft.commit(notes | layout, notes, rewrite=rewrite)
+        self.draft.commit({**notes, **layout, **properties}, notes, rewrite=rewrite)
         self.draft = Draft(self.table)
         self.progress = self.declared = progress.model_copy(deep=True)
         self._committed_layout = self.layout

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyiceberg.manifest import DataFile
 
 from connectors.lake import parquet
 from connectors.lake.draft import Draft
 from connectors.lake.key_index import KeyIndex
 from tasks.landing_zone.columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.storage.current import apply_versions
-from tasks.storage.owned_table import OwnedTable
+from tasks.storage.owned_table import TRIMMED, OwnedTable
 from tasks.storage.versions import files_of, markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
@@ -24,10 +23,13 @@ def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) 
     """Apply the versions that only the changes table has: after a crash between their commits."""
     current.evolve(changes.layout)
     names = list(lake_columns(changes.layout.columns))
-    if not current.is_loaded:
+    # A delete marker that we never applied may have been trimmed away.
+    from_start = not current.is_loaded or current.progress.sequence < int(changes.table.properties.get(TRIMMED, 0))
+    if from_start:
+        current.draft.remove([*current.draft.data_files, *current.draft.delete_files])
         for rows in files_of(_between(changes.draft, names, 0, 0)):
             current.draft.append(rows, names)
-    done, window = current.progress.sequence, 1 << 18
+    done, window = 0 if from_start else current.progress.sequence, 1 << 18
     while done < changes.progress.sequence:
         versions = _gather(_between(changes.draft, names, done + 1, done + window), bounded=window > 1)
         if versions is None:
@@ -56,17 +58,8 @@ def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) ->
     changes.commit(progress)
 
 
-def sequence_range(table: Draft, file: DataFile) -> tuple[int, int]:
-    """The least and greatest hdr__change_seq that a data file may hold."""
-    [field] = table.named([SEQUENCE])
-    bounds = [(each or {}).get(field.id) for each in (file.lower_bounds, file.upper_bounds)]
-    if bounds[0] is None or bounds[1] is None:
-        return 0, 2**63
-    return int.from_bytes(bounds[0], "little"), int.from_bytes(bounds[1], "little")
-
-
 def _between(table: Draft, names: list[str], first: int, last: int) -> Iterator[pa.Table]:
-    ranges = ((file, sequence_range(table, file)) for file in table.data_files)
+    ranges = ((file, table.bounds(file, SEQUENCE)) for file in table.data_files)
     files = [file for file, (least, greatest) in ranges if least <= last and greatest >= first]
     for batch in table.scan(table.named(names), files):
         sequences = batch.rows[SEQUENCE]

@@ -4,8 +4,8 @@ from connectors.failpoints import Failpoint
 from connectors.lake.catalog import Lake
 from connectors.lake.key_index import KeyIndex
 from tasks.landing_zone.columns import KEY
+from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.records import START, Place
-from tasks.landing_zone.zone import folder_name
 from tasks.onboarding import Task
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import Selected
@@ -29,6 +29,11 @@ class Tables:
         self._owner = owner_of(task.onboarding.name, selected.name)
         self.current = self._find("")
         self.changes = self._find(CHANGES)
+        expected = (self.current, self.changes) if selected.handling.history else (self.current,)
+        self.was_damaged = any(table.is_rolled_back for table in filter(None, expected)) or (
+            self.current is None and self.changes is not None and self.changes.is_loaded
+        )
+        """Whether a table had been rolled back, or the current one dropped."""
         self._recover()
 
     @property

@@ -2,124 +2,126 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import cached_property, partial
 
-import structlog
-
-from connectors.errors import FatalError
 from connectors.lake.catalog import Lake
 from tasks.control import Control, Goal
-from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import START, Place
+from tasks.landing_zone.records import START
 from tasks.onboarding import Task
 from tasks.reports import DatasetReport, Report
-from tasks.retry import Failure, failed
 from tasks.selection.selection import METHODS, Selected
 from tasks.storage.dataset import StoredDataset
-from tasks.storage.holds import SuspendedError
+from tasks.storage.slot import Slot
+from tasks.upkeep.rounds import Rounds
 
 _WORKERS = 2
 _LONGEST_POLL = 1.0
-_logger = structlog.get_logger()
-
-
-@dataclass
-class _Slot:
-    selected: Selected
-    stored: StoredDataset | None = None
-    work: Future[bool] | None = None
-    heads: dict[Log, Place] | None = None
-    """The heads that it has been given all the steps of. None if it has work regardless."""
-    failure: Failure | None = None
-    report: DatasetReport = field(default_factory=DatasetReport)
+_REOPEN_AFTER = 15.0
+"""Each second, the idle dataset that was opened longest ago is opened again, if that is this long."""
 
 
 def run_storage(task: Task, control: Control, report: Report) -> None:
-    with ThreadPoolExecutor(_WORKERS, "storage") as pool:
+    with ThreadPoolExecutor(_WORKERS, "storage") as workers, ThreadPoolExecutor(1, "janitor") as janitor:
         try:
-            _Storage(task, control, report, pool).run()
+            _Storage(task, control, report, workers, janitor).run()
         finally:
-            pool.shutdown(cancel_futures=True)
+            workers.shutdown(cancel_futures=True)
 
 
 class _Storage:
-    def __init__(self, task: Task, control: Control, report: Report, pool: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, task: Task, control: Control, report: Report, workers: ThreadPoolExecutor, janitor: ThreadPoolExecutor
+    ) -> None:
         self._task = task
         self._control = control
         self._report = report
-        self._pool = pool
+        self._workers = workers
+        self._janitor = janitor
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
-        self._slots: dict[str, _Slot] = {}
-        self._lake: Lake | None = None
+        self._slots: dict[str, Slot] = {}
+        self._selected: dict[str, Selected] = {}
+        self._rounds = Rounds(task, report, control.stop)
+        self._round: Future[None] | None = None
+        self._next_chores = 0.0
 
     def run(self) -> None:
         control = self._control
         poll = min(self._task.onboarding.settings.batch_interval / 4, _LONGEST_POLL)
         next_poll, is_last = 0.0, False
         while not control.stop.is_set():
-            woken = control.landed.is_set()
-            control.landed.clear()
-            if woken or time.monotonic() >= next_poll:
+            control.wake.clear()
+            if control.landed.is_set() or time.monotonic() >= next_poll:
+                control.landed.clear()
                 is_last = control.goal != Goal.FOLLOW and control.landing_ended.is_set()
                 self._refresh()
                 next_poll = time.monotonic() + poll
-            busy = [self._tend(slot) for slot in self._slots.values()]
+            is_busy = self._tend()
             self._report.problem = None
-            self._report.datasets = {name: slot.report for name, slot in self._slots.items()}
-            if is_last and not any(busy):
+            self._report.datasets = {name: self._report_of(name, slot) for name, slot in self._slots.items()}
+            if is_last and not is_busy:
+                if self._rounds.is_due() and self._has_records:
+                    self._rounds.make(self._lake)
                 return
-            control.landed.wait(0.02 if any(busy) else poll)
+            if control.goal == Goal.FOLLOW:
+                self._start_chores()
+            control.wake.wait(poll)
+
+    @cached_property
+    def _lake(self) -> Lake:
+        return Lake(self._task.onboarding.lake)
+
+    @property
+    def _has_records(self) -> bool:
+        return self._logs[METHODS.index(self._task.method)].state.number > 0
 
     def _refresh(self) -> None:
         for log in self._logs:
             log.refresh()
         # Read last, so that it is never older than a step.
-        selected = self._task.onboarding.prepared(self._zone).served_by(self._task.method)
+        self._selected = self._task.onboarding.prepared(self._zone).served_by(self._task.method)
+        for slot in self._slots.values():
+            slot.notice_resume()
+
+    def _tend(self) -> bool:
+        """Collect finished work, and start what is due. True while there is any."""
         for name, slot in list(self._slots.items()):
-            if selected.get(name) != slot.selected and (slot.work is None or slot.work.done()):
+            slot.collect()
+            selected = self._selected.get(name)
+            if not slot.is_working and selected is not slot.selected and selected != slot.selected:
                 del self._slots[name]
-        for name in selected.keys() - self._slots.keys():
-            self._slots[name] = _Slot(selected[name])
+        for name in self._selected.keys() - self._slots.keys():
+            opening = partial(StoredDataset, self._lake, self._zone, self._logs, self._task, self._selected[name])
+            report = self._report.datasets.get(name, DatasetReport())
+            self._slots[name] = Slot(self._selected[name], report, self._zone, opening)
+        # One worker is always free of upkeep.
+        may_keep_up = not any(slot.is_keeping_up for slot in self._slots.values())
+        must_end, is_busy = self._control.goal != Goal.FOLLOW, False
+        for name, slot in sorted(self._slots.items(), key=lambda item: item[1].kept_up_at):
+            if must_end and slot.failure and slot.failure.is_final:
+                continue
+            if not slot.is_working:
+                heads = {log: log.state.heads.get(name, START) for log in self._logs}
+                if may_keep_up and slot.wants_upkeep(heads):
+                    slot.start_upkeep(self._workers)
+                    may_keep_up = False
+                elif slot.has_steps(heads):
+                    slot.start_batch(self._workers, heads)
+                slot.on_done(self._control.wake.set)
+            is_busy |= slot.is_working or slot.failure is not None
+        return is_busy
 
-    def _tend(self, slot: _Slot) -> bool:
-        """Start or collect a dataset's work. True while it has some."""
-        if slot.work is not None:
-            if not slot.work.done():
-                return True
-            self._collect(slot, slot.work)
-        if slot.failure and self._control.goal != Goal.FOLLOW and slot.failure.is_final:
-            return False
-        if slot.failure and not slot.failure.is_due and not slot.report.suspended:
-            return self._control.goal != Goal.FOLLOW
-        heads = {log: log.state.heads.get(slot.selected.name, START) for log in self._logs}
-        if heads == slot.heads or (slot.report.suspended and not self._is_resumed(slot)):
-            return False
-        self._lake = self._lake or Lake(self._task.onboarding.lake)
-        slot.heads, slot.work = heads, self._pool.submit(self._advance, slot, self._lake, heads)
-        return True
-
-    def _advance(self, slot: _Slot, lake: Lake, heads: dict[Log, Place]) -> bool:
-        slot.stored = slot.stored or StoredDataset(lake, self._zone, self._task, slot.selected)
-        return slot.stored.advance(heads)
-
-    def _collect(self, slot: _Slot, work: Future[bool]) -> None:
-        slot.work, error = None, work.exception()
-        if isinstance(error, FatalError):
-            raise error
-        report = slot.report
-        if slot.stored is not None:
-            progress = slot.stored.tables.progress
-            report = DatasetReport(passed=slot.stored.passed, counts=progress.counts, has_gap=slot.stored.has_gap)
-        if not isinstance(error, Exception):
-            slot.failure, slot.heads = None, None if work.result() else slot.heads
-            slot.report = report
+    def _start_chores(self) -> None:
+        now = time.monotonic()
+        if now < self._next_chores:
             return
-        slot.failure, slot.heads = failed(error, slot.failure), None
-        problem, is_suspended = slot.failure.problem, isinstance(error, SuspendedError)
-        _logger.warning(problem.cause, dataset=slot.selected.name, remedy=problem.remedy)
-        slot.stored = slot.stored if is_suspended else None
-        slot.report = report.model_copy(update={"problem": problem, "suspended": is_suspended})
+        self._next_chores = now + 1
+        idle = [slot for slot in self._slots.values() if not slot.is_working and not slot.failure]
+        if idle and now - (stalest := min(idle, key=lambda slot: slot.opened_at)).opened_at > _REOPEN_AFTER:
+            stalest.reopen()
+        if (self._round is None or self._round.done()) and self._has_records and self._rounds.is_due():
+            self._round = self._janitor.submit(self._rounds.make, self._lake)
 
-    def _is_resumed(self, slot: _Slot) -> bool:
-        return self._zone.approval(slot.selected.name).through > slot.report.passed
+    def _report_of(self, name: str, slot: Slot) -> DatasetReport:
+        problem = self._rounds.problems.get(name)
+        return slot.report.model_copy(update={"upkeep_problem": problem}) if problem else slot.report

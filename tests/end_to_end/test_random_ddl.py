@@ -6,28 +6,12 @@ exactly its current rows.
 
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from lakehouse.daemon import Daemon
-from tasks.control import Goal
 from tests.support.mutations import SETUP, TABLES, Mutator
 from tests.support.seeds import seeds
 from tests.support.servers import wait_until
-
-
-@contextmanager
-def daemon_in_a_thread(pipeline):
-    daemon = Daemon(pipeline.project.tasks([]), Goal.FOLLOW)
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(daemon.run)
-        try:
-            yield daemon
-        finally:
-            daemon.stop()
-            running.result()
 
 
 def assert_history_ends_in_current(pipeline, table):
@@ -57,7 +41,7 @@ def test_the_lake_equals_the_source_after_each_sync(pipeline, capsys, seed):
         for _ in range(10):
             mode = rng.choice(["down", "down", "landing only", "up"])
             if mode == "up":
-                with daemon_in_a_thread(pipeline):
+                with pipeline.daemon_in_a_thread():
                     mutate(0.2)
                     wait_until(pipeline.is_equal)
             else:

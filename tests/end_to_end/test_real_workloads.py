@@ -15,7 +15,8 @@ PAGILA_CHANGES = """
     INSERT INTO actor(first_name, last_name) VALUES ('Zoë', E'O''Line\\nBreak');
     UPDATE actor SET actor_id = 1000 WHERE actor_id = 1;
     DELETE FROM film_actor WHERE film_id < 20;
-    UPDATE payment SET payment_date = payment_date + '31 days' WHERE payment_id % 50 = 0 AND payment_date < '2022-06-01';
+    UPDATE payment SET payment_date = payment_date + '31 days'
+    WHERE payment_id % 50 = 0 AND payment_date < '2022-06-01';
     DELETE FROM payment WHERE amount = 0;
     UPDATE staff SET picture = (SELECT string_agg(sha256(g::text::bytea), '') FROM generate_series(1, 900) g);
     UPDATE staff SET active = false;

@@ -38,9 +38,8 @@ def test_it_needs_only_select_and_creates_nothing_at_the_source(db, tmp_path):
 
 def test_a_partitioned_table_is_read_through_its_parent_when_only_that_is_granted(db, tmp_path):
     role, url = db.role()
-    db(
-        "CREATE TABLE t(id int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)"
-    )
+    db("CREATE TABLE t(id int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT")
+    db("INSERT INTO t VALUES (1)")
     db(f"GRANT SELECT ON t TO {role}")
     with Pipeline(db, tmp_path, url=url) as pipeline:
         pipeline.sync()

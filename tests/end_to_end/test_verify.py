@@ -60,7 +60,8 @@ def test_with_the_tasks_down_a_change_at_the_source_is_a_difference(filled):
 def test_under_live_writes_it_passes_and_still_finds_tampering(filled, method):
     filled.configure(update_method=method)
     filled.sync()
-    change = "UPDATE t SET n = n + 1 WHERE id = 10 + {n} % 400; INSERT INTO t VALUES (1000 + {n}); DELETE FROM t WHERE id = 1000 + {n} - 5"
+    change = """UPDATE t SET n = n + 1 WHERE id = 10 + {n} % 400; INSERT INTO t VALUES (1000 + {n});
+                DELETE FROM t WHERE id = 1000 + {n} - 5"""
     with filled.daemon(), writing(filled.db, change):
         wait_until(lambda: findings(filled)[0]["left_out"])
     filled.sync()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import yaml
@@ -12,10 +13,12 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
 
+from lakehouse.daemon import Daemon
 from lakehouse.project import load_project
 from lakehouse.running import run_tasks
 from lakehouse.status import read_status
 from tasks.control import Goal
+from tasks.upkeep.by_hand import keep_up
 from tests.support.oracle import assert_equals_source
 from tests.support.servers import ROOT, wait_until
 
@@ -78,6 +81,23 @@ class Pipeline:
         yield process
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0, self.log
+
+    @contextmanager
+    def daemon_in_a_thread(self):
+        """Quicker to start than the real command, and it sees what a test has patched."""
+        daemon = Daemon(self.project.tasks([]), Goal.FOLLOW)
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(daemon.run)
+            try:
+                yield daemon
+            finally:
+                daemon.stop()
+                running.result()
+
+    def upkeep(self):
+        """`lakehouse upkeep`, in this process."""
+        outcomes = list(keep_up(self.project.datasets([]), dry_run=False))
+        assert [each for each in outcomes if not isinstance(each[1], str)] == []
 
     @property
     def log(self):

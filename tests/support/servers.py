@@ -36,12 +36,12 @@ def sample(name):
     return folder if folder.is_dir() else missing(f"The sample database is not at {folder}")
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

@@ -2,21 +2,23 @@
 
 import selectors
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg import errors, pq, sql
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from connectors.errors import LakehouseError, PassingError, keep_secret, redact
 from connectors.schema import quoted
 from connectors.sources.contract import Binding
 
-Connection = psycopg.Connection[tuple[Any, ...]]
-
 OLDEST_VERSION = 14
+SILENCE_LIMIT = 30.0
+"""Seconds without a word after which we ask whether a backend is still working for us."""
 LOCK_WAIT = "3s"
 _PINNED = {
     # A value's text must not depend on the server's or the role's own settings.
@@ -47,7 +49,36 @@ _DEFAULTS = {
     "keepalives_idle": "30",
     "keepalives_interval": "10",
     "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
 }
+_IS_WORKING = """
+SELECT 1 FROM pg_stat_activity
+WHERE pid = %s AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event_type IS DISTINCT FROM 'Activity'
+"""
+_Result = TypeVar("_Result")
+
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    """Its queries are short ones, and fail if no answer comes: a dead proxy can keep TCP content."""
+
+    backend: int
+    """The server's own process id, which a pooler's is not."""
+    codec = "utf-8"
+    """Of all text that is sent and received."""
+
+    def wait(self, gen: PQGen[_Result], *arguments: Any, **options: Any) -> _Result:
+        def bounded() -> PQGen[_Result]:
+            deadline = time.monotonic() + 2 * SILENCE_LIMIT
+            try:
+                waiting = next(gen)
+                while time.monotonic() < deadline:
+                    waiting = gen.send((yield waiting))
+            except StopIteration as end:
+                return cast("_Result", end.value)
+            self.close()
+            raise psycopg.OperationalError(f"it gave no answer for {2 * SILENCE_LIMIT:.0f} seconds")
+
+        return super().wait(bounded(), *arguments, **options)
 
 
 class Server:
@@ -74,7 +105,7 @@ class Server:
 
     def connect(self, **extra: str) -> Connection:
         try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **{**self._parameters, **extra})
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **{**self._parameters, **extra})
         except psycopg.Error as error:
             raise self._refusal(error) from None
         with self.explained("start a session"), closed_on_error(connection):
@@ -86,7 +117,8 @@ class Server:
                 )
             settings = {k: v for k, v in _PINNED.items() if k != "transaction_timeout" or version >= 17}
             calls = [sql.SQL("pg_catalog.set_config({}, {}, false)").format(*s) for s in settings.items()]
-            connection.execute(sql.SQL("SELECT {}").format(sql.SQL(", ").join(calls)))
+            query = sql.SQL("SELECT pg_catalog.pg_backend_pid(), {}").format(sql.SQL(", ").join(calls))
+            [(connection.backend, *_)] = connection.execute(query)
         return connection
 
     @contextmanager
@@ -100,6 +132,44 @@ class Server:
     def ask(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> list[Any]:
         with self.shared("read its catalog") as connection:
             return connection.execute(query.encode(), parameters).fetchall()
+
+    def await_input(self, connection: Connection, waiting: Callable[[], None] = lambda: None) -> None:
+        """Take in what the server sends next. `waiting` is called each second until it does."""
+        with selectors.PollSelector() as selector:
+            selector.register(connection.pgconn.socket, selectors.EVENT_READ)
+            heard_at = time.monotonic()
+            while not selector.select(1):
+                waiting()
+                if time.monotonic() - heard_at > SILENCE_LIMIT:
+                    if not self.is_working(connection) and not selector.select(1):
+                        raise gone_silent()
+                    heard_at = time.monotonic()
+        connection.pgconn.consume_input()
+
+    def is_working(self, connection: Connection) -> bool:
+        """Whether a silent backend is busy, rather than gone or waiting for us."""
+        return bool(self.ask(_IS_WORKING, [connection.backend]))
+
+    def command(self, connection: Connection, text: str, waiting: Callable[[], None] = lambda: None) -> pq.abc.PGresult:
+        """Run, through libpq itself, a command that may be slow or that starts a copy."""
+        connection.pgconn.send_query(text.encode(connection.codec))
+        while connection.pgconn.flush():
+            time.sleep(0.01)
+        [result] = self.results(connection, waiting)
+        return result
+
+    def results(self, connection: Connection, waiting: Callable[[], None] = lambda: None) -> list[pq.abc.PGresult]:
+        """Those of a command that has been sent. Raises if it failed."""
+        results: list[pq.abc.PGresult] = []
+        while not results or results[-1].status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
+            while connection.pgconn.is_busy():
+                self.await_input(connection, waiting)
+            if (result := connection.pgconn.get_result()) is None:
+                break
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+            results.append(result)
+        return results
 
     def role(self) -> str:
         """Our role, as SQL."""
@@ -163,31 +233,8 @@ class Server:
         )
 
 
-def take_bytes_as_stored(connection: Connection) -> None:
-    """A SQL_ASCII database may hold any bytes. Asked for UTF-8, it would fail on the first odd one."""
-    if connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII":
-        connection.execute(b"SET client_encoding = 'SQL_ASCII'")
-
-
-def await_input(connection: Connection, seconds: float) -> None:
-    """Wait for the server to send something, and take it in."""
-    with selectors.PollSelector() as selector:
-        selector.register(connection.pgconn.socket, selectors.EVENT_READ)
-        selector.select(seconds)
-    connection.pgconn.consume_input()
-
-
-def finish(connection: Connection) -> list[pq.abc.PGresult]:
-    """The results of a command that was sent through libpq. Raises if it failed."""
-    results = []
-    while result := connection.pgconn.get_result():
-        results.append(result)
-        if result.status == pq.ExecStatus.COPY_BOTH:
-            break
-    for result in results:
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)
-    return results
+def gone_silent() -> psycopg.OperationalError:
+    return psycopg.OperationalError(f"the connection has been silent for {SILENCE_LIMIT:.0f} seconds")
 
 
 def parse_lsn(text: str | bytes) -> int:

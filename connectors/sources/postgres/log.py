@@ -4,6 +4,7 @@ import threading
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from connectors.batch import Position
@@ -13,8 +14,9 @@ from connectors.schema import quoted
 from connectors.sources.contract import Dataset, Waiting
 from connectors.sources.postgres import replication
 from connectors.sources.postgres.catalog import Catalog
-from connectors.sources.postgres.connection import Server, finish, parse_lsn
+from connectors.sources.postgres.connection import Server, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.postgres.replay import replays_to
 from connectors.sources.postgres.snapshot import PostgresSnapshot
 from connectors.sources.postgres.stream import PostgresStream
 
@@ -49,6 +51,7 @@ class PostgresLog:
         self._catalog = catalog
         self._slot_name = slot
         self._publication = publication
+        self._streamed_publication: int | None = None
         self._one_temporary_slot = threading.Lock()
 
     def check(self, datasets: Sequence[Dataset]) -> None:
@@ -82,6 +85,8 @@ class PostgresLog:
     def capture(self, datasets: Sequence[Dataset]) -> Mapping[str, LakehouseError]:
         failures = self._publication.capture(datasets)
         Failpoint.TABLES_PUBLISHED.reach()
+        if self._streamed_publication not in (None, self._publication_oid()):
+            raise PassingError(f"The publication on {self._server.name} was replaced.", "The stream starts again.")
         return failures
 
     def reserve(self, waiting: Waiting) -> bool:
@@ -97,12 +102,13 @@ class PostgresLog:
         return True
 
     def release(self) -> list[str]:
+        self._streamed_publication = None
         return [*self._drop_slot(), *self._publication.remove()]
 
-    def lineage(self, earlier: str | None, position: Position | None) -> tuple[str, str | None]:
-        publication = self._catalog.contents().publication
+    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> tuple[str, str | None]:
+        self._streamed_publication = self._publication_oid()
         timeline, forks = self._timelines()
-        token = f"{publication.oid if publication else 0}:{timeline}"
+        token = f"{self._streamed_publication}:{timeline}"
         slot = self._unused_slot()
         was_publication, _, was_timeline = (earlier or token).partition(":")
         if position is None:
@@ -115,7 +121,7 @@ class PostgresLog:
         elif not token.startswith(f"{was_publication}:"):
             # Changes from before a publication existed cannot be decoded, and would block the slot.
             gap = "the publication was replaced"
-        elif position > forks.get(int(was_timeline), 0):
+        elif position > forks.get(int(was_timeline), 0) or not self._leads_to(slot, position, bookmark):
             gap = "the server was restored or failed over to an earlier state"
         else:
             return token, None
@@ -128,8 +134,7 @@ class PostgresLog:
             raise PassingError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
         # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
         start = max(position or 0, parse_lsn(slot.confirmed))
-        receiver = replication.Receiver(self._server, self._slot_name, self._publication.name, start)
-        return PostgresStream(receiver, start, self._slot_name)
+        return PostgresStream(self._receiver(start), start, self._slot_name)
 
     def snapshot(self, waiting: Waiting) -> PostgresSnapshot:
         name = f"lakehouse_load_{uuid.uuid4().hex}"
@@ -150,6 +155,20 @@ class PostgresLog:
     def retained_bytes(self) -> int | None:
         slot = self._slot()
         return slot.retained_bytes if slot else None
+
+    def _receiver(self, start: Position) -> replication.Receiver:
+        return replication.Receiver(self._server, self._slot_name, self._publication.name, start, self._drop_slot)
+
+    def _leads_to(self, slot: _Slot, position: Position, bookmark: str | None) -> bool:
+        start = parse_lsn(slot.confirmed or "0/0")
+        if start >= position:
+            return True
+        with closing(self._receiver(start)) as receiver:
+            return replays_to(receiver, start, position, bookmark)
+
+    def _publication_oid(self) -> int:
+        publication = self._catalog.contents().publication
+        return publication.oid if publication else 0
 
     def _slot(self) -> _Slot | None:
         rows = self._server.ask(_SLOT, [self._slot_name])
@@ -172,18 +191,17 @@ class PostgresLog:
             return []
         with self._server.shared("drop the replication slot") as connection:
             connection.execute("SELECT pg_drop_replication_slot(%s)", [self._slot_name])
+        Failpoint.SLOT_DROPPED.reach()
         return [f"replication slot {self._slot_name}"]
 
     def _timelines(self) -> tuple[int, dict[int, Position]]:
         """The server's timeline, and how far its history follows that one and each earlier one."""
         with replication.connect(self._server) as connection, self._server.explained("identify itself"):
-            connection.pgconn.send_query(b"IDENTIFY_SYSTEM")
-            [system] = finish(connection)
+            system = self._server.command(connection, "IDENTIFY_SYSTEM")
             timeline = int(system.get_value(0, 1) or b"")
             forks = {timeline: parse_lsn(system.get_value(0, 2) or b"")}
             if timeline > 1:
-                connection.pgconn.send_query(b"TIMELINE_HISTORY %d" % timeline)
-                [history] = finish(connection)
+                history = self._server.command(connection, f"TIMELINE_HISTORY {timeline}")
                 lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]
                 forks |= {int(line[0]): parse_lsn(line[1]) for line in lines if line and line[0].isdigit()}
         return timeline, forks

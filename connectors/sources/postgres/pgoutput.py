@@ -46,10 +46,11 @@ class Tuples:
 
 
 class Messages:
-    def __init__(self, buffer: bytearray, ends: Vector) -> None:
+    def __init__(self, buffer: bytearray, ends: Vector, codec: str = "utf-8") -> None:
         """`buffer` ends with PADDING."""
         self.buffer = buffer
         self.ends = ends
+        self._codec = codec
         self._bytes = np.frombuffer(buffer, np.uint8)
         self.starts = np.concatenate([[0], ends[:-1]]).astype(np.int64)
         self.bodies = self.starts + HEADER + 1
@@ -62,18 +63,26 @@ class Messages:
         view: Vector = np.ndarray((len(self.buffer) - size + 1,), dtype, self.buffer, strides=(1,))
         return np.asarray(view[offsets], np.int64)
 
+    def reached(self, count: int) -> int:
+        """The position up to which the first `count` messages have delivered every transaction."""
+        kinds = self.kinds[:count]
+        commit_ends = self.integers(self.bodies[:count][kinds == COMMIT] + 9, ">i8")
+        # A keepalive says how far the server has decoded. All commits before that came before it.
+        decoded = self.integers(self.starts[:count][kinds == KEEPALIVE] + 1, ">i8")
+        return int(np.concatenate([commit_ends, decoded]).max(initial=0))
+
     def body(self, index: int) -> bytes:
         return bytes(self.buffer[self.bodies[index] : self.ends[index]])
 
     def relation(self, index: int) -> Relation:
         body = self.body(index)
-        namespace, at = _string(body, 4)
-        name, at = _string(body, at)
+        namespace, at = self._string(body, 4)
+        name, at = self._string(body, at)
         identity, count = struct.unpack_from(">cH", body, at)
         at += 3
         columns, types, key = [], [], set()
         for _ in range(count):
-            column, after = _string(body, at + 1)
+            column, after = self._string(body, at + 1)
             if body[at] & 1:
                 key.add(column)
             columns.append(column)
@@ -88,7 +97,7 @@ class Messages:
 
     def prefix(self, index: int) -> str:
         """The prefix of a message from pg_logical_emit_message."""
-        return _string(self.body(index), 9)[0]
+        return self._string(self.body(index), 9)[0]
 
     def tuples(self, indices: Vector, width: int, wanted: Sequence[int], key: Sequence[int]) -> Tuples:
         """Decode the `wanted` columns of row messages that all belong to one relation."""
@@ -162,7 +171,6 @@ class Messages:
             offsets = start + self.integers(offsets + 1, ">u4") * is_text
             yield kinds, start, offsets
 
-
-def _string(body: bytes, at: int) -> tuple[str, int]:
-    end = body.index(0, at)
-    return body[at:end].decode(errors="backslashreplace"), end + 1
+    def _string(self, body: bytes, at: int) -> tuple[str, int]:
+        end = body.index(0, at)
+        return body[at:end].decode(self._codec, "backslashreplace"), end + 1

@@ -3,30 +3,29 @@
 import struct
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import psycopg
-from psycopg import errors, pq
+from psycopg import errors
 
 from connectors.errors import PassingError
 from connectors.schema import quoted
 from connectors.sources.contract import Waiting
 from connectors.sources.postgres.connection import (
+    SILENCE_LIMIT,
     Connection,
     Server,
-    await_input,
     closed_on_error,
-    finish,
     format_lsn,
+    gone_silent,
     parse_lsn,
-    take_bytes_as_stored,
 )
+from connectors.sources.postgres.encodings import take_bytes_as_stored
 
 POSTGRES_EPOCH = 946_684_800_000_000
 """2000-01-01, in microseconds since 1970."""
-SILENCE_LIMIT = 120.0
-_FEEDBACK_INTERVAL = 1.0
+_FEEDBACK_INTERVAL = 0.4
 _GULP_PAUSE = 0.004
 _IDLE_WAIT = 0.05
 _BLOCKERS = """
@@ -45,22 +44,15 @@ def connect(server: Server) -> Connection:
 
 def create_slot(server: Server, connection: Connection, clause: str, waiting: Waiting) -> tuple[int, str]:
     """Run CREATE_REPLICATION_SLOT. Gives the slot's first position and the snapshot it exported."""
-    pgconn = connection.pgconn
     with server.explained("create a replication slot"):
-        pgconn.send_query(f"CREATE_REPLICATION_SLOT {clause}".encode())
-        next_word = time.monotonic() + 1
         try:
-            while pgconn.is_busy():
-                await_input(connection, 0.2)
-                if time.monotonic() > next_word:
-                    next_word = time.monotonic() + 1
-                    waiting(_blockers(server, pgconn.backend_pid))
+            command = f"CREATE_REPLICATION_SLOT {clause}"
+            result = server.command(connection, command, lambda: waiting(_blockers(server, connection.backend)))
         except BaseException:
             # A backend that waits for a lock would not notice that we had gone.
             with suppress(psycopg.Error):
                 connection.cancel_safe(timeout=2)
             raise
-        [result] = finish(connection)
     return parse_lsn(result.get_value(0, 1) or b""), (result.get_value(0, 2) or b"").decode()
 
 
@@ -75,8 +67,11 @@ def _blockers(server: Server, backend: int) -> str:
 class Receiver:
     """A started stream. A thread sends feedback, so that a slow reader never times it out."""
 
-    def __init__(self, server: Server, slot: str, publication: str, position: int) -> None:
+    def __init__(
+        self, server: Server, slot: str, publication: str, position: int, drop_slot: Callable[[], object]
+    ) -> None:
         self._server = server
+        self._drop_slot = drop_slot
         self._connection = connect(server)
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -89,33 +84,31 @@ class Receiver:
                 f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {format_lsn(position)} "
                 f"(proto_version '1', publication_names '{names}', messages 'true')"
             )
-            result = self._connection.pgconn.exec_(command.encode())
-            if result.status != pq.ExecStatus.COPY_BOTH:
-                raise errors.error_from_result(result)
+            server.command(self._connection, command)
+        self.codec = self._connection.codec
         self._thread = threading.Thread(target=self._keep_alive, name="feedback", daemon=True)
         self._thread.start()
 
     def receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
         """Append messages to `buffer`, and their ends to `ends`, until it is full or `done()`."""
-        with self._server.explained("stream changes"):
+        with self._server.explained("stream changes"), self._skipping_what_cannot_be_sent():
             while len(buffer) < limit:
                 before, began = len(buffer), time.monotonic()
                 with self._lock:
                     self._take(buffer, ends, limit)
+                self._silent_for = 0.0 if len(buffer) > before else self._silent_for
                 if len(buffer) >= limit or done():
                     return
                 if len(buffer) > before:
                     # Waking for each message would cost the server and us more than the messages do.
-                    self._silent_for = 0.0
                     time.sleep(_GULP_PAUSE)
                     continue
                 time.sleep(min(_IDLE_WAIT, _GULP_PAUSE + self._silent_for))
                 self._silent_for += time.monotonic() - began
                 if self._silent_for > SILENCE_LIMIT:
-                    raise PassingError(
-                        f"{self._server.name} has not answered for {SILENCE_LIMIT:.0f} seconds.",
-                        "Check the network between lakehouse and PostgreSQL.",
-                    )
+                    if not self._server.is_working(self._connection):
+                        raise gone_silent()
+                    self._silent_for = SILENCE_LIMIT / 2
 
     def acknowledge(self, position: int) -> None:
         self._acknowledged = position
@@ -126,6 +119,17 @@ class Receiver:
         self._closed.set()
         self._thread.join()
         self._connection.close()
+
+    @contextmanager
+    def _skipping_what_cannot_be_sent(self) -> Iterator[None]:
+        """The server would fail on this change for ever. Without the slot there is a gap, which heals."""
+        try:
+            yield
+        except (errors.UntranslatableCharacter, errors.CharacterNotInRepertoire):
+            self.close()
+            self._drop_slot()
+            cause = f"{self._server.name} cannot convert a changed value to UTF-8."
+            raise PassingError(cause, "Every dataset will be reloaded and compared.") from None
 
     def _take(self, buffer: bytearray, ends: list[int], limit: int) -> None:
         pgconn = self._connection.pgconn
@@ -139,7 +143,7 @@ class Receiver:
                 append(length)
                 drained = False
             elif size < 0:
-                finish(self._connection)
+                self._server.results(self._connection)
                 raise psycopg.OperationalError("the server ended the stream")
             elif drained:
                 return
@@ -155,7 +159,7 @@ class Receiver:
 
     def _send_feedback(self) -> None:
         now = time.time_ns() // 1000 - POSTGRES_EPOCH
-        reply_wanted = self._silent_for > SILENCE_LIMIT / 12
+        reply_wanted = self._silent_for > SILENCE_LIMIT / 6
         with self._lock:
             # Zero, until something is acknowledged, moves nothing.
             at = self._acknowledged

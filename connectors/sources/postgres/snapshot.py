@@ -9,7 +9,7 @@ from functools import partial
 import psycopg
 import pyarrow as pa
 import pyarrow.csv
-from psycopg import errors, pq, sql
+from psycopg import errors, sql
 
 from connectors.arrays import whole
 from connectors.batch import Position, Rows
@@ -20,11 +20,9 @@ from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import (
     Connection,
     Server,
-    await_input,
     closed_on_error,
-    finish,
-    take_bytes_as_stored,
 )
+from connectors.sources.postgres.encodings import take_bytes_as_stored, transcoded
 from connectors.sources.postgres.values import typed_rows
 
 BLOCK_BYTES = 12 << 20
@@ -105,7 +103,7 @@ class PostgresSnapshot:
         with self._server.explained(f"read {dataset.name}"), self._session() as connection:
             try:
                 # A query that returns nothing takes the same locks as LOCK, on any kind of relation.
-                connection.execute(f"SELECT {columns} FROM {scope} LIMIT 0".encode())
+                connection.execute(f"SELECT {columns} FROM {scope} LIMIT 0".encode(connection.codec))
             except (errors.UndefinedTable, errors.UndefinedColumn):
                 raise _altered(dataset.name) from None
             except errors.InsufficientPrivilege:
@@ -114,8 +112,9 @@ class PostgresSnapshot:
             if dataset.kind == "view":
                 # Functions in a view find their tables through the role's own path.
                 connection.execute("SET LOCAL search_path TO DEFAULT")
-            for block in _copy(connection, f"SELECT {columns} FROM {scope}"):
-                yield typed_rows(shape, _parse_csv(block, len(shape.wanted.columns)))
+            for block in _copy(self._server, connection, f"SELECT {columns} FROM {scope}"):
+                text = _parse_csv(block, len(shape.wanted.columns))
+                yield typed_rows(shape, [transcoded(column, connection.codec) for column in text])
             if connection.execute(_REWRITTEN).fetchone() != (0,):
                 raise _altered(dataset.name)
 
@@ -177,13 +176,11 @@ def _page_ranges(pages: int, most: int) -> list[str]:
     return [*bounded, f"ctid >= {edges[-1]}"]
 
 
-def _copy(connection: Connection, query: str) -> Iterator[bytearray]:
+def _copy(server: Server, connection: Connection, query: str) -> Iterator[bytearray]:
     """A query's rows as CSV, in blocks that each start with an empty line."""
     pgconn = connection.pgconn
     # psycopg's own COPY reader costs several times as much for each row as libpq's.
-    started = pgconn.exec_(f"COPY ({query}) TO STDOUT (FORMAT csv)".encode())
-    if started.status != pq.ExecStatus.COPY_OUT:
-        raise errors.error_from_result(started)
+    server.command(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)")
     # Arrow drops a byte-order mark at the start of its input, even if it is part of a value.
     block = bytearray(b"\n")
     receive = pgconn.get_copy_data
@@ -195,10 +192,10 @@ def _copy(connection: Connection, query: str) -> Iterator[bytearray]:
                 yield block
                 block = bytearray(b"\n")
         elif size == 0:
-            await_input(connection, 1.0)
+            server.await_input(connection)
         else:
             break
-    finish(connection)
+    server.results(connection)
     if len(block) > 1:
         yield block
 

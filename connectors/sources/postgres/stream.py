@@ -11,7 +11,9 @@ from connectors.arrays import Vector, binary_from_parts
 from connectors.batch import Changes, Position
 from connectors.sources.contract import Piece, Shape
 from connectors.sources.postgres import pgoutput
+from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.pgoutput import Messages, Relation, Tuples
+from connectors.sources.postgres.replay import bookmark_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, Receiver
 from connectors.sources.postgres.routes import Route, Routes
 from connectors.sources.postgres.values import typed_rows
@@ -24,6 +26,7 @@ class _Decoding:
     """One piece while it is being decoded."""
 
     messages: Messages
+    codec: str
     positions: Vector
     """For each message, where its transaction committed."""
     times: Vector
@@ -42,7 +45,7 @@ class _Decoding:
             Changes(
                 route.dataset,
                 shape.wanted,
-                typed_rows(shape, tuples.text),
+                typed_rows(shape, [transcoded(text, self.codec) for text in tuples.text]),
                 binary_from_parts(np.arange(len(letters) + 1), letters).view(pa.string()),
                 self.positions[tuples.messages],
                 self.times[tuples.messages] + POSTGRES_EPOCH,
@@ -81,7 +84,7 @@ class PostgresStream:
             return Piece(position=None if self._transaction else self._position)
         messages, count = self._cut()
         kinds = messages.kinds[:count]
-        decoding = _Decoding(messages, *self._commits(messages, count))
+        decoding = _Decoding(messages, self._receiver.codec, *self._commits(messages, count))
         relations = {at: messages.relation(at) for at in np.flatnonzero(kinds == pgoutput.RELATION).tolist()}
         if any(self._is_strange(messages, at, relation) for at, relation in relations.items()):
             refresh()
@@ -93,6 +96,7 @@ class PostgresStream:
             self._advance(messages, count),
             marked=any(messages.prefix(at) == self._marker for at in notes),
             full=full,
+            bookmark=bookmark_of(last, int(decoding.times[-1])) if (last := int(decoding.positions[-1])) else None,
         )
 
     def _until_marker(self, done: Callable[[], bool]) -> Callable[[], bool]:
@@ -113,7 +117,7 @@ class PostgresStream:
         """Take the buffer, leaving what follows its last commit if that starts a transaction."""
         buffer, ends = self._buffer, np.array(self._ends, np.int64)
         buffer += pgoutput.PADDING
-        messages = Messages(buffer, ends)
+        messages = Messages(buffer, ends, self._receiver.codec)
         commits = np.flatnonzero(messages.kinds == pgoutput.COMMIT)
         begins = np.flatnonzero(messages.kinds == pgoutput.BEGIN)
         count = len(ends)
@@ -139,11 +143,7 @@ class PostgresStream:
     def _advance(self, messages: Messages, count: int) -> Position | None:
         if self._transaction is not None:
             return None
-        kinds = messages.kinds[:count]
-        commit_ends = messages.integers(messages.bodies[:count][kinds == pgoutput.COMMIT] + 9, ">i8")
-        # A keepalive says how far the server has decoded. All commits before that came before it.
-        decoded = messages.integers(messages.starts[:count][kinds == pgoutput.KEEPALIVE] + 1, ">i8")
-        self._position = int(np.concatenate([commit_ends, decoded]).max(initial=self._position))
+        self._position = max(self._position, messages.reached(count))
         return self._position
 
     def _is_strange(self, messages: Messages, at: int, relation: Relation) -> bool:

@@ -1,0 +1,1 @@
+"""Keeping the tables and the landing zone from silting up."""

@@ -1,0 +1,60 @@
+"""`lakehouse upkeep`. Beside a running daemon it is safe, since whoever commits second plans again."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pyiceberg.exceptions import CommitFailedException
+
+from connectors.errors import Problem, explain
+from connectors.lake.catalog import Lake
+from tasks.onboarding import Onboarding, Task
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import METHODS, Selected
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.tables import owner_of
+from tasks.upkeep.janitor import Janitor, Outcome
+from tasks.upkeep.keeper import Keeper
+from tasks.upkeep.policy import THOROUGH
+
+_CONFLICTS = 5
+_BUSY = Problem(
+    cause="The table kept changing before its upkeep could be committed.",
+    remedy="The running storage task does its own upkeep. Stop it to run this by hand.",
+)
+
+
+def keep_up(datasets: Sequence[tuple[Onboarding, Selected]], *, dry_run: bool) -> Iterator[Outcome]:
+    for onboarding in {each.name: each for each, _ in datasets}.values():
+        lake, settings = Lake(onboarding.lake), onboarding.lake.upkeep.model_copy(update={"enabled": True})
+        janitor = Janitor(onboarding, lake, settings, landing_delay=0, dry_run=dry_run)
+        for selected in (each for owner, each in datasets if owner is onboarding):
+            try:
+                with tempfile.TemporaryDirectory(dir=Task(onboarding, selected.method, "storage").cache()) as folder:
+                    for suffix, retention in (("", None), (CHANGES, selected.handling.history_retention)):
+                        keeper = Keeper(settings, THOROUGH, retention, Path(folder, "stamp"))
+                        owner = owner_of(onboarding.name, selected.name)
+                        yield from _chores(lake, selected.target + suffix, owner, keeper, dry_run=dry_run)
+                yield from janitor.tidy_dataset(selected)
+            except Exception as error:
+                yield selected.name, explain(error)
+        for method in METHODS:
+            yield from janitor.tidy_log(method)
+
+
+def _chores(lake: Lake, name: str, owner: str, keeper: Keeper, *, dry_run: bool) -> Iterator[Outcome]:
+    for _ in range(_CONFLICTS):
+        table = OwnedTable.find(lake, name, owner)
+        if table is None:
+            return
+        if dry_run:
+            yield from ((name, chore.description) for chore in keeper.chores(table, None) if chore)
+            return
+        try:
+            while chore := keeper.next_chore(table, None):
+                chore.do()
+                yield name, chore.description
+            return
+        except CommitFailedException:
+            continue
+    yield name, _BUSY

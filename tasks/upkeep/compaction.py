@@ -1,0 +1,98 @@
+"""Rewriting a table's small and worn files, a bounded step at a time."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pyiceberg.manifest import DataFile
+
+from connectors.arrays import Vector
+from connectors.failpoints import Failpoint
+from connectors.lake.draft import Draft
+from connectors.lake.key_index import KeyIndex
+from connectors.lake.row_sets import RowSet
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.versions import files_of
+from tasks.upkeep.policy import Effort, FileFacts, crowded, one_step, to_rewrite
+
+_DELETES_PER_FILE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    data: list[DataFile]
+    deletes: list[list[DataFile]]
+    """Each group is merged, without what it says of data files that are gone."""
+
+    def __str__(self) -> str:
+        return f"rewrite {len(self.data)} data files and {sum(map(len, self.deletes))} delete files"
+
+
+class Compactor:
+    def __init__(self) -> None:
+        self._named: dict[str, dict[str, int]] = {}
+        """For each delete file, how many rows it names in each data file."""
+
+    def plan(self, table: Draft, effort: Effort) -> Rewrite | None:
+        delete_files = {file.file_path: file for file in table.delete_files}
+        self._named = {
+            path: self._named.get(path) or {data: len(rows) for data, rows in table.deleted([file]).items()}
+            for path, file in delete_files.items()
+        }
+        deleted: Counter[str] = Counter()
+        for counts in self._named.values():
+            deleted.update(counts)
+        data_files = {file.file_path: file for file in table.data_files}
+        data = one_step(to_rewrite([_facts(file, deleted[path]) for path, file in data_files.items()], effort))
+        staying = data_files.keys() - {file.path for file in data}
+        facts = [_facts(file, 0) for file in delete_files.values()]
+        # Some engines refuse a delete file that names a data file which the table no longer has.
+        dangling = [file for file in facts if not self._named[file.path].keys() <= staying]
+        groups = defaultdict(list)
+        for file in dict.fromkeys([*dangling, *one_step(crowded(facts, effort))]):
+            groups[file.tier if effort.by_tier else 0].append(delete_files[file.path])
+        return Rewrite([data_files[file.path] for file in data], list(groups.values())) if data or groups else None
+
+    def rewrite(self, table: OwnedTable, plan: Rewrite, index: KeyIndex | None) -> None:
+        draft = table.draft
+        index = index if index and index.reflects(draft) else None
+        gone: dict[str, RowSet] = {}
+        rewritten = {file.file_path for file in plan.data}
+        staying = {file.file_path for file in draft.data_files} - rewritten
+        for group in plan.deletes:
+            deleted = draft.deleted(group)
+            for path in rewritten & deleted.keys():
+                gone.setdefault(path, RowSet()).add(deleted[path].rows())
+            _write_deletes(draft, deleted, staying)
+            draft.remove(group)
+        replace_data_files(draft, plan.data, gone)
+        Failpoint.COMPACTION_WRITTEN.reach()
+        table.commit(table.progress, rewrite=True)
+        Failpoint.COMPACTION_COMMITTED.reach()
+        if index:
+            index.forget(plan.data, table.draft.delete_files)
+            index.follow(table.draft)
+            index.save()
+
+
+def replace_data_files(table: Draft, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:
+    names = [field.name for field in table.fields]
+    for groups in files_of(each.rows for each in table.scan(table.fields, files, without)):
+        table.append(groups, names)
+    table.remove(files)
+
+
+def _write_deletes(table: Draft, deleted: Mapping[str, RowSet], live: Collection[str]) -> None:
+    paths = sorted(path for path in deleted if path in live)
+    totals = dict(zip(paths, itertools.accumulate(len(deleted[path]) for path in paths), strict=True))
+
+    def places(some: Iterator[str]) -> Iterator[tuple[str, Vector]]:
+        return ((path, deleted[path].rows()) for path in some)
+
+    for _, some in itertools.groupby(paths, lambda path: totals[path] // _DELETES_PER_FILE):
+        table.delete(places(some))
+
+
+def _facts(file: DataFile, deleted: int) -> FileFacts:
+    return FileFacts(file.file_path, file.file_size_in_bytes, file.record_count, min(deleted, file.record_count))

@@ -1,0 +1,70 @@
+"""The upkeep that only deletes files. It commits nothing, so it never holds up a batch."""
+
+from collections.abc import Iterator
+
+from rich.filesize import decimal
+
+from connectors.errors import Problem
+from connectors.lake.catalog import Lake
+from connectors.lake.settings import UpkeepSettings
+from tasks.landing_zone.records import START, Passed
+from tasks.onboarding import Onboarding
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import METHODS, Method, Selected
+from tasks.storage.owned_table import OwnedTable
+from tasks.storage.tables import owner_of
+from tasks.upkeep.pruning import prune_files, prune_records
+from tasks.upkeep.sweep import sweep
+
+Outcome = tuple[str, str | Problem]
+"""A table or dataset, and what was done to it or stood in the way."""
+
+
+class Janitor:
+    def __init__(
+        self,
+        onboarding: Onboarding,
+        lake: Lake,
+        settings: UpkeepSettings,
+        *,
+        landing_delay: float,
+        dry_run: bool = False,
+    ) -> None:
+        self._onboarding = onboarding
+        self._lake = lake
+        self._settings = settings
+        self._delay = landing_delay
+        self._dry_run = dry_run
+        self._zone = onboarding.zone()
+        self._logs = {method: self._zone.log(method) for method in METHODS}
+        for log in self._logs.values():
+            log.refresh()
+
+    def tidy_dataset(self, selected: Selected) -> Iterator[Outcome]:
+        owner = owner_of(self._onboarding.name, selected.name)
+        current, changes = (OwnedTable.find(self._lake, selected.target + end, owner) for end in ("", CHANGES))
+        for table in filter(None, (current, changes)) if self._settings.enabled else ():
+            swept = sweep(self._lake, table.table.name, self._settings.keep_files, dry_run=self._dry_run)
+            if swept.files:
+                size = decimal(sum(file.size for file in swept.files))
+                yield table.table.name, f"delete {len(swept.files):,} files ({size})"
+            if swept.refusal:
+                yield table.table.name, swept.refusal
+        if current and not current.is_rolled_back:
+            place, noted = current.progress.place, self._zone.passed(selected.name)
+            done = noted if noted.tables_at == place else Passed(through=place, tables_at=place)
+            yield from self._prune(selected.name, done)
+
+    def tidy_log(self, method: Method) -> Iterator[Outcome]:
+        log = self._logs[method]
+        # Read after the log, so that a dataset with a head but no place in it was really removed.
+        selection = self._onboarding.prepared(self._zone)
+        for name in log.state.heads.keys() - selection.datasets.keys():
+            head = max(each.state.heads.get(name, START) for each in self._logs.values())
+            yield from self._prune(name, Passed(through=head))
+        if count := prune_records(self._zone, method, log, self._delay, dry_run=self._dry_run):
+            yield self._onboarding.name, f"prune {count:,} landing records"
+
+    def _prune(self, dataset: str, done: Passed) -> Iterator[Outcome]:
+        if files := prune_files(self._zone, self._logs, dataset, done, self._delay, dry_run=self._dry_run):
+            yield dataset, f"prune {len(files):,} landing files ({decimal(sum(file.size for file in files))})"

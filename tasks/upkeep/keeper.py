@@ -1,0 +1,84 @@
+"""The upkeep that commits to a table, and so goes through the table's one writer."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pyiceberg.table.update import RemoveSnapshotsUpdate
+
+from connectors.failpoints import Failpoint
+from connectors.lake.key_index import KeyIndex
+from connectors.lake.row_sets import RowSet
+from connectors.lake.settings import UpkeepSettings
+from connectors.lake.table import LakeTable, model
+from tasks.storage.owned_table import OwnedTable
+from tasks.upkeep.compaction import Compactor
+from tasks.upkeep.policy import Effort, to_expire
+from tasks.upkeep.retention import outlived, trim
+
+_TRIMS_PER_RETENTION = 10
+"""Finding old versions reads every old key, so it is not done often."""
+
+
+@dataclass(frozen=True)
+class Chore:
+    description: str
+    do: Callable[[], object]
+
+
+class Keeper:
+    """For one table. It remembers what is costly to find out, and nothing that must be true."""
+
+    def __init__(self, settings: UpkeepSettings, effort: Effort, retention: float | None, stamp: Path) -> None:
+        """`stamp` is a local file whose time says when old versions were last looked for."""
+        self._settings = settings
+        self._effort = effort
+        self._retention = retention
+        self._stamp = stamp
+        self._compactor = Compactor()
+        self._outlived: dict[str, RowSet] = {}
+
+    def next_chore(self, table: OwnedTable, index: KeyIndex | None) -> Chore | None:
+        return next(filter(None, self.chores(table, index)), None)
+
+    def chores(self, table: OwnedTable, index: KeyIndex | None) -> Iterator[Chore | None]:
+        """What the table needs as it is now. Doing one makes the rest out of date."""
+        # A commit would hide a rollback that is still to be repaired.
+        if not table.is_loaded or table.is_rolled_back:
+            return
+        yield self._trimming(table)
+        if self._settings.enabled:
+            yield self._expiry(table.table)
+            plan = self._compactor.plan(table.draft, self._effort)
+            yield Chore(str(plan), partial(self._compactor.rewrite, table, plan, index)) if plan else None
+
+    def _trimming(self, table: OwnedTable) -> Chore | None:
+        if self._retention is None:
+            return None
+        looked = self._stamp.stat().st_mtime if self._stamp.exists() else 0
+        if not self._outlived and time.time() - looked > self._retention / _TRIMS_PER_RETENTION:
+            cutoff = int((time.time() - self._retention) * 1e6)
+            self._outlived = outlived(table.draft, cutoff, self._stamp.parent)
+            if not self._outlived:
+                self._stamp.touch()
+        count = sum(map(len, self._outlived.values()))
+        return Chore(f"remove {count:,} old versions", partial(trim, table, self._outlived)) if count else None
+
+    def _expiry(self, table: LakeTable) -> Chore | None:
+        metadata = table.iceberg.metadata
+        expired = to_expire(
+            {snapshot.snapshot_id: snapshot.timestamp_ms / 1000 for snapshot in metadata.snapshots},
+            {ref.snapshot_id for ref in metadata.refs.values()},
+            self._settings.keep_snapshots,
+            self._settings.keep_files,
+            time.time(),
+        )
+
+        def expire() -> None:
+            table.update(model(RemoveSnapshotsUpdate, snapshot_ids=expired))
+            Failpoint.SNAPSHOTS_EXPIRED.reach()
+
+        is_due = len(expired) >= self._effort.expire_at and table.may_delete
+        return Chore(f"expire {len(expired)} snapshots", expire) if is_due else None

@@ -1,0 +1,94 @@
+"""What upkeep should do to a table. Nothing here does any I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+TIERS = (128 << 10, 1 << 20, 8 << 20)
+"""Small files merge only with others below the same size, so a row is rewritten once for each tier."""
+REWRITE_BYTES = 96 << 20
+"""The most that one step reads, unless a single file is larger. Batches wait for no more than this."""
+_STEPS_PER_WINDOW = 4
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    path: str
+    size: int
+    rows: int
+    deleted: int = 0
+
+    @property
+    def tier(self) -> int:
+        return sum(self.size * (self.rows - self.deleted) >= limit * max(self.rows, 1) for limit in TIERS)
+
+    @property
+    def is_small(self) -> bool:
+        return self.tier < len(TIERS)
+
+
+@dataclass(frozen=True)
+class Effort:
+    merge_at: int
+    """How many small files of one tier are worth merging."""
+    deleted_share: float
+    """A file is rewritten when this much of it is deleted, so each delete costs a bounded number of rows."""
+    by_tier: bool
+    expire_at: int
+    """How many snapshots are worth a commit to expire."""
+
+
+ROUTINE = Effort(merge_at=8, deleted_share=0.3, by_tier=True, expire_at=8)
+THOROUGH = Effort(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
+
+
+def crowded(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
+    """The small files of the lowest tier that has enough of them to merge."""
+    tiers = defaultdict(list)
+    for file in files:
+        if file.is_small:
+            tiers[file.tier if effort.by_tier else 0].append(file)
+    return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= effort.merge_at), [])
+
+
+def to_rewrite(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
+    """The data files that most need it. Small ones lose their deleted rows when they merge."""
+    worn = [
+        file
+        for file in files
+        if file.deleted
+        and file.deleted >= file.rows * effort.deleted_share
+        and (file.size >= TIERS[0] or not effort.by_tier)
+    ]
+    return crowded(files, effort) or worn
+
+
+def one_step(files: Sequence[FileFacts]) -> list[FileFacts]:
+    """The first of these files, up to what one step may read."""
+    step: list[FileFacts] = []
+    size = 0
+    for file in files:
+        size += file.size
+        if step and size > REWRITE_BYTES:
+            break
+        step.append(file)
+    return step
+
+
+def to_expire(times: Mapping[int, float], pinned: Collection[int], count: int, window: float, now: float) -> list[int]:
+    """Of snapshots, given with their times: all but the last `count` and a few that span the window.
+
+    Keeping every snapshot of the window would make each commit slower. But a file that a reader
+    may have been given in the window is either in the last snapshot before it, or younger than that.
+    """
+    ordered = sorted(times, key=times.__getitem__)
+    firsts = {times[id_] * _STEPS_PER_WINDOW // window: id_ for id_ in reversed(ordered)}
+    kept = {*ordered[-count:], *firsts.values()}
+    anchor = anchor_time([times[id_] for id_ in kept], window, now) or 0
+    kept = {*pinned, *ordered[-count:], *(id_ for id_ in kept if times[id_] >= anchor)}
+    return [id_ for id_ in ordered if id_ not in kept]
+
+
+def anchor_time(times: Collection[float], window: float, now: float) -> float | None:
+    """The time of the last snapshot before the window."""
+    return max((time for time in times if time <= now - window), default=None)

@@ -1,0 +1,59 @@
+"""Deleting the files under a table's location that no snapshot needs."""
+
+import time
+from dataclasses import dataclass
+
+from connectors.errors import Problem
+from connectors.failpoints import Failpoint
+from connectors.lake.catalog import Lake
+from connectors.lake.location import Found, Location, own_mark, referenced_names
+from tasks.upkeep.policy import anchor_time
+
+ORPHAN_AGE = 3 * 86_400
+"""Another writer's file may be part of a commit that is still to come, for this many seconds."""
+_FOLDERS = ("data/", "metadata/")
+_METADATA = (".metadata.json", ".metadata.json.gz")
+_SUFFIXES = (".parquet", ".avro", ".puffin", ".stats", *_METADATA)
+_CLOCK_SLACK = 2.0
+"""S3 gives times in whole seconds."""
+
+
+@dataclass(frozen=True)
+class Swept:
+    files: list[Found]
+    refusal: Problem | None = None
+
+
+def sweep(lake: Lake, name: str, window: float, *, dry_run: bool) -> Swept:
+    """Safe beside a writer: a file of ours that is older than a snapshot can never be committed."""
+    table = lake.table(name)
+    if table is None or not table.may_delete:
+        return Swept([])
+    iceberg, now = table.iceberg, time.time()
+    location = Location(iceberg)
+    live = referenced_names(iceberg)
+    strays = [file for file in location.files() if file.name not in live]
+    metadata_files = [file for file in strays if file.name.endswith(_METADATA)]
+    owners = dict(zip(metadata_files, location.table_uuids(metadata_files), strict=True))
+    own_uuid = str(iceberg.metadata.table_uuid)
+    is_shared = any(owner not in (None, own_uuid) for owner in owners.values())
+    anchor = anchor_time([snapshot.timestamp_ms / 1000 for snapshot in iceberg.metadata.snapshots], window, now)
+    anyones_before = now - max(ORPHAN_AGE, window)
+    ours_before = anchor - _CLOCK_SLACK if anchor else 0
+
+    def is_needless(file: Found) -> bool:
+        if not (file.path.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
+            return False
+        if own_mark(iceberg) in file.name or owners.get(file) == own_uuid:
+            return file.modified < max(ours_before, anyones_before)
+        return not is_shared and file.modified < anyones_before
+
+    needless = list(filter(is_needless, strays))
+    if needless and not dry_run:
+        location.delete(needless)
+        Failpoint.FILES_SWEPT.reach()
+    refusal = Problem(
+        cause=f"{name} shares its location with another table, so only files that we wrote are removed from it.",
+        remedy=f"Move that table out of {iceberg.location()}, or delete its files if it was dropped.",
+    )
+    return Swept(needless, refusal if is_shared else None)
