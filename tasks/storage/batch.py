@@ -22,6 +22,7 @@ from tasks.storage.current import apply_versions, stored_rows
 from tasks.storage.layout import Layout, advance
 from tasks.storage.load_rows import LoadRows
 from tasks.storage.owned_table import OwnedTable
+from tasks.storage.read_ahead import read_ahead
 from tasks.storage.tables import Tables
 from tasks.storage.unsent import filled
 from tasks.storage.versions import files_of, markers, numbered, with_columns
@@ -86,10 +87,9 @@ class Batch:
 
     def _read(self, schema: Schema, actions: Sequence[Action]) -> Iterator[pa.Table]:
         types = {name: arrow_type(type_) for name, type_ in lake_columns(schema).items()}
-        for action in actions:
-            assert isinstance(action.entry, Changed)
-            with parquet.open_file(self._landing.open(action.entry.file.key)) as file:
-                rows = file.read(use_threads=False)
+        files = (action.entry.file for action in actions if isinstance(action.entry, Changed))
+        for action, content in zip(actions, read_ahead(self._landing, files), strict=True):
+            rows = parquet.open_file(pa.BufferReader(content)).read(use_threads=False)
             if action.start is not None:
                 rows = rows.filter(pc.greater_equal(rows[POSITION], action.start))
             if action.stop is not None:

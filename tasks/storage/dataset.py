@@ -81,25 +81,36 @@ class StoredDataset:
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""
-        through, size, count = START, 0, 0
+        through, size, count, hold = START, 0, 0, None
+        gathered: list[Action] = []
         for group in self._backlog.groups():
             place, planned = group[-1].place, self._bridge_gap(actions(group))
             if self.has_gap and not planned:
                 self._backlog.drop_through(place)
                 continue
-            if hold := self._hold(batch, place, planned):
-                return through, hold
-            try:
-                batch.apply(planned)
-            except MissingError:
-                # From now on this step is a gap, which the next attempt mends with a reload.
-                self._zone.note_passed(self.selected.name, Passed(through=place, tables_at=None))
-                raise
+            # Steps are applied together, so that a backlog makes few files, unless the schema moves.
+            if any(self.tables.layout is None or each.entry.columns != self.tables.layout.columns for each in planned):
+                self._apply(batch, gathered, through)
+                if hold := self._hold(batch, place, planned):
+                    break
+                self._apply(batch, planned, place)
+            gathered += planned
             self.has_gap, self._has_asked, through, count = False, False, place, count + 1
             size += sum(file.size for pending in group for file in pending.step.files)
             if size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
                 break
-        return through, None
+        self._apply(batch, gathered, through)
+        return through, hold
+
+    def _apply(self, batch: Batch, planned: list[Action], through: Place) -> None:
+        """Move the actions from the list into the batch."""
+        try:
+            batch.apply(planned)
+        except MissingError:
+            # From now on these steps are a gap, which the next attempt mends with a reload.
+            self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=None))
+            raise
+        planned.clear()
 
     def _bridge_gap(self, planned: list[Action]) -> list[Action]:
         """Across a gap, only a whole load and what follows it can be applied."""
