@@ -146,8 +146,7 @@ class Daemon:
 def _last_progress(task: Task) -> dict[str, DatasetReport]:
     """What status can show until the tables have been opened."""
     with suppress(Exception):
-        earlier = read_report(task.onboarding.zone(), task).datasets
-        return {name: DatasetReport(passed=each.passed, counts=each.counts) for name, each in earlier.items()}
+        return read_report(task.onboarding.zone(), task).datasets if task.role == "storage" else {}
     return {}
 
 
