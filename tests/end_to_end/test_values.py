@@ -3,6 +3,10 @@
 import itertools
 import json
 import math
+import os
+import shutil
+import subprocess
+import tempfile
 from contextlib import ExitStack
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -16,7 +20,7 @@ from lakehouse.demo.postgres import ThrowawayPostgres, find_binaries
 from lakehouse.running import reload_datasets
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
-from tests.support.servers import QUICK, missing
+from tests.support.servers import QUICK, missing, postgres_binaries
 
 PATHS = ("load", "log", "reload")
 LAST_INSTANT = datetime(9999, 12, 31, 23, 59, 59, 999999, UTC)
@@ -428,3 +432,22 @@ def test_a_named_type_takes_what_fits_and_rounds_nothing(pipeline):
     for n, (*_, fit, unfit) in enumerate(NAMED):
         cells = [(row[1 + n], row[-1].get(f"c{n}")) for row in found[: len(texts[n])]]
         assert cells == [*((None, text) for text in unfit), *((value, None) for value in fit.values())], NAMED[n][:2]
+
+
+@pytest.mark.parametrize("scheme", ["postgresql", "postgresql+pg8000"])
+def test_money_has_the_decimal_places_of_the_databases_currency(monkeypatch, tmp_path, scheme):
+    with tempfile.TemporaryDirectory() as locales:
+        os.chmod(locales, 0o755)
+        command = ["localedef", "-i", "ja_JP", "-f", "UTF-8", f"{locales}/ja_JP.UTF-8"]
+        if not shutil.which("localedef") or subprocess.run(command, capture_output=True, check=False).returncode:
+            missing("The locales package is not installed")
+        monkeypatch.setenv("LOCPATH", locales)
+        with ThrowawayPostgres(postgres_binaries(), QUICK) as server, Database(server) as db:
+            db(f"ALTER DATABASE {db.name} SET lc_monetary = 'ja_JP.UTF-8'")
+            db.reconnect()
+            db("CREATE TABLE t(id int PRIMARY KEY, m money, ms money[]); INSERT INTO t VALUES (1, 1234, '{-5}')")
+            with Pipeline(db, tmp_path, url=db.url.replace("postgresql", scheme)) as pipeline:
+                pipeline.sync()
+                db("INSERT INTO t VALUES (2, 7)")
+                pipeline.sync()
+                assert pipeline.rows() == [(1, 1234, [-5]), (2, 7, None)]

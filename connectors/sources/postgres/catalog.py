@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from connectors.sources.postgres.connection import Connection, Server
-from connectors.sources.postgres.types import TYPES, PgType
+from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType
 
 _FRESH_FOR = 60.0
 """Seconds after which the catalog is read again even if `_VERSION` is the same: it omits roles."""
@@ -178,6 +178,7 @@ class Catalog:
             if relation.parent in relations:
                 relations[relation.parent].partitions.append(relation)
         used = list({column.type for relation in relations.values() for column in relation.columns})
+        connection.execute(OWN_CURRENCY)
         return Contents(
             [relation for relation in relations.values() if relation.parent is None],
             {oid: PgType(*row) for oid, *row in connection.execute(TYPES, [used])},

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from connectors.schema import decimal_type, element_of
 
 MONEY_FORM = "money"
+"""Followed by the scale."""
 _MONEY, _NUMERIC = 790, 1700
 _BY_OID = {
     16: "boolean",
@@ -16,7 +17,6 @@ _BY_OID = {
     26: "long",
     700: "float",
     701: "double",
-    _MONEY: "decimal(19,2)",
     1082: "date",
     1083: "time",
     1114: "timestamp",
@@ -24,9 +24,13 @@ _BY_OID = {
     2950: "uuid",
 }
 
+# Money is a count of the smallest unit of the database's own lc_monetary, so that decides its scale.
+OWN_CURRENCY = "SET LOCAL lc_monetary TO DEFAULT"
+MODIFIER = f"CASE WHEN t.oid = {_MONEY} THEN scale('0'::money::numeric) ELSE t.typtypmod END"
+
 # The given types and all the types inside them. The last column holds what can change a value's
 # text without touching the row: an enum's labels and a composite's attributes.
-TYPES = """
+TYPES = f"""
 WITH RECURSIVE inside(oid, inner_oid) AS NOT MATERIALIZED (
     SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
     UNION ALL SELECT oid, typelem FROM pg_type WHERE typoutput = 'array_out'::regproc AND typtype <> 'd'
@@ -37,7 +41,7 @@ WITH RECURSIVE inside(oid, inner_oid) AS NOT MATERIALIZED (
 ), used(oid) AS (
     SELECT unnest(%s::oid[]) UNION SELECT i.inner_oid FROM used JOIN inside i USING (oid)
 )
-SELECT t.oid, t.typname, t.typbasetype, t.typtypmod,
+SELECT t.oid, t.typname, t.typbasetype, {MODIFIER},
        CASE WHEN t.typoutput = 'array_out'::regproc THEN t.typelem ELSE 0 END, t.typdelim::text,
        ARRAY(SELECT i.inner_oid FROM inside i WHERE i.oid = t.oid),
        CASE WHEN t.typrelid <> 0 THEN jsonb_build_object('attributes', (
@@ -77,7 +81,9 @@ def held_as(types: Mapping[int, PgType], oid: int, modifier: int) -> tuple[str, 
         # The scale is a signed number of 11 bits.
         scale = ((modifier - 4) & 0x7FF ^ 0x400) - 0x400
         return decimal_type((modifier - 4) >> 16, scale), ""
-    return _BY_OID.get(oid, "string"), MONEY_FORM if oid == _MONEY else ""
+    if oid == _MONEY:
+        return f"decimal(19,{type_.modifier})", f"{MONEY_FORM}{type_.modifier}"
+    return _BY_OID.get(oid, "string"), ""
 
 
 def marks_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:

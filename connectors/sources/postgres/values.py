@@ -36,8 +36,10 @@ def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
 
 
 def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:
-    if form == MONEY_FORM and type_ != "string":
-        text = replace_all(text, ("$", ""), (",", ""))
+    if form.startswith(MONEY_FORM):
+        # It was printed in the C locale, with two decimal places whatever its currency has.
+        units = replace_all(text, ("$", ""), (",", ""), (".", "")).cast(pa.decimal128(19, 0))
+        text = units.view(pa.decimal128(19, int(form.removeprefix(MONEY_FORM)))).cast(pa.string())
     return parse_text(text, type_, trusted=trusted)
 
 
@@ -53,7 +55,7 @@ def _looks_flat(text: pa.Array) -> Mask:
 
 def _arrays(text: pa.Array, flat: Mask, element: str, form: str, *, trusted: bool) -> Parsed:
     inner = pc.binary_slice(null_where(text, ~flat).view(pa.binary()), 1, -1).fill_null(b"")
-    offsets, items = _split(inner, b"," if form in ("", MONEY_FORM) else form.encode())
+    offsets, items = _split(inner, form.encode() if len(form) == 1 else b",")
     values, inexact_items = _scalars(items, element, form, trusted=trusted)
     inexact = ~flat & mask(text.is_valid())
     if inexact_items is not None:

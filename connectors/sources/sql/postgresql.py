@@ -13,7 +13,7 @@ from connectors.batch import Rows
 from connectors.errors import Problem
 from connectors.schema import qualified_name, quoted
 from connectors.sources.contract import Dataset, Shape
-from connectors.sources.postgres.types import PgType, held_as
+from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
 from connectors.sources.sql.relation import ALIAS, Field, Relation
@@ -50,10 +50,10 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
   AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' {only}
 ORDER BY c.oid, a.attnum
 """
-_TYPES = """
-SELECT oid::int8, typname::text, typbasetype::int8, typtypmod,
+_TYPES = f"""
+SELECT oid::int8, typname::text, typbasetype::int8, {MODIFIER},
        CASE WHEN typoutput = 'array_out'::regproc THEN typelem::int8 ELSE 0 END, typdelim::text
-FROM pg_type
+FROM pg_type t
 """
 
 
@@ -117,11 +117,13 @@ class Postgresql(Flavour):
 
 def _relations(connection: Connection, only: str) -> Iterator[Relation]:
     columns = connection.exec_driver_sql(_COLUMNS.format(only=only)).all()
+    connection.exec_driver_sql(OWN_CURRENCY)
     # Read second, so that it has the type of every column above, short of one dropped since.
     types = {
         oid: PgType(name, base, modifier, element, delimiter, [], None)
         for oid, name, base, modifier, element, delimiter in connection.exec_driver_sql(_TYPES)
     }
+    connection.exec_driver_sql("SET LOCAL lc_monetary = 'C'")
     for _, group in groupby(columns, lambda row: (row.namespace, row.relation)):
         rows = list(group)
         first, sql = rows[0], f"{quoted(rows[0].namespace)}.{quoted(rows[0].relation)}"
