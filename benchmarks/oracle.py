@@ -35,6 +35,14 @@ class Written(NamedTuple):
         return Written(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
+class Shape(NamedTuple):
+    """Of both tables together."""
+
+    files: int
+    snapshots: int
+    metadata_bytes: int
+
+
 def source_aggregate(url: str) -> Aggregate:
     row = _ROW.format(micros="(extract(epoch FROM created_at) * 1000000)::bigint")
     query = f"SELECT count(*), sum(('x' || left(md5({row}), 15))::bit(60)::bigint) FROM orders"
@@ -48,16 +56,35 @@ def lake_aggregate(lake: Path) -> Aggregate:
 
     row = _ROW.format(micros="epoch_us(created_at)")
     query = f"SELECT count(*), sum(('0x' || left(md5({row}), 15))::bigint) FROM orders"
-    with closing(_catalog(lake)) as catalog, duckdb.connect(config={"autoinstall_known_extensions": False}) as engine:
+    with (
+        closing(open_catalog(lake)) as catalog,
+        duckdb.connect(config={"autoinstall_known_extensions": False}) as engine,
+    ):
         engine.register("orders", catalog.load_table(CURRENT).scan().to_arrow_batch_reader())
         [(rows, digest)] = engine.sql(query).fetchall()
     return Aggregate(rows, digest)
 
 
 def written(lake: Path) -> Written:
-    with closing(_catalog(lake)) as catalog:
+    with closing(open_catalog(lake)) as catalog:
         current, changes = (_rows_by_content(catalog.load_table(name)) for name in (CURRENT, CHANGES))
     return Written(current[0], current[1], changes[0])
+
+
+def history_rows(lake: Path) -> int:
+    with closing(open_catalog(lake)) as catalog:
+        return sum(task.file.record_count for task in catalog.load_table(CHANGES).scan().plan_files())
+
+
+def shape(lake: Path) -> Shape:
+    files = snapshots = size = 0
+    with closing(open_catalog(lake)) as catalog:
+        for table in map(catalog.load_table, (CURRENT, CHANGES)):
+            manifests = snapshot.manifests(table.io) if (snapshot := table.current_snapshot()) else []
+            files += sum(len(manifest.fetch_manifest_entry(table.io)) for manifest in manifests)
+            snapshots += len(table.snapshots())
+            size += len(table.io.new_input(table.metadata_location)) + sum(m.manifest_length for m in manifests)
+    return Shape(files, snapshots, size)
 
 
 def _rows_by_content(table: "Table") -> Counter[int]:
@@ -70,7 +97,7 @@ def _rows_by_content(table: "Table") -> Counter[int]:
     return rows
 
 
-def _catalog(lake: Path) -> "Catalog":
+def open_catalog(lake: Path) -> "Catalog":
     from pyiceberg.catalog import load_catalog
 
     return load_catalog("lakehouse", type="sql", uri=f"sqlite:///{lake / 'catalog.db'}")

@@ -47,7 +47,7 @@ class Orders:
 
     def fill(self) -> None:
         key = "ALTER TABLE orders ADD PRIMARY KEY (id)"
-        self._run(_TABLE, f"{_INSERT}(1, {self.rows}) n", key, "VACUUM (FREEZE, ANALYZE) orders")
+        self.run(_TABLE, f"{_INSERT}(1, {self.rows}) n", key, "VACUUM (FREEZE, ANALYZE) orders")
 
     def change_in_transactions(self, changes: int) -> Mix:
         """Deletes work through a shuffle of the keys, and updates draw from the rest, so each finds a row.
@@ -55,7 +55,7 @@ class Orders:
         A transaction's updates each draw from their own share of the rest, so no two find the same row.
         """
         each, transactions = _TRANSACTION, changes // _TRANSACTION.total
-        self._run(f"""DO $$
+        self.run(f"""DO $$
             DECLARE deleted bigint; share bigint; first_new bigint;
             BEGIN FOR number IN 0..{transactions - 1} LOOP
                 deleted := number * {each.deletes};
@@ -71,12 +71,19 @@ class Orders:
     def change_distinct_rows(self, changes: int) -> Mix:
         """No row changes twice, so a comparison must find exactly these differences."""
         mix = Mix.of(changes)
-        self._run(f"""DO $$ BEGIN
+        self.run(f"""DO $$ BEGIN
             {self._on_keys(_UPDATE, f"{mix.deletes} + n", mix.updates)}
             {_INSERT}({self.rows + 1}, {self.rows + mix.inserts}) n;
             {self._on_keys("DELETE FROM orders", "n", mix.deletes)}
             END $$""")
         return mix
+
+    def insert(self, count: int) -> str:
+        return f"{_INSERT}({self.rows + 1}, {self.rows + count}) n"
+
+    def update(self, number: int, count: int) -> str:
+        """The numbered transaction of a series that each update `count` scattered rows."""
+        return f"DO $$ BEGIN {self._on_keys(_UPDATE, f'{number * count} + n', count)} END $$"
 
     def _on_keys(self, statement: str, place: str, count: int) -> str:
         """PL/pgSQL that applies the statement to `count` keys, the nth being at `place` in the shuffle."""
@@ -90,7 +97,7 @@ class Orders:
                 ASSERT hit = {count}, 'a change found no row';
             END;"""
 
-    def _run(self, *statements: str) -> None:
+    def run(self, *statements: str) -> None:
         """Ends with a checkpoint, so that the server is at rest when timing starts."""
         with psycopg.connect(self.url, autocommit=True) as connection:
             for statement in ("SET synchronous_commit = off", "SELECT setseed(0)", *statements, "CHECKPOINT"):

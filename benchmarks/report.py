@@ -3,7 +3,7 @@
 import os
 import platform
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,7 +15,7 @@ _GB = 10**9
 
 @dataclass(frozen=True)
 class Targets:
-    ratio: float
+    ratio: float | None = None
     """The most time, as a multiple of the floor's."""
     gigabytes: float = 1
 
@@ -29,26 +29,43 @@ class Result:
     """What was found to be right."""
 
 
+@dataclass(frozen=True)
+class Table:
+    """Figures that were taken as a scenario went on, and what they add up to."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[int]]
+    notes: Mapping[str, str]
+
+
 def describe_machine(binaries: Path) -> str:
     version = subprocess.check_output([binaries / "postgres", "-V"], text=True).split()[2]
     machine = f"{os.cpu_count()} {platform.machine()} cores"
     return f"{platform.system()}, {machine}, Python {platform.python_version()}, PostgreSQL {version}"
 
 
-def show(result: Result, targets: Targets) -> None:
+def show(result: Result | Table, targets: Targets) -> None:
+    if isinstance(result, Table):
+        print("  " + "  ".join(result.header))
+        for row in result.rows:
+            print("  " + "  ".join(f"{n:{len(title)},}" for title, n in zip(result.header, row, strict=True)))
+    for label, text in (result.notes if isinstance(result, Table) else _figures(result, targets)).items():
+        print(f"  {label:18}{text}", flush=True)
+
+
+def _figures(result: Result, targets: Targets) -> dict[str, str]:
     ratio = median(run.seconds for run in result.runs) / median(run.seconds for run in result.floor_runs)
     peak = max(run.peak_bytes for run in result.runs) / _GB
-    lines = {
+    return {
         "time": f"{_seconds(result.runs)}  lakehouse run --once",
         "floor": f"{_seconds(result.floor_runs)}  {result.floor}",
-        "ratio": f"{ratio:7.2f} x   target: at most {targets.ratio:g} x, {_verdict(ratio <= targets.ratio)}",
+        "ratio": f"{ratio:7.2f} x"
+        + (f"   target: at most {targets.ratio:g} x, {verdict(ratio <= targets.ratio)}" if targets.ratio else ""),
         "CPU": f"{median(run.cpu_seconds for run in result.runs):7.2f} s",
         "peak memory": f"{peak:7.2f} GB  target: under {targets.gigabytes:g} GB in every run, "
-        + _verdict(peak < targets.gigabytes),
+        + verdict(peak < targets.gigabytes),
         "checked": result.checked,
     }
-    for label, text in lines.items():
-        print(f"  {label:12}{text}", flush=True)
 
 
 def _seconds(runs: Sequence[Usage]) -> str:
@@ -57,5 +74,5 @@ def _seconds(runs: Sequence[Usage]) -> str:
     return f"{median(times):7.2f} s {spread}"
 
 
-def _verdict(is_met: bool) -> str:
+def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"

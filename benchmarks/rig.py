@@ -6,16 +6,18 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import oracle
+from benchmarks import oracle, scans
 from benchmarks.orders import Orders
 from benchmarks.usage import Usage, measure
 from connectors.errors import LakehouseError
 from lakehouse.demo.postgres import ThrowawayPostgres
 
 _PROJECT = """\
+{top}
 connections:
   bench_db: {url}
 onboardings:
@@ -23,6 +25,7 @@ onboardings:
     source: bench_db
     tables: [public.orders]
     update_method: {method}
+    {more}
 """
 _T = TypeVar("_T")
 
@@ -32,7 +35,19 @@ class Lake:
     folder: Path
 
     def run_once(self) -> Usage:
-        return measure([sys.executable, "-m", "lakehouse", "run", "--once"], self.folder)
+        return self.command("run", "--once")
+
+    def command(self, *arguments: str) -> Usage:
+        return measure([sys.executable, "-m", "lakehouse", *arguments], self.folder)
+
+    def history_rows(self) -> int:
+        return self._read(oracle.history_rows)
+
+    def shape(self) -> oracle.Shape:
+        return self._read(oracle.shape)
+
+    def scan_seconds(self, reader: str) -> float:
+        return self._read(partial(scans.scan_seconds, reader))
 
     def aggregate(self) -> oracle.Aggregate:
         return self._read(oracle.lake_aggregate)
@@ -53,11 +68,16 @@ class Rig:
     repeats: int
     folder: Path
 
-    def lakes(self, method: str = "cdc") -> list[Lake]:
-        """An empty one for each repeat, so that all can take the same changes."""
+    def lakes(self, method: str = "cdc", *, more: str = "", top: str = "") -> list[Lake]:
+        """An empty one for each repeat, so that all can take the same changes.
+
+        `more` is a line for the onboarding's settings, and `top` one for the project file.
+        """
         folders = [Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(self.repeats)]
         for folder in folders:
-            (folder / "lakehouse.yaml").write_text(_PROJECT.format(url=self.server.url(), method=method))
+            (folder / "lakehouse.yaml").write_text(
+                _PROJECT.format(url=self.server.url(), method=method, more=more, top=top)
+            )
         return [Lake(folder) for folder in folders]
 
     def require_equal(self, lakes: Sequence[Lake]) -> None:

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import floors
+from benchmarks import floors, memory
+from benchmarks.endurance import endurance
 from benchmarks.oracle import Written
-from benchmarks.report import Result, Targets
+from benchmarks.report import Result, Table, Targets
 from benchmarks.rig import Rig, require
 
 
 @dataclass(frozen=True)
 class Scenario:
-    measure: Callable[[Rig], Result]
+    measure: Callable[[Rig], Result | Table]
     targets: Targets
     scale: int = 1
     """Its rows, as a multiple of --rows."""
@@ -26,7 +27,7 @@ def load(rig: Rig) -> Result:
         runs.append(lake.run_once())
     rig.require_equal(lakes)
     for lake in lakes:
-        require("The history is not complete", lake.written().changes, rig.orders.rows)
+        require("The history is not complete", lake.history_rows(), rig.orders.rows)
     return Result(runs, "COPY binary to nowhere", floor_runs, "equal to the source, with every row in the history")
 
 
@@ -42,7 +43,7 @@ def changes(rig: Rig) -> Result:
         runs.append(lake.run_once())
     rig.require_equal(lakes)
     for lake in lakes:
-        require("The history is not complete", lake.written().changes, rig.orders.rows + mix.total)
+        require("The history is not complete", lake.history_rows(), rig.orders.rows + mix.total)
     checked = f"equal to the source, with all {mix.total:,} changes in the history"
     return Result(runs, "pg_recvlogical to nowhere", floor_runs, checked)
 
@@ -69,4 +70,8 @@ SCENARIOS = {
     "changes": Scenario(changes, Targets(ratio=3)),
     "reload": Scenario(reload, Targets(ratio=2)),
     "reload-large": Scenario(reload, Targets(ratio=2), scale=10, repeats=1),
+    "one-transaction": Scenario(memory.one_transaction, Targets(), repeats=1),
+    "large-values": Scenario(memory.large_values, Targets(), repeats=1),
+    "backlog": Scenario(memory.backlog, Targets(), repeats=1),
+    "endurance": Scenario(endurance, Targets(), repeats=1),
 }

@@ -1,0 +1,70 @@
+"""Whether thousands of mini-batches leave the daemon and its tables as they were after the first few."""
+
+import time
+from contextlib import suppress
+from statistics import mean, median
+
+import psycopg
+
+from benchmarks.daemon import Daemon, running
+from benchmarks.report import Table, verdict
+from benchmarks.rig import Lake, Rig, require
+from benchmarks.scans import readers
+
+_FULL_SIZE = 2_000_000
+_BATCHES, _UPDATES, _SAMPLES, _WINDOW = 5000, 100, 5, 100
+# The default hour is 720 batches of 5 seconds. These come many times faster, so the hour shrinks too.
+_LAKE = "lake: {upkeep: {keep_files: 60s}}"
+_HEADER = (
+    "batches",
+    "ms a batch",
+    "live files",
+    "snapshots",
+    "metadata KB",
+    "files on disk",
+    "MB on disk",
+    "memory MB",
+)
+
+
+def endurance(rig: Rig) -> Table:
+    batches = max(_BATCHES * rig.orders.rows // _FULL_SIZE, _SAMPLES * _WINDOW)
+    [lake] = rig.lakes(more="batch_interval: 1ms", top=_LAKE)
+    lake.run_once()
+    rows, times = [], []
+    with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
+        # Batch 0 builds the key index, and would flatter the rest.
+        for batch in range(batches + 1):
+            connection.execute(rig.orders.update(batch, _UPDATES).encode())
+            began = time.perf_counter()
+            require("A batch is not one transaction", daemon.stored.get(timeout=300), _UPDATES)
+            times += [time.perf_counter() - began] if batch else []
+            if batch == _WINDOW or (batch and batch % (batches // _SAMPLES) == 0):
+                rows.append(_sample(batch, times[-_WINDOW:], lake, daemon))
+    rig.require_equal([lake])
+    require("The history is not complete", lake.history_rows(), rig.orders.rows + (batches + 1) * _UPDATES)
+    [fresh] = rig.lakes()
+    fresh.run_once()
+    slower = mean(times[-_WINDOW:]) / mean(times[:_WINDOW])
+    notes = {
+        "batch": f"{slower:7.2f} x   the last {_WINDOW} to the first; target: at most 1.5 x, {verdict(slower <= 1.5)}"
+    }
+    for reader in readers():
+        worn, new = (median(each.scan_seconds(reader) for _ in range(3)) for each in (lake, fresh))
+        notes[f"scan, {reader}"] = (
+            f"{worn / new:7.2f} x   {worn:.2f} s, to {new:.2f} s freshly written; "
+            f"target: at most 2 x, {verdict(worn <= 2 * new)}"
+        )
+    return Table(_HEADER, rows, notes | {"checked": "equal to the source, with every change in the history"})
+
+
+def _sample(batch: int, seconds: list[float], lake: Lake, daemon: Daemon) -> tuple[int, ...]:
+    shape = lake.shape()
+    sizes = []
+    for path in (lake.folder / "lake").rglob("*.*"):
+        with suppress(FileNotFoundError):
+            sizes.append(path.stat().st_size)
+    return (
+        *(batch, round(1000 * mean(seconds)), shape.files, shape.snapshots, shape.metadata_bytes // 1000),
+        *(len(sizes), sum(sizes) // 10**6, daemon.resident_bytes() // 10**6),
+    )

@@ -1,0 +1,66 @@
+"""Workloads that would not fit in memory if they were held whole."""
+
+import time
+from dataclasses import replace
+
+import psycopg
+
+from benchmarks import floors
+from benchmarks.daemon import running
+from benchmarks.report import Result
+from benchmarks.rig import Rig, require
+
+_DAY_OF_BATCHES = 86_400 // 5
+_FULL_SIZE = 2_000_000
+
+
+def one_transaction(rig: Rig) -> Result:
+    """Five times the table's rows are inserted in one transaction."""
+    return _drain(rig, rig.orders.insert(5 * rig.orders.rows), 5 * rig.orders.rows)
+
+
+def large_values(rig: Rig) -> Result:
+    """Rows get a note of 1 MB, then an update that doesn't send it, and then the table is reloaded."""
+    count = rig.orders.rows // 1000
+    megabyte = "(SELECT string_agg(md5(n || '-' || id % 64), '') FROM generate_series(1, 32768) n)"
+    statements = f"""
+        CREATE TEMP TABLE notes AS SELECT id, {megabyte} AS note FROM generate_series(0, 63) id;
+        UPDATE orders SET note = orders.id || notes.note FROM notes
+        WHERE orders.id <= {count} AND notes.id = orders.id % 64;
+        UPDATE orders SET amount = amount + 1 WHERE id <= {count}"""
+    return _drain(rig, statements, 2 * count, then=["reload", "public.orders"])
+
+
+def backlog(rig: Rig) -> Result:
+    """Storage is down for as many records as a day of 5-second batches makes, each of 100 updates."""
+    records = _DAY_OF_BATCHES * rig.orders.rows // _FULL_SIZE
+    [lake] = rig.lakes(more="batch_interval: 1ms")
+    first_load = lake.run_once()
+    folder = lake.folder / "lake/landing/bench/cdc/records"
+    with running(lake, "bench_landing"), psycopg.connect(rig.server.url(), autocommit=True) as connection:
+        number = len(list(folder.glob("*.json")))
+        for batch in range(records):
+            connection.execute(rig.orders.update(batch, 100).encode())
+            number += 1
+            while not (folder / f"{number:020}.json").exists():
+                time.sleep(0.001)
+    run = lake.run_once()
+    rig.require_equal([lake])
+    require("The history is not complete", lake.history_rows(), rig.orders.rows + records * 100)
+    checked = f"equal to the source, with all {records * 100:,} changes of {records:,} records in the history"
+    return Result([run], "the first load", [first_load], checked)
+
+
+def _drain(rig: Rig, statements: str, changes: int, then: list[str] | None = None) -> Result:
+    [lake] = rig.lakes()
+    lake.run_once()
+    [slot] = floors.create_slots(rig.server, 1)
+    rig.orders.run(statements)
+    floor = floors.stream_to_nowhere(rig.server, slot, floors.log_end(rig.server))
+    run = lake.run_once()
+    if then:
+        run = replace(run, peak_bytes=max(run.peak_bytes, lake.command(*then).peak_bytes))
+    rig.require_equal([lake])
+    require("The history is not complete", lake.history_rows(), rig.orders.rows + changes)
+    checked = f"equal to the source, with all {changes:,} changes in the history"
+    return Result([run], "pg_recvlogical to nowhere", [floor], checked)
