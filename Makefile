@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 INSTALL := $(PIP) --build-constraint constraints.txt
 VERSION := -c 'import sys; print("%d.%d" % sys.version_info[:2])'
 
-.PHONY: help demo test lint bench python postgres
+.PHONY: help demo test lint bench chaos python postgres
 .NOTPARALLEL:
 
 help:
@@ -18,6 +18,7 @@ help:
 	@echo "make test    run the tests"
 	@echo "make lint    check style, types and imports"
 	@echo "make bench   measure speed and memory against their targets"
+	@echo "make chaos   inject FAULTS faults, in the order that SEED fixes, and check the lake"
 
 demo: postgres
 	@$(BIN)/lakehouse demo $(ARGS)
@@ -34,6 +35,11 @@ lint: $(VENV)/.has-lint
 
 bench: postgres
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: SEED ?= 1
+chaos: FAULTS ?= 500
+chaos: $(VENV)/.has-test
+	LAKEHOUSE_TEST_SEED=$(SEED) LAKEHOUSE_TEST_FAULTS=$(FAULTS) $(BIN)/python -m pytest -s tests/chaos/test_chaos.py $(ARGS)
 
 postgres: $(VENV)/.has-lakehouse
 	@$(BIN)/python -c 'from lakehouse.demo.postgres import find_binaries; raise SystemExit(not find_binaries())' \
