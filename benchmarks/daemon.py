@@ -24,9 +24,11 @@ class Daemon:
 
 @contextmanager
 def running(lake: Lake, *tasks: str) -> Iterator[Daemon]:
-    command = [sys.executable, "-m", "lakehouse", "run", *tasks]
+    command = [sys.executable, "-m", "lakehouse", "run", *tasks, "--listen", "127.0.0.1:0"]
     faults: list[str] = []
-    with subprocess.Popen(command, cwd=lake.folder, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, cwd=lake.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
         daemon = Daemon(process.pid, queue.Queue())
 
         def listen() -> None:

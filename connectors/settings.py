@@ -33,6 +33,11 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def as_list(value: object) -> object:
+    """One item may stand for a list of it."""
+    return [value] if isinstance(value, str) else value
+
+
 def _seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 

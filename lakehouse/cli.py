@@ -43,8 +43,17 @@ def _options(context: typer.Context, file: File = None) -> None:
 
 
 @app.command()
-def init(context: typer.Context, url: Annotated[str, typer.Argument(help="The source.")], file: File = None) -> None:
-    """Write a commented project file for a source."""
+def init(
+    context: typer.Context,
+    url: Annotated[str | None, typer.Argument(help="The source.", show_default=False)] = None,
+    file: File = None,
+) -> None:
+    """Write a commented project file for a source. With no URL, be guided through it."""
+    if url is None:
+        from lakehouse.guide.interview import interview
+
+        interview(file or context.obj)
+        return
     from lakehouse.display import say
     from lakehouse.starter import starter_for
 
@@ -98,26 +107,45 @@ def run(
     context: typer.Context,
     tasks: Annotated[list[str] | None, typer.Argument(help="Tasks or onboardings.", show_default="all")] = None,
     once: Annotated[bool, typer.Option("--once", help="Catch up with the source as of now, and exit.")] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For the dashboard, or off.", show_default="127.0.0.1:8470")
+    ] = None,
     file: File = None,
 ) -> None:
-    """Follow the sources until stopped. Prepares first if that is due."""
-    from lakehouse.running import run_tasks
+    """Follow the sources until stopped, and serve the dashboard. Prepares first if that is due."""
+    from lakehouse.logs import configure_logs
+    from lakehouse.running import run_tasks, serve
     from tasks.control import Goal
 
-    _exit_on(run_tasks(_project(context, file).tasks(tasks or []), Goal.ONCE if once else Goal.FOLLOW))
+    if once:
+        project = _project(context, file)
+        _exit_on(run_tasks(project, project.tasks(tasks or []), Goal.ONCE))
+    else:
+        configure_logs()
+        _exit_on(serve(file or context.obj, tasks or [], listen))
 
 
 @app.command()
-def status(context: typer.Context, as_json: Json = False, file: File = None) -> None:
+def status(
+    context: typer.Context,
+    as_json: Json = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep showing it, until Ctrl-C.")] = False,
+    file: File = None,
+) -> None:
     """Show the tasks and datasets."""
-    from lakehouse.display import show_status
-    from lakehouse.status import read_status
+    from lakehouse.display import keep_showing_status, show_status
+    from lakehouse.status import watch_status
 
-    result = read_status(_project(context, file))
+    statuses = watch_status(_project(context, file))
+    if watch:
+        keep_showing_status(statuses, as_json=as_json)
+        return
+    result = next(statuses)
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
         show_status(result)
+    _exit_on(list(result.unreadable.items()))
 
 
 @app.command()
@@ -132,7 +160,7 @@ def verify(
     """Compare the lake with the source. Exits with 1 on a difference."""
     from lakehouse.verifying import verify_datasets
 
-    findings = verify_datasets(_project(context, file).datasets(datasets), wait, repair=repair, quiet=as_json)
+    findings = verify_datasets(_project(context, file), datasets, wait, repair=repair, quiet=as_json)
     if as_json:
         print(json.dumps([finding.model_dump(mode="json") for finding in findings], indent=2))
     if any(finding.result in ("different", "error") for finding in findings):
@@ -177,8 +205,9 @@ def reload(context: typer.Context, datasets: Datasets, file: File = None) -> Non
     from lakehouse.display import say
     from lakehouse.running import reload_datasets
 
-    chosen = _project(context, file).datasets(datasets)
-    _exit_on(reload_datasets(chosen, "lakehouse reload"))
+    project = _project(context, file)
+    chosen = project.datasets(datasets)
+    _exit_on(reload_datasets(project, chosen, "lakehouse reload"))
     say(f"Reloaded {', '.join(selected.name for _, selected in chosen)}.")
 
 
@@ -262,7 +291,10 @@ def _project(context: typer.Context, file: Path | None) -> "Project":
     from lakehouse.project import load_project
 
     configure_logs()
-    return load_project(file or context.obj)
+    project = load_project(file or context.obj)
+    if not project.onboardings:
+        raise LakehouseError(f"{file or context.obj} has no onboardings.", "Add one with lakehouse init.")
+    return project
 
 
 def _exit_on(problems: list[tuple[str, Problem]]) -> None:

@@ -1,73 +1,89 @@
-"""Running tasks, each in a thread that is started again after a fault."""
+"""The tasks that this process runs."""
 
-import fcntl
-import shutil
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
-import structlog
-
-from connectors.errors import FatalError, LakehouseError, Problem
-from tasks.control import Control, Goal
-from tasks.landing.task import run_landing
-from tasks.onboarding import Onboarding, Task
+from connectors.errors import Problem
+from lakehouse.runner import Runner
+from lakehouse.status_store import StatusStore
+from tasks.control import Goal, Pair
+from tasks.onboarding import Task
 from tasks.prepare import is_due, plan, prepare
-from tasks.reports import DatasetReport, Report, publishing, read_report
-from tasks.retry import Failure, failed
-from tasks.scheduled_verify import verify_on_schedule
-from tasks.storage.task import run_storage
+from tasks.reports import Report
 
 _ROUNDS = 4
-_LONGEST_RETRY_WAIT = 30.0
-_logger = structlog.get_logger()
+_TICK = 0.25
 
 
-class AlreadyRunningError(LakehouseError):
-    pass
-
-
-@dataclass
 class Daemon:
-    tasks: Sequence[Task]
-    goal: Goal
-    reports: dict[str, Report] = field(init=False)
-    """By task name. They change while the tasks run."""
-    has_halted: bool = False
-    """Whether an onboarding was stopped by a fault that must not be retried."""
+    def __init__(self, tasks: Sequence[Task], goal: Goal, store: StatusStore) -> None:
+        self.goal = goal
+        self.store = store
+        self.runners: dict[str, Runner] = {}
+        """By task name. It is replaced whole, since other threads read it."""
+        self.has_started = False
+        self._first_tasks = tasks
+        self._pairs: dict[tuple[str, str], Pair] = defaultdict(Pair)
+        self._halted: set[str] = set()
+        self._stop = threading.Event()
 
-    def __post_init__(self) -> None:
-        self.reports = {task.name: Report() for task in self.tasks}
-        self._onboardings = list({task.onboarding.name: task.onboarding for task in self.tasks}.values())
-        self._stops = {onboarding.name: threading.Event() for onboarding in self._onboardings}
+    @property
+    def reports(self) -> dict[str, Report]:
+        return {name: runner.report for name, runner in self.runners.items()}
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stop.is_set()
+
+    @property
+    def has_halted(self) -> bool:
+        """Whether every onboarding was stopped by a fault that must not be retried."""
+        return bool(self._halted) and all(each.task.onboarding.name in self._halted for each in self.runners.values())
 
     def run(self, tick: Callable[[], None] = lambda: None) -> None:
         """Until the goal is met or `stop` is called. `tick` is called a few times a second."""
         # The stream's reader is a tight loop. Others need the interpreter only between long calls.
         sys.setswitchinterval(0.0005)
-        with ExitStack() as stack:
-            for task in self.tasks:
-                stack.enter_context(_exclusive(task))
-            prepare([plan(each, newcomers=False) for each in self._onboardings if is_due(each)])
-            for task in self.tasks:
-                self.reports[task.name].datasets = _last_progress(task)
-                stack.enter_context(publishing(task, self.reports[task.name]))
+        try:
+            self.admit(self._first_tasks)
+            onboardings = {task.onboarding.name: task.onboarding for task in self._first_tasks}.values()
+            prepare([plan(each, newcomers=False) for each in onboardings if is_due(each)])
             self._round(self.goal, tick)
-            for _ in range(_ROUNDS):
-                if self.goal == Goal.FOLLOW or self.is_stopped or not any(map(self._is_owed, self.tasks)):
+            for _ in range(_ROUNDS if self.goal != Goal.FOLLOW else 0):
+                if self.is_stopped or not any(map(_is_owed, self.runners.values())):
                     break
                 self._round(Goal.CATCH_UP, tick)
+        finally:
+            self.stop()
+            for runner in self.runners.values():
+                runner.close()
 
     def stop(self) -> None:
-        for stop in self._stops.values():
-            stop.set()
+        self._stop.set()
+        for runner in self.runners.values():
+            runner.stop()
 
-    @property
-    def is_stopped(self) -> bool:
-        return all(stop.is_set() for stop in self._stops.values())
+    def admit(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            pair = self._pairs[task.onboarding.name, task.method]
+            self.runners = self.runners | {task.name: Runner(task, pair, self.store, self._halt)}
+
+    def dismiss(self, onboarding: str) -> None:
+        leaving = [each for each in self.runners.values() if each.task.onboarding.name == onboarding]
+        for runner in leaving:
+            runner.stop()
+        for runner in leaving:
+            runner.close()
+        self.runners = {name: each for name, each in self.runners.items() if each not in leaving}
+
+    def start(self, names: Iterable[str], goal: Goal = Goal.FOLLOW) -> None:
+        # Landing first, so that a storage task that must end knows to wait for it.
+        for runner in sorted((self.runners[name] for name in names), key=lambda each: each.task.role):
+            self._halted.discard(runner.task.onboarding.name)
+            if not self.is_stopped:
+                runner.start(goal)
 
     def task_problems(self) -> list[Problem]:
         return list(dict.fromkeys(report.problem for report in self.reports.values() if report.problem))
@@ -77,88 +93,31 @@ class Daemon:
         return [(name, report.problem) for name, report in reports if report.problem]
 
     def _round(self, goal: Goal, tick: Callable[[], None]) -> None:
-        controls = {(t.onboarding.name, t.method): Control(goal, self._stops[t.onboarding.name]) for t in self.tasks}
-        for key in controls.keys() - {(t.onboarding.name, t.method) for t in self.tasks if t.role == "landing"}:
-            controls[key].landing_ended.set()
-        threads = [
-            threading.Thread(target=self._supervise, args=(task, controls[task.onboarding.name, task.method]))
-            for task in self.tasks
-        ]
-        for onboarding in filter(self._verifies, self._onboardings) if goal == Goal.FOLLOW else ():
-            stop = self._stops[onboarding.name]
-            threading.Thread(target=verify_on_schedule, args=(onboarding, stop), daemon=True).start()
-        for thread in threads:
-            thread.start()
-        try:
-            for thread in threads:
-                while thread.is_alive():
-                    tick()
-                    thread.join(0.25)
-        except BaseException:
-            self.stop()
-            for thread in threads:
-                thread.join()
-            raise
+        self.start(list(self.runners), goal)
+        self.has_started = True
+        while not self.is_stopped and not self.has_halted:
+            tick()
+            if goal == Goal.FOLLOW:
+                self._stop.wait(_TICK)
+            elif busy := [runner for runner in self.runners.values() if runner.is_running]:
+                busy[-1].join(_TICK)
+            else:
+                return
 
-    def _supervise(self, task: Task, control: Control) -> None:
-        structlog.contextvars.bind_contextvars(task=task.name)
-        report, work = self.reports[task.name], run_landing if task.role == "landing" else run_storage
-        failure: Failure | None = None
-        while not control.stop.is_set():
-            try:
-                work(task, control, report)
-                break
-            except Exception as error:
-                # A task clears its problem once it is working, which starts the backoff afresh.
-                failure = failed(error, failure if report.problem else None)
-                if control.stop.is_set():
-                    break
-                report.problem = failure.problem
-                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
-                if isinstance(error, FatalError):
-                    self._halt(task.onboarding)
-                if control.goal != Goal.FOLLOW and failure.is_final:
-                    break
-                control.stop.wait(min(failure.retry_at - time.monotonic(), _LONGEST_RETRY_WAIT))
-        if task.role == "landing":
-            control.landing_ended.set()
-            control.announce_record()
-
-    def _halt(self, onboarding: Onboarding) -> None:
-        self.has_halted = True
-        self._stops[onboarding.name].set()
-
-    def _verifies(self, onboarding: Onboarding) -> bool:
-        runs_storage = any(t.onboarding is onboarding and t.kind == "storage" for t in self.tasks)
-        return runs_storage and onboarding.settings.verify_schedule is not None
-
-    def _is_owed(self, task: Task) -> bool:
-        """Whether storage asked for a reload, or a dataset changed method, after landing had ended."""
-        if task.role != "landing" or self.reports[task.name].problem:
-            return False
-        zone = task.onboarding.zone()
-        selected = task.onboarding.prepared(zone).served_by(task.method)
-        states = zone.log(task.method).refresh().states
-        moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
-        return moved or any(request.dataset in selected for request in zone.requests().values())
+    def _halt(self, task: Task) -> None:
+        self._halted.add(task.onboarding.name)
+        for runner in self.runners.values():
+            if runner.task.onboarding.name == task.onboarding.name:
+                runner.stop()
 
 
-def _last_progress(task: Task) -> dict[str, DatasetReport]:
-    """What status can show until the tables have been opened."""
-    with suppress(Exception):
-        return read_report(task.onboarding.zone(), task).datasets if task.role == "storage" else {}
-    return {}
-
-
-@contextmanager
-def _exclusive(task: Task) -> Iterator[None]:
-    """Only one process on this machine runs a task, so its cache is that one's alone."""
-    with (task.cache() / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AlreadyRunningError(
-                f"The task {task.name} is already running on this machine.", "Stop that lakehouse first."
-            ) from None
-        shutil.rmtree(task.cache("scratch"))
-        yield
+def _is_owed(runner: Runner) -> bool:
+    """Whether storage asked for a reload, or a dataset changed method, after landing had ended."""
+    task = runner.task
+    if task.role != "landing" or runner.report.problem:
+        return False
+    zone = task.onboarding.zone()
+    selected = task.onboarding.prepared(zone).served_by(task.method)
+    states = zone.log(task.method).refresh().states
+    moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
+    return moved or any(request.dataset in selected for request in zone.requests().values())

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
 from rich.filesize import decimal
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
     from connectors.errors import Problem
     from lakehouse.preview import Preview
-    from lakehouse.status import DatasetStatus, Status, TaskStatus
+    from lakehouse.status_model import DatasetStatus, Status, TaskStatus
     from tasks.findings import Finding
 
 _COLOURS = {
     **dict.fromkeys(("running", "current", "equal"), "green"),
-    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stopped", "dropped"), "yellow"),
+    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped"), "yellow"),
     **dict.fromkeys(("error", "suspended", "different"), "red"),
 }
+_WATCH_EVERY = 1.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 # Piped output is for programs and files, where a folded name could not be searched for.
@@ -70,27 +73,69 @@ def show_preview(preview: Preview) -> None:
 
 
 def show_status(status: Status) -> None:
+    for part in _status_parts(status):
+        console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
+    """In place on a terminal, and otherwise one after another."""
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        in_place = console.is_terminal and not as_json
+        live = stack.enter_context(Live(console=console, auto_refresh=False)) if in_place else None
+        for status in statuses:
+            faults = [plain(f"{name}: {problem}", "red") for name, problem in status.unreadable.items()]
+            if live:
+                live.update(Group(*_status_parts(status), *faults), refresh=True)
+            elif as_json:
+                print(status.model_dump_json(), flush=True)
+            else:
+                console.print(Group(*_status_parts(status), *faults), "")
+            time.sleep(_WATCH_EVERY)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _status_parts(status: Status) -> Iterator[Text | Table]:
+    hosts = ", ".join(sorted({task.host for task in status.tasks if task.host}))
+    is_running = status.daemon == "running"
+    yield plain(
+        f"The daemon is running on {hosts}." if is_running else "The daemon is not running.", _COLOURS[status.daemon]
+    )
     for name in status.unprepared:
-        say(f"{name} has not been prepared. lakehouse run starts it.", "yellow")
+        yield plain(f"{name} has not been prepared. lakehouse run starts it.", "yellow")
     if status.tasks:
         tasks = [
             (
                 each.name,
                 _state(each.state),
                 each.datasets,
-                _ago(each.last_record_at),
+                duration(each.lag_seconds),
                 "" if each.retained_log_bytes is None else decimal(each.retained_log_bytes),
             )
             for each in status.tasks
         ]
-        console.print(grid(["Task", "State", "Datasets", "Last record", "Log kept at source"], tasks), "")
         datasets = [
-            (each.table, "cdc" if each.method == "cdc" else "reload", _progress(each), each.rows, _changes(each))
+            (
+                each.table,
+                "cdc" if each.method == "cdc" else "reload",
+                _progress(each),
+                duration(each.lag_seconds),
+                each.rows,
+                _changes(each),
+            )
             for each in status.datasets
         ]
-        console.print(grid(["Table", "Method", "State", "Rows", "Inserts/updates/deletes"], datasets))
+        yield from (Text(), grid(["Task", "State", "Datasets", "Lag", "Log kept at source"], tasks))
+        yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets))
     for note, style in _notes(status).items():
-        say(note, style)
+        yield plain(note, style)
 
 
 def show_finding(finding: Finding) -> None:
@@ -130,7 +175,7 @@ def _notes(status: Status) -> Mapping[str, str]:
         if dataset.last_verification and dataset.last_verification.result == "different":
             notes[f"{dataset.name} differed from the source when it was last verified."] = "red"
     for event in [event for event in status.events if event.dataset is None][-3:]:
-        notes[f"{event.onboarding}, {_ago(event.time)}: {event.text}"] = ""
+        notes[f"{event.onboarding}, {duration((status.time - event.time).total_seconds())} ago: {event.text}"] = ""
     for onboarding, names in status.later_matches.items():
         notes[f"New tables match the rules of {onboarding}: {', '.join(names)}. lakehouse prepare adds them."] = ""
     return notes
@@ -149,13 +194,3 @@ def _progress(dataset: DatasetStatus) -> Text:
 
 def _changes(dataset: DatasetStatus) -> str:
     return f"{dataset.inserts:,} / {dataset.updates:,} / {dataset.deletes:,}"
-
-
-def _ago(moment: datetime | None) -> str:
-    if moment is None:
-        return ""
-    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
-    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds // size} {unit} ago"
-    return f"{seconds} s ago"

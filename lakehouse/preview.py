@@ -47,11 +47,11 @@ class Preview(BaseModel):
 def preview_of(project: Project) -> Preview:
     preview = Preview()
     for onboarding in project.onboardings:
-        _add(preview, plan(onboarding))
+        add_plan(preview, plan(onboarding))
     return preview
 
 
-def _add(preview: Preview, planned: Plan) -> None:
+def add_plan(preview: Preview, planned: Plan) -> None:
     onboarding, selection = planned.onboarding.name, planned.selection
     before = planned.previous.datasets if planned.previous else {}
     found = {each.name: each for each in planned.found}

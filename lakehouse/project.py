@@ -3,7 +3,7 @@
 import re
 import typing
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from connectors.errors import LakehouseError
 from connectors.lake.settings import LakeSettings
 from connectors.settings import Settings
+from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
 from tasks.onboarding import Onboarding, Task
 from tasks.selection.names import safe_name
@@ -31,7 +32,6 @@ _EXPECTED = {
     "list_type": "expected a list, such as [a, b]",
     "dict_type": "expected indented key: value lines",
     "model_type": "expected indented key: value lines",
-    "too_short": "expected at least one entry",
 }
 
 
@@ -41,16 +41,24 @@ def check_url(text: str) -> str:
     return text.strip()
 
 
-class _ProjectFile(Settings):
+class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
-    connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(repr=False)
-    onboardings: dict[Name, OnboardingSettings] = Field(min_length=1)
+    connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
+    onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
+    api: ApiSettings = ApiSettings()
+    alerts: AlertSettings = AlertSettings()
+    status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Project:
     lake: LakeSettings
     onboardings: list[Onboarding]
+    connections: dict[str, str] = field(repr=False)
+    api: ApiSettings
+    alerts: AlertSettings
+    status_store: str = field(repr=False)
+    """A SQLAlchemy URL."""
 
     def tasks(self, names: list[str]) -> list[Task]:
         """The tasks with these names, or all. An onboarding's name stands for its tasks."""
@@ -83,11 +91,16 @@ class Project:
 
 
 def load_project(path: Path) -> Project:
-    tree = read_tree(_read(path))
+    return parse_project(read_file(path), path)
+
+
+def parse_project(content: bytes, path: Path) -> Project:
+    """`path` is where the content is, or will be."""
+    tree, folder = read_tree(content), path.absolute().parent
     mistakes = tree.mistakes
     if not mistakes:
         try:
-            file = _ProjectFile.model_validate(tree.value or {}, context={"folder": path.absolute().parent})
+            file = ProjectFile.model_validate(tree.value or {}, context={"folder": folder})
         except ValidationError as error:
             mistakes = _model_mistakes(error, tree)
         else:
@@ -98,10 +111,12 @@ def load_project(path: Path) -> Project:
             for each in sorted(mistakes, key=lambda each: each.line)[:20]
         ]
         raise LakehouseError("\n".join(lines))
-    return Project(file.lake, _onboardings(file, path.absolute().parent))
+    connections = {name: anchored(url, folder) for name, url in file.connections.items()}
+    store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
+    return Project(file.lake, _onboardings(file, folder), connections, file.api, file.alerts, store)
 
 
-def _onboardings(file: _ProjectFile, folder: Path) -> list[Onboarding]:
+def _onboardings(file: ProjectFile, folder: Path) -> list[Onboarding]:
     return [
         Onboarding(name, settings, anchored(file.connections.get(settings.source, ""), folder), file.lake)
         for name, settings in file.onboardings.items()
@@ -113,14 +128,14 @@ def anchored(url: str, folder: Path) -> str:
     return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{quote(str(folder))}/", url)
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise LakehouseError(
             f"The project file {path} cannot be read: {error.strerror}.",
-            "Write one with lakehouse init URL, or name yours with -p FILE.",
+            "Write one with lakehouse init, or name yours with -p FILE.",
         ) from None
     if len(content) > MAX_BYTES:
         raise LakehouseError(f"{path} is over {MAX_BYTES >> 20} MB.", "Check that it is the project file.")
@@ -144,14 +159,14 @@ def _model_mistakes(error: ValidationError, tree: Tree) -> list[Mistake]:
 
 
 def _keys_at(path: KeyPath) -> list[str]:
-    kind: Any = _ProjectFile
+    kind: Any = ProjectFile
     for part in path:
         is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
         kind = kind.model_fields[part].annotation if is_model else typing.get_args(kind)[-1]
     return sorted(kind.model_fields)
 
 
-def _crossed_references(file: _ProjectFile) -> list[tuple[KeyPath, str]]:
+def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
     faults: list[tuple[KeyPath, str]] = []
     onboardings = _onboardings(file, Path())
     task_names = Counter(name for each in onboardings for name in (each.name, *(task.name for task in each.tasks)))

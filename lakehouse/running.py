@@ -2,16 +2,22 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import structlog
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from connectors.errors import Problem
-from lakehouse.daemon import AlreadyRunningError, Daemon
+from lakehouse.daemon import Daemon
 from lakehouse.display import error_console, plain
+from lakehouse.monitor import Monitor
+from lakehouse.project import Project
+from lakehouse.runner import AlreadyRunningError
+from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.landing_zone.records import START
 from tasks.onboarding import Onboarding, Task
@@ -25,20 +31,36 @@ Problems = list[tuple[str, Problem]]
 """Each with the dataset that it is about, or an empty name."""
 
 
-def run_tasks(tasks: Sequence[Task], goal: Goal) -> Problems:
+def serve(path: Path, task_names: Sequence[str], listen: str | None) -> Problems:
+    """Follow the sources until a signal comes. Returns the faults that stopped every onboarding, if they did."""
+    from lakehouse.api.server import serving
+    from lakehouse.service import Service
+
+    service = Service(path, task_names)
+    daemon = service.daemon
+    with _stopping_on_signals(daemon), serving(service, listen), service.attending():
+        _run(daemon, service.monitor)
+    return [("", problem) for problem in daemon.task_problems()] if daemon.has_halted else []
+
+
+def run_tasks(project: Project, tasks: Sequence[Task], goal: Goal) -> Problems:
     """Returns what kept the tasks from their goal."""
-    daemon = Daemon(tasks, goal)
-    with _stopping_on_signals(daemon), _load_progress(daemon.reports) as tick:
-        daemon.run(tick)
+    daemon = Daemon(tasks, goal, StatusStore(project.status_store))
+    with _stopping_on_signals(daemon) as signalled:
+        _run(daemon, Monitor(lambda: project, daemon))
     problems = [("", problem) for problem in daemon.task_problems()]
-    if goal == Goal.FOLLOW:
-        return problems if daemon.has_halted else []
-    if daemon.is_stopped and not problems:
+    if signalled.is_set() and not problems:
         return [("", Problem(cause="Stopped before catching up.", remedy="Run it again: nothing is lost."))]
     return problems + daemon.dataset_problems()
 
 
-def reload_datasets(datasets: Sequence[tuple[Onboarding, Selected]], reason: str) -> Problems:
+def _run(daemon: Daemon, monitor: Monitor) -> None:
+    with _load_progress(lambda: daemon.reports) as tick:
+        daemon.run(tick)
+    monitor.record_last()
+
+
+def reload_datasets(project: Project, datasets: Sequence[tuple[Onboarding, Selected]], reason: str) -> Problems:
     """Have datasets reloaded and compared, by their running tasks or else by us, and wait for it."""
     requests = [onboarding.zone().request(selected.name, reason) for onboarding, selected in datasets]
     pairs = {(onboarding.name, selected.method): onboarding for onboarding, selected in datasets}
@@ -47,7 +69,7 @@ def reload_datasets(datasets: Sequence[tuple[Onboarding, Selected]], reason: str
     # Storage that we ran would end before a landing task elsewhere had finished.
     idle = [task for task in idle if task.role == "landing" or Task(task.onboarding, task.method, "landing") in idle]
     try:
-        problems = run_tasks(idle, Goal.CATCH_UP) if idle else []
+        problems = run_tasks(project, idle, Goal.CATCH_UP) if idle else []
     except AlreadyRunningError:
         problems = []
     if failures := [each for each in problems if each[0] in ("", *(selected.name for _, selected in datasets))]:
@@ -80,24 +102,26 @@ def _await_reload(onboarding: Onboarding, selected: Selected, request: str) -> P
 
 
 @contextmanager
-def _stopping_on_signals(daemon: Daemon) -> Iterator[None]:
+def _stopping_on_signals(daemon: Daemon) -> Iterator[threading.Event]:
     """The first signal lands what is held and stops. A second one stops at once, which is safe too."""
+    signalled = threading.Event()
 
     def stop(number: int, _: object) -> None:
-        if daemon.is_stopped:
+        if signalled.is_set():
             os._exit(128 + number)
+        signalled.set()
         daemon.stop()
 
     previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield signalled
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
 
 @contextmanager
-def _load_progress(reports: Mapping[str, Report]) -> Iterator[Callable[[], None]]:
+def _load_progress(latest: Callable[[], Mapping[str, Report]]) -> Iterator[Callable[[], None]]:
     """Bars on a terminal, and otherwise a log line now and then."""
     progress = Progress(
         TextColumn("{task.description}", markup=False),
@@ -113,6 +137,7 @@ def _load_progress(reports: Mapping[str, Report]) -> Iterator[Callable[[], None]
 
     def tick() -> None:
         nonlocal next_line
+        reports = latest()
         loads = {
             (task, name): each
             for task, report in reports.items()

@@ -1,173 +1,249 @@
-"""Tasks and datasets, from the landing zone: it works with the source or the daemon down."""
+"""Working out the status. Fetching does the I/O, so that lag still grows while that is stuck."""
 
 import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from functools import lru_cache
 
-from pydantic import BaseModel
-
-from connectors.errors import LakehouseError, Problem
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.schema import Schema
 from lakehouse.project import Project
-from tasks.landing_zone.records import START, Checkpoint
+from lakehouse.status_model import DatasetState, DatasetStatus, EventStatus, Status, TaskStatus
+from tasks.landing_zone.records import START
 from tasks.onboarding import Onboarding, Task
 from tasks.reports import Counts, DatasetReport, Report, Verification, read_report, read_verifications
-from tasks.selection.selection import METHODS, Method, Selected, Selection
+from tasks.schedule import next_run
+from tasks.selection.selection import METHODS, Selected, Selection
 
 _SOURCE_WAIT = 3.0
-
-DatasetState = Literal["waiting", "loading", "storing", "current", "suspended", "error", "dropped"]
-
-
-class TaskStatus(BaseModel):
-    name: str
-    onboarding: str
-    kind: str
-    state: Literal["running", "retrying", "stopped"]
-    datasets: int
-    last_record_at: datetime | None
-    retained_log_bytes: int | None
-    waiting_for: str | None
-    error: Problem | None
+_SOURCE_ASKED_EVERY = 10.0
+_STALE_AFTER = 60.0
+"""Seconds of lag, beyond two batch intervals, at which a dataset no longer shows as current."""
+_NO_REPORT, _NO_COUNTS = DatasetReport(), Counts()
 
 
-class DatasetStatus(Counts):
-    name: str
-    onboarding: str
-    table: str
-    method: Method
-    reason: str
-    state: DatasetState
-    load_reason: str | None
-    load_rows: int | None
-    load_estimate: int | None
-    loaded_at: datetime | None
-    waiting_for: str | None
-    last_verification: Verification | None
-    error: Problem | None
-    upkeep_error: Problem | None
+class OnboardingStatus:
+    def __init__(self, onboarding: Onboarding) -> None:
+        self.onboarding = onboarding
+        self.selection: Selection | None = None
+        self.problem: Problem | None = None
+        self._zone = onboarding.zone()
+        self._logs = {method: self._zone.log(method) for method in METHODS}
+        self._reports: dict[str, Report] = {}
+        self._verifications: Mapping[str, Verification] = {}
+        self._retained: int | None = None
+        self._next_ask = 0.0
+
+    def fetch(self, live: Mapping[str, Report]) -> None:
+        """`live` has the reports of the tasks in this process."""
+        try:
+            selection = self._zone.selection()
+            if selection is not None:
+                tasks = [task for task in self.onboarding.tasks if task.name not in live]
+                self._reports = {task.name: read_report(self._zone, task) for task in tasks}
+                for log in self._logs.values():
+                    log.refresh()
+                self._verifications = read_verifications(self._zone)
+            self.selection, self.problem = selection, None
+        except Exception as error:
+            self.problem = explain(error)
+        landing = self._report(Task(self.onboarding, "cdc", "landing"), live)
+        if self.selection and self.selection.served_by("cdc") and (landing.problem or not landing.is_running):
+            self._ask_source(self.selection)
+
+    def add_to(self, status: Status, live: Mapping[str, Report]) -> None:
+        name, selection = self.onboarding.name, self.selection
+        if self.problem:
+            status.unreadable[name] = self.problem
+        if selection is None:
+            status.unprepared += [] if self.problem else [name]
+            return
+        for method in METHODS:
+            if not (selected := selection.served_by(method)):
+                continue
+            tasks = [task for task in self.onboarding.tasks if task.method == method]
+            landing, storage = reports = [self._report(task, live) for task in tasks]
+            pair = _Pair(landing, storage, landing.is_running, self._unread(landing) if method == "cdc" else 0)
+            datasets = [self._dataset(name, each, pair, status.time.timestamp()) for name, each in selected.items()]
+            status.datasets += datasets
+            status.tasks += [
+                self._task(task, report, pair, datasets, status.time)
+                for task, report in zip(tasks, reports, strict=True)
+            ]
+            status.events += [
+                EventStatus(time=_moment(each.time / 1e6), onboarding=name, dataset=each.dataset, text=each.text)
+                for each in self._logs[method].state.events
+            ]
+            if later := [each for each in landing.later_matches if each not in selection.datasets]:
+                status.later_matches.setdefault(name, later)
+
+    def schema(self, selected: Selected) -> Schema | None:
+        """As landing last saw it."""
+        state = self._logs[selected.method].state.states.get(selected.name)
+        return state.shapes[-1].wanted if state and state.shapes else None
+
+    def _report(self, task: Task, live: Mapping[str, Report]) -> Report:
+        return live.get(task.name) or self._reports.get(task.name) or Report(stopped=True)
+
+    def _ask_source(self, selection: Selection) -> None:
+        """A stopped task is when the source's log grows, and only the source knows by how much."""
+
+        def ask() -> None:
+            retained = None
+            with suppress(LakehouseError), closing(self.onboarding.source(selection)) as source:
+                retained = source.log.retained_bytes() if source.log else None
+            self._retained = retained
+
+        if time.monotonic() >= self._next_ask:
+            self._next_ask = time.monotonic() + _SOURCE_ASKED_EVERY
+            asking = threading.Thread(target=ask, daemon=True)
+            asking.start()
+            asking.join(_SOURCE_WAIT)
+
+    def _retained_bytes(self, landing: Report) -> int | None:
+        return landing.retained_bytes if landing.is_running and not landing.problem else self._retained
+
+    def _unread(self, landing: Report) -> int:
+        return (landing.unread_bytes if landing.is_running and not landing.problem else self._retained) or 0
+
+    def _task(
+        self, task: Task, report: Report, pair: "_Pair", datasets: Sequence[DatasetStatus], now: datetime
+    ) -> TaskStatus:
+        is_running, log = report.is_running, self._logs[task.method].state
+        followed = [each for each in datasets if each.state != "dropped"]
+        times = [each.updated_to for each in followed]
+        updated_to = None if None in times else min(filter(None, times), default=None)
+        lag = max((each.lag_seconds or 0 for each in followed), default=None)
+        if task.kind == "landing" and report.updated_to:
+            updated_to, lag = _moment(report.updated_to), round(max(0, now.timestamp() - report.updated_to), 1)
+        waiting = [] if task.role == "landing" else datasets
+        return TaskStatus(
+            **{key: sum(getattr(each, key) for each in datasets) for key in Counts.model_fields},
+            name=task.name,
+            onboarding=task.onboarding.name,
+            kind=task.kind,
+            method=task.method,
+            state="stopped" if not is_running else "retrying" if report.problem else "running",
+            host=report.host if is_running else None,
+            datasets=len(datasets),
+            updated_to=updated_to,
+            lag_seconds=lag,
+            lag_bytes=pair.unread_bytes + sum(each.lag_bytes - pair.unread_bytes for each in waiting),
+            files_waiting=sum(each.files_waiting for each in waiting),
+            last_record_at=_moment(log.time / 1e6) if task.role == "landing" and log.time else None,
+            retained_log_bytes=self._retained_bytes(report) if task.kind == "landing" else None,
+            waiting_for=report.waiting_for if is_running else None,
+            error=report.problem,
+        )
+
+    def _dataset(self, name: str, selected: Selected, pair: "_Pair", now: float) -> DatasetStatus:
+        log = self._logs[selected.method].state
+        landed, stored = pair.landing.datasets.get(name, _NO_REPORT), pair.storage.datasets.get(name, _NO_REPORT)
+        state, updated_to = log.states.get(name), pair.storage.updated_to_of(name)
+        lag = max(0, now - _due_since(selected, updated_to))
+        is_loading = pair.is_landing and landed.loaded_rows is not None
+        is_behind = log.heads.get(name, START) > stored.passed
+        is_late = lag > _STALE_AFTER + 2 * self.onboarding.settings.batch_interval
+        conditions: dict[DatasetState, object] = {
+            "suspended": stored.suspended,
+            "error": stored.problem or landed.problem,
+            "dropped": state and state.gone,
+            "loading": is_loading,
+            "waiting": state is None or state.epoch != selected.epoch or state.due or stored.has_gap,
+            "storing": is_behind,
+            "stale": is_late or pair.landing.problem or pair.storage.problem,
+            "current": True,
+        }
+        totals = [each.state.totals.get(name, (0, 0)) for each in self._logs.values()] if is_behind else []
+        files, size = (max(0, sum(total[part] for total in totals) - stored.taken[part]) for part in (0, 1))
+        return DatasetStatus(
+            **vars(stored.counts or _NO_COUNTS),
+            name=name,
+            onboarding=self.onboarding.name,
+            table=selected.target,
+            method=selected.method,
+            reason=selected.reason,
+            state=next(key for key, holds in conditions.items() if holds),
+            updated_to=_moment(updated_to) if updated_to else None,
+            lag_seconds=None if conditions["dropped"] else round(lag, 1),
+            lag_bytes=pair.unread_bytes + size,
+            files_waiting=files,
+            load_reason=state.due.reason if state and state.due else None,
+            load_rows=landed.loaded_rows if is_loading else None,
+            load_estimate=landed.estimated_rows if is_loading else None,
+            loaded_at=_moment(state.loaded_at / 1e6) if state and state.loaded_at else None,
+            waiting_for=landed.waiting_for if is_loading else None,
+            last_verification=self._verifications.get(name),
+            error=stored.problem or landed.problem,
+            upkeep_error=stored.upkeep_problem,
+        )
 
 
-class EventStatus(BaseModel):
-    time: datetime | None
-    onboarding: str
-    dataset: str | None
-    text: str
+@dataclass(frozen=True)
+class _Pair:
+    landing: Report
+    storage: Report
+    is_landing: bool
+    unread_bytes: int
 
 
-class Status(BaseModel):
-    tasks: list[TaskStatus] = []
-    datasets: list[DatasetStatus] = []
-    events: list[EventStatus] = []
-    """The latest loads, schema changes and gaps."""
-    later_matches: dict[str, list[str]] = {}
-    """By onboarding: tables that match its rules, but came after it was prepared."""
-    unprepared: list[str] = []
-
-
-def read_status(project: Project) -> Status:
-    status = Status()
-    for onboarding in project.onboardings:
-        _add(status, onboarding)
+def status_of(onboardings: Sequence[OnboardingStatus], live: Mapping[str, Report]) -> Status:
+    status = Status(time=datetime.now(UTC))
+    for onboarding in onboardings:
+        onboarding.add_to(status, live)
+    status.daemon = "running" if live or any(task.state != "stopped" for task in status.tasks) else "stopped"
     return status
 
 
-def _add(status: Status, onboarding: Onboarding) -> None:
-    zone = onboarding.zone()
-    selection = zone.selection()
-    if selection is None:
-        status.unprepared.append(onboarding.name)
-        return
-    verifications = read_verifications(zone)
-    for method in METHODS:
-        selected = selection.served_by(method)
-        if not selected:
-            continue
-        log = zone.log(method).refresh()
-        tasks = [task for task in onboarding.tasks if task.method == method]
-        landing, storage = reports = [read_report(zone, task) for task in tasks]
-        if method == "cdc" and not landing.is_running:
-            landing.retained_bytes = _ask_retained_bytes(onboarding, selection)
-        status.tasks += [_task(task, report, log, len(selected)) for task, report in zip(tasks, reports, strict=True)]
-        status.datasets += [
-            _dataset(onboarding, each, log, landing, storage, verifications.get(name))
-            for name, each in selected.items()
-        ]
-        status.events += [
-            EventStatus(time=_time(each.time), onboarding=onboarding.name, dataset=each.dataset, text=each.text)
-            for each in log.events
-        ]
-        if later := [name for name in landing.later_matches if name not in selection.datasets]:
-            status.later_matches.setdefault(onboarding.name, later)
+def read_status(project: Project) -> Status:
+    return next(watch_status(project))
 
 
-def _ask_retained_bytes(onboarding: Onboarding, selection: Selection) -> int | None:
-    """A stopped task is when the source's log grows, and only the source knows by how much."""
-    answers: list[int | None] = []
-
-    def ask() -> None:
-        with suppress(LakehouseError), closing(onboarding.source(selection)) as source:
-            answers.append(source.log.retained_bytes() if source.log else None)
-
-    asking = threading.Thread(target=ask, daemon=True)
-    asking.start()
-    asking.join(_SOURCE_WAIT)
-    return answers[0] if answers else None
+def watch_status(project: Project) -> Iterator[Status]:
+    """The status at each moment that it is asked for, from any process."""
+    onboardings = [OnboardingStatus(each) for each in project.onboardings]
+    while True:
+        for onboarding in onboardings:
+            onboarding.fetch({})
+        status = status_of(onboardings, {})
+        if unknown := {each.onboarding.name for each in onboardings if each.problem and not each.selection}:
+            _add_stored(status, project, unknown)
+        yield status
 
 
-def _task(task: Task, report: Report, log: Checkpoint, datasets: int) -> TaskStatus:
-    return TaskStatus(
-        name=task.name,
-        onboarding=task.onboarding.name,
-        kind=task.kind,
-        state="stopped" if not report.is_running else "retrying" if report.problem else "running",
-        datasets=datasets,
-        last_record_at=_time(log.time) if task.role == "landing" else None,
-        retained_log_bytes=report.retained_bytes,
-        waiting_for=report.waiting_for if report.is_running else None,
-        error=report.problem,
-    )
+def _add_stored(status: Status, project: Project, onboardings: set[str]) -> None:
+    """With the landing zone out of reach, what a daemon last saw is all there is."""
+    from lakehouse.status_store import StatusStore
+
+    row = StatusStore(project.status_store).last_status()
+    with suppress(ValueError):
+        stored = Status.model_validate_json(row["content"] if row else "")
+        age = (status.time - stored.time).total_seconds()
+        is_live = stored.daemon == "running" and age < _STALE_AFTER
+        status.daemon = "running" if is_live else status.daemon
+        tasks = [each for each in stored.tasks if each.onboarding in onboardings]
+        datasets = [each for each in stored.datasets if each.onboarding in onboardings]
+        for task in tasks:
+            task.state, task.lag_seconds = task.state if is_live else "stopped", (task.lag_seconds or 0) + age
+        for dataset in datasets:
+            dataset.state = "stale" if dataset.state == "current" else dataset.state
+            dataset.lag_seconds = (dataset.lag_seconds or 0) + age
+        status.tasks += tasks
+        status.datasets += datasets
 
 
-def _dataset(
-    onboarding: Onboarding,
-    selected: Selected,
-    log: Checkpoint,
-    landing: Report,
-    storage: Report,
-    verification: Verification | None,
-) -> DatasetStatus:
-    name = selected.name
-    landed, stored = (report.datasets.get(name, DatasetReport()) for report in (landing, storage))
-    state = log.states.get(name)
-    is_loading = landing.is_running and landed.loaded_rows is not None
-    conditions: dict[DatasetState, object] = {
-        "suspended": stored.suspended,
-        "error": stored.problem or landed.problem,
-        "dropped": state and state.gone,
-        "loading": is_loading,
-        "waiting": state is None or state.epoch != selected.epoch or state.due or stored.has_gap,
-        "storing": log.heads.get(name, START) > stored.passed,
-        "current": True,
-    }
-    return DatasetStatus(
-        **(stored.counts or Counts()).model_dump(),
-        name=name,
-        onboarding=onboarding.name,
-        table=selected.target,
-        method=selected.method,
-        reason=selected.reason,
-        state=next(key for key, holds in conditions.items() if holds),
-        load_reason=state.due.reason if state and state.due else None,
-        load_rows=landed.loaded_rows if is_loading else None,
-        load_estimate=landed.estimated_rows if is_loading else None,
-        loaded_at=_time(state.loaded_at if state else None),
-        waiting_for=landed.waiting_for if is_loading else None,
-        last_verification=verification,
-        error=stored.problem or landed.problem,
-        upkeep_error=stored.upkeep_problem,
-    )
+def _due_since(selected: Selected, updated_to: float | None) -> float:
+    """From when a dataset counts as lagging. An epoch is the time at which it was added."""
+    if updated_to is None:
+        return selected.epoch / 1000
+    return updated_to if selected.method == "cdc" else _next_reload(selected.handling.reload_schedule, updated_to)
 
 
-def _time(microseconds: int | None) -> datetime | None:
-    return datetime.fromtimestamp(microseconds / 1e6, UTC) if microseconds else None
+_next_reload = lru_cache(maxsize=8192)(next_run)
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

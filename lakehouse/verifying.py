@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lakehouse.display import complain, say, show_finding
+from lakehouse.project import Project
 from lakehouse.running import reload_datasets
 from tasks.findings import Finding
 from tasks.onboarding import Onboarding
@@ -12,12 +13,13 @@ from tasks.verify import verify
 _Datasets = Sequence[tuple[Onboarding, Selected]]
 
 
-def verify_datasets(datasets: _Datasets, wait: float, *, repair: bool, quiet: bool) -> list[Finding]:
+def verify_datasets(project: Project, names: list[str], wait: float, *, repair: bool, quiet: bool) -> list[Finding]:
     """Each dataset's last finding: after its repair, if it had one."""
+    datasets = project.datasets(names)
     findings = _verify(datasets, wait, quiet=quiet)
     differing = [each for each in datasets if findings[each[0].name, each[1].name].result == "different"]
     if differing and repair:
-        for subject, problem in reload_datasets(differing, "verify --repair"):
+        for subject, problem in reload_datasets(project, differing, "verify --repair"):
             complain(problem, subject)
         if not quiet:
             say("After reloading:")

@@ -14,17 +14,24 @@ class Goal(Enum):
     """The same, but with only the reloads that are due."""
 
 
-@dataclass(frozen=True)
-class Control:
-    """Shared by the two tasks of a pair. It only saves waiting: they work as well apart."""
+@dataclass
+class Pair:
+    """Shared by a landing and a storage task in one process. It only saves waiting: they work as well apart."""
 
-    goal: Goal
-    stop: Event
     landed: Event = field(default_factory=Event)
-    landing_ended: Event = field(default_factory=Event)
     wake: Event = field(default_factory=Event)
     """What the storage task waits on."""
+    is_landing: bool = False
+    landed_to: float | None = None
+    """The landing task's `Report.updated_to`."""
 
     def announce_record(self) -> None:
         self.landed.set()
         self.wake.set()
+
+
+@dataclass(frozen=True)
+class Control:
+    goal: Goal
+    pair: Pair
+    stop: Event = field(default_factory=Event)

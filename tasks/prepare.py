@@ -56,12 +56,22 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
 
 def prepare(plans: Sequence[Plan]) -> None:
     """All the onboardings are checked before any is touched. A failure leaves no new slot."""
+    check(plans)
+    carry_out(plans)
+
+
+def check(plans: Sequence[Plan]) -> None:
+    """Raise, with the remedy, unless the sources and the lake are ready. It leaves the sources as they are."""
+    for each in plans:
+        with closing(each.onboarding.source(each.selection)) as source:
+            _check(each, source)
+    for each in plans:
+        _check_lake(each)
+
+
+def carry_out(plans: Sequence[Plan]) -> None:
     with ExitStack() as sources, ExitStack() as undo:
         opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
-        for each, source in opened:
-            _check(each, source)
-        for each in plans:
-            _check_lake(each)
         for each, source in opened:
             _fix(each)
             if source.log:

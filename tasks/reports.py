@@ -16,6 +16,7 @@ from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Task
 
 _WRITE_EVERY = 1.0
+_WRITE_EVERY_REMOTE = 3.0
 _HEARTBEAT = 10.0
 _logger = structlog.get_logger()
 
@@ -43,6 +44,11 @@ class DatasetReport(BaseModel, frozen=True):
     waiting_for: str | None = None
     passed: Place = START
     counts: Counts | None = None
+    taken: tuple[int, int] = (0, 0)
+    """How much of the logs' `totals` storage has applied."""
+    own_time: bool = True
+    """Whether `updated_to` here stands in for the task's."""
+    updated_to: float | None = None
 
 
 class Report(BaseModel):
@@ -53,8 +59,15 @@ class Report(BaseModel):
     problem: Problem | None = None
     waiting_for: str | None = None
     retained_bytes: int | None = None
+    unread_bytes: int | None = None
+    updated_to: float | None = None
+    """All that the source committed before this time has been landed, or stored."""
     later_matches: list[str] = Field(default_factory=list)
     datasets: dict[str, DatasetReport] = Field(default_factory=dict)
+
+    def updated_to_of(self, dataset: str) -> float | None:
+        report = self.datasets.get(dataset, DatasetReport())
+        return report.updated_to if report.own_time else self.updated_to
 
     @property
     def is_running(self) -> bool:
@@ -100,6 +113,7 @@ def read_report(zone: Zone, task: Task) -> Report:
 def publishing(task: Task, report: Report) -> Iterator[None]:
     """Keep the report stored. Its owner replaces `datasets` whole, since a thread reads it."""
     store, ended = task.onboarding.zone().store, threading.Event()
+    pause = _WRITE_EVERY_REMOTE if store.url("").startswith("s3://") else _WRITE_EVERY
 
     def write() -> None:
         report.time = time.time()
@@ -115,7 +129,7 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
                 seen = report.model_copy()
                 write()
                 written = seen.model_copy(update={"time": report.time})
-            if ended.wait(_WRITE_EVERY):
+            if ended.wait(pause):
                 return
 
     thread = threading.Thread(target=keep_writing, name="report", daemon=True)

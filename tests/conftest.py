@@ -1,7 +1,7 @@
 import os
 
 # Before any client is imported: none may call out, or find a real account.
-for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_", "PG"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_", "PG", "LAKEHOUSE_TOKEN"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -12,6 +12,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     DO_NOT_TRACK="1",
+    LAKEHOUSE_LISTEN="127.0.0.1:0",
     SPARK_LOCAL_IP="127.0.0.1",
 )
 

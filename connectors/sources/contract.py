@@ -76,6 +76,8 @@ class Piece:
     """Whether a marker from `ChangeLog.mark` was passed."""
     full: bool = False
     """Whether it ended because of its size, with more to come."""
+    time: int | None = None
+    """When its last transaction committed, by the source's clock."""
     bookmark: str | None = None
     """What the source needs, beside the position, to resume here. None if that has not changed."""
 
@@ -92,6 +94,10 @@ class Stream(Protocol):
 
         Calls `refresh`, which may call `follow`, before it gives up on a shape that it doesn't know.
         """
+
+    @property
+    def holds_changes(self) -> bool:
+        """Whether the read that is under way has received more than signs of life."""
 
     def acknowledge(self, position: Position) -> None:
         """Let the source forget what came before `position`."""
@@ -145,6 +151,9 @@ class ChangeLog(Protocol):
 
     def snapshot(self, waiting: Waiting) -> Snapshot:
         """A snapshot with a position."""
+
+    def position(self) -> Position:
+        """Where the log ends now. A stream that is up to date gets there by itself."""
 
     def mark(self) -> Position:
         """A position after every commit so far, with a marker so that a stream is sure to pass it."""

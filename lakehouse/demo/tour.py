@@ -43,6 +43,7 @@ def run_demo(folder: Path, *, keep_running: bool) -> None:
         daemon = stack.enter_context(commands.daemon())
         stack.callback(ignore_signals)
         commands.wait_until(lambda: _is_loaded(project), daemon)
+        say("The dashboard's link, above, works for as long as the demo runs. --keep-running lets you look round.")
         _move_the_order(server.url())
         commands.wait_until(lambda: _followed_status(project) == shop.LATER_STATUSES[-1], daemon)
         commands.run("status")

@@ -192,6 +192,7 @@ class Datasets:
             due=again,
             # Our own clock, since it is our clock that the schedule is read by.
             loaded_at=time.time_ns() // 1000,
+            read_at=loaded.time,
             has_originals=state.has_originals or any(file.originals for file in loaded.files),
         )
         if attempt.due not in ROUTINE_RELOADS:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from tasks.landing_zone.records import Changed, Due, Reshaped, Truncated
 from tasks.reports import Report
 
 _RETENTION_EVERY = 10.0
+_SOUNDING_EVERY = 1.0
+_SOUNDINGS_KEPT = 600
 
 
 class Follower:
@@ -31,10 +34,18 @@ class Follower:
         self._stream: Stream | None = None
         self._following: object = None
         self._next_retention = 0.0
+        self._soundings: deque[tuple[int, int]] = deque(maxlen=_SOUNDINGS_KEPT)
+        """Times, and where the source's log ended at each."""
+        self._next_sounding = 0.0
 
     @property
     def is_open(self) -> bool:
         return self._stream is not None
+
+    @property
+    def wants_sounding(self) -> bool:
+        """While changes gather, a sounding can wait for them: stopping would make a smaller file."""
+        return time.monotonic() >= self._next_sounding and not (self._stream and self._stream.holds_changes)
 
     def follow(self, reshaped: Sequence[str]) -> None:
         """Take in a poll of the catalog."""
@@ -74,7 +85,19 @@ class Follower:
         self._ledger.bookmark = piece.bookmark or self._ledger.bookmark
         if piece.position is not None:
             self._ledger.position = piece.position
+        if piece.position is not None and piece.full and piece.time:
+            self._ledger.read_to = max(self._ledger.read_to or 0, min(piece.time, time.time_ns() // 1000))
         return piece
+
+    def sound(self) -> None:
+        """Find out up to what time we have read. A quiet stream alone proves nothing: it may be dead."""
+        position = self._ledger.position or 0
+        if self._stream and time.monotonic() >= self._next_sounding:
+            self._next_sounding = time.monotonic() + _SOUNDING_EVERY
+            self._soundings.append((time.time_ns() // 1000, self.log.position()))
+            self._report.unread_bytes = max(0, self._soundings[-1][1] - position)
+        while self._soundings and self._soundings[0][1] <= position:
+            self._ledger.read_to = max(self._ledger.read_to or 0, self._soundings.popleft()[0])
 
     def settle(self) -> None:
         """Forget the shapes that the stream has left behind."""

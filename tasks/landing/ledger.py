@@ -20,6 +20,7 @@ class Ledger:
         self.position = written.position
         self.lineage = written.lineage
         self.bookmark = written.bookmark
+        self.read_to: int | None = None
         self._states = dict(written.states)
         self._writer = uuid.uuid4().hex
         self._changed: set[str] = set()
@@ -69,6 +70,7 @@ class Ledger:
                 position=self.position,
                 lineage=self.lineage,
                 bookmark=self.bookmark,
+                read_to=self.read_to,
                 states={name: self._states.get(name) for name in sorted(self._changed)},
                 steps={name: self._step(name, entries) for name, entries in self._entries.items()},
                 events=tuple(self._events),

@@ -79,6 +79,7 @@ class _Landing:
             # Whoever left a marker waits for all that came before it, schema changes included.
             if piece.marked or self._watch.is_due:
                 self._poll()
+            follower.sound()
             if piece.position is None:
                 return
             follower.settle()
@@ -89,6 +90,8 @@ class _Landing:
         urgent |= self._datasets.finish_loads() or self._watch.has_requests
         if urgent or self._is_record_due():
             self._write()
+        if not self._ledger.has_news and self._ledger.read_to:
+            self._report.updated_to = self._control.pair.landed_to = self._ledger.read_to / 1e6
 
     def _poll(self) -> None:
         reshaped = self._watch.poll()
@@ -106,6 +109,7 @@ class _Landing:
         return (
             time.monotonic() >= min(self._batch_ends, self._turn_ends)
             or self._watch.is_due
+            or (self._follower is not None and self._follower.wants_sounding)
             or self._datasets.has_outcome()
             or self._control.stop.is_set()
         )
@@ -123,7 +127,7 @@ class _Landing:
     def _write(self) -> None:
         self._ledger.write()
         self._written_at = time.monotonic()
-        self._control.announce_record()
+        self._control.pair.announce_record()
         if self._follower:
             self._follower.acknowledge()
         self._watch.recorded()

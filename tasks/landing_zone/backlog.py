@@ -16,6 +16,7 @@ _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 class Pending:
     number: int
     step: Step
+    read_to: int | None
 
     @property
     def place(self) -> Place:
@@ -93,7 +94,7 @@ def read_step(log: Log, number: int, dataset: str) -> Pending:
     record = log.find(number)
     if record is None:
         raise PassingError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
-    return Pending(number, record.steps[dataset])
+    return Pending(number, record.steps[dataset], record.read_to)
 
 
 def actions(group: Sequence[Pending]) -> list[Action]:

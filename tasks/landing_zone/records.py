@@ -107,6 +107,8 @@ class DatasetState(BaseModel, frozen=True):
     """The position from which all changes have the last shape."""
     due: Due | None = None
     loaded_at: int | None = None
+    read_at: int | None = None
+    """The time of the last load's snapshot."""
     has_originals: bool = False
     gone: bool = False
     """Whether the source no longer has a table of this name."""
@@ -130,6 +132,8 @@ class Record(BaseModel, frozen=True):
     """Which of the source's logs the position belongs to."""
     bookmark: str | None
     """What else the source needs, to resume at the position."""
+    read_to: int | None
+    """Every transaction that committed before this time is before the position."""
     states: dict[str, DatasetState | None] = Field(default_factory=dict)
     """The states that changed. None for a dataset that left."""
     steps: dict[str, Step] = Field(default_factory=dict)
@@ -148,6 +152,8 @@ class Checkpoint(BaseModel):
     states: dict[str, DatasetState] = Field(default_factory=dict)
     heads: dict[str, Place] = Field(default_factory=dict)
     """Each dataset's latest step."""
+    totals: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """How many files, and bytes, each dataset's steps have ever had."""
     events: tuple[Event, ...] = ()
     """The latest ones, which so outlive their records."""
 
@@ -158,6 +164,9 @@ class Checkpoint(BaseModel):
             else:
                 self.states[name] = state
         self.heads.update({name: (step.epoch, record.number) for name, step in record.steps.items()})
+        for name, step in record.steps.items():
+            files, size = self.totals.get(name, (0, 0))
+            self.totals[name] = files + len(step.files), size + sum(file.size for file in step.files)
         self.events = (*self.events, *record.events)[-_EVENTS_KEPT:]
         self.number, self.time = record.number, record.time
         self.position, self.lineage, self.bookmark = record.position, record.lineage, record.bookmark

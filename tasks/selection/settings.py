@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from connectors.schema import parse_type
-from connectors.settings import Duration, Settings
+from connectors.settings import Duration, Settings, as_list
 from tasks.schedule import Schedule
 from tasks.selection.names import check_target
 from tasks.selection.rules import parse_pattern
@@ -29,20 +29,16 @@ def _one_table(text: str) -> str:
     return text.strip()
 
 
-def _plain_name(text: str) -> str:
+def plain_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", text):
         raise ValueError("expected a name of up to 63 letters, digits, _ and -, starting with a letter")
     return text
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-Name = Annotated[str, AfterValidator(_plain_name)]
+Name = Annotated[str, AfterValidator(plain_name)]
 _Table = Annotated[str, AfterValidator(_one_table)]
-_Rules = Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(_as_list)]
-_Columns = Annotated[list[str], BeforeValidator(_as_list)]
+_Rules = Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(as_list)]
+_Columns = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class _Inherited(Settings):
@@ -75,7 +71,7 @@ class OnboardingSettings(_Inherited):
     description: str = ""
     include: _Rules = Field(default_factory=list)
     exclude: _Rules = Field(default_factory=list)
-    tables: Annotated[list[_Table], BeforeValidator(_as_list)] = Field(default_factory=list)
+    tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(default_factory=list)
     new_tables: Literal["list", "add"] = "list"
     batch_interval: Duration = 5.0
     verify_schedule: Schedule | None = None

@@ -1,13 +1,14 @@
 """Storing one dataset: deciding which of its steps to take next, and taking them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import structlog
 
 from connectors.errors import LakehouseError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import MissingError
-from tasks.landing_zone.backlog import Action, Backlog, actions
+from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
 from tasks.landing_zone.log import Log, folder_name
 from tasks.landing_zone.records import START, Loaded, Passed, Place
 from tasks.landing_zone.zone import Zone
@@ -25,6 +26,18 @@ _BATCH_STEPS = 200
 _logger = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class Applied:
+    files: int = 0
+    size: int = 0
+    read_to: int = 0
+
+    def with_steps(self, steps: Sequence[Pending]) -> "Applied":
+        files, last = [file for each in steps for file in each.step.files], steps[-1]
+        read_to = last.read_to or (last.step.load.time if last.step.load else self.read_to)
+        return Applied(self.files + len(files), self.size + sum(file.size for file in files), read_to)
+
+
 class StoredDataset:
     """After any error but SuspendedError, make a new one."""
 
@@ -39,6 +52,7 @@ class StoredDataset:
         """Whether the tables lack what some steps did: they were rolled back or dropped, or files were lost."""
         self._backlog = Backlog(selected.name, logs, self.passed)
         self._has_asked = False
+        self.last_batch = Applied()
         stamp = task.cache("upkeep") / folder_name(selected.name)
         self._keepers = [
             Keeper(task.onboarding.lake.upkeep, ROUTINE, retention, stamp)
@@ -46,6 +60,11 @@ class StoredDataset:
         ]
         if self.tables.was_damaged:
             self._ask_for_reload("one of its tables was rolled back or dropped")
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has all that it can take, and yet lacks some of what has landed."""
+        return self.has_gap or self._backlog.is_held
 
     def advance(self, heads: Mapping[Log, Place]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
@@ -55,6 +74,7 @@ class StoredDataset:
                 "Two projects write to one lake under the same names. Stop one, or rename its onboarding.",
             )
         self.has_gap |= self._backlog.extend(heads) is not None
+        self.last_batch = Applied()
         batch = Batch(self.tables, self._zone.store)
         through, hold = self._fill(batch)
         if batch.lacks_values:
@@ -81,7 +101,7 @@ class StoredDataset:
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""
-        through, size, count, hold = START, 0, 0, None
+        through, count, hold = START, 0, None
         gathered: list[Action] = []
         for group in self._backlog.groups():
             place, planned = group[-1].place, self._bridge_gap(actions(group))
@@ -96,8 +116,8 @@ class StoredDataset:
                 self._apply(batch, planned, place)
             gathered += planned
             self.has_gap, self._has_asked, through, count = False, False, place, count + 1
-            size += sum(file.size for pending in group for file in pending.step.files)
-            if size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
+            self.last_batch = self.last_batch.with_steps(group)
+            if self.last_batch.size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
                 break
         self._apply(batch, gathered, through)
         return through, hold

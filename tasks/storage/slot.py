@@ -26,6 +26,7 @@ class Slot:
     ) -> None:
         self.selected = selected
         self.report = report
+        self.updated_to = report.updated_to
         self.failure: Failure | None = None
         self.opened_at = time.monotonic()
         """When its tables were last read or committed to."""
@@ -37,6 +38,7 @@ class Slot:
         self._work: Future[bool] | None = None
         self._heads: Mapping[Log, Place] | None = None
         """The heads whose steps it has all taken. None if it has work regardless."""
+        self._taken: Mapping[Log, Place] | None = None
         self._approval: Approval | None = None
         self._may_need_upkeep = False
         self._upkeep_waits_until = 0.0
@@ -46,6 +48,10 @@ class Slot:
     @property
     def is_working(self) -> bool:
         return self._work is not None
+
+    def has_taken(self, heads: Mapping[Log, Place]) -> bool:
+        """Whether its tables have everything up to these heads."""
+        return heads == self._taken
 
     def has_steps(self, heads: Mapping[Log, Place]) -> bool:
         if self.failure and (self.report.suspended or not self.failure.is_due):
@@ -102,6 +108,12 @@ class Slot:
         if stored := self._stored:
             progress = {"passed": stored.passed, "counts": stored.tables.progress.counts, "has_gap": stored.has_gap}
             report = report.model_copy(update=progress)
+        is_level = stored is not None and not (error or has_more or stored.is_waiting)
+        self._taken = self._heads if is_level else None
+        if stored and (error is None or isinstance(error, SuspendedError)):
+            applied, (files, size) = stored.last_batch, report.taken
+            report = report.model_copy(update={"taken": (files + applied.files, size + applied.size)})
+            self.updated_to = max(self.updated_to or 0, applied.read_to / 1e6) or None
         if error is None:
             self.failure, self.report, self._may_need_upkeep = None, report, True
             self.opened_at = time.monotonic()

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 
 from connectors.lake.catalog import Lake
 from tasks.control import Control, Goal
-from tasks.landing_zone.records import START
+from tasks.landing_zone.log import Log
+from tasks.landing_zone.records import START, Place
 from tasks.onboarding import Task
-from tasks.reports import DatasetReport, Report
+from tasks.reports import DatasetReport, Report, read_report
 from tasks.selection.selection import METHODS, Selected
 from tasks.storage.dataset import StoredDataset
 from tasks.storage.slot import Slot
@@ -39,33 +40,36 @@ class _Storage:
         self._janitor = janitor
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
+        self._own_log = self._logs[METHODS.index(task.method)]
         self._slots: dict[str, Slot] = {}
         self._selected: dict[str, Selected] = {}
         self._rounds = Rounds(task, report, control.stop)
         self._round: Future[None] | None = None
         self._next_chores = 0.0
+        self._landed_to: float | None = None
 
     def run(self) -> None:
         control = self._control
         poll = min(self._task.onboarding.settings.batch_interval / 4, _LONGEST_POLL)
         next_poll, is_last = 0.0, False
         while not control.stop.is_set():
-            control.wake.clear()
-            if control.landed.is_set() or time.monotonic() >= next_poll:
-                control.landed.clear()
-                is_last = control.goal != Goal.FOLLOW and control.landing_ended.is_set()
+            control.pair.wake.clear()
+            if control.pair.landed.is_set() or time.monotonic() >= next_poll:
+                control.pair.landed.clear()
+                is_last = control.goal != Goal.FOLLOW and not control.pair.is_landing
                 self._refresh()
                 next_poll = time.monotonic() + poll
             is_busy = self._tend()
             self._report.problem = None
             self._report.datasets = {name: self._report_of(name, slot) for name, slot in self._slots.items()}
+            self._report.updated_to = self._landed_to
             if is_last and not is_busy:
                 if self._rounds.is_due() and self._has_records:
                     self._rounds.make(self._lake)
                 return
             if control.goal == Goal.FOLLOW:
                 self._start_chores()
-            control.wake.wait(poll)
+            control.pair.wake.wait(poll)
 
     @cached_property
     def _lake(self) -> Lake:
@@ -73,11 +77,16 @@ class _Storage:
 
     @property
     def _has_records(self) -> bool:
-        return self._logs[METHODS.index(self._task.method)].state.number > 0
+        return self._own_log.state.number > 0
 
     def _refresh(self) -> None:
+        # Read first, so that the logs have all that it speaks of.
+        landed_to = self._control.pair.landed_to
+        if not self._control.pair.is_landing and self._task.method == "cdc":
+            landed_to = max(landed_to or 0, self._reported_landed_to() or 0)
         for log in self._logs:
             log.refresh()
+        self._landed_to = landed_to or self._landed_to
         # Read last, so that it is never older than a step.
         self._selected = self._task.onboarding.prepared(self._zone).served_by(self._task.method)
         for slot in self._slots.values():
@@ -93,6 +102,7 @@ class _Storage:
         for name in self._selected.keys() - self._slots.keys():
             opening = partial(StoredDataset, self._lake, self._zone, self._logs, self._task, self._selected[name])
             report = self._report.datasets.get(name, DatasetReport())
+            report = report.model_copy(update={"own_time": True, "updated_to": self._report.updated_to_of(name)})
             self._slots[name] = Slot(self._selected[name], report, self._zone, opening)
         # One worker is always free of upkeep.
         may_keep_up = not any(slot.is_keeping_up for slot in self._slots.values())
@@ -101,13 +111,13 @@ class _Storage:
             if must_end and slot.failure and slot.failure.is_final:
                 continue
             if not slot.is_working:
-                heads = {log: log.state.heads.get(name, START) for log in self._logs}
+                heads = self._heads(name)
                 if may_keep_up and slot.wants_upkeep(heads):
                     slot.start_upkeep(self._workers)
                     may_keep_up = False
                 elif slot.has_steps(heads):
                     slot.start_batch(self._workers, heads)
-                slot.on_done(self._control.wake.set)
+                slot.on_done(self._control.pair.wake.set)
             is_busy |= slot.is_working or slot.failure is not None
         return is_busy
 
@@ -122,6 +132,25 @@ class _Storage:
         if (self._round is None or self._round.done()) and self._has_records and self._rounds.is_due():
             self._round = self._janitor.submit(self._rounds.make, self._lake)
 
+    def _heads(self, name: str) -> dict[Log, Place]:
+        return {log: log.state.heads.get(name, START) for log in self._logs}
+
+    def _reported_landed_to(self) -> float | None:
+        return read_report(self._zone, Task(self._task.onboarding, self._task.method, "landing")).updated_to
+
     def _report_of(self, name: str, slot: Slot) -> DatasetReport:
+        """A dataset that is level shares the task's time, so that its report changes only when it does."""
+        state = self._own_log.state.states.get(name)
+        is_cdc, taken = self._task.method == "cdc", slot.report.taken
+        is_level = False
+        if state and state.epoch == slot.selected.epoch and slot.has_taken(self._heads(name)):
+            totals = [log.state.totals.get(name, (0, 0)) for log in self._logs]
+            taken = sum(files for files, _ in totals), sum(size for _, size in totals)
+            is_level = is_cdc and not state.due and self._landed_to is not None
+            if is_level or not is_cdc:
+                slot.updated_to = self._landed_to if is_cdc else state.read_at and state.read_at / 1e6
+        shown = {"taken": taken, "own_time": not is_level, "updated_to": None if is_level else slot.updated_to}
+        if any(getattr(slot.report, key) != value for key, value in shown.items()):
+            slot.report = slot.report.model_copy(update=shown)
         problem = self._rounds.problems.get(name)
         return slot.report.model_copy(update={"upkeep_problem": problem}) if problem else slot.report

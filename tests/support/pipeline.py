@@ -17,6 +17,7 @@ from lakehouse.daemon import Daemon
 from lakehouse.project import load_project
 from lakehouse.running import run_tasks
 from lakehouse.status import read_status
+from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.upkeep.by_hand import keep_up
 from tests.support.oracle import assert_equals_source
@@ -50,7 +51,9 @@ class Pipeline:
 
     def try_sync(self, *tasks):
         """`run --once`, in this process since that is quicker. Gives each problem's text by dataset."""
-        return {name: str(problem) for name, problem in run_tasks(self.project.tasks(list(tasks)), Goal.ONCE)}
+        return {
+            name: str(problem) for name, problem in run_tasks(self.project, self.project.tasks(list(tasks)), Goal.ONCE)
+        }
 
     def sync(self, *tasks):
         assert self.try_sync(*tasks) == {}
@@ -85,7 +88,7 @@ class Pipeline:
     @contextmanager
     def daemon_in_a_thread(self):
         """Quicker to start than the real command, and it sees what a test has patched."""
-        daemon = Daemon(self.project.tasks([]), Goal.FOLLOW)
+        daemon = Daemon(self.project.tasks([]), Goal.FOLLOW, StatusStore(self.project.status_store))
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(daemon.run)
             try:

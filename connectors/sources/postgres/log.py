@@ -145,6 +145,9 @@ class PostgresLog:
         self.mark()
         return snapshot
 
+    def position(self) -> Position:
+        return parse_lsn(self._server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
+
     def mark(self) -> Position:
         with self._server.shared("mark its log") as connection, connection.transaction():
             connection.execute("SET TRANSACTION READ WRITE; SET LOCAL synchronous_commit = local")

@@ -15,6 +15,7 @@ from connectors.arrays import Mask, Vector, binary_from_parts, mask
 
 HEADER = 25
 """The length of XLogData's header: a tag, two positions and a time."""
+KEEPALIVE_LENGTH = 18
 PADDING = bytes(HEADER + 16)
 """Put after the last message, so that a fixed-width read from any message stays in the buffer."""
 BEGIN, COMMIT, RELATION, TYPE, MESSAGE, TRUNCATE, KEEPALIVE = b"BCRYMTk"

@@ -71,6 +71,10 @@ class PostgresStream:
     def follow(self, shapes: Mapping[str, Sequence[Shape]]) -> None:
         self._routes = Routes(shapes)
 
+    @property
+    def holds_changes(self) -> bool:
+        return len(self._buffer) > len(self._ends) * pgoutput.KEEPALIVE_LENGTH
+
     def acknowledge(self, position: Position) -> None:
         self._receiver.acknowledge(position)
 
@@ -96,6 +100,7 @@ class PostgresStream:
             self._advance(messages, count),
             marked=any(messages.prefix(at) == self._marker for at in notes),
             full=full,
+            time=int(decoding.times[-1]) + POSTGRES_EPOCH if decoding.times[-1] else None,
             bookmark=bookmark_of(last, int(decoding.times[-1])) if (last := int(decoding.positions[-1])) else None,
         )
 

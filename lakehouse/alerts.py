@@ -1,0 +1,139 @@
+"""Telling people, once, that something is wrong, and once that it is right again."""
+
+import hashlib
+import re
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
+
+import structlog
+from rich.filesize import decimal
+
+from lakehouse.display import duration
+from lakehouse.settings import AlertSettings
+from lakehouse.status_model import Status
+from lakehouse.status_store import StatusStore
+
+SETTLE_SECONDS = 5.0
+"""A fault, or its absence, must last this long. So a retry that works at once pages nobody."""
+_LINES_PER_MESSAGE = 20
+_UNSENT_KEPT = 100
+_logger = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class News:
+    onboarding: str
+    dataset: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Incident:
+    subject: str
+    onboarding: str
+    text: str
+    recovery: str
+    dataset: str | None = None
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(f"{self.onboarding}/{self.subject}".encode()).hexdigest()[:24]
+
+
+def incidents_in(status: Status, settings: AlertSettings, open_keys: Collection[str]) -> Iterator[Incident]:
+    def over(incident: Incident, value: float, limit: float) -> Iterator[Incident]:
+        # It ends well below its limit, so that a value that hovers there is one incident.
+        if value > limit * (0.5 if incident.key in open_keys else 1):
+            yield incident
+
+    for name, problem in status.unreadable.items():
+        yield Incident("landing zone", name, f"{name}: {problem}", f"The landing zone of {name} can be read again.")
+    for task in status.tasks:
+        name = task.onboarding
+        if task.error:
+            yield Incident(f"task {task.kind}", name, f"{task.name}: {task.error}", f"{task.name} is working again.")
+        if task.kind == "landing":
+            subject, size = f"The source of {name} retains", task.retained_log_bytes
+            text = f"{subject} {decimal(size or 0)} of log for us.\nStart {task.name}, or mend what holds it up."
+            incident = Incident("retained log", name, text, f"{subject} little log again.")
+            # Not knowing, as when the source is down, is no recovery.
+            yield from over(incident, settings.retained_log if size is None else size, settings.retained_log)
+    for each in status.datasets:
+        name, subject = each.onboarding, f"{each.name} of {each.onboarding}"
+        if each.error:
+            yield Incident(
+                f"error {each.name}", name, f"{subject}: {each.error}", f"{subject} is working again.", each.name
+            )
+        if each.last_verification and each.last_verification.result == "different":
+            text = f"{subject} differs from the source.\nRun lakehouse verify --repair."
+            yield Incident(f"verify {each.name}", name, text, f"{subject} equals the source again.", each.name)
+    for name in {each.onboarding for each in status.datasets}:
+        # A dataset in error has an incident of its own.
+        datasets = (each for each in status.datasets if each.onboarding == name and not each.error)
+        lag, slowest = max(((each.lag_seconds or 0, each.name) for each in datasets), default=(0, ""))
+        text = f"{name} is {duration(lag)} behind its source, at {slowest}.\nSee lakehouse status."
+        yield from over(Incident("lag", name, text, f"{name} has caught up."), lag, settings.lag)
+
+
+class Alerts:
+    def __init__(self, store: StatusStore) -> None:
+        self._store = store
+        self._open: dict[str, News] = {}
+        """What to say when each open incident ends. The store has them too, if it is there."""
+        self._changed_at: dict[str, float] = {}
+        self._unsent: list[tuple[str, bool, str]] = []
+
+    def check(self, status: Status, settings: AlertSettings, onboardings: Collection[str]) -> list[News]:
+        """Announce what has begun or ended in these onboardings."""
+        stored = {row["id"]: News(row["onboarding"], row["dataset"], row["text"]) for row in self._store.incidents()}
+        for key in self._open.keys() - stored.keys():
+            self._store.open_incident(key, asdict(self._open[key]))
+        self._open = {key: each for key, each in (self._open | stored).items() if each.onboarding in onboardings}
+        found = {
+            each.key: each for each in incidents_in(status, settings, self._open) if each.onboarding in onboardings
+        }
+        now = time.monotonic()
+        self._changed_at = {key: self._changed_at.get(key, now) for key in found.keys() ^ self._open.keys()}
+        begun, ended = [], []
+        for key in [key for key, since in self._changed_at.items() if now - since >= SETTLE_SECONDS]:
+            if incident := found.get(key):
+                self._open[key] = News(incident.onboarding, incident.dataset, incident.recovery)
+                if self._store.open_incident(key, asdict(self._open[key])):
+                    begun.append(News(incident.onboarding, incident.dataset, incident.text))
+            elif self._open[key].onboarding not in status.unreadable:
+                closed = self._open.pop(key)
+                ended += [closed] if self._store.close_incident(key) else []
+        for is_fault, news in ((True, begun), (False, ended)):
+            self._unsent += [(url, is_fault, _body([each.text for each in news])) for url in settings.to if news]
+        return begun + ended
+
+    def send(self) -> None:
+        """What a destination refuses is tried again, in order, at the next call."""
+        refusing, unsent = set(), []
+        for url, is_fault, body in self._unsent[-_UNSENT_KEPT:]:
+            if url in refusing or not _notify(url, is_fault, body):
+                refusing.add(url)
+                unsent.append((url, is_fault, body))
+        for url in refusing:
+            _logger.warning("An alert could not be sent, and will be tried again.", to=url.partition("://")[0])
+        self._unsent = unsent
+
+
+def _body(texts: list[str]) -> str:
+    more = [f"And {len(texts) - _LINES_PER_MESSAGE} more."] if len(texts) > _LINES_PER_MESSAGE else []
+    # A table can be called @everyone. A zero-width space keeps chat services from acting on that.
+    return re.sub(r"@(?=\S)", "@\u200b", "\n\n".join([*sorted(texts)[:_LINES_PER_MESSAGE], *more]))
+
+
+def _notify(url: str, is_fault: bool, body: str) -> bool:
+    import apprise
+
+    return bool(
+        apprise.Apprise(url).notify(
+            body,
+            title="lakehouse needs attention" if is_fault else "lakehouse has recovered",
+            notify_type=apprise.NotifyType.FAILURE if is_fault else apprise.NotifyType.SUCCESS,
+            body_format=apprise.NotifyFormat.TEXT,
+        )
+    )

@@ -1,0 +1,80 @@
+"""Who may read and who may act.
+
+The token travels only in a header, never in a cookie, so a browser never sends it by itself.
+"""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from lakehouse.settings import Address
+
+MAX_BODY_BYTES = 1 << 20
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str = field(repr=False)
+    is_loopback: bool
+
+
+def require_token(request: Request, credentials: _Credentials) -> None:
+    """For actions and row data."""
+    access: Access = request.app.state.access
+    if credentials is None or not hmac.compare_digest(credentials.credentials.encode(), access.token.encode()):
+        raise HTTPException(401, "This needs the daemon's token.", {"WWW-Authenticate": "Bearer"})
+
+
+def require_reader(request: Request) -> None:
+    """For status. On loopback it needs no token, unless a page's own name has been pointed at us."""
+    access: Access = request.app.state.access
+    if access.is_loopback and _is_loopback(request.headers.get("host", "")):
+        return
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if access.is_loopback and not token:
+        raise HTTPException(403, "Without the token, the Host must be localhost or a loopback address.")
+    require_token(request, HTTPAuthorizationCredentials(scheme=scheme, credentials=token))
+
+
+async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    refusal = _refusal(request)
+    response = JSONResponse({"cause": refusal[1], "remedy": ""}, refusal[0]) if refusal else await call_next(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _refusal(request: Request) -> tuple[int, str] | None:
+    headers = request.headers
+    origin = headers.get("origin")
+    is_link = request.url.path == "/" and headers.get("sec-fetch-mode") == "navigate"
+    # A proxy may rewrite Host, but then the browser still says where the request came from.
+    site = headers.get("sec-fetch-site")
+    is_foreign = origin is not None and origin.partition("://")[2] != headers.get("host") and site != "same-origin"
+    if is_foreign or (site in ("cross-site", "same-site") and not is_link):
+        return 403, "Requests from other web pages are refused."
+    if "transfer-encoding" in headers:
+        return 411, "A request must give its Content-Length."
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        return 413, f"A request may be at most {MAX_BODY_BYTES >> 20} MB."
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return Address(urlsplit(f"//{host}").hostname or "", 0).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,70 @@
+"""Acting on tasks and datasets."""
+
+from fastapi import APIRouter, Depends, HTTPException
+from pydantic import BaseModel
+
+from connectors.errors import LakehouseError
+from lakehouse.api.access import require_token
+from lakehouse.api.common import REFUSALS, OneDataset, Running
+from lakehouse.runner import Runner
+from lakehouse.service import Service
+from tasks.resume import resume
+
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["actions"])
+
+
+class Done(BaseModel):
+    message: str
+
+
+@router.post("/onboardings/{name}/prepare")
+def prepare(service: Running, name: str) -> Done:
+    """Check the source and the lake, and take in the tables that match the rules now."""
+    onboarding = next((each for each in service.project.onboardings if each.name == name), None)
+    if onboarding is None:
+        raise HTTPException(404, "There is no such onboarding.")
+    service.prepare_again(onboarding)
+    return Done(message=f"{name} is prepared.")
+
+
+@router.post("/tasks/{name}/start")
+def start(service: Running, name: str) -> Done:
+    with service.lock:
+        service.daemon.start([_runner(service, name).task.name])
+    return Done(message=f"{name} has started.")
+
+
+@router.post("/tasks/{name}/stop", status_code=202)
+def stop(service: Running, name: str) -> Done:
+    """It stays stopped until it is started, its onboarding is edited, or the daemon starts again."""
+    _runner(service, name).stop()
+    return Done(message=f"{name} is stopping.")
+
+
+@router.post("/datasets/{table}/resume")
+def resume_dataset(found: OneDataset) -> Done:
+    return Done(message=f"{found[1].name} will go on." if resume(*found) else f"{found[1].name} was not waiting.")
+
+
+@router.post("/datasets/{table}/reload", status_code=202)
+def reload(found: OneDataset) -> Done:
+    onboarding, selected = found
+    zone = onboarding.zone()
+    if all(request.dataset != selected.name for request in zone.requests().values()):
+        zone.request(selected.name, "a person asked for it")
+    return Done(message=f"{selected.name} will be reloaded and compared.")
+
+
+@router.post("/datasets/{table}/verify", status_code=202)
+def verify(service: Running, found: OneDataset) -> Done:
+    """The result appears as the dataset's last_verification."""
+    service.verifications.ask(found[0], found[1].name)
+    return Done(message=f"{found[1].name} is being verified.")
+
+
+def _runner(service: Service, name: str) -> Runner:
+    if not service.daemon.has_started:
+        raise LakehouseError("The daemon is still starting.", "Try again.")
+    if runner := service.daemon.runners.get(name):
+        return runner
+    raise HTTPException(404, "This daemon runs no such task.")

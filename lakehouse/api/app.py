@@ -1,0 +1,77 @@
+"""The application: its routes, its errors and the dashboard's files."""
+
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from connectors.errors import Problem, explain
+from lakehouse.api import actions, guiding, reading, rows
+from lakehouse.api.access import Access, guard
+from lakehouse.api.actions import Done
+from lakehouse.service import Service
+
+_DASHBOARD = Path(__file__).parent.parent / "dashboard"
+
+
+def make_app(service: Service, access: Access) -> FastAPI:
+    # FastAPI's own pages for the schema load their scripts from other hosts.
+    app = FastAPI(title="lakehouse", version=version("lakehouse"), docs_url=None, redoc_url=None)
+    app.state.service, app.state.access = service, access
+    for router in (reading.router, actions.router, rows.router, guiding.router):
+        app.include_router(router)
+
+    @app.get("/healthz", tags=["probes"])
+    async def health() -> Done:
+        """The process is alive. A fault in a source or the lake is no reason to restart it."""
+        return Done(message="alive")
+
+    @app.get("/readyz", tags=["probes"], response_model=Done, responses={503: {"model": Done}})
+    async def readiness() -> Response:
+        """The project is prepared and its tasks have been started."""
+        is_ready = service.daemon.has_started and service.monitor.has_fetched and not service.daemon.is_stopped
+        return JSONResponse({"message": "ready" if is_ready else "not ready"}, 200 if is_ready else 503)
+
+    @app.get("/", include_in_schema=False)
+    async def dashboard() -> Response:
+        return FileResponse(_DASHBOARD / "index.html")
+
+    app.mount("/static", StaticFiles(directory=_DASHBOARD))
+    app.add_exception_handler(HTTPException, _refused)
+    app.add_exception_handler(RequestValidationError, _unfit)
+    app.middleware("http")(_explaining)
+    app.middleware("http")(guard)
+    app.add_middleware(GZipMiddleware, minimum_size=10_000, compresslevel=1)
+    return app
+
+
+async def _explaining(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    try:
+        return await call_next(request)
+    except Exception as error:
+        problem = explain(error)
+        return _answer(problem, 500 if problem.cause.startswith("Unexpected") else 409)
+
+
+def _refused(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    response = _answer(Problem(cause=error.detail), error.status_code)
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _unfit(_: Request, error: Exception) -> Response:
+    """FastAPI's own answer repeats the request, which may hold a password."""
+    assert isinstance(error, RequestValidationError)
+    first = error.errors()[0]
+    return _answer(Problem(cause=f"{'.'.join(map(ascii, first['loc']))}: {first['msg']}".replace("'", "")), 422)
+
+
+def _answer(problem: Problem, status: int) -> Response:
+    return JSONResponse(problem.model_dump(), status)

@@ -1,0 +1,42 @@
+"""What every route needs."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request
+
+from connectors.errors import Problem
+from lakehouse.service import Service
+from tasks.onboarding import Onboarding
+from tasks.selection.selection import Selected
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": description}
+    for status, description in {
+        400: "The request cannot be read.",
+        401: "The token is missing or wrong.",
+        403: "The request came from another web page.",
+        404: "There is no such thing.",
+        409: "It cannot be done as things are. The remedy says what to change.",
+        422: "The request does not fit its schema.",
+    }.items()
+}
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Running = Annotated[Service, Depends(_service)]
+
+
+def _dataset(service: Running, table: str) -> tuple[Onboarding, Selected]:
+    """`table` is the dataset's current table, which unlike its name is unique and safe in a path."""
+    for onboarding, selection in service.monitor.selections():
+        for selected in selection.datasets.values():
+            if selected.target == table:
+                return onboarding, selected
+    raise HTTPException(404, "No dataset has that table.")
+
+
+OneDataset = Annotated[tuple[Onboarding, Selected], Depends(_dataset)]

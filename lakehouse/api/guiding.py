@@ -1,0 +1,89 @@
+"""The guided onboarding's steps."""
+
+import threading
+from collections.abc import Sequence
+
+from cachetools import TTLCache
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field
+
+from connectors.sources.contract import Dataset
+from lakehouse.api.access import require_token
+from lakehouse.api.common import REFUSALS, Running
+from lakehouse.guide import draft as drafting
+from lakehouse.guide.draft import Connection, Draft, Text
+from lakehouse.guide.editing import add_onboarding
+from lakehouse.preview import Preview
+from lakehouse.service import Service
+
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["onboarding"])
+
+# Matches are shown at each key that is pressed, which must not read the source's catalog each time.
+_found: TTLCache[str, Sequence[Dataset]] = TTLCache(maxsize=4, ttl=600)
+_found_lock = threading.Lock()
+
+
+class KnownConnection(BaseModel):
+    name: str
+    kind: str
+
+
+class Found(BaseModel):
+    name: str
+    kind: str
+    estimated_rows: int
+    no_cdc: str | None
+
+
+class PatternQuery(BaseModel):
+    connection: Connection
+    pattern: Text
+
+
+class Finished(BaseModel):
+    file: str
+    variable: str | None = Field(description="Holds the password. It must be set before the daemon's next start.")
+
+
+@router.get("/connections")
+def connections(service: Running) -> list[KnownConnection]:
+    return [
+        KnownConnection(name=name, kind=url.partition("://")[0]) for name, url in service.project.connections.items()
+    ]
+
+
+@router.post("/guide/connect")
+def connect(service: Running, connection: Connection) -> list[Found]:
+    """Test a connection, and list its tables and views."""
+    found = _datasets(service, connection, fresh=True)
+    return [Found(name=d.name, kind=d.kind, estimated_rows=d.estimated_rows, no_cdc=d.no_cdc) for d in found]
+
+
+@router.post("/guide/match")
+def match(service: Running, query: PatternQuery) -> list[str]:
+    return drafting.matches(query.pattern, _datasets(service, query.connection))
+
+
+@router.post("/guide/preview")
+def preview(service: Running, draft: Draft) -> Preview:
+    return drafting.preview_draft(draft, _datasets(service, draft.connection), service.project.lake)
+
+
+@router.post("/onboardings", status_code=201)
+def finish(service: Running, draft: Draft) -> Finished:
+    """Check that the source is ready, add the onboarding to the project file, and start it."""
+    with service.lock:
+        written = add_onboarding(service.path, draft, service.checked)
+        service.adopt(written.content)
+    return Finished(file=str(service.path), variable=written.variable)
+
+
+def _datasets(service: Service, connection: Connection, *, fresh: bool = False) -> Sequence[Dataset]:
+    url = drafting.url_of(connection, service.project.connections)
+    with _found_lock:
+        found = None if fresh else _found.get(url)
+    if found is None:
+        found = drafting.discover(connection.name, url)
+        with _found_lock:
+            _found[url] = found
+    return found

@@ -1,0 +1,61 @@
+"""The status as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from lakehouse.status_model import DatasetStatus, Status, TaskStatus
+
+_TASK_GAUGES: dict[str, tuple[str, Callable[[TaskStatus], float | None]]] = {
+    "running": ("1 unless the task is stopped.", lambda task: task.state != "stopped"),
+    "error": ("1 if the task has a fault.", lambda task: task.error is not None),
+    "lag_seconds": ("The greatest lag in the task.", lambda task: task.lag_seconds),
+    "lag_bytes": ("Unread log and waiting files.", lambda task: task.lag_bytes),
+    "retained_log_bytes": ("The log that the source keeps for the task.", lambda task: task.retained_log_bytes),
+}
+_DATASET_GAUGES: dict[str, tuple[str, Callable[[DatasetStatus], float | None]]] = {
+    "lag_seconds": ("How far the tables are behind the source, or the schedule.", lambda each: each.lag_seconds),
+    "error": ("1 if the dataset is in error or suspended.", lambda each: each.error is not None),
+    "rows": ("Rows in the current table.", lambda each: each.rows),
+    "files_waiting": ("Landing files that storage has not applied.", lambda each: each.files_waiting),
+    "verification_failed": (
+        "1 if the last verification found a difference.",
+        lambda each: each.last_verification.result == "different" if each.last_verification else None,
+    ),
+}
+_OPERATIONS = {"load": "loaded", "insert": "inserts", "update": "updates", "delete": "deletes"}
+
+
+@dataclass(frozen=True)
+class _Figures(Collector):
+    status: Status
+    is_project_valid: bool
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("lakehouse_project_file_valid", "0 if an edit was refused.", self.is_project_valid)
+        for name, (meaning, of_task) in _TASK_GAUGES.items():
+            gauge = GaugeMetricFamily(f"lakehouse_task_{name}", meaning, labels=["onboarding", "task"])
+            for task in self.status.tasks:
+                if (value := of_task(task)) is not None:
+                    gauge.add_metric([task.onboarding, task.name], value)
+            yield gauge
+        labels = ["onboarding", "dataset"]
+        for name, (meaning, of_dataset) in _DATASET_GAUGES.items():
+            gauge = GaugeMetricFamily(f"lakehouse_dataset_{name}", meaning, labels=labels)
+            for each in self.status.datasets:
+                if (value := of_dataset(each)) is not None:
+                    gauge.add_metric([each.onboarding, each.name], value)
+            yield gauge
+        counter = CounterMetricFamily("lakehouse_dataset_changes", "Rows stored.", labels=[*labels, "operation"])
+        for each in self.status.datasets:
+            for operation, count in _OPERATIONS.items():
+                if value := getattr(each, count):
+                    counter.add_metric([each.onboarding, each.name, operation], value)
+        yield counter
+
+
+def exposition(status: Status, *, is_project_valid: bool) -> bytes:
+    return generate_latest(_Figures(status, is_project_valid))

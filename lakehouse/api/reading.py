@@ -1,0 +1,143 @@
+"""Status and history. None of it holds a row's values or a secret."""
+
+import time
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from pydantic import BaseModel, Field, TypeAdapter
+
+from connectors.errors import Problem
+from lakehouse.api.access import require_reader
+from lakehouse.api.common import REFUSALS, OneDataset, Running
+from lakehouse.api.metrics import exposition
+from lakehouse.status_model import DatasetStatus, EventStatus, TaskStatus
+from tasks.landing_zone.columns import lake_names
+
+router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
+_Limit = Annotated[int, Query(ge=1, le=1000)]
+_DATASETS = TypeAdapter(list[DatasetStatus])
+_POINTS = 120
+
+
+class OnboardingOverview(BaseModel):
+    name: str
+    description: str
+    source: str
+    source_kind: str
+    is_prepared: bool
+    later_matches: list[str]
+    error: Problem | None
+
+
+class Overview(BaseModel):
+    lake: str
+    project_error: Problem | None = Field(description="Why the project file, as edited, is not in use.")
+    status_store_error: str | None
+    own_tasks: list[str] = Field(description="The tasks that this daemon can start and stop.")
+    onboardings: list[OnboardingOverview]
+
+
+class Run(BaseModel):
+    task: str
+    host: str
+    pid: int
+    time: datetime
+    ended: datetime | None = Field(description="Null while it runs, or if it was killed.")
+    error: str | None
+
+
+class Sample(BaseModel):
+    onboarding: str
+    time: float
+    lag: float
+    rows_per_second: float
+
+
+class ColumnDetail(BaseModel):
+    name: str
+    type: str
+    source_type: str
+    is_key: bool
+
+
+class DatasetDetail(DatasetStatus):
+    history: bool
+    columns: list[ColumnDetail]
+    events: list[EventStatus]
+
+
+@router.get("/api/v1/overview")
+def overview(service: Running) -> Overview:
+    status, project = service.monitor.status(), service.project
+    return Overview(
+        lake=project.lake.location,
+        project_error=service.problem,
+        status_store_error=service.daemon.store.fault,
+        own_tasks=list(service.daemon.runners),
+        onboardings=[
+            OnboardingOverview(
+                name=each.name,
+                description=each.settings.description,
+                source=each.settings.source,
+                source_kind=each.url.partition("://")[0],
+                is_prepared=each.name not in status.unprepared,
+                later_matches=status.later_matches.get(each.name, []),
+                error=status.unreadable.get(each.name),
+            )
+            for each in project.onboardings
+        ],
+    )
+
+
+@router.get("/api/v1/tasks")
+def tasks(service: Running) -> list[TaskStatus]:
+    return service.monitor.status().tasks
+
+
+@router.get("/api/v1/datasets", response_model=list[DatasetStatus])
+def datasets(service: Running) -> Response:
+    return Response(_DATASETS.dump_json(service.monitor.status().datasets), media_type="application/json")
+
+
+@router.get("/api/v1/datasets/{table}")
+def dataset(service: Running, found: OneDataset) -> DatasetDetail:
+    onboarding, selected = found
+    status = service.monitor.status()
+    own = next((each for each in status.datasets if each.table == selected.target), None)
+    if own is None:
+        raise HTTPException(404, "No dataset has that table.")
+    schema = service.monitor.schema(onboarding, selected)
+    return DatasetDetail(
+        **vars(own),
+        history=selected.handling.history,
+        columns=[
+            ColumnDetail(name=name, type=each.type, source_type=each.source_type, is_key=each.name in schema.key)
+            for name, each in zip(lake_names(schema), schema.columns, strict=True)
+        ],
+        events=list(map(EventStatus.model_validate, service.daemon.store.events(50, onboarding.name, selected.name))),
+    )
+
+
+@router.get("/api/v1/events")
+def events(service: Running, limit: _Limit = 100) -> list[EventStatus]:
+    """Loads, schema changes, gaps, verifications, faults and recoveries, newest first."""
+    return list(map(EventStatus.model_validate, service.daemon.store.events(limit)))
+
+
+@router.get("/api/v1/runs")
+def runs(service: Running, limit: _Limit = 100) -> list[Run]:
+    """Each start of a task, newest first."""
+    return list(map(Run.model_validate, service.daemon.store.runs(limit)))
+
+
+@router.get("/api/v1/samples")
+def samples(service: Running, seconds: Annotated[int, Query(ge=60, le=172_800)] = 900) -> list[Sample]:
+    """Each onboarding's greatest lag and its throughput, over the last `seconds`."""
+    return list(map(Sample.model_validate, service.daemon.store.samples(time.time() - seconds, seconds / _POINTS)))
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(service: Running) -> Response:
+    text = exposition(service.monitor.status(), is_project_valid=service.problem is None)
+    return Response(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,64 @@
+// An onboarding as a flow: its source, then a landing and a storage task for each method.
+
+import { h } from "./dom.js";
+import { brief, bytes, duration, moment, plural } from "./format.js";
+import { action, badge, empty, toneOf } from "./parts.js";
+
+export function flow(onboarding, tasks, ownTasks) {
+  const later = onboarding.later_matches;
+  const head = h(
+    "div.card-head",
+    h("div", h("h2", onboarding.name), onboarding.description ? h("p.note", onboarding.description) : null),
+    h(
+      "div.tools",
+      later.length > 0 && h("span.note", { title: later.join(", ") }, `${plural(later.length, "new table")} to add`),
+      action("Prepare", `onboardings/${onboarding.name}/prepare`, "quiet"),
+    ),
+  );
+  if (!tasks.length) return h("section.card", head, empty(onboarding.is_prepared ? "It has no datasets." : "Preparing …"));
+  const landings = tasks.filter((task) => task.kind.endsWith("landing"));
+  const lanes = landings.map((landing) => {
+    const storage = tasks.find((task) => task.method === landing.method && task !== landing);
+    const carries = landing.method === "cdc" ? "change log" : "reloads";
+    return h(
+      "div.lane",
+      pipe(landing, `${carries} · ${landing.datasets}`),
+      stage("Landing", landing, ownTasks, landingNote(landing)),
+      pipe(storage, `${plural(storage.files_waiting, "file")} waiting`),
+      stage("Storage", storage, ownTasks, `${brief(storage.rows)} rows · lag ${duration(storage.lag_seconds)}`),
+    );
+  });
+  const retained = landings.find((task) => task.retained_log_bytes != null)?.retained_log_bytes;
+  const source = h(
+    "div.stage.source",
+    h("span.label", "Source"),
+    h("strong", onboarding.source),
+    h("span.note", onboarding.source_kind),
+    retained != null && h("span.note", `keeps ${bytes(retained)} of log`),
+  );
+  return h("section.card", head, h("div.flow", source, h("div.lanes", lanes)));
+}
+
+function landingNote(task) {
+  if (task.waiting_for) return `waiting for ${task.waiting_for}`;
+  return task.method === "cdc" ? `${bytes(task.lag_bytes)} unread · lag ${duration(task.lag_seconds)}` : `last landed ${moment(task.last_record_at)}`;
+}
+
+function pipe(task, text) {
+  return h(`div.pipe.${toneOf(task.state)}`, h("span", text));
+}
+
+function stage(role, task, ownTasks, note) {
+  const verb = task.state === "stopped" ? "Start" : "Stop";
+  return h(
+    `div.stage.${toneOf(task.state)}`,
+    { "data-task": task.name },
+    h("div.row", h("span.label", role), badge(task.state)),
+    h("strong", task.name),
+    h(
+      "div.row",
+      h("span.note", note),
+      ownTasks.includes(task.name) && action(verb, `tasks/${task.name}/${verb.toLowerCase()}`, "link"),
+    ),
+  );
+}

@@ -1,0 +1,87 @@
+// The first page: what is wrong, how fresh everything is, and the flows.
+
+import { get } from "./api.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { flow } from "./flow.js";
+import { brief, bytes, count, duration, plural } from "./format.js";
+import { list } from "./list.js";
+import { action, card, figure, linkTo, problem, refresh } from "./parts.js";
+
+const RANGES = { "15 min": 900, "3 h": 10800, "2 d": 172800 };
+const PROBLEMS_SHOWN = 5;
+let seconds = 900;
+
+export function overviewPage() {
+  let data;
+  return {
+    async load() {
+      const [overview, tasks, datasets, samples] = await Promise.all(["overview", "tasks", "datasets", `samples?seconds=${seconds}`].map(get));
+      data = { overview, tasks, datasets, samples };
+    },
+    view: () => data && view(data),
+  };
+}
+
+function view({ overview, tasks, datasets, samples }) {
+  const faults = problems(overview, tasks, datasets);
+  if (!overview.onboardings.length) return [faults, welcome()];
+  const ranges = Object.entries(RANGES).map(([label, length]) =>
+    h("button", { "aria-pressed": String(length === seconds), onclick: () => ((seconds = length), refresh()) }, label),
+  );
+  return [
+    h("div.figures", figures(tasks, datasets, samples)),
+    h("div.stack", faults.slice(0, PROBLEMS_SHOWN), faults.length > PROBLEMS_SHOWN && h("p.note", `And ${faults.length - PROBLEMS_SHOWN} more, below.`)),
+    h("div.stack", overview.onboardings.map((each) => flow(each, tasks.filter((task) => task.onboarding === each.name), overview.own_tasks))),
+    h(
+      "div.pair",
+      card("Lag", null, chart(samples, "lag", { seconds, format: duration, least: 10 })),
+      card("Rows stored a second", h("div.choices", ranges), chart(samples, "rows_per_second", { seconds, format: brief, least: 10 })),
+    ),
+    list(datasets),
+  ];
+}
+
+function figures(tasks, datasets, samples) {
+  const sum = (items, key) => items.reduce((total, item) => total + (item[key] ?? 0), 0);
+  const ailing = datasets.filter((each) => ["error", "suspended", "stale"].includes(each.state)).length;
+  const fresh = datasets.filter((each) => ["current", "storing"].includes(each.state)).length;
+  const halted = tasks.filter((task) => task.state !== "running").length;
+  const slowest = datasets.reduce((a, b) => ((b.lag_seconds ?? -1) > (a?.lag_seconds ?? -1) ? b : a), null);
+  const latest = new Map(samples.filter((each) => each.time > Date.now() / 1000 - 30).map((each) => [each.onboarding, each]));
+  const health = ailing ? `${plural(ailing, "dataset")} to look at` : halted ? `${plural(halted, "task")} not running` : "nothing needs attention";
+  return [
+    figure("Following", `${count(fresh)} of ${count(datasets.length)}`, health, ailing || halted ? "bad" : "good"),
+    figure("Greatest lag", duration(slowest?.lag_seconds), slowest?.name),
+    figure("Rows a second", brief(sum([...latest.values()], "rows_per_second")), `${brief(sum(datasets, "rows"))} rows in the lake`),
+    figure("Log kept at sources", bytes(sum(tasks, "retained_log_bytes")), "until it has landed"),
+  ];
+}
+
+function problems(overview, tasks, datasets) {
+  const storeFault = overview.status_store_error && { cause: overview.status_store_error, remedy: "No data depends on it." };
+  return [
+    overview.project_error && problem("The edited project file is not in use", overview.project_error, null, "warn"),
+    ...overview.onboardings.map((each) => each.error && problem(each.name, each.error)),
+    ...tasks.map((task) => task.error && problem(task.name, task.error)),
+    ...datasets.map(
+      (each) => each.error && problem(linkTo(each), each.error, action("Resume", `datasets/${each.table}/resume`), each.state === "error" ? "bad" : "warn"),
+    ),
+    ...datasets.map((each) => {
+      if (each.last_verification?.result !== "different") return null;
+      const fault = { cause: "It differed from the source when it was last verified.", remedy: "Reload it, then verify it again." };
+      return problem(linkTo(each), fault, action("Reload", `datasets/${each.table}/reload`));
+    }),
+    storeFault && problem("The status store cannot be used", storeFault, null, "warn"),
+  ].filter(Boolean);
+}
+
+function welcome() {
+  return h(
+    "section.card.welcome",
+    h("img", { src: "static/icon.svg", alt: "", width: 56 }),
+    h("h1", "Follow your first database"),
+    h("p.note", "Choose its tables, and each becomes an Iceberg table that stays equal to it, with history."),
+    h("a.button.primary", { href: "#/new" }, "Onboard a database"),
+  );
+}

@@ -1,0 +1,1 @@
+"""Guided onboarding, which the dashboard and `lakehouse init` share."""

@@ -1,0 +1,142 @@
+"""Keeping the daemon's view of the status fresh, and what follows from it: history, samples and alerts."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+
+import structlog
+
+from connectors.errors import explain
+from connectors.schema import Schema
+from lakehouse.alerts import Alerts
+from lakehouse.daemon import Daemon
+from lakehouse.project import Project
+from lakehouse.status import OnboardingStatus, status_of
+from lakehouse.status_model import Status
+from lakehouse.status_store import Row
+from tasks.onboarding import Onboarding
+from tasks.selection.selection import Selected, Selection
+
+RECORD_EVERY = 5.0
+_FETCH_EVERY = 1.0
+_WATCHED_FOR = 15.0
+"""For this long after someone has asked, fetching is frequent."""
+_ANSWER_LASTS = 0.5
+_SAVE_EVERY = 20.0
+_FORGET_EVERY = 3600.0
+_logger = structlog.get_logger()
+
+
+class Monitor:
+    def __init__(self, project: Callable[[], Project], daemon: Daemon) -> None:
+        self.has_fetched = False
+        self._project = project
+        self._daemon = daemon
+        self._store = daemon.store
+        self._alerts = Alerts(daemon.store)
+        self._onboardings: list[OnboardingStatus] = []
+        self._lock = threading.Lock()
+        self._answer: tuple[float, Status] | None = None
+        self._asked_at = -_WATCHED_FOR
+        self._recorded: set[tuple[object, ...]] = set()
+        self._totals: tuple[float, dict[str, int]] | None = None
+        self._next: dict[str, float] = {}
+
+    def status(self) -> Status:
+        """With no I/O, so it is quick whatever state the source and the lake are in."""
+        self._asked_at = time.monotonic()
+        with self._lock:
+            if self._answer is None or time.monotonic() - self._answer[0] > _ANSWER_LASTS:
+                self._answer = time.monotonic(), status_of(self._onboardings, self._daemon.reports)
+            return self._answer[1]
+
+    def selections(self) -> list[tuple[Onboarding, Selection]]:
+        return [(each.onboarding, each.selection) for each in self._onboardings if each.selection]
+
+    def schema(self, onboarding: Onboarding, selected: Selected) -> Schema:
+        own = (each.schema(selected) for each in self._onboardings if each.onboarding == onboarding)
+        return next(own, None) or Schema(columns=())
+
+    def fetch(self) -> None:
+        known = self._onboardings
+        onboardings = [
+            next((each for each in known if each.onboarding == onboarding), None) or OnboardingStatus(onboarding)
+            for onboarding in self._project().onboardings
+        ]
+        for each in onboardings:
+            each.fetch(self._daemon.reports)
+        self._onboardings, self._answer, self.has_fetched = onboardings, None, True
+
+    def keep_fetching(self, stop: threading.Event) -> None:
+        while True:
+            is_watched = time.monotonic() - self._asked_at < _WATCHED_FOR
+            if self._is_due("fetch", RECORD_EVERY) or is_watched:
+                _safely(self.fetch)
+            if stop.wait(_FETCH_EVERY):
+                return
+
+    def keep_recording(self, stop: threading.Event) -> None:
+        """Apart from fetching, so that a lake that hangs still raises the alarm."""
+        while not stop.wait(RECORD_EVERY):
+            _safely(self._record_and_alert)
+
+    def record_last(self) -> None:
+        """When the tasks have ended."""
+        _safely(self.fetch)
+        status = status_of(self._onboardings, self._daemon.reports)
+        status.daemon = "stopped"
+        self._record_events(status)
+        self._store.save_status(status.model_dump_json())
+
+    def _record_and_alert(self) -> None:
+        if not (self.has_fetched and self._daemon.has_started):
+            return
+        status = status_of(self._onboardings, self._daemon.reports)
+        own = {runner.task.onboarding.name for runner in self._daemon.runners.values()}
+        self._record_events(status)
+        self._sample(status, own)
+        now = time.time()
+        news = self._alerts.check(status, self._project().alerts, own)
+        self._store.add_events([{"time": now, **asdict(each)} for each in news])
+        if self._is_due("save", _SAVE_EVERY) or news:
+            self._store.save_status(status.model_dump_json())
+        if self._is_due("forget", _FORGET_EVERY):
+            self._store.forget_old()
+        self._alerts.send()
+
+    def _record_events(self, status: Status) -> None:
+        events = {(each.time.timestamp(), each.onboarding, each.dataset, each.text) for each in status.events}
+        for each in status.datasets:
+            if each.loaded_at and each.method != "cdc":
+                events.add((each.loaded_at.timestamp(), each.onboarding, each.name, "Read whole, to be compared."))
+            if verified := each.last_verification:
+                events.add((verified.time, each.onboarding, each.name, f"Verified: {verified.result}."))
+        keys = ("time", "onboarding", "dataset", "text")
+        if self._store.add_events([dict(zip(keys, event, strict=True)) for event in events - self._recorded]):
+            self._recorded = set(events)
+
+    def _sample(self, status: Status, own: set[str]) -> None:
+        now = status.time.timestamp()
+        totals = {each.table: each.loaded + each.inserts + each.updates + each.deletes for each in status.datasets}
+        (then, before), self._totals = self._totals or (now - 1, totals), (now, totals)
+        samples: list[Row] = []
+        for name in own:
+            datasets = [each for each in status.datasets if each.onboarding == name]
+            stored = sum(max(0, totals[each.table] - before.get(each.table, 0)) for each in datasets)
+            lag = max((each.lag_seconds or 0 for each in datasets), default=0)
+            samples.append({"time": now, "onboarding": name, "lag": lag, "rows_per_second": stored / (now - then)})
+        self._store.add_samples(samples)
+
+    def _is_due(self, what: str, seconds: float) -> bool:
+        if time.monotonic() < self._next.get(what, 0):
+            return False
+        self._next[what] = time.monotonic() + seconds
+        return True
+
+
+def _safely(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        _logger.warning(explain(error).cause, doing="status")

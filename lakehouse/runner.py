@@ -1,0 +1,121 @@
+"""One task in a thread of its own, started again after each fault."""
+
+import fcntl
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from connectors.errors import FatalError, LakehouseError
+from lakehouse.status_store import StatusStore
+from tasks.control import Control, Goal, Pair
+from tasks.landing.task import run_landing
+from tasks.onboarding import Task
+from tasks.reports import Report, publishing, read_report
+from tasks.retry import Failure, failed
+from tasks.scheduled_verify import verify_on_schedule
+from tasks.storage.task import run_storage
+
+_LONGEST_RETRY_WAIT = 30.0
+_logger = structlog.get_logger()
+
+
+class AlreadyRunningError(LakehouseError):
+    pass
+
+
+class Runner:
+    """From its making until `close`, no other process on this machine can run the task or use its cache."""
+
+    def __init__(self, task: Task, pair: Pair, store: StatusStore, on_fatal: Callable[[Task], None]) -> None:
+        self.task = task
+        self.report = Report(stopped=True)
+        self._control = Control(Goal.FOLLOW, pair)
+        self._store = store
+        self._on_fatal = on_fatal
+        self._thread: threading.Thread | None = None
+        self._lock = (task.cache() / "lock").open("w")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise AlreadyRunningError(
+                f"The task {task.name} is already running on this machine.", "Stop that lakehouse first."
+            ) from None
+        shutil.rmtree(task.cache("scratch"))
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def start(self, goal: Goal) -> None:
+        if self._control.stop.is_set():
+            self.join()
+        if self.is_running:
+            return
+        self._control = control = Control(goal, self._control.pair)
+        if self.task.role == "landing":
+            control.pair.is_landing = True
+        self.report = self._resumed_report()
+        self._thread = threading.Thread(target=self._run, args=(control,), name=self.task.name)
+        self._thread.start()
+        if goal == Goal.FOLLOW and self.task.kind == "storage":
+            threading.Thread(target=verify_on_schedule, args=(self.task.onboarding, control.stop), daemon=True).start()
+
+    def stop(self) -> None:
+        """It lands or commits what it holds first, so `join` to wait for that."""
+        self._control.stop.set()
+        self._control.pair.wake.set()
+
+    def join(self, seconds: float | None = None) -> None:
+        if self._thread:
+            self._thread.join(seconds)
+
+    def close(self) -> None:
+        self.stop()
+        self.join()
+        self._lock.close()
+
+    def _resumed_report(self) -> Report:
+        """What status can show until the task has found out for itself."""
+        earlier = self.report
+        if self._thread is None:
+            with suppress(Exception):
+                earlier = read_report(self.task.onboarding.zone(), self.task)
+        datasets = earlier.datasets if self.task.role == "storage" else {}
+        return Report(time=time.time(), updated_to=earlier.updated_to, datasets=datasets)
+
+    def _run(self, control: Control) -> None:
+        structlog.contextvars.bind_contextvars(task=self.task.name)
+        run = self._store.start_run(self.task.name)
+        try:
+            with publishing(self.task, self.report):
+                self._supervise(control)
+        finally:
+            if self.task.role == "landing":
+                control.pair.is_landing = False
+                control.pair.announce_record()
+            self._store.end_run(run, self.report.problem.cause if self.report.problem else None)
+
+    def _supervise(self, control: Control) -> None:
+        report, work = self.report, run_landing if self.task.role == "landing" else run_storage
+        failure: Failure | None = None
+        while not control.stop.is_set():
+            try:
+                work(self.task, control, report)
+                return
+            except Exception as error:
+                # A task clears its problem once it is working, which starts the backoff afresh.
+                failure = failed(error, failure if report.problem else None)
+                if control.stop.is_set():
+                    return
+                report.problem = failure.problem
+                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                if isinstance(error, FatalError):
+                    self._on_fatal(self.task)
+                if control.goal != Goal.FOLLOW and failure.is_final:
+                    return
+                control.stop.wait(min(failure.retry_at - time.monotonic(), _LONGEST_RETRY_WAIT))
