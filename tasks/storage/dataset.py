@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import MissingError
 from tasks.landing_zone.backlog import Action, Backlog, actions
@@ -108,7 +108,7 @@ class StoredDataset:
             batch.apply(planned)
         except MissingError:
             # From now on these steps are a gap, which the next attempt mends with a reload.
-            self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=None))
+            self._note(Passed(through=through, tables_at=None))
             raise
         planned.clear()
 
@@ -124,8 +124,21 @@ class StoredDataset:
         return hold if hold and self._zone.approval(self.selected.name).through < place else None
 
     def _ask_for_reload(self, reason: str) -> None:
+        self._require_not_overtaken()
         self._zone.request(self.selected.name, reason)
         self._has_asked = True
+
+    def _note(self, passed: Passed) -> None:
+        self._require_not_overtaken()
+        self._zone.note_passed(self.selected.name, passed)
+
+    def _require_not_overtaken(self) -> None:
+        """A commit asserts what we read, but a note cannot. What looks lost may have been stored and pruned."""
+        if self.tables.have_moved() or self._zone.passed(self.selected.name).through > self.passed:
+            raise PassingError(
+                f"Another storage task has stored {self.selected.name} meanwhile.",
+                "Its tables are read again, and nothing is stored twice. Only one lakehouse should run each task.",
+            )
 
     def _finish(self, batch: Batch, through: Place) -> None:
         before = self.tables.progress
@@ -135,6 +148,6 @@ class StoredDataset:
             _logger.info("Stored a batch.", dataset=self.selected.name, rows=stored)
         else:
             # An idle source must make no commits, so this progress is noted beside the steps.
-            self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=before.place))
+            self._note(Passed(through=through, tables_at=before.place))
         self.passed = through
         self._backlog.drop_through(through)

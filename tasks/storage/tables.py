@@ -54,6 +54,11 @@ class Tables:
     def layout(self) -> Layout | None:
         return self.both[-1].layout if self.both else None
 
+    def have_moved(self) -> bool:
+        """Whether the catalog has later progress than ours."""
+        current = OwnedTable.find(self._lake, self.selected.target, self._owner)
+        return current is not None and current.progress.order > self.progress.order
+
     def evolve(self, layout: Layout) -> OwnedTable:
         """Give both tables this layout, creating them if need be. Returns the current table."""
         if self.selected.handling.history:
