@@ -51,7 +51,7 @@ class Daemon:
         with ExitStack() as stack:
             for task in self.tasks:
                 stack.enter_context(_exclusive(task))
-            prepare([plan(each, newcomers=False) for each in self._onboardings if is_due(each)])
+            prepare([plan(each, newcomers=False) for each in self._onboardings if self._is_due(each)])
             for task in self.tasks:
                 self.reports[task.name].datasets = _last_progress(task)
                 stack.enter_context(publishing(task, self.reports[task.name]))
@@ -75,6 +75,20 @@ class Daemon:
     def dataset_problems(self) -> list[tuple[str, Problem]]:
         reports = (each for report in self.reports.values() for each in report.datasets.items())
         return [(name, report.problem) for name, report in reports if report.problem]
+
+    def _is_due(self, onboarding: Onboarding) -> bool:
+        """Whether it must be prepared. A daemon waits out a lake that is down at its start, as at any other time."""
+        failure: Failure | None = None
+        while not self._stops[onboarding.name].is_set():
+            try:
+                return is_due(onboarding)
+            except Exception as error:
+                failure = failed(error, failure)
+                if self.goal != Goal.FOLLOW or not failure.passing:
+                    raise
+                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                self._stops[onboarding.name].wait(failure.retry_at - time.monotonic())
+        return False
 
     def _round(self, goal: Goal, tick: Callable[[], None]) -> None:
         controls = {(t.onboarding.name, t.method): Control(goal, self._stops[t.onboarding.name]) for t in self.tasks}
