@@ -1,0 +1,65 @@
+"""Orders of events that chaos meets only now and then, made to happen every time."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from connectors.errors import PassingError
+from connectors.lake.catalog import Lake
+from connectors.lake.store import LocalStore
+from lakehouse.daemon import Daemon
+from tasks.control import Goal
+from tasks.onboarding import Task
+from tasks.storage.dataset import StoredDataset
+from tests.support.servers import wait_until
+
+
+def stalled_storage(pipeline, method):
+    """Opens the dataset now, and gives a function that takes its next batch."""
+    [shop] = pipeline.project.onboardings
+    zone = shop.zone()
+    log, selected = zone.log(method), shop.prepared(zone).datasets["public.t"]
+    stored = StoredDataset(Lake(shop.lake), zone, [log], Task(shop, method, "storage"), selected)
+
+    def wake():
+        with suppress(PassingError):
+            stored.advance({log: log.refresh().heads["public.t"]})
+
+    return wake
+
+
+@pytest.mark.parametrize("records_pruned", [False, True])
+def test_a_storage_task_that_was_overtaken_takes_pruned_files_for_no_gap(t, monkeypatch, records_pruned):
+    monkeypatch.setattr("tasks.landing_zone.log.CHECKPOINT_EVERY", 1 if records_pruned else 100)
+    wake = stalled_storage(t, "cdc")
+    t.db("INSERT INTO t VALUES (1, 'a')")
+    t.sync()
+    t.upkeep()
+    t.db("UPDATE t SET v = 'b'; UPDATE t SET v = 'c'")
+    t.sync("shop_landing")
+    wake()
+    assert t.project.onboardings[0].zone().requests() == {}
+    t.sync()
+    assert t.changes() == [("I", 1, "a"), ("U", 1, "b"), ("U", 1, "c")]
+
+
+def test_a_daemon_that_starts_while_the_lake_is_down_waits_for_it(t, monkeypatch):
+    outage, listing = [OSError("down")] * 3, LocalStore.list
+
+    def list_(*arguments):
+        if outage:
+            raise outage.pop()
+        return listing(*arguments)
+
+    t.db("INSERT INTO t VALUES (1, 'a')")
+    daemon = Daemon(t.project.tasks([]), Goal.FOLLOW)
+    monkeypatch.setattr(LocalStore, "list", list_)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(daemon.run)
+        try:
+            wait_until(lambda: running.done() or t.rows())
+        finally:
+            daemon.stop()
+        running.result()
+    assert (t.rows(), outage) == ([(1, "a")], [])
