@@ -22,6 +22,8 @@ from tasks.upkeep.policy import ROUTINE
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
 """A backlog is committed in parts, so that a crash loses little work and readers see it advance."""
+_BATCH_LOADS = 4
+"""Each is compared with all the files that those before it left, and nothing is compacted until the commit."""
 _logger = structlog.get_logger()
 
 
@@ -81,7 +83,7 @@ class StoredDataset:
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""
-        through, size, count, hold = START, 0, 0, None
+        through, size, count, loads, hold = START, 0, 0, 0, None
         gathered: list[Action] = []
         for group in self._backlog.groups():
             place, planned = group[-1].place, self._bridge_gap(actions(group))
@@ -97,7 +99,8 @@ class StoredDataset:
             gathered += planned
             self.has_gap, self._has_asked, through, count = False, False, place, count + 1
             size += sum(file.size for pending in group for file in pending.step.files)
-            if size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
+            loads += group[-1].step.load is not None
+            if size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS or loads >= _BATCH_LOADS:
                 break
         self._apply(batch, gathered, through)
         return through, hold
