@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import structlog
 
+from connectors.errors import FatalError, PassingError
 from tasks.landing_zone.log import Log
 from tasks.landing_zone.records import START, DatasetState, Entry, Event, Loaded, Record, Step
 
@@ -22,6 +23,7 @@ class Ledger:
         self.bookmark = written.bookmark
         self._states = dict(written.states)
         self._writer = uuid.uuid4().hex
+        self._has_written = False
         self._changed: set[str] = set()
         self._entries: dict[str, list[Entry]] = defaultdict(list)
         self._events: list[Event] = []
@@ -61,7 +63,7 @@ class Ledger:
         self._events.append(Event(time=time.time_ns() // 1000, dataset=dataset, text=text))
 
     def write(self) -> None:
-        self.log.append(
+        self._append(
             Record(
                 number=self.next_number,
                 writer=self._writer,
@@ -79,6 +81,16 @@ class Ledger:
         self._changed.clear()
         self._entries.clear()
         self._events.clear()
+
+    def _append(self, record: Record) -> None:
+        try:
+            self.log.append(record)
+        except FatalError as error:
+            if self._has_written:
+                raise
+            # It may be the last word of the writer that we succeed. If both stood down, none would be left.
+            raise PassingError(error.cause, "This one goes on from there. If the other still runs, it stops.") from None
+        self._has_written = True
 
     def _step(self, dataset: str, entries: list[Entry]) -> Step:
         state = self._states[dataset]
