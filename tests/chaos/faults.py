@@ -20,7 +20,6 @@ _FAILPOINTS = (
     *(Failpoint.SNAPSHOTS_EXPIRED, Failpoint.FILES_SWEPT, Failpoint.LANDING_FILES_PRUNED),
 )
 """Those that a running daemon passes every few seconds."""
-_DISPLACED = "Another landing task"
 _STORED = "Stored a batch"
 
 
@@ -100,17 +99,14 @@ def second_daemon(rig, rng):
     _await_work(rig)
     machines = [rig.daemon, rig.rival]
     rig.rival.start()
+    rig.daemon.has_met_another = rig.rival.has_met_another = True
     has_met = _within(10, lambda: rig.rival.lines or rig.daemon.has_exited)
-    _within(rng.uniform(0.3, 1.5), lambda: any(each.has_said(_DISPLACED) for each in machines))
+    _within(rng.uniform(0.3, 2), lambda: any(each.has_stood_down for each in machines))
     rng.shuffle(machines)
-    rig.daemon, rig.rival = sorted(machines, key=lambda each: each.has_said(_DISPLACED))
-    assert not rig.rival.has_exited or _within(1, lambda: rig.rival.has_said(_DISPLACED)), rig.rival.lines[-10:]
+    rig.daemon, rig.rival = sorted(machines, key=lambda each: each.has_stood_down)
+    assert not rig.daemon.has_stood_down, "both daemons stood down"
+    assert not rig.rival.has_exited or rig.rival.has_stood_down, rig.rival.lines[-10:]
     rig.rival.kill()
-    # The last record of the one that was killed can still displace the other.
-    since = len(rig.daemon.lines)
-    _within(10, lambda: rig.daemon.has_said(_DISPLACED) or _has_reloaded(rig.daemon, since))
-    if rig.daemon.has_said(_DISPLACED):
-        rig.daemon.kill()
     return has_met
 
 
@@ -169,11 +165,6 @@ def _suffer(rig, rng, proxy, trouble, longest=1.0):
         _within(5, lambda: trouble.hits)
         time.sleep(seconds)
     return trouble.hits > 0
-
-
-def _has_reloaded(machine, since):
-    """Twice, since the first may be from a record of the other daemon's."""
-    return sum(_STORED in line and "public.balances" in line for line in machine.lines[since:]) >= 2
 
 
 def _await_work(rig):

@@ -33,13 +33,20 @@ class Machine:
             text=True,
             errors="replace",
         )
-        self.lines = []
+        self.lines, self.has_met_another = [], False
         self._reader = threading.Thread(target=self._read, args=(self.process.stdout,))
         self._reader.start()
 
     @property
     def has_exited(self):
         return self.process.poll() is not None
+
+    @property
+    def has_stood_down(self):
+        """Even after the other was killed: its last record is found only by writing the next."""
+        if self.has_exited:
+            self._reader.join()
+        return self.has_met_another and self.has_said("This one has stopped")
 
     def has_said(self, *texts, since=0):
         return any(text in line for line in self.lines[since:] for text in texts)

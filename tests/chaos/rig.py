@@ -38,9 +38,12 @@ class Rig:
 
     def revive(self):
         """Start the daemon if a fault ended it, as a service manager would. Nothing else may end it."""
-        if self.daemon.process is None:
-            self.daemon.start()
-        assert not self.daemon.has_exited, "the daemon exited:\n" + "".join(self.daemon.lines[-10:])
+        daemon = self.daemon
+        if daemon.process and daemon.has_exited:
+            assert daemon.has_stood_down, "the daemon exited:\n" + "".join(daemon.lines[-10:])
+            daemon.kill()
+        if daemon.process is None:
+            daemon.start()
 
     def await_recovery(self):
         """Until history has as many changes as the source had made by now."""

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from connectors.errors import PassingError
+from connectors.errors import FatalError, PassingError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import LocalStore
 from lakehouse.daemon import Daemon
 from tasks.control import Goal
+from tasks.landing.ledger import Ledger
 from tasks.onboarding import Task
 from tasks.storage.dataset import StoredDataset
 from tests.support.servers import wait_until
@@ -63,3 +64,27 @@ def test_a_daemon_that_starts_while_the_lake_is_down_waits_for_it(t, monkeypatch
             daemon.stop()
         running.result()
     assert (t.rows(), outage) == ([(1, "a")], [])
+
+
+def test_of_two_landing_tasks_only_the_earlier_stands_down(t):
+    zone = t.project.onboardings[0].zone()
+    earlier, later = Ledger(zone.log("cdc")), Ledger(zone.log("cdc"))
+    earlier.write()
+    with pytest.raises(PassingError):
+        later.write()
+    Ledger(zone.log("cdc")).write()
+    with pytest.raises(FatalError):
+        earlier.write()
+
+
+def test_a_backlog_of_reloads_is_committed_a_few_at_a_time(pipeline):
+    pipeline.configure(update_method="reload_and_compare")
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY)")
+    pipeline.sync()
+    for id_ in range(9):
+        pipeline.db("INSERT INTO t VALUES (%s)", [id_])
+        pipeline.sync("shop_reload_landing")
+    stalled_storage(pipeline, "reload_and_compare")()
+    assert 0 < len(pipeline.rows()) < 9
+    pipeline.sync("shop_reload_storage")
+    assert pipeline.changes() == [("i", id_) for id_ in range(9)]

@@ -45,7 +45,7 @@ def set_up(pipeline):
     pipeline.configure(
         include=[f"public.{table}" for table in TABLES],
         batch_interval="500ms",
-        reload_schedule="2s",
+        reload_schedule="3s",
         datasets={"public.balances": {"key": ["id"]}},
     )
 
