@@ -2,19 +2,24 @@
 
 import sys
 import threading
+import time
+
+import structlog
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from connectors.errors import Problem
+from connectors.errors import PassingError, Problem
 from lakehouse.runner import Runner
 from lakehouse.status_store import StatusStore
 from tasks.control import Goal, Pair
-from tasks.onboarding import Task
-from tasks.prepare import is_due, plan, prepare
+from tasks.onboarding import Onboarding, Task
+from tasks.retry import Failure, failed
+from tasks.prepare import is_due, log_waiting, plan, prepare
 from tasks.reports import Report
 
 _ROUNDS = 4
 _TICK = 0.25
+_logger = structlog.get_logger()
 
 
 class Daemon:
@@ -48,8 +53,7 @@ class Daemon:
         sys.setswitchinterval(0.0005)
         try:
             self.admit(self._first_tasks)
-            onboardings = {task.onboarding.name: task.onboarding for task in self._first_tasks}.values()
-            prepare([plan(each, newcomers=False) for each in onboardings if is_due(each)])
+            self._prepare()
             self._round(self.goal, tick)
             for _ in range(_ROUNDS if self.goal != Goal.FOLLOW else 0):
                 if self.is_stopped or not any(map(_is_owed, self.runners.values())):
@@ -92,6 +96,33 @@ class Daemon:
         reports = (each for report in self.reports.values() for each in report.datasets.items())
         return [(name, report.problem) for name, report in reports if report.problem]
 
+    def _prepare(self) -> None:
+        onboardings = {task.onboarding.name: task.onboarding for task in self._first_tasks}.values()
+        try:
+            prepare([plan(each, newcomers=False) for each in onboardings if self._is_due(each)], self._wait)
+        except PassingError:
+            if not self.is_stopped:
+                raise
+
+    def _is_due(self, onboarding: Onboarding) -> bool:
+        """A daemon waits out a lake that is down at its start, as at any other time."""
+        failure: Failure | None = None
+        while not self.is_stopped:
+            try:
+                return is_due(onboarding, self._first_tasks)
+            except Exception as error:
+                failure = failed(error, failure)
+                if self.goal != Goal.FOLLOW or not failure.passing:
+                    raise
+                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                self._stop.wait(failure.retry_at - time.monotonic())
+        return False
+
+    def _wait(self, reason: str) -> None:
+        if self.is_stopped:
+            raise PassingError(f"Stopped while waiting for {reason}.")
+        log_waiting(reason)
+
     def _round(self, goal: Goal, tick: Callable[[], None]) -> None:
         self.start(list(self.runners), goal)
         self.has_started = True
@@ -120,4 +151,5 @@ def _is_owed(runner: Runner) -> bool:
     selected = task.onboarding.prepared(zone).served_by(task.method)
     states = zone.log(task.method).refresh().states
     moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
-    return moved or any(request.dataset in selected for request in zone.requests().values())
+    waited = any(state.due and name not in runner.report.datasets for name, state in states.items())
+    return moved or waited or bool(states.keys() - selected.keys()) or any(request.dataset in selected for request in zone.requests().values())

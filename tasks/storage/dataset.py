@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import MissingError
 from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
@@ -23,6 +23,8 @@ from tasks.upkeep.policy import ROUTINE
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
 """A backlog is committed in parts, so that a crash loses little work and readers see it advance."""
+_BATCH_LOADS = 4
+"""Each is compared with all the files that those before it left, and nothing is compacted until the commit."""
 _logger = structlog.get_logger()
 
 
@@ -101,7 +103,7 @@ class StoredDataset:
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""
-        through, count, hold = START, 0, None
+        through, count, loads, hold = START, 0, 0, None
         gathered: list[Action] = []
         for group in self._backlog.groups():
             place, planned = group[-1].place, self._bridge_gap(actions(group))
@@ -117,7 +119,8 @@ class StoredDataset:
             gathered += planned
             self.has_gap, self._has_asked, through, count = False, False, place, count + 1
             self.last_batch = self.last_batch.with_steps(group)
-            if self.last_batch.size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS:
+            loads += group[-1].step.load is not None
+            if self.last_batch.size >= _BATCH_FILE_BYTES or count >= _BATCH_STEPS or loads >= _BATCH_LOADS:
                 break
         self._apply(batch, gathered, through)
         return through, hold
@@ -128,7 +131,7 @@ class StoredDataset:
             batch.apply(planned)
         except MissingError:
             # From now on these steps are a gap, which the next attempt mends with a reload.
-            self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=None))
+            self._note(Passed(through=through, tables_at=None))
             raise
         planned.clear()
 
@@ -144,8 +147,21 @@ class StoredDataset:
         return hold if hold and self._zone.approval(self.selected.name).through < place else None
 
     def _ask_for_reload(self, reason: str) -> None:
+        self._require_not_overtaken()
         self._zone.request(self.selected.name, reason)
         self._has_asked = True
+
+    def _note(self, passed: Passed) -> None:
+        self._require_not_overtaken()
+        self._zone.note_passed(self.selected.name, passed)
+
+    def _require_not_overtaken(self) -> None:
+        """A commit asserts what we read, but a note cannot. What looks lost may have been stored and pruned."""
+        if self.tables.have_moved() or self._zone.passed(self.selected.name).through > self.passed:
+            raise PassingError(
+                f"Another storage task has stored {self.selected.name} meanwhile.",
+                "Its tables are read again, and nothing is stored twice. Only one lakehouse should run each task.",
+            )
 
     def _finish(self, batch: Batch, through: Place) -> None:
         before = self.tables.progress
@@ -155,6 +171,6 @@ class StoredDataset:
             _logger.info("Stored a batch.", dataset=self.selected.name, rows=stored)
         else:
             # An idle source must make no commits, so this progress is noted beside the steps.
-            self._zone.note_passed(self.selected.name, Passed(through=through, tables_at=before.place))
+            self._note(Passed(through=through, tables_at=before.place))
         self.passed = through
         self._backlog.drop_through(through)
