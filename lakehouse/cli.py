@@ -264,6 +264,14 @@ def teardown(
 
 
 @app.command()
+def schema() -> None:
+    """Print the project file's JSON Schema, for editors."""
+    from lakehouse.json_schema import schema_text
+
+    print(schema_text(), end="")
+
+
+@app.command()
 def demo(
     keep_running: Annotated[bool, typer.Option("--keep-running", help="Go on until Ctrl-C.")] = False,
     folder: Annotated[Path, typer.Option(help="Where to leave the project file and the lake.")] = DEMO_FOLDER,
