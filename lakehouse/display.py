@@ -49,12 +49,15 @@ def complain(problem: Problem, subject: str = "") -> None:
         error_console.print(plain(problem.remedy), soft_wrap=True)
 
 
-def grid(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table:
+    """Columns that are `whole` are not broken across lines, so that a name can be copied."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     rows = list(rows)
     for index, header in enumerate(headers):
         is_number = any(isinstance(row[index], int) for row in rows)
-        table.add_column(plain(header), justify="right" if is_number else "left", overflow="fold")
+        table.add_column(
+            plain(header), justify="right" if is_number else "left", overflow="fold", no_wrap=header in whole
+        )
     for row in rows:
         table.add_row(*(c if isinstance(c, Text) else plain(f"{c:,}" if isinstance(c, int) else c) for c in row))
     return table
@@ -62,10 +65,11 @@ def grid(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def show_preview(preview: Preview) -> None:
     rows: list[Sequence[str]] = [
-        (each.name, each.rule, each.method, each.reason, each.table) for each in preview.datasets
+        (each.name, each.rule, "cdc" if each.method == "cdc" else "reload", each.reason, each.table)
+        for each in preview.datasets
     ]
     rows += [(each.name, each.rule, "not selected", "", "") for each in preview.excluded]
-    console.print(grid(["Dataset", "Rule", "Method", "Why", "Table"], rows), "")
+    console.print(grid(["Dataset", "Rule", "Method", "Why", "Table"], rows, ["Table"]), "")
     tasks = [(each.name, each.kind.replace("_", " "), len(each.datasets)) for each in preview.tasks]
     console.print(grid(["Task", "Does", "Datasets"], tasks))
     for warning in (*preview.warnings, *(each.error for each in preview.datasets if each.error)):
@@ -133,7 +137,7 @@ def _status_parts(status: Status) -> Iterator[Text | Table]:
             for each in status.datasets
         ]
         yield from (Text(), grid(["Task", "State", "Datasets", "Lag", "Log kept at source"], tasks))
-        yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets))
+        yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets, ["Table"]))
     for note, style in _notes(status).items():
         yield plain(note, style)
 

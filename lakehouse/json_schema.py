@@ -102,6 +102,8 @@ def _key(model: type[BaseModel], name: str, field: FieldInfo) -> Schema:
         schema = {"description": text} | schema
     if _is_duration(field.metadata):
         return schema | ({"default": f"{field.default:g}s"} if isinstance(field.default, float) else {})
+    if isinstance(field.default, ByteSize):
+        return schema | {"default": field.default.human_readable(decimal=True)}
     has_default = isinstance(field.default, str | int) and name not in _DEPENDS_ON_THE_MACHINE
     return schema | ({"default": field.default} if has_default else {})
 

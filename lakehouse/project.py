@@ -107,13 +107,18 @@ def parse_project(content: bytes, path: Path) -> Project:
             mistakes = [Mistake(tree.line_of(key), key, text) for key, text in _crossed_references(file)]
     if mistakes:
         lines = [
-            ": ".join(filter(None, [f"{path}, line {each.line}", ".".join(map(str, each.path)), each.text]))
+            ": ".join(filter(None, [f"{path}, line {each.line}", ".".join(map(_shown_key, each.path)), each.text]))
             for each in sorted(mistakes, key=lambda each: each.line)[:20]
         ]
         raise LakehouseError("\n".join(lines))
     connections = {name: anchored(url, folder) for name, url in file.connections.items()}
     store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
     return Project(file.lake, _onboardings(file, folder), connections, file.api, file.alerts, store)
+
+
+def _shown_key(key: str | int) -> str:
+    """A URL that was taken for a key may hold a password."""
+    return "(a URL)" if "://" in str(key) else str(key)
 
 
 def _onboardings(file: ProjectFile, folder: Path) -> list[Onboarding]:

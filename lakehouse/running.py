@@ -87,6 +87,8 @@ def _await_reload(onboarding: Onboarding, selected: Selected, request: str) -> P
         if zone.store.read(request) is None:
             taken_at = taken_at or time.monotonic()
             state = log.refresh().states.get(name)
+            if state and state.gone:
+                return Problem(cause="The source no longer has it.", remedy="Its tables stay as they are.")
             goal = goal or (None if state is None or state.due else log.state.heads.get(name, START))
         landing, storage = (report.datasets.get(name, DatasetReport()) for report in reports)
         if goal is not None and storage.passed >= goal:

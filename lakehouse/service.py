@@ -143,4 +143,6 @@ class Service:
     def _needs_source(self, onboarding: Onboarding) -> bool:
         before = next((each for each in self.project.onboardings if each.name == onboarding.name), None)
         lands = any(task.role == "landing" for task in self._tasks(onboarding))
-        return prepare.is_due(onboarding) or (lands and before is not None and before.url != onboarding.url)
+        return prepare.is_due(onboarding, self._tasks(onboarding)) or (
+            lands and before is not None and before.url != onboarding.url
+        )

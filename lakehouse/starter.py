@@ -35,7 +35,7 @@ onboardings:
     #   public.order_totals: {{key: [order_id]}}
     #   public.customers: {{exclude_columns: [card_number]}}
 """
-_IN_AUTHORITY = re.compile(r"^([\w+]+://[^:/@]*:)(?!\d+/[^@]*\?\w+=)(.+)(@[^@]*)$")
+_IN_AUTHORITY = re.compile(r"^([\w+]+://[^:/@]*:)(?!\d+/[^@]*\?\w+=[^@]*@[^/]*$)(.+)(@[^@]*)$")
 _IN_QUERY = re.compile(r"(?i)([?&](?:ssl)?(?:password|pwd)=)([^&]+)")
 
 

@@ -33,15 +33,27 @@ class Onboarding:
     def zone(self) -> Zone:
         return Zone(open_store(self.lake.landing_location, self.lake.file_properties()), self.name)
 
+    def own_name(self, selection: Selection | None) -> str:
+        """For what we create on the source."""
+        return f"lakehouse_{safe_name(self.name)[:36]}_{selection.id if selection else 'new'}"
+
     def source(self, selection: Selection | None) -> Source:
-        own_name = f"lakehouse_{safe_name(self.name)[:36]}_{selection.id if selection else 'new'}"
-        return open_source(Binding(self.settings.source, self.url, own_name, self.settings.publication))
+        return open_source(Binding(self.settings.source, self.url, self.own_name(selection), self.settings.publication))
 
     def prepared(self, zone: Zone) -> Selection:
         selection = zone.selection()
         if selection is None:
             raise LakehouseError(f"{self.name} has not been prepared.", "Run lakehouse prepare, or lakehouse run.")
+        self.require_same_lake(selection)
         return selection
+
+    def require_same_lake(self, selection: Selection) -> None:
+        """Iceberg's paths are absolute, so a copy would write to the original's files, and delete some."""
+        if self.lake.location not in (selection.lake, str(Path(selection.lake).resolve())):
+            raise FatalError(
+                f"The lake at {self.lake.location} was made at {selection.lake}, where its tables' paths still lead.",
+                "Move it back, or leave a symbolic link there. To start afresh, name an empty lake.location.",
+            )
 
     def require_same_source(self, selection: Selection, identity: str) -> None:
         if identity != selection.source:

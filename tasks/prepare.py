@@ -1,16 +1,17 @@
 """Checking the source and the lake, fixing the selection, and creating or removing what we need."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 import structlog
 
+from connectors.checks import require_all
 from connectors.errors import LakehouseError, PassingError
-from connectors.sources.contract import ChangeLog, Dataset, Source
-from tasks.onboarding import Onboarding
-from tasks.selection.choose import Chooser
+from connectors.sources.contract import ChangeLog, Dataset, Source, Waiting
+from tasks.onboarding import Onboarding, Task
+from tasks.selection.choose import Chooser, new_id
 from tasks.selection.selection import Selection
 
 _logger = structlog.get_logger()
@@ -31,33 +32,49 @@ class Plan:
         return [each for each in self.found if each.name in chosen and method in (None, chosen[each.name].method)]
 
 
-def is_due(onboarding: Onboarding) -> bool:
+def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
+    """Storage alone follows the selection as it is: it may have no way to the source, or an old project file."""
     selection = onboarding.zone().selection()
-    return selection is None or selection.settings_digest != onboarding.settings.digest
+    if selection is None:
+        return True
+    onboarding.require_same_lake(selection)
+    lands = any(task.onboarding.name == onboarding.name and task.role == "landing" for task in tasks)
+    return lands and selection.settings_digest != onboarding.settings.digest
+
+
+def log_waiting(reason: str) -> None:
+    _logger.info(f"Waiting for {reason}.")
 
 
 def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool = False) -> Plan:
     """Changes nothing. Without `newcomers`, unchanged rules let in no table that came later."""
     previous, settings = onboarding.zone().selection(), onboarding.settings
+    if previous:
+        onboarding.require_same_lake(previous)
     with closing(onboarding.source(previous)) as source:
         identity, found = source.identity(), source.discover()
     if previous and previous.source != identity and replace_source:
         # Nothing that we knew of the old database's tables holds for this one's.
         fresh = {"origin": "", "column_ids": {}, "epoch": 0}
         datasets = {name: each.model_copy(update=fresh) for name, each in previous.datasets.items()}
-        previous = previous.model_copy(update={"datasets": datasets})
+        _logger.warning(
+            f"The lake leaves {previous.source}, which may still keep its log for us.",
+            remedy=f"If that database lives on, drop its slot and publication {onboarding.own_name(previous)}.",
+        )
+        # Slots' names are shared by a whole server, and the old one may be there.
+        previous = previous.model_copy(update={"datasets": datasets, "id": new_id()})
     elif previous:
         onboarding.require_same_source(previous, identity)
     chooser = Chooser(onboarding.name, settings, found, previous)
     new_rules = previous is None or previous.rules_digest != settings.rules_digest
     selection = chooser.choose(identity, newcomers=newcomers or new_rules or settings.new_tables == "add")
-    return Plan(onboarding, previous, selection, found, chooser)
+    return Plan(onboarding, previous, selection.model_copy(update={"lake": onboarding.lake.location}), found, chooser)
 
 
-def prepare(plans: Sequence[Plan]) -> None:
+def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
     """All the onboardings are checked before any is touched. A failure leaves no new slot."""
     check(plans)
-    carry_out(plans)
+    carry_out(plans, waiting)
 
 
 def check(plans: Sequence[Plan]) -> None:
@@ -69,32 +86,38 @@ def check(plans: Sequence[Plan]) -> None:
         _check_lake(each)
 
 
-def carry_out(plans: Sequence[Plan]) -> None:
+def carry_out(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
     with ExitStack() as sources, ExitStack() as undo:
         opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
         for each, source in opened:
             _fix(each)
             if source.log:
-                _set_up_log(each, source.log, undo)
+                _set_up_log(each, source.log, undo, waiting)
         undo.pop_all()
 
 
 def teardown(onboarding: Onboarding) -> list[str]:
     """Remove what we created on the source, and name it."""
     selection = onboarding.zone().selection()
-    if selection is None:
-        return []
+    if selection:
+        onboarding.require_same_lake(selection)
     with closing(onboarding.source(selection)) as source:
-        return source.log.release() if source.log else []
+        _warn_of_strays(source)
+        return source.log.release() if source.log and selection else []
+
+
+def _warn_of_strays(source: Source) -> None:
+    for stray in source.log.strays() if source.log else ():
+        _logger.warning(stray.cause, remedy=stray.remedy)
 
 
 def _check(plan: Plan, source: Source) -> None:
     plan.chooser.check(plan.selection)
     for rule in plan.chooser.idle_rules():
         _logger.warning(f"The rule {rule} matches nothing.", onboarding=plan.onboarding.name)
-    source.check(plan.datasets())
-    if source.log and (captured := plan.datasets("cdc")):
-        source.log.check(captured)
+    _warn_of_strays(source)
+    log, captured = source.log, plan.datasets("cdc")
+    require_all(lambda: source.check(plan.datasets()), lambda: log.check(captured) if log and captured else None)
 
 
 def _check_lake(plan: Plan) -> None:
@@ -121,21 +144,20 @@ def _fix(plan: Plan) -> None:
         raise PassingError(f"Another lakehouse changed the selection of {plan.onboarding.name} just now.", "Try again.")
 
 
-def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack) -> None:
+def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -> None:
+    # Once landing has begun, the slot is its to let go of, after its last changes, and a missing one is a gap.
+    has_begun = plan.onboarding.zone().log("cdc").refresh().position is not None
     if not plan.selection.served_by("cdc"):
-        if plan.previous and plan.previous.served_by("cdc"):
-            # A running daemon holds the slot, and lets go of it by itself.
-            with suppress(PassingError):
-                log.release()
+        if not has_begun:
+            log.release()
         return
     if plan.previous is None:
         undo.callback(_release_quietly, log)
     for error in log.capture(plan.datasets("cdc")).values():
         raise error
-    # Once landing has begun, a missing slot is a gap, which is for landing to record.
-    if plan.onboarding.zone().log("cdc").refresh().position is None:
+    if not has_begun:
         undo.callback(_release_quietly, log)
-        log.reserve(lambda reason: _logger.info(f"Waiting for {reason}."))
+        log.reserve(waiting)
 
 
 def _release_quietly(log: ChangeLog) -> None:

@@ -35,6 +35,8 @@ class Dataset(BaseModel, frozen=True):
     """Partitions, each with a mark. A new one may have brought rows with it."""
     backfilled: tuple[str, ...] = ()
     """The ids of columns that gave a value to the rows that were there when they were added."""
+    relatives: tuple[str, ...] = ()
+    """The origins that it, or a partition, would have as a dataset under another name."""
     detail: dict[str, Any] = Field(default_factory=dict)
     """Whatever else the source needs to read the dataset. Opaque to tasks."""
     estimated_rows: int = Field(default=0, exclude=True)
@@ -157,6 +159,9 @@ class ChangeLog(Protocol):
 
     def mark(self) -> Position:
         """A position after every commit so far, with a marker so that a stream is sure to pass it."""
+
+    def strays(self) -> list[Problem]:
+        """What looks like ours on the source, and is in use by nobody."""
 
     def retained_bytes(self) -> int | None:
         """How much log the source keeps for us."""

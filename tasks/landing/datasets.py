@@ -1,7 +1,7 @@
 """A landing task's datasets: keeping their shapes current, and seeing their loads through."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import structlog
 
@@ -15,8 +15,8 @@ from tasks.landing_zone.records import DatasetState, Due, Loaded
 from tasks.onboarding import Task
 from tasks.reports import DatasetReport
 from tasks.retry import Failure, failed
-from tasks.selection.columns import shape_of
-from tasks.selection.selection import Selected
+from tasks.selection.columns import left_out, shape_of
+from tasks.selection.selection import Selected, Selection
 
 SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = Due(reason="reload_schedule"), Due(reason="run --once")
 _RUNS_AT_ONCE = 2
@@ -35,26 +35,38 @@ class Datasets:
         self._blocked: dict[str, Problem] = {}
         """Faults in the source's catalog or the settings, which each poll looks at again."""
         self._uncaptured: dict[str, Problem] = {}
+        self._still_streamed: Collection[str] = ()
+        """Datasets that came from CDC, whose last changes must land before their first reload."""
         self._failures: dict[str, Failure] = {}
         self._attempts: dict[str, Attempt] = {}
         self._runs: list[LoadRun] = []
 
     def observe(
         self,
-        selected: Mapping[str, Selected],
+        selection: Selection,
         found: Mapping[str, Dataset],
         uncaptured: Mapping[str, LakehouseError],
+        still_streamed: Collection[str],
     ) -> list[str]:
-        """Take in the selection and the catalog. Returns the datasets that gained a shape."""
-        for name in [name for name in self._ledger.states if name not in selected]:
+        """Take in the selection and the catalog. Returns the datasets that wait for the stream to get here."""
+        selected, reshaped = selection.served_by(self._task.method), []
+        for name, state in list(self._ledger.states.items()):
+            if name in selected:
+                continue
             self._forget(name)
-            self._ledger.dismiss(name)
+            if self._task.method != "cdc" or name not in selection.datasets:
+                self._ledger.dismiss(name)
+            elif not state.leaving:
+                self._ledger.update(name, leaving=True)
+                self._narrow_shapes(selection.datasets[name])
+                reshaped.append(name)
+        self._still_streamed = still_streamed
         self._uncaptured = {name: explain(error) for name, error in uncaptured.items()}
-        reshaped = []
         for name, each in selected.items():
             seen = self._seen.get(name)
             if seen is None or seen[0] is not each or seen[1] is not found.get(name):
                 reshaped += [name] if self._observe(each, found.get(name)) else []
+                self._narrow_shapes(each)
                 self._seen[name] = each, found.get(name)
         return reshaped
 
@@ -176,6 +188,17 @@ class Datasets:
             self.owe(name, due)
         return True
 
+    def _narrow_shapes(self, selected: Selected) -> None:
+        """Rows still in the log are read by older shapes, from before a column was left out."""
+
+        def narrowed(shape: Shape) -> Shape:
+            unwanted = left_out(selected, shape.dataset.layout)
+            columns = tuple(column for column in shape.wanted.columns if column.name not in unwanted)
+            return Shape(dataset=shape.dataset, wanted=shape.wanted.model_copy(update={"columns": columns}))
+
+        if selected.handling.exclude_columns:
+            self._ledger.update(selected.name, shapes=tuple(map(narrowed, self._ledger.states[selected.name].shapes)))
+
     def _land(self, attempt: Attempt, loaded: Loaded) -> None:
         name, state = attempt.dataset, self._ledger.states[attempt.dataset]
         if loaded.columns != state.shapes[-1].wanted:
@@ -186,7 +209,7 @@ class Datasets:
             if cause_at is None or loaded.position is None or cause_at >= loaded.position or loaded.partial:
                 again = due.including(again)
         self.retry_now(name)
-        self._ledger.add(name, loaded)
+        self._ledger.add(name, loaded.model_copy(update={"first": state.loaded_at is None}))
         self._ledger.update(
             name,
             due=again,
@@ -201,6 +224,7 @@ class Datasets:
     def _can_load(self, name: str) -> bool:
         given_up = self._goal != Goal.FOLLOW and name in self._failures and self._failures[name].is_final
         held_up = name in self._attempts or name in self._blocked or name in self._uncaptured
+        held_up |= name in self._still_streamed
         return name in self._shapes and not held_up and not given_up
 
     def _forget(self, name: str) -> None:

@@ -25,6 +25,8 @@ def _column_change(old: Shape, new: Shape, *, has_originals: bool) -> str | None
             return f"the column {column.name} was added, with values"
         if was and (was.type, was.source_type) != (column.type, column.source_type):
             return f"the column {column.name} changed type"
+        if was and was.name != column.name and column.name in old.dataset.layout.names:
+            return f"the name {column.name} passed to another column"
         if was and was.name != column.name and has_originals:
             return f"the column {was.name} was renamed, and hdr__originals may name it"
     kept = {was.id for was in earlier if was}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from connectors.batch import TRUNCATE, Changes
-from connectors.errors import PassingError
+from connectors.errors import LakehouseError, PassingError
 from connectors.failpoints import Failpoint
 from connectors.sources.contract import ChangeLog, Piece, Stream
 from tasks.control import Control
@@ -33,6 +33,7 @@ class Follower:
         self._report = report
         self._stream: Stream | None = None
         self._following: object = None
+        self._is_released = False
         self._next_retention = 0.0
         self._soundings: deque[tuple[int, int]] = deque(maxlen=_SOUNDINGS_KEPT)
         """Times, and where the source's log ended at each."""
@@ -50,10 +51,11 @@ class Follower:
     def follow(self, reshaped: Sequence[str]) -> None:
         """Take in a poll of the catalog."""
         ledger = self._ledger
-        if not ledger.states:
+        if ledger.states and not self._stream:
+            self._open_or_give_up()
+        if not ledger.states or not (stream := self._stream):
             self._release()
             return
-        stream = self._stream = self._stream or self._open()
         if reshaped:
             position = self.log.mark()
             for name in reshaped:
@@ -68,7 +70,7 @@ class Follower:
 
     def has_landed(self, position: int) -> bool:
         """Whether all before `position` is in a record, and so is every change of schema."""
-        unsettled = any(state.settles_at for state in self._ledger.states.values())
+        unsettled = any(state.settles_at or state.leaving for state in self._ledger.states.values())
         written = self._ledger.log.state.position or 0
         return self._stream is None or (written >= position and not unsettled and not self._ledger.has_news)
 
@@ -107,6 +109,8 @@ class Follower:
                 if any(shape.wanted != state.shapes[-1].wanted for shape in state.shapes):
                     ledger.add(name, Reshaped(columns=state.shapes[-1].wanted))
                 ledger.update(name, shapes=state.shapes[-1:], settles_at=None)
+            elif state.leaving and state.settles_at is None and not ledger.has_entries(name):
+                ledger.dismiss(name)
 
     def acknowledge(self) -> None:
         position = self._ledger.log.state.position
@@ -118,6 +122,18 @@ class Follower:
         if self._stream:
             self._stream.close()
             self._stream = self._following = None
+
+    def _open_or_give_up(self) -> None:
+        """Datasets may be leaving because the log can no longer be read, and must not wait for it."""
+        self._is_released = False
+        try:
+            self._stream = self._open()
+        except LakehouseError as error:
+            if isinstance(error, PassingError) or not all(state.leaving for state in self._ledger.states.values()):
+                raise
+            for name in list(self._ledger.states):
+                self._ledger.note(name, f"Its last changes could not be read: {error.cause}")
+                self._ledger.dismiss(name)
 
     def _open(self) -> Stream:
         ledger = self._ledger
@@ -150,12 +166,14 @@ class Follower:
 
     def _release(self) -> None:
         """With no dataset to follow, a slot would only make the source keep its log."""
-        if self._stream or self._ledger.position is not None:
-            self.close()
+        self.close()
+        if self._ledger.position is not None:
             self._ledger.position = self._ledger.bookmark = None
             self._ledger.write()
+        # Once in each run too, in case prepare made a slot, or an earlier attempt was cut short.
+        if not self._is_released:
             self.log.release()
-            self._report.retained_bytes = None
+            self._is_released, self._report.retained_bytes = True, None
 
     def _route(self, stream: Stream) -> None:
         shapes = {name: state.shapes for name, state in self._ledger.states.items()}
@@ -176,6 +194,9 @@ class Follower:
         self._ledger.add(name, Changed(columns=alike[0].schema, file=file, first=first, last=last))
         if file.originals:
             self._ledger.update(name, has_originals=True)
+            names = {column.id: column.name for column in self._ledger.states[name].shapes[-1].wanted.columns}
+            if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
+                self._datasets.owe(name, Due(reason="hdr__originals names a column as it was"), last)
 
     def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
         for each in alike:

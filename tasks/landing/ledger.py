@@ -41,6 +41,9 @@ class Ledger:
     def has_news(self) -> bool:
         return bool(self._changed or self._entries or self._events)
 
+    def has_entries(self, dataset: str) -> bool:
+        return dataset in self._entries
+
     def admit(self, dataset: str, state: DatasetState) -> None:
         self.dismiss(dataset)
         self._states[dataset] = state

@@ -60,6 +60,8 @@ class _Landing:
             if self._control.stop.is_set():
                 return
             if self._control.goal != Goal.FOLLOW and caught_up and self._datasets.is_settled():
+                if self._follower and not self._ledger.states:
+                    self._follower.follow([])
                 return
 
     def close(self) -> None:
@@ -98,7 +100,7 @@ class _Landing:
         if self._follower:
             self._follower.follow(reshaped)
             return
-        for name, selected in self._watch.selected.items():
+        for name, selected in self._watch.selected.items() if self._control.goal == Goal.FOLLOW else ():
             state = self._ledger.states[name]
             last = (state.loaded_at or 0) / 1e6
             if not state.due and time.time() >= next_run(selected.handling.reload_schedule, last):

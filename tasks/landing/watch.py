@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import structlog
 
@@ -25,6 +26,7 @@ class Watch:
         self.selected: Mapping[str, Selected] = {}
         self._task = task
         self._zone = zone
+        self._cdc_log = zone.log("cdc")
         self._source = source
         self._datasets = datasets
         self._report = report
@@ -38,7 +40,7 @@ class Watch:
         return time.monotonic() >= self._next_poll
 
     def poll(self) -> list[str]:
-        """Returns the datasets that gained a shape."""
+        """Returns the datasets that wait for the stream to get here."""
         selection, found = self._look()
         self.selected = selection.served_by(self._task.method)
         uncaptured: Mapping[str, LakehouseError] = {}
@@ -46,7 +48,12 @@ class Watch:
             uncaptured = self._source.log.capture([each for each in found if each.name in self.selected])
             # Capturing changes the datasets' marks, and a load must start from the new ones.
             found = self._source.discover()
-        reshaped = self._datasets.observe(self.selected, {each.name: each for each in found}, uncaptured)
+        elif self._task.method == "cdc" and self._source.log and self._cdc_log.refresh().states:
+            # The last datasets are leaving, maybe because CDC has stopped working.
+            with suppress(LakehouseError):
+                self._source.log.capture([])
+        streamed = set(self._cdc_log.refresh().states) if self._task.method != "cdc" and self.selected else ()
+        reshaped = self._datasets.observe(selection, {each.name: each for each in found}, uncaptured, streamed)
         self._take_requests(selection)
         self._log_new_problems()
         interval = self._task.onboarding.settings.batch_interval

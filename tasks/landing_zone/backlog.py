@@ -105,14 +105,15 @@ def actions(group: Sequence[Pending]) -> list[Action]:
     before: list[Action] = []
     after: list[Action] = []
     for pending in group:
+        earlier = [] if load.first and pending.step.epoch == epoch else before
         # Positions from before the load began may be in another log, and so not comparable.
         cut = load.position if pending.step.epoch == epoch and pending.number >= load.since else None
         for entry in pending.step.entries:
             if entry is load or isinstance(entry, Reshaped):
                 continue
             if isinstance(entry, Truncated):
-                (before if cut is None or entry.position < cut else after).append(Action(entry))
+                (earlier if cut is None or entry.position < cut else after).append(Action(entry))
             elif isinstance(entry, Changed):
-                before += [Action(entry, stop=cut)] if cut is None or entry.first < cut else []
+                earlier += [Action(entry, stop=cut)] if cut is None or entry.first < cut else []
                 after += [Action(entry, start=cut)] if cut is not None and entry.last >= cut else []
     return [*before, Action(load), *after]

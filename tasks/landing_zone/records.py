@@ -56,6 +56,8 @@ class Loaded(BaseModel, frozen=True):
     position: int | None
     since: int
     """The first record that can hold changes from `position` on."""
+    first: bool = False
+    """Whether it begins its epoch. The changes before it may then be in the tables already."""
     partial: bool = False
     """Whether it covers only some partitions, and so says nothing of rows that it lacks."""
 
@@ -110,6 +112,8 @@ class DatasetState(BaseModel, frozen=True):
     read_at: int | None = None
     """The time of the last load's snapshot."""
     has_originals: bool = False
+    leaving: bool = False
+    """Whether it has changed method, and stays only until the stream has brought its last changes."""
     gone: bool = False
     """Whether the source no longer has a table of this name."""
 

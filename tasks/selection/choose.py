@@ -11,7 +11,7 @@ from connectors.errors import LakehouseError
 from connectors.schema import qualified_name
 from connectors.sources.contract import Dataset
 from tasks.selection import names
-from tasks.selection.columns import key_of, remembered_ids, shape_of
+from tasks.selection.columns import key_of, left_out, remembered_ids, shape_of
 from tasks.selection.rules import first_match, parse_pattern
 from tasks.selection.selection import Method, Selected, Selection
 from tasks.selection.settings import DatasetSettings, OnboardingSettings
@@ -36,6 +36,7 @@ class Chooser:
         self._previous = previous
         self._found = {(dataset.namespace, dataset.table): dataset for dataset in found}
         self._known = {(each.namespace, each.table): each for each in previous.datasets.values()} if previous else {}
+        self._guarding = {name: each for name, each in self._known.items() if each.left_out_of}
         # A dataset stays selected when its table is dropped or renamed.
         self._names = {*self._found, *self._known, *filter(None, (k.renamed_from for k in self._known.values()))}
         self._listed = {name for text in settings.tables for name in parse_pattern(text).pick(self._names)}
@@ -89,8 +90,9 @@ class Chooser:
         }
         return Selection(
             number=previous.number + 1 if previous else 1,
-            id=previous.id if previous else secrets.token_hex(6),
+            id=previous.id if previous else new_id(),
             source=source,
+            lake=previous.lake if previous else "",
             settings_digest=self._settings.digest,
             rules_digest=self._settings.rules_digest,
             datasets=dict(sorted(datasets.items())),
@@ -151,12 +153,22 @@ class Chooser:
         handling = self._settings.handling(own)
         if name not in self._own_settings:
             handling = handling.model_copy(update={"table": None})
+        if inherited := self._inherited_exclusions(name, own):
+            handling = handling.model_copy(update={"exclude_columns": inherited})
         if earlier is None:
             return Selected(namespace=name[0], table=name[1], rule=verdict.rule, handling=handling, target="")
         update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": verdict.rule, "handling": handling}
         if earlier.target and earlier.handling.table != handling.table:
             update |= {"target": "", "former_targets": (earlier.target, *earlier.former_targets)}
         return earlier.model_copy(update=update)
+
+    def _inherited_exclusions(self, name: _Name, own: DatasetSettings | None) -> tuple[str, ...]:
+        """A table that was swapped out, or a partition that was detached, has the rows that it had."""
+        if name not in self._found or (own and "exclude_columns" in own.model_fields_set):
+            return ()
+        origin = self._found[name].layout.origin
+        others = (each for other, each in self._guarding.items() if other != name and origin in each.left_out_of)
+        return next((each.left_out_of[origin] for each in others), ())
 
     def _with_targets(self, chosen: Collection[Selected], retired: Mapping[str, str]) -> Iterable[Selected]:
         owners = {target: name for name, target in retired.items()}
@@ -177,6 +189,10 @@ class Chooser:
             yield each.model_copy(update={"target": target, "former_targets": formers})
 
 
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
 def revised(selected: Selected, dataset: Dataset | None) -> Selected:
     """A selected dataset, with the method that suits its table as it is now."""
     if dataset is None:
@@ -190,8 +206,16 @@ def revised(selected: Selected, dataset: Dataset | None) -> Selected:
         "epoch": max(selected.epoch + 1, time.time_ns() // 1_000_000) if is_new else selected.epoch,
         "column_ids": remembered_ids(selected, dataset),
         "origin": dataset.layout.origin,
+        "left_out_of": _left_out_of(selected, dataset),
     }
     return selected.model_copy(update=update)
+
+
+def _left_out_of(selected: Selected, dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    if not selected.handling.exclude_columns:
+        return {}
+    names = tuple(left_out(selected, dataset.layout))
+    return selected.left_out_of | dict.fromkeys(dataset.relatives if names else (), names)
 
 
 def _method(selected: Selected, dataset: Dataset) -> tuple[Method, str]:

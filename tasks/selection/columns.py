@@ -31,10 +31,24 @@ def key_of(selected: Selected, dataset: Dataset) -> tuple[str, ...]:
     return tuple(dict.fromkeys(columns[0].name for columns in key))
 
 
+def left_out(selected: Selected, schema: Schema) -> list[str]:
+    """The columns of any schema that the dataset has had, that must not be landed now."""
+    names = selected.handling.exclude_columns
+    ids = (
+        {id_ for name in names for id_ in selected.column_ids.get(name, ())} if schema.origin == selected.origin else ()
+    )
+    spellings = {name.casefold() for name in names if name not in schema.names}
+    return [
+        column.name
+        for column in schema.columns
+        if column.id in ids or column.name in names or column.name.casefold() in spellings
+    ]
+
+
 def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
     handling = selected.handling
-    left_out = {
+    omitted = {
         column.name
         for name in handling.exclude_columns
         for column in _meant(selected, dataset, name, "exclude_columns")
@@ -48,14 +62,14 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     columns = tuple(
         column.model_copy(update={"type": types[column.name]}) if column.name in types else column
         for column in dataset.layout.columns
-        if column.name not in left_out
+        if column.name not in omitted
     )
-    if lost := sorted(left_out.intersection(key)):
+    if lost := sorted(omitted.intersection(key)):
         raise LakehouseError(
             f"exclude_columns leaves out {lost[0]}, which is part of the key of {dataset.name}.",
             "Keep the column, or name another key for the dataset.",
         )
-    if left_out and not columns:
+    if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
     return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key, origin=dataset.layout.origin))
 

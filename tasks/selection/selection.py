@@ -43,6 +43,8 @@ class Selected(BaseModel, frozen=True):
     origin: str = ""
     column_ids: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """The columns that each name in the settings has meant, so that settings outlive a rename."""
+    left_out_of: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By origin: the columns left out of its table and partitions, which stay so if those become datasets."""
     renamed_from: tuple[str, str] | None = None
     """The name that it had at the source when it was first selected."""
 
@@ -58,6 +60,8 @@ class Selection(BaseModel, frozen=True):
     """Random, and for ever. It keeps this onboarding's slot apart from any other's."""
     source: str
     """The identity of the source database."""
+    lake: str
+    """The lake's location."""
     settings_digest: str
     rules_digest: str
     datasets: dict[str, Selected]

@@ -84,7 +84,8 @@ class _Storage:
         landed_to = self._control.pair.landed_to
         if not self._control.pair.is_landing and self._task.method == "cdc":
             landed_to = max(landed_to or 0, self._reported_landed_to() or 0)
-        for log in self._logs:
+        # A reload waits for the dataset's last changes, so in this order they are never missed.
+        for log in reversed(self._logs):
             log.refresh()
         self._landed_to = landed_to or self._landed_to
         # Read last, so that it is never older than a step.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from lakehouse.status import read_status
 from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.upkeep.by_hand import keep_up
+from tests.support.api import Api
 from tests.support.oracle import assert_equals_source
 from tests.support.servers import ROOT, wait_until
 
@@ -84,6 +86,20 @@ class Pipeline:
         yield process
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0, self.log
+
+    @contextmanager
+    def served(self, *arguments, env=None):
+        """The daemon's API, once it is ready. The daemon must stop cleanly on SIGTERM."""
+        (self.folder / "daemon.log").write_text("")
+        process = self.start("run", *arguments, env=env)
+        link = wait_until(lambda: re.search(r"Dashboard: (\S+)", self.log) or process.poll() is not None)
+        assert process.poll() is None, self.log
+        api = Api(link[1], (env or {}).get("LAKEHOUSE_TOKEN"))
+        wait_until(lambda: api.call("GET", "/readyz").status_code == 200)
+        yield api
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0, self.log
+        assert "Unexpected" not in self.log
 
     @contextmanager
     def daemon_in_a_thread(self):

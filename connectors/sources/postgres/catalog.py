@@ -20,6 +20,7 @@ _SIGNATURE = """md5(concat_ws('|', c.relname, c.relnamespace, c.relfilenode,
 _RELATIONS = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
        greatest(c.reltuples, 0)::bigint, c.relispopulated, i.inhparent, i.xmin::text,
+       coalesce(i.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), true),
        has_schema_privilege(n.oid, 'USAGE'),
        coalesce(has_any_column_privilege(c.oid, 'SELECT'), false),
        coalesce(has_table_privilege(c.oid, 'SELECT'), false),
@@ -36,8 +37,12 @@ SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, att
 FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
 """
 _KEYS = """
-SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate
+SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate,
+       coalesce((SELECT min(oid) FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f'), indexrelid)
 FROM pg_index WHERE (indisprimary OR indisreplident) AND indisvalid AND indislive
+"""
+_DATABASE = """
+SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()
 """
 _PUBLICATION = """
 SELECT p.oid, p.xmin::text, p.puballtables, p.pubviaroot,
@@ -89,6 +94,7 @@ class Key:
     primary: bool
     identity: bool
     immediate: bool
+    oid: int
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,8 @@ class Relation:
     populated: bool
     parent: int | None
     attached_by: str | None
+    made_in_place: bool
+    """Whether it was created as a partition, and so has never been anything else."""
     schema_usable: bool
     readable: bool
     wholly_readable: bool
@@ -141,6 +149,8 @@ class Contents:
     """Every relation that is not a partition."""
     types: dict[int, PgType]
     publication: Publication | None
+    database: str
+    """An OID means something only within this."""
 
 
 class Catalog:
@@ -179,10 +189,12 @@ class Catalog:
                 relations[relation.parent].partitions.append(relation)
         used = list({column.type for relation in relations.values() for column in relation.columns})
         connection.execute(OWN_CURRENCY)
+        [(database,)] = connection.execute(_DATABASE)
         return Contents(
             [relation for relation in relations.values() if relation.parent is None],
             {oid: PgType(*row) for oid, *row in connection.execute(TYPES, [used])},
             self._read_publication(connection),
+            database,
         )
 
     def _read_publication(self, connection: Connection) -> Publication | None:

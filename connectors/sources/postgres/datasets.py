@@ -1,12 +1,13 @@
 """From the catalog's rows to datasets: their schemas, whether CDC can serve them, and their marks."""
 
+import hashlib
 from collections.abc import Mapping
 
 from connectors.errors import Problem
 from connectors.schema import Column, Schema, qualified_name, quoted
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.catalog import Contents, Key, Publication, Relation
-from connectors.sources.postgres.types import PgType, held_as, marks_of
+from connectors.sources.postgres.types import PgType, enum_labels, held_as, marks_of
 
 _KINDS = {
     "r": "table",
@@ -28,15 +29,21 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
         namespace=relation.namespace,
         table=relation.name,
         kind=_KINDS[relation.kind],
-        layout=Schema(columns=columns, key=_key_names(relation), origin=str(relation.oid)),
+        layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation),
         problem=_problem(relation),
         marks=_marks(relation, contents.types, contents.publication),
         parts={str(leaf.oid): _partition_mark(leaf, relation) for leaf in leaves},
-        backfilled=_backfilled(relation),
+        backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
+        relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
         detail={
             "oid": relation.oid,
             "forms": {id_: form for id_, (_, form) in held.items() if form},
+            "labels": {
+                str(c.number): labels for c in relation.columns if (labels := enum_labels(contents.types, c.type))
+            },
+            # Rows may have left these unseen by the log, before we knew of them.
+            "handled": [leaf.oid for leaf in leaves if _was_handled(leaf, relation)],
             "wire": [[column.type, column.modifier] for column in relation.columns],
             "signatures": {str(member.oid): member.signature for member in relation.family()},
             "leaves": {
@@ -122,6 +129,11 @@ def _marks(relation: Relation, types: Mapping[int, PgType], publication: Publica
         "the table's storage": str(relation.filenode),
         "the set of dropped columns": str([a.number for a in relation.attributes if a.dropped]),
     }
+    if key := _identity_key(relation):
+        # While there was no key, equal rows may have come and gone.
+        marks["the key's constraint"] = str(key.oid)
+    for number, facts in _nested_facts(relation, types).items():
+        marks[f"the type of column {number}"] = facts
     if publication is not None:
         entry = publication.members.get(relation.oid)
         marks["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
@@ -136,6 +148,20 @@ def _partition_mark(leaf: Relation, root: Relation) -> str:
     while member.parent is not None:
         mark, member = f"{mark}:{member.attached_by}", members[member.parent]
     return mark
+
+
+def _was_handled(leaf: Relation, root: Relation) -> bool:
+    members = {member.oid: member for member in root.family()}
+    member = leaf
+    while member.parent is not None and member.made_in_place:
+        member = members[member.parent]
+    return member is not root or leaf.filenode != leaf.oid
+
+
+def _nested_facts(relation: Relation, types: Mapping[int, PgType]) -> dict[str, str]:
+    """By column: a digest of what decides its text, where the stream cannot check the values themselves."""
+    facts = {str(c.number): sorted(marks_of(types, c.type)) for c in relation.columns if not enum_labels(types, c.type)}
+    return {number: hashlib.sha256(repr(each).encode()).hexdigest()[:16] for number, each in facts.items() if each}
 
 
 def _backfilled(relation: Relation) -> tuple[str, ...]:

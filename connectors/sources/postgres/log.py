@@ -8,11 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from connectors.batch import Position
-from connectors.errors import LakehouseError, PassingError
+from connectors.checks import require_all
+from connectors.errors import LakehouseError, PassingError, Problem
 from connectors.failpoints import Failpoint
 from connectors.schema import quoted
 from connectors.sources.contract import Dataset, Waiting
-from connectors.sources.postgres import replication
+from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import Server, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
@@ -27,11 +28,9 @@ SELECT confirmed_flush_lsn::text, active_pid, wal_status = 'lost',
        (pg_current_wal_lsn() - restart_lsn)::bigint
 FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()
 """
-_READINESS = """
-SELECT current_setting('wal_level'), pg_is_in_recovery(),
-       current_setting('max_replication_slots')::int,
-       (SELECT count(*) FROM pg_replication_slots WHERE NOT temporary),
-       current_setting('max_wal_senders')::int
+_STRAYS = """
+SELECT slot_name, database, pg_size_pretty(pg_current_wal_lsn() - restart_lsn)
+FROM pg_replication_slots WHERE NOT active AND slot_name ~ %s AND slot_name <> %s AND NOT pg_is_in_recovery()
 """
 
 
@@ -55,34 +54,13 @@ class PostgresLog:
         self._one_temporary_slot = threading.Lock()
 
     def check(self, datasets: Sequence[Dataset]) -> None:
-        [(level, standby, slots, taken, senders)] = self._server.ask(_READINESS)
-        cannot = f"{self._server.name} cannot stream changes:"
-        instead = "or set update_method: reload_and_compare."
-        if standby:
-            raise LakehouseError(f"{cannot} it is a standby.", f"Connect to the primary, {instead}")
-        if level != "logical":
-            raise LakehouseError(
-                f'{cannot} wal_level is "{level}".',
-                f"Run ALTER SYSTEM SET wal_level = logical and restart PostgreSQL, {instead}",
-            )
-        # One slot streams, and another ties each load to a position for a moment.
-        needed = 1 if self._slot() else 2
-        if slots - taken < needed:
-            raise LakehouseError(
-                f"{cannot} it has {slots - taken} free replication slots, and we need {needed}.",
-                f"Run ALTER SYSTEM SET max_replication_slots = {taken + needed + 2} and restart "
-                "PostgreSQL, or drop a slot that nobody uses with pg_drop_replication_slot().",
-            )
-        if senders < 2:
-            raise LakehouseError(
-                f"{cannot} max_wal_senders is {senders}, and we need 2.",
-                "Run ALTER SYSTEM SET max_wal_senders = 10 and restart PostgreSQL.",
-            )
-        # Managed services grant replication in ways of their own, so trying is the only test.
-        replication.connect(self._server).close()
-        self._publication.check(datasets)
+        checks = readiness.checks(self._server, has_slot=self._slot() is not None)
+        require_all(*checks, lambda: self._publication.check(datasets))
 
     def capture(self, datasets: Sequence[Dataset]) -> Mapping[str, LakehouseError]:
+        # Each time, since the setting can change while we stream.
+        readiness.require_not_synchronous(self._server)
+        self._remove_former_publication()
         failures = self._publication.capture(datasets)
         Failpoint.TABLES_PUBLISHED.reach()
         if self._streamed_publication not in (None, self._publication_oid()):
@@ -103,7 +81,7 @@ class PostgresLog:
 
     def release(self) -> list[str]:
         self._streamed_publication = None
-        return [*self._drop_slot(), *self._publication.remove()]
+        return [*self._drop_slot(), *self._publication.remove(), *self._remove_former_publication()]
 
     def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> tuple[str, str | None]:
         self._streamed_publication = self._publication_oid()
@@ -158,6 +136,27 @@ class PostgresLog:
     def retained_bytes(self) -> int | None:
         slot = self._slot()
         return slot.retained_bytes if slot else None
+
+    def strays(self) -> list[Problem]:
+        like_ours = f"^{self._slot_name.rpartition('_')[0]}_[0-9a-f]{{12}}$"
+        return [
+            Problem(
+                cause=f"The replication slot {name} on {self._server.name} is idle, and keeps {size or 'no'} of log. "
+                "It belongs to another lake, or to one that was deleted.",
+                remedy=f"If nothing uses it, run in the database {quoted(database)}: "
+                f"SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION IF EXISTS {name};",
+            )
+            for name, database, size in self._server.ask(_STRAYS, [like_ours, self._slot_name])
+        ]
+
+    def _remove_former_publication(self) -> list[str]:
+        """Our own, from before the onboarding named a DBA's. Left untended, it could make updates fail."""
+        name, exists = self._slot_name, "SELECT 1 FROM pg_publication WHERE pubname = %s"
+        if name == self._publication.name or not self._server.ask(exists, [name]):
+            return []
+        with self._server.shared("drop the publication") as connection:
+            connection.execute(f"DROP PUBLICATION {quoted(name)}".encode())
+        return [f"publication {name}"]
 
     def _receiver(self, start: Position) -> replication.Receiver:
         return replication.Receiver(self._server, self._slot_name, self._publication.name, start, self._drop_slot)

@@ -4,6 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.batch import Changes
+from connectors.schema import element_of
 from connectors.sources.contract import Shape
 from connectors.sources.postgres.pgoutput import Relation
 
@@ -23,6 +28,7 @@ class Route:
 class Routes:
     def __init__(self, shapes: Mapping[str, Sequence[Shape]]) -> None:
         self._candidates: dict[int, list[tuple[str, Shape]]] = defaultdict(list)
+        self._shapes = shapes
         self._found: dict[Relation, Route | None] = {}
         for name, versions in shapes.items():
             for shape in reversed(versions):
@@ -32,6 +38,28 @@ class Routes:
     def owners(self, oid: int) -> set[str]:
         """The datasets that this table or partition belongs to."""
         return {name for name, _ in self._candidates.get(oid, ())}
+
+    def newcomers(self, oid: int) -> set[str]:
+        """The datasets in which this is a partition that may have lost rows before we first saw it."""
+        return {
+            name
+            for name in self.owners(oid)
+            if oid in self._shapes[name][-1].dataset.detail["handled"]
+            and str(oid) not in self._shapes[name][0].dataset.parts
+        }
+
+    def knows_labels(self, changes: Changes) -> bool:
+        """False if a value is no label of its enum: the label is new, or has been renamed since."""
+        shapes = self._shapes.get(changes.dataset)
+        if not shapes or shapes[-1].wanted.origin != changes.schema.origin:
+            return True
+        labels = shapes[-1].dataset.detail["labels"]
+        for column in (each for each in changes.schema.columns if each.id in labels):
+            values = changes.rows.values[column.name]
+            values = pc.list_flatten(values) if element_of(column.type) else values
+            if values.type == pa.string() and not set(values.drop_null().unique().to_pylist()) <= {*labels[column.id]}:
+                return False
+        return True
 
     def find(self, relation: Relation) -> Route | None:
         if relation not in self._found:

@@ -1,5 +1,6 @@
 """From raw replication messages to each dataset's changes, cut at transaction boundaries."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -93,6 +94,10 @@ class PostgresStream:
         if any(self._is_strange(messages, at, relation) for at, relation in relations.items()):
             refresh()
         self._decode(decoding, count, relations)
+        if not all(map(self._routes.knows_labels, decoding.changes)):
+            refresh()
+            for changes in itertools.filterfalse(self._routes.knows_labels, decoding.changes):
+                decoding.unreadable[changes.dataset] = int(decoding.positions[-1])
         notes = np.flatnonzero(kinds == pgoutput.MESSAGE).tolist()
         return Piece(
             decoding.changes,
@@ -180,6 +185,7 @@ class PostgresStream:
                 self._decode_truncation(decoding, at)
                 continue
             self._relations[relation.oid] = relation
+            decoding.give_up(self._routes.newcomers(relation.oid), at)
             if not self._routes.owners(relation.oid):
                 # A partition that came and went between two polls took its rows with it.
                 decoding.give_up(self._parents(messages, at), at)

@@ -47,7 +47,7 @@ SELECT t.oid, t.typname, t.typbasetype, {MODIFIER},
        CASE WHEN t.typrelid <> 0 THEN jsonb_build_object('attributes', (
                 SELECT string_agg(concat_ws(':', attnum, atttypid), ',' ORDER BY attnum)
                 FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0))
-            ELSE (SELECT jsonb_object_agg('label ' || oid, xmin::text)
+            ELSE (SELECT jsonb_object_agg('label ' || oid, xmin::text || ':' || enumlabel)
                   FROM pg_enum WHERE enumtypid = t.oid) END
 FROM pg_type t JOIN used USING (oid)
 """
@@ -84,6 +84,17 @@ def held_as(types: Mapping[int, PgType], oid: int, modifier: int) -> tuple[str, 
     if oid == _MONEY:
         return f"decimal(19,{type_.modifier})", f"{MONEY_FORM}{type_.modifier}"
     return _BY_OID.get(oid, "string"), ""
+
+
+def enum_labels(types: Mapping[int, PgType], oid: int) -> list[str] | None:
+    """Those of an enum, or of the enum in a domain or an array of one dimension. None for other types."""
+    type_ = types[oid]
+    if type_.base:
+        return enum_labels(types, type_.base)
+    if type_.element:
+        return None if element_of(held_as(types, type_.element, -1)[0]) else enum_labels(types, type_.element)
+    labels = [value.partition(":")[2] for fact, value in (type_.facts or {}).items() if fact.startswith("label")]
+    return sorted(labels) or None
 
 
 def marks_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:
