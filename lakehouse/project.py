@@ -45,7 +45,7 @@ class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
     connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
     onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
-    api: ApiSettings = ApiSettings()
+    api: ApiSettings = Field(default={}, validate_default=True)
     alerts: AlertSettings = AlertSettings()
     status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
 

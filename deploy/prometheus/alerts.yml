@@ -66,6 +66,14 @@ groups:
           summary: "{{ $labels.dataset }} of {{ $labels.onboarding }} differs from its source."
           description: Run lakehouse verify --repair.
 
+      - alert: LakehouseOnboardingUnknown
+        expr: lakehouse_onboardings_unknown > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has an onboarding that is unprepared, or whose landing zone is out of reach."
+          description: Run lakehouse status for the cause.
+
       - alert: LakehouseProjectFileRefused
         expr: lakehouse_project_file_valid == 0
         for: 5m

@@ -36,6 +36,8 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("lakehouse_project_file_valid", "0 if an edit was refused.", self.is_project_valid)
+        unknown = len(self.status.unprepared) + len(self.status.unreadable)
+        yield GaugeMetricFamily("lakehouse_onboardings_unknown", "Those unprepared, or out of reach.", unknown)
         for name, (meaning, of_task) in _TASK_GAUGES.items():
             gauge = GaugeMetricFamily(f"lakehouse_task_{name}", meaning, labels=["onboarding", "task"])
             for task in self.status.tasks:
@@ -52,8 +54,7 @@ class _Figures(Collector):
         counter = CounterMetricFamily("lakehouse_dataset_changes", "Rows stored.", labels=[*labels, "operation"])
         for each in self.status.datasets:
             for operation, count in _OPERATIONS.items():
-                if value := getattr(each, count):
-                    counter.add_metric([each.onboarding, each.name, operation], value)
+                counter.add_metric([each.onboarding, each.name, operation], getattr(each, count))
         yield counter
 
 

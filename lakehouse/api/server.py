@@ -40,6 +40,8 @@ def serving(service: Service, listen: str | None) -> Iterator[None]:
     access = Access(settings.token or secrets.token_urlsafe(24), address.is_loopback)
     keep_secret(access.token)
     with _bind(address) if given else _bind_default(address) as listener:
+        # Connections inherit it. Without it, each answer on a kept connection waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             make_app(service, access), log_config=None, access_log=False, timeout_graceful_shutdown=1
         )

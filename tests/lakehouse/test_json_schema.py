@@ -78,7 +78,6 @@ def test_every_key_has_a_description():
         shop("datasets: {a.b: {key: []}}"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.imghdr. is deprecated")  # Apprise imports it.
 def test_what_the_loader_accepts_the_schema_accepts(text, tmp_path, monkeypatch):
     for name, value in VARIABLES.items():
         monkeypatch.setenv(name, value)

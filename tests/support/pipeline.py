@@ -62,7 +62,7 @@ class Pipeline:
 
     def cli(self, *arguments, status=0, env=None, stdin=""):
         """Run the real command. `status` is the exit status that it must have, or None for any."""
-        done = subprocess.run(**self._command(arguments, env), capture_output=True, input=stdin, check=False)
+        done = subprocess.run(**self.command(arguments, env), capture_output=True, input=stdin, check=False)
         assert status in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -73,7 +73,7 @@ class Pipeline:
     def start(self, *arguments, env=None):
         """Start the real command, with its output in daemon.log. It is killed when the test ends."""
         with (self.folder / "daemon.log").open("a") as log:
-            process = subprocess.Popen(**self._command(arguments, env), stdout=log, stderr=log)
+            process = subprocess.Popen(**self.command(arguments, env), stdout=log, stderr=log)
         self._processes.enter_context(process)
         self._processes.callback(process.kill)
         return process
@@ -184,7 +184,7 @@ class Pipeline:
     def _is_partitioned(self, name):
         return self.db("SELECT relkind = 'p' FROM pg_class WHERE oid = %s::regclass", [name])[0][0]
 
-    def _command(self, arguments, env):
+    def command(self, arguments, env=None):
         return {
             "args": [sys.executable, "-m", "lakehouse", *arguments],
             "cwd": self.folder,

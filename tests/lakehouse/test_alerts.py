@@ -1,0 +1,117 @@
+"""Each incident is announced once, and so is its end."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from connectors.errors import Problem
+from lakehouse.alerts import Alerts
+from lakehouse.settings import AlertSettings
+from lakehouse.status_store import StatusStore
+from tasks.reports import Verification
+from tests.support.servers import wait_until
+
+
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.messages += [] if self.server.is_down else [(body["type"], body["message"])]
+        self.send_response(503 if self.server.is_down else 200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
+        server.messages, server.is_down, server.url = [], False, f"json://127.0.0.1:{server.server_port}/hook-secret"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def watch(t, hook, monkeypatch):
+    """Shows a new daemon's alerts a real status, with changes to its dataset and its landing task."""
+    monkeypatch.setattr("lakehouse.alerts.SETTLE_SECONDS", 0)
+    status, settings = t.status(), AlertSettings(to=[hook.url], lag="10m", retained_log="1GB")
+
+    def new_daemon():
+        alerts = Alerts(StatusStore(t.project.status_store))
+
+        def show(dataset=None, task=None):
+            datasets, tasks = [status.datasets[0].model_copy(update=dataset)], [status.tasks[0].model_copy(update=task)]
+            alerts.check(status.model_copy(update={"datasets": datasets, "tasks": tasks}), settings, ["shop"])
+            alerts.send()
+
+        return show
+
+    return new_daemon
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (
+            {"dataset": {"error": Problem(cause="It broke.", remedy="Mend it.")}},
+            "public.t of shop: It broke.\nMend it.",
+        ),
+        ({"dataset": {"lag_seconds": 601}}, "shop is 10 min behind its source"),
+        ({"dataset": {"last_verification": Verification(time=1, result="different", differing=1)}}, "differs"),
+        ({"task": {"retained_log_bytes": 2 * 10**9}}, "retains 2.0 GB of log"),
+        ({"task": {"error": Problem(cause="Cannot connect.")}}, "shop_landing: Cannot connect."),
+    ],
+)
+def test_an_incident_and_its_recovery_are_each_sent_once_across_daemons(watch, hook, fault, words):
+    first, second = watch(), watch()
+    for show in (first, first, second, watch()):
+        show(**fault)
+    [(kind, message)] = hook.messages
+    assert (kind, words in message) == ("failure", True)
+    for show in (second, first, second, first):
+        show()
+    assert [kind for kind, _ in hook.messages] == ["failure", "success"]
+
+
+def test_a_lag_that_hovers_at_its_limit_is_one_incident(watch, hook):
+    show = watch()
+    for lag in (599, 601, 599, 601, 400, 5):
+        show({"lag_seconds": lag})
+    assert [kind for kind, _ in hook.messages] == ["failure", "success"]
+
+
+def test_a_destination_that_was_down_gets_its_alerts_later_and_in_order(watch, hook):
+    show, hook.is_down = watch(), True
+    show({"error": Problem(cause="@everyone <b>")})
+    show()
+    hook.is_down = False
+    show()
+    show()
+    assert [kind for kind, _ in hook.messages] == ["failure", "success"]
+    assert "@\u200beveryone <b>" in hook.messages[0][1]
+
+
+def test_losing_the_status_store_repeats_no_alert(watch, hook, t):
+    show = watch()
+    show({"lag_seconds": 601})
+    (t.folder / ".lakehouse" / "status.db").unlink()
+    show({"lag_seconds": 601})
+    show()
+    assert [kind for kind, _ in hook.messages] == ["failure", "success"]
+
+
+@pytest.mark.once
+def test_the_daemon_sends_them(pipeline, hook):
+    pipeline.db("CREATE MATERIALIZED VIEW t AS SELECT 1 AS n WITH NO DATA")
+    pipeline.file.write_text(pipeline.file.read_text() + f"alerts: {{to: '{hook.url}'}}\n")
+    with pipeline.served() as api:
+        assert "REFRESH MATERIALIZED VIEW" in wait_until(lambda: hook.messages)[0][1]
+        pipeline.db("REFRESH MATERIALIZED VIEW t")
+        wait_until(lambda: len(hook.messages) > 1)
+        assert api.get("events")[0]["text"] == "public.t of shop is working again."
+    assert hook.messages[1:] == [("success", "public.t of shop is working again.")]
+    assert "hook-secret" not in pipeline.log

@@ -1,0 +1,114 @@
+"""The dashboard, in a real browser."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.servers import missing
+
+pytestmark = pytest.mark.once
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    """It fails the test on a script error, a dialog, or a request to anywhere but the daemon."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or missing("Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
+        opened, faults = browser.new_page(), []
+        opened.on("pageerror", faults.append)
+        opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        opened.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        yield opened
+        assert faults == []
+
+
+def test_pagila_is_onboarded_followed_broken_and_resumed(pipeline, page):
+    db = pipeline.db
+    db.load_pagila()
+    role, url = db.role("REPLICATION")
+    password = url.split(":")[2].partition("@")[0]
+    db(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
+    db("CREATE PUBLICATION theirs FOR ALL TABLES WITH (publish_via_partition_root = true)")
+    pipeline.file.write_text("# Kept.\n")
+
+    def click(name):
+        page.get_by_role("button", name=name, exact=True).click()
+
+    with pipeline.served() as api:
+        page.goto(api.link)
+        page.get_by_role("link", name="Onboard a database").click()
+        assert "token" not in page.url
+        page.get_by_label("Name").fill("pagila")
+        page.get_by_label("Description").fill("Films and rentals")
+        click("Next")
+        page.get_by_label("URL").fill(url.replace(f":{password}", ""))
+        click("Test connection")
+        expect(page.get_by_role("alert")).to_contain_text("password authentication failed")
+        page.get_by_label("Password").fill(password)
+        click("Test connection")
+        expect(page.get_by_text("Connected: 23 tables and views")).to_be_visible()
+        click("Next")
+        page.get_by_label("Pattern").press_sequentially("public.%")
+        click("Include")
+        page.get_by_label("Pattern").press_sequentially("%.sales%")
+        expect(page.locator("#matches")).to_contain_text("2 match, and 23 selected")
+        click("Exclude")
+        expect(page.locator("#matches")).to_contain_text("23 match, and 21 selected")
+        page.get_by_label("public.rental_by_category").uncheck()
+        expect(page.locator("#matches")).to_contain_text("20 selected")
+        click("Next")
+        expect(page.get_by_label("Keep history")).to_be_checked()
+        click("Next")
+        page.get_by_label("landing task", exact=True).fill("capture")
+        click("Finish")
+        expect(page.get_by_role("alert")).to_contain_text("CREATE PUBLICATION")
+        click("Back")
+        page.get_by_label("Publication").fill("theirs")
+        click("Next")
+        click("Finish")
+        expect(page.get_by_text("export PAGILA_DB_PASSWORD")).to_be_visible()
+        written = pipeline.file.read_text()
+        assert (written.startswith("# Kept.\n"), password in written) == (True, False)
+
+        page.get_by_role("link", name="Watch it").click()
+        expect(page.get_by_text("20 of 20")).to_be_visible()
+        expect(page.locator("[data-task=capture]")).to_contain_text("running")
+        page.get_by_label("Search datasets").fill("langu")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        page.get_by_role("link", name="public.language").last.click()
+        db("UPDATE language SET name = 'Elvish' WHERE language_id = 1")
+        expect(page.get_by_role("cell", name="Elvish")).to_be_visible()
+        click("1")
+        expect(page.locator("table.data").last.locator("tbody tr")).to_have_text(
+            [re.compile("updated.*Elvish"), re.compile("loaded.*English")]
+        )
+
+        db(f"REVOKE SELECT ON language FROM {role}")
+        click("Reload")
+        expect(page.locator(".remedy")).to_contain_text(f'GRANT SELECT ON "public"."language" TO "{role}";')
+        db(f"GRANT SELECT ON language TO {role}")
+        click("Resume")
+        expect(page.locator(".title .badge")).to_have_text("current")
+        expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.get_by_role("alert")).to_contain_text("The daemon is not answering.")
+
+
+def test_names_values_and_errors_stay_text_and_rows_need_the_token(pipeline, page):
+    markup = "<img src=x onerror=alert(1)>"
+    pipeline.db(f'CREATE TABLE "{markup}"("{markup}" text PRIMARY KEY); INSERT INTO "{markup}" VALUES (\'{markup}\')')
+    pipeline.db(f'CREATE MATERIALIZED VIEW "{markup}2" AS SELECT 1 WITH NO DATA')
+    pipeline.configure(description=markup)
+    with pipeline.served() as api:
+        page.goto(api.url)
+        expect(page.get_by_role("alert")).to_contain_text(f'"{markup}2" is not populated')
+        expect(page.get_by_role("button", name="Resume")).to_be_disabled()
+        page.get_by_role("link", name=f'public."{markup}"', exact=True).last.click()
+        page.get_by_label("Token").fill(api.token)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.locator("table.data td").last).to_have_text(markup)
+        assert page.locator("main img").count() == 0
