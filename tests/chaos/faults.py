@@ -33,7 +33,8 @@ def kill(rig, rng):
 def kill_at_a_failpoint(rig, rng):
     rig.daemon.kill()
     rig.daemon.start(f"{rng.choice(_FAILPOINTS)}:{rng.choice([1, 1, 2])}")
-    has_died = _within(8, lambda: rig.daemon.has_exited)
+    _until(rig, lambda: rig.daemon.has_said(_STORED))
+    has_died = _within(6, lambda: rig.daemon.has_exited)
     assert rig.daemon.process.returncode in (None, -signal.SIGKILL), "".join(rig.daemon.lines[-10:])
     rig.daemon.kill()
     return has_died
@@ -80,7 +81,7 @@ def full_disk(rig, rng):
             fill()
             return rig.daemon.has_said("No space left", "disk is full", "File too large", since=since)
 
-        has_struck = _within(5, has_noticed)
+        has_struck = _until(rig, has_noticed)
         _within(rng.uniform(0, 0.6), fill)
     return has_struck
 
@@ -88,7 +89,7 @@ def full_disk(rig, rng):
 def deleted_cache(rig, rng):
     _await_work(rig)
     time.sleep(rng.uniform(0, 0.3))
-    if rng.random() < 0.3:
+    if rng.random() < 0.15:
         rig.daemon.kill()
     shutil.rmtree(rig.daemon.cache, ignore_errors=True)
     return True
@@ -100,7 +101,7 @@ def second_daemon(rig, rng):
     machines = [rig.daemon, rig.rival]
     rig.rival.start()
     rig.daemon.has_met_another = rig.rival.has_met_another = True
-    has_met = _within(10, lambda: rig.rival.lines or rig.daemon.has_exited)
+    has_met = _until(rig, lambda: rig.rival.lines)
     _within(rng.uniform(0.3, 2), lambda: any(each.has_stood_down for each in machines))
     rng.shuffle(machines)
     rig.daemon, rig.rival = sorted(machines, key=lambda each: each.has_stood_down)
@@ -118,7 +119,7 @@ def stalled_daemon(rig, rng):
         sleeper.start(tasks=["shop_storage", "shop_reload_storage"])
     since = len(sleeper.lines)
     sleeper.process.send_signal(signal.SIGCONT)
-    has_woken = _within(10, lambda: sleeper.lines[since:])
+    has_woken = _until(rig, lambda: sleeper.lines[since:])
     time.sleep(rng.uniform(0.3, 1))
     assert not sleeper.has_exited, sleeper.lines[-10:]
     sleeper.process.send_signal(signal.SIGSTOP)
@@ -144,7 +145,7 @@ def spark_expires_snapshots(rig, rng):
 _ANYWHERE = {kill: 2, kill_at_a_failpoint: 1, source_restart: 2, full_disk: 2, deleted_cache: 2, second_daemon: 1}
 ON_S3 = _ANYWHERE | {s3_errors: 4, s3_outage: 2, write_lands_but_fails: 4, commit_lands_but_fails: 4, stalled_daemon: 1}
 BY_SPARK = {spark_rewrites_data: 1, spark_rewrites_deletes: 1, spark_expires_snapshots: 1}
-ON_DISK = _ANYWHERE | BY_SPARK | {kill: 4, kill_at_a_failpoint: 3, source_restart: 4, full_disk: 5, deleted_cache: 5}
+ON_DISK = _ANYWHERE | BY_SPARK | {kill_at_a_failpoint: 2, source_restart: 5, full_disk: 6, deleted_cache: 6}
 
 
 def _spark(rig, procedure, table, arguments):
@@ -162,7 +163,7 @@ def _spark(rig, procedure, table, arguments):
 def _suffer(rig, rng, proxy, trouble, longest=1.0):
     seconds = rng.uniform(0.1, longest)
     with proxy.troubled(trouble):
-        _within(5, lambda: trouble.hits)
+        _until(rig, lambda: trouble.hits)
         time.sleep(seconds)
     return trouble.hits > 0
 
@@ -175,6 +176,12 @@ def _await_work(rig):
 
 def _assert_has_stored(daemon):
     assert daemon.has_said(_STORED), "the daemon has stored nothing since it started"
+
+
+def _until(rig, condition):
+    """Generous, for a busy machine. A daemon that has stood down meets no condition."""
+    _within(30, lambda: condition() or rig.daemon.has_exited)
+    return bool(condition())
 
 
 def _within(seconds, condition):

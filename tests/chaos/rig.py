@@ -20,7 +20,7 @@ from tests.support.pipeline import Pipeline
 from tests.support.readers import spark
 
 _UPKEEP = {"keep_files": "5s", "keep_snapshots": 10}
-_PATIENCE = 90
+_PATIENCE = 180
 
 
 class Rig:

@@ -68,6 +68,7 @@ def suffer(rig, kinds):
     for number, fault in enumerate(kinds):
         if number % _CHECK_EVERY == 0:
             rig.workload.reshape_accounts()
+        rig.workload.ddl_owed += number % 2
         print(f"{time.strftime('%T', time.gmtime())} seed {SEED}, fault {number + 1}: {fault.__name__}", flush=True)
         for attempt in range(_TRIES):
             rig.revive()

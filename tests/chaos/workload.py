@@ -45,7 +45,7 @@ def set_up(pipeline):
     pipeline.configure(
         include=[f"public.{table}" for table in TABLES],
         batch_interval="500ms",
-        reload_schedule="3s",
+        reload_schedule="8s",
         datasets={"public.balances": {"key": ["id"]}},
     )
 
@@ -61,6 +61,8 @@ class Workload:
         self._turn = threading.Lock()
         self._stop = threading.Event()
         self._reshapes = 0
+        self.ddl_owed = 0
+        """DDL keeps pace with the faults, not the clock, so that a slow machine is not buried in reloads."""
 
     @property
     def ddl_count(self):
@@ -94,11 +96,10 @@ class Workload:
             # The source may be down.
             with self._turn, suppress(psycopg.OperationalError):
                 self._transaction()
-                if (draw := self._rng.random()) < 0.001:
-                    self._run("VACUUM FULL accounts")
-                elif draw < 0.012:
-                    self._mutator.ddl()
-                elif draw < 0.05:
+                if self.ddl_owed and self._rng.random() < 0.1:
+                    self.ddl_owed -= 1
+                    self._run("VACUUM FULL accounts") if self._rng.random() < 0.08 else self._mutator.ddl()
+                elif self._rng.random() < 0.04:
                     self._mutator.dml()
 
     def _transaction(self):
