@@ -1,6 +1,9 @@
 """Errors that name the thing, the cause and the remedy, and never a secret or a row's value."""
 
+import re
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,6 +12,9 @@ _secrets: set[str] = set()
 
 # These libraries' messages describe files and requests. Others, such as Arrow's, quote values.
 _SAFE_MESSAGES = ("botocore", "boto3", "pyiceberg", "requests", "urllib3", "sqlalchemy", "sqlite3")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)\S+@")
+_LONGEST_MESSAGE = 500
+_DIAGNOSIS = "lakehouse_problem"
 
 
 class LakehouseError(Exception):
@@ -51,15 +57,33 @@ def redact(text: str) -> str:
     return text
 
 
+def first_line(error: BaseException) -> str:
+    """Of another library's message, without secrets. A proxy's error page can be one long line."""
+    line = redact(str(error)).strip().partition("\n")[0]
+    return _URL_PASSWORD.sub(r"\1***@", line)[:_LONGEST_MESSAGE]
+
+
+@contextmanager
+def diagnosing(diagnose: Callable[[Exception], Problem | None]) -> Iterator[None]:
+    """Tell `explain` what an error in this block means. Its class stays, so it is caught and retried as before."""
+    try:
+        yield
+    except Exception as error:
+        if not getattr(error, _DIAGNOSIS, None):
+            setattr(error, _DIAGNOSIS, diagnose(error))
+        raise
+
+
 def explain(error: BaseException) -> Problem:
     """Describe any exception in words that are safe to log and store."""
     if isinstance(error, LakehouseError):
         return Problem(cause=error.cause, remedy=error.remedy)
+    if isinstance(diagnosis := getattr(error, _DIAGNOSIS, None), Problem):
+        return diagnosis
     kind = type(error)
     if isinstance(error, OSError) or kind.__module__.startswith(_SAFE_MESSAGES):
-        message = redact(str(error)).strip().partition("\n")[0]
         return Problem(
-            cause=f"The lake could not be read or written: {kind.__name__}: {message}",
+            cause=f"The lake could not be read or written: {kind.__name__}: {first_line(error)}",
             remedy="Check the lake's location, catalog, credentials and free space.",
         )
     frames = traceback.extract_tb(error.__traceback__)[-4:]

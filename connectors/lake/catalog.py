@@ -1,20 +1,24 @@
 """The catalog: finding, creating and renaming tables."""
 
 import uuid
-import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 
-from pyiceberg.catalog import MetastoreCatalog, load_catalog
+from pydantic import ValidationError
+from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
 from pyiceberg.exceptions import (
     NamespaceAlreadyExistsError,
+    NoSuchIcebergTableError,
     NoSuchNamespaceError,
+    NoSuchPropertyException,
     NoSuchTableError,
     NotInstalledError,
 )
 
-from connectors.errors import LakehouseError, redact
+from connectors.errors import LakehouseError, diagnosing, first_line
+from connectors.lake.faults import catalog_problem
 from connectors.lake.parquet import Field
 from connectors.lake.settings import LakeSettings
 from connectors.lake.store import make_folder, open_store
@@ -24,56 +28,60 @@ from connectors.lake.table import LakeTable, iceberg_schema
 class Lake:
     def __init__(self, settings: LakeSettings) -> None:
         self._settings = settings
-        properties = settings.file_properties()
-        properties.setdefault("py-io-impl", "connectors.lake.durable_io.DurableFileIO")
         if settings.is_local:
             make_folder(Path(settings.location))
-        if not settings.catalog:
-            properties |= {"type": "sql", "uri": _sqlite_url(Path(settings.location, "catalog.db"))}
-        # For a REST catalog, `warehouse` is a name of the catalog's own choosing.
-        if properties.get("type", "rest" if properties.get("uri", "").startswith("http") else "") != "rest":
-            properties.setdefault("warehouse", ("file://" if settings.is_local else "") + settings.location)
-        try:
-            self.catalog = load_catalog(properties.pop("name", "lakehouse"), **properties)
-        except (ValueError, NotInstalledError, ImportError) as error:
-            raise LakehouseError(
-                f"lake.catalog cannot be used: {redact(str(error))}",
-                "It takes PyIceberg's catalog properties, such as {type: rest, uri: ...}.",
-            ) from None
-        if engine := getattr(self.catalog, "engine", None):
-            weakref.finalize(self.catalog, engine.dispose)
+        with self._asking():
+            try:
+                self.catalog = _open_catalog(settings)
+            except ValidationError:
+                raise
+            except (ValueError, NotInstalledError, ImportError) as error:
+                raise LakehouseError(
+                    f"lake.catalog cannot be used: {first_line(error)}",
+                    "It takes PyIceberg's catalog properties, such as {type: rest, uri: ...}.",
+                ) from None
 
     def table(self, name: str) -> LakeTable | None:
-        try:
-            return LakeTable(self.catalog.load_table(name))
-        except (NoSuchTableError, NoSuchNamespaceError):
-            return None
+        with self._asking():
+            try:
+                return LakeTable(self.catalog.load_table(name), self._asking)
+            except (NoSuchIcebergTableError, NoSuchPropertyException):
+                raise LakehouseError(
+                    f"The table {name} exists, and is not an Iceberg table.",
+                    "Give the dataset another name with table, under datasets, or drop that table.",
+                ) from None
+            except (NoSuchTableError, NoSuchNamespaceError):
+                return None
 
     def create(self, name: str, fields: Sequence[Field], properties: Mapping[str, str]) -> LakeTable:
         """A new table. Its field ids are the catalog's, which may not be those given."""
         self.create_namespace(name.partition(".")[0])
-        table = self.catalog.create_table(
-            name,
-            iceberg_schema(fields),
-            self._fresh_location(name),
-            properties={"format-version": "2", **properties},
-        )
-        return LakeTable(table)
+        location = self._fresh_location(name)
+        with self._asking():
+            table = self.catalog.create_table(
+                name, iceberg_schema(fields), location, properties={"format-version": "2", **properties}
+            )
+        return LakeTable(table, self._asking)
 
     def create_namespace(self, namespace: str) -> None:
-        if self.catalog.namespace_exists(namespace):
-            return
-        try:
-            with suppress(NamespaceAlreadyExistsError):
-                self.catalog.create_namespace(namespace)
-        except Exception:
-            # The SQL catalog reports a lost race as its database's own error.
-            if not self.catalog.namespace_exists(namespace):
-                raise
+        with self._asking():
+            if self.catalog.namespace_exists(namespace):
+                return
+            try:
+                with suppress(NamespaceAlreadyExistsError):
+                    self.catalog.create_namespace(namespace)
+            except Exception:
+                # The SQL catalog reports a lost race as its database's own error.
+                if not self.catalog.namespace_exists(namespace):
+                    raise
 
     def rename(self, old: str, new: str) -> None:
         self.create_namespace(new.partition(".")[0])
-        self.catalog.rename_table(old, new)
+        with self._asking():
+            self.catalog.rename_table(old, new)
+
+    def _asking(self) -> AbstractContextManager[None]:
+        return diagnosing(partial(catalog_problem, self._settings.catalog_label))
 
     def _fresh_location(self, name: str) -> str | None:
         """A folder that no renamed or dropped table has used. None leaves it to the catalog."""
@@ -86,7 +94,23 @@ class Lake:
         return f"{warehouse}/{folder}"
 
 
-def _sqlite_url(path: Path) -> str:
-    from sqlalchemy import URL
+def _open_catalog(settings: LakeSettings) -> Catalog:
+    properties, kind = settings.file_properties(), settings.catalog_type
+    name = properties.pop("name", "lakehouse")
+    properties.setdefault("py-io-impl", "connectors.lake.durable_io.DurableFileIO")
+    if kind == "rest":
+        from connectors.lake.rest_catalog import open_rest_catalog
 
-    return URL.create("sqlite", database=str(path), query={"timeout": "30"}).render_as_string()
+        # Here `warehouse` is a name of the catalog's own choosing.
+        return open_rest_catalog(name, properties)
+    properties.setdefault("warehouse", ("file://" if settings.is_local else "") + settings.location)
+    if kind == "sql":
+        from connectors.lake.sql_catalog import open_sql_catalog, sqlite_uri
+
+        default = {} if settings.catalog else {"uri": sqlite_uri(Path(settings.location, "catalog.db"))}
+        return open_sql_catalog(name, properties | default)
+    if kind == "glue":
+        from connectors.lake.glue_catalog import open_glue_catalog
+
+        return open_glue_catalog(name, properties)
+    return load_catalog(name, **properties)

@@ -2,15 +2,25 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Self
+from urllib.parse import quote, unquote
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from connectors.errors import keep_secret
+from connectors.errors import keep_secret, redact
 from connectors.settings import Duration, Folder, Location, Settings
 
-_SECRET_KEY = re.compile("secret|token|password|credential|authorization", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/:]*:(.+)@")
+CONNECT_TIMEOUT, REQUEST_TIMEOUT = 10.0, 60.0
+"""Seconds, for S3 and for catalogs."""
+
+_SECRET_KEY = re.compile("(secret|token|password|credential|authorization|key|key-id)$", re.IGNORECASE)
+_URL_PASSWORDS = re.compile(r"://[^/:]*:(.+)@"), re.compile(r"[?&]\w*password=([^&]+)")
+_SECRET_VARIABLES = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
+
+
+def is_amazon(endpoint: str) -> bool:
+    return bool(re.match(r"https?://[^/]*\.(amazonaws\.com(\.cn)?|api\.aws)(:\d+)?(/|$)", endpoint))
 
 
 class UpkeepSettings(Settings):
@@ -33,6 +43,21 @@ class LakeSettings(Settings):
     cache: Folder = Field(default="./.lakehouse", validate_default=True)
     upkeep: UpkeepSettings = UpkeepSettings()
 
+    @field_validator("catalog", "storage")
+    @classmethod
+    def _check_properties(cls, properties: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        for key, value in properties.items():
+            _keep_secrets(key, value)
+            if key in ("s3.endpoint", "glue.endpoint") and not re.fullmatch(r"https?://[\w.:\[\]-]+(/\S*)?", value):
+                raise ValueError(f"expected a URL for {key}, such as https://host:9000")
+            if key.endswith(("-timeout", ".max-retries")) and not re.fullmatch(r"\d+(\.\d+)?", value):
+                raise ValueError(f"expected a plain number for {key}")
+        # Otherwise each working directory would have a catalog of its own.
+        if relative := re.fullmatch(r"(sqlite[\w+]*:///)(?![/:]|file:)(.+)", properties.get("uri", "")):
+            folder: Path = (info.context or {}).get("folder", Path.cwd())
+            return properties | {"uri": f"{relative[1]}{quote(str(folder.resolve()))}/{relative[2]}"}
+        return properties
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.is_local and not self.catalog:
@@ -40,12 +65,37 @@ class LakeSettings(Settings):
                 "expected a catalog, since the lake is remote: for example "
                 "catalog: {type: rest, uri: ...}, {type: glue} or {type: sql, uri: ...}"
             )
-        for key, value in (*self.catalog.items(), *self.storage.items()):
-            if _SECRET_KEY.search(key):
-                keep_secret(value.rpartition(":")[2] if key == "credential" else value)
-            elif password := _URL_PASSWORD.search(value):
-                keep_secret(password[1])
+        if re.match(r"s3://[^/]+--x-s3(/|$)", self.landing_location):
+            raise ValueError("expected a landing zone outside a directory bucket, which lists its keys in no order")
+        properties = self.file_properties()
+        is_elsewhere = "s3.endpoint" in properties and not is_amazon(properties["s3.endpoint"])
+        if self.catalog_type == "glue" and is_elsewhere and "glue.endpoint" not in properties:
+            raise ValueError(
+                "expected glue.endpoint in the catalog, since s3.endpoint is not Amazon's. "
+                "For Amazon's own Glue it is https://glue.REGION.amazonaws.com"
+            )
+        for name in _SECRET_VARIABLES:
+            keep_secret(os.environ.get(name))
         return self
+
+    @property
+    def catalog_type(self) -> str:
+        """Empty if it is for PyIceberg to work out."""
+        uri = self.catalog.get("uri", "")
+        if "type" in self.catalog or "py-catalog-impl" in self.catalog:
+            return self.catalog.get("type", "").lower()
+        if not self.catalog or uri.startswith(("sqlite", "postgres")):
+            return "sql"
+        return "rest" if uri.startswith("http") else ""
+
+    @property
+    def catalog_label(self) -> str:
+        """How messages name the catalog: its address, without a user, a password or options."""
+        if not self.catalog:
+            return f"{self.location}/catalog.db"
+        if self.catalog_type == "glue":
+            return "Glue"
+        return re.sub(r"://.*@", "://", redact(self.catalog.get("uri", self.catalog_type))).partition("?")[0]
 
     @property
     def is_local(self) -> bool:
@@ -60,12 +110,21 @@ class LakeSettings(Settings):
         given = {**self.catalog, **self.storage}
         found = {
             "s3.endpoint": os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
+            "glue.endpoint": os.environ.get("AWS_ENDPOINT_URL_GLUE") or os.environ.get("AWS_ENDPOINT_URL"),
             "s3.region": given.get("client.region")
             or os.environ.get("AWS_REGION")
             or os.environ.get("AWS_DEFAULT_REGION"),
         }
         properties = {**{key: value for key, value in found.items() if value}, **given}
-        if "s3.endpoint" in properties:
+        if "s3.endpoint" in properties and not is_amazon(properties["s3.endpoint"]):
             # With no region, Arrow would ask AWS about the bucket, even for another store.
             properties.setdefault("s3.region", "us-east-1")
         return properties
+
+
+def _keep_secrets(key: str, value: str) -> None:
+    if _SECRET_KEY.search(key):
+        keep_secret(value.split(":", 1)[-1] if key == "credential" else value)
+    for password in filter(None, (pattern.search(value) for pattern in _URL_PASSWORDS)):
+        keep_secret(password[1])
+        keep_secret(unquote(password[1]))

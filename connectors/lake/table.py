@@ -1,10 +1,13 @@
 """One Iceberg table: its fields, files and properties, and commits that assert what was read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from pydantic import BaseModel
 from pyiceberg import types
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.schema import Schema
@@ -35,14 +38,22 @@ _Model = TypeVar("_Model", bound=BaseModel)
 class LakeTable:
     """After a commit has failed, for any reason, load the table again: it may have landed."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, asking: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """`asking` surrounds each request to the catalog."""
         self.iceberg = table
+        self._asking = asking
+        self._renew_at = _renewal_time(table.io)
         self.name = ".".join(table.name())
         self._manifests: list[ManifestFile] | None = None
         self._entries: dict[str, list[ManifestEntry]] = {}
 
     @property
     def io(self) -> FileIO:
+        if time.time() >= self._renew_at:
+            # Only its keys are taken: our commit must still assert the metadata that we planned from.
+            with self._asking():
+                self.iceberg.io = self.iceberg.catalog.load_table(self.iceberg.name()).io
+            self._renew_at = _renewal_time(self.iceberg.io)
         return self.iceberg.io
 
     @property
@@ -129,7 +140,13 @@ class LakeTable:
             model(AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
             model(AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
         )
-        response = table.catalog.commit_table(table, requirements, updates)
+        moves = [each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)]
+        expected = moves[-1] if moves else table.metadata.current_snapshot_id
+        with self._asking():
+            response = table.catalog.commit_table(table, requirements, updates)
+            # A catalog may answer with the table as it is by now. What we hold in memory does not reflect that.
+            if response.metadata.current_snapshot_id != expected:
+                raise CommitFailedException(f"{self.name} changed again just after our commit")
         table.metadata, table.metadata_location = response.metadata, response.metadata_location
         self._manifests = None
 
@@ -143,6 +160,12 @@ class LakeTable:
 def model(kind: type[_Model], **fields: object) -> _Model:
     """One of PyIceberg's models, whose declared parameters have hyphens in their names."""
     return kind.model_validate(fields)
+
+
+def _renewal_time(io: FileIO) -> float:
+    """Halfway through the life of the keys that a catalog handed out. If it didn't say, their failure renews them."""
+    expiry = str(io.properties.get("s3.session-token-expires-at-ms", ""))
+    return (time.time() + int(expiry) / 1000) / 2 if expiry.isdigit() else float("inf")
 
 
 def iceberg_schema(fields: Sequence[Field], schema_id: int = 0) -> Schema:

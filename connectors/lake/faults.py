@@ -1,0 +1,103 @@
+"""What a failure of S3 or of the catalog means to the user. Classes go by name, to import no unused client."""
+
+from collections.abc import Iterator
+
+from connectors.errors import Problem, first_line
+
+_UNREACHABLE = {
+    *("ConnectionError", "Timeout", "ChunkedEncodingError"),
+    *("EndpointConnectionError", "ConnectTimeoutError", "HTTPClientError"),
+}
+_NO_IDENTITY = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "CredentialRetrievalError"}
+_WRONG_KEYS = {
+    *("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"),
+    *("UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"),
+}
+_DENIED = {"AccessDenied", "AccessDeniedException", "403", "ForbiddenError"}
+_NOT_SIGNED_IN = {"UnauthorizedError", "AuthorizationExpiredError", "OAuthError"}
+_WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "301", "NoRegionError"}
+_BUSY = {
+    *("ServerError", "ServiceUnavailableError", "TooManyRequestsError", "SlowDown", "ServiceUnavailable"),
+    *("InternalError", "ThrottlingException", "InternalServiceException", "OperationTimeoutException"),
+    *("500", "502", "503", "504"),
+}
+_CATALOG_CLIENTS = ("pyiceberg", "requests", "sqlalchemy", "botocore")
+_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or {0}.access-key-id and {0}.secret-access-key under {1}."
+_WAIT = "If this lasts, look at that service. Nothing is lost meanwhile."
+
+
+def store_problem(location: str, endpoint: str | None, error: Exception) -> Problem | None:
+    if not type(error).__module__.startswith(("botocore", "boto3")):
+        return None
+    signs, where = _signs(error), location + (f" at {endpoint}" if endpoint else "")
+    if "AssumeRole" in signs:
+        what, remedy = "needs a role that was refused", "Check role-arn, and that its trust policy admits our keys."
+    elif "NoSuchBucket" in signs:
+        what, remedy = "is in a bucket that does not exist", "Create the bucket, or correct its name under lake."
+    elif signs & (_NO_IDENTITY | _WRONG_KEYS):
+        what, remedy = "needs valid keys", _KEYS.format("s3", "lake.storage")
+    elif signs & _DENIED:
+        what = "refused access"
+        remedy = (
+            "Allow s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject there. "
+            "A table bucket takes no landing files: set lake.landing to an ordinary bucket."
+        )
+    elif signs & _WRONG_REGION:
+        what, remedy = "is in another region", "Set s3.region under lake.storage."
+    elif signs & _UNREACHABLE:
+        what, remedy = "cannot be reached", "Check the network, and s3.endpoint under lake.storage."
+    else:
+        what, remedy = "failed a request", _WAIT if signs & _BUSY else "Check lake.storage."
+    return Problem(cause=f"The store {where} {what}: {_detail(error)}", remedy=remedy)
+
+
+def catalog_problem(catalog: str, error: Exception) -> Problem | None:
+    signs = _signs(error)
+    if signs & {"ValidationError", "NotImplementedError"} and "://" in catalog:
+        return Problem(
+            cause=f"The catalog {catalog} does not answer as Iceberg's REST protocol requires.",
+            remedy="Check uri under lake.catalog. It ends before /v1.",
+        )
+    if not type(error).__module__.startswith(_CATALOG_CLIENTS):
+        return None
+    if signs & {"CommitFailedException", "TableAlreadyExistsError"}:
+        what, remedy = "reports another writer's commit", "The table is read again, and nothing is stored twice."
+    elif "CommitStateUnknownException" in signs:
+        what, remedy = "did not say whether a commit landed", "The next attempt finds out, and stores nothing twice."
+    elif signs & _NOT_SIGNED_IN:
+        what, remedy = "refused our credentials", "Check credential under lake.catalog. A token is never renewed."
+    elif signs & (_NO_IDENTITY | _WRONG_KEYS):
+        what, remedy = "needs valid keys", _KEYS.format("client", "lake.catalog")
+    elif signs & _DENIED:
+        what, remedy = "refused access", "Allow us to create namespaces, and to create, read and update tables."
+    elif signs & _WRONG_REGION:
+        what, remedy = "needs its region", "Set AWS_REGION, or client.region under lake.catalog."
+    elif signs & _UNREACHABLE:
+        what, remedy = "cannot be reached", "Check the network, and the address under lake.catalog."
+    elif "DBAPIError" in signs:
+        what, remedy = "cannot be used", "Check uri under lake.catalog, and that its user may create and write tables."
+    else:
+        what, remedy = "failed a request", _WAIT if signs & _BUSY else "Check lake.catalog."
+    return Problem(cause=f"The catalog {catalog} {what}: {_detail(error)}", remedy=remedy)
+
+
+def _signs(error: Exception) -> set[str]:
+    """The names of its classes, and AWS's code and operation."""
+    signs = {kind.__name__ for kind in type(error).__mro__}
+    for each in _chain(error):
+        if isinstance(response := getattr(each, "response", None), dict):
+            return signs | {response.get("Error", {}).get("Code", ""), getattr(each, "operation_name", "")}
+    return signs
+
+
+def _detail(error: Exception) -> str:
+    # The outer messages of a network fault are of pools and retries.
+    is_network = bool(_signs(error) & _UNREACHABLE)
+    reasons = [each for each in _chain(error) if is_network and isinstance(each, OSError)]
+    return first_line(reasons[-1] if reasons else getattr(error, "orig", None) or error)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
