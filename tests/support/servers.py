@@ -52,7 +52,7 @@ class S3:
 
     def client(self, service="s3"):
         config = botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=10)
-        return boto3.client(service, endpoint_url=self.endpoint, config=config)
+        return boto3.client(service, "us-east-1", endpoint_url=self.endpoint, config=config)
 
     def bucket(self):
         name = f"test-{uuid.uuid4().hex[:12]}"
