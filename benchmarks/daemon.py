@@ -23,8 +23,8 @@ class Daemon:
 
 
 @contextmanager
-def running(lake: Lake, *tasks: str) -> Iterator[Daemon]:
-    command = [sys.executable, "-m", "lakehouse", "run", *tasks, "--listen", "127.0.0.1:0"]
+def running(lake: Lake, *tasks: str, port: int = 0) -> Iterator[Daemon]:
+    command = [sys.executable, "-m", "lakehouse", "run", *tasks, "--listen", f"127.0.0.1:{port}"]
     faults: list[str] = []
     with subprocess.Popen(
         command, cwd=lake.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True

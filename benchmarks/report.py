@@ -45,7 +45,7 @@ def describe_machine(binaries: Path) -> str:
 
 
 def show(result: Result | Table, targets: Targets) -> None:
-    if isinstance(result, Table):
+    if isinstance(result, Table) and result.rows:
         print("  " + "  ".join(result.header))
         for row in result.rows:
             print("  " + "  ".join(f"{n:{len(title)},}" for title, n in zip(result.header, row, strict=True)))

@@ -23,7 +23,7 @@ connections:
 onboardings:
   bench:
     source: bench_db
-    tables: [public.orders]
+    include: ["public.%"]
     update_method: {method}
     {more}
 """

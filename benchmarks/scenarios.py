@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import floors, memory
+from benchmarks.api import api
 from benchmarks.endurance import endurance
 from benchmarks.oracle import Written
 from benchmarks.report import Result, Table, Targets
@@ -73,5 +74,6 @@ SCENARIOS = {
     "one-transaction": Scenario(memory.one_transaction, Targets(), repeats=1),
     "large-values": Scenario(memory.large_values, Targets(), repeats=1),
     "backlog": Scenario(memory.backlog, Targets(), repeats=1),
+    "api": Scenario(api, Targets(), repeats=1),
     "endurance": Scenario(endurance, Targets(), repeats=1),
 }

@@ -81,15 +81,19 @@ class Alerts:
         self._store = store
         self._open: dict[str, News] = {}
         """What to say when each open incident ends. The store has them too, if it is there."""
+        self._faults_seen = 0
         self._changed_at: dict[str, float] = {}
         self._unsent: list[tuple[str, bool, str]] = []
 
     def check(self, status: Status, settings: AlertSettings, onboardings: Collection[str]) -> list[News]:
         """Announce what has begun or ended in these onboardings."""
         stored = {row["id"]: News(row["onboarding"], row["dataset"], row["text"]) for row in self._store.incidents()}
-        for key in self._open.keys() - stored.keys():
-            self._store.open_incident(key, asdict(self._open[key]))
-        self._open = {key: each for key, each in (self._open | stored).items() if each.onboarding in onboardings}
+        if self._store.faults != self._faults_seen:
+            self._faults_seen = self._store.faults
+            for key in self._open.keys() - stored.keys():
+                self._store.open_incident(key, asdict(self._open[key]))
+            stored |= self._open
+        self._open = {key: each for key, each in stored.items() if each.onboarding in onboardings}
         found = {
             each.key: each for each in incidents_in(status, settings, self._open) if each.onboarding in onboardings
         }

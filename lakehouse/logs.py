@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
 
@@ -10,8 +11,10 @@ class _StandardError:
     """Looks up the stream at each call, since a progress display replaces it."""
 
     def info(self, line: str) -> None:
-        sys.stderr.write(line + "\n")
-        sys.stderr.flush()
+        # A log on a full disk must not stop the task that tried to say so.
+        with suppress(OSError):
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
 
     debug = warning = error = info
 

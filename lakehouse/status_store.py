@@ -46,6 +46,8 @@ class StatusStore:
         self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args=limit, hide_parameters=True)
         self._is_ready = False
         self.fault: str | None = None
+        self.faults = 0
+        """How many attempts have failed. After one, the store may have lost what it was told."""
 
     def save_status(self, content: str) -> None:
         row = {"time": time.time(), "content": content}
@@ -140,6 +142,7 @@ class StatusStore:
                 with self._engine.begin() as connection:
                     result = work(connection)
             except (sa.exc.SQLAlchemyError, OSError, LakehouseError) as error:
+                self.faults += 1
                 self._is_ready, fault = False, redact(str(getattr(error, "orig", error))).partition("\n")[0]
             else:
                 self.fault = None

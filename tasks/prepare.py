@@ -11,7 +11,7 @@ from connectors.checks import require_all
 from connectors.errors import LakehouseError, PassingError
 from connectors.sources.contract import ChangeLog, Dataset, Source, Waiting
 from tasks.onboarding import Onboarding, Task
-from tasks.selection.choose import Chooser, new_id
+from tasks.selection.choose import Chooser, new_id, next_epoch
 from tasks.selection.selection import Selection
 
 _logger = structlog.get_logger()
@@ -55,8 +55,11 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
         identity, found = source.identity(), source.discover()
     if previous and previous.source != identity and replace_source:
         # Nothing that we knew of the old database's tables holds for this one's.
-        fresh = {"origin": "", "column_ids": {}, "epoch": 0}
-        datasets = {name: each.model_copy(update=fresh) for name, each in previous.datasets.items()}
+        fresh = {"origin": "", "column_ids": {}, "left_out_of": {}}
+        datasets = {
+            name: each.model_copy(update=fresh | {"epoch": next_epoch(each)})
+            for name, each in previous.datasets.items()
+        }
         _logger.warning(
             f"The lake leaves {previous.source}, which may still keep its log for us.",
             remedy=f"If that database lives on, drop its slot and publication {onboarding.own_name(previous)}.",

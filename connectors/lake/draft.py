@@ -78,7 +78,8 @@ class Draft:
             if not parquet.has_fields(file, self.fields):
                 return False
             path = self._new_path("")
-            if not store.copy_out(key, path):
+            # The catalog may keep its tables in another store, which has a bucket of the same name.
+            if not (store.copy_out(key, path) and self.table.io.new_input(path).exists()):
                 with pa.input_stream(store.open(key), compression=None) as source, self._output(path) as sink:
                     shutil.copyfileobj(source, sink, 8 << 20)
             fields = self.named(file.schema_arrow.names)

@@ -193,6 +193,11 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
+def next_epoch(selected: Selected) -> int:
+    """By the clock, so that it also exceeds what an earlier landing zone left in the tables."""
+    return max(selected.epoch + 1, time.time_ns() // 1_000_000)
+
+
 def revised(selected: Selected, dataset: Dataset | None) -> Selected:
     """A selected dataset, with the method that suits its table as it is now."""
     if dataset is None:
@@ -202,8 +207,7 @@ def revised(selected: Selected, dataset: Dataset | None) -> Selected:
     update = {
         "method": method,
         "reason": reason,
-        # By the clock, so that it also exceeds what an earlier landing zone left in the tables.
-        "epoch": max(selected.epoch + 1, time.time_ns() // 1_000_000) if is_new else selected.epoch,
+        "epoch": next_epoch(selected) if is_new else selected.epoch,
         "column_ids": remembered_ids(selected, dataset),
         "origin": dataset.layout.origin,
         "left_out_of": _left_out_of(selected, dataset),

@@ -54,15 +54,15 @@ class S3:
         config = botocore.config.Config(retries={"total_max_attempts": 1}, read_timeout=10)
         return boto3.client(service, "us-east-1", endpoint_url=self.endpoint, config=config)
 
-    def bucket(self):
-        name = f"test-{uuid.uuid4().hex[:12]}"
+    def bucket(self, name=None):
+        name = name or f"test-{uuid.uuid4().hex[:12]}"
         self.client().create_bucket(Bucket=name)
         return name
 
-    def lake(self, folder):
+    def lake(self, folder, bucket=None):
         """The `lake` section for a new bucket, with a SQLite catalog in a folder."""
         return {
-            "location": f"s3://{self.bucket()}/lake",
+            "location": f"s3://{self.bucket(bucket)}/lake",
             "catalog": {"type": "sql", "uri": f"sqlite:///{folder}/catalog.db"},
             "storage": {"s3.endpoint": self.endpoint},
         }

@@ -67,7 +67,7 @@ def test_changes_schema_changes_and_reloads_reach_query_and_verify(db, tmp_path,
         pipeline.sync()
         pipeline.assert_equal()
         pipeline.table().delete("id = 3")
-        assert reload_datasets(pipeline.project.datasets([]), "a test") == []
+        assert reload_datasets(pipeline.project, pipeline.project.datasets([]), "a test") == []
         pipeline.assert_equal()
         sql = "SELECT w, hdr__is_current FROM shop_public.t__history WHERE id = 1 ORDER BY hdr__change_seq"
         with connect(pipeline.project, sql) as connection:
