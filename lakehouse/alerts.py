@@ -3,8 +3,8 @@
 import hashlib
 import re
 import time
-from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 
 import structlog
 from rich.filesize import decimal
@@ -41,14 +41,16 @@ class Incident:
         return hashlib.sha256(f"{self.onboarding}/{self.subject}".encode()).hexdigest()[:24]
 
 
-def incidents_in(status: Status, settings: AlertSettings, open_keys: Collection[str]) -> Iterator[Incident]:
+def incidents_in(
+    status: Status, settings: AlertSettings, intervals: Mapping[str, float], open_keys: Collection[str]
+) -> Iterator[Incident]:
     def over(incident: Incident, value: float, limit: float) -> Iterator[Incident]:
         # It ends well below its limit, so that a value that hovers there is one incident.
         if value > limit * (0.5 if incident.key in open_keys else 1):
             yield incident
 
-    for name, problem in status.unreadable.items():
-        yield Incident("landing zone", name, f"{name}: {problem}", f"The landing zone of {name} can be read again.")
+    for name, problem in status.faults.items():
+        yield Incident("onboarding", name, f"{name}: {problem}", f"{name} is working again.")
     for task in status.tasks:
         name = task.onboarding
         if task.error:
@@ -65,15 +67,19 @@ def incidents_in(status: Status, settings: AlertSettings, open_keys: Collection[
             yield Incident(
                 f"error {each.name}", name, f"{subject}: {each.error}", f"{subject} is working again.", each.name
             )
-        if each.last_verification and each.last_verification.result == "different":
+        if each.last_verification and each.last_verification.has_failed:
             text = f"{subject} differs from the source.\nRun lakehouse verify --repair."
             yield Incident(f"verify {each.name}", name, text, f"{subject} equals the source again.", each.name)
-    for name in {each.onboarding for each in status.datasets}:
-        # A dataset in error has an incident of its own.
-        datasets = (each for each in status.datasets if each.onboarding == name and not each.error)
+    for name, interval in intervals.items():
+        incident = Incident("lag", name, "", f"{name} has caught up.")
+        datasets = [each for each in status.datasets if each.onboarding == name]
+        if incident.key not in open_keys:
+            is_working = all(task.state == "running" for task in status.tasks if task.onboarding == name)
+            # One in error has an incident of its own, and a first load takes as long as it takes.
+            datasets = [d for d in datasets if not d.error and (d.updated_to or d.waiting_for or not is_working)]
         lag, slowest = max(((each.lag_seconds or 0, each.name) for each in datasets), default=(0, ""))
         text = f"{name} is {duration(lag)} behind its source, at {slowest}.\nSee lakehouse status."
-        yield from over(Incident("lag", name, text, f"{name} has caught up."), lag, settings.lag)
+        yield from over(replace(incident, text=text), lag - interval, settings.lag)
 
 
 class Alerts:
@@ -82,11 +88,14 @@ class Alerts:
         self._open: dict[str, News] = {}
         """What to say when each open incident ends. The store has them too, if it is there."""
         self._faults_seen = 0
+        self._unannounced: set[str] = set()
         self._changed_at: dict[str, float] = {}
         self._unsent: list[tuple[str, bool, str]] = []
 
-    def check(self, status: Status, settings: AlertSettings, onboardings: Collection[str]) -> list[News]:
-        """Announce what has begun or ended in these onboardings."""
+    def check(
+        self, status: Status, settings: AlertSettings, onboardings: Mapping[str, float], *, at_once: bool = False
+    ) -> list[News]:
+        """Announce what has begun or ended in these onboardings, each given with its batch interval."""
         stored = {row["id"]: News(row["onboarding"], row["dataset"], row["text"]) for row in self._store.incidents()}
         if self._store.faults != self._faults_seen:
             self._faults_seen = self._store.faults
@@ -95,17 +104,20 @@ class Alerts:
             stored |= self._open
         self._open = {key: each for key, each in stored.items() if each.onboarding in onboardings}
         found = {
-            each.key: each for each in incidents_in(status, settings, self._open) if each.onboarding in onboardings
+            each.key: each
+            for each in incidents_in(status, settings, onboardings, self._open)
+            if each.onboarding in onboardings
         }
         now = time.monotonic()
         self._changed_at = {key: self._changed_at.get(key, now) for key in found.keys() ^ self._open.keys()}
         begun, ended = [], []
-        for key in [key for key, since in self._changed_at.items() if now - since >= SETTLE_SECONDS]:
+        for key in [key for key, since in self._changed_at.items() if at_once or now - since >= SETTLE_SECONDS]:
             if incident := found.get(key):
                 self._open[key] = News(incident.onboarding, incident.dataset, incident.recovery)
                 if self._store.open_incident(key, asdict(self._open[key])):
+                    self._unannounced.add(key)
                     begun.append(News(incident.onboarding, incident.dataset, incident.text))
-            elif self._open[key].onboarding not in status.unreadable:
+            elif self._open[key].onboarding not in status.faults:
                 closed = self._open.pop(key)
                 ended += [closed] if self._store.close_incident(key) else []
         for is_fault, news in ((True, begun), (False, ended)):
@@ -122,6 +134,13 @@ class Alerts:
         for url in refusing:
             _logger.warning("An alert could not be sent, and will be tried again.", to=url.partition("://")[0])
         self._unsent = unsent
+        if not unsent:
+            self._unannounced.clear()
+
+    def hand_over(self) -> None:
+        """When the daemon ends: what it could not announce is left for the next one to find."""
+        for key in self._unannounced:
+            self._store.close_incident(key)
 
 
 def _body(texts: list[str]) -> str:

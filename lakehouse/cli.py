@@ -145,7 +145,7 @@ def status(
         print(result.model_dump_json(indent=2))
     else:
         show_status(result)
-    _exit_on(list(result.unreadable.items()))
+    _exit_on(list(result.faults.items()))
 
 
 @app.command()

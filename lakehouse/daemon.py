@@ -3,19 +3,19 @@
 import sys
 import threading
 import time
-
-import structlog
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from connectors.errors import PassingError, Problem
+import structlog
+
+from connectors.errors import LakehouseError, PassingError, Problem, explain
 from lakehouse.runner import Runner
 from lakehouse.status_store import StatusStore
 from tasks.control import Goal, Pair
 from tasks.onboarding import Onboarding, Task
-from tasks.retry import Failure, failed
 from tasks.prepare import is_due, log_waiting, plan, prepare
 from tasks.reports import Report
+from tasks.retry import Failure, failed
 
 _ROUNDS = 4
 _TICK = 0.25
@@ -29,6 +29,10 @@ class Daemon:
         self.runners: dict[str, Runner] = {}
         """By task name. It is replaced whole, since other threads read it."""
         self.has_started = False
+        self.onboardings = {task.onboarding.name for task in tasks}
+        """Those that it is meant to run, even while their tasks are being replaced."""
+        self.unfit: dict[str, Problem] = {}
+        """Those that could not be started, and why. It is replaced whole."""
         self._first_tasks = tasks
         self._pairs: dict[tuple[str, str], Pair] = defaultdict(Pair)
         self._halted: set[str] = set()
@@ -45,7 +49,7 @@ class Daemon:
     @property
     def has_halted(self) -> bool:
         """Whether every onboarding was stopped by a fault that must not be retried."""
-        return bool(self._halted) and all(each.task.onboarding.name in self._halted for each in self.runners.values())
+        return bool(self._halted) and self.onboardings <= self._halted
 
     def run(self, tick: Callable[[], None] = lambda: None) -> None:
         """Until the goal is met or `stop` is called. `tick` is called a few times a second."""
@@ -80,6 +84,7 @@ class Daemon:
             runner.stop()
         for runner in leaving:
             runner.close()
+        self._halted.discard(onboarding)
         self.runners = {name: each for name, each in self.runners.items() if each not in leaving}
 
     def start(self, names: Iterable[str], goal: Goal = Goal.FOLLOW) -> None:
@@ -89,6 +94,13 @@ class Daemon:
             if not self.is_stopped:
                 runner.start(goal)
 
+    def note_unfit(self, onboarding: str, error: Exception) -> None:
+        problem = explain(error)
+        if problem != self.unfit.get(onboarding):
+            _logger.error(problem.cause, onboarding=onboarding, remedy=problem.remedy)
+        self.dismiss(onboarding)
+        self.unfit = self.unfit | {onboarding: problem}
+
     def task_problems(self) -> list[Problem]:
         return list(dict.fromkeys(report.problem for report in self.reports.values() if report.problem))
 
@@ -97,12 +109,17 @@ class Daemon:
         return [(name, report.problem) for name, report in reports if report.problem]
 
     def _prepare(self) -> None:
-        onboardings = {task.onboarding.name: task.onboarding for task in self._first_tasks}.values()
-        try:
-            prepare([plan(each, newcomers=False) for each in onboardings if self._is_due(each)], self._wait)
-        except PassingError:
-            if not self.is_stopped:
-                raise
+        """A daemon starts the onboardings that are fit, unless none is."""
+        onboardings = list({task.onboarding.name: task.onboarding for task in self._first_tasks}.values())
+        for together in [[each] for each in onboardings] if self.goal == Goal.FOLLOW else [onboardings]:
+            try:
+                prepare([plan(each, newcomers=False) for each in together if self._is_due(each)], self._wait)
+            except LakehouseError as error:
+                if self.is_stopped:
+                    return
+                if len(self.unfit) + len(together) == len(onboardings):
+                    raise
+                self.note_unfit(together[0].name, error)
 
     def _is_due(self, onboarding: Onboarding) -> bool:
         """A daemon waits out a lake that is down at its start, as at any other time."""
@@ -152,4 +169,9 @@ def _is_owed(runner: Runner) -> bool:
     states = zone.log(task.method).refresh().states
     moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
     waited = any(state.due and name not in runner.report.datasets for name, state in states.items())
-    return moved or waited or bool(states.keys() - selected.keys()) or any(request.dataset in selected for request in zone.requests().values())
+    return (
+        moved
+        or waited
+        or bool(states.keys() - selected.keys())
+        or any(request.dataset in selected for request in zone.requests().values())
+    )

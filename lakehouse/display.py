@@ -87,9 +87,12 @@ def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
         in_place = console.is_terminal and not as_json
         live = stack.enter_context(Live(console=console, auto_refresh=False)) if in_place else None
         for status in statuses:
-            faults = [plain(f"{name}: {problem}", "red") for name, problem in status.unreadable.items()]
+            faults = [plain(f"{name}: {problem}", "red") for name, problem in status.faults.items()]
             if live:
-                live.update(Group(*_status_parts(status), *faults), refresh=True)
+                # The screen may cut it short, so what is wrong comes first.
+                status.datasets.sort(key=lambda each: (each.state == "current", -(each.lag_seconds or 0) // 10))
+                parts = sorted(_status_parts(status), key=lambda part: not (isinstance(part, Text) and part.plain))
+                live.update(Group(*faults, *parts), refresh=True)
             elif as_json:
                 print(status.model_dump_json(), flush=True)
             else:
@@ -176,7 +179,7 @@ def _notes(status: Status) -> Mapping[str, str]:
             notes[f"{dataset.name}, upkeep: {dataset.upkeep_error}"] = "yellow"
         if dataset.originals:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
-        if dataset.last_verification and dataset.last_verification.result == "different":
+        if dataset.last_verification and dataset.last_verification.has_failed:
             notes[f"{dataset.name} differed from the source when it was last verified."] = "red"
     for event in [event for event in status.events if event.dataset is None][-3:]:
         notes[f"{event.onboarding}, {duration((status.time - event.time).total_seconds())} ago: {event.text}"] = ""

@@ -15,6 +15,7 @@ from lakehouse.project import Project
 from lakehouse.status import OnboardingStatus, status_of
 from lakehouse.status_model import Status
 from lakehouse.status_store import Row
+from tasks.control import Goal
 from tasks.onboarding import Onboarding
 from tasks.selection.selection import Selected, Selection
 
@@ -48,7 +49,7 @@ class Monitor:
         self._asked_at = time.monotonic()
         with self._lock:
             if self._answer is None or time.monotonic() - self._answer[0] > _ANSWER_LASTS:
-                self._answer = time.monotonic(), status_of(self._onboardings, self._daemon.reports)
+                self._answer = time.monotonic(), self._now()
             return self._answer[1]
 
     def selections(self) -> list[tuple[Onboarding, Selection]]:
@@ -59,19 +60,19 @@ class Monitor:
         return next(own, None) or Schema(columns=())
 
     def fetch(self) -> None:
-        known = self._onboardings
+        known, has_started = self._onboardings, self._daemon.has_started
         onboardings = [
             next((each for each in known if each.onboarding == onboarding), None) or OnboardingStatus(onboarding)
             for onboarding in self._project().onboardings
         ]
         for each in onboardings:
             each.fetch(self._daemon.reports)
-        self._onboardings, self._answer, self.has_fetched = onboardings, None, True
+        self._onboardings, self._answer, self.has_fetched = onboardings, None, has_started
 
     def keep_fetching(self, stop: threading.Event) -> None:
         while True:
             is_watched = time.monotonic() - self._asked_at < _WATCHED_FOR
-            if self._is_due("fetch", RECORD_EVERY) or is_watched:
+            if self._is_due("fetch", RECORD_EVERY) or is_watched or not self.has_fetched:
                 _safely(self.fetch)
             if stop.wait(_FETCH_EVERY):
                 return
@@ -84,20 +85,33 @@ class Monitor:
     def record_last(self) -> None:
         """When the tasks have ended."""
         _safely(self.fetch)
-        status = status_of(self._onboardings, self._daemon.reports)
+        status = self._now()
         status.daemon = "stopped"
         self._record_events(status)
         self._store.save_status(status.model_dump_json())
+        if self._daemon.has_halted and self._daemon.goal == Goal.FOLLOW:
+            self._alerts.check(status, self._project().alerts, self._intervals(), at_once=True)
+            self._alerts.send()
+        self._alerts.hand_over()
+
+    def _intervals(self) -> dict[str, float]:
+        own = (each for each in self._project().onboardings if each.name in self._daemon.onboardings)
+        return {each.name: each.settings.batch_interval for each in own}
+
+    def _now(self) -> Status:
+        status = status_of(self._onboardings, self._daemon.reports)
+        status.faults |= self._daemon.unfit
+        return status
 
     def _record_and_alert(self) -> None:
-        if not (self.has_fetched and self._daemon.has_started):
+        if not self.has_fetched:
             return
-        status = status_of(self._onboardings, self._daemon.reports)
-        own = {runner.task.onboarding.name for runner in self._daemon.runners.values()}
+        status = self._now()
+        own = self._daemon.onboardings
         self._record_events(status)
         self._sample(status, own)
         now = time.time()
-        news = self._alerts.check(status, self._project().alerts, own)
+        news = self._alerts.check(status, self._project().alerts, self._intervals())
         self._store.add_events([{"time": now, **asdict(each)} for each in news])
         if self._is_due("save", _SAVE_EVERY) or news:
             self._store.save_status(status.model_dump_json())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import structlog
 
-from connectors.errors import LakehouseError, PassingError, Problem, explain
+from connectors.errors import LakehouseError, Problem, explain
 from lakehouse.daemon import Daemon
 from lakehouse.monitor import Monitor
 from lakehouse.project import Project, parse_project, read_file
@@ -58,24 +58,6 @@ class Service:
             for thread in threads:
                 thread.join(_STOP_WAIT)
 
-    def _keep_watching(self, stop: threading.Event) -> None:
-        previous, refused, retry_at = self._content, None, 0.0
-        while not stop.wait(_LOOK_EVERY):
-            try:
-                content = read_file(self.path)
-                # An editor may be half way through writing, so the content must hold still.
-                is_still, previous = content == previous, content
-                if content == self._content:
-                    self.problem = refused = None
-                elif is_still and self.daemon.has_started and (content != refused or time.monotonic() > retry_at):
-                    refused, retry_at = content, time.monotonic() + _RETRY_EVERY
-                    self.adopt(content)
-            except Exception as error:
-                problem = explain(error)
-                if problem != self.problem:
-                    _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
-                self.problem = problem
-
     def adopt(self, content: bytes) -> None:
         """Start again the onboardings that differ, and no others. Raises, with the old ones running, if it is unfit."""
         with self.lock:
@@ -84,57 +66,80 @@ class Service:
             old, new = self.project, parse_project(content, self.path)
             if old.onboardings and not content.strip():
                 raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
-            plans = self.checked(new)
-            self._replace(old, new, plans)
-            self._content, self.problem = content, None
+            self.check(new)
+            self.project, self._content, self.problem = new, content, None
             _logger.info("The project file was read again.")
+            for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
+                _logger.warning(f"{name} was removed. Unless it was torn down first, its source still keeps its log.")
             if (old.api, old.status_store) != (new.api, new.status_store):
                 _logger.warning("Changes to api and status_store take effect at the next start.")
-        self.monitor.fetch()
+            self._reconcile()
 
-    def checked(self, new: Project) -> list[prepare.Plan]:
-        """What adopting a project would prepare. Raises if the sources or the lake are not ready for it."""
+    def check(self, new: Project) -> None:
+        """Raise unless the sources and the lake are ready for what a project would change."""
         arriving = [each for each in new.onboardings if each not in self.project.onboardings and self._tasks(each)]
         # Planning connects, and so also tries a connection that was edited.
-        plans = [prepare.plan(each, newcomers=False) for each in arriving if self._needs_source(each)]
-        prepare.check(plans)
-        return plans
+        prepare.check([prepare.plan(each, newcomers=False) for each in arriving if self._needs_source(each)])
 
     def prepare_again(self, onboarding: Onboarding) -> None:
-        """As `lakehouse prepare` does, which lets in later matches."""
-        with self.lock:
-            plans = [prepare.plan(onboarding)]
-            prepare.check(plans)
-            running = [task.name for task in self._tasks(onboarding) if self.daemon.runners[task.name].is_running]
-            self.daemon.dismiss(onboarding.name)
-            try:
-                prepare.carry_out([prepare.plan(onboarding)])
-            finally:
-                self.daemon.admit(self._tasks(onboarding))
-                self.daemon.start(running)
+        """Let in later matches. The running tasks find the new selection by themselves."""
+        plan = prepare.plan(onboarding)
+        prepare.check([plan])
+        prepare.fix(plan)
         self.monitor.fetch()
 
-    def _replace(self, old: Project, new: Project, plans: Sequence[prepare.Plan]) -> None:
-        if self.daemon.is_stopped:
-            raise PassingError("The daemon is stopping.")
-        leaving = [each for each in old.onboardings if each not in new.onboardings]
-        arriving = [each for each in new.onboardings if each not in old.onboardings]
-        for each in leaving:
-            self.daemon.dismiss(each.name)
-        try:
-            # Planned again, since the tasks may have moved the selection on before they stopped.
-            prepare.carry_out([prepare.plan(each.onboarding, newcomers=False) for each in plans])
-        except Exception:
-            self._start(leaving)
-            raise
-        self.project = new
-        self._start(arriving)
-        for name in {each.name for each in leaving} - {each.name for each in arriving}:
-            _logger.warning(f"{name} was removed. Unless it was torn down first, its source still keeps its log.")
+    def _keep_watching(self, stop: threading.Event) -> None:
+        previous, refused, retry_at = self._content, None, time.monotonic() + _RETRY_EVERY
+        while not stop.wait(_LOOK_EVERY):
+            if not self.daemon.has_started:
+                continue
+            if is_retry := time.monotonic() > retry_at:
+                retry_at = time.monotonic() + _RETRY_EVERY
+                if self.daemon.unfit:
+                    self._reconcile()
+            try:
+                content = read_file(self.path)
+                # An editor may be half way through writing, so the content must hold still.
+                is_still, previous = content == previous, content
+                if content == self._content:
+                    self.problem = refused = None
+                elif is_still and (content != refused or is_retry):
+                    refused = content
+                    self.adopt(content)
+            except Exception as error:
+                problem = explain(error)
+                if problem != self.problem:
+                    _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
+                self.problem = problem
 
-    def _start(self, onboardings: Sequence[Onboarding]) -> None:
-        tasks = [task for each in onboardings for task in self._tasks(each)]
+    def _reconcile(self) -> None:
+        """Make the running tasks those of the project, one onboarding at a time."""
+        daemon = self.daemon
+        with self.lock:
+            wanted = {each.name: each for each in self.project.onboardings if self._tasks(each)}
+            running = {runner.task.onboarding.name: runner.task.onboarding for runner in daemon.runners.values()}
+            daemon.onboardings = set(wanted)
+            for name in sorted({*running, *wanted, *daemon.unfit}):
+                if daemon.is_stopped or (name in running and running[name] == wanted.get(name)):
+                    continue
+                daemon.dismiss(name)
+                try:
+                    if name in wanted:
+                        self._start(wanted[name])
+                    daemon.unfit = {each: problem for each, problem in daemon.unfit.items() if each != name}
+                except Exception as error:
+                    daemon.note_unfit(name, error)
+        self.monitor.fetch()
+
+    def _start(self, onboarding: Onboarding) -> None:
+        tasks = self._tasks(onboarding)
         self.daemon.admit(tasks)
+        if prepare.is_due(onboarding, tasks):
+            plan = prepare.plan(onboarding, newcomers=False)
+            if onboarding.name in self.daemon.unfit:
+                prepare.check([plan])
+            # The slot is left to the landing task, which can wait for it without holding up others.
+            prepare.fix(plan)
         self.daemon.start(task.name for task in tasks)
 
     def _tasks(self, onboarding: Onboarding) -> list[Task]:

@@ -57,7 +57,7 @@ class OnboardingStatus:
     def add_to(self, status: Status, live: Mapping[str, Report]) -> None:
         name, selection = self.onboarding.name, self.selection
         if self.problem:
-            status.unreadable[name] = self.problem
+            status.faults[name] = self.problem
         if selection is None:
             status.unprepared += [] if self.problem else [name]
             return
@@ -153,8 +153,8 @@ class OnboardingStatus:
             "dropped": state and state.gone,
             "loading": is_loading,
             "waiting": state is None or state.epoch != selected.epoch or state.due or stored.has_gap,
-            "storing": is_behind,
             "stale": is_late or pair.landing.problem or pair.storage.problem,
+            "storing": is_behind,
             "current": True,
         }
         totals = [each.state.totals.get(name, (0, 0)) for each in self._logs.values()] if is_behind else []

@@ -67,4 +67,6 @@ class Status(BaseModel):
     events: list[EventStatus] = Field(default=[], description="The latest loads, schema changes and gaps.")
     later_matches: dict[str, list[str]] = Field(default={}, description="Tables that match, but came after prepare.")
     unprepared: list[str] = []
-    unreadable: dict[str, Problem] = Field(default={}, description="Onboardings whose landing zone cannot be read now.")
+    faults: dict[str, Problem] = Field(
+        default={}, description="Onboardings that cannot be started, or whose landing zone is out of reach."
+    )

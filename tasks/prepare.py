@@ -77,7 +77,13 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
 def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
     """All the onboardings are checked before any is touched. A failure leaves no new slot."""
     check(plans)
-    carry_out(plans, waiting)
+    with ExitStack() as sources, ExitStack() as undo:
+        opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
+        for each, source in opened:
+            fix(each)
+            if source.log:
+                _set_up_log(each, source.log, undo, waiting)
+        undo.pop_all()
 
 
 def check(plans: Sequence[Plan]) -> None:
@@ -87,16 +93,6 @@ def check(plans: Sequence[Plan]) -> None:
             _check(each, source)
     for each in plans:
         _check_lake(each)
-
-
-def carry_out(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
-    with ExitStack() as sources, ExitStack() as undo:
-        opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
-        for each, source in opened:
-            _fix(each)
-            if source.log:
-                _set_up_log(each, source.log, undo, waiting)
-        undo.pop_all()
 
 
 def teardown(onboarding: Onboarding) -> list[str]:
@@ -140,7 +136,7 @@ def _check_lake(plan: Plan) -> None:
         lake.create_namespace(namespace)
 
 
-def _fix(plan: Plan) -> None:
+def fix(plan: Plan) -> None:
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
     unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
     if not unchanged and not plan.onboarding.zone().fix(plan.selection):

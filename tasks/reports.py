@@ -87,6 +87,8 @@ class Verification(BaseModel, frozen=True):
     time: float
     result: str
     differing: int
+    has_failed: bool = False
+    """Whether the last verification that was completed found a difference."""
 
 
 _VERIFICATIONS = TypeAdapter(dict[str, Verification])
@@ -100,7 +102,11 @@ def read_verifications(zone: Zone) -> dict[str, Verification]:
 
 
 def note_verifications(zone: Zone, latest: dict[str, Verification]) -> None:
-    zone.store.replace(f"{zone.folder}/status/verify.json", _VERIFICATIONS.dump_json(read_verifications(zone) | latest))
+    known = read_verifications(zone)
+    for name, each in latest.items():
+        still_failed = each.result == "error" and name in known and known[name].has_failed
+        known[name] = each.model_copy(update={"has_failed": each.result == "different" or still_failed})
+    zone.store.replace(f"{zone.folder}/status/verify.json", _VERIFICATIONS.dump_json(known))
 
 
 def read_report(zone: Zone, task: Task) -> Report:

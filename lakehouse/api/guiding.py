@@ -73,7 +73,7 @@ def preview(service: Running, draft: Draft) -> Preview:
 def finish(service: Running, draft: Draft) -> Finished:
     """Check that the source is ready, add the onboarding to the project file, and start it."""
     with service.lock:
-        written = add_onboarding(service.path, draft, service.checked)
+        written = add_onboarding(service.path, draft, service.check)
         service.adopt(written.content)
     return Finished(file=str(service.path), variable=written.variable)
 

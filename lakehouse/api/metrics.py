@@ -23,7 +23,7 @@ _DATASET_GAUGES: dict[str, tuple[str, Callable[[DatasetStatus], float | None]]] 
     "files_waiting": ("Landing files that storage has not applied.", lambda each: each.files_waiting),
     "verification_failed": (
         "1 if the last verification found a difference.",
-        lambda each: each.last_verification.result == "different" if each.last_verification else None,
+        lambda each: each.last_verification.has_failed if each.last_verification else None,
     ),
 }
 _OPERATIONS = {"load": "loaded", "insert": "inserts", "update": "updates", "delete": "deletes"}
@@ -36,8 +36,8 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("lakehouse_project_file_valid", "0 if an edit was refused.", self.is_project_valid)
-        unknown = len(self.status.unprepared) + len(self.status.unreadable)
-        yield GaugeMetricFamily("lakehouse_onboardings_unknown", "Those unprepared, or out of reach.", unknown)
+        unknown = len({*self.status.unprepared, *self.status.faults})
+        yield GaugeMetricFamily("lakehouse_onboardings_unknown", "Those unprepared, unfit or out of reach.", unknown)
         for name, (meaning, of_task) in _TASK_GAUGES.items():
             gauge = GaugeMetricFamily(f"lakehouse_task_{name}", meaning, labels=["onboarding", "task"])
             for task in self.status.tasks:

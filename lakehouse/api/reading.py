@@ -83,7 +83,7 @@ def overview(service: Running) -> Overview:
                 source_kind=each.url.partition("://")[0],
                 is_prepared=each.name not in status.unprepared,
                 later_matches=status.later_matches.get(each.name, []),
-                error=status.unreadable.get(each.name),
+                error=status.faults.get(each.name),
             )
             for each in project.onboardings
         ],

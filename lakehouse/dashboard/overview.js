@@ -9,7 +9,7 @@ import { list } from "./list.js";
 import { action, card, figure, linkTo, problem, refresh } from "./parts.js";
 
 const RANGES = { "15 min": 900, "3 h": 10800, "2 d": 172800 };
-const PROBLEMS_SHOWN = 5;
+let problemsShown = 5;
 let seconds = 900;
 
 export function overviewPage() {
@@ -26,12 +26,13 @@ export function overviewPage() {
 function view({ overview, tasks, datasets, samples }) {
   const faults = problems(overview, tasks, datasets);
   if (!overview.onboardings.length) return [faults, welcome()];
+  const more = h("button.quiet", { onclick: () => ((problemsShown += 50), refresh()) }, `Show more of ${count(faults.length)} problems`);
   const ranges = Object.entries(RANGES).map(([label, length]) =>
     h("button", { "aria-pressed": String(length === seconds), onclick: () => ((seconds = length), refresh()) }, label),
   );
   return [
-    h("div.figures", figures(tasks, datasets, samples)),
-    h("div.stack", faults.slice(0, PROBLEMS_SHOWN), faults.length > PROBLEMS_SHOWN && h("p.note", `And ${faults.length - PROBLEMS_SHOWN} more, below.`)),
+    h("div.figures", figures(tasks, datasets, samples, faults.length)),
+    h("div.stack", faults.slice(0, problemsShown), faults.length > problemsShown && more),
     h("div.stack", overview.onboardings.map((each) => flow(each, tasks.filter((task) => task.onboarding === each.name), overview.own_tasks))),
     h(
       "div.pair",
@@ -42,16 +43,16 @@ function view({ overview, tasks, datasets, samples }) {
   ];
 }
 
-function figures(tasks, datasets, samples) {
+function figures(tasks, datasets, samples, faults) {
   const sum = (items, key) => items.reduce((total, item) => total + (item[key] ?? 0), 0);
-  const ailing = datasets.filter((each) => ["error", "suspended", "stale"].includes(each.state)).length;
-  const fresh = datasets.filter((each) => ["current", "storing"].includes(each.state)).length;
+  const ailing = datasets.filter((each) => ["error", "suspended", "stale"].includes(each.state) || each.last_verification?.has_failed).length;
+  const fresh = datasets.filter((each) => ["current", "storing"].includes(each.state) && !each.last_verification?.has_failed).length;
   const halted = tasks.filter((task) => task.state !== "running").length;
   const slowest = datasets.reduce((a, b) => ((b.lag_seconds ?? -1) > (a?.lag_seconds ?? -1) ? b : a), null);
   const latest = new Map(samples.filter((each) => each.time > Date.now() / 1000 - 30).map((each) => [each.onboarding, each]));
-  const health = ailing ? `${plural(ailing, "dataset")} to look at` : halted ? `${plural(halted, "task")} not running` : "nothing needs attention";
+  const health = ailing ? `${plural(ailing, "dataset")} to look at` : halted ? `${plural(halted, "task")} not running` : faults ? plural(faults, "problem") : "nothing needs attention";
   return [
-    figure("Following", `${count(fresh)} of ${count(datasets.length)}`, health, ailing || halted ? "bad" : "good"),
+    figure("Following", `${count(fresh)} of ${count(datasets.length)}`, health, ailing || halted || faults ? "bad" : "good"),
     figure("Greatest lag", duration(slowest?.lag_seconds), slowest?.name),
     figure("Rows a second", brief(sum([...latest.values()], "rows_per_second")), `${brief(sum(datasets, "rows"))} rows in the lake`),
     figure("Log kept at sources", bytes(sum(tasks, "retained_log_bytes")), "until it has landed"),
@@ -68,7 +69,7 @@ function problems(overview, tasks, datasets) {
       (each) => each.error && problem(linkTo(each), each.error, action("Resume", `datasets/${each.table}/resume`), each.state === "error" ? "bad" : "warn"),
     ),
     ...datasets.map((each) => {
-      if (each.last_verification?.result !== "different") return null;
+      if (!each.last_verification?.has_failed) return null;
       const fault = { cause: "It differed from the source when it was last verified.", remedy: "Reload it, then verify it again." };
       return problem(linkTo(each), fault, action("Reload", `datasets/${each.table}/reload`));
     }),

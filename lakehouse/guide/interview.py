@@ -61,7 +61,7 @@ def _connect(draft: Draft, project: Project) -> Sequence[Dataset]:
 def _select(draft: Draft, found: Sequence[Dataset], project: Project) -> None:
     say("Type a pattern such as public.% or the name of one table. Leave it empty when you are done.")
     while True:
-        pattern = _ask("Pattern", hint=lambda text: _matching(text, found))
+        pattern = _completed(_ask("Pattern", hint=lambda text: _matching(_completed(text or "%"), found)))
         try:
             if not pattern and preview_draft(draft, found, project.lake).datasets:
                 return
@@ -76,9 +76,14 @@ def _select(draft: Draft, found: Sequence[Dataset], project: Project) -> None:
             complain(explain(error))
 
 
+def _completed(typed: str) -> str:
+    """A bare word is a table in any schema."""
+    return typed + "%" if typed.endswith(".") else f"%.{typed}" if typed and "." not in typed else typed
+
+
 def _matching(pattern: str, found: Sequence[Dataset]) -> str:
     try:
-        names = matches(pattern if "." in pattern else f"{pattern}%.%", found)
+        names = matches(pattern, found)
     except LakehouseError as error:
         return error.cause
     more = ", ..." if len(names) > _MATCHES_SHOWN else ""

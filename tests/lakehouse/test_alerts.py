@@ -10,7 +10,7 @@ from connectors.errors import Problem
 from lakehouse.alerts import Alerts
 from lakehouse.settings import AlertSettings
 from lakehouse.status_store import StatusStore
-from tasks.reports import Verification
+from tasks.reports import Verification, note_verifications
 from tests.support.servers import wait_until
 
 
@@ -45,9 +45,10 @@ def watch(t, hook, monkeypatch):
 
         def show(dataset=None, task=None):
             datasets, tasks = [status.datasets[0].model_copy(update=dataset)], [status.tasks[0].model_copy(update=task)]
-            alerts.check(status.model_copy(update={"datasets": datasets, "tasks": tasks}), settings, ["shop"])
+            alerts.check(status.model_copy(update={"datasets": datasets, "tasks": tasks}), settings, {"shop": 0})
             alerts.send()
 
+        show.end = alerts.hand_over
         return show
 
     return new_daemon
@@ -61,7 +62,10 @@ def watch(t, hook, monkeypatch):
             "public.t of shop: It broke.\nMend it.",
         ),
         ({"dataset": {"lag_seconds": 601}}, "shop is 10 min behind its source"),
-        ({"dataset": {"last_verification": Verification(time=1, result="different", differing=1)}}, "differs"),
+        (
+            {"dataset": {"last_verification": Verification(time=1, result="different", differing=1, has_failed=True)}},
+            "differs",
+        ),
         ({"task": {"retained_log_bytes": 2 * 10**9}}, "retains 2.0 GB of log"),
         ({"task": {"error": Problem(cause="Cannot connect.")}}, "shop_landing: Cannot connect."),
     ],
@@ -93,6 +97,40 @@ def test_a_destination_that_was_down_gets_its_alerts_later_and_in_order(watch, h
     show()
     assert [kind for kind, _ in hook.messages] == ["failure", "success"]
     assert "@\u200beveryone <b>" in hook.messages[0][1]
+
+
+def test_an_alert_that_could_not_be_sent_is_sent_by_the_next_daemon(watch, hook):
+    show, hook.is_down = watch(), True
+    show({"lag_seconds": 601})
+    show.end()
+    hook.is_down = False
+    watch()({"lag_seconds": 601})
+    assert [kind for kind, _ in hook.messages] == ["failure"]
+
+
+def test_a_first_load_pages_nobody_and_an_error_is_no_recovery_from_lag(watch, hook):
+    show = watch()
+    show({"lag_seconds": 5000, "updated_to": None}, {"state": "running"})
+    assert len(hook.messages) == 0
+    show({"lag_seconds": 5000})
+    show({"lag_seconds": 5000, "error": Problem(cause="It broke.")})
+    assert [kind for kind, _ in hook.messages] == ["failure", "failure"]
+
+
+def test_a_verification_that_could_not_be_completed_clears_no_difference(t):
+    zone, failed = t.project.onboardings[0].zone(), []
+    for result in ("error", "different", "error", "equal"):
+        note_verifications(zone, {"public.t": Verification(time=1, result=result, differing=0)})
+        failed.append(t.dataset().last_verification.has_failed)
+    assert failed == [False, True, True, False]
+
+
+def test_a_fault_that_ends_the_daemon_is_announced_first(t, hook, postgres):
+    t.url = postgres.url()
+    t.configure()
+    t.file.write_text(t.file.read_text() + f"alerts: {{to: '{hook.url}'}}\n")
+    t.cli("run", status=1)
+    assert "--replace-source" in hook.messages[0][1]
 
 
 def test_losing_the_status_store_repeats_no_alert(watch, hook, t):

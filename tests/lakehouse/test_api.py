@@ -139,6 +139,30 @@ def test_an_edit_restarts_only_its_onboarding_and_a_bad_one_changes_nothing(t):
         wait_until(lambda: t.rows() == [(1,)])
 
 
+def test_an_onboarding_that_waits_or_is_unfit_holds_up_no_other(t):
+    t.db("CREATE TABLE u(id int PRIMARY KEY)")
+    good = t.file.read_text()
+    t.file.write_text(good + "  second: {source: shop_db, tables: [public.zz]}\n")
+    with t.served() as api, t.db.connect(autocommit=False) as holder:
+        assert "does not have" in api.get("overview")["onboardings"][1]["error"]["cause"]
+        holder.execute("INSERT INTO u VALUES (1)")
+        t.file.write_text(good + "    description: edited\n  second: {source: shop_db, tables: [public.u]}\n")
+        assert "open transactions" in wait_until(lambda: api.task("second_landing").get("waiting_for"))
+        t.db("INSERT INTO t VALUES (1, 'a')")
+        wait_until(t.rows)
+        holder.commit()
+        wait_until(lambda: api.dataset("public.u")["rows"] == 1)
+        assert api.get("overview")["onboardings"][1]["error"] is None
+
+
+def test_a_dataset_whose_storage_is_stuck_is_stale(t, monkeypatch):
+    t.db("INSERT INTO t VALUES (1, 'a')")
+    t.sync("shop_landing")
+    assert t.dataset().state == "storing"
+    monkeypatch.setattr("lakehouse.status._STALE_AFTER", -1)
+    assert t.dataset().state == "stale"
+
+
 def test_a_port_in_use_is_a_clear_error(t):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

@@ -71,4 +71,4 @@ def test_with_the_lake_out_of_reach_status_gives_what_was_last_stored(t):
     done = t.cli("status", "--json", status=1)
     status = json.loads(done.stdout)
     assert [(each["state"], each["rows"]) for each in status["datasets"]] == [("stale", 1)]
-    assert (status["daemon"], list(status["unreadable"])) == ("stopped", ["shop"])
+    assert (status["daemon"], list(status["faults"])) == ("stopped", ["shop"])

@@ -20,7 +20,7 @@ OLDEST_VERSION = 14
 SILENCE_LIMIT = 30.0
 """Seconds without a word after which we ask whether a backend is still working for us."""
 LOCK_WAIT = "3s"
-_PINNED = {
+VALUE_SETTINGS = {
     # A value's text must not depend on the server's or the role's own settings.
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
@@ -28,8 +28,11 @@ _PINNED = {
     "bytea_output": "hex",
     "extra_float_digits": "3",
     "lc_monetary": "C",
-    "array_nulls": "on",
     "quote_all_identifiers": "off",
+}
+_PINNED = {
+    **VALUE_SETTINGS,
+    "array_nulls": "on",
     "standard_conforming_strings": "on",
     "search_path": "pg_catalog",
     # Hidden rows must be an error, not a short read.

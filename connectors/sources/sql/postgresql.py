@@ -13,6 +13,7 @@ from connectors.batch import Rows
 from connectors.errors import Problem
 from connectors.schema import qualified_name, quoted
 from connectors.sources.contract import Dataset, Shape
+from connectors.sources.postgres.connection import VALUE_SETTINGS
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
@@ -21,14 +22,7 @@ from connectors.sources.sql.relation import ALIAS, Field, Relation
 _CONNECT_SECONDS = 10
 _KINDS = {"r": "table", "p": "partitioned table", "v": "view", "m": "materialized view", "f": "foreign table"}
 _PINNED = {
-    # A value's text must not depend on the server's or the role's own settings.
-    "TimeZone": "UTC",
-    "DateStyle": "ISO, YMD",
-    "IntervalStyle": "iso_8601",
-    "bytea_output": "hex",
-    "extra_float_digits": "3",
-    "lc_monetary": "C",
-    "quote_all_identifiers": "off",
+    **VALUE_SETTINGS,
     # Hidden rows must be an error, not a short read.
     "row_security": "off",
     "statement_timeout": "0",
