@@ -119,9 +119,14 @@ def stalled_daemon(rig, rng):
         sleeper.start(tasks=["shop_storage", "shop_reload_storage"])
     since = len(sleeper.lines)
     sleeper.process.send_signal(signal.SIGCONT)
-    has_woken = _until(rig, lambda: sleeper.lines[since:])
+    has_woken = _until(rig, lambda: sleeper.lines[since:] or sleeper.has_exited)
     time.sleep(rng.uniform(0.3, 1))
-    assert not sleeper.has_exited, sleeper.lines[-10:]
+    if sleeper.has_exited:
+        # It fails the run, but at the end, since the lake can still be judged.
+        rig.unexplained_exits.append((sleeper.process.returncode, sleeper.lines[-10:]))
+        print(f"The stalled daemon exited with {sleeper.process.returncode}", flush=True)
+        sleeper.kill()
+        return False
     sleeper.process.send_signal(signal.SIGSTOP)
     return has_woken
 

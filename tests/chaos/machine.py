@@ -25,7 +25,7 @@ class Machine:
         env = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(self._temporary), "LAKEHOUSE_FAILPOINT": failpoint}
         # Through a pipe, so that what it says of a full disk is kept.
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "lakehouse", "run", *tasks],
+            [sys.executable, "-X", "faulthandler", "-m", "lakehouse", "run", *tasks],
             cwd=self._project.folder,
             env=env,
             stdout=subprocess.PIPE,

@@ -27,6 +27,7 @@ class Rig:
     def __init__(self, stack, pipeline, lake, disk, seed):
         """`pipeline` reaches the lake directly, and the daemons as `lake` says."""
         self.pipeline, self.db, self.disk = pipeline, pipeline.db, disk
+        self.unexplained_exits = []
         set_up(pipeline)
         self._machines = [Machine(pipeline, name, lake | {"upkeep": _UPKEEP}, disk) for name in "abc"]
         self.daemon, self.rival, self.sleeper = self._machines
@@ -40,7 +41,7 @@ class Rig:
         """Start the daemon if a fault ended it, as a service manager would. Nothing else may end it."""
         daemon = self.daemon
         if daemon.process and daemon.has_exited:
-            assert daemon.has_stood_down, "the daemon exited:\n" + "".join(daemon.lines[-10:])
+            assert daemon.has_stood_down, f"it exited with {daemon.process.returncode}:\n" + "".join(daemon.lines[-10:])
             daemon.kill()
         if daemon.process is None:
             daemon.start()

@@ -90,3 +90,4 @@ def suffer(rig, kinds):
     if recoveries := sorted(recoveries):
         print(f"Caught up after a fault in {recoveries[len(recoveries) // 2]:.1f} s, at most {recoveries[-1]:.1f} s")
     print("The disk was filled" if rig.disk.is_real else "A limit on file sizes stood in for a full disk")
+    assert rig.unexplained_exits == []
