@@ -23,9 +23,9 @@ help:
 demo: postgres
 	@$(BIN)/lakehouse demo $(ARGS)
 
-# By file, so that a file's slow fixtures start in only one worker.
+# By file, so that a file's slow fixtures start in only one worker. Tests wait a lot, so three fill two cores.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -78,6 +78,7 @@ def test_a_kill_during_a_reload_that_changes_the_schema(pipeline, failpoint):
     assert pipeline.changes("t", "id", "v__v1", "v")[2:] == [("D", 2, None, None), ("I", 3, None, 8), ("u", 1, None, 7)]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("failpoint", WITH_UPKEEP)
 def test_a_kill_during_upkeep(pipeline, failpoint):
     is_trimming = failpoint == "history_trimmed"

@@ -13,6 +13,8 @@ from lakehouse.status_store import StatusStore
 from tasks.reports import Verification, note_verifications
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 
 class Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -142,7 +144,6 @@ def test_losing_the_status_store_repeats_no_alert(watch, hook, t):
     assert [kind for kind, _ in hook.messages] == ["failure", "success"]
 
 
-@pytest.mark.once
 def test_the_daemon_sends_them(pipeline, hook):
     pipeline.db("CREATE MATERIALIZED VIEW t AS SELECT 1 AS n WITH NO DATA")
     pipeline.file.write_text(pipeline.file.read_text() + f"alerts: {{to: '{hook.url}'}}\n")

@@ -13,6 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.proxy import SilencingProxy
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 T = "datasets/shop_public.t"
 
 
@@ -180,7 +182,6 @@ def test_status_tells_whether_the_daemon_is_up_and_can_keep_watching(t):
     assert (first["daemon"], first["time"] < second["time"]) == ("running", True)
 
 
-@pytest.mark.once
 def test_schemathesis_finds_no_server_error(t, tmp_path):
     t.db("INSERT INTO t VALUES (1, 'a')")
     # Generated text must never be taken for an address to connect to, so the URL is ours or none.

@@ -13,6 +13,8 @@ from lakehouse.project import parse_project
 from lakehouse.starter import starter_for
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.once
+
 VARIABLES = {"METHOD": "cdc", "FLAG": "false", "COUNT": "3", "RULE": "public.%"}
 
 

@@ -6,6 +6,8 @@ from connectors.errors import LakehouseError
 from lakehouse.project import load_project
 from lakehouse.starter import starter_for
 
+pytestmark = pytest.mark.once
+
 GOOD = """\
 connections:
   db: postgresql://app:hunter22@localhost/shop
