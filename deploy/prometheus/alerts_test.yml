@@ -22,6 +22,7 @@ tests:
       - {series: 'up{job="lakehouse", instance="down"}', values: 0x20}
       - {series: 'up{job="lakehouse", instance="empty"}', values: 1x20}
       - {series: 'lakehouse_project_file_valid{instance="a"}', values: 0x20}
+      - {series: 'lakehouse_onboardings_unknown{instance="a"}', values: 1x20}
       - {series: 'lakehouse_task_running{job="lakehouse", instance="a", onboarding="shop", task="t"}', values: 0x20}
       - {series: 'lakehouse_task_running{job="lakehouse", instance="b", onboarding="shop", task="t"}', values: 0x20}
       - {series: 'lakehouse_task_error{onboarding="shop", task="t"}', values: 1x20}
@@ -40,6 +41,7 @@ tests:
           - {labels: '{alertname="LakehouseDatasetInError"}', value: 1}
           - {labels: '{alertname="LakehouseSourceRetainsLog"}', value: 1}
           - {labels: '{alertname="LakehouseVerificationFailed"}', value: 1}
+          - {labels: '{alertname="LakehouseOnboardingUnknown"}', value: 1}
           - {labels: '{alertname="LakehouseProjectFileRefused"}', value: 1}
 
   - name: lag is that of the slowest dataset that is not in error

@@ -166,7 +166,7 @@ def test_generated_values_equal_the_source_by_load_log_and_reload(pipeline, seed
     # These rows were loaded, and now the log carries them, apart from their large values.
     moved = len(db("UPDATE t SET id = -id WHERE id BETWEEN 1 AND 50 RETURNING id"))
     pipeline.sync()
-    assert reload_datasets(pipeline.project.datasets(["public.t"]), "a test") == []
+    assert reload_datasets(pipeline.project, pipeline.project.datasets(["public.t"]), "a test") == []
     pipeline.assert_equal()
     assert operations(pipeline, "t") == {"L": ROWS, "I": ROWS + moved, "D": moved}
     assert operations(pipeline, "v") == {"L": ROWS, "i": ROWS + moved, "d": moved}

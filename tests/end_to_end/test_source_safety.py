@@ -71,7 +71,7 @@ def test_landing_goes_on_while_the_catalog_is_down(t):
         t.db("INSERT INTO t VALUES (1, 'a')")
         position = now(t.db)
         wait_until(lambda: slot_is_past(t.db, position))
-        assert "could not be read" in wait_until(lambda: t.status().tasks[1].error).cause
+        assert "cannot be used" in wait_until(lambda: t.status().tasks[1].error).cause
         catalog.write_bytes(content)
         wait_until(t.is_equal)
 

@@ -119,10 +119,8 @@ def test_a_move_to_reload_keeps_the_changes_that_were_still_in_the_log(t, why):
 
 def test_a_move_to_reload_does_not_wait_for_a_log_that_cannot_be_read(db, tmp_path):
     role, url = db.role("REPLICATION")
-    db(
-        f"CREATE TABLE t(id int PRIMARY KEY); ALTER TABLE t OWNER TO {role}")
-    db(f"GRANT CREATE ON DATABASE {db.name} TO {role}"
-    )
+    db(f"CREATE TABLE t(id int PRIMARY KEY); ALTER TABLE t OWNER TO {role}")
+    db(f"GRANT CREATE ON DATABASE {db.name} TO {role}")
     with Pipeline(db, tmp_path, url=url) as pipeline:
         pipeline.sync()
         db(f"ALTER ROLE {role} NOREPLICATION; INSERT INTO t VALUES (1)")

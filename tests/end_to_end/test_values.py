@@ -119,7 +119,7 @@ def by_every_path(pipeline, columns, rows, *, key="id", **settings):
 
 
 def reload_all(pipeline):
-    assert reload_datasets(pipeline.project.datasets([]), "a test") == []
+    assert reload_datasets(pipeline.project, pipeline.project.datasets([]), "a test") == []
 
 
 def operations(pipeline, name):

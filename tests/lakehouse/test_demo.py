@@ -89,7 +89,7 @@ def finished(tmp_path_factory):
 
 
 def test_demo_shows_both_methods_following_live_changes(finished):
-    changes = r" +\w+ +[\d,]+ +([\d,]+) / ([\d,]+) / ([\d,]+)"
+    changes = r" +\w+ .+ [\d,]+ +([\d,]+) / ([\d,]+) / ([\d,]+)"
     assert "0" not in re.search(rf"shop_public\.orders +cdc{changes}", finished.output).groups()
     assert re.search(r"shop_public\.customer_totals +reload ", finished.output)
 

@@ -48,7 +48,7 @@ def keys(store, folder, after=""):
 
 
 def record(number, time=0):
-    return Record(number=number, time=time, writer="a test", position=None, lineage=None, bookmark=None)
+    return Record(number=number, time=time, writer="a test", position=None, lineage=None, bookmark=None, read_to=None)
 
 
 def is_put(request):

@@ -171,9 +171,9 @@ def test_the_file_is_opened_read_only_whatever_the_url_says(lite, source):
     assert copy.read_bytes() == before
 
 
-def test_a_project_moved_with_its_file_is_the_same_source(lite):
+def test_a_moved_file_is_the_same_source(lite):
     lite.db("CREATE TABLE t(id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
     lite.sync()
-    moved = shutil.copytree(lite.folder, lite.folder.with_name("moved here"))
-    with Pipeline(None, moved, url="sqlite:///shop.db") as pipeline:
+    moved = shutil.copytree(lite.folder, lite.folder.with_name("moved here"), ignore=shutil.ignore_patterns("lake"))
+    with Pipeline(None, moved, lake={"location": str(lite.folder / "lake")}, url="sqlite:///shop.db") as pipeline:
         pipeline.cli("prepare")
