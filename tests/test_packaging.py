@@ -42,7 +42,7 @@ def installed(wheel, tmp_path_factory):
 
 def test_wheel_holds_every_source_file_and_nothing_else(wheel):
     files = (path for package in ("lakehouse", "tasks", "connectors") for path in (ROOT / package).rglob("*"))
-    sources = {path.relative_to(ROOT).as_posix() for path in files if path.suffix == ".py"}
+    sources = {path.relative_to(ROOT).as_posix() for path in files if path.is_file() and path.suffix != ".pyc"}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == sources
 

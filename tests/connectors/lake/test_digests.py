@@ -5,6 +5,8 @@ import pytest
 from connectors.lake import runs
 from connectors.lake.digests import digest
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.parametrize(
     "values",

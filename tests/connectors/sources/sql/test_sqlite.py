@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.once
+
 T = "shop_main.t"
 
 

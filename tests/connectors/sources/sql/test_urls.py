@@ -8,6 +8,8 @@ from sqlalchemy.dialects import registry
 from connectors.errors import LakehouseError, PassingError, redact
 from lakehouse.demo.postgres import free_port
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.parametrize(
     ("scheme", "package"),
