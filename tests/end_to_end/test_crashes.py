@@ -44,6 +44,7 @@ def test_a_kill_during_the_first_load(pipeline, failpoint):
     assert len(pipeline.db.slots()) == 1
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("failpoint", "history"),
     [*((name, True) for name in WITH_CHANGES), ("table_files_written", False), ("current_committed", False)],
@@ -67,6 +68,7 @@ def test_a_kill_while_changes_flow(pipeline, failpoint, history):
         assert pipeline.changes() == [*LOADED, *copied, ("D", 1, None), ("I", 0, "a"), ("D", 2, None), ("U", 3, "c")]
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("failpoint", WITH_A_RELOAD)
 def test_a_kill_during_a_reload_that_changes_the_schema(pipeline, failpoint):
     pipeline.db(TABLE)

@@ -25,7 +25,7 @@ PAGILA_CHANGES = """
     INSERT INTO film_category(film_id, category_id) SELECT film_id, 1 + film_id % 16 FROM film"""
 
 
-@pytest.mark.parametrize("where", ["local", "s3"])
+@pytest.mark.parametrize("where", ["local", pytest.param("s3", marks=pytest.mark.once)])
 def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, request, where):
     db.load_pagila()
     lake = request.getfixturevalue("s3").lake(tmp_path) if where == "s3" else None
