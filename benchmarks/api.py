@@ -10,7 +10,7 @@ from benchmarks.report import Table, verdict
 from benchmarks.rig import Rig
 from lakehouse.demo.postgres import free_port
 
-_ROWS_PER_SMALL_TABLE = 1000
+_ROWS_PER_SMALL_TABLE = 10_000
 _PATHS = ("api/v1/tasks", "api/v1/datasets", "metrics", "healthz")
 _TARGET_MS = 200
 _PAUSE = 0.25

@@ -36,7 +36,7 @@ def running(lake: Lake, *tasks: str, port: int = 0) -> Iterator[Daemon]:
                 entry = json.loads(line) if line.startswith("{") else {"level": "error"}
                 if entry["level"] != "info":
                     faults.append(line)
-                elif "rows" in entry and "dataset" in entry:
+                elif entry["event"] == "Stored a batch.":
                     daemon.stored.put(int(entry["rows"]))
 
         listener = threading.Thread(target=listen)

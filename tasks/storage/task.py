@@ -17,6 +17,8 @@ from tasks.upkeep.rounds import Rounds
 
 _WORKERS = 2
 _LONGEST_POLL = 1.0
+_REST = 4
+"""A round looks at every dataset, and each batch's end asks for one. So it rests this many times what it took."""
 _REOPEN_AFTER = 15.0
 """Each second, the idle dataset that was opened longest ago is opened again, if that is this long."""
 
@@ -59,6 +61,7 @@ class _Storage:
                 is_last = control.goal != Goal.FOLLOW and not control.pair.is_landing
                 self._refresh()
                 next_poll = time.monotonic() + poll
+            began = time.thread_time()
             is_busy = self._tend()
             self._report.problem = None
             self._report.datasets = {name: self._report_of(name, slot) for name, slot in self._slots.items()}
@@ -69,6 +72,7 @@ class _Storage:
                 return
             if control.goal == Goal.FOLLOW:
                 self._start_chores()
+            control.stop.wait(_REST * (time.thread_time() - began))
             control.pair.wake.wait(poll)
 
     @cached_property
