@@ -60,6 +60,7 @@ def lake_aggregate(lake: Path) -> Aggregate:
         closing(open_catalog(lake)) as catalog,
         duckdb.connect(config={"autoinstall_known_extensions": False}) as engine,
     ):
+        engine.execute("SET enable_progress_bar = false")
         engine.register("orders", catalog.load_table(CURRENT).scan().to_arrow_batch_reader())
         [(rows, digest)] = engine.sql(query).fetchall()
     return Aggregate(rows, digest)
