@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import psycopg
 import yaml
 from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
@@ -171,10 +172,10 @@ class Pipeline:
         assert set(names) <= {dataset.name for dataset in self.status().datasets}
 
     def is_equal(self, *names):
-        """For waiting on a running daemon."""
+        """For waiting on a running daemon. Until it has seen a new type, the oracle's casts may fail."""
         try:
             self.assert_equal(*names)
-        except (AssertionError, NoSuchTableError):
+        except (AssertionError, NoSuchTableError, psycopg.DataError, psycopg.ProgrammingError):
             return False
         return True
 
