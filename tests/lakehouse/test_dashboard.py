@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.servers import missing
+from tests.support.servers import missing, wait_until
 
 pytestmark = pytest.mark.once
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -112,3 +112,18 @@ def test_names_values_and_errors_stay_text_and_rows_need_the_token(pipeline, pag
         page.get_by_role("button", name="Sign in").click()
         expect(page.locator("table.data td").last).to_have_text(markup)
         assert page.locator("main img").count() == 0
+
+
+def test_the_list_holds_one_page_of_many_datasets_and_searches_them_all(pipeline, page):
+    """One real dataset's status is repeated, since loading so many takes minutes."""
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY)")
+    pipeline.sync()
+    with pipeline.served() as api:
+        [real] = wait_until(lambda: page.request.get(f"{api.url.rstrip('/')}/api/v1/datasets").json())
+        many = [real | {"name": f"public.many_{n:04}", "table": f"shop_public.many_{n:04}"} for n in range(2000)]
+        page.route("**/api/v1/datasets", lambda route: route.fulfill(json=many))
+        page.goto(api.url)
+        listed = page.get_by_role("row").filter(has_text="public.many_")
+        expect(listed).to_have_count(50)
+        page.get_by_label("Search datasets").fill("many_1999")
+        expect(listed).to_have_count(1)
