@@ -31,7 +31,7 @@ def endurance(rig: Rig) -> Table:
     batches = max(_BATCHES * rig.orders.rows // _FULL_SIZE, _SAMPLES * _WINDOW)
     [lake] = rig.lakes(more="batch_interval: 1ms", top=_LAKE)
     lake.run_once()
-    rows, times = [], []
+    rows, times, samples = [], [], []
     with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
         # Batch 0 builds the key index, and would flatter the rest.
         for batch in range(batches + 1):
@@ -39,8 +39,13 @@ def endurance(rig: Rig) -> Table:
             began = time.perf_counter()
             require("A batch is not one transaction", daemon.stored.get(timeout=300), _UPDATES)
             times += [time.perf_counter() - began] if batch else []
+            if batch and batch % _WINDOW == 0:
+                samples.append(_sample(lake, daemon))
             if batch == _WINDOW or (batch and batch % (batches // _SAMPLES) == 0):
-                rows.append(_sample(batch, times[-_WINDOW:], lake, daemon))
+                # Compaction makes these rise and fall, so one sample would show no trend.
+                peaks = map(max, zip(*samples, strict=True)) if samples else _sample(lake, daemon)
+                rows.append((batch, round(1000 * mean(times[-_WINDOW:])), *peaks))
+                samples = []
     rig.require_equal([lake])
     require("The history is not complete", lake.history_rows(), rig.orders.rows + (batches + 1) * _UPDATES)
     [fresh] = rig.lakes()
@@ -49,22 +54,27 @@ def endurance(rig: Rig) -> Table:
     notes = {
         "batch": f"{slower:7.2f} x   the last {_WINDOW} to the first; target: at most 1.5 x, {verdict(slower <= 1.5)}"
     }
-    for reader in readers():
-        worn, new = (median(each.scan_seconds(reader) for _ in range(3)) for each in (lake, fresh))
+    times_by_reader = {reader: (_scan(lake, reader), _scan(fresh, reader)) for reader in readers()}
+    # One batch leaves a deleted row in every data file, which is the least that a live table can have.
+    rig.orders.run(rig.orders.update(0, _UPDATES))
+    fresh.run_once()
+    for reader, (worn, new) in times_by_reader.items():
         notes[f"scan, {reader}"] = (
             f"{worn / new:7.2f} x   {worn:.2f} s, to {new:.2f} s freshly written; "
-            f"target: at most 2 x, {verdict(worn <= 2 * new)}"
+            f"target: at most 2 x, {verdict(worn <= 2 * new)}; {_scan(fresh, reader):.2f} s after one batch"
         )
     return Table(_HEADER, rows, notes | {"checked": "equal to the source, with every change in the history"})
 
 
-def _sample(batch: int, seconds: list[float], lake: Lake, daemon: Daemon) -> tuple[int, ...]:
+def _scan(lake: Lake, reader: str) -> float:
+    return median(lake.scan_seconds(reader) for _ in range(3))
+
+
+def _sample(lake: Lake, daemon: Daemon) -> tuple[int, ...]:
     shape = lake.shape()
     sizes = []
     for path in (lake.folder / "lake").rglob("*.*"):
         with suppress(FileNotFoundError):
             sizes.append(path.stat().st_size)
-    return (
-        *(batch, round(1000 * mean(seconds)), shape.files, shape.snapshots, shape.metadata_bytes // 1000),
-        *(len(sizes), sum(sizes) // 10**6, daemon.resident_bytes() // 10**6),
-    )
+    on_disk = len(sizes), sum(sizes) // 10**6
+    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, daemon.resident_bytes() // 10**6

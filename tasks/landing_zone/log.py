@@ -6,7 +6,7 @@ import threading
 from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
+from cachetools import TTLCache
 from numpy.typing import NDArray
 
 from connectors.errors import FatalError
@@ -19,7 +19,10 @@ from tasks.selection.names import safe_name
 CHECKPOINT_EVERY = 100
 _CACHED_RECORD_BYTES = 8 << 20
 """Of JSON. Parsed, records take about ten times as much."""
+_CACHED_RECORDS = 256
 _CACHED_LINK_BYTES = 64 << 20
+_CACHED_SECONDS = 120
+"""What is cached serves only while a backlog is worked off."""
 
 
 class Link(NamedTuple):
@@ -37,9 +40,13 @@ class Log:
         self.records = f"{folder}/records"
         self.checkpoints = f"{folder}/checkpoints"
         self.state = Checkpoint()
-        self._records: LRUCache[int, tuple[Record, int]] = LRUCache(_CACHED_RECORD_BYTES, lambda each: each[1])
+        self._records: TTLCache[int, tuple[Record, int]] = TTLCache(
+            _CACHED_RECORD_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each[1]
+        )
         # Every dataset follows its own links through a backlog, and should not read each record again.
-        self._links: LRUCache[int, NDArray[np.int64]] = LRUCache(_CACHED_LINK_BYTES, lambda each: each.nbytes + 300)
+        self._links: TTLCache[int, NDArray[np.int64]] = TTLCache(
+            _CACHED_LINK_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each.nbytes + 300
+        )
         self._dataset_numbers: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -71,7 +78,8 @@ class Log:
             return None
         record = parse_document(content, Record, self.store.url(key))
         with self._lock:
-            self._records[number] = record, min(len(content), _CACHED_RECORD_BYTES)
+            weight = max(len(content), _CACHED_RECORD_BYTES // _CACHED_RECORDS)
+            self._records[number] = record, min(weight, _CACHED_RECORD_BYTES)
         return record
 
     def link(self, number: int, dataset: str) -> Link | None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyiceberg.manifest import DataFile
@@ -14,7 +14,7 @@ from connectors.lake.key_index import KeyIndex
 from connectors.lake.row_sets import RowSet
 from tasks.storage.owned_table import OwnedTable
 from tasks.storage.versions import files_of
-from tasks.upkeep.policy import Effort, FileFacts, crowded, one_step, to_rewrite
+from tasks.upkeep.policy import Effort, FileFacts, crowded, one_step, own_delete_files, to_rewrite, to_set_apart
 
 _DELETES_PER_FILE = 1 << 22
 
@@ -24,6 +24,8 @@ class Rewrite:
     data: list[DataFile]
     deletes: list[list[DataFile]]
     """Each group is merged, without what it says of data files that are gone."""
+    apart: Collection[str]
+    """The data files that get a delete file of their own."""
 
     def __str__(self) -> str:
         return f"rewrite {len(self.data)} data files and {sum(map(len, self.deletes))} delete files"
@@ -40,19 +42,27 @@ class Compactor:
             path: self._named.get(path) or {data: len(rows) for data, rows in table.deleted([file]).items()}
             for path, file in delete_files.items()
         }
-        deleted: Counter[str] = Counter()
-        for counts in self._named.values():
-            deleted.update(counts)
+        deleted = self._rows_named(delete_files)
         data_files = {file.file_path: file for file in table.data_files}
         data = one_step(to_rewrite([_facts(file, deleted[path]) for path, file in data_files.items()], effort))
         staying = data_files.keys() - {file.path for file in data}
-        facts = [_facts(file, 0) for file in delete_files.values()]
+        facts = {path: _facts(file, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.
-        dangling = [file for file in facts if not self._named[file.path].keys() <= staying]
+        dangling = [file for path, file in facts.items() if not self._named[path].keys() <= staying]
+        own = own_delete_files(self._named)
+        others = facts.keys() - own.values()
         groups = defaultdict(list)
-        for file in dict.fromkeys([*dangling, *one_step(crowded(facts, effort))]):
-            groups[file.tier if effort.by_tier else 0].append(delete_files[file.path])
-        return Rewrite([data_files[file.path] for file in data], list(groups.values())) if data or groups else None
+        shared = [file for path, file in facts.items() if path in others]
+        for file in dict.fromkeys([*dangling, *one_step(crowded(shared, effort))]):
+            groups[file.tier if effort.by_tier else 0].append(file.path)
+        apart: set[str] = set()
+        for group in groups.values():
+            merging = {path: n for path, n in self._rows_named(group).items() if path in staying and path not in apart}
+            chosen = to_set_apart(merging, self._rows_named(own.values()))
+            group += [own[path] for path in chosen if path in own]
+            apart.update(chosen)
+        deletes = [[delete_files[path] for path in group] for group in groups.values()]
+        return Rewrite([data_files[file.path] for file in data], deletes, apart) if data or groups else None
 
     def rewrite(self, table: OwnedTable, plan: Rewrite, index: KeyIndex | None) -> None:
         draft = table.draft
@@ -64,6 +74,8 @@ class Compactor:
             deleted = draft.deleted(group)
             for path in rewritten & deleted.keys():
                 gone.setdefault(path, RowSet()).add(deleted[path].rows())
+            for path in deleted.keys() & plan.apart:
+                draft.delete([(path, deleted.pop(path).rows())])
             _write_deletes(draft, deleted, staying)
             draft.remove(group)
         replace_data_files(draft, plan.data, gone)
@@ -74,6 +86,12 @@ class Compactor:
             index.forget(plan.data, table.draft.delete_files)
             index.follow(table.draft)
             index.save()
+
+    def _rows_named(self, delete_files: Iterable[str]) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for path in delete_files:
+            rows.update(self._named[path])
+        return rows
 
 
 def replace_data_files(table: Draft, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:

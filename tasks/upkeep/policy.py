@@ -9,6 +9,7 @@ TIERS = (128 << 10, 1 << 20, 8 << 20)
 REWRITE_BYTES = 96 << 20
 """The most that one step reads, unless a single file is larger. Batches wait for no more than this."""
 _STEPS_PER_WINDOW = 4
+_FEWEST_APART, _GROWTH_APART, _MOST_APART = 1024, 32, 64
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,22 @@ def to_rewrite(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
         and (file.size >= TIERS[0] or not effort.by_tier)
     ]
     return crowded(files, effort) or worn
+
+
+def own_delete_files(named: Mapping[str, Mapping[str, int]]) -> dict[str, str]:
+    """For each data file that has one, the largest delete file that names many of its rows and no other's."""
+    single = [(rows, data, path) for path, counts in named.items() if len(counts) == 1 for data, rows in counts.items()]
+    return {data: path for rows, data, path in sorted(single) if rows >= _FEWEST_APART}
+
+
+def to_set_apart(merging: Mapping[str, int], already: Mapping[str, int]) -> list[str]:
+    """The data files whose deletes should go to a file of their own, given how many are merging and are there.
+
+    A reader goes through a shared delete file once for every data file. Each rewrite of a data
+    file's own makes it larger by a fixed share, so a position is written a bounded number of times.
+    """
+    due = [data for data, rows in merging.items() if rows >= max(_FEWEST_APART, already.get(data, 0) / _GROWTH_APART)]
+    return sorted(due, key=merging.__getitem__)[-_MOST_APART:]
 
 
 def one_step(files: Sequence[FileFacts]) -> list[FileFacts]:

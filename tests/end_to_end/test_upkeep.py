@@ -96,6 +96,26 @@ def test_no_delete_file_names_a_data_file_that_is_gone(pipeline):
     assert "replace" in {snapshot.summary.operation.value for snapshot in table.snapshots()}
 
 
+def test_a_data_file_with_many_deletes_gets_one_delete_file_of_its_own(pipeline):
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text)")
+    pipeline.db("INSERT INTO t SELECT g, md5(g::text) FROM generate_series(1, 30000) g")
+    pipeline.sync()
+    [loaded] = live_files(pipeline.table())
+    pipeline.db("INSERT INTO t SELECT g, md5(g::text) FROM generate_series(30001, 31000) g")
+    pipeline.sync()
+    for step in range(15):
+        pipeline.db("DELETE FROM t WHERE id %% 100 = %s", [step])
+        pipeline.sync()
+    named = [
+        (set(pq.read_table(file.file_path.removeprefix("file://"))["file_path"].to_pylist()), file.record_count)
+        for file in live_files(pipeline.table())
+        if file.content == 1
+    ]
+    assert [count for paths, count in named if loaded.file_path in paths] == [15 * 300]
+    assert ({loaded.file_path}, 15 * 300) in named
+    pipeline.assert_equal()
+
+
 def test_a_file_is_rewritten_only_once_enough_of_it_is_deleted(pipeline):
     pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text)")
     pipeline.db("INSERT INTO t SELECT g, md5(g::text) FROM generate_series(1, 20000) g")
