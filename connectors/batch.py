@@ -40,3 +40,15 @@ class Changes:
     """By column name: the rows whose value is unchanged and was left out."""
     moved: Mask
     """The inserts that continue, under a new key, the row that was deleted just before them."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Any row that has one of these combinations of values has changed, outside the log."""
+
+    dataset: str
+    schema: Schema
+    """Of only the columns that have values here."""
+    values: pa.Table
+    position: Position
+    """Where the last such change committed."""

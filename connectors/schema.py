@@ -77,7 +77,9 @@ def parse_type(text: str) -> str:
 
 
 def qualified_name(namespace: str, table: str) -> str:
-    """`schema.table`, with a part in double quotes unless it is plain lower case."""
+    """`schema.table`, with a part in double quotes unless it is plain lower case. A topic's name is as it is."""
+    if not namespace:
+        return table
     return ".".join(part if re.fullmatch(r"[a-z0-9_]+", part) else quoted(part) for part in (namespace, table))
 
 

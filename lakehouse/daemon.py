@@ -168,7 +168,9 @@ def _is_owed(runner: Runner) -> bool:
     selected = task.onboarding.prepared(zone).served_by(task.method)
     states = zone.log(task.method).refresh().states
     moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
-    waited = any(state.due and name not in runner.report.datasets for name, state in states.items())
+    waited = any(
+        state.due and not state.is_blank and name not in runner.report.datasets for name, state in states.items()
+    )
     return (
         moved
         or waited

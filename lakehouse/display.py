@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {
     **dict.fromkeys(("running", "current", "equal"), "green"),
-    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped"), "yellow"),
+    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped", "skipped"), "yellow"),
     **dict.fromkeys(("error", "suspended", "different"), "red"),
 }
 _WATCH_EVERY = 1.0
@@ -156,6 +156,7 @@ def show_finding(finding: Finding) -> None:
     details = (
         {
             "dropped": "at the source, so not compared",
+            "skipped": "it has only a log, so there is nothing to compare it with",
             "error": str(finding.problem),
         }.get(finding.result)
         or finding.schema_change
@@ -177,6 +178,8 @@ def _notes(status: Status) -> Mapping[str, str]:
     for dataset in status.datasets:
         if dataset.upkeep_error:
             notes[f"{dataset.name}, upkeep: {dataset.upkeep_error}"] = "yellow"
+        if dataset.rejected:
+            notes[f"{dataset.rejected:,} messages could not be decoded. They are in {dataset.table}."] = "red"
         if dataset.originals:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
         if dataset.last_verification and dataset.last_verification.has_failed:

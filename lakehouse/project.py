@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from connectors.errors import LakehouseError
 from connectors.lake.settings import LakeSettings
 from connectors.settings import Settings
+from connectors.sources.registry import has_schemas
 from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
 from tasks.onboarding import Onboarding, Task
@@ -77,10 +78,7 @@ class Project:
         ]
         chosen = []
         for name in names:
-            try:
-                picked = parse_pattern(name).pick((each.namespace, each.table) for _, each in known)
-            except ValueError:
-                picked = []
+            picked = parse_pattern(name).pick((each.namespace, each.table) for _, each in known)
             found = [(o, each) for o, each in known if (each.namespace, each.table) in picked or each.target == name]
             if not found:
                 close = get_close_matches(name, [each.name for _, each in known], 1)
@@ -104,7 +102,7 @@ def parse_project(content: bytes, path: Path) -> Project:
         except ValidationError as error:
             mistakes = _model_mistakes(error, tree)
         else:
-            mistakes = [Mistake(tree.line_of(key), key, text) for key, text in _crossed_references(file)]
+            mistakes = [Mistake(tree.line_of(key), _named(key), text) for key, text in _crossed_references(file)]
     if mistakes:
         lines = [
             ": ".join(filter(None, [f"{path}, line {each.line}", ".".join(map(_shown_key, each.path)), each.text]))
@@ -158,9 +156,12 @@ def _model_mistakes(error: ValidationError, tree: Tree) -> list[Mistake]:
             suggested |= {(*path[:-1], key) for key in close}
             text = f"unknown key: did you mean {close[0]}?" if close else f"unknown key: expected {', '.join(keys)}"
         if not (detail["type"] == "missing" and path in suggested):
-            shown = tuple(part for part in path if isinstance(part, str))
-            mistakes.append(Mistake(tree.line_of(path), shown, text.replace("Input should be", "expected")))
+            mistakes.append(Mistake(tree.line_of(path), _named(path), text.replace("Input should be", "expected")))
     return mistakes
+
+
+def _named(path: KeyPath) -> KeyPath:
+    return tuple(part for part in path if isinstance(part, str))
 
 
 def _keys_at(path: KeyPath) -> list[str]:
@@ -181,6 +182,9 @@ def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
         if each.settings.source not in file.connections:
             names = ", ".join(file.connections) or "none is given"
             faults.append(((*path, "source"), f"expected the name of a connection ({names})"))
+        faults += [
+            ((*path, *place), text) for place, text in each.settings.misspellings(has_schemas=has_schemas(each.url))
+        ]
         if prefixes[safe_name(each.name)] > 1:
             faults.append((path, "expected a name that differs from the others by more than case, - or _"))
         faults += [

@@ -16,7 +16,7 @@ from tasks.landing_zone.records import START
 from tasks.onboarding import Onboarding, Task
 from tasks.reports import Counts, DatasetReport, Report, Verification, read_report, read_verifications
 from tasks.schedule import next_run
-from tasks.selection.selection import METHODS, Selected, Selection
+from tasks.selection.selection import METHODS, REJECTS, Selected, Selection
 
 _SOURCE_WAIT = 3.0
 _SOURCE_ASKED_EVERY = 10.0
@@ -143,6 +143,8 @@ class OnboardingStatus:
         log = self._logs[selected.method].state
         landed, stored = pair.landing.datasets.get(name, _NO_REPORT), pair.storage.datasets.get(name, _NO_REPORT)
         state, updated_to = log.states.get(name), pair.storage.updated_to_of(name)
+        if is_blank := state is not None and state.is_blank:
+            updated_to = pair.landing.updated_to
         lag = max(0, now - _due_since(selected, updated_to))
         is_loading = pair.is_landing and landed.loaded_rows is not None
         is_behind = log.heads.get(name, START) > stored.passed
@@ -175,7 +177,8 @@ class OnboardingStatus:
             load_rows=landed.loaded_rows if is_loading else None,
             load_estimate=landed.estimated_rows if is_loading else None,
             loaded_at=_moment(state.loaded_at / 1e6) if state and state.loaded_at else None,
-            waiting_for=landed.waiting_for if is_loading else None,
+            waiting_for=landed.waiting_for if is_loading else f"the first message of {name}" if is_blank else None,
+            rejected=stored.counts.rows if stored.counts and selected.rule == REJECTS else 0,
             last_verification=self._verifications.get(name),
             error=stored.problem or landed.problem,
             upkeep_error=stored.upkeep_problem,

@@ -47,6 +47,7 @@ class DatasetStatus(Counts, _Freshness):
     load_estimate: int | None
     loaded_at: datetime | None
     waiting_for: str | None
+    rejected: int = Field(default=0, description="For a rejects table: the messages that could not be decoded.")
     last_verification: Verification | None
     error: Problem | None
     upkeep_error: Problem | None

@@ -29,7 +29,7 @@ class Example(BaseModel, frozen=True):
 class Finding(BaseModel, frozen=True):
     onboarding: str
     dataset: str
-    result: Literal["equal", "different", "dropped", "error"] = "equal"
+    result: Literal["equal", "different", "dropped", "skipped", "error"] = "equal"
     is_live: bool = False
     """Whether its tasks were running."""
     rows: int = 0

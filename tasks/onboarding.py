@@ -1,13 +1,14 @@
 """An onboarding with all that its tasks need, and the tasks that it expands into."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from connectors.errors import FatalError, LakehouseError
 from connectors.lake.settings import LakeSettings
 from connectors.lake.store import make_folder, open_store
-from connectors.sources.contract import Binding, Source
+from connectors.sources.contract import Binding, Memory, Source
 from connectors.sources.registry import open_source
 from tasks.landing_zone.zone import Zone
 from tasks.selection.names import safe_name
@@ -38,7 +39,17 @@ class Onboarding:
         return f"lakehouse_{safe_name(self.name)[:36]}_{selection.id if selection else 'new'}"
 
     def source(self, selection: Selection | None) -> Source:
-        return open_source(Binding(self.settings.source, self.url, self.own_name(selection), self.settings.publication))
+        log = cache(lambda: self.zone().log("cdc"))
+
+        def recall() -> Memory:
+            recorded = log().refresh()
+            known = {name: state for name, state in recorded.states.items() if state.shapes and not state.gone}
+            return Memory({name: state.shapes[-1].dataset for name, state in known.items()}, recorded.bookmark)
+
+        settings, name = self.settings, self.own_name(selection)
+        return open_source(
+            Binding(settings.source, self.url, name, settings.publication, settings.load_workers, recall)
+        )
 
     def prepared(self, zone: Zone) -> Selection:
         selection = zone.selection()
@@ -55,10 +66,10 @@ class Onboarding:
                 "Move it back, or leave a symbolic link there. To start afresh, name an empty lake.location.",
             )
 
-    def require_same_source(self, selection: Selection, identity: str) -> None:
-        if identity != selection.source:
+    def require_same_source(self, selection: Selection, source: Source) -> None:
+        if not source.recognises(selection.source):
             raise FatalError(
-                f"{self.settings.source} is now {identity}, but the lake follows {selection.source}.",
+                f"{self.settings.source} is now {source.identity()}, but the lake follows {selection.source}.",
                 "Correct the connection. If this database is meant to replace that one, run "
                 "lakehouse prepare --replace-source: the tables are then reloaded, and keep their history.",
             )

@@ -52,22 +52,24 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
     if previous:
         onboarding.require_same_lake(previous)
     with closing(onboarding.source(previous)) as source:
+        if previous and not replace_source:
+            onboarding.require_same_source(previous, source)
+        is_replaced = replace_source and previous is not None and not source.recognises(previous.source)
         identity, found = source.identity(), source.discover()
-    if previous and previous.source != identity and replace_source:
+    if previous and is_replaced:
         # Nothing that we knew of the old database's tables holds for this one's.
         fresh = {"origin": "", "column_ids": {}, "left_out_of": {}}
         datasets = {
             name: each.model_copy(update=fresh | {"epoch": next_epoch(each)})
             for name, each in previous.datasets.items()
         }
+        own_name = onboarding.own_name(previous)
         _logger.warning(
             f"The lake leaves {previous.source}, which may still keep its log for us.",
-            remedy=f"If that database lives on, drop its slot and publication {onboarding.own_name(previous)}.",
+            remedy=f"If that database is PostgreSQL and lives on, drop its slot and publication {own_name}.",
         )
         # Slots' names are shared by a whole server, and the old one may be there.
         previous = previous.model_copy(update={"datasets": datasets, "id": new_id()})
-    elif previous:
-        onboarding.require_same_source(previous, identity)
     chooser = Chooser(onboarding.name, settings, found, previous)
     new_rules = previous is None or previous.rules_digest != settings.rules_digest
     selection = chooser.choose(identity, newcomers=newcomers or new_rules or settings.new_tables == "add")

@@ -31,6 +31,11 @@ class Counts(BaseModel):
     originals: int = 0
     """Versions that were stored with a value in hdr__originals."""
 
+    @property
+    def overwritten(self) -> int:
+        """How many more rows the changes should have left than there are."""
+        return self.loaded + self.inserts - self.deletes - self.rows
+
 
 class DatasetReport(BaseModel, frozen=True):
     problem: Problem | None = None
@@ -62,6 +67,8 @@ class Report(BaseModel):
     unread_bytes: int | None = None
     updated_to: float | None = None
     """All that the source committed before this time has been landed, or stored."""
+    position: int | None = None
+    """All before this has been landed, though no record may say so yet."""
     later_matches: list[str] = Field(default_factory=list)
     datasets: dict[str, DatasetReport] = Field(default_factory=dict)
 

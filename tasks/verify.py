@@ -49,7 +49,7 @@ def verify(onboarding: Onboarding, datasets: Sequence[str], wait: float) -> Iter
 def _findings(onboarding: Onboarding, datasets: Sequence[str], wait: float) -> Iterator[Finding]:
     selection = onboarding.prepared(onboarding.zone())
     with closing(onboarding.source(selection)) as source:
-        onboarding.require_same_source(selection, source.identity())
+        onboarding.require_same_source(selection, source)
         for method in METHODS:
             remaining = [each for name, each in selection.served_by(method).items() if name in datasets]
             for round_ in range(_ROUNDS):
@@ -71,6 +71,7 @@ class _Verifier:
         self._wait = wait
         self._before_snapshot = self._log.refresh().number
         tasks = [Task(onboarding, method, "landing"), Task(onboarding, method, "storage")]
+        self._landing = tasks[0]
         self._scratch = Task(onboarding, method, "storage").cache().with_name("verify")
         # With the tasks down nothing is on its way to the lake, so every difference counts.
         self._is_live = all(read_report(self._zone, task).is_running for task in tasks)
@@ -90,6 +91,8 @@ class _Verifier:
                 try:
                     if (dataset := found.get(selected.name)) is None:
                         yield finding.model_copy(update={"result": "dropped"})
+                    elif not dataset.loadable:
+                        yield finding.model_copy(update={"result": "skipped"})
                     elif dataset.problem:
                         yield finding.model_copy(update={"result": "error", "problem": dataset.problem})
                     else:
@@ -104,22 +107,25 @@ class _Verifier:
 
     def _verify(self, finding: Finding, selected: Selected, shape: Shape, snapshot: Snapshot, scratch: Path) -> Finding:
         name = selected.name
-        table = self._caught_up_table(selected, snapshot.position)
-        changed_since = [] if snapshot.position is None else self._changed_since(name, snapshot.position)
+        # First, so that the source is held no longer than it takes to read.
+        with closing(snapshot.read(shape)) as read, ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
+            reading = Reading(shape, LocalStore(scratch), "source-", read.time, lambda _: None)
+            files = [file for some in pool.map(reading.read_chunk, read.chunks) for file in some]
+        for other in self._cascading_to(name):
+            self._caught_up_table(other, read.position)
+        table = self._caught_up_table(selected, read.position)
+        changed_since = [] if read.position is None else self._changed_since(name, read.position)
         if change := describe_change(table.layout.columns, shape.wanted):
             if self._is_live:
                 time.sleep(1)
                 raise PassingError(f"The schema of {name} is changing: {change}.", "Verify it again later.")
             return finding.model_copy(update={"result": "different", "schema_change": change})
-        reading = Reading(shape, LocalStore(scratch), "source-", snapshot.time, lambda _: None)
-        with ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
-            files = [file for some in pool.map(reading.read_chunk, snapshot.chunks(shape)) for file in some]
         reading.prove_key(files, scratch)
         rows = LoadRows(reading.store, shape.wanted, files, scratch)
-        ignoring = (keys for entry in changed_since for keys in self._keys(entry, snapshot.position or 0))
+        ignoring = (keys for entry in changed_since for keys in self._keys(entry, read.position or 0))
         differences = compare(rows, table.draft, table.layout.names, scratch, ignoring)
         finding = describe_differences(finding, differences, rows, table, selected.handling)
-        if finding.result == "different" and self._is_live and snapshot.position is None:
+        if finding.result == "different" and self._is_live and read.position is None:
             return self._excuse_if_only_behind(finding, selected, table, scratch)
         return finding
 
@@ -128,20 +134,19 @@ class _Verifier:
         name, goal = selected.name, None
         deadline = time.monotonic() + self._wait
         while True:
+            reported = read_report(self._zone, self._landing).position if position else None
             state = self._log.refresh()
-            dataset = state.states.get(name)
-            is_landed = (
-                dataset and not dataset.due and not dataset.settles_at and (state.position or 0) >= (position or 0)
-            )
+            dataset, landed = state.states.get(name), max(state.position or 0, reported or 0)
+            is_landed = dataset and not dataset.due and not dataset.settles_at and landed >= (position or 0)
             goal = goal or (state.heads.get(name, START) if is_landed else None)
             passed = self._zone.passed(name).through
             table = OwnedTable.find(self._lake, selected.target, owner_of(self._onboarding.name, name))
-            if (
-                table
-                and table.is_loaded
-                and (not self._is_live or (goal and max(table.declared.place, passed) >= goal))
-            ):
+            if table and table.is_loaded and not self._is_live:
                 return table
+            if table and table.is_loaded and goal and max(table.declared.place, passed) >= goal:
+                if not self._is_owed_a_reload(name):
+                    return table
+                goal = None
             if not self._is_live:
                 raise LakehouseError(f"{name} is not in the lake yet.", "Run lakehouse run.")
             if time.monotonic() > deadline:
@@ -150,6 +155,20 @@ class _Verifier:
                     "See lakehouse status for the reason, or allow more time with --wait.",
                 )
             time.sleep(0.1)
+
+    def _is_owed_a_reload(self, name: str) -> bool:
+        """Storage asks for one when it finds a row that changed outside the log."""
+        is_asked = any(request.dataset == name for request in self._zone.requests().values())
+        state = self._log.refresh().states.get(name)
+        is_due = state is not None and state.due is not None
+        return self._change_log is not None and (is_asked or is_due)
+
+    def _cascading_to(self, name: str) -> list[Selected]:
+        states, selection = self._log.state.states, self._onboarding.prepared(self._zone)
+        others = (
+            other for other, state in states.items() if state.shapes and name in state.shapes[-1].dataset.dependants
+        )
+        return [selection.datasets[other] for other in others if other in selection.datasets and other != name]
 
     def _changed_since(self, name: str, position: int) -> list[Changed]:
         """Read after the table, so it covers every later change that the table has."""

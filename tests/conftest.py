@@ -23,6 +23,7 @@ pytest.register_assert_rewrite("tests.support")
 from lakehouse.demo.postgres import ThrowawayPostgres  # noqa: E402
 from lakehouse.logs import configure_logs  # noqa: E402
 from tests.support.database import Database  # noqa: E402
+from tests.support.mysql import mysql_server  # noqa: E402
 from tests.support.pipeline import Pipeline  # noqa: E402
 from tests.support.servers import QUICK, postgres_binaries, seaweedfs  # noqa: E402
 
@@ -61,6 +62,13 @@ def t(pipeline):
     pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text)")
     pipeline.sync()
     return pipeline
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    """MariaDB, or the server that LAKEHOUSE_TEST_MYSQLD starts."""
+    with mysql_server() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

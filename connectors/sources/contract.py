@@ -12,13 +12,14 @@ from connectors.errors import LakehouseError, Problem
 from connectors.schema import Schema, qualified_name
 
 if TYPE_CHECKING:
-    from connectors.batch import Changes, Position, Rows
+    from connectors.batch import Changes, Doubt, Position, Rows
 
 
 class Dataset(BaseModel, frozen=True):
-    """A table or view, as the source's catalog describes it."""
+    """A table, view or topic, as the source's catalog describes it."""
 
     namespace: str
+    """Empty for a source that has none."""
     table: str
     kind: str
     layout: Schema
@@ -37,6 +38,14 @@ class Dataset(BaseModel, frozen=True):
     """The ids of columns that gave a value to the rows that were there when they were added."""
     relatives: tuple[str, ...] = ()
     """The origins that it, or a partition, would have as a dataset under another name."""
+    dependants: tuple[str, ...] = ()
+    """The datasets that may change outside the log whenever this one does."""
+    loadable: bool = True
+    """False if its log is all there is. It has no columns until the log has shown some."""
+    untyped: tuple[str, ...] = ()
+    """The columns whose values cannot be read unless the user names their type."""
+    holds_rejects: bool = False
+    """Whether it is where the log's undecodable messages go, and so is part of any selection."""
     detail: dict[str, Any] = Field(default_factory=dict)
     """Whatever else the source needs to read the dataset. Opaque to tasks."""
     estimated_rows: int = Field(default=0, exclude=True)
@@ -54,6 +63,15 @@ class Shape(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
+class Memory:
+    """What landing has on record, for a source whose catalog does not remember it."""
+
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
+    """Those that the log serves."""
+    bookmark: str | None = None
+
+
+@dataclass(frozen=True)
 class Binding:
     """What ties a source to one onboarding."""
 
@@ -63,6 +81,18 @@ class Binding:
     name: str
     """A name that is the onboarding's alone, for what we create on the source."""
     publication: str | None = None
+    readers: int = 1
+    """How many chunks are read at once."""
+    recall: Callable[[], Memory] = Memory
+
+
+@dataclass(frozen=True)
+class Missed:
+    """Changes that the log cannot give as rows, so that their dataset must be reloaded."""
+
+    position: Position
+    """Where the last of them committed."""
+    reason: str = "the log has changes in a shape that we never saw"
 
 
 @dataclass(frozen=True)
@@ -70,8 +100,7 @@ class Piece:
     """A stretch of the log."""
 
     changes: Sequence[Changes] = ()
-    unreadable: Mapping[str, Position] = field(default_factory=dict)
-    """Datasets with changes that fit no known shape, and where the last of those committed."""
+    missed: Mapping[str, Missed] = field(default_factory=dict)
     position: Position | None = None
     """Every transaction that committed before this has been delivered. None inside a transaction."""
     marked: bool = False
@@ -82,14 +111,20 @@ class Piece:
     """When its last transaction committed, by the source's clock."""
     bookmark: str | None = None
     """What the source needs, beside the position, to resume here. None if that has not changed."""
+    doubts: Sequence[Doubt] = ()
+    notes: Sequence[tuple[str, str]] = ()
+    """Datasets, each with an event to put on record."""
 
 
 class Stream(Protocol):
     start: Position
     """Where the source really began, which may be later than we asked."""
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]]) -> None:
-        """Decode these datasets, each of which may be in any of its shapes (oldest first)."""
+    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, int]) -> None:
+        """Decode these datasets, each of which may be in any of its shapes (oldest first).
+
+        One that is not loadable is read from its start whenever its number in `passes` changes.
+        """
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
         """Receive until `done()`, a marker or a size limit.
@@ -111,19 +146,37 @@ Chunk = Callable[[], Iterator["Rows"]]
 """Reads part of a dataset. It raises unless it has read that part whole."""
 
 
-class Snapshot(Protocol):
+@dataclass(frozen=True)
+class Read:
+    """One dataset at one moment."""
+
+    chunks: Sequence[Chunk]
+    """Threads may read them at once."""
+    time: int
+    """By the source's clock, in microseconds since 1970."""
     position: Position | None
     """It holds exactly the transactions that committed before this. None if not tied to the log."""
-    time: int
-    """The source's clock when it was taken, in microseconds since 1970."""
+    close: Callable[[], None] = lambda: None
 
-    def chunks(self, shape: Shape, parts: Sequence[str] | None = None) -> Sequence[Chunk]:
-        """Split a dataset, or some partitions of it, into chunks that threads may read at once."""
+
+class Snapshot(Protocol):
+    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
+        """Begin to read a dataset, or some partitions of it. Each dataset may have a moment of its own."""
 
     def cancel(self) -> None:
         """Make reads in other threads end soon, with an error."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Continuity:
+    lineage: str
+    """A token for the log as it is."""
+    position: Position | None
+    """Where to go on from. Another server may number the same place differently."""
+    gap: str | None = None
+    """Why the log does not go on from our record."""
 
 
 Waiting = Callable[[str], None]
@@ -143,8 +196,8 @@ class ChangeLog(Protocol):
     def release(self) -> list[str]:
         """Remove what we created on the source, and name it."""
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> tuple[str, str | None]:
-        """A token for the log as it is, and why it doesn't continue `earlier` at `position`.
+    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
+        """Whether the log continues `earlier` at `position`.
 
         After a gap, or with no position, the log must be reserved again.
         """
@@ -152,10 +205,12 @@ class ChangeLog(Protocol):
     def open(self, position: Position | None) -> Stream: ...
 
     def snapshot(self, waiting: Waiting) -> Snapshot:
-        """A snapshot with a position."""
+        """A snapshot whose reads have a position."""
 
     def position(self) -> Position:
         """Where the log ends now. A stream that is up to date gets there by itself."""
+
+    def bytes_between(self, start: Position, end: Position) -> int: ...
 
     def mark(self) -> Position:
         """A position after every commit so far, with a marker so that a stream is sure to pass it."""
@@ -174,6 +229,9 @@ class Source(Protocol):
 
     def identity(self) -> str:
         """Tells this database from any other. Empty if the source cannot."""
+
+    def recognises(self, identity: str) -> bool:
+        """Whether this is the database that once had this identity, or has taken over from it."""
 
     def discover(self) -> Sequence[Dataset]:
         """Every table and view outside the system's own schemas."""

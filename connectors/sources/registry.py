@@ -1,19 +1,41 @@
 """Which source serves which URL."""
 
+import shlex
+import sys
 from importlib import import_module
 
+from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding, Source
 
 # Modules are named, not imported, so that a project loads only the drivers that it uses.
 _BY_SCHEME = {
     "postgresql": "connectors.sources.postgres.source",
     "postgres": "connectors.sources.postgres.source",
+    "mysql": "connectors.sources.mysql.source",
+    "mariadb": "connectors.sources.mysql.source",
+    "kafka": "connectors.sources.kafka.source",
 }
 _ANY_OTHER = "connectors.sources.sql.source"
 
 
 def open_source(binding: Binding) -> Source:
     """The source for a connection. Nothing connects until it is used."""
-    scheme = binding.url.partition("://")[0].lower()
-    source: Source = import_module(_BY_SCHEME.get(scheme, _ANY_OTHER)).open_source(binding)
+    module = _BY_SCHEME.get(_scheme(binding.url), _ANY_OTHER)
+    try:
+        source: Source = import_module(module).open_source(binding)
+    except ModuleNotFoundError as error:
+        extra = module.split(".")[2]
+        raise LakehouseError(
+            f"connections.{binding.connection} needs the {extra} extra: {error.name} is not installed.",
+            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'",
+        ) from None
     return source
+
+
+def has_schemas(url: str) -> bool:
+    """Whether its datasets are named schema.table."""
+    return _scheme(url) != "kafka"
+
+
+def _scheme(url: str) -> str:
+    return url.partition("://")[0].lower()

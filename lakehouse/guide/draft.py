@@ -18,12 +18,15 @@ from lakehouse.preview import Preview, add_plan
 from tasks.onboarding import Onboarding
 from tasks.prepare import Plan
 from tasks.selection.choose import Chooser
-from tasks.selection.rules import parse_pattern
+from tasks.selection.rules import misspelling, parse_pattern
 from tasks.selection.selection import Method
 from tasks.selection.settings import OnboardingSettings
 
 # Others can make a driver read the daemon's files or credentials, and send them to the host that was typed.
-_PLAIN_PARAMETERS = ("sslmode", "connect_timeout", "application_name", "charset", "driver", "warehouse", "role")
+_PLAIN_PARAMETERS = (
+    *("sslmode", "connect_timeout", "application_name", "ssl-mode", "tls", "sasl"),
+    *("charset", "driver", "warehouse", "role"),
+)
 _URL = re.compile(r"([A-Za-z][\w+]*://)(?:([^:/@]*)(?::(.*))?@)?([^@?#]*)(?:\?([^#]*))?", re.DOTALL)
 _NO_PASSWORD = "none"
 """With no password at all, PostgreSQL's client would send the one in PGPASSWORD or ~/.pgpass."""
@@ -107,10 +110,9 @@ def discover(name: str, url: str) -> Sequence[Dataset]:
 
 
 def matches(pattern: str, found: Sequence[Dataset]) -> list[str]:
-    try:
-        parsed = parse_pattern(pattern)
-    except ValueError as error:
-        raise LakehouseError(f"{str(error).capitalize()}.") from None
+    if fault := misspelling(pattern, has_schemas=_has_schemas(found)):
+        raise LakehouseError(f"{fault.capitalize()}.")
+    parsed = parse_pattern(pattern)
     return [each.name for each in found if parsed.matches(each.namespace, each.table)]
 
 
@@ -121,10 +123,16 @@ def preview_draft(draft: Draft, found: Sequence[Dataset], lake: LakeSettings) ->
         first = error.errors()[0]
         place = f"{first['loc'][0]}: " if first["loc"] else ""
         raise LakehouseError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
+    for (key, _), fault in settings.misspellings(has_schemas=_has_schemas(found)):
+        raise LakehouseError(f"{key}: {fault}.")
     chooser, preview = Chooser(draft.name, settings, found, None), Preview()
     onboarding = Onboarding(draft.name, settings, "", lake)
     add_plan(preview, Plan(onboarding, None, chooser.choose("", newcomers=True), found, chooser))
     return preview
+
+
+def _has_schemas(found: Sequence[Dataset]) -> bool:
+    return all(each.namespace for each in found)
 
 
 def unused_variable(connection: str, text: str) -> str:

@@ -72,12 +72,27 @@ class Datasets:
 
     def owe(self, name: str, due: Due, cause_at: int | None = None) -> None:
         """Note that a load is owed. One under way will do if it is later than `cause_at`."""
-        state = self._ledger.states[name]
-        if state.gone:
-            return
-        if attempt := self._attempts.get(name):
-            attempt.owed_since.append((due, cause_at))
-        self._ledger.update(name, due=state.due.including(due) if state.due else due)
+        self._owe(name, due, cause_at)
+        self.owe_dependants(name, cause_at)
+
+    def owe_dependants(self, name: str, cause_at: int | None) -> None:
+        shapes = self._ledger.states[name].shapes
+        for other in {each for shape in shapes for each in shape.dataset.dependants} & self._ledger.states.keys():
+            self._owe(other, Due(reason=f"a change to {name} may have cascaded"), cause_at)
+
+    def begin_passes(self) -> bool:
+        """A dataset that has only a log is loaded by reading that from its start. The record must be written next."""
+        begun, now = False, time.time_ns() // 1000
+        for name, state in list(self._ledger.states.items()):
+            if state.due and not (state.is_loadable or state.is_blank or name in self._blocked):
+                since, columns = self._ledger.next_number, state.shapes[-1].wanted
+                self._ledger.add(
+                    name, Loaded(columns=columns, files=(), time=now, position=None, since=since, replays=True)
+                )
+                self._ledger.update(name, due=None, loaded_at=now, read_at=now)
+                self._ledger.note(name, f"It is read from its oldest message: {state.due.reason}.")
+                begun = True
+        return begun
 
     def retry_now(self, name: str) -> None:
         self._failures.pop(name, None)
@@ -143,6 +158,14 @@ class Datasets:
             run.cancel()
         self._attempts.clear()
 
+    def _owe(self, name: str, due: Due, cause_at: int | None) -> None:
+        state = self._ledger.states[name]
+        if state.gone:
+            return
+        if attempt := self._attempts.get(name):
+            attempt.owed_since.append((due, cause_at))
+        self._ledger.update(name, due=state.due.including(due) if state.due else due)
+
     def _observe(self, selected: Selected, dataset: Dataset | None) -> bool:
         name, ledger = selected.name, self._ledger
         if name not in ledger.states or ledger.states[name].epoch != selected.epoch:
@@ -176,15 +199,16 @@ class Datasets:
             return False
         self.retry_now(name)
         self._ledger.update(name, shapes=(*state.shapes, shape) if self._task.method == "cdc" else (shape,))
-        if old is None:
-            return False
+        if old is None or not (old.wanted.columns or old.dataset.loadable):
+            return old is not None
         if old.wanted != shape.wanted:
             self._ledger.note(name, "The schema changed.")
         due = load_owed(old, shape, has_originals=state.has_originals)
         if self._task.method != "cdc":
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
             due = Due(reason="the schema changed") if old.wanted != shape.wanted else None
-        if due:
+        # What the log itself shows of a new schema gives no reason to read the log again.
+        if due and (shape.dataset.loadable or old.dataset.layout == shape.dataset.layout):
             self.owe(name, due)
         return True
 
@@ -225,7 +249,7 @@ class Datasets:
         given_up = self._goal != Goal.FOLLOW and name in self._failures and self._failures[name].is_final
         held_up = name in self._attempts or name in self._blocked or name in self._uncaptured
         held_up |= name in self._still_streamed
-        return name in self._shapes and not held_up and not given_up
+        return name in self._shapes and self._shapes[name].dataset.loadable and not held_up and not given_up
 
     def _forget(self, name: str) -> None:
         if attempt := self._attempts.pop(name, None):

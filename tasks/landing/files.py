@@ -51,4 +51,4 @@ def _new_key(prefix: str) -> str:
 
 
 def _originals(rows: pa.Table) -> int:
-    return len(rows) - int(rows[ORIGINALS].null_count)
+    return len(rows) - int(rows[ORIGINALS].null_count) if ORIGINALS in rows.column_names else 0

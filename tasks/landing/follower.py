@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from connectors.batch import TRUNCATE, Changes
+from connectors.batch import TRUNCATE, Changes, Doubt
 from connectors.errors import LakehouseError, PassingError
 from connectors.failpoints import Failpoint
 from connectors.sources.contract import ChangeLog, Piece, Stream
@@ -16,7 +16,7 @@ from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
 from tasks.landing.ledger import Ledger
-from tasks.landing_zone.records import Changed, Due, Reshaped, Truncated
+from tasks.landing_zone.records import Changed, Doubted, Due, File, Reshaped, Truncated
 from tasks.reports import Report
 
 _RETENTION_EVERY = 10.0
@@ -81,9 +81,14 @@ class Follower:
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
             if name in self._ledger.states:
                 (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
-        for name, position in piece.unreadable.items():
+        for doubt in piece.doubts:
+            if doubt.dataset in self._ledger.states:
+                self._land_doubt(doubt)
+        for name, missed in piece.missed.items():
             if name in self._ledger.states:
-                self._datasets.owe(name, Due(reason="the log has changes in a shape that we never saw"), position)
+                self._datasets.owe(name, Due(reason=missed.reason), missed.position)
+        for name, text in piece.notes:
+            self._ledger.note(name, text)
         self._ledger.bookmark = piece.bookmark or self._ledger.bookmark
         if piece.position is not None:
             self._ledger.position = piece.position
@@ -97,7 +102,7 @@ class Follower:
         if self._stream and time.monotonic() >= self._next_sounding:
             self._next_sounding = time.monotonic() + _SOUNDING_EVERY
             self._soundings.append((time.time_ns() // 1000, self.log.position()))
-            self._report.unread_bytes = max(0, self._soundings[-1][1] - position)
+            self._report.unread_bytes = max(0, self.log.bytes_between(position, self._soundings[-1][1]))
         while self._soundings and self._soundings[0][1] <= position:
             self._ledger.read_to = max(self._ledger.read_to or 0, self._soundings.popleft()[0])
 
@@ -137,10 +142,14 @@ class Follower:
 
     def _open(self) -> Stream:
         ledger = self._ledger
-        lineage, gap = self.log.lineage(ledger.lineage, ledger.position, ledger.bookmark)
-        if gap:
-            self._record_gap(gap)
-        ledger.lineage = lineage
+        continuity = self.log.lineage(ledger.lineage, ledger.position, ledger.bookmark)
+        if continuity.gap:
+            self._record_gap(continuity.gap)
+        elif continuity.position != ledger.position:
+            ledger.note(None, "Another server has taken over, and its log goes on from ours.")
+            for name in [name for name, state in ledger.states.items() if state.settles_at]:
+                ledger.update(name, settles_at=self.log.position())
+        ledger.lineage, ledger.position = continuity.lineage, continuity.position
         try:
             self.log.reserve(self._wait)
         finally:
@@ -177,9 +186,14 @@ class Follower:
 
     def _route(self, stream: Stream) -> None:
         shapes = {name: state.shapes for name, state in self._ledger.states.items()}
-        if shapes != self._following:
-            stream.follow(shapes)
-            self._following = shapes
+        passes = {
+            name: state.loaded_at
+            for name, state in self._ledger.states.items()
+            if state.loaded_at and not state.is_loadable
+        }
+        if (shapes, passes) != self._following:
+            stream.follow(shapes, passes)
+            self._following = shapes, passes
 
     def _wait(self, reason: str) -> None:
         self._report.waiting_for = reason
@@ -188,15 +202,28 @@ class Follower:
 
     def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
-        log, place = self._ledger.log, (self._ledger.states[name].epoch, self._ledger.next_number)
-        file = write_changes(log.store, log.file_prefix(name, place), rows)
+        file, is_all = self._write(name, rows), not self._ledger.states[name].is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
-        self._ledger.add(name, Changed(columns=alike[0].schema, file=file, first=first, last=last))
+        self._ledger.add(
+            name, Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_all)
+        )
         if file.originals:
             self._ledger.update(name, has_originals=True)
             names = {column.id: column.name for column in self._ledger.states[name].shapes[-1].wanted.columns}
             if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
                 self._datasets.owe(name, Due(reason="hdr__originals names a column as it was"), last)
+
+    def _land_doubt(self, doubt: Doubt) -> None:
+        name, state = doubt.dataset, self._ledger.states[doubt.dataset]
+        file = self._write(name, doubt.values.rename_columns([column.id for column in doubt.schema.columns]))
+        self._ledger.add(name, Doubted(columns=state.shapes[-1].wanted, file=file, position=doubt.position))
+        if state.due:
+            # The load may hide whether any row had these values.
+            self._datasets.owe_dependants(name, doubt.position)
+
+    def _write(self, name: str, rows: pa.Table) -> File:
+        log, place = self._ledger.log, (self._ledger.states[name].epoch, self._ledger.next_number)
+        return write_changes(log.store, log.file_prefix(name, place), rows)
 
     def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
         for each in alike:

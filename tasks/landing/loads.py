@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from connectors.errors import PassingError
-from connectors.sources.contract import Chunk, Shape, Snapshot, Waiting
+from connectors.sources.contract import Chunk, Read, Shape, Snapshot, Waiting
 from tasks.landing.reading import Reading
 from tasks.landing_zone.log import Log
 from tasks.landing_zone.records import Due, File, Loaded
@@ -49,6 +49,7 @@ class LoadRun:
         self._scratch = scratch
         self._snapshot: Snapshot | None = None
         self._lock = threading.Lock()
+        self._free_workers = threading.Semaphore(workers)
         self._thread = threading.Thread(target=self._run, name="load", daemon=True)
         self._thread.start()
 
@@ -103,38 +104,49 @@ class LoadRun:
             with self._lock:
                 attempt.rows += rows
 
-        def read(index: int, chunk: Chunk) -> None:
+        def read_chunk(index: int, chunk: Chunk) -> None:
             try:
                 count(0)
-                written = reading.read_chunk(chunk)
-                with self._lock:
-                    files[index] = written
-                    is_last = len(files) == len(chunks)
-                if is_last:
-                    self._finish(attempt, snapshot, reading, [f for at in sorted(files) for f in files[at]])
+                files[index] = reading.read_chunk(chunk)
             except Exception as error:
                 self._fail(attempt, error)
+            with self._lock:
+                ended.append(index)
+                is_last = len(ended) == len(read.chunks)
+            try:
+                if is_last:
+                    read.close()
+                    count(0)
+                    self._finish(attempt, read, reading, [file for at in sorted(files) for file in files[at]])
+            except Exception as error:
+                self._fail(attempt, error)
+            finally:
+                self._free_workers.release()
 
-        prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
-        reading = Reading(attempt.shape, self._log.store, prefix, snapshot.time, count)
-        files: dict[int, list[File]] = {}
         try:
-            count(0)
-            chunks = snapshot.chunks(attempt.shape, attempt.due.parts)
+            # A read may hold connections and locks, so it begins only when a worker is free for it.
+            with self._free_workers:
+                count(0)
+                read = snapshot.read(attempt.shape, attempt.due.parts)
         except Exception as error:
             self._fail(attempt, error)
             return
-        for index, chunk in enumerate(chunks):
-            pool.submit(read, index, chunk)
+        prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
+        reading = Reading(attempt.shape, self._log.store, prefix, read.time, count)
+        files: dict[int, list[File]] = {}
+        ended: list[int] = []
+        for index, chunk in enumerate(read.chunks):
+            self._free_workers.acquire()
+            pool.submit(read_chunk, index, chunk)
 
-    def _finish(self, attempt: Attempt, snapshot: Snapshot, reading: Reading, files: Sequence[File]) -> None:
+    def _finish(self, attempt: Attempt, read: Read, reading: Reading, files: Sequence[File]) -> None:
         reading.prove_key(files, self._scratch)
         attempt.outcome.set_result(
             Loaded(
                 columns=attempt.shape.wanted,
                 files=tuple(files),
-                time=snapshot.time,
-                position=snapshot.position,
+                time=read.time,
+                position=read.position,
                 since=attempt.since,
                 partial=attempt.due.parts is not None,
             )

@@ -93,12 +93,16 @@ class _Landing:
         if urgent or self._is_record_due():
             self._write()
         if not self._ledger.has_news and self._ledger.read_to:
+            self._report.position = self._ledger.position
             self._report.updated_to = self._control.pair.landed_to = self._ledger.read_to / 1e6
 
     def _poll(self) -> None:
         reshaped = self._watch.poll()
         if self._follower:
             self._follower.follow(reshaped)
+            if self._datasets.begin_passes():
+                self._write()
+                self._follower.follow([])
             return
         for name, selected in self._watch.selected.items() if self._control.goal == Goal.FOLLOW else ():
             state = self._ledger.states[name]
@@ -124,7 +128,8 @@ class _Landing:
         if self._ledger.has_news:
             return is_batch_over or self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
         moved = self._ledger.position != self._ledger.log.state.position
-        return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or self._control.goal != Goal.FOLLOW)
+        is_ending = self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
+        return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or is_ending)
 
     def _write(self) -> None:
         self._ledger.write()

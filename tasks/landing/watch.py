@@ -78,7 +78,7 @@ class Watch:
             found = self._source.discover()
             if self._settled and self._settled[0] is selection and self._settled[1] is found:
                 return selection, found
-            onboarding.require_same_source(selection, self._source.identity())
+            onboarding.require_same_source(selection, self._source)
             latest = self._revise(selection, found)
             if latest.datasets == selection.datasets:
                 self._settled = selection, found

@@ -7,7 +7,7 @@ import numpy as np
 
 from connectors.errors import PassingError
 from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import Changed, Entry, Place, Reshaped, Step, Truncated
+from tasks.landing_zone.records import Changed, Doubted, Entry, Place, Reshaped, Step, Truncated
 
 _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
@@ -111,7 +111,7 @@ def actions(group: Sequence[Pending]) -> list[Action]:
         for entry in pending.step.entries:
             if entry is load or isinstance(entry, Reshaped):
                 continue
-            if isinstance(entry, Truncated):
+            if isinstance(entry, Truncated | Doubted):
                 (earlier if cut is None or entry.position < cut else after).append(Action(entry))
             elif isinstance(entry, Changed):
                 earlier += [Action(entry, stop=cut)] if cut is None or entry.first < cut else []

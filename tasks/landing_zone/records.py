@@ -30,6 +30,18 @@ class Changed(BaseModel, frozen=True):
     first: int
     """The position of the first change in the file."""
     last: int
+    irreplaceable: bool = False
+    """Whether no reload could make up for a change that was left out."""
+
+
+class Doubted(BaseModel, frozen=True):
+    """Any row that has one of the file's combinations of values has changed, outside the log."""
+
+    kind: Literal["doubted"] = "doubted"
+    columns: Schema
+    file: File
+    """Its columns are named by their ids."""
+    position: int
 
 
 class Truncated(BaseModel, frozen=True):
@@ -60,9 +72,11 @@ class Loaded(BaseModel, frozen=True):
     """Whether it begins its epoch. The changes before it may then be in the tables already."""
     partial: bool = False
     """Whether it covers only some partitions, and so says nothing of rows that it lacks."""
+    replays: bool = False
+    """Whether it has no rows, since the log is about to bring all that there are."""
 
 
-Entry = Annotated[Changed | Truncated | Reshaped | Loaded, Field(discriminator="kind")]
+Entry = Annotated[Changed | Doubted | Truncated | Reshaped | Loaded, Field(discriminator="kind")]
 
 
 class Step(BaseModel, frozen=True):
@@ -77,7 +91,7 @@ class Step(BaseModel, frozen=True):
 
     @property
     def files(self) -> list[File]:
-        changed = [entry.file for entry in self.entries if isinstance(entry, Changed)]
+        changed = [entry.file for entry in self.entries if isinstance(entry, Changed | Doubted)]
         return [*changed, *(self.load.files if self.load else ())]
 
     @property
@@ -116,6 +130,15 @@ class DatasetState(BaseModel, frozen=True):
     """Whether it has changed method, and stays only until the stream has brought its last changes."""
     gone: bool = False
     """Whether the source no longer has a table of this name."""
+
+    @property
+    def is_loadable(self) -> bool:
+        return not self.shapes or self.shapes[-1].dataset.loadable
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has only a log, which has shown no columns yet."""
+        return not self.is_loadable and not self.shapes[-1].wanted.columns
 
 
 class Event(BaseModel, frozen=True):

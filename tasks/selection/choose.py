@@ -13,7 +13,7 @@ from connectors.sources.contract import Dataset
 from tasks.selection import names
 from tasks.selection.columns import key_of, left_out, remembered_ids, shape_of
 from tasks.selection.rules import first_match, parse_pattern
-from tasks.selection.selection import Method, Selected, Selection
+from tasks.selection.selection import REJECTS, Method, Selected, Selection
 from tasks.selection.settings import DatasetSettings, OnboardingSettings
 
 _Name = tuple[str, str]
@@ -46,6 +46,8 @@ class Chooser:
 
     def verdict(self, name: _Name, renamed_from: _Name | None = None) -> Verdict | None:
         """The rule that decides on a dataset. None if no rule speaks of it."""
+        if name in self._found and self._found[name].holds_rejects:
+            return Verdict(selected=True, rule=REJECTS)
         if name in self._listed:
             return Verdict(selected=True, rule="tables")
         included = first_match(self._settings.include, *name)
@@ -104,10 +106,12 @@ class Chooser:
         for key, texts in (("tables", self._settings.tables), ("datasets", self._settings.datasets)):
             for text in texts:
                 self._check_name(f"onboardings.{self._onboarding}.{key}", text)
-        if not selection.datasets and self._settings.new_tables != "add":
-            schemas = ", ".join(sorted({namespace for namespace, _ in self._found})) or "none"
+        if all(each.rule == REJECTS for each in selection.datasets.values()) and self._settings.new_tables != "add":
+            has_schemas = all(namespace for namespace, _ in self._found)
+            some = sorted({each.namespace or each.table for each in self._found.values() if not each.holds_rejects})
+            there = f"{'Schemas with tables' if has_schemas else 'Topics'}: {', '.join(some[:50]) or 'none'}"
             raise LakehouseError(
-                f"The rules of {self._onboarding} select nothing. Schemas with tables: {schemas}.",
+                f"The rules of {self._onboarding} select nothing. {there}.",
                 "Correct include and exclude; lakehouse preview shows what they match.",
             )
         for each in selection.datasets.values():
@@ -223,6 +227,8 @@ def _left_out_of(selected: Selected, dataset: Dataset) -> dict[str, tuple[str, .
 
 
 def _method(selected: Selected, dataset: Dataset) -> tuple[Method, str]:
+    if not dataset.loadable:
+        return "cdc", "it holds the messages that cannot be decoded" if dataset.holds_rejects else "it is a log"
     handling, key = selected.handling, dataset.layout.key
     with suppress(LakehouseError):
         key = key_of(selected, dataset)

@@ -48,6 +48,10 @@ def left_out(selected: Selected, schema: Schema) -> list[str]:
 def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
     handling = selected.handling
+    if not dataset.loadable:
+        _require_fit_for_a_log(selected, dataset)
+        if not dataset.layout.columns:
+            return Shape(dataset=dataset, wanted=dataset.layout)
     omitted = {
         column.name
         for name in handling.exclude_columns
@@ -56,9 +60,16 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     types = {
         column.name: type_
         for name, type_ in handling.types.items()
+        # A log may not have shown the column yet.
+        if dataset.loadable or _named(dataset, name)
         for column in _meant(selected, dataset, name, "types")[:1]
     }
-    key = key_of(selected, dataset)
+    if untyped := [name for name in dataset.untyped if name not in types and name not in omitted]:
+        raise LakehouseError(
+            f"The messages of {dataset.name} have no schema, so the types of {', '.join(untyped)} are not known.",
+            "Name them with types, under datasets, or give the producer value.converter.schemas.enable=true.",
+        )
+    key = key_of(selected, dataset) or (() if dataset.loadable else dataset.layout.key)
     columns = tuple(
         column.model_copy(update={"type": types[column.name]}) if column.name in types else column
         for column in dataset.layout.columns
@@ -72,6 +83,15 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
     return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key, origin=dataset.layout.origin))
+
+
+def _require_fit_for_a_log(selected: Selected, dataset: Dataset) -> None:
+    handling = selected.handling
+    if handling.update_method != "cdc" or handling.missing_rows != "delete":
+        raise LakehouseError(
+            f"{dataset.name} has only a log, so it cannot be reloaded and compared.",
+            "Remove its update_method and missing_rows settings.",
+        )
 
 
 def _meant(selected: Selected, dataset: Dataset, name: str, setting: str) -> list[Column]:

@@ -24,7 +24,7 @@ def is_plain(namespace: str, table: str) -> bool:
 
 def target_name(onboarding: str, namespace: str, table: str, taken: Collection[str]) -> str:
     """A dataset's current table. It gets a suffix if its name would be unclear or another's."""
-    name = f"{safe_name(f'{onboarding}_{namespace}')}.{safe_name(table)}"
+    name = f"{_lake_namespace(onboarding, namespace)}.{safe_name(table)}"
     if name in taken or name.endswith((CHANGES, HISTORY)) or not safe_name(table).strip("_"):
         return f"{name}_{hashlib.sha256(qualified_name(namespace, table).encode()).hexdigest()[:8]}"
     return name
@@ -41,4 +41,8 @@ def check_target(text: str) -> str:
 
 def named_target(onboarding: str, namespace: str, given: str) -> str:
     """The table that the `table` setting names."""
-    return given if "." in given else f"{safe_name(f'{onboarding}_{namespace}')}.{given}"
+    return given if "." in given else f"{_lake_namespace(onboarding, namespace)}.{given}"
+
+
+def _lake_namespace(onboarding: str, namespace: str) -> str:
+    return safe_name(f"{onboarding}_{namespace}" if namespace else onboarding)

@@ -30,32 +30,45 @@ class _Part:
 
 @dataclass(frozen=True)
 class Pattern:
-    namespace: _Part
-    table: _Part
+    whole: _Part
+    """For a name with no namespace, such as a topic's."""
+    parts: tuple[_Part, _Part] | None
+    """None unless it is written as schema.table."""
 
-    def matches(self, namespace: str, table: str) -> bool:
-        return self.namespace.matches(namespace, wildcards=True) and self.table.matches(table, wildcards=True)
+    def matches(self, namespace: str, table: str, *, wildcards: bool = True) -> bool:
+        if not namespace:
+            return self.whole.matches(table, wildcards=wildcards)
+        pairs = zip(self.parts or (), (namespace, table), strict=False)
+        return self.parts is not None and all(part.matches(name, wildcards=wildcards) for part, name in pairs)
 
     def pick(self, names: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
         """The names that this one spells, with no wildcards. One in the very same case wins."""
-        found = [
-            (namespace, table)
-            for namespace, table in names
-            if self.namespace.matches(namespace, wildcards=False) and self.table.matches(table, wildcards=False)
-        ]
-        exact = (self.namespace.text, self.table.text)
-        return [exact] if exact in found else found
+        found = [name for name in names if self.matches(*name, wildcards=False)]
+        exact = [("", self.whole.text), tuple(part.text for part in self.parts or ())]
+        return [name for name in found if name in exact] or found
+
+    def has_unquoted(self, character: str) -> bool:
+        return any(character in part.text and not part.exact_case for part in self.parts or [self.whole])
 
 
 @cache
 def parse_pattern(text: str) -> Pattern:
+    bare = text.strip()
+    whole = _Part(bare.strip('"'), exact_case=bare.startswith('"'))
     match = _PATTERN.fullmatch(text)
     if not match or not all((part or "x").strip() for part in match.group(2, 4)):
-        bare = text.strip()
-        example = "%.%" if bare in ("", "%", "*") else f"public.{bare}" if "." not in bare else 'public."a.b"'
-        raise ValueError(f"expected schema.table, such as {example}")
+        return Pattern(whole, None)
     quoted_namespace, namespace, quoted_table, table = match.groups()
-    return Pattern(_part(quoted_namespace, namespace), _part(quoted_table, table))
+    return Pattern(whole, (_part(quoted_namespace, namespace), _part(quoted_table, table)))
+
+
+def misspelling(text: str, *, has_schemas: bool) -> str | None:
+    """Why a rule or a name could match nothing in such a source."""
+    bare = text.strip()
+    if not has_schemas:
+        return None if re.fullmatch(r'("?)[\w.%-]+\1', bare, re.ASCII) else "expected a topic's name, such as orders%"
+    example = "%.%" if bare in ("", "%", "*") else f"public.{bare}" if "." not in bare else 'public."a.b"'
+    return None if parse_pattern(text).parts else f"expected schema.table, such as {example}"
 
 
 def _part(quoted: str | None, bare: str) -> _Part:

@@ -8,6 +8,8 @@ from connectors.schema import qualified_name
 
 Method = Literal["cdc", "reload_and_compare"]
 METHODS: tuple[Method, ...] = ("cdc", "reload_and_compare")
+REJECTS = "rejects"
+"""The rule that selects the dataset which holds a log's undecodable messages."""
 
 
 class Handling(BaseModel, frozen=True):

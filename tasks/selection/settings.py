@@ -11,20 +11,18 @@ from connectors.schema import parse_type
 from connectors.settings import Duration, Settings, as_list
 from tasks.schedule import Schedule
 from tasks.selection.names import check_target
-from tasks.selection.rules import parse_pattern
+from tasks.selection.rules import misspelling, parse_pattern
 from tasks.selection.selection import Handling, Method
 
 
 def _rule(text: str) -> str:
-    pattern = parse_pattern(text)
-    if any("*" in part.text and not part.exact_case for part in (pattern.namespace, pattern.table)):
+    if parse_pattern(text).has_unquoted("*") and text.strip() != "*":
         raise ValueError(f"expected % as the wildcard, as in {text.replace('*', '%')}")
     return text.strip()
 
 
 def _one_table(text: str) -> str:
-    pattern = parse_pattern(_rule(text))
-    if any("%" in part.text and not part.exact_case for part in (pattern.namespace, pattern.table)):
+    if parse_pattern(_rule(text)).has_unquoted("%"):
         raise ValueError("expected one table's name: patterns with % go under include or exclude")
     return text.strip()
 
@@ -85,6 +83,13 @@ class OnboardingSettings(_Inherited):
         if not self.include and not self.tables:
             raise ValueError('expected include or tables, to select something: include: ["%.%"] is all')
         return self
+
+    def misspellings(self, *, has_schemas: bool) -> list[tuple[tuple[str, str | int], str]]:
+        """The rules and names that don't suit the source, each with its place in these settings."""
+        places: list[tuple[tuple[str, str | int], str]] = [(("datasets", text), text) for text in self.datasets]
+        for key in ("include", "exclude", "tables"):
+            places += [((key, index), text) for index, text in enumerate(getattr(self, key))]
+        return [(place, fault) for place, text in places if (fault := misspelling(text, has_schemas=has_schemas))]
 
     def handling(self, own: DatasetSettings | None) -> Handling:
         inherited = self.model_dump(include=set(_Inherited.model_fields))

@@ -16,9 +16,10 @@ from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.backlog import Action
 from tasks.landing_zone.columns import KEY, OPERATION, ORIGINALS, POSITION, lake_columns
-from tasks.landing_zone.records import Changed, Loaded, Place, Truncated
+from tasks.landing_zone.records import Changed, Doubted, Loaded, Place, Truncated
 from tasks.storage.compare import compare
 from tasks.storage.current import apply_versions, stored_rows
+from tasks.storage.doubts import any_row_matches
 from tasks.storage.layout import Layout, advance
 from tasks.storage.load_rows import LoadRows
 from tasks.storage.owned_table import OwnedTable
@@ -36,8 +37,24 @@ class Batch:
         """Whether a change was left out for want of an unsent value, so that a reload is owed."""
         self._tables = tables
         self._landing = landing
+        self._doubts: list[Doubted] = []
+
+    def has_stale_rows(self) -> bool:
+        """Whether any row is one that the source changed outside its log, so that a reload is owed."""
+        current = self._tables.current
+        if not self._doubts or not self.is_loaded or current is None:
+            return False
+        # An insert that found its key in use has overwritten the evidence.
+        is_short = self.progress.counts.overwritten != self._tables.progress.counts.overwritten
+        return is_short or any_row_matches(self._doubts, self._landing, current)
 
     def apply(self, actions: Sequence[Action]) -> None:
+        for entry in (each.entry for each in actions):
+            if isinstance(entry, Doubted):
+                self._doubts.append(entry)
+            elif isinstance(entry, Loaded) and not entry.partial:
+                self._doubts.clear()
+        actions = [each for each in actions if not isinstance(each.entry, Doubted)]
         for (kind, schema), alike in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
             layout = advance(self._tables.layout, schema)
             if kind is not Loaded and not self._can_change(layout):
@@ -74,11 +91,12 @@ class Batch:
         current = self._tables.evolve(layout)
         lookup = partial(stored_rows, current.draft, self._tables.index)
         names = list(lake_columns(layout.columns))
+        keeps_all = any(isinstance(each.entry, Changed) and each.entry.irreplaceable for each in actions)
         for changes in parquet.gathered(self._read(layout.columns, actions)):
             for whole in filled(changes, layout.names, lookup):
-                self.lacks_values |= whole.lost > 0
-                if len(whole.rows):
-                    versions = self._number(whole.rows).select(names)
+                self.lacks_values |= bool(whole.lost) and not keeps_all
+                if len(rows := whole.with_losses_noted() if keeps_all else whole.without_losses()):
+                    versions = self._number(rows).select(names)
                     # Encoding releases the interpreter, so the two tables' files are written at once.
                     with ThreadPoolExecutor(1) as beside:
                         history = beside.submit(self._keep_history, [versions], names)
@@ -103,10 +121,10 @@ class Batch:
         current = self._tables.evolve(layout)
         with tempfile.TemporaryDirectory(dir=self._tables.scratch) as scratch:
             rows = LoadRows(self._landing, load.columns, load.files, Path(scratch))
-            if self.is_loaded:
-                self._reload(current, load, rows, Path(scratch))
-            else:
+            if not self.is_loaded:
                 self._first_load(load, rows)
+            elif not load.replays:
+                self._reload(current, load, rows, Path(scratch))
         self.is_loaded = True
         self.lacks_values &= load.partial
 

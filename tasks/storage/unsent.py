@@ -22,8 +22,19 @@ Lookup = Callable[[pa.Array, Sequence[str]], Iterator[pa.Table]]
 @dataclass(frozen=True)
 class Filled:
     rows: pa.Table
-    lost: int
-    """How many changes were left out, because no earlier version has their value."""
+    lost: Mapping[str, Mask]
+    """By column: the changes whose value no earlier version has."""
+
+    def without_losses(self) -> pa.Table:
+        return self.rows.filter(~np.logical_or.reduce(list(self.lost.values()))) if self.lost else self.rows
+
+    def with_losses_noted(self) -> pa.Table:
+        originals = whole(self.rows[ORIGINALS])
+        for name, where in self.lost.items():
+            opened = pc.binary_join_element_wise(pc.utf8_slice_codeunits(originals, 0, -1), "", ",").fill_null("{")
+            member = f'{json.dumps(name, ensure_ascii=False)}:"(not sent)"}}'
+            originals = pc.if_else(where, pc.binary_join_element_wise(opened, member, ""), originals)
+        return self.rows.set_column(self.rows.column_names.index(ORIGINALS), ORIGINALS, originals)
 
 
 def filled(changes: pa.Table, names: Sequence[str], lookup: Lookup) -> Iterator[Filled]:
@@ -34,7 +45,7 @@ def filled(changes: pa.Table, names: Sequence[str], lookup: Lookup) -> Iterator[
         if column.startswith(UNSENT) and pc.any(changes[column]).as_py()
     }
     if not unsent:
-        yield Filled(changes, 0)
+        yield Filled(changes, {})
         return
     moved = mask(changes[MOVED])
     # A key change is two rows, which must stay together.
@@ -74,14 +85,14 @@ def _fill(
     if limit is not None and sum(_sizes(versions[name])[rows].sum() for name, rows in sources.items()) > limit:
         return None
     originals = _carry_originals(whole(versions[ORIGINALS]), sources, count)
-    lost = np.zeros(count, np.bool_)
+    lost = {}
     for name, rows in sources.items():
         values = versions[name].take(rows)
         changes = changes.set_column(changes.column_names.index(name), name, values)
         has_text = mask(pc.match_substring(originals, json.dumps(name, ensure_ascii=False) + ":"))
-        lost |= unsent[name] & mask(values.is_null()) & ~has_text
+        lost[name] = unsent[name] & mask(values.is_null()) & ~has_text
     changes = changes.set_column(changes.column_names.index(ORIGINALS), ORIGINALS, originals)
-    return Filled(changes.filter(~lost) if lost.any() else changes, int(lost.sum()))
+    return Filled(changes, {name: where for name, where in lost.items() if where.any()})
 
 
 def _previous_versions(keys: pa.Array) -> Vector:

@@ -5,10 +5,13 @@ import uuid
 
 import psycopg
 
+from tests.support.oracle import assert_equals_source
 from tests.support.servers import sample, wait_until
 
 
 class Database:
+    schema = "public"
+
     def __init__(self, server, options=""):
         self.server = server
         self.name = f"test_{uuid.uuid4().hex[:12]}"
@@ -30,6 +33,13 @@ class Database:
     def reconnect(self):
         if self._connection is not None:
             self._connection.close()
+
+    def assert_equal(self, table, name):
+        [(quoted, is_partitioned)] = self(
+            "SELECT format('%%I.%%I', VARIADIC parse_ident(%s)), relkind = 'p' FROM pg_class WHERE oid = %s::regclass",
+            [name, name],
+        )
+        assert_equals_source(table, self, quoted if is_partitioned else f"ONLY {quoted}")
 
     def role(self, attributes=""):
         """A new role's name, and the URL that connects as it."""

@@ -23,7 +23,6 @@ from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.upkeep.by_hand import keep_up
 from tests.support.api import Api
-from tests.support.oracle import assert_equals_source
 from tests.support.servers import ROOT, wait_until
 
 
@@ -126,7 +125,8 @@ class Pipeline:
     def status(self):
         return read_status(self.project)
 
-    def dataset(self, name="public.t"):
+    def dataset(self, name=None):
+        name = name or f"{self.db.schema}.t".lstrip(".")
         return next(each for each in self.status().datasets if each.name == name)
 
     @property
@@ -139,8 +139,12 @@ class Pipeline:
             )
         return self._catalog
 
+    @property
+    def namespace(self):
+        return f"shop_{self.db.schema}".rstrip("_")
+
     def table(self, name="t"):
-        return self.catalog.load_table(name if "." in name else f"shop_public.{name}")
+        return self.catalog.load_table(name if "." in name else f"{self.namespace}.{name}")
 
     def rows(self, name="t", *columns):
         """The table's rows as sorted tuples, of these columns or of the source's."""
@@ -167,8 +171,7 @@ class Pipeline:
         """These datasets, or all that the source still has, equal their source."""
         for dataset in self.status().datasets:
             if dataset.name in names or (not names and dataset.state != "dropped"):
-                only = "" if self._is_partitioned(dataset.name) else "ONLY "
-                assert_equals_source(self.table(dataset.table), self.db, only + self._quoted(dataset.name))
+                self.db.assert_equal(self.table(dataset.table), dataset.name)
         assert set(names) <= {dataset.name for dataset in self.status().datasets}
 
     def is_equal(self, *names):
@@ -178,12 +181,6 @@ class Pipeline:
         except (AssertionError, NoSuchTableError, psycopg.DataError, psycopg.ProgrammingError):
             return False
         return True
-
-    def _quoted(self, name):
-        return self.db("SELECT format('%%I.%%I', VARIADIC parse_ident(%s))", [name])[0][0]
-
-    def _is_partitioned(self, name):
-        return self.db("SELECT relkind = 'p' FROM pg_class WHERE oid = %s::regclass", [name])[0][0]
 
     def command(self, arguments, env=None):
         return {

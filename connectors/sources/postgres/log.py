@@ -12,7 +12,7 @@ from connectors.checks import require_all
 from connectors.errors import LakehouseError, PassingError, Problem
 from connectors.failpoints import Failpoint
 from connectors.schema import quoted
-from connectors.sources.contract import Dataset, Waiting
+from connectors.sources.contract import Continuity, Dataset, Waiting
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import Server, parse_lsn
@@ -83,7 +83,7 @@ class PostgresLog:
         self._streamed_publication = None
         return [*self._drop_slot(), *self._publication.remove(), *self._remove_former_publication()]
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> tuple[str, str | None]:
+    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
         self._streamed_publication = self._publication_oid()
         timeline, forks = self._timelines()
         token = f"{self._streamed_publication}:{timeline}"
@@ -102,9 +102,9 @@ class PostgresLog:
         elif position > forks.get(int(was_timeline), 0) or not self._leads_to(slot, position, bookmark):
             gap = "the server was restored or failed over to an earlier state"
         else:
-            return token, None
+            return Continuity(token, position)
         self._drop_slot()
-        return token, gap
+        return Continuity(token, None, gap)
 
     def open(self, position: Position | None) -> PostgresStream:
         slot = self._unused_slot()
@@ -125,6 +125,9 @@ class PostgresLog:
 
     def position(self) -> Position:
         return parse_lsn(self._server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
+
+    def bytes_between(self, start: Position, end: Position) -> int:
+        return end - start
 
     def mark(self) -> Position:
         with self._server.shared("mark its log") as connection, connection.transaction():

@@ -15,7 +15,7 @@ from connectors.arrays import whole
 from connectors.batch import Position, Rows
 from connectors.errors import LakehouseError, PassingError
 from connectors.schema import quoted
-from connectors.sources.contract import Chunk, Shape
+from connectors.sources.contract import Chunk, Read, Shape
 from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import (
     Connection,
@@ -51,7 +51,7 @@ class PostgresSnapshot:
         position: Position | None = None,
     ) -> None:
         """Take a snapshot, or adopt one that was `exported`, whose exporter may then go."""
-        self.position = position
+        self._position = position
         self._server = server
         self._catalog = catalog
         self._lock = threading.Lock()
@@ -62,9 +62,12 @@ class PostgresSnapshot:
         with server.explained("take a snapshot"), closed_on_error(self._holder):
             _begin(self._holder, exported)
             now = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
-            [(self._name, self.time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {now}")
+            [(self._name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {now}")
 
-    def chunks(self, shape: Shape, parts: Sequence[str] | None = None) -> Sequence[Chunk]:
+    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
+        return Read(self._chunks(shape, parts), self._time, self._position)
+
+    def _chunks(self, shape: Shape, parts: Sequence[str] | None) -> Sequence[Chunk]:
         dataset = shape.dataset
         self._require_unaltered(shape, list(dataset.detail["signatures"]))
         table = _sql_name(shape)

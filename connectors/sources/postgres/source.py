@@ -27,6 +27,9 @@ class PostgresSource:
         [(system, database)] = self._server.ask("SELECT system_identifier, current_database() FROM pg_control_system()")
         return f"database {quoted(database)} of system {system}"
 
+    def recognises(self, identity: str) -> bool:
+        return identity == self.identity()
+
     def discover(self) -> Sequence[Dataset]:
         contents = self._catalog.contents()
         if contents is not self._described[0]:

@@ -8,9 +8,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from connectors.batch import Position, Rows
+from connectors.batch import Rows
 from connectors.errors import LakehouseError, PassingError
-from connectors.sources.contract import Chunk, Dataset, Shape
+from connectors.sources.contract import Dataset, Read, Shape
 from connectors.sources.sql.batches import Row, batches
 from connectors.sources.sql.catalog import Catalog
 from connectors.sources.sql.database import Database
@@ -20,8 +20,6 @@ from connectors.sources.sql.relation import select_rows
 
 class SqlSnapshot:
     def __init__(self, database: Database, catalog: Catalog) -> None:
-        self.position: Position | None = None
-        self.time = time.time_ns() // 1000
         self._database = database
         self._catalog = catalog
         self._lock = threading.Lock()
@@ -29,9 +27,9 @@ class SqlSnapshot:
         self._interrupters: dict[Connection, Callable[[], object]] = {}
         self._reads: list[Generator[list[Row], None, None]] = []
 
-    def chunks(self, shape: Shape, parts: Sequence[str] | None = None) -> Sequence[Chunk]:
+    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
         # Only one statement is sure to see one state of a table.
-        return [partial(self._read, shape)]
+        return Read([partial(self._read, shape)], time.time_ns() // 1000, None)
 
     def cancel(self) -> None:
         with self._lock:

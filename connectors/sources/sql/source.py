@@ -21,6 +21,9 @@ class SqlSource:
         with self._database.transaction("say which database it is") as connection:
             return self._database.flavour.identity(connection)
 
+    def recognises(self, identity: str) -> bool:
+        return identity == self.identity()
+
     def discover(self) -> Sequence[Dataset]:
         return self._catalog.datasets()
 

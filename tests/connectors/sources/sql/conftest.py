@@ -11,6 +11,8 @@ from tests.support.pipeline import Pipeline
 
 
 class SqliteFile:
+    schema = "main"
+
     def __init__(self, path):
         self.path = path
         self.url = f"sqlite:///{path}"

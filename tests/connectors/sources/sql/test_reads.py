@@ -25,7 +25,7 @@ def url_of(pipeline):
 
 
 def read(snapshot, dataset):
-    [chunk] = snapshot.chunks(Shape(dataset=dataset, wanted=dataset.layout))
+    [chunk] = snapshot.read(Shape(dataset=dataset, wanted=dataset.layout)).chunks
     return chunk()
 
 

@@ -1,0 +1,1 @@
+"""MySQL and MariaDB: loads tied to a binlog position, and the row binlog."""

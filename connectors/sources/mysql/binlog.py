@@ -1,0 +1,166 @@
+"""The server's binlog files, and dumps of them."""
+
+import secrets
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+
+from connectors.batch import Position
+from connectors.errors import LakehouseError, PassingError
+from connectors.sources.mysql import events
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.connection import (
+    DENIED,
+    LOG_UNREADABLE,
+    Row,
+    Server,
+    ServerError,
+    close,
+    closed_on_error,
+    run,
+)
+from connectors.sources.mysql.packets import Packets, is_end
+from connectors.sources.mysql.positions import FIRST_OFFSET, Bookmark, MysqlGtids, offset_of, position_of, start_of_file
+from connectors.sources.mysql.statements import Ddl, Dml, effects_of
+from connectors.sources.mysql.table_map import Name
+from connectors.sources.mysql.transactions import Statement, Transactions
+from connectors.sources.mysql.wire import DamagedError
+
+_DUMP, _DUMP_BY_GTID = 0x12, 0x1E
+_STOP_AT_END, _THROUGH_GTID = 1, 4
+_HEARTBEAT = 500_000_000
+"""In nanoseconds."""
+_SESSION = f"""SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32', @mariadb_slave_capability = 4,
+@master_heartbeat_period = {_HEARTBEAT}, @source_heartbeat_period = {_HEARTBEAT}"""
+
+
+class Dump:
+    def __init__(self, server: Server, start: tuple[str, int] | str, *, stops: bool) -> None:
+        """`start` is a file and an offset, or the GTIDs that we have."""
+        self._server = server
+        self._connection = server.connect()
+        # The server ends an earlier dump to the same replica, so each has an id of its own.
+        flags, replica = _STOP_AT_END * stops, 1 << 31 | secrets.randbits(31)
+        with server.explained("send its binlog"), closed_on_error(self._connection):
+            run(self._connection, _SESSION)
+            if isinstance(start, str) and server.is_mariadb:
+                run(self._connection, "SET @slave_connect_state = %s", [start])
+                start = "", FIRST_OFFSET
+            if isinstance(start, str):
+                gtids = MysqlGtids(start).encoded()
+                request = struct.pack("<HIIQI", flags | _THROUGH_GTID, replica, 0, FIRST_OFFSET, len(gtids)) + gtids
+            else:
+                request = struct.pack("<IHI", start[1], flags, replica) + start[0].encode()
+            self._packets = Packets(self._connection, _DUMP_BY_GTID if isinstance(start, str) else _DUMP, request)
+
+    def receive(self, wait: float) -> list[bytes]:
+        with self._server.explained("send its binlog"):
+            return self._packets.receive(wait)
+
+    def to_its_end(self) -> Iterator[bytes]:
+        while True:
+            for packet in self.receive(1):
+                if is_end(packet):
+                    return
+                yield packet
+
+    def close(self) -> None:
+        self._packets.interrupt()
+        close(self._connection)
+
+
+class Binlog:
+    def __init__(self, server: Server, charsets: Charsets) -> None:
+        self._server = server
+        self._charsets = charsets
+
+    def end(self) -> Position:
+        file, offset, *_ = self._status()
+        return position_of(file, offset)
+
+    def filters(self) -> tuple[list[str], list[str]]:
+        """The only schemas that are logged, if any are named, and those that are not."""
+        only, ignored = (list(filter(None, names.split(","))) for names in self._status()[2:4])
+        return only, ignored
+
+    def end_if_readable(self) -> Position:
+        """Reload and compare needs neither a binlog nor the right to see it."""
+        try:
+            return self.end()
+        except PassingError:
+            raise
+        except LakehouseError:
+            return 0
+
+    def files(self) -> dict[Position, tuple[str, int]]:
+        """By the position of its start: each one's name and size."""
+        rows = self._server.ask("SHOW BINARY LOGS", doing="list its binlog files")
+        return {position_of(name, 0): (name, size) for name, size, *_ in rows}
+
+    def gtids(self) -> str | None:
+        """What the server has executed. None if it has no GTIDs that we can use."""
+        if self._server.is_mariadb:
+            return str(self._server.ask("SELECT @@gtid_binlog_pos")[0][0])
+        [(mode, executed)] = self._server.ask("SELECT @@gtid_mode, @@global.gtid_executed")
+        try:
+            return str(MysqlGtids(executed)) if mode == "ON" else None
+        except ValueError:
+            # It has tags.
+            return None
+
+    def dump(self, start: Position | str, *, stops: bool) -> Dump:
+        if isinstance(start, str):
+            return Dump(self._server, start, stops=stops)
+        name, _ = self.files().get(start_of_file(start), ("gone", 0))
+        return Dump(self._server, (name, offset_of(start) & 0xFFFFFFFF), stops=stops)
+
+    def first_events(self, start: Position | str, count: int) -> list[events.Event] | None:
+        """Up to `count` of those that a dump begins with. None if the server refuses to begin there."""
+        checker = events.Checker()
+        try:
+            with closing(self.dump(start, stops=True)) as dump:
+                return [checker.event(packet) for _, packet in zip(range(count), dump.to_its_end(), strict=False)]
+        except ServerError as error:
+            if error.code != LOG_UNREADABLE:
+                raise
+            return None
+
+    def ddl_between(self, start: Position, end: Position, fold: Callable[[Name], Name]) -> list[tuple[Position, Ddl]]:
+        """Nothing, if that part of the log cannot be read."""
+        begun, found = Bookmark(server="", position=start), []
+        read = Transactions(begun, lambda _: False, is_mariadb=self._server.is_mariadb, has_gtids=False)
+        try:
+            with closing(self.dump(start, stops=True)) as dump:
+                for packet in dump.to_its_end():
+                    for _ in read.feed(packet) or ():
+                        pass
+                    for item in read.take() if read.items else ():
+                        effects = self.effects(item, fold) if isinstance(item, Statement) else []
+                        found += [] if isinstance(effects, Dml) else [(item.position, each) for each in effects]
+                    if read.position >= end:
+                        break
+        except ServerError as error:
+            if error.code not in (LOG_UNREADABLE, *DENIED):
+                raise
+            return []
+        except DamagedError:
+            return []
+        return found
+
+    def effects(self, statement: Statement, fold: Callable[[Name], Name]) -> list[Ddl] | Dml:
+        query = statement.query
+        text = self._charsets.to_utf8(pa.array([query.text]), self._charsets.of_collation(query.collation or 63))
+        effects = effects_of(text[0].as_py().decode(errors="replace"), query.schema, query.sql_mode)
+        if isinstance(effects, Dml):
+            return effects
+        return [replace(e, table=fold(e.table), new_name=e.new_name and fold(e.new_name)) for e in effects]
+
+    def _status(self) -> Row:
+        is_renamed = not self._server.is_mariadb and self._server.version >= (8, 2)
+        rows = self._server.ask(f"SHOW {'BINARY LOG' if is_renamed else 'MASTER'} STATUS", doing="show its binlog")
+        if not rows:
+            raise LakehouseError(f"{self._server.name} has no binlog.", "Start it with log_bin.")
+        return rows[0]

@@ -1,0 +1,102 @@
+"""From a table's row images to its dataset's changes, and to the values that its changes cascade from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.arrays import Mask, Vector, binary_from_parts
+from connectors.batch import TRUNCATE, Changes, Doubt, Position
+from connectors.schema import Schema
+from connectors.sources.contract import Shape
+from connectors.sources.mysql.cascades import Exposure
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.images import DELETE, INSERT, UPDATE, Images
+from connectors.sources.mysql.routes import Route
+from connectors.sources.mysql.table_map import TableMap
+from connectors.sources.mysql.values import kinds_of, typed_rows
+from connectors.sources.text import Parsed, to_rows
+
+
+def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -> Changes | None:
+    """None if the images are reduced, and lack what no earlier version can supply."""
+    wanted = route.shape.wanted
+    afters = np.flatnonzero(images.is_after)
+    rekeyed = afters[_any_differs(images, [route.places[name] for name in wanted.key], afters)]
+    operations, kept = images.operations.copy(), np.ones(len(images.operations), np.bool_)
+    operations[rekeyed - 1], operations[rekeyed] = DELETE, INSERT
+    kept[afters - 1], kept[rekeyed - 1] = False, True
+    rows = np.flatnonzero(kept)
+    is_delete, is_after = operations[rows] == DELETE, images.is_after[rows]
+    stored = []
+    unsent: dict[str, Mask] = {}
+    for name in wanted.names:
+        place = route.places[name]
+        # What an update did not change may be only in the image before it.
+        sources = rows - (is_after & ~images.has(place, rows))
+        omitted = None if name in wanted.key else is_delete
+        absent = ~images.has(place, sources) & (True if omitted is None else ~omitted)
+        if absent.any() and (name in wanted.key or not is_after[absent].all()):
+            return None
+        unsent |= {name: absent} if absent.any() else {}
+        stored.append(images.stored(place, sources, omitted))
+    return Changes(
+        dataset,
+        wanted,
+        typed_rows(wanted, kinds_of(route.shape), stored, charsets),
+        binary_from_parts(np.arange(len(rows) + 1), operations[rows]).view(pa.string()),
+        images.positions[rows],
+        images.times[rows],
+        unsent,
+        is_after & (operations[rows] == INSERT),
+    )
+
+
+def truncation(dataset: str, shape: Shape, position: Position, time: int) -> Changes:
+    nothing = [pa.nulls(1, pa.binary())] * len(shape.wanted.columns)
+    rows = to_rows(shape.wanted, nothing, lambda text, _: Parsed(text))
+    no = np.zeros(1, np.bool_)
+    return Changes(dataset, shape.wanted, rows, pa.array([TRUNCATE]), np.array([position]), np.array([time]), {}, no)
+
+
+def cascading(exposure: Exposure, table: TableMap, images: Images) -> tuple[Vector, Vector]:
+    """The images from before the deletes that could cascade, and before the updates."""
+    none, places = np.zeros(0, np.int64), _places(exposure, table)
+    deletes = np.flatnonzero(images.operations == DELETE) if exposure.to_deletes else none
+    afters = np.flatnonzero(images.is_after & (images.operations == UPDATE)) if exposure.to_updates else none
+    return deletes, (afters if places is None else afters[_any_differs(images, places, afters)]) - 1
+
+
+def doubt_of(
+    dataset: str, shape: Shape, exposure: Exposure, table: TableMap, images: Images, rows: Vector, charsets: Charsets
+) -> Doubt | None:
+    """The old values of a parent's rows, as the child holds them. None unless they are all known."""
+    columns, places = doubted_columns(shape, exposure), _places(exposure, table)
+    if columns is None or places is None or not all(images.has(place, rows).all() for place in places):
+        return None
+    kinds = kinds_of(shape)
+    for place, column in zip(places, columns.columns, strict=True):
+        theirs, ours = table.slots[place].kind, kinds[column.name].in_log
+        if theirs.form in ("enum", "set") or (theirs != ours and not (theirs.charset == ours.charset != "")):
+            return None
+    typed = typed_rows(columns, kinds, [images.stored(place, rows) for place in places], charsets)
+    position = int(images.positions[rows].max())
+    return None if typed.originals else Doubt(dataset, columns, typed.values.drop_null(), position)
+
+
+def doubted_columns(shape: Shape, exposure: Exposure) -> Schema | None:
+    """The child's columns of a foreign key, if the lake holds them as the source does."""
+    held = {column.name.lower(): column for column in shape.wanted.columns if column in shape.dataset.layout.columns}
+    if not all(name.lower() in held for name in exposure.columns):
+        return None
+    return Schema(columns=tuple(held[name.lower()] for name in exposure.columns), origin=shape.wanted.origin)
+
+
+def _places(exposure: Exposure, table: TableMap) -> list[int] | None:
+    places = {name.lower(): place for place, name in enumerate(table.names)}
+    names = [name.lower() for name in exposure.parent_columns]
+    return [places[name] for name in names] if places.keys() >= {*names} else None
+
+
+def _any_differs(images: Images, places: Sequence[int], afters: Vector) -> Mask:
+    return np.asarray(np.logical_or.reduce([images.differs(place, afters) for place in places]))

@@ -1,0 +1,209 @@
+"""Connecting with pinned settings, and turning the driver's errors into causes and remedies."""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pymysql
+
+from connectors.errors import LakehouseError, PassingError, redact
+from connectors.sources.contract import Binding
+from connectors.sources.mysql.url import parse_url
+
+SILENCE_LIMIT = 30.0
+"""Seconds without a word after which a connection is suspected of being dead."""
+LOCK_WAIT = 3
+DENIED = (1044, 1142, 1143, 1227)
+LOCKED = (1205, 1213)
+LOG_UNREADABLE = 1236
+_PASSING = (1040, 1053, 1158, 1159, 1160, 1161, 1203, 1317, 1412, 1927, 4031, LOG_UNREADABLE, *LOCKED)
+_ABOUT_OBJECTS = (1049, 1054, 1146, 1356, 1381, 1449, *DENIED, *_PASSING)
+"""The errors whose messages never quote a value."""
+_NO_TLS = "doesn't support it"
+_PINNED = (
+    "time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, sql_big_selects = 1, "
+    f"sql_select_limit = 18446744073709551615, lock_wait_timeout = {LOCK_WAIT}, "
+    # A slow upload keeps us from reading, and a snapshot's connection may idle while others read.
+    "net_write_timeout = 86400, wait_timeout = 86400"
+)
+# A user's time limits are meant for queries, and would cut every long load short.
+_UNLIMITED = {
+    False: "max_execution_time = 0",
+    True: "max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0",
+}
+_OLDEST = {False: (8, 0), True: (10, 6)}
+
+Connection = pymysql.Connection
+Row = tuple[Any, ...]
+
+
+class ServerError(LakehouseError):
+    code = 0
+
+
+class PassingServerError(ServerError, PassingError):
+    pass
+
+
+class Server:
+    """One server: new connections to it, and a shared one for short questions."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.name = binding.connection
+        self.address = parse_url(binding)
+        self._tls = self.address.tls
+        self._version: tuple[bool, tuple[int, ...]] | None = None
+        self._id: str | None = None
+        self._shared: Connection[Any] | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return self._met()[1]
+
+    @property
+    def is_mariadb(self) -> bool:
+        return self._met()[0]
+
+    @property
+    def id(self) -> str:
+        """Whose binlog positions these are."""
+        self._met()
+        return str(self._id)
+
+    def connect(self) -> "Connection[Any]":
+        connection = self._open()
+        with self.explained("start a session"), closed_on_error(connection):
+            [(spelt,)] = run(connection, "SELECT VERSION()")
+            is_mariadb, version = "mariadb" in spelt.lower(), tuple(map(int, re.findall(r"\d+", spelt)[:3]))
+            if version < _OLDEST[is_mariadb]:
+                raise LakehouseError(
+                    f"{self.name} is version {spelt}; lakehouse needs MySQL 8 or MariaDB 10.6, or later.",
+                    "Upgrade it, or read it by reload and compare with a mysql+pymysql:// URL.",
+                )
+            run(connection, f"SET SESSION {_PINNED}, {_UNLIMITED[is_mariadb]}")
+            [(id_,)] = run(connection, "SELECT @@server_id" if is_mariadb else "SELECT @@server_uuid")
+            if self._id not in (None, str(id_)):
+                raise OtherServerError(f"Another server now answers for {self.name}.", "The task starts again.")
+            self._id, self._version = str(id_), (is_mariadb, version)
+        return connection
+
+    def ask(self, query: str, parameters: Sequence[object] | None = None, doing: str = "answer") -> list[Row]:
+        with self._lock:
+            # One that has been idle may have been closed by the server, so it is given a second chance.
+            if self._shared is not None and self._shared.open:
+                try:
+                    return run(self._shared, query, parameters)
+                except pymysql.MySQLError as error:
+                    if self._shared.open:
+                        raise self.failure(error, doing) from None
+            self._shared = self.connect()
+            with self.explained(doing):
+                return run(self._shared, query, parameters)
+
+    def variables(self, *names: str) -> dict[str, str]:
+        """Those that the server has."""
+        return dict(self.ask("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", [names]))
+
+    def account(self) -> str:
+        user, _, host = self.ask("SELECT CURRENT_USER()")[0][0].rpartition("@")
+        return f"{quoted(user)}@{quoted(host)}"
+
+    @contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except pymysql.MySQLError as error:
+            raise self.failure(error, doing) from None
+
+    def failure(self, error: pymysql.MySQLError, doing: str) -> ServerError:
+        code, said = _parts(error)
+        is_lost = not code or 2000 <= code < 3000
+        cause = f"{self.name} could not {doing}: {said if is_lost or code in _ABOUT_OBJECTS else f'error {code}'}."
+        failure: ServerError
+        if code in LOCKED:
+            failure = PassingServerError(cause, "Another session held a lock for too long. Try again.")
+        elif is_lost or code in _PASSING:
+            failure = PassingServerError(cause, "Check that the server is up and can be reached.")
+        elif code in DENIED:
+            failure = ServerError(cause, "Grant the privilege, or connect as a user who has it.")
+        else:
+            failure = ServerError(cause, f"The server's manual says what error {code} means.")
+        failure.code = code
+        return failure
+
+    def close(self) -> None:
+        with self._lock:
+            if self._shared is not None:
+                close(self._shared)
+
+    def _met(self) -> tuple[bool, tuple[int, ...]]:
+        if self._version is None:
+            self.ask("DO 0")
+        assert self._version is not None
+        return self._version
+
+    def _open(self) -> "Connection[Any]":
+        address = self.address
+        try:
+            return pymysql.connect(
+                host=address.host,
+                port=address.port,
+                unix_socket=address.socket,
+                user=address.user,
+                password=address.password.encode(),
+                charset="utf8mb4",
+                autocommit=True,
+                connect_timeout=10,
+                read_timeout=int(2 * SILENCE_LIMIT),
+                write_timeout=int(2 * SILENCE_LIMIT),
+                program_name="lakehouse",
+                ssl=self._tls,
+                ssl_disabled=self._tls is None,
+            )
+        except pymysql.MySQLError as error:
+            code, said = _parts(error)
+        if _NO_TLS in said and not address.needs_tls:
+            self._tls = None
+            return self._open()
+        cause, where = f"Cannot connect to {self.name}: {said}.", f"connections.{self.name}"
+        if code in (1045, 1130, 1698, 3159):
+            raise LakehouseError(cause, f"Check the user and password of {where}, and that it may come from this host.")
+        if _NO_TLS in said or "CERTIFICATE" in said:
+            raise LakehouseError(cause, f"Check the server's certificate, and ssl-mode and ssl-ca in {where}.")
+        raise PassingError(cause, f"Check the host and port of {where}, that the server runs, and its bind_address.")
+
+
+class OtherServerError(PassingError):
+    pass
+
+
+def run(connection: "Connection[Any]", query: str, parameters: Sequence[object] | None = None) -> list[Row]:
+    with connection.cursor() as cursor:
+        cursor.execute(query, parameters)
+        return list(cursor.fetchall())
+
+
+def close(connection: "Connection[Any]") -> None:
+    with suppress(pymysql.MySQLError):
+        connection.close()
+
+
+@contextmanager
+def closed_on_error(connection: "Connection[Any]") -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        close(connection)
+        raise
+
+
+def quoted(*names: str) -> str:
+    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
+
+
+def _parts(error: pymysql.MySQLError) -> tuple[int, str]:
+    code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+    return code, redact(" ".join(str(error.args[-1] if error.args else "").split())).rstrip(".") or "it has gone away"

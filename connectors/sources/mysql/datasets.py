@@ -1,0 +1,67 @@
+"""From the catalog's tables to datasets: their schemas, and whether CDC can serve them."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from connectors.errors import Problem
+from connectors.schema import Column, Schema, qualified_name
+from connectors.sources.contract import Dataset
+from connectors.sources.mysql.cascades import Cascades
+from connectors.sources.mysql.identities import Identity
+from connectors.sources.mysql.kinds import kind_of
+from connectors.sources.mysql.table_map import Name
+from connectors.sources.mysql.tables import Table
+
+_ENGINES = ("InnoDB", "MyISAM", "Aria", "MEMORY")
+_SHADOW = re.compile(r"_+(.+?)(?:_\d{14})?_(?:gho|ghc|ghk|del|new|old)")
+
+
+def is_shadow(name: Name, others: Collection[Name]) -> bool:
+    """Whether it is a working copy that gh-ost or pt-online-schema-change made of another table."""
+    match = _SHADOW.fullmatch(name[1])
+    return match is not None and (name[0], match[1]) in others
+
+
+def describe(table: Table, identity: Identity, tables: Mapping[Name, Table], cascades: Cascades) -> Dataset:
+    kinds = [kind_of(column.data_type, column.column_type, column.charset) for column in table.columns]
+    columns = tuple(
+        Column(id=identity.ids[each.name.lower()], name=each.name, type=kind.type, source_type=each.source_type)
+        for each, kind in zip(table.columns, kinds, strict=True)
+    )
+    key = table.key if table.key and {*table.key.columns} <= {column.name for column in columns} else None
+    first = next((each for each in table.columns if key and key.is_ordered and each.name == key.columns[0]), None)
+    unknown = [column.name for column, kind in zip(columns, kinds, strict=True) if kind.form == "unknown"]
+    exposures = cascades.exposures.get(table.name, [])
+    above = [name for each in exposures for name in (each.parent, each.child)]
+    hidden = [name for name in (table.name, *above) if name not in tables or tables[name].links is None]
+    faults = {
+        "a view has no change log": table.type == "VIEW",
+        "it is system-versioned, so the log shows its deletes as updates": table.type == "SYSTEM VERSIONED",
+        f"the log may not show all changes to a table of the engine {table.engine}": table.engine not in _ENGINES,
+        "it has no primary key": key is None,
+        f"the log's form of its column {''.join(unknown[:1])} is not known": unknown,
+        f"we may not see what cascades into {''.join(qualified_name(*name) for name in hidden[:1])}": hidden,
+    }
+    unreadable = Problem(
+        cause=f"{qualified_name(*table.name)} has no columns that can be read.",
+        remedy="If it is a view, mend what it refers to. Or exclude it.",
+    )
+    return Dataset(
+        namespace=table.name[0],
+        table=table.name[1],
+        kind="view" if table.type == "VIEW" else "table",
+        layout=Schema(columns=columns, key=key.columns if key else (), origin=identity.origin),
+        no_cdc=next((reason for reason, holds in faults.items() if holds), None),
+        problem=None if columns else unreadable,
+        relatives=(identity.origin,),
+        dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
+        detail={
+            "seen": [identity.server, identity.since],
+            "kinds": [list(kind) for kind in kinds],
+            "engine": table.engine,
+            "index": key.name.lower() if key else None,
+            "ranges": [first.name, first.collation] if first else None,
+            "cascades": [each.stored() for each in exposures],
+        },
+        estimated_rows=table.rows,
+    )

@@ -1,0 +1,99 @@
+"""One piece of the log while it is being decoded: from what committed, to what it means for each dataset."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from connectors.batch import Changes, Doubt, Position
+from connectors.sources.contract import Missed
+from connectors.sources.mysql import changes
+from connectors.sources.mysql.cascades import Exposure
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.images import Images, RowEvent
+from connectors.sources.mysql.routes import Routes
+from connectors.sources.mysql.statements import Ddl
+from connectors.sources.mysql.table_map import Name, TableMap
+from connectors.sources.mysql.transactions import Statement
+
+_CASCADED = "a foreign key may have cascaded to its rows"
+
+
+class Decoding:
+    def __init__(self, routes: Routes, charsets: Charsets, map_of: Callable[[bytes], TableMap]) -> None:
+        self.changes: list[Changes] = []
+        self.doubts: list[Doubt] = []
+        self.missed: dict[str, Missed] = {}
+        self._routes = routes
+        self._charsets = charsets
+        self._map_of = map_of
+        self._runs: dict[Name, list[RowEvent]] = {}
+        """For each table, the events since the last that was laid out otherwise."""
+
+    def add_rows(self, event: RowEvent) -> None:
+        table = self._map_of(event.table_map).table
+        run = self._runs.get(table)
+        if run and (run[0].columns != event.columns or run[0].table_map != event.table_map):
+            self._decode(table)
+        self._runs.setdefault(table, []).append(event)
+
+    def add_ddl(self, ddl: Ddl, statement: Statement) -> None:
+        schema, name = ddl.table
+        datasets = self._routes.datasets
+        for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
+            dataset, shape = datasets[table], self._routes.shapes_at(datasets[table], statement.position)[0]
+            self._decode(table)
+            if ddl.is_truncation and not statement.uses_temporary:
+                self.changes.append(changes.truncation(dataset, shape, statement.position, statement.time))
+            elif ddl.reason or ddl.is_truncation:
+                self._miss(dataset, statement.position, ddl.reason or "it may have been truncated")
+            elif shape.dataset.detail["index"] in ddl.dropped_indexes:
+                self._miss(dataset, statement.position, "its key was dropped, so equal rows may have come and gone")
+
+    def give_up(self, tables: Iterable[Name], position: Position, reason: str) -> None:
+        """The rows of these tables changed, and the log does not say how."""
+        for table in tables:
+            if dataset := self._routes.datasets.get(table):
+                self._miss(dataset, position, reason)
+            for dataset, _ in self._routes.exposed.get(table, ()):
+                self._miss(dataset, position, _CASCADED)
+
+    def finish(self) -> None:
+        for table in list(self._runs):
+            self._decode(table)
+
+    def _decode(self, name: Name) -> None:
+        if not (events := self._runs.pop(name, None)):
+            return
+        table, last = self._map_of(events[0].table_map), events[-1].position
+        if not table.names:
+            self.give_up([name], last, "the binlog does not describe its columns")
+            return
+        images = Images(table, events, self._charsets)
+        if (dataset := self._routes.datasets.get(name)) and len(images.operations):
+            route = self._routes.find(dataset, table, last)
+            if route and (decoded := changes.changes_of(dataset, route, images, self._charsets)):
+                self.changes.append(decoded)
+            else:
+                self._miss(dataset, last, "the binlog has only part of a row" if route else Missed(last).reason)
+        self._cascade(table, images, sorted(self._routes.exposed.get(name, ())))
+
+    def _cascade(self, table: TableMap, images: Images, exposed: Sequence[tuple[str, Exposure]]) -> None:
+        routes, doubted = self._routes, set()
+        # A table's own foreign keys first: what lies below it is reloaded whenever it is.
+        for dataset, exposure in sorted(exposed, key=lambda each: routes.datasets.get(each[1].child) != each[0]):
+            deletes, updates = changes.cascading(exposure, table, images)
+            rows, link = np.concatenate([deletes, updates]), (exposure.child, exposure.columns)
+            is_own = routes.datasets.get(exposure.child) == dataset
+            if not len(rows) or (not is_own and link in doubted and exposure.follows_child and not len(updates)):
+                continue
+            shape = routes.latest(dataset)
+            doubt = changes.doubt_of(dataset, shape, exposure, table, images, rows, self._charsets) if is_own else None
+            if doubt is None:
+                self._miss(dataset, int(images.positions[rows].max()), _CASCADED)
+            else:
+                doubted.add(link)
+                self.doubts += [doubt] if len(doubt.values) else []
+
+    def _miss(self, dataset: str, position: Position, reason: str) -> None:
+        earlier = self.missed.get(dataset, Missed(position, reason))
+        self.missed[dataset] = Missed(max(position, earlier.position), earlier.reason)

@@ -1,0 +1,76 @@
+"""MySQL or MariaDB as a source."""
+
+import re
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError
+from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.mysql.binlog import Binlog
+from connectors.sources.mysql.catalog import Catalog
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.connection import DENIED, Server, ServerError, quoted
+from connectors.sources.mysql.continuity import has_anchor, shares_history
+from connectors.sources.mysql.log import MysqlLog
+from connectors.sources.mysql.positions import Bookmark
+from connectors.sources.mysql.snapshot import MysqlSnapshot
+
+
+class MysqlSource:
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._server = server = Server(binding)
+        self._charsets = Charsets(server)
+        self._binlog = Binlog(server, self._charsets)
+        self._catalog = Catalog(server, self._binlog, binding.recall)
+        self.log = MysqlLog(server, self._binlog, self._catalog, self._charsets, binding.readers)
+        self._recognised: set[str] = set()
+
+    def identity(self) -> str:
+        return f"MySQL server {self._server.id} at {self._server.address}"
+
+    def recognises(self, identity: str) -> bool:
+        if identity == self.identity() or identity in self._recognised or self._has_taken_over_from(identity):
+            self._recognised.add(identity)
+        return identity in self._recognised
+
+    def discover(self) -> Sequence[Dataset]:
+        return self._catalog.datasets()
+
+    def check(self, datasets: Sequence[Dataset]) -> None:
+        closed = [each for each in datasets if not self._may_read(each)]
+        if closed:
+            account, schemas = self._server.account(), sorted({each.namespace for each in closed})
+            grants = " ".join(f"GRANT SELECT ON {quoted(schema)}.* TO {account};" for schema in schemas)
+            more = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
+            raise LakehouseError(
+                f"{self._server.name} does not let {account} read {closed[0].name}{more}.",
+                f"Run {grants} or exclude them.",
+            )
+
+    def snapshot(self) -> MysqlSnapshot:
+        return MysqlSnapshot(self._server, self._catalog, self._charsets, self._binding.readers)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _may_read(self, dataset: Dataset) -> bool:
+        try:
+            self._server.ask(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")
+        except ServerError as error:
+            # Any other fault is the dataset's alone, and its load will report it.
+            return error.code not in DENIED
+        return True
+
+    def _has_taken_over_from(self, identity: str) -> bool:
+        if not (match := re.match(r"MySQL server (\S+) at ", identity)):
+            return False
+        server, bookmark = self._server, Bookmark.parse(self._binding.recall().bookmark)
+        if server.id not in (match[1], bookmark.server if bookmark else None):
+            return shares_history(match[1], bookmark, server)
+        # MariaDB has only a number that its owner chose, so at another address its log must prove it.
+        is_same_place = identity.endswith(f" at {server.address}")
+        return not server.is_mariadb or is_same_place or bool(bookmark and has_anchor(bookmark, self._binlog))
+
+
+def open_source(binding: Binding) -> Source:
+    return MysqlSource(binding)

@@ -1,0 +1,152 @@
+"""A table map event, which says how the rows that follow it are laid out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from connectors.sources.mysql import cells
+from connectors.sources.mysql.kinds import Kind
+from connectors.sources.mysql.wire import Cursor, DamagedError
+
+Name = tuple[str, str]
+
+_INTEGERS = {1: 1, 2: 2, 9: 3, 3: 4, 8: 8}
+_PLAIN = {10: "date", 14: "date", 13: "year"}
+_FLOATS = {4: "float", 5: "double"}
+_FRACTIONAL = {17: "timestamp", 18: "datetime", 19: "time"}
+_VARCHAR, _BIT, _DECIMAL, _ENUM, _SET, _STRING = 15, 16, 246, 247, 248, 254
+_COMPRESSED_BLOB, _COMPRESSED_VARCHAR, _GEOMETRY = 140, 141, 255
+_BLOBS = {252: "text", _COMPRESSED_BLOB: "text", 242: "text", 245: "json", _GEOMETRY: "bytes"}
+_SIGNS, _CHARSET, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS = range(1, 7)
+_LABEL_CHARSET, _LABEL_CHARSETS = 10, 11
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One column of a row."""
+
+    kind: Kind
+    size: int = 0
+    """Of a value, if all have the same."""
+    prefix: int = 0
+    """Or else, of the length before each."""
+    is_compressed: bool = False
+    labels: tuple[bytes, ...] = ()
+    label_charset: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class TableMap:
+    table: Name
+    slots: Sequence[Slot]
+    names: Sequence[str]
+    """Empty unless the rows can be read: binlog_row_metadata was FULL, and every type is known."""
+
+
+def table_of(body: bytes) -> Name:
+    return _table(Cursor(body))
+
+
+def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb: bool) -> TableMap:
+    """`body` starts after the table's number and the flags."""
+    cursor = Cursor(body)
+    table, types = _table(cursor), cursor.sized()
+    details = Cursor(cursor.sized())
+    cursor.take(-(-len(types) // 8))
+    extra: dict[int, bytes] = {}
+    while not cursor.is_at_end:
+        tag = cursor.number(1)
+        extra[tag] = cursor.sized()
+    slots = []
+    for type_ in types:
+        if (slot := _slot(type_, details)) is None or _NAMES not in extra:
+            return TableMap(table, (), ())
+        slots.append(slot)
+    names = [name.decode(errors="replace") for name in _all_sized(Cursor(extra[_NAMES]))]
+    if len(names) != len(slots) or not details.is_at_end:
+        raise DamagedError("a table map's parts do not agree")
+    numeric = _places(slots, "int", "year", "float", "double", "decimal")
+    signs = Cursor(extra.get(_SIGNS, b"")).take(-(-len(numeric) // 8))
+    for order, at in enumerate(numeric):
+        if slots[at].kind.form == "int" and signs[order // 8] << order % 8 & 0x80:
+            slots[at] = replace(slots[at], kind=slots[at].kind._replace(unsigned=True))
+    # Only MariaDB gives geometry a character set.
+    textual = _places(slots, "char", "text", *(["bytes"] if is_mariadb else []))
+    for at, collation in zip(textual, _collations(extra, _CHARSET, _CHARSETS, len(textual)), strict=True):
+        slots[at] = replace(slots[at], kind=_in_charset(slots[at].kind, charset_of(collation)))
+    labels = {"enum": Cursor(extra.get(_ENUM_LABELS, b"")), "set": Cursor(extra.get(_SET_LABELS, b""))}
+    labelled = _places(slots, *labels)
+    for at, collation in zip(labelled, _collations(extra, _LABEL_CHARSET, _LABEL_CHARSETS, len(labelled)), strict=True):
+        form, charset = slots[at].kind.form, charset_of(collation)
+        own = tuple(labels[form].sized() for _ in range(labels[form].length()))
+        kind = Kind(form, charset="binary" if charset == "binary" else "")
+        slots[at] = replace(slots[at], kind=kind, labels=own, label_charset=charset)
+    return TableMap(table, slots, names)
+
+
+def _table(cursor: Cursor) -> Name:
+    schema, table = (cursor.take(cursor.number(1) + 1)[:-1].decode(errors="replace") for _ in range(2))
+    return schema, table
+
+
+def _slot(type_: int, details: Cursor) -> Slot | None:
+    if type_ in _BLOBS:
+        return Slot(
+            Kind(_BLOBS[type_]), prefix=_within(details.number(1), 1, 4), is_compressed=type_ == _COMPRESSED_BLOB
+        )
+    if type_ in (_VARCHAR, _COMPRESSED_VARCHAR):
+        return Slot(Kind("text"), prefix=1 + (details.number(2) > 255), is_compressed=type_ == _COMPRESSED_VARCHAR)
+    if type_ == _STRING:
+        real, size = details.take(2)
+        if real in (_ENUM, _SET):
+            return Slot(Kind("enum" if real == _ENUM else "set"), _within(size, 1, 8))
+        # The two high bits of the length are hidden in the type.
+        size += (real & 0x30 ^ 0x30) << 4
+        return Slot(Kind("char", size), prefix=1 + (size > 255))
+    if type_ == _BIT:
+        bits = _within(details.number(1) + 8 * details.number(1), 1, 64)
+        return Slot(Kind("bit", bits), -(-bits // 8))
+    if type_ == _DECIMAL:
+        digits = _within(details.number(1), 1, 65)
+        kind = Kind("decimal", digits, _within(details.number(1), 0, digits))
+    elif type_ in _FRACTIONAL:
+        kind = Kind(_FRACTIONAL[type_], scale=_within(details.number(1), 0, 6))
+    elif type_ in _FLOATS:
+        details.take(1)
+        kind = Kind(_FLOATS[type_])
+    elif type_ in _INTEGERS or type_ in _PLAIN:
+        kind = Kind(_PLAIN[type_]) if type_ in _PLAIN else Kind("int", _INTEGERS[type_])
+    else:
+        return None
+    return Slot(kind, cells.size_of(kind))
+
+
+def _within(number: int, least: int, most: int) -> int:
+    if not least <= number <= most:
+        raise DamagedError("a table map gives a column an impossible size")
+    return number
+
+
+def _places(slots: Sequence[Slot], *forms: str) -> list[int]:
+    return [at for at, slot in enumerate(slots) if slot.kind.form in forms]
+
+
+def _all_sized(cursor: Cursor) -> Iterator[bytes]:
+    while not cursor.is_at_end:
+        yield cursor.sized()
+
+
+def _collations(extra: dict[int, bytes], with_default: int, one_each: int, count: int) -> list[int]:
+    cursor = Cursor(extra.get(with_default) or extra.get(one_each, b""))
+    if with_default not in extra:
+        return [cursor.length() for _ in range(count)]
+    collations = [cursor.length()] * count
+    while not cursor.is_at_end:
+        at = _within(cursor.length(), 0, count - 1)
+        collations[at] = cursor.length()
+    return collations
+
+
+def _in_charset(kind: Kind, charset: str) -> Kind:
+    if charset != "binary" and kind.form != "bytes":
+        return Kind(kind.form, charset=charset)
+    return Kind("binary", kind.size) if kind.form == "char" else Kind("bytes")

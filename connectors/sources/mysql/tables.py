@@ -1,0 +1,130 @@
+"""What the server's catalog says of its tables and views."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from connectors.sources.mysql.connection import DENIED, Server, ServerError, quoted
+from connectors.sources.mysql.table_map import Name
+from connectors.sources.mysql.tokens import Words, tokens_of
+
+SYSTEM_SCHEMAS = ("mysql", "information_schema", "performance_schema", "sys")
+_GONE = 1146
+_ACTIONS = ("CASCADE", "SET")
+_TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS FROM information_schema.TABLES
+WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
+_COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME
+FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
+_KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
+FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = %s AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX"""
+
+
+class Attribute(NamedTuple):
+    name: str
+    data_type: str
+    column_type: str
+    charset: str | None
+    collation: str | None
+
+    @property
+    def source_type(self) -> str:
+        return f"{self.column_type} {self.charset}" if self.charset else self.column_type
+
+
+class Key(NamedTuple):
+    name: str
+    columns: tuple[str, ...]
+    is_ordered: bool
+    """Whether its index can find a range of its first column."""
+
+
+class Link(NamedTuple):
+    """A foreign key that changes its own table's rows."""
+
+    child: Name
+    columns: tuple[str, ...]
+    parent: Name
+    parent_columns: tuple[str, ...]
+    on_delete: str
+    """CASCADE, SET or empty."""
+    on_update: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    name: Name
+    type: str
+    engine: str
+    rows: int
+    columns: list[Attribute]
+    key: Key | None
+    links: list[Link] | None
+    """None if we are not allowed to see them."""
+
+
+def read_tables(server: Server) -> dict[Name, Table]:
+    """Those of the URL's database or of all, and of any schema that cascades into them."""
+    own = server.address.database
+    names = [name for (name,) in server.ask("SHOW DATABASES") if name.lower() not in SYSTEM_SCHEMAS]
+    due, done = [own] if is_one_database(server) else names, set()
+    tables: dict[Name, Table] = {}
+    while due:
+        if (schema := due.pop()) not in done:
+            done.add(schema)
+            found = list(_tables_in(server, schema))
+            tables |= {table.name: table for table in found}
+            due += [link.parent[0] for table in found for link in table.links or ()]
+    return tables
+
+
+def is_one_database(server: Server) -> bool:
+    return server.address.database.lower() not in ("", *SYSTEM_SCHEMAS)
+
+
+def read_columns(server: Server, schema: str, table: str | None = None) -> dict[str, list[Attribute]]:
+    query, parameters = _COLUMNS.format("AND TABLE_NAME = %s" if table else ""), [schema, *filter(None, [table])]
+    columns = defaultdict(list)
+    for name, *rest in server.ask(query, parameters, "list its columns"):
+        columns[name].append(Attribute(*(each.decode() if isinstance(each, bytes) else each for each in rest)))
+    return columns
+
+
+def _tables_in(server: Server, schema: str) -> Iterator[Table]:
+    columns = read_columns(server, schema)
+    indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
+    for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
+        indexes[table][index].append((column, is_nullable, is_unordered))
+    for table, type_, engine, rows in server.ask(_TABLES, [schema], "list its tables"):
+        keys = [
+            Key(index, tuple(str(column) for column, _, _ in parts), not parts[0][2])
+            for index, parts in sorted(indexes[table].items(), key=lambda each: (each[0] != "PRIMARY", each[0]))
+            if all(column and not is_nullable for column, is_nullable, _ in parts)
+        ]
+        links = _links(server, (schema, table)) if engine == "InnoDB" else []
+        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], next(iter(keys), None), links)
+
+
+def _links(server: Server, table: Name) -> list[Link] | None:
+    # MariaDB's information_schema hides a foreign key's rules from a user who can only read.
+    try:
+        definition = server.ask(f"SHOW CREATE TABLE {quoted(*table)}", doing="describe a table")[0][1]
+    except ServerError as error:
+        if error.code not in (*DENIED, _GONE):
+            raise
+        return None
+    # A definition that is not UTF-8 comes as bytes.
+    text = definition.decode(errors="replace") if isinstance(definition, bytes) else definition
+    words, links = Words(list(tokens_of(text)) if "FOREIGN KEY" in text else [], table[0]), []
+    while words.skip_past("FOREIGN") and words.take("KEY"):
+        columns, _, parent, parent_columns = words.names(), words.take("REFERENCES"), words.table(), words.names()
+        rules = {}
+        while words.take("ON"):
+            event = words.name()
+            rules[event] = words.next
+            words.take("CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION", "RESTRICT")
+        on_delete, on_update = (rules.get(each, "") for each in ("DELETE", "UPDATE"))
+        on_delete, updates = on_delete if on_delete in _ACTIONS else "", on_update in _ACTIONS
+        if on_delete or updates:
+            links.append(Link(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates))
+    return links

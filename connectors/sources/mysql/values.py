@@ -1,0 +1,125 @@
+"""From stored values to typed rows: the part that loads and the binlog share, so that they agree.
+
+A stored column is numbers for integers and floats, bytes for strings and bits, and otherwise the server's text.
+"""
+
+import binascii
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import Vector, arrow_type, binary_from_parts, mask, null_where, text_parts
+from connectors.batch import Rows
+from connectors.schema import Column, Schema, element_of
+from connectors.sources.contract import Shape
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.kinds import Kind
+from connectors.sources.text import Parsed, parse_text, to_rows
+
+NUMBERS = ("int", "year", "float", "double")
+_DURATION = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"
+
+
+def kinds_of(shape: Shape) -> dict[str, Kind]:
+    """By column name."""
+    kinds = shape.dataset.detail["kinds"]
+    return {name: Kind(*kind) for name, kind in zip(shape.dataset.layout.names, kinds, strict=True)}
+
+
+def typed_rows(schema: Schema, kinds: Mapping[str, Kind], stored: Sequence[pa.Array], charsets: Charsets) -> Rows:
+    ready, texts = {}, []
+    for column, values in zip(schema.columns, stored, strict=True):
+        kind = kinds[column.name]
+        if kind.form in ("float", "double"):
+            # MariaDB prints -0 as 0, so a load cannot tell them apart.
+            values = pc.add(values, pa.scalar(0, values.type))  # noqa: PLW2901
+        if column.type == kind.type and kind.form in (*NUMBERS, "binary", "bytes"):
+            ready[column.name] = values.cast(arrow_type(column.type))
+        is_needed = column.name not in ready or column.name in (schema.key or schema.names)
+        text = _text(values, kind, charsets, is_key=column.name in schema.key) if is_needed else None
+        texts.append(pa.nulls(len(values), pa.binary()) if text is None else text.cast(pa.binary()))
+
+    def parse(text: pa.Array, column: Column) -> Parsed:
+        return Parsed(ready[column.name]) if column.name in ready else _parsed(text, kinds[column.name], column.type)
+
+    return to_rows(schema, texts, parse)
+
+
+def fixed_bytes(values: pa.Array, size: int) -> Vector:
+    """A row of bytes for each value, which all have this size or are NULL."""
+    return text_parts(values.fill_null(bytes(size)))[1].reshape(-1, size)
+
+
+def as_text(matrix: Vector) -> pa.Array:
+    count, width = matrix.shape
+    return binary_from_parts(np.arange(count + 1) * width, np.ascontiguousarray(matrix).ravel()).view(pa.string())
+
+
+def _parsed(text: pa.Array, kind: Kind, type_: str) -> Parsed:
+    if element_of(type_):
+        return Parsed(pa.nulls(len(text), arrow_type(type_)), mask(text.is_valid()))
+    if type_ != kind.type:
+        return parse_text(text, type_)
+    if kind.form == "time":
+        return Parsed(_microseconds(text))
+    if kind.form == "timestamp":
+        values, inexact = parse_text(text, "timestamp", trusted=True)
+        return Parsed(values.view(arrow_type(type_)), inexact)
+    return parse_text(text, type_, trusted=True)
+
+
+def _text(values: pa.Array, kind: Kind, charsets: Charsets, *, is_key: bool) -> pa.Array:
+    if kind.form in NUMBERS:
+        return values.cast(pa.string())
+    if kind.form in ("binary", "bytes"):
+        return pc.binary_join_element_wise("\\x", _hex(values), "")
+    if kind.form in _SPELLINGS:
+        return _SPELLINGS[kind.form](values)
+    if kind.form == "bit":
+        bits = np.unpackbits(fixed_bytes(values, -(-kind.size // 8)), axis=1)[:, -kind.size :]
+        return null_where(as_text(bits + ord("0")), mask(values.is_null()))
+    text = charsets.to_utf8(values, kind.charset, distinct=is_key)
+    return pc.ascii_rtrim(text.view(pa.string()), " ") if kind.form == "char" else text
+
+
+def _hex(values: pa.Array) -> pa.Array:
+    offsets, data = text_parts(values)
+    text = binary_from_parts(offsets * 2, binascii.hexlify(data.data)).view(pa.string())
+    return null_where(text, mask(values.is_null()))
+
+
+def _uuid(values: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(_hex(values), "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
+
+
+def _inet4(values: pa.Array) -> pa.Array:
+    parts = [pa.array(each).cast(pa.string()) for each in fixed_bytes(values, 4).T]
+    return null_where(pc.binary_join_element_wise(*parts, "."), mask(values.is_null()))
+
+
+def _inet6(values: pa.Array) -> pa.Array:
+    """As RFC 5952 spells it."""
+    text = pc.utf8_slice_codeunits(pc.replace_substring_regex(_hex(values), "(....)", r":\1"), 1)
+    text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^0{1,3}", ""), ":0{1,3}", ":")
+    for zeros in range(8, 1, -1):
+        shortened = pc.replace_substring_regex(text, f"^(?:|(.*?):)0(?::0){{{zeros - 1}}}(?::(.*)|)$", r"\1::\2")
+        text = pc.if_else(pc.match_substring(text, "::"), text, shortened)
+    is_mapped = pc.starts_with(values, bytes(10) + b"\xff\xff")
+    return pc.if_else(
+        is_mapped, pc.binary_join_element_wise("::ffff", _inet4(pc.binary_slice(values, 12, 16)), ":"), text
+    )
+
+
+_SPELLINGS = {"uuid": _uuid, "inet4": _inet4, "inet6": _inet6}
+
+
+def _microseconds(text: pa.Array) -> pa.Array:
+    parts = pc.extract_regex(text.fill_null("0:00:00"), _DURATION)
+    hours, minutes, seconds = (
+        parts.field(name).cast(pa.int64()).to_numpy() for name in ("hours", "minutes", "seconds")
+    )
+    fraction = pc.ascii_rpad(parts.field("fraction"), 6, "0").cast(pa.int64()).to_numpy()
+    total = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + fraction
+    return pa.array(np.where(mask(pc.equal(parts.field("sign"), "-")), -total, total), mask=mask(text.is_null()))
