@@ -33,7 +33,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: postgres
+bench: postgres $(VENV)/.has-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: SEED ?= 1
@@ -65,12 +65,20 @@ $(VENV)/.has-lakehouse: pyproject.toml constraints.txt | python
 	@$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.has-lint: $(VENV)/.has-lakehouse
+$(VENV)/.has-extras: $(VENV)/.has-lakehouse
+	@$(INSTALL) --editable '.[mysql,kafka]'
+	@touch $@
+
+$(VENV)/.has-bench: $(VENV)/.has-extras
+	@$(INSTALL) --group bench
+	@touch $@
+
+$(VENV)/.has-lint: $(VENV)/.has-extras
 	@echo "Installing the linters in $(VENV) ..."
 	@$(INSTALL) --group lint
 	@touch $@
 
-$(VENV)/.has-test: $(VENV)/.has-lakehouse
+$(VENV)/.has-test: $(VENV)/.has-extras
 	@echo "Installing the tests' servers and readers in $(VENV), which takes a few minutes ..."
 	@$(INSTALL) --group test
 	@$(INSTALL) --group jars --ignore-requires-python

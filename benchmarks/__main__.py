@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 from benchmarks.report import describe_machine, show
-from benchmarks.rig import rig_for
+from benchmarks.rig import Bench
 from benchmarks.scenarios import SCENARIOS
 from connectors.errors import LakehouseError
 from lakehouse.demo.postgres import require_binaries
@@ -25,8 +27,8 @@ def main() -> None:
         scenario = SCENARIOS[name]
         rows, repeats = options.rows * scenario.scale, scenario.repeats or options.repeats
         print(f"\n{name}: {rows:,} rows, {'one run' if repeats == 1 else f'medians of {repeats} runs'}", flush=True)
-        with exiting_on_signals(), rig_for(binaries, rows, repeats) as rig:
-            show(scenario.measure(rig), scenario.targets)
+        with exiting_on_signals(), tempfile.TemporaryDirectory(prefix="lakehouse-bench-") as folder:
+            show(scenario.measure(Bench(binaries, rows, repeats, Path(folder))), scenario.targets)
 
 
 def _options() -> argparse.Namespace:

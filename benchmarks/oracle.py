@@ -66,6 +66,16 @@ def lake_aggregate(lake: Path) -> Aggregate:
     return Aggregate(rows, digest)
 
 
+def topic_totals(tables: list[str], lake: Path) -> tuple[int, int, int]:
+    """The rows, the sum of their customers, and the changes."""
+    with closing(open_catalog(lake)) as catalog:
+        current, changes = (
+            [catalog.load_table(name + end).scan(selected_fields=("customer_id",)).to_arrow()[0] for name in tables]
+            for end in ("", "__changes")
+        )
+    return sum(map(len, current)), sum(int(each.to_numpy().sum()) for each in current), sum(map(len, changes))
+
+
 def written(lake: Path) -> Written:
     with closing(open_catalog(lake)) as catalog:
         current, changes = (_rows_by_content(catalog.load_table(name)) for name in (CURRENT, CHANGES))

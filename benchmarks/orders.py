@@ -35,7 +35,7 @@ class Mix:
         return self.updates + self.inserts + self.deletes
 
 
-_TRANSACTION = Mix.of(100)
+TRANSACTION = Mix.of(100)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Orders:
 
         A transaction's updates each draw from their own share of the rest, so no two find the same row.
         """
-        each, transactions = _TRANSACTION, changes // _TRANSACTION.total
+        each, transactions = TRANSACTION, changes // TRANSACTION.total
         self.run(f"""DO $$
             DECLARE deleted bigint; share bigint; first_new bigint;
             BEGIN FOR number IN 0..{transactions - 1} LOOP
@@ -87,8 +87,7 @@ class Orders:
 
     def _on_keys(self, statement: str, place: str, count: int) -> str:
         """PL/pgSQL that applies the statement to `count` keys, the nth being at `place` in the shuffle."""
-        # A stride with no factor in common with the count visits each key once. The golden ratio scatters best.
-        stride = next(n for n in itertools.count(int(self.rows * 0.618034)) if math.gcd(n, self.rows) == 1)
+        stride = stride_for(self.rows)
         keys = f"SELECT ({place})::bigint * {stride} % {self.rows} + 1 FROM generate_series(0, {count - 1}) n"
         return f"""DECLARE keys bigint[] := ARRAY({keys}); hit bigint;
             BEGIN
@@ -102,3 +101,8 @@ class Orders:
         with psycopg.connect(self.url, autocommit=True) as connection:
             for statement in ("SET synchronous_commit = off", "SELECT setseed(0)", *statements, "CHECKPOINT"):
                 connection.execute(statement)
+
+
+def stride_for(rows: int) -> int:
+    """One with no factor in common with the count visits each key once. The golden ratio scatters best."""
+    return next(n for n in itertools.count(int(rows * 0.618034)) if math.gcd(n, rows) == 1)

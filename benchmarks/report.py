@@ -60,7 +60,7 @@ def _figures(result: Result, targets: Targets) -> dict[str, str]:
         "time": f"{_seconds(result.runs)}  lakehouse run --once",
         "floor": f"{_seconds(result.floor_runs)}  {result.floor}",
         "ratio": f"{ratio:7.2f} x"
-        + (f"   target: at most {targets.ratio:g} x, {verdict(ratio <= targets.ratio)}" if targets.ratio else ""),
+        + (f"   target: at most {targets.ratio:.3g} x, {verdict(ratio <= targets.ratio)}" if targets.ratio else ""),
         "CPU": f"{median(run.cpu_seconds for run in result.runs):7.2f} s",
         "peak memory": f"{peak:7.2f} GB  target: under {targets.gigabytes:g} GB in every run, "
         + verdict(peak < targets.gigabytes),

@@ -3,8 +3,7 @@
 import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from benchmarks.usage import Usage, measure
 from connectors.errors import LakehouseError
 from lakehouse.demo.postgres import ThrowawayPostgres
 
+PEERS = Path(__file__).parent / "peers"
 _PROJECT = """\
 {top}
 connections:
@@ -23,7 +23,7 @@ connections:
 onboardings:
   bench:
     source: bench_db
-    include: ["public.%"]
+    include: ["{include}"]
     update_method: {method}
     {more}
 """
@@ -41,44 +41,56 @@ class Lake:
         return measure([sys.executable, "-m", "lakehouse", *arguments], self.folder)
 
     def history_rows(self) -> int:
-        return self._read(oracle.history_rows)
+        return self.read(oracle.history_rows)
 
     def shape(self) -> oracle.Shape:
-        return self._read(oracle.shape)
+        return self.read(oracle.shape)
 
     def scan_seconds(self, reader: str) -> float:
-        return self._read(partial(scans.scan_seconds, reader))
+        return self.read(partial(scans.scan_seconds, reader))
 
     def aggregate(self) -> oracle.Aggregate:
-        return self._read(oracle.lake_aggregate)
+        return self.read(oracle.lake_aggregate)
 
     def written(self) -> oracle.Written:
-        return self._read(oracle.written)
+        return self.read(oracle.written)
 
-    def _read(self, reader: Callable[[Path], _T]) -> _T:
+    def read(self, reader: Callable[[Path], _T]) -> _T:
         """In another process: memory used in this one would count in every later peak."""
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             return pool.apply(reader, [self.folder / "lake"])
 
 
 @dataclass(frozen=True)
-class Rig:
-    server: ThrowawayPostgres
-    orders: Orders
+class Bench:
+    binaries: Path
+    """PostgreSQL's."""
+    rows: int
     repeats: int
     folder: Path
 
-    def lakes(self, method: str = "cdc", *, more: str = "", top: str = "") -> list[Lake]:
+    def lakes_for(
+        self, url: str, method: str = "cdc", *, include: str = "public.%", more: str = "", top: str = ""
+    ) -> list[Lake]:
         """An empty one for each repeat, so that all can take the same changes.
 
         `more` is a line for the onboarding's settings, and `top` one for the project file.
         """
         folders = [Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(self.repeats)]
         for folder in folders:
-            (folder / "lakehouse.yaml").write_text(
-                _PROJECT.format(url=self.server.url(), method=method, more=more, top=top)
-            )
+            text = _PROJECT.format(url=url, method=method, include=include, more=more, top=top)
+            (folder / "lakehouse.yaml").write_text(text)
         return [Lake(folder) for folder in folders]
+
+
+@dataclass(frozen=True)
+class Rig:
+    bench: Bench
+    server: ThrowawayPostgres
+    orders: Orders
+
+    def lakes(self, method: str = "cdc", *, more: str = "", top: str = "") -> list[Lake]:
+        return self.bench.lakes_for(self.server.url(), method, more=more, top=top)
 
     def require_equal(self, lakes: Sequence[Lake]) -> None:
         expected = oracle.source_aggregate(self.server.url())
@@ -91,13 +103,13 @@ def require(fault: str, found: object, expected: object) -> None:
         raise LakehouseError(f"{fault}: found {found}, expected {expected}.")
 
 
-@contextmanager
-def rig_for(binaries: Path, rows: int, repeats: int) -> Iterator[Rig]:
+def on_postgres(scenario: Callable[[Rig], _T]) -> Callable[[Bench], _T]:
     """The server has PostgreSQL's defaults, fsync included, but for logical decoding and enough slots."""
-    with (
-        ThrowawayPostgres(binaries, {"max_replication_slots": str(10 + 2 * repeats)}) as server,
-        tempfile.TemporaryDirectory(prefix="lakehouse-bench-") as folder,
-    ):
-        orders = Orders(server.url(), rows)
-        orders.fill()
-        yield Rig(server, orders, repeats, Path(folder))
+
+    def run(bench: Bench) -> _T:
+        with ThrowawayPostgres(bench.binaries, {"max_replication_slots": str(10 + 3 * bench.repeats)}) as server:
+            orders = Orders(server.url(), bench.rows)
+            orders.fill()
+            return scenario(Rig(bench, server, orders))
+
+    return run

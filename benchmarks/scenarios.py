@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from benchmarks import floors, memory
 from benchmarks.api import api
 from benchmarks.endurance import endurance
+from benchmarks.kafka_messages import kafka_messages
+from benchmarks.mysql_changes import mysql_changes
 from benchmarks.oracle import Written
 from benchmarks.report import Result, Table, Targets
-from benchmarks.rig import Rig, require
+from benchmarks.rig import Bench, Rig, on_postgres, require
 
 
 @dataclass(frozen=True)
 class Scenario:
-    measure: Callable[[Rig], Result | Table]
+    measure: Callable[[Bench], Result | Table]
     targets: Targets
     scale: int = 1
     """Its rows, as a multiple of --rows."""
@@ -67,13 +69,15 @@ def reload(rig: Rig) -> Result:
 
 
 SCENARIOS = {
-    "load": Scenario(load, Targets(ratio=6)),
-    "changes": Scenario(changes, Targets(ratio=3)),
-    "reload": Scenario(reload, Targets(ratio=2)),
-    "reload-large": Scenario(reload, Targets(ratio=2), scale=10, repeats=1),
-    "one-transaction": Scenario(memory.one_transaction, Targets(), repeats=1),
-    "large-values": Scenario(memory.large_values, Targets(), repeats=1),
-    "backlog": Scenario(memory.backlog, Targets(), repeats=1),
-    "api": Scenario(api, Targets(), repeats=1),
-    "endurance": Scenario(endurance, Targets(), repeats=1),
+    "load": Scenario(on_postgres(load), Targets(ratio=6)),
+    "changes": Scenario(on_postgres(changes), Targets(ratio=3)),
+    "reload": Scenario(on_postgres(reload), Targets(ratio=2)),
+    "reload-large": Scenario(on_postgres(reload), Targets(ratio=2), scale=10, repeats=1),
+    "mysql": Scenario(mysql_changes, Targets(ratio=1 / 3)),
+    "kafka": Scenario(kafka_messages, Targets()),
+    "one-transaction": Scenario(on_postgres(memory.one_transaction), Targets(), repeats=1),
+    "large-values": Scenario(on_postgres(memory.large_values), Targets(), repeats=1),
+    "backlog": Scenario(on_postgres(memory.backlog), Targets(), repeats=1),
+    "api": Scenario(on_postgres(api), Targets(), repeats=1),
+    "endurance": Scenario(on_postgres(endurance), Targets(), repeats=1),
 }

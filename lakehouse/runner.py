@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import structlog
 
-from connectors.errors import FatalError, LakehouseError
+from connectors.errors import FatalError, LakehouseError, explain
 from lakehouse.status_store import StatusStore
 from tasks.control import Control, Goal, Pair
 from tasks.landing.task import run_landing
@@ -20,6 +20,7 @@ from tasks.scheduled_verify import verify_on_schedule
 from tasks.storage.task import run_storage
 
 _LONGEST_RETRY_WAIT = 30.0
+_RELAPSE = 2.0
 _logger = structlog.get_logger()
 
 
@@ -104,12 +105,14 @@ class Runner:
         report, work = self.report, run_landing if self.task.role == "landing" else run_storage
         failure: Failure | None = None
         while not control.stop.is_set():
+            started = time.monotonic()
             try:
                 work(self.task, control, report)
                 return
             except Exception as error:
-                # A task clears its problem once it is working, which starts the backoff afresh.
-                failure = failed(error, failure if report.problem else None)
+                # A task clears its problem once it is working, which starts the backoff afresh, unless that is brief.
+                is_relapse = failure and failure.problem == explain(error) and time.monotonic() - started < _RELAPSE
+                failure = failed(error, failure if report.problem or is_relapse else None)
                 if control.stop.is_set():
                     return
                 report.problem = failure.problem

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from connectors.errors import LakehouseError
+from connectors.sources.registry import has_schemas
 from lakehouse.project import anchored, check_url
 from tasks.selection.names import safe_name
 
@@ -23,6 +24,8 @@ connections:
 onboardings:
   {name}:
     source: {name}_db
+{choices}"""
+_FOR_TABLES = """\
     include: ["%.%"]            # schema.table, where % is the only wildcard
     # exclude: ["%.tmp_%"]
     # tables: [audit.logins]    # selected whatever the rules say
@@ -32,9 +35,20 @@ onboardings:
     # batch_interval: 5s
     # reload_schedule: 1h       # for views, and tables that CDC cannot serve
     # datasets:
-    #   public.order_totals: {{key: [order_id]}}
-    #   public.customers: {{exclude_columns: [card_number]}}
+    #   public.order_totals: {key: [order_id]}
+    #   public.customers: {exclude_columns: [card_number]}
 """
+_FOR_TOPICS = """\
+    include: ["%"]              # topics, where % is the only wildcard
+    # exclude: ["connect-%"]
+    # new_tables: add           # also take later topics that match
+    # history: true
+    # batch_interval: 5s
+    # datasets:
+    #   prices: {key: [kafka_key]}  # upserts by the message's key
+    #   signups: {exclude_columns: [card_number]}
+"""
+_REGISTRY = re.compile(r"(?i)([?&]registry=)([^&]*)")
 _IN_AUTHORITY = re.compile(r"^([\w+]+://[^:/@]*:)(?!\d+/[^@]*\?\w+=[^@]*@[^/]*$)(.+)(@[^@]*)$")
 _IN_QUERY = re.compile(r"(?i)([?&](?:ssl)?(?:password|pwd)=)([^&]+)")
 
@@ -51,6 +65,8 @@ def starter_for(url: str) -> Starter:
         url = check_url(url)
     except ValueError as error:
         raise LakehouseError(f"The source's URL cannot be read: {error}.") from None
+    # A schema registry's URL is inside Kafka's, and may have a password of its own.
+    url, parameter, registry, rest = [*_REGISTRY.split(url, maxsplit=1), "", "", ""][:4]
     address = url.partition("://")[2].rpartition("@")[2].partition("?")[0]
     database = Path(unquote(address.partition("/")[2])).stem
     name = re.sub(r"^[^a-z]+", "", safe_name(database)).strip("_")[:40] or "source"
@@ -63,6 +79,8 @@ def starter_for(url: str) -> Starter:
         return f"{match[1]}${{{variables[-1]}}}{match[0][match.end(2) - match.start() :]}"
 
     url = _IN_AUTHORITY.sub(hidden, _IN_QUERY.sub(hidden, url))
+    url += parameter + _IN_AUTHORITY.sub(hidden, registry if "://" in registry else unquote(registry)) + rest
     # A relative path was typed from here, which need not be the project's folder.
     url = anchored(url, Path.cwd())
-    return Starter(_TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False)), variables)
+    choices = _FOR_TABLES if has_schemas(url) else _FOR_TOPICS
+    return Starter(_TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False), choices=choices), variables)

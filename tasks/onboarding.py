@@ -43,7 +43,8 @@ class Onboarding:
 
         def recall() -> Memory:
             recorded = log().refresh()
-            known = {name: state for name, state in recorded.states.items() if state.shapes and not state.gone}
+            states = recorded.states.items()
+            known = {name: state for name, state in states if state.shapes and not (state.gone and state.is_loadable)}
             return Memory({name: state.shapes[-1].dataset for name, state in known.items()}, recorded.bookmark)
 
         settings, name = self.settings, self.own_name(selection)

@@ -21,5 +21,5 @@ def resume(onboarding: Onboarding, selected: Selected) -> bool:
             name, Approval(time=time.time(), through=head if storage.suspended else zone.approval(name).through)
         )
     if landing.problem:
-        zone.request(name, "lakehouse resume")
+        zone.request(name, "lakehouse resume", resumes=True)
     return bool(storage.problem or landing.problem)

@@ -82,6 +82,11 @@ class _Verifier:
         self._scratch.mkdir(exist_ok=True)
         found = {each.name: each for each in self._source.discover()}
         log, again = self._change_log, []
+        if not any(each.loadable for each in found.values()) and found:
+            yield from (
+                Finding(onboarding=self._onboarding.name, dataset=each.name, result="skipped") for each in datasets
+            )
+            return []
         snapshot = (
             log.snapshot(lambda reason: _logger.info(f"Waiting for {reason}.")) if log else self._source.snapshot()
         )
@@ -91,8 +96,6 @@ class _Verifier:
                 try:
                     if (dataset := found.get(selected.name)) is None:
                         yield finding.model_copy(update={"result": "dropped"})
-                    elif not dataset.loadable:
-                        yield finding.model_copy(update={"result": "skipped"})
                     elif dataset.problem:
                         yield finding.model_copy(update={"result": "error", "problem": dataset.problem})
                     else:

@@ -1,13 +1,13 @@
 """Dates and timestamps that Arrow's parser refuses: BC, beyond the year 9999, and infinite."""
 
 import re
-from datetime import date
+from datetime import date, datetime, timedelta
 
 DAY = 86_400_000_000
 """In microseconds."""
 _EPOCH = date(1970, 1, 1).toordinal()
-_FIRST_DAY = date.min.toordinal() - _EPOCH
-_LAST_DAY = date.max.toordinal() - _EPOCH
+FIRST_DAY = date.min.toordinal() - _EPOCH
+LAST_DAY = date.max.toordinal() - _EPOCH
 _DAYS_IN_400_YEARS = 146_097
 _INSTANT = re.compile(
     r"(?P<year>\d{4,7})-(?P<month>\d\d)-(?P<day>\d\d)"
@@ -24,14 +24,22 @@ def parse_instant(text: str, type_: str) -> tuple[int | None, bool]:
     """Days (for a date) or microseconds since 1970, and whether that is exactly what the text says."""
     unit = DAY if type_ == "date" else 1
     if text == "infinity":
-        return ((_LAST_DAY + 1) * DAY - 1) // unit, False
+        return ((LAST_DAY + 1) * DAY - 1) // unit, False
     if text == "-infinity":
-        return _FIRST_DAY * DAY // unit, False
+        return FIRST_DAY * DAY // unit, False
     microseconds = _microseconds(text)
     if microseconds is None or microseconds % unit:
         return None, False
     number = microseconds // unit
     return (number, True) if abs(number) < (2**31 if type_ == "date" else 2**63) else (None, False)
+
+
+def spell_instant(microseconds: int, *, has_clock: bool) -> str:
+    cycles, rest = divmod(microseconds - FIRST_DAY * DAY, _DAYS_IN_400_YEARS * DAY)
+    moment = datetime.min + timedelta(microseconds=rest)  # noqa: DTZ901
+    year = moment.year + 400 * cycles
+    clock = f" {moment:%H:%M:%S.%f}" if has_clock else ""
+    return f"{year if year > 0 else 1 - year:04}-{moment:%m-%d}{clock}{'' if year > 0 else ' BC'}"
 
 
 def _microseconds(text: str) -> int | None:

@@ -60,6 +60,17 @@ class Shape(BaseModel, frozen=True):
 
     dataset: Dataset
     wanted: Schema
+    withholds: bool = False
+    """Whether some of a log's values must not be landed, so that its rejects cannot have their bytes."""
+
+
+class Pass(BaseModel, frozen=True):
+    """One reading of a dataset that has only a log."""
+
+    number: int | None = None
+    """When it changes, the log is read from its start. None until the log has shown some columns."""
+    resumed: int | None = None
+    """When it changes, a person has accepted any gap that there is."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +131,8 @@ class Stream(Protocol):
     start: Position
     """Where the source really began, which may be later than we asked."""
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, int]) -> None:
-        """Decode these datasets, each of which may be in any of its shapes (oldest first).
-
-        One that is not loadable is read from its start whenever its number in `passes` changes.
-        """
+    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
+        """Decode these datasets, each of which may be in any of its shapes (oldest first)."""
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
         """Receive until `done()`, a marker or a size limit.

@@ -48,7 +48,7 @@ export const connectionStep = {
       h(
         "div.stack",
         guide.connections.map(({ name, kind }) => choice("radio", name, kind, draft.connection.name === name, use(name))),
-        guide.connections.length > 0 && choice("radio", "A new connection", "PostgreSQL, or any SQLAlchemy URL", isNew, use("")),
+        guide.connections.length > 0 && choice("radio", "A new connection", "PostgreSQL, MySQL, Kafka, or any SQLAlchemy URL", isNew, use("")),
       ),
       isNew && field("URL", draft.connection, "url", { changed, placeholder: "postgresql://app@db.example.com:5432/shop" }),
       isNew && field("Password", draft.connection, "password", { changed, type: "password", note: "The project file gets a ${VARIABLE} in its place." }),
@@ -68,12 +68,16 @@ async function previewRules(guide) {
   if (asked === JSON.stringify(guide.draft)) guide.preview = preview;
 }
 
-/** Before the dot is typed, the text stands for the start of a schema. */
-const completed = (typed) => (!typed.includes(".") ? `${typed}%.%` : typed.endsWith(".") ? `${typed}%` : typed).replaceAll("%%", "%");
+/** Before the dot is typed, the text stands for the start of a schema, or of a topic. */
+function completed(guide) {
+  const typed = guide.pattern.trim();
+  if (guide.found.some((each) => each.kind === "topic")) return typed.includes("%") ? typed : `${typed}%`;
+  return (!typed.includes(".") ? `${typed}%.%` : typed.endsWith(".") ? `${typed}%` : typed).replaceAll("%%", "%");
+}
 
 async function match(guide) {
   const typed = guide.pattern;
-  const request = post("guide/match", { connection: guide.draft.connection, pattern: completed(typed.trim()) });
+  const request = post("guide/match", { connection: guide.draft.connection, pattern: completed(guide) });
   const matched = await request.catch(() => []);
   if (typed === guide.pattern) guide.matched = new Set(matched);
   redraw();
@@ -88,7 +92,7 @@ export const tablesStep = {
     const without = (kind, rule) => (draft[kind] = draft[kind].filter((each) => each !== rule));
     const add = (kind) => () =>
       edit(() => {
-        draft[kind] = [...new Set([...draft[kind], completed(guide.pattern.trim())])];
+        draft[kind] = [...new Set([...draft[kind], completed(guide)])];
         Object.assign(guide, { pattern: "", matched: null });
       });
     const rules = new Map(guide.preview?.datasets.map((each) => [each.name, each.rule]));

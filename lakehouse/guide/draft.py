@@ -87,11 +87,12 @@ class TypedUrl:
         self.password = connection.password or unquote(password)
         keep_secret(self.password)
         self._before, self._after = f"{scheme}{user}:", f"@{address}{'?' if query else ''}{query}"
+        self._if_none = "" if scheme.lower().startswith(("mysql:", "mariadb:", "kafka:")) else _NO_PASSWORD
         self._file = f"{scheme}{address}" if scheme.lower().startswith("sqlite") else None
 
     def spelt(self, variable: str | None = None) -> str:
         """With the password itself, or with a variable that holds it."""
-        password = f"${{{variable}}}" if variable and self.password else quote(self.password or _NO_PASSWORD, safe="")
+        password = f"${{{variable}}}" if variable and self.password else quote(self.password or self._if_none, safe="")
         return self._file or f"{self._before}{password}{self._after}"
 
 
@@ -110,7 +111,7 @@ def discover(name: str, url: str) -> Sequence[Dataset]:
 
 
 def matches(pattern: str, found: Sequence[Dataset]) -> list[str]:
-    if fault := misspelling(pattern, has_schemas=_has_schemas(found)):
+    if fault := misspelling(pattern, has_schemas=are_in_schemas(found)):
         raise LakehouseError(f"{fault.capitalize()}.")
     parsed = parse_pattern(pattern)
     return [each.name for each in found if parsed.matches(each.namespace, each.table)]
@@ -123,7 +124,7 @@ def preview_draft(draft: Draft, found: Sequence[Dataset], lake: LakeSettings) ->
         first = error.errors()[0]
         place = f"{first['loc'][0]}: " if first["loc"] else ""
         raise LakehouseError(f"{place}{first['msg'].removeprefix('Value error, ')}.") from None
-    for (key, _), fault in settings.misspellings(has_schemas=_has_schemas(found)):
+    for (key, _), fault in settings.misspellings(has_schemas=are_in_schemas(found)):
         raise LakehouseError(f"{key}: {fault}.")
     chooser, preview = Chooser(draft.name, settings, found, None), Preview()
     onboarding = Onboarding(draft.name, settings, "", lake)
@@ -131,7 +132,7 @@ def preview_draft(draft: Draft, found: Sequence[Dataset], lake: LakeSettings) ->
     return preview
 
 
-def _has_schemas(found: Sequence[Dataset]) -> bool:
+def are_in_schemas(found: Sequence[Dataset]) -> bool:
     return all(each.namespace for each in found)
 
 

@@ -11,7 +11,7 @@ from prompt_toolkit.application import get_app
 from connectors.errors import LakehouseError, explain
 from connectors.sources.contract import Dataset
 from lakehouse.display import complain, plain, say, show_preview
-from lakehouse.guide.draft import Connection, Draft, discover, matches, preview_draft, url_of
+from lakehouse.guide.draft import Connection, Draft, are_in_schemas, discover, matches, preview_draft, url_of
 from lakehouse.guide.editing import add_onboarding
 from lakehouse.project import Project, load_project, parse_project
 from tasks.selection.settings import plain_name
@@ -59,14 +59,15 @@ def _connect(draft: Draft, project: Project) -> Sequence[Dataset]:
 
 
 def _select(draft: Draft, found: Sequence[Dataset], project: Project) -> None:
-    say("Type a pattern such as public.% or the name of one table. Leave it empty when you are done.")
+    example, completed = ("public.%", _completed) if are_in_schemas(found) else ("orders%", str)
+    say(f"Type a pattern such as {example} or the name of one table. Leave it empty when you are done.")
     while True:
-        pattern = _completed(_ask("Pattern", hint=lambda text: _matching(_completed(text or "%"), found)))
+        pattern = completed(_ask("Pattern", hint=lambda text: _matching(completed(text or "%"), found)))
         try:
             if not pattern and preview_draft(draft, found, project.lake).datasets:
                 return
             if not pattern or not matches(pattern, found):
-                raise LakehouseError("That selects nothing.", '"%.%" is every table and view.')
+                raise LakehouseError("That selects nothing.", f'"{completed("%")}" selects everything.')
             say(_matching(pattern, found))
             if typer.confirm("Include them? (no excludes them)", default=True):
                 (draft.include if "%" in pattern else draft.tables).append(pattern)

@@ -8,10 +8,10 @@ import structlog
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.sources.contract import Dataset, Shape, Snapshot, Waiting
 from tasks.control import Goal
-from tasks.landing.drift import load_owed
+from tasks.landing.drift import load_owed, replay_owed
 from tasks.landing.ledger import Ledger
 from tasks.landing.loads import Attempt, LoadRun
-from tasks.landing_zone.records import DatasetState, Due, Loaded
+from tasks.landing_zone.records import DatasetState, Due, Loaded, Request, Reshaped
 from tasks.onboarding import Task
 from tasks.reports import DatasetReport
 from tasks.retry import Failure, failed
@@ -94,8 +94,13 @@ class Datasets:
                 begun = True
         return begun
 
-    def retry_now(self, name: str) -> None:
+    def answer(self, request: Request) -> None:
+        name = request.dataset
         self._failures.pop(name, None)
+        if request.resumes and not self._ledger.states[name].is_loadable:
+            self._ledger.update(name, resumed_at=time.time_ns() // 1000)
+        else:
+            self.owe(name, Due(reason=request.reason))
 
     def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
         self._runs = [run for run in self._runs if run.is_running]
@@ -182,7 +187,9 @@ class Datasets:
                 ledger.note(name, "The source no longer has this table. It stays in the lake.")
             return False
         if ledger.states[name].gone:
-            ledger.update(name, gone=False, due=Due(reason="the table is back"))
+            # A log shows by itself whether it goes on from where it was.
+            is_owed = dataset.loadable or ledger.states[name].loaded_at is None
+            ledger.update(name, gone=False, due=Due(reason="the table is back") if is_owed else None)
         try:
             self._shapes[name] = shape = shape_of(selected, dataset)
         except LakehouseError as error:
@@ -197,18 +204,25 @@ class Datasets:
         old = state.shapes[-1] if state.shapes else None
         if old is not None and old.model_dump() == shape.model_dump():
             return False
-        self.retry_now(name)
-        self._ledger.update(name, shapes=(*state.shapes, shape) if self._task.method == "cdc" else (shape,))
-        if old is None or not (old.wanted.columns or old.dataset.loadable):
-            return old is not None
+        self._failures.pop(name, None)
+        # A log that says what its own columns are is always read in its latest shape.
+        has_older_rows = self._task.method == "cdc" and shape.dataset.loadable
+        self._ledger.update(name, shapes=(*state.shapes, shape) if has_older_rows else (shape,))
+        if old is None or state.is_blank:
+            return False
         if old.wanted != shape.wanted:
             self._ledger.note(name, "The schema changed.")
+        if not shape.dataset.loadable:
+            if due := replay_owed(old, shape):
+                self.owe(name, due)
+            elif old.wanted != shape.wanted:
+                self._ledger.add(name, Reshaped(columns=shape.wanted, irreplaceable=True))
+            return False
         due = load_owed(old, shape, has_originals=state.has_originals)
         if self._task.method != "cdc":
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
             due = Due(reason="the schema changed") if old.wanted != shape.wanted else None
-        # What the log itself shows of a new schema gives no reason to read the log again.
-        if due and (shape.dataset.loadable or old.dataset.layout == shape.dataset.layout):
+        if due:
             self.owe(name, due)
         return True
 
@@ -218,9 +232,9 @@ class Datasets:
         def narrowed(shape: Shape) -> Shape:
             unwanted = left_out(selected, shape.dataset.layout)
             columns = tuple(column for column in shape.wanted.columns if column.name not in unwanted)
-            return Shape(dataset=shape.dataset, wanted=shape.wanted.model_copy(update={"columns": columns}))
+            return shape.model_copy(update={"wanted": shape.wanted.model_copy(update={"columns": columns})})
 
-        if selected.handling.exclude_columns:
+        if selected.handling.exclude_columns and self._ledger.states[selected.name].is_loadable:
             self._ledger.update(selected.name, shapes=tuple(map(narrowed, self._ledger.states[selected.name].shapes)))
 
     def _land(self, attempt: Attempt, loaded: Loaded) -> None:
@@ -232,7 +246,7 @@ class Datasets:
         for due, cause_at in attempt.owed_since:
             if cause_at is None or loaded.position is None or cause_at >= loaded.position or loaded.partial:
                 again = due.including(again)
-        self.retry_now(name)
+        self._failures.pop(name, None)
         self._ledger.add(name, loaded.model_copy(update={"first": state.loaded_at is None}))
         self._ledger.update(
             name,

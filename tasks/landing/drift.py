@@ -13,6 +13,15 @@ def load_owed(old: Shape, new: Shape, *, has_originals: bool) -> Due | None:
     return None
 
 
+def replay_owed(old: Shape, new: Shape) -> Due | None:
+    """Why a dataset that has only a log must be read from its start again."""
+    if old.wanted.key_ids != new.wanted.key_ids:
+        return Due(reason="the key changed")
+    left_out = {column.id for column in old.dataset.layout.columns} - {column.id for column in old.wanted.columns}
+    back = [column.name for column in new.wanted.columns if column.id in left_out]
+    return Due(reason=f"the column {back[0]} is no longer left out") if back else None
+
+
 def _column_change(old: Shape, new: Shape, *, has_originals: bool) -> str | None:
     if old.wanted.origin != new.wanted.origin:
         return "the table was replaced"

@@ -10,7 +10,7 @@ import pyarrow as pa
 from connectors.batch import TRUNCATE, Changes, Doubt
 from connectors.errors import LakehouseError, PassingError
 from connectors.failpoints import Failpoint
-from connectors.sources.contract import ChangeLog, Piece, Stream
+from connectors.sources.contract import ChangeLog, Pass, Piece, Stream
 from tasks.control import Control
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
@@ -187,9 +187,9 @@ class Follower:
     def _route(self, stream: Stream) -> None:
         shapes = {name: state.shapes for name, state in self._ledger.states.items()}
         passes = {
-            name: state.loaded_at
+            name: Pass(number=state.loaded_at, resumed=state.resumed_at)
             for name, state in self._ledger.states.items()
-            if state.loaded_at and not state.is_loadable
+            if not state.is_loadable
         }
         if (shapes, passes) != self._following:
             stream.follow(shapes, passes)

@@ -9,7 +9,6 @@ import structlog
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset, Source
 from tasks.landing.datasets import Datasets
-from tasks.landing_zone.records import Due
 from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Task
 from tasks.reports import Report
@@ -102,8 +101,7 @@ class Watch:
             if key in self._requests:
                 continue
             if request.dataset in self.selected:
-                self._datasets.retry_now(request.dataset)
-                self._datasets.owe(request.dataset, Due(reason=request.reason))
+                self._datasets.answer(request)
                 self._requests.add(key)
             elif request.dataset not in selection.datasets:
                 self._zone.store.delete([key])

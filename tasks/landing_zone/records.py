@@ -56,6 +56,8 @@ class Reshaped(BaseModel, frozen=True):
 
     kind: Literal["reshaped"] = "reshaped"
     columns: Schema
+    irreplaceable: bool = False
+    """Whether no reload will bring the values of a column that changed type."""
 
 
 class Loaded(BaseModel, frozen=True):
@@ -125,6 +127,8 @@ class DatasetState(BaseModel, frozen=True):
     loaded_at: int | None = None
     read_at: int | None = None
     """The time of the last load's snapshot."""
+    resumed_at: int | None = None
+    """When a person last let it go on past a gap that no reload can fill."""
     has_originals: bool = False
     leaving: bool = False
     """Whether it has changed method, and stays only until the stream has brought its last changes."""
@@ -205,6 +209,8 @@ class Request(BaseModel, frozen=True):
     format: int = FORMAT
     dataset: str
     reason: str
+    resumes: bool = False
+    """Whether a dataset that has only a log goes on from where it is instead."""
 
 
 class Passed(BaseModel, frozen=True):

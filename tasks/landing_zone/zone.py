@@ -34,9 +34,9 @@ class Zone:
         Failpoint.SELECTION_WRITTEN.reach()
         return created
 
-    def request(self, dataset: str, reason: str) -> str:
+    def request(self, dataset: str, reason: str, *, resumes: bool = False) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
-        self.store.replace(key, Request(dataset=dataset, reason=reason).model_dump_json().encode())
+        self.store.replace(key, Request(dataset=dataset, reason=reason, resumes=resumes).model_dump_json().encode())
         Failpoint.RELOAD_REQUESTED.reach()
         return key
 

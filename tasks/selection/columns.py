@@ -48,13 +48,16 @@ def left_out(selected: Selected, schema: Schema) -> list[str]:
 def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
     handling = selected.handling
+    withholds = bool(handling.exclude_columns) and not dataset.loadable
     if not dataset.loadable:
         _require_fit_for_a_log(selected, dataset)
         if not dataset.layout.columns:
-            return Shape(dataset=dataset, wanted=dataset.layout)
+            return Shape(dataset=dataset, wanted=dataset.layout, withholds=withholds)
     omitted = {
         column.name
         for name in handling.exclude_columns
+        # A log may not have shown it yet. Naming its type tells that from a misspelling.
+        if dataset.loadable or name not in handling.types or _named(dataset, name)
         for column in _meant(selected, dataset, name, "exclude_columns")
     }
     types = {
@@ -82,7 +85,8 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
         )
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
-    return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key, origin=dataset.layout.origin))
+    wanted = Schema(columns=columns, key=key, origin=dataset.layout.origin)
+    return Shape(dataset=dataset, wanted=wanted, withholds=withholds)
 
 
 def _require_fit_for_a_log(selected: Selected, dataset: Dataset) -> None:
@@ -110,7 +114,7 @@ def _named(dataset: Dataset, name: str) -> Column | None:
 
 def _unknown(dataset: Dataset, name: str, setting: str) -> LakehouseError:
     close = get_close_matches(name, dataset.layout.names, 1)
-    return LakehouseError(
-        f"{dataset.name} has no column {name}, which its setting {setting} names.",
-        f"Did you mean {close[0]}?" if close else f"Correct {setting} under datasets in the project file.",
-    )
+    remedy = f"Did you mean {close[0]}?" if close else f"Correct {setting} under datasets in the project file."
+    if setting == "exclude_columns" and not dataset.loadable:
+        remedy += " If only later messages will have it, name it under types too."
+    return LakehouseError(f"{dataset.name} has no column {name}, which its setting {setting} names.", remedy)

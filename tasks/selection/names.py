@@ -24,10 +24,11 @@ def is_plain(namespace: str, table: str) -> bool:
 
 def target_name(onboarding: str, namespace: str, table: str, taken: Collection[str]) -> str:
     """A dataset's current table. It gets a suffix if its name would be unclear or another's."""
-    name = f"{_lake_namespace(onboarding, namespace)}.{safe_name(table)}"
-    if name in taken or name.endswith((CHANGES, HISTORY)) or not safe_name(table).strip("_"):
-        return f"{name}_{hashlib.sha256(qualified_name(namespace, table).encode()).hexdigest()[:8]}"
-    return name
+    prefix, name = f"{_lake_namespace(onboarding, namespace)}.", _trimmed(table)
+    if prefix + name in taken or name.endswith((CHANGES, HISTORY)) or not name.strip("_"):
+        digest = hashlib.sha256(qualified_name(namespace, table).encode()).hexdigest()[:8]
+        return f"{prefix}{name or 't'}_{digest}"
+    return prefix + name
 
 
 def check_target(text: str) -> str:
@@ -45,4 +46,9 @@ def named_target(onboarding: str, namespace: str, given: str) -> str:
 
 
 def _lake_namespace(onboarding: str, namespace: str) -> str:
-    return safe_name(f"{onboarding}_{namespace}" if namespace else onboarding)
+    return _trimmed(f"{onboarding}_{namespace}" if namespace else onboarding)
+
+
+def _trimmed(name: str) -> str:
+    """S3 Tables wants a letter or a digit at each end."""
+    return name if safe_name(name) == name else safe_name(name).strip("_")

@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from connectors.arrays import arrow_type
 from connectors.lake import parquet
+from connectors.lake.draft import Draft
 from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.backlog import Action
 from tasks.landing_zone.columns import KEY, OPERATION, ORIGINALS, POSITION, lake_columns
-from tasks.landing_zone.records import Changed, Doubted, Loaded, Place, Truncated
+from tasks.landing_zone.records import Changed, Doubted, Entry, Loaded, Place, Reshaped, Truncated
 from tasks.storage.compare import compare
 from tasks.storage.current import apply_versions, stored_rows
 from tasks.storage.doubts import any_row_matches
@@ -24,6 +25,7 @@ from tasks.storage.layout import Layout, advance
 from tasks.storage.load_rows import LoadRows
 from tasks.storage.owned_table import OwnedTable
 from tasks.storage.read_ahead import read_ahead
+from tasks.storage.retyping import retyped, retypes
 from tasks.storage.tables import Tables
 from tasks.storage.unsent import filled
 from tasks.storage.versions import files_of, markers, numbered, with_columns
@@ -55,12 +57,14 @@ class Batch:
             elif isinstance(entry, Loaded) and not entry.partial:
                 self._doubts.clear()
         actions = [each for each in actions if not isinstance(each.entry, Doubted)]
-        for (kind, schema), alike in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
-            layout = advance(self._tables.layout, schema)
+        for (kind, schema), group in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
+            layout, alike = advance(self._tables.layout, schema), list(group)
+            if _is_irreplaceable(alike[0].entry):
+                self._keep_retyped(layout)
             if kind is not Loaded and not self._can_change(layout):
                 continue
             if kind is Changed:
-                self._change(layout, list(alike))
+                self._change(layout, alike)
                 continue
             for action in alike:
                 if isinstance(action.entry, Loaded):
@@ -87,11 +91,25 @@ class Batch:
         """Changes mean nothing before a first load, or under a key that the rows don't have yet."""
         return self.is_loaded and self._tables.layout is not None and self._tables.layout.identity == layout.identity
 
+    def _keep_retyped(self, layout: Layout) -> None:
+        """Where a reload would have brought the values of a column that changed type, convert those that we have."""
+        old, current = self._tables.layout, self._tables.current
+        if not (self.is_loaded and old and current and old.columns.key_ids == layout.columns.key_ids):
+            return
+        if not (changes := retypes(old, layout)):
+            return
+        draft, files = current.draft, [*current.draft.data_files, *current.draft.delete_files]
+        names = [name for name in lake_columns(old.columns) if name in lake_columns(layout.columns)]
+        rows = draft.scan(draft.named(names), draft.data_files, draft.deleted())
+        self._tables.evolve(layout)
+        self._add_versions(draft, (retyped(each.rows, changes) for each in rows), names)
+        draft.remove(files)
+
     def _change(self, layout: Layout, actions: Sequence[Action]) -> None:
         current = self._tables.evolve(layout)
         lookup = partial(stored_rows, current.draft, self._tables.index)
         names = list(lake_columns(layout.columns))
-        keeps_all = any(isinstance(each.entry, Changed) and each.entry.irreplaceable for each in actions)
+        keeps_all = _is_irreplaceable(actions[0].entry)
         for changes in parquet.gathered(self._read(layout.columns, actions)):
             for whole in filled(changes, layout.names, lookup):
                 self.lacks_values |= bool(whole.lost) and not keeps_all
@@ -154,10 +172,13 @@ class Batch:
             with_columns(batch, {OPERATION: pc.if_else(found.changed.of(file).holds(positions), "u", "i")})
             for file, positions, batch in rows.chosen(found.new, names)
         )
+        self._add_versions(draft, versions, names)
+        self.progress.counts.rows += len(found.new) - removed
+
+    def _add_versions(self, draft: Draft, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
         for groups in files_of(versions):
             file = draft.append(map(self._number, groups), names)
             self._keep_history((each.rows for each in draft.scan(draft.named(names), [file], {})), names)
-        self.progress.counts.rows += len(found.new) - removed
 
     def _close_all(self, current: OwnedTable, operation: str, time: int) -> None:
         draft = current.draft
@@ -185,3 +206,7 @@ class Batch:
         counts.originals += len(rows) - rows[ORIGINALS].null_count if ORIGINALS in rows.column_names else 0
         self.progress.sequence += len(rows)
         return numbered(rows, self.progress.sequence - len(rows))
+
+
+def _is_irreplaceable(entry: Entry) -> bool:
+    return entry.replays if isinstance(entry, Loaded) else isinstance(entry, Changed | Reshaped) and entry.irreplaceable

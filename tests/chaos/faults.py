@@ -40,11 +40,21 @@ def kill_at_a_failpoint(rig, rng):
     return has_died
 
 
-def source_restart(rig, rng):
+def postgres_restart(rig, rng):
     rig.db.server.stop(rng.choice([signal.SIGINT, signal.SIGQUIT]))
     time.sleep(rng.uniform(0, 0.3))
     rig.db.server.start()
     rig.db.reconnect()
+    return True
+
+
+def mysql_restart(rig, rng):
+    rig.mysql.restart(rng)
+    return True
+
+
+def kafka_restart(rig, rng):
+    rig.kafka.restart(rng)
     return True
 
 
@@ -147,10 +157,11 @@ def spark_expires_snapshots(rig, rng):
 
 
 # How often each comes in a round. The slow ones are rarer.
-_ANYWHERE = {kill: 2, kill_at_a_failpoint: 1, source_restart: 2, full_disk: 2, deleted_cache: 2, second_daemon: 1}
+_ANYWHERE = {kill: 2, kill_at_a_failpoint: 1, full_disk: 2, deleted_cache: 2, second_daemon: 1}
+_ANYWHERE |= {postgres_restart: 2, mysql_restart: 2, kafka_restart: 1}
 ON_S3 = _ANYWHERE | {s3_errors: 4, s3_outage: 2, write_lands_but_fails: 4, commit_lands_but_fails: 4, stalled_daemon: 1}
 BY_SPARK = {spark_rewrites_data: 1, spark_rewrites_deletes: 1, spark_expires_snapshots: 1}
-ON_DISK = _ANYWHERE | BY_SPARK | {kill_at_a_failpoint: 2, source_restart: 5, full_disk: 6, deleted_cache: 6}
+ON_DISK = _ANYWHERE | BY_SPARK | {kill_at_a_failpoint: 2, postgres_restart: 3, full_disk: 6, deleted_cache: 6}
 
 
 def _spark(rig, procedure, table, arguments):

@@ -17,21 +17,28 @@ def assert_current_equals_source(pipeline):
 def assert_history_equals_audit(pipeline):
     changes = pipeline.changes("accounts", "id", "version")
     assert sorted(changes[:LOADED]) == [("L", id_, 0) for id_ in range(1, LOADED + 1)], "the first load"
-    audit = pipeline.db("SELECT operation, id, version FROM audit ORDER BY n")
-    for at, (stored, made) in enumerate(itertools.zip_longest(changes[LOADED:], audit)):
+    assert_same(changes[LOADED:], pipeline.db("SELECT operation, id, version FROM audit ORDER BY n"))
+
+
+def assert_same(history, audit):
+    for at, (stored, made) in enumerate(itertools.zip_longest(history, audit)):
         assert stored == made, f"change {at} of {len(audit)}: in history, in the audit"
 
 
 def assert_histories_lead_to_current(pipeline):
     for name in TABLES:
-        current = pipeline.table(name).scan().to_arrow()
-        changes = pipeline.table(f"{name}__changes").scan(selected_fields=tuple(current.column_names)).to_arrow()
-        rows = changes.sort_by("hdr__change_seq").to_pylist()
-        numbers = [row["hdr__change_seq"] for row in rows if row["hdr__operation"] != "L"]
-        assert numbers == list(range(1, len(numbers) + 1)), f"{name}: a sequence number is missing or doubled"
-        latest = {row["hdr__key"]: row for row in rows}
-        open_ = {key: row for key, row in latest.items() if row["hdr__operation"] not in "Dd"}
-        assert open_ == {row["hdr__key"]: row for row in current.to_pylist()}, f"{name}: open versions, current rows"
+        assert_history_leads_to_current(pipeline, name)
+
+
+def assert_history_leads_to_current(pipeline, name):
+    current = pipeline.table(name).scan().to_arrow()
+    changes = pipeline.table(f"{name}__changes").scan(selected_fields=tuple(current.column_names)).to_arrow()
+    rows = changes.sort_by("hdr__change_seq").to_pylist()
+    numbers = [row["hdr__change_seq"] for row in rows if row["hdr__operation"] != "L"]
+    assert numbers == list(range(1, len(numbers) + 1)), f"{name}: a sequence number is missing or doubled"
+    latest = {row["hdr__key"]: row for row in rows}
+    open_ = {key: row for key, row in latest.items() if row["hdr__operation"] not in "Dd"}
+    assert open_ == {row["hdr__key"]: row for row in current.to_pylist()}, f"{name}: open versions, current rows"
 
 
 def assert_compared_versions_are_new(pipeline):
@@ -50,7 +57,8 @@ def assert_compared_versions_are_new(pipeline):
 
 
 def assert_no_file_is_missing(pipeline):
-    for name in (table + end for table in TABLES for end in ("", "__changes")):
+    catalog = pipeline.catalog
+    for name in (".".join(each) for namespace in catalog.list_namespaces() for each in catalog.list_tables(namespace)):
         table, seen = pipeline.table(name), set()
         for snapshot in table.snapshots():
             # Upkeep goes on meanwhile, and may delete the files of a snapshot that it has expired.
@@ -71,8 +79,9 @@ def _missing_file(io, snapshot, seen):
     return None
 
 
-def assert_log_is_clean(text, db):
-    banned = ("Unexpected", "Traceback", PRIVATE, db.server.password, os.environ["AWS_SECRET_ACCESS_KEY"])
+def assert_log_is_clean(text, *dbs):
+    banned = ("Unexpected", "Traceback", PRIVATE, os.environ["AWS_SECRET_ACCESS_KEY"])
+    banned += tuple(db.server.password for db in dbs)
     lines = [line for line in text.splitlines() if any(word in line for word in banned)]
     assert not lines, "the log has:\n" + "\n".join(lines[:10])
 

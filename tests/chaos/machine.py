@@ -14,6 +14,7 @@ class Machine:
         self.cache, self._temporary = disk.folder / f"{name}-cache", disk.folder / f"{name}-tmp"
         self._temporary.mkdir()
         self._project = Pipeline(pipeline.db, pipeline.folder / name, lake=lake | {"cache": str(self.cache)})
+        self._project.others = pipeline.others
         self._project.configure(**pipeline.settings)
         self.log = self._project.folder / "daemon.log"
         self.log.touch()

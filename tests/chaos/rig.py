@@ -12,12 +12,16 @@ from pyiceberg.manifest import read_manifest_list
 from tests.chaos import invariants
 from tests.chaos.disk import Disk
 from tests.chaos.machine import Machine
+from tests.chaos.other_sources import Feed, Store
 from tests.chaos.proxy import FaultyProxy
 from tests.chaos.serving import serving
 from tests.chaos.spark_catalog import SparkCatalog
 from tests.chaos.workload import LOADED, Workload, set_up
+from tests.support.broker import Broker
+from tests.support.mysql import MysqlDatabase, mysql_server
 from tests.support.pipeline import Pipeline
 from tests.support.readers import spark
+from tests.support.topics import Topics
 
 _UPKEEP = {"keep_files": "5s", "keep_snapshots": 10}
 _PATIENCE = 180
@@ -28,14 +32,18 @@ class Rig:
         """`pipeline` reaches the lake directly, and the daemons as `lake` says."""
         self.pipeline, self.db, self.disk = pipeline, pipeline.db, disk
         self.unexplained_exits = []
+        self._mysql = stack.enter_context(MysqlDatabase(stack.enter_context(mysql_server()), "db"))
+        self.mysql = Store(self._mysql, pipeline, seed)
+        self.kafka = Feed(Topics(stack.enter_context(Broker())), pipeline, seed)
         set_up(pipeline)
         self._machines = [Machine(pipeline, name, lake | {"upkeep": _UPKEEP}, disk) for name in "abc"]
         self.daemon, self.rival, self.sleeper = self._machines
         for machine in self._machines:
             stack.callback(machine.kill)
         self.daemon.start()
-        self.eventually(invariants.assert_current_equals_source)
-        self.workload = stack.enter_context(Workload(self.db, seed).running())
+        for is_loaded in (invariants.assert_current_equals_source, self.mysql.check, self.kafka.check):
+            self.eventually(is_loaded)
+        self.workload = stack.enter_context(Workload(self.db, seed, [self.mysql, self.kafka]).running())
 
     def revive(self):
         """Start the daemon if a fault ended it, as a service manager would. Nothing else may end it."""
@@ -61,11 +69,11 @@ class Rig:
         with self.workload.paused():
             self.await_recovery()
             # Neither a lost change nor a doubled one mends with time. Waiting is for those on their way.
-            for invariant in invariants.OF_THE_ROWS:
+            for invariant in (*invariants.OF_THE_ROWS, self.mysql.check, self.kafka.check):
                 self.eventually(invariant)
             invariants.assert_no_file_is_missing(self.pipeline)
         for machine in self._machines:
-            invariants.assert_log_is_clean(machine.log.read_text(), self.db)
+            invariants.assert_log_is_clean(machine.log.read_text(), self.db, self._mysql)
 
     def eventually(self, invariant):
         deadline = time.monotonic() + _PATIENCE

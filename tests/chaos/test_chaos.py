@@ -1,8 +1,8 @@
-"""The real daemon, under live writes and DDL, suffers faults in an order that a seed fixes.
+"""The real daemon follows PostgreSQL, MySQL and Kafka under live writes and DDL, and suffers seeded faults.
 
 Invariants, checked every few faults and at the end:
 1. Each current table equals its source.
-2. The history of the audited table has each committed change exactly once, in the order of commit.
+2. The history of each audited table has each committed change exactly once, in the order of commit.
 3. Every history is numbered without a gap or a repeat, and its open versions are the current rows.
 4. A history made by comparing never repeats a version, goes back, or makes one up.
 5. No file that a snapshot refers to is missing.
@@ -86,7 +86,8 @@ def suffer(rig, kinds):
     print(f"\n{len(kinds)} faults in {time.monotonic() - started:.0f} s, with nothing lost or doubled")
     for name, count in sorted(Counter(fault.__name__ for fault in kinds).items()):
         print(f"{count:6} {name}")
-    print(f"{rig.db('SELECT count(*) FROM audit')[0][0]:,} audited changes, {rig.workload.ddl_count} DDL statements")
+    print(f"PostgreSQL: {rig.db('SELECT count(*) FROM audit')[0][0]:,} audited changes, {rig.workload.ddl_count} DDL")
+    print(f"MySQL: {rig.mysql.changes:,} audited changes. Kafka: {rig.kafka.changes:,}")
     if recoveries := sorted(recoveries):
         print(f"Caught up after a fault in {recoveries[len(recoveries) // 2]:.1f} s, at most {recoveries[-1]:.1f} s")
     print("The disk was filled" if rig.disk.is_real else "A limit on file sizes stood in for a full disk")

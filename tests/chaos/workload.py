@@ -53,8 +53,9 @@ def set_up(pipeline):
 class Workload:
     """One writer, so the order of the audit's rows is the order of commit."""
 
-    def __init__(self, db, seed):
+    def __init__(self, db, seed, others):
         self._db = db
+        self._others = others
         self._rng = random.Random(f"{seed}/writes")
         self._connection = None
         self._mutator = mutations.Mutator(self._run, self._rng)
@@ -80,6 +81,8 @@ class Workload:
                 writer.result()
                 if self._connection:
                     self._connection.close()
+                for other in self._others:
+                    other.close()
 
     def paused(self):
         return self._turn
@@ -95,9 +98,12 @@ class Workload:
         while not self._stop.wait(0.05):
             # The source may be down.
             with self._turn, suppress(psycopg.OperationalError):
+                for other in self._others:
+                    other.write()
                 self._transaction()
                 if self.ddl_owed and self._rng.random() < 0.1:
                     self.ddl_owed -= 1
+                    self._rng.choice(self._others).reshape()
                     self._run("VACUUM FULL accounts") if self._rng.random() < 0.08 else self._mutator.ddl()
                 elif self._rng.random() < 0.04:
                     self._mutator.dml()

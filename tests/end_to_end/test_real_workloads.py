@@ -78,12 +78,12 @@ def test_nothing_falls_between_the_snapshot_and_the_stream(pipeline, monkeypatch
         pipeline.sync()
     db("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t SELECT g, 'a' FROM generate_series(1, 1000) g")
     pipeline.cli("prepare")
-    chunks = PostgresSnapshot.chunks
+    read = PostgresSnapshot.read
 
     def changing_meanwhile(snapshot, shape, parts):
         if shape.dataset.table == "t":
             db("DELETE FROM t WHERE id = 2; UPDATE t SET id = 0 WHERE id = 1000")
-        return chunks(snapshot, shape, parts)
+        return read(snapshot, shape, parts)
 
     def commit_once_it_is_named(holder):
         def waits():
@@ -93,7 +93,7 @@ def test_nothing_falls_between_the_snapshot_and_the_stream(pipeline, monkeypatch
         with holder:
             assert f"pid {holder.info.backend_pid} " in wait_until(waits)[0]
 
-    monkeypatch.setattr(PostgresSnapshot, "chunks", changing_meanwhile)
+    monkeypatch.setattr(PostgresSnapshot, "read", changing_meanwhile)
     slow = db.connect(autocommit=False)
     slow.execute("UPDATE t SET v = 'late' WHERE id = 1")
     with ThreadPoolExecutor(1) as pool:

@@ -158,15 +158,15 @@ def test_a_rewrite_after_the_snapshot_is_not_taken_for_an_empty_table(pipeline, 
     pipeline.db("CREATE TABLE t(id int); INSERT INTO t VALUES (1), (2); CREATE VIEW w AS TABLE t")
     pipeline.configure(include=[f"public.{dataset}"])
     pipeline.sync()
-    chunks, once = PostgresSnapshot.chunks, threading.Lock()
+    read, once = PostgresSnapshot.read, threading.Lock()
 
     def rewriting(*arguments):
-        planned = chunks(*arguments)
+        planned = read(*arguments)
         if once.acquire(blocking=False):
             pipeline.db("TRUNCATE t; INSERT INTO t VALUES (1), (2)")
         return planned
 
-    monkeypatch.setattr(PostgresSnapshot, "chunks", rewriting)
+    monkeypatch.setattr(PostgresSnapshot, "read", rewriting)
     pipeline.sync()
     assert once.locked()
     assert sorted(pipeline.changes(dataset)) == [("L", 1), ("L", 2)]

@@ -125,6 +125,12 @@ def test_relative_paths_start_from_the_files_folder(load, tmp_path):
         ("postgresql://u:${MINE}@h/a", "postgresql://u:${MINE}@h/a"),
         ("postgresql://h:5432/a?user=me@corp", "postgresql://h:5432/a?user=me@corp"),
         ("postgresql://u@h:5432", "postgresql://u@h:5432"),
+        ("kafka://a:1,b:2?registry=http://r:3", "kafka://a:1,b:2?registry=http://r:3"),
+        ("kafka://a:1?registry=http%3A%2F%2Fk%3As%40r", "kafka://a:1?registry=http://k:${SOURCE_PASSWORD}@r"),
+        (
+            "kafka://u:p@a:1?registry=https://k:s@r&sasl=plain",
+            "kafka://u:${SOURCE_PASSWORD}@a:1?registry=https://k:${SOURCE_PASSWORD2}@r&sasl=plain",
+        ),
     ],
 )
 def test_init_keeps_passwords_out_of_the_file(url, written):

@@ -98,9 +98,11 @@ def test_sakila_equals_the_source_after_changes_that_cascade(pipeline):
     pipeline.configure(include=None, tables=[*names, f"{db.name}.film_list"])
     with pipeline.daemon():
         wait_until(lambda: all(each.state == "current" for each in pipeline.status().datasets), 120)
-        db("""UPDATE film SET film_id = 2000, title = 'Über', special_features = 'Trailers,Commentaries' WHERE film_id = 1;
+        db("""UPDATE film SET film_id = 2000, title = 'Über', special_features = 'Trailers,Commentaries'
+                WHERE film_id = 1;
             UPDATE customer SET customer_id = 9000 WHERE customer_id = 5; DELETE FROM rental WHERE rental_id % 97 = 0;
-            UPDATE country SET country_id = country_id + 500 WHERE country_id < 9; UPDATE store SET store_id = 7 LIMIT 1;
+            UPDATE country SET country_id = country_id + 500 WHERE country_id < 9;
+            UPDATE store SET store_id = 7 LIMIT 1;
             UPDATE payment SET amount = amount + 0.01 WHERE payment_id % 3 = 0; UPDATE staff SET picture = x'00ff00';
             INSERT INTO film(title, language_id, release_year, rating) VALUES ('New', 1, 2030, 'NC-17');
             DELETE FROM film_actor WHERE actor_id = 3; DELETE FROM actor WHERE actor_id = 3""")

@@ -70,7 +70,9 @@ def generators(rng):
         **{f"time({n})": lambda n=n: f"'{rng.choice(['', '-'])}{clock(rng.choice([0, 837]), n)}'" for n in range(7)},
         **{f"datetime({n})": lambda n=n: f"'{date(1, 9999)} {clock(23, n)}'" for n in range(7)},
         **{f"timestamp({n}) NULL": lambda n=n: f"'{date(1971, 2037)} {clock(23, n)}'" for n in range(7)},
-        "float": real("f", 4), "double": real("d", 8), "float(7,2)": lambda: round(rng.uniform(-999, 999), 2),
+        "float": real("f", 4),
+        "double": real("d", 8),
+        "float(7,2)": lambda: round(rng.uniform(-999, 999), 2),
         "date": lambda: f"'{date(1, 9999)}'",
         "point": lambda: f"POINT({rng.random()}, 2)",
         **{f"{name}({size})": text(size) for name in ("char", "varchar") for size in (1, 63, 64, 255)},
@@ -123,7 +125,7 @@ def test_extreme_numbers_times_bits_and_labels_are_exact(pipeline):
 def test_every_character_set_gives_the_servers_own_characters(pipeline):
     charsets = [name for name, *_ in pipeline.db("SHOW CHARACTER SET") if name != "binary"]
     sample = "".join(map(chr, [*range(32, 0x500), *range(0x2010, 0x2030), *range(0x4E00, 0x4E80), 0x20AC]))
-    texts = [sample, "表\\ソ~～―¥ｱ丂가😀?", "plain", ""]
+    texts = [sample, "表\\ソ~\uff5e―¥ｱ丂가😀?", "plain", ""]
     # In two steps, since a character that the set lacks then becomes a question mark with no error.
     rows = [
         ", ".join(f"CONVERT(_utf8mb4 x'{text.encode().hex()}' USING {name})" for name in charsets) for text in texts

@@ -15,6 +15,7 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
 
+from connectors.sources.registry import has_schemas
 from lakehouse.daemon import Daemon
 from lakehouse.project import load_project
 from lakehouse.running import run_tasks
@@ -35,7 +36,10 @@ class Pipeline:
         self.file = folder / "lakehouse.yaml"
         self.lake = lake or {"location": "./lake"}
         self.url = url or db.url
-        self.settings = {"source": "shop_db", "include": ["%.%"], "batch_interval": "200ms"}
+        everything = "%.%" if has_schemas(self.url) else "%"
+        self.settings = {"source": "shop_db", "include": [everything], "batch_interval": "200ms"}
+        self.others = {}
+        """More onboardings: by name, a URL and settings."""
         self._catalog = None
         self._processes = ExitStack()
         folder.mkdir(exist_ok=True)
@@ -45,6 +49,8 @@ class Pipeline:
         """Change the onboarding's settings in the project file. None removes one."""
         self.settings = {key: value for key, value in (self.settings | settings).items() if value is not None}
         project = {"lake": self.lake, "connections": {"shop_db": self.url}, "onboardings": {"shop": self.settings}}
+        for name, (url, own) in self.others.items():
+            project["connections"][name], project["onboardings"][name] = url, {"source": name, **own}
         self.file.write_text(yaml.safe_dump(project))
 
     @property

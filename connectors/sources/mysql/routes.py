@@ -45,7 +45,8 @@ class Routes:
             _, since = shape.dataset.detail["seen"]
             return (True, since) if since > position + 1 else (False, -since)
 
-        return sorted(reversed(self._shapes[dataset]), key=order)
+        newest_first = self._shapes[dataset][::-1]
+        return sorted(newest_first, key=order)
 
     def find(self, dataset: str, table: TableMap, position: Position) -> Route | None:
         routes = filter(None, (_route(shape, table) for shape in self.shapes_at(dataset, position)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from connectors.batch import Position
-from connectors.sources.contract import Piece, Shape
+from connectors.sources.contract import Pass, Piece, Shape
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import Catalog
 from connectors.sources.mysql.charsets import Charsets
@@ -43,7 +43,7 @@ class MysqlStream:
         self._asked_about: set[TableMap] = set()
         self._holds_changes = False
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, int]) -> None:
+    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
         self._routes = Routes(shapes, self._catalog.fold)
         self._catalog.note_stream(self._routes.datasets.keys(), self._position)
 

@@ -3,7 +3,6 @@
 A stored column is numbers for integers and floats, bytes for strings and bits, and otherwise the server's text.
 """
 
-import binascii
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,6 +15,7 @@ from connectors.schema import Column, Schema, element_of
 from connectors.sources.contract import Shape
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.kinds import Kind
+from connectors.sources.printing import hex_digits, to_text, uuid_text
 from connectors.sources.text import Parsed, parse_text, to_rows
 
 NUMBERS = ("int", "year", "float", "double")
@@ -74,7 +74,7 @@ def _text(values: pa.Array, kind: Kind, charsets: Charsets, *, is_key: bool) -> 
     if kind.form in NUMBERS:
         return values.cast(pa.string())
     if kind.form in ("binary", "bytes"):
-        return pc.binary_join_element_wise("\\x", _hex(values), "")
+        return to_text(values, "binary")
     if kind.form in _SPELLINGS:
         return _SPELLINGS[kind.form](values)
     if kind.form == "bit":
@@ -84,16 +84,6 @@ def _text(values: pa.Array, kind: Kind, charsets: Charsets, *, is_key: bool) -> 
     return pc.ascii_rtrim(text.view(pa.string()), " ") if kind.form == "char" else text
 
 
-def _hex(values: pa.Array) -> pa.Array:
-    offsets, data = text_parts(values)
-    text = binary_from_parts(offsets * 2, binascii.hexlify(data.data)).view(pa.string())
-    return null_where(text, mask(values.is_null()))
-
-
-def _uuid(values: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(_hex(values), "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
-
-
 def _inet4(values: pa.Array) -> pa.Array:
     parts = [pa.array(each).cast(pa.string()) for each in fixed_bytes(values, 4).T]
     return null_where(pc.binary_join_element_wise(*parts, "."), mask(values.is_null()))
@@ -101,7 +91,7 @@ def _inet4(values: pa.Array) -> pa.Array:
 
 def _inet6(values: pa.Array) -> pa.Array:
     """As RFC 5952 spells it."""
-    text = pc.utf8_slice_codeunits(pc.replace_substring_regex(_hex(values), "(....)", r":\1"), 1)
+    text = pc.utf8_slice_codeunits(pc.replace_substring_regex(hex_digits(values), "(....)", r":\1"), 1)
     text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^0{1,3}", ""), ":0{1,3}", ":")
     for zeros in range(8, 1, -1):
         shortened = pc.replace_substring_regex(text, f"^(?:|(.*?):)0(?::0){{{zeros - 1}}}(?::(.*)|)$", r"\1::\2")
@@ -112,7 +102,7 @@ def _inet6(values: pa.Array) -> pa.Array:
     )
 
 
-_SPELLINGS = {"uuid": _uuid, "inet4": _inet4, "inet6": _inet6}
+_SPELLINGS = {"uuid": uuid_text, "inet4": _inet4, "inet6": _inet6}
 
 
 def _microseconds(text: pa.Array) -> pa.Array:

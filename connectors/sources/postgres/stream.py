@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from connectors.arrays import Vector, binary_from_parts
 from connectors.batch import Changes, Position
-from connectors.sources.contract import Missed, Piece, Shape
+from connectors.sources.contract import Missed, Pass, Piece, Shape
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.pgoutput import Messages, Relation, Tuples
@@ -69,7 +69,7 @@ class PostgresStream:
         self._transaction: tuple[int, int] | None = None
         """The commit position and time of a transaction that the last piece ended inside."""
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, int]) -> None:
+    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
         self._routes = Routes(shapes)
 
     @property

@@ -40,6 +40,8 @@ def test_a_listed_name_prefers_its_own_case():
         ("public", "orders", [], "shop_public.orders"),
         ("Sales EU", "Crème/../Brûlée", [], "shop_sales_eu.creme_brulee"),
         ("public", "Orders", ["shop_public.orders"], "shop_public.orders_74e5f6f1"),
+        ("public", "_plain", [], "shop_public._plain"),
+        ("(eu)", "$Order (old)", [], "shop__eu.order_old"),
         ("public", "a__history", [], "shop_public.a__history_86e6dfd6"),
     ],
 )

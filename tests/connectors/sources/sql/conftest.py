@@ -1,4 +1,3 @@
-import sqlite3
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,21 +7,7 @@ from sqlalchemy.dialects.postgresql.pg8000 import PGDialect_pg8000
 from connectors.sources.contract import Binding
 from connectors.sources.registry import open_source
 from tests.support.pipeline import Pipeline
-
-
-class SqliteFile:
-    schema = "main"
-
-    def __init__(self, path):
-        self.path = path
-        self.url = f"sqlite:///{path}"
-
-    def __call__(self, script):
-        with closing(self.connect()) as connection:
-            connection.executescript(script)
-
-    def connect(self):
-        return sqlite3.connect(self.path, isolation_level=None, timeout=0)
+from tests.support.sqlite import SqliteFile
 
 
 @pytest.fixture

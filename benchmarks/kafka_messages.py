@@ -1,0 +1,33 @@
+"""Orders as Debezium's JSON envelopes, schemas included, in librdkafka's mock cluster."""
+
+import subprocess
+import sys
+from functools import partial
+from statistics import median
+
+from benchmarks import oracle
+from benchmarks.report import Result
+from benchmarks.rig import PEERS, Bench, require
+from benchmarks.usage import measure
+
+_MESSAGES_IN_A_TOPIC = 100_000
+"""The mock keeps 5 MB in each of a topic's four partitions."""
+
+
+def kafka_messages(bench: Bench) -> Result:
+    count = bench.rows // 4
+    topics = [f"orders{number}" for number in range(-(-count // _MESSAGES_IN_A_TOPIC))]
+    command = [sys.executable, PEERS / "mock_cluster.py", str(count), *topics]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        assert cluster.stdout is not None
+        server, rows, customers = cluster.stdout.readline().split()
+        lakes, runs, floor_runs = bench.lakes_for(f"kafka://{server}?api-version=2.3", include="%"), [], []
+        for lake in lakes:
+            floor_runs.append(measure([sys.executable, PEERS / "bare_consumer.py", server, str(count)], bench.folder))
+            runs.append(lake.run_once())
+    for lake in lakes:
+        found = lake.read(partial(oracle.topic_totals, [f"bench.{topic}" for topic in topics]))
+        require("The rows, their customers or the history differ", found, (int(rows), int(customers), count))
+    ours, theirs = (count / median(run.seconds for run in each) for each in (runs, floor_runs))
+    checked = f"all {count:,} messages are in the history: {ours:,.0f} a second, where the floor has {theirs:,.0f}"
+    return Result(runs, "kafka-python, receiving the messages", floor_runs, checked)

@@ -1,0 +1,1 @@
+"""Other tools, each as a program that a scenario times."""

@@ -1,0 +1,198 @@
+"""What a topic's messages mean for its table."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.arrays import Mask, Vector, null_where, patch
+from connectors.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
+from connectors.schema import Column, Schema
+from connectors.sources.contract import Shape
+from connectors.sources.kafka import tokens
+from connectors.sources.kafka.fields import BARE_ENVELOPE, Field, Form, UndecodableError
+from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes
+from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
+from connectors.sources.kafka.places import Place, in_era
+from connectors.sources.kafka.values import Cells, cells, unavailable
+from connectors.sources.text import parse_text, to_rows
+
+OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
+"""Headers of the create and the delete that Debezium makes of a changed key."""
+
+
+class _Line(NamedTuple):
+    operation: str
+    message: Message
+    form: Form
+    row: Row
+    is_moved: bool = False
+
+
+class Interpreter:
+    def __init__(self, shape: Shape, place: Place) -> None:
+        """It keeps `place.deleted` up to date."""
+        self.rejected: list[Message] = []
+        self._shape = shape
+        self._deleted, self._era = place.deleted, place.era
+        self._has_envelopes = has_envelopes(shape.dataset)
+        key = [each for each in shape.wanted.columns if each.name in shape.wanted.key]
+        self._key = {name for each in key if (name := field_name(each)) is not None}
+        self._is_by_offset = any(each.id == OFFSET.id for each in key)
+        self._is_by_message_key = any(each.id == KEY.id for each in key)
+        self._is_key_chosen = shape.wanted.key != shape.dataset.layout.key
+        known = {field_name(each) for each in shape.dataset.layout.columns} - {None}
+        self._only_fields = known if len(known) >= MOST_FIELDS else None
+        self._lines: list[_Line] = []
+
+    def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
+        for message in messages:
+            try:
+                self._take(message)
+            except UndecodableError as error:
+                message.reason = str(error)
+                self.rejected.append(message)
+        for is_truncation, lines in groupby(self._lines, lambda line: line.operation == TRUNCATE):
+            for some in ([each] for each in lines) if is_truncation else [list(lines)]:
+                yield _changes(self._shape, some, position, self._era)
+
+    def _take(self, message: Message) -> None:
+        kind, record = message.kind, message.record
+        last_deleted = self._deleted.pop(record.partition, None)
+        if kind == REJECTED:
+            raise UndecodableError(message.reason)
+        if not self._shape.wanted.columns:
+            # A tombstone or a truncate, with no table yet to empty.
+            return
+        if kind != TOMBSTONE and (kind != RECORD) != self._has_envelopes:
+            raise UndecodableError("the topic has envelopes" if kind == RECORD else "the topic has no envelopes")
+        if self._only_fields and not message.row.keys() <= self._only_fields:
+            raise UndecodableError(f"it would give the table over {MOST_FIELDS:,} columns")
+        if self._is_by_message_key and record.key is None:
+            raise UndecodableError("it has no key")
+        if kind == RECORD:
+            self._put(INSERT if self._is_by_offset else UPDATE, message, message.row)
+        elif kind == "t":
+            self._lines.append(_Line(TRUNCATE, message, message.form, {}))
+        elif kind == "d":
+            self._delete(message)
+            self._deleted[record.partition] = _digest(record.key)
+        elif kind != TOMBSTONE:
+            self._write(message)
+        elif self._is_by_offset and not self._has_envelopes:
+            self._put(INSERT, message, {})
+        elif last_deleted != _digest(record.key):
+            self._delete(message)
+
+    def _write(self, message: Message) -> None:
+        key = message.key
+        if key and not self._is_key_chosen and not self._is_by_offset and key.keys() != self._key:
+            raise self._other_key(message)
+        if message.kind == "u" and self._is_by_offset and not self._is_key_chosen:
+            raise _no_key()
+        row = message.row if key.keys() <= message.row.keys() else key | message.row
+        self._require_key(row)
+        before, last = message.before, self._lines[-1] if self._lines else None
+        if not key and before and any(before.get(name) != row[name] for name in self._key):
+            self._delete(message)
+            self._put(INSERT, message, row, is_moved=True)
+        elif message.kind == "u":
+            self._put(UPDATE, message, row)
+        else:
+            is_moved = last is not None and message.has_header(OLD_KEY) and _is_first_half(last.message, message)
+            self._put(INSERT, message, row, is_moved=is_moved)
+
+    def _delete(self, message: Message) -> None:
+        if self._is_by_offset:
+            raise _no_key()
+        # Beside the key, a source that sends no old row has its other fields filled with zeros.
+        if message.key and not self._key <= message.key.keys():
+            raise self._other_key(message)
+        if message.key and self._has_envelopes and not self._is_key_chosen and message.key.keys() != self._key:
+            raise self._other_key(message)
+        form, row = (message.key_form, message.key) if message.key else (message.form, message.before)
+        self._require_key(row)
+        form = BARE_ENVELOPE if self._has_envelopes and form.fields is None else form
+        self._lines.append(_Line(DELETE, message, form, {name: row[name] for name in self._key}))
+
+    def _put(self, operation: str, message: Message, row: Row, *, is_moved: bool = False) -> None:
+        self._require_key(row)
+        self._lines.append(_Line(operation, message, message.form, row, is_moved))
+
+    def _require_key(self, row: Row) -> None:
+        for name in self._key:
+            if row.get(name, tokens.NULL) == tokens.NULL:
+                raise UndecodableError(f"it has no value for {name}, which is part of the table's key")
+
+    def _other_key(self, message: Message) -> UndecodableError:
+        own, key = ", ".join(message.key), ", ".join(self._shape.wanted.key)
+        return UndecodableError(f"its key is ({own}), and the table's is ({key}): change that with key, under datasets")
+
+
+def _no_key() -> UndecodableError:
+    return UndecodableError("it changes a row, and the table has no key: name one with key, under datasets")
+
+
+def _is_first_half(delete: Message, create: Message) -> bool:
+    return delete.kind == "d" and delete.time == create.time and delete.has_header(NEW_KEY)
+
+
+def _digest(key: bytes | None) -> str:
+    return hashlib.sha256(key or b"").hexdigest()[:32]
+
+
+def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int) -> Changes:
+    schema, count = shape.wanted, len(lines)
+    operations, messages, forms, rows, moved = zip(*lines, strict=True)
+    numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
+    codes = np.fromiter(map(numbers.__getitem__, forms), np.int32, count)
+    read, unsent = {}, {}
+    for column in schema.columns:
+        if (name := field_name(column)) is None:
+            read[column.name] = _own_cells(column, messages)
+            continue
+        spelt = tokens.column(rows, name)
+        if has_envelopes(shape.dataset) and column.name not in schema.key and (left_out := unavailable(spelt)).any():
+            spelt, unsent[column.name] = null_where(spelt, left_out), left_out
+        read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)
+    return Changes(
+        shape.dataset.name,
+        schema,
+        Rows(
+            pa.table({name: each.values for name, each in read.items()}),
+            [in_era(read[name].text, era if name == OFFSET.name else 0) for name in schema.key],
+            {name: null_where(each.text, ~each.inexact) for name, each in read.items() if each.inexact.any()},
+        ),
+        pa.array(operations, pa.string()),
+        np.full(count, position),
+        np.array([each.time for each in messages], np.int64),
+        unsent,
+        np.array(moved, np.bool_),
+    )
+
+
+def _cells(spelt: pa.Array, fields: Sequence[Field | None], codes: Vector, type_: str) -> Cells:
+    """Each value is read as the schema of its own message says. `codes` are places in `fields`."""
+    valued = np.unique(codes[np.asarray(spelt.is_valid())]).tolist()
+    first, *others = dict.fromkeys(fields[code] for code in valued) or [None]
+    values, text, inexact = cells(spelt, first, type_)
+    for field in others:
+        where: Mask = np.array([each == field for each in fields])[codes]
+        some = cells(spelt.filter(where), field, type_)
+        values, text, inexact[where] = patch(values, where, some.values), patch(text, where, some.text), some.inexact
+    return Cells(values, text, inexact)
+
+
+def _own_cells(column: Column, messages: Sequence[Message]) -> Cells:
+    if column.id == KEY.id:
+        raw = pa.array([each.record.key for each in messages], pa.binary())
+    elif column.id == PARTITION.id:
+        raw = pa.array([each.record.partition for each in messages]).cast(pa.string()).view(pa.binary())
+    else:
+        raw = pa.array([each.record.offset for each in messages]).cast(pa.string()).view(pa.binary())
+    rows = to_rows(Schema(columns=(column,)), [raw], lambda text, _: parse_text(text, column.type))
+    original = rows.originals.get(column.name, pa.nulls(len(raw)))
+    return Cells(rows.values.column(0).chunk(0), rows.identity[0], np.asarray(original.is_valid()))

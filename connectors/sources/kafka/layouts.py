@@ -1,0 +1,129 @@
+"""A topic's columns, learnt from its messages. They are only ever added to, or widened."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.schema import Column, Schema, decimal_digits, decimal_type, element_of
+from connectors.sources.contract import Dataset
+from connectors.sources.kafka.fields import PLAIN, UNTYPED, Field, Form
+from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
+from connectors.sources.kafka.tokens import column
+from connectors.sources.text import parse_text
+
+PARTITION, OFFSET, KEY = OWN = (
+    Column(id="partition", name="kafka_partition", type="int", source_type="partition"),
+    Column(id="offset", name="kafka_offset", type="long", source_type="offset"),
+    Column(id="key", name="kafka_key", type="string", source_type="key"),
+)
+PLACE = (PARTITION.name, OFFSET.name)
+_FIELD = "field:"
+_INTEGER_DIGITS = {"int": 10, "long": 19}
+_WHOLE = r"^-?[0-9]+$"
+
+
+def blank(topic: str) -> Dataset:
+    return Dataset(namespace="", table=topic, kind="topic", layout=Schema(columns=(), origin=topic), loadable=False)
+
+
+def has_envelopes(dataset: Dataset) -> bool:
+    return bool(dataset.detail.get("envelopes"))
+
+
+def field_name(column: Column) -> str | None:
+    """None for a column of our own."""
+    return column.id.removeprefix(_FIELD) if column.id.startswith(_FIELD) else None
+
+
+def learnt(dataset: Dataset, messages: Sequence[Message]) -> Dataset:
+    """The dataset with room for these messages. The same object, if it had that already."""
+    valued = [each for each in messages if each.kind not in (TOMBSTONE, REJECTED, "t")]
+    is_blank = not dataset.layout.columns
+    if not valued:
+        return dataset
+    # By most of the first messages, so that one stray cannot decide it.
+    envelopes = 2 * sum(each.kind != RECORD for each in valued) >= len(valued) if is_blank else has_envelopes(dataset)
+    valued = [each for each in valued if each.form.is_envelope == envelopes]
+    columns = {each.id: each for each in dataset.layout.columns}
+    key = [*next((each.key for each in valued if each.key), ())] if is_blank and envelopes else []
+    if is_blank and not key:
+        columns = {each.id: each for each in (OWN[:2] if envelopes else OWN)}
+    untyped = list(dataset.untyped)
+    for name, field in _fields(valued, columns):
+        if known := columns.get(_FIELD + name):
+            type_ = known.type if field is UNTYPED else wider(known.type, field.type)
+            if type_ != known.type:
+                columns[known.id] = known.model_copy(update={"type": type_, "source_type": field.declared})
+        elif len(columns) < MOST_FIELDS + len(OWN):
+            free = _free_name(name, columns)
+            columns[_FIELD + name] = Column(id=_FIELD + name, name=free, type=field.type, source_type=field.declared)
+            untyped += [free] if field is UNTYPED else []
+    if tuple(columns.values()) == dataset.layout.columns:
+        return dataset
+    names = dataset.layout.key or tuple(columns[_FIELD + name].name for name in key if _FIELD + name in columns)
+    layout = Schema(columns=tuple(columns.values()), key=names or PLACE, origin=dataset.layout.origin)
+    return dataset.model_copy(update={"layout": layout, "untyped": tuple(untyped), "detail": {"envelopes": envelopes}})
+
+
+def wider(one: str, other: str) -> str:
+    """A type that holds the values of both."""
+    if one == other:
+        return one
+    if (elements := (element_of(one), element_of(other))) and all(elements):
+        return f"list<{wider(*map(str, elements))}>"
+    for kinds in (("int", "long"), ("int", "long", "float", "double"), ("date", "timestamp")):
+        if one in kinds and other in kinds:
+            return kinds[-1]
+    digits = [(_INTEGER_DIGITS[each], 0) if each in _INTEGER_DIGITS else decimal_digits(each) for each in (one, other)]
+    if digits[0] is None or digits[1] is None:
+        return "string"
+    scale = max(digits[0][1], digits[1][1])
+    return decimal_type(max(digits[0][0] - digits[0][1], digits[1][0] - digits[1][1]) + scale, scale)
+
+
+def _fields(messages: Sequence[Message], known: Mapping[str, Column]) -> Iterator[tuple[str, Field]]:
+    forms: dict[Form, None] = dict.fromkeys(each.form for each in messages)
+    for form in forms:
+        if form.fields is not None:
+            yield from form.fields.items()
+            continue
+        rows = [row for each in messages if each.form is form for row in (each.row, each.before) if row]
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            was = known.get(_FIELD + name)
+            if form is not PLAIN:
+                yield name, UNTYPED
+            elif was is None and len(known) < MOST_FIELDS + len(OWN) and (type_ := _inferred(column(rows, name))):
+                yield name, Field(type_)
+            # JSON does not tell 10 from 10.0. Any other surprise is a stray value, which changes no type.
+            elif was and was.type == "long" and _has_fractions(column(rows, name)):
+                yield name, Field("double")
+    # A key may have fields that the row lacks.
+    for message in {each.key_form: each for each in messages if each.key}.values():
+        declared = message.key_form.fields or {}
+        yield from ((name, declared.get(name, UNTYPED)) for name in message.key if _FIELD + name not in known)
+
+
+def _inferred(tokens: pa.Array) -> str | None:
+    tokens = tokens.drop_null()
+    if not len(tokens):
+        return None
+    if pc.all(pc.is_in(tokens, pa.array(["true", "false"]))).as_py():
+        return "boolean"
+    # Numbers that neither holds exactly stay text.
+    type_ = "long" if pc.all(pc.match_substring_regex(tokens, _WHOLE)).as_py() else "double"
+    is_numbers = pc.all(pc.match_substring_regex(tokens, r"^-?[0-9]")).as_py()
+    return type_ if is_numbers and parse_text(tokens, type_).inexact is None else "string"
+
+
+def _has_fractions(tokens: pa.Array) -> bool:
+    odd = tokens.filter(pc.match_substring_regex(tokens, r"^-?[0-9]+[.eE]"))
+    return bool(parse_text(odd, "long").values.null_count)
+
+
+def _free_name(name: str, columns: Mapping[str, Column]) -> str:
+    taken = {each.name for each in (*columns.values(), *OWN)}
+    while name in taken:
+        name = f"src__{name}"
+    return name

@@ -1,0 +1,55 @@
+"""One topic, while it is being read."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from kafka import TopicPartition
+
+from connectors.batch import Changes, Position
+from connectors.sources.contract import Shape
+from connectors.sources.kafka.changes import Interpreter
+from connectors.sources.kafka.client import Offsets
+from connectors.sources.kafka.lanes import IN_FLIGHT, Lane, horizon, ready
+from connectors.sources.kafka.layouts import OFFSET, has_envelopes
+from connectors.sources.kafka.messages import Message
+from connectors.sources.kafka.places import Place
+
+
+class Reader:
+    def __init__(self, shape: Shape, place: Place) -> None:
+        self.shape = shape
+        self.place = place
+        topic = shape.dataset.name
+        self.lanes = {TopicPartition(topic, number): Lane(offset) for number, offset in place.offsets.items()}
+        self.limit: int | None = None
+        """The order up to which its messages were last ready."""
+
+    @property
+    def size(self) -> int:
+        return sum(lane.size for lane in self.lanes.values())
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether one message can undo another."""
+        return has_envelopes(self.shape.dataset) or OFFSET.name not in self.shape.wanted.key
+
+    def ready(self, ends: Offsets | None, now: int) -> list[Message]:
+        """The messages that none yet to come can precede. With no `ends`, all that it holds."""
+        lanes = self.lanes.values()
+        if ends is None or not self.is_ordered:
+            self.limit = None
+            return ready(lanes, None, is_complete=True)
+        behind = [lane for partition, lane in self.lanes.items() if lane.received_to < ends[partition]]
+        self.limit = horizon(lanes, behind, now)
+        is_complete = not behind and all(lane.frontier <= now - IN_FLIGHT for lane in lanes)
+        return ready(lanes, self.limit, is_complete=is_complete)
+
+    def take(self, messages: Sequence[Message], position: Position) -> tuple[list[Changes], list[Message]]:
+        """Hand over messages that were ready, as changes and rejects."""
+        interpreter = Interpreter(self.shape, self.place)
+        changes = list(interpreter.changes(messages, position))
+        counts = Counter(each.record.partition for each in messages)
+        for partition, lane in self.lanes.items():
+            lane.drop(counts[partition.partition])
+            self.place.offsets[partition.partition] = lane.offset
+        return changes, interpreter.rejected

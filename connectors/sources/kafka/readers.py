@@ -1,0 +1,99 @@
+"""Which topics are being read, from where, and why the others are not."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from kafka import TopicPartition
+
+from connectors.errors import LakehouseError
+from connectors.sources.contract import Pass, Shape
+from connectors.sources.kafka.catalog import Catalog
+from connectors.sources.kafka.client import Client, TopicError
+from connectors.sources.kafka.places import Bookmark, Place, Ranges, gap_error, gap_in, is_replaced, past_gap
+from connectors.sources.kafka.reader import Reader
+
+_RETRY_AFTER = 30.0
+
+
+class Readers:
+    def __init__(self, client: Client, catalog: Catalog, bookmark: Bookmark) -> None:
+        self.active: dict[str, Reader] = {}
+        self.bookmark = bookmark
+        self.faults: dict[str, LakehouseError] = {}
+        self.notes: list[tuple[str, str]] = []
+        self.shapes: dict[str, Shape] = {}
+        self._client = client
+        self._catalog = catalog
+        self._passes: Mapping[str, Pass] = {}
+        self._retry_at: dict[str, float] = {}
+
+    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
+        self.shapes = {name: some[-1] for name, some in shapes.items() if some}
+        self._retry_at = {name: at for name, at in self._retry_at.items() if passes.get(name) == self._passes.get(name)}
+        self._passes = passes
+        self.bookmark.topics = {name: place for name, place in self.bookmark.topics.items() if name in shapes}
+        self.revise()
+
+    def revise(self) -> None:
+        """Take in what the catalog, the shapes and the passes now say."""
+        wanted = [name for name in self.shapes if name in self._catalog.topics]
+        self.faults = {name: fault for name, fault in self.faults.items() if name in wanted}
+        self.active = {name: each for name, each in self.active.items() if name in wanted and self._goes_on(name, each)}
+        now = time.monotonic()
+        due = [name for name in wanted if name not in self.active and self._retry_at.get(name, now) <= now]
+        for name, ranges in self._ranges([name for name in due if self._is_shaped(name)]).items():
+            self._open(name, ranges)
+
+    def stop(self, topics: Collection[str], fault: LakehouseError) -> None:
+        """What they hold is read again later."""
+        for name in topics:
+            self.active.pop(name, None)
+            self.faults[name], self._retry_at[name] = fault, time.monotonic() + _RETRY_AFTER
+
+    def look_for_gaps(self) -> None:
+        self.active.clear()
+        self.revise()
+
+    def _is_shaped(self, name: str) -> bool:
+        """Settings that don't fit what the messages show leave a topic in its old shape."""
+        return self.shapes[name].dataset == self._catalog.dataset(name)
+
+    def _goes_on(self, name: str, reader: Reader) -> bool:
+        place, topic, reading = reader.place, self._catalog.topics[name], self._passes.get(name, Pass())
+        reader.shape = self.shapes[name]
+        if place.reading.number is None and place.reading.resumed == reading.resumed:
+            place.reading = reading
+        is_same = (place.reading, place.topic_id, len(place.offsets)) == (reading, topic.id, len(topic.partitions))
+        return is_same and self._is_shaped(name)
+
+    def _ranges(self, names: Sequence[str]) -> dict[str, Ranges]:
+        numbers = {name: self._catalog.topics[name].partitions for name in names}
+        partitions = [TopicPartition(name, number) for name in names for number in numbers[name]]
+        if not partitions:
+            return {}
+        try:
+            starts, ends = self._client.starts(partitions), self._client.ends(partitions)
+        except TopicError as error:
+            if not set(error.topics) & set(names):
+                raise
+            self.stop(error.topics, error)
+            return self._ranges([name for name in names if name not in error.topics])
+        return {name: {at: (starts[name, at], ends[name, at]) for at in numbers[name]} for name in names}
+
+    def _open(self, name: str, ranges: Ranges) -> None:
+        topic_id, reading = self._catalog.topics[name].id, self._passes.get(name, Pass())
+        was = self.bookmark.topics.get(name, Place())
+        is_replay = was.reading.number not in (None, reading.number)
+        gap = gap_in(was, topic_id, ranges)
+        if gap and not is_replay and was.reading.resumed == reading.resumed:
+            self.stop([name], gap_error(name, gap))
+            return
+        if gap:
+            self.notes.append((name, f"It goes on after a gap: {gap}."))
+        offsets = past_gap(Place() if is_replay else was, topic_id, ranges)
+        deleted = {at: key for at, key in was.deleted.items() if offsets.get(at) == was.offsets[at]}
+        era = was.era + is_replaced(was, topic_id, ranges)
+        place = Place(topic_id=topic_id, era=era, reading=reading, offsets=offsets, deleted=deleted)
+        self.bookmark.topics[name] = place
+        self.active[name] = Reader(self.shapes[name], place)
+        self.faults.pop(name, None)

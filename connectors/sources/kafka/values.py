@@ -1,0 +1,168 @@
+"""From a field's JSON to the text that its value has, and from that to the column's type."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Raw
+
+from connectors.arrays import Mask, grouped, mask, null_where, patch, text_parts
+from connectors.schema import decimal_digits, element_of
+from connectors.sources.calendar import DAY
+from connectors.sources.kafka.fields import LARGEST_SCALE, Field
+from connectors.sources.kafka.tokens import column, decoded, elements, unquoted
+from connectors.sources.printing import instant_text, respelt, to_text, with_point
+from connectors.sources.text import parse_text
+
+_BASE64 = r'^"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"$'
+_WIDEST = 15
+"""Bytes of an integer that surely has no more than 38 digits."""
+# What Debezium makes of PostgreSQL's two infinities, by the digits of a second's fraction.
+# A date's have overflowed, and differ between its snapshot and its stream.
+_INFINITIES: dict[int | None, tuple[list[int], list[int]]] = {
+    None: ([-622191234, -622191233, -2147472692, 2146033979], [-625821272, -2147472691]),
+    3: ([9223372036825200000], [-9223372036832400]),
+    **dict.fromkeys((6, 9), ([9223372036825200000, 2**63 - 1], [-9223372036832400000, -(2**63)])),
+}
+_PLACEHOLDER = "__debezium_unavailable_value"
+_PLACEHOLDERS = (
+    _PLACEHOLDER,
+    _PLACEHOLDER.encode(),
+    [_PLACEHOLDER],
+    [_PLACEHOLDER.encode()],
+    list(_PLACEHOLDER.encode()),
+    ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"],
+    {_PLACEHOLDER: _PLACEHOLDER},
+    msgspec.json.encode({_PLACEHOLDER: _PLACEHOLDER}).decode(),
+)
+_UNAVAILABLE = pa.array([msgspec.json.encode(each).decode() for each in _PLACEHOLDERS])
+
+
+class Cells(NamedTuple):
+    values: pa.Array
+    text: pa.Array
+    inexact: Mask
+    """Where the value is not what the text says."""
+
+
+def unavailable(tokens: pa.Array) -> Mask:
+    """Where Debezium says that the source did not send a value."""
+    return mask(pc.is_in(tokens, _UNAVAILABLE))
+
+
+def cells(tokens: pa.Array, field: Field | None, type_: str) -> Cells:
+    """`field` is None where there is no schema."""
+    field = field or Field("")
+    element = element_of(type_)
+    if element is None:
+        return _scalars(tokens, Field("") if element_of(field.type) else field, type_)
+    is_list = mask(pc.starts_with(tokens, "["))
+    offsets, items = elements(null_where(tokens, ~is_list))
+    inner = _scalars(items, field, element)
+    inexact = ~is_list & mask(tokens.is_valid())
+    inexact[np.searchsorted(offsets, np.flatnonzero(inner.inexact), "right") - 1] = True
+    lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), inner.values, mask=pa.array(~is_list))
+    return Cells(lists, unquoted(tokens), inexact)
+
+
+def _scalars(tokens: pa.Array, field: Field, type_: str) -> Cells:
+    # What is not spelt as its schema says keeps its own text.
+    text = unquoted(tokens)
+    if field.spelling == "unknown":
+        field, doubtful = _presumed(tokens, type_)
+    else:
+        doubtful = np.zeros(len(tokens), np.bool_)
+    if field.spelling != "plain":
+        text = pc.coalesce(_spelt(null_where(tokens, doubtful), field, type_), text)
+    is_float = type_ in ("float", "double") and type_ == (element_of(field.type) or field.type)
+    values, inexact = parse_text(null_where(text, doubtful), type_, trusted=is_float)
+    return Cells(values, text, doubtful if inexact is None else doubtful | inexact)
+
+
+def _presumed(tokens: pa.Array, type_: str) -> tuple[Field, Mask]:
+    """How Debezium spells the type that a user named, and where a value could be read in two ways."""
+    digits = decimal_digits(type_)
+    spelling = {"date": Field(type_, "days"), "binary": Field(type_, "base64"), "timestamptz": Field(type_, "iso")}
+    field = Field(type_, "decimal", digits[1]) if digits else spelling.get(type_, Field(""))
+    # With decimal.handling.mode=string, "1234" is a number. Otherwise it is base64.
+    is_both = mask(pc.match_substring_regex(tokens, r'^"([0-9]{4})+"$'))
+    return field, is_both & (digits is not None and digits[1] == 0)
+
+
+def _spelt(tokens: pa.Array, field: Field, type_: str) -> pa.Array:
+    match field.spelling:
+        case "base64":
+            return to_text(_bytes(tokens), "binary")
+        case "decimal":
+            return with_point(_integers(_bytes(tokens)), field.digits)
+        case "scaled":
+            return _scaled(tokens)
+        case "bits":
+            return _bits(_bytes(tokens), field.digits)
+        case "clock":
+            return _clocks(_numbers(tokens), field.digits)
+        case "iso":
+            return pc.replace_substring_regex(unquoted(tokens), r"^\+" if type_ == "timestamptz" else r"^\+|Z$", "")
+    numbers, digits = _numbers(tokens), field.digits if field.spelling == "instant" else None
+    greatest, least = (pc.is_in(numbers, pa.array(each)) for each in _INFINITIES[digits])
+    return pc.if_else(greatest, "infinity", pc.if_else(least, "-infinity", instant_text(numbers, digits)))
+
+
+def _numbers(tokens: pa.Array) -> pa.Array:
+    return parse_text(tokens, "long").values
+
+
+def _bytes(tokens: pa.Array) -> pa.Array:
+    is_odd = ~mask(pc.match_substring_regex(tokens, _BASE64))
+    return null_where(pa.array(decoded(pc.if_else(is_odd, '""', tokens), bytes), pa.binary()), is_odd)
+
+
+def _integers(values: pa.Array) -> pa.Array:
+    """The text of big-endian integers in two's complement."""
+    sizes = pc.binary_length(values).fill_null(0).to_numpy()
+    is_wide, is_odd = sizes > _WIDEST, (sizes > _WIDEST) | (sizes == 0)
+    offsets, data = text_parts(pc.if_else(is_odd, b"\0", values))
+    starts, ends = offsets[:-1, None], offsets[1:, None]
+    places = ends - 1 - np.arange(16)
+    little = np.where(places >= starts, data[np.maximum(places, 0)], (data[starts] >> 7) * np.uint8(255))
+    numbers = pa.Array.from_buffers(pa.decimal128(38, 0), len(values), [None, pa.py_buffer(little)])
+    text = null_where(numbers.cast(pa.string()), is_odd)
+    return respelt(text, is_wide, values, lambda each: f"{Decimal(int.from_bytes(each, signed=True)):f}")
+
+
+def _scaled(tokens: pa.Array) -> pa.Array:
+    """Records of a scale and an integer."""
+    rows = decoded(pc.if_else(mask(pc.starts_with(tokens, "{")), tokens, "{}"), dict[str, Raw])
+    integers = _integers(_bytes(column(rows, "value")))
+    scales = _numbers(column(rows, "scale")).fill_null(LARGEST_SCALE + 1).to_numpy()
+    usable = np.flatnonzero((scales >= -LARGEST_SCALE) & (scales <= LARGEST_SCALE))
+    text = pa.nulls(len(tokens), pa.string())
+    for code, places in grouped(scales[usable] + LARGEST_SCALE, usable):
+        where = np.zeros(len(tokens), np.bool_)
+        where[places] = True
+        text = patch(text, where, with_point(integers.take(places), code - LARGEST_SCALE))
+    return text
+
+
+def _bits(values: pa.Array, length: int) -> pa.Array:
+    def spell(little: bytes) -> str:
+        return f"{int.from_bytes(little, 'little'):0{length}b}" if little or length else ""
+
+    return respelt(pa.nulls(len(values), pa.string()), mask(values.is_valid()), values, spell)
+
+
+def _clocks(numbers: pa.Array, digits: int) -> pa.Array:
+    """MySQL's times can be negative, or longer than a day."""
+    second = 10**digits
+
+    def spell(number: int) -> str:
+        seconds, fraction = divmod(abs(number), second)
+        clock = f"{'-' * (number < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return f"{clock}.{fraction:0{digits}}" if fraction else clock
+
+    is_odd = mask(pc.less(numbers, 0)) | mask(pc.greater_equal(numbers, DAY // 10**6 * second))
+    text = pc.utf8_slice_codeunits(instant_text(null_where(numbers, is_odd), digits), len("1970-01-01 "))
+    return respelt(text, is_odd, numbers, spell)

@@ -1,0 +1,119 @@
+"""Debezium's envelopes, written by hand to reach each corner."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from tests.support.topics import envelope, key_of
+
+pytestmark = pytest.mark.once
+DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+
+
+def test_a_delete_and_its_tombstone_close_a_row_once_even_across_a_restart(pipeline, db):
+    db.change("t", "c", {"id": 1, "v": "a"})
+    db.change("t", "d", {"id": 1, "v": None})
+    pipeline.sync()
+    db.send("t", None, key_of(1))
+    db.change("t", "c", {"id": 2, "v": "b"})
+    pipeline.sync()
+    assert pipeline.rows() == [(2, "b")]
+    assert pipeline.changes() == [("I", 1, "a"), ("D", 1, None), ("I", 2, "b")]
+
+
+def test_a_lone_tombstone_deletes(pipeline, db):
+    db.change("t", "c", {"id": 1, "v": "a"})
+    db.change("t", "c", {"id": 2, "v": "b"})
+    db.send("t", None, key_of(1))
+    pipeline.sync()
+    assert pipeline.rows() == [(2, "b")]
+
+
+def test_a_truncate_in_one_partition_falls_between_the_rows_of_the_others(pipeline, db, broker):
+    broker.create("t", 3)
+    db.change("t", "c", {"id": 1, "v": "before"}, partition=2)
+    db.change("t", "t", None, partition=1)
+    db.change("t", "c", {"id": 2, "v": "after"}, partition=0)
+    pipeline.sync()
+    assert pipeline.changes() == [("I", 1, "before"), ("D", 1, None), ("I", 2, "after")]
+
+
+def test_decimals_and_times_are_read_as_their_schema_says(pipeline, db):
+    fields = {"id": "int32", "n": DECIMAL, "at": {"type": "int64", "name": "io.debezium.time.Timestamp"}}
+    db.change("t", "c", {"id": 1, "n": "/2o=", "at": 86400000}, fields)
+    pipeline.sync()
+    assert pipeline.rows() == [(1, Decimal("-1.50"), datetime.fromisoformat("1970-01-02"))]
+
+
+def test_envelopes_with_no_schema_wait_until_their_types_are_named(pipeline, db):
+    row = {"id": 1, "n": "/2o=", "day": 1, "at": "2024-02-03T04:05:06Z"}
+    db.send("t", envelope("c", row)["payload"], {"id": 1})
+    assert "types" in pipeline.try_sync()["t"]
+    types = {"id": "int", "n": "decimal(8,2)", "day": "date", "at": "timestamptz"}
+    pipeline.configure(datasets={"t": {"types": types}})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, Decimal("-1.50"), date(1970, 1, 2), datetime(2024, 2, 3, 4, 5, 6, tzinfo=UTC))]
+
+
+def test_null_is_not_replaced_by_the_schemas_default(pipeline, db):
+    db.change("t", "c", {"id": 1, "n": None}, {"id": "int32", "n": {"type": "int32", "default": 8}})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, None)]
+
+
+@pytest.mark.parametrize("syncs_between", [False, True])
+def test_the_placeholder_for_an_unavailable_value_keeps_the_value(pipeline, db, syncs_between):
+    db.change("t", "c", {"id": 1, "v": "large"})
+    if syncs_between:
+        pipeline.sync()
+    db.change("t", "u", {"id": 1, "v": "__debezium_unavailable_value"})
+    db.change("t", "u", {"id": 1, "v": None})
+    pipeline.sync()
+    assert pipeline.changes() == [("I", 1, "large"), ("U", 1, "large"), ("U", 1, None)]
+
+
+def test_an_unavailable_value_that_was_never_seen_is_flagged_and_stops_nothing(pipeline, db):
+    db.change("t", "u", {"id": 1, "v": "__debezium_unavailable_value"})
+    pipeline.sync()
+    [(id_, value, originals)] = pipeline.rows("t", "id", "v", "hdr__originals")
+    assert (id_, value, list(json.loads(originals))) == (1, None, ["v"])
+
+
+def test_columns_are_added_and_widened_and_earlier_rows_keep_their_values(pipeline, db):
+    db.change("t", "c", {"id": 1, "a": 5, "b": 6}, {"id": "int32", "a": "int32", "b": "int32"})
+    pipeline.sync()
+    fields = {"id": "int32", "a": "int64", "b": "string", "c": "boolean"}
+    db.change("t", "c", {"id": 2, "a": 2**40, "b": "six", "c": True}, fields)
+    pipeline.sync()
+    db.change("t", "c", {"id": 3, "a": 7}, {"id": "int32", "a": "int32"})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, 5, "6", None), (2, 2**40, "six", True), (3, 7, None, None)]
+
+
+def test_a_row_keeps_its_identity_when_its_key_is_widened(pipeline, db):
+    db.change("t", "c", {"id": 1, "v": "a"})
+    pipeline.sync()
+    db.change("t", "u", {"id": 1, "v": "b"}, {"id": "int64", "v": "string"})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, "b")]
+
+
+def test_changes_to_a_table_with_no_key_are_rejected_until_one_is_named(pipeline, db):
+    db.send("t", envelope("c", {"id": 1, "v": "a"}))
+    db.send("t", envelope("u", {"id": 1, "v": "b"}))
+    pipeline.sync()
+    assert pipeline.rows("t", "id", "v") == [(1, "a")]
+    assert "name one with key" in pipeline.rows("lakehouse_rejects", "reason")[0][0]
+    pipeline.configure(datasets={"t": {"key": ["id"]}})
+    pipeline.sync()
+    assert pipeline.rows("t", "id", "v") == [(1, "b")]
+
+
+def test_a_message_with_another_key_is_rejected(pipeline, db):
+    db.change("t", "c", {"id": 1, "v": "a"})
+    db.send("t", envelope("c", {"id": 1, "v": "b"}), {"id": 1, "v": "b"})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, "a")]
+    assert "its key is (id, v)" in pipeline.rows("lakehouse_rejects", "reason")[0][0]
