@@ -17,7 +17,7 @@ _MESSAGES_IN_A_TOPIC = 100_000
 def kafka_messages(bench: Bench) -> Result:
     count = bench.rows // 4
     topics = [f"orders{number}" for number in range(-(-count // _MESSAGES_IN_A_TOPIC))]
-    command = [sys.executable, PEERS / "mock_cluster.py", str(count), *topics]
+    command = [sys.executable, str(PEERS / "mock_cluster.py"), str(count), *topics]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
         assert cluster.stdout is not None
         server, rows, customers = cluster.stdout.readline().split()

@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 
 _TYPES = {"id": "int64", "customer_id": "int32", "status": "string", "amount": "bytes", "created_at": "string"}
 _TYPES |= {"note": "string", "flag": "boolean", "score": "double"}
-_LOGICAL = {
+_LOGICAL: dict[str, dict[str, object]] = {
     "amount": {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}},
     "created_at": {"name": "io.debezium.time.ZonedTimestamp"},
 }
