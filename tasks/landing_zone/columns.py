@@ -20,11 +20,12 @@ DELETES = ("D", "d")
 
 
 def lake_names(schema: Schema) -> list[str]:
-    """The columns' names in the lake: their own, unless one looks like ours."""
+    """The columns' names in the lake: their own, unless one looks like ours, or like a list's elements."""
     taken, names = set(schema.names), []
+    elements = {f"{each.name}.element" for each in schema.columns if each.type.startswith("list<")}
     for name in schema.names:
         lake_name = name
-        if name.lower().startswith("hdr__"):
+        if name.lower().startswith("hdr__") or name in elements:
             while lake_name in taken:
                 lake_name = f"src__{lake_name}"
             taken.add(lake_name)

@@ -451,3 +451,9 @@ def test_money_has_the_decimal_places_of_the_databases_currency(monkeypatch, tmp
                 db("INSERT INTO t VALUES (2, 7)")
                 pipeline.sync()
                 assert pipeline.rows() == [(1, 1234, [-5]), (2, 7, None)]
+
+
+def test_a_column_may_have_the_name_that_iceberg_gives_a_lists_elements(pipeline):
+    pipeline.db("""CREATE TABLE t(id int PRIMARY KEY, l int[], "l.element" int); INSERT INTO t VALUES (1, '{2}', 3)""")
+    pipeline.sync()
+    assert pipeline.rows("t", "id", "src__l.element") == [(1, 3)]

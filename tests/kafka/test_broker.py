@@ -184,3 +184,14 @@ def test_a_connection_that_cannot_work_says_why_and_shows_no_password(guarded, u
     error = " ".join(pipeline.cli("prepare", status=1).stderr.split())
     assert said in error
     assert "wrong-secret" not in error
+
+
+def test_a_damaged_batch_stops_only_its_topic(pipeline, db, broker):
+    db.send("t", {"v": 1})
+    db.send("other", {"v": 1})
+    batches = broker.topics["t"].partitions[0].batches
+    batches[0] = (0, batches[0][1].replace(b": 1}", b": 9}"))
+    problems = pipeline.try_sync()
+    assert list(problems) == ["t"]
+    assert "offset 0 of partition 0 of t fails its checksum" in problems["t"]
+    assert pipeline.rows("other", "v") == [(1,)]

@@ -117,3 +117,64 @@ def test_a_message_with_another_key_is_rejected(pipeline, db):
     pipeline.sync()
     assert pipeline.rows() == [(1, "a")]
     assert "its key is (id, v)" in pipeline.rows("lakehouse_rejects", "reason")[0][0]
+
+
+def test_a_message_that_is_rejected_changes_no_type(pipeline, db):
+    db.change("t", "c", {"id": 1, "v": 5}, {"id": "int32", "v": "int32"})
+    db.send("t", envelope("c", {"sku": "x", "v": "five"}, {"sku": "string", "v": "string"}), {"sku": "x"})
+    db.send("t", envelope("c", {"id": 2, "v": 6}, {"id": "int32", "v": "int32"}), {"ID": 2})
+    pipeline.sync()
+    assert (pipeline.rows("t", "id", "v"), len(pipeline.rows("lakehouse_rejects"))) == ([(1, 5)], 2)
+
+
+def test_a_key_with_no_schema_is_read_as_the_rows_schema_says(pipeline, db):
+    fields = {"id": {"type": "int64", "name": "io.debezium.time.MicroTimestamp"}}
+    for id_ in (1, 2):
+        db.send("t", envelope("c", {"id": id_}, fields), {"id": id_})
+    pipeline.sync()
+    db.send("t", envelope("d", {"id": 1}, fields), {"id": 1})
+    db.send("t", None, {"id": 2})
+    pipeline.sync()
+    assert pipeline.rows() == []
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        (("int32", 1), (DECIMAL, "ZA==")),
+        (({"type": "int32", "name": "date"}, 1), ({"type": "int64", "name": "io.debezium.time.Timestamp"}, 86400000)),
+    ],
+)
+def test_a_row_keeps_its_identity_when_its_key_gains_digits(pipeline, db, first, then):
+    for v, (type_, id_) in zip("ab", (first, then), strict=True):
+        db.send("t", envelope("u", {"id": id_, "v": v}, {"id": type_, "v": "string"}), {"id": id_})
+        pipeline.sync()
+    assert pipeline.rows("t", "v") == [("b",)]
+
+
+def test_a_key_that_was_named_is_followed_by_old_rows_and_without_them_nothing_is_guessed(pipeline, db):
+    pipeline.configure(datasets={"t": {"key": ["v"]}})
+    db.change("t", "c", {"id": 1, "v": "a"})
+    db.change("t", "c", {"id": 2, "v": "x"})
+    update = envelope("u", {"id": 1, "v": "b"})
+    update["payload"]["before"] = {"id": 1, "v": "a"}
+    db.send("t", update, key_of(1))
+    db.change("t", "d", {"id": 2, "v": "x"})
+    db.change("t", "u", {"id": 1, "v": "c"})
+    db.change("t", "d", {"id": 1, "v": ""})
+    pipeline.sync()
+    assert pipeline.rows() == [(1, "b")]
+    assert pipeline.rows("lakehouse_rejects", "offset") == [(4,), (5,)]
+
+
+def test_a_topic_is_learnt_afresh_when_it_is_selected_again(pipeline, db):
+    db.send("other", {"v": 1})
+    db.send("t", {"hello": "world"})
+    pipeline.sync()
+    for id_ in (1, 2):
+        db.change("t", "c", {"id": id_, "v": "a"})
+    pipeline.configure(exclude=["t"])
+    pipeline.sync()
+    pipeline.configure(exclude=None)
+    pipeline.sync()
+    assert pipeline.rows() == [(1, "a"), (2, "a")]

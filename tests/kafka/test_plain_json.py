@@ -79,3 +79,19 @@ def test_topics_are_chosen_by_rules_and_an_empty_one_waits_for_its_first_message
     pipeline.cli("preview")
     pipeline.cli("upkeep")
     pipeline.cli("teardown", "--yes")
+
+
+def test_a_fraction_does_not_cost_a_column_its_large_numbers(pipeline, db):
+    db.send("t", {"n": 1234567890123456789})
+    pipeline.sync()
+    db.send("t", {"n": 1.5})
+    pipeline.sync()
+    assert pipeline.rows("t", "n", "hdr__originals") == [(None, '{"n":"1.5"}'), (1234567890123456789, None)]
+
+
+def test_a_flattened_row_keeps_a_value_that_was_not_sent(pipeline, db):
+    pipeline.configure(datasets={"t": {"key": ["id"]}})
+    db.send("t", {"id": 1, "v": "large"})
+    db.send("t", {"id": 1, "v": "__debezium_unavailable_value"})
+    pipeline.sync()
+    assert pipeline.rows("t", "id", "v") == [(1, "large")]

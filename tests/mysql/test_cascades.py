@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.mysql import only_mariadb
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -111,3 +112,23 @@ def test_sakila_equals_the_source_after_changes_that_cascade(pipeline):
     assert len(names) == 16
     pipeline.assert_equal()
     assert db("SELECT count(*) FROM payment WHERE rental_id IS NULL")[0][0] > 100
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "RENAME TABLE m TO away; DELETE FROM away; RENAME TABLE away TO m",
+        "ALTER TABLE m ADD CONSTRAINT k FOREIGN KEY (p) REFERENCES p(id) ON DELETE CASCADE; DELETE FROM p; "
+        "ALTER TABLE m DROP FOREIGN KEY k",
+        pytest.param("ALTER TABLE m ADD SYSTEM VERSIONING; DELETE FROM m", marks=only_mariadb),
+    ],
+)
+def test_a_cascade_is_noticed_though_ddl_on_the_parent_hides_it(pipeline, sql):
+    pipeline.db("""CREATE TABLE p(id int PRIMARY KEY); CREATE TABLE m(id int PRIMARY KEY, p int);
+        CREATE TABLE t(id int PRIMARY KEY, m int, FOREIGN KEY (m) REFERENCES m(id) ON DELETE CASCADE);
+        INSERT INTO p VALUES (1); INSERT INTO m VALUES (1, 1); INSERT INTO t VALUES (1, 1)""")
+    pipeline.configure(include=["%.t"])
+    pipeline.sync()
+    pipeline.db(sql)
+    pipeline.sync()
+    assert pipeline.rows() == []

@@ -117,3 +117,9 @@ def test_random_ddl_under_a_running_daemon_ends_equal(t, seed):
                 wait_until(lambda: t.dataset().state == "current")
     t.sync()
     t.assert_equal()
+
+
+def test_a_column_named_as_a_kind_of_index_gets_its_default(one):
+    one.db("ALTER TABLE t ADD vector varchar(9) NOT NULL DEFAULT 'x'")
+    one.sync()
+    assert one.rows("t", "vector") == [("x",)]

@@ -226,3 +226,16 @@ def test_binary_json_is_spelt_as_the_server_spells_it(pipeline, seed):
     rows += [f"JSON_ARRAY({each})" for each in [*typed, "x'00ff'", "CAST(REPEAT('ab', 100) AS BINARY)"]]
     by_load_and_by_log(pipeline, "j json", rows)
     pipeline.assert_equal()
+
+
+@only_mariadb
+def test_a_year_of_two_digits_is_whole_by_load_and_by_log(pipeline):
+    pipeline.db(
+        "CREATE TABLE t(id int PRIMARY KEY, y year(2)); INSERT INTO t VALUES (1, 69), (2, 70), (3, 0), (4, '0')"
+    )
+    pipeline.sync()
+    loaded = pipeline.rows("t", "y")
+    pipeline.db("UPDATE t SET id = id + 10")
+    pipeline.sync()
+    assert pipeline.rows("t", "y") == loaded
+    assert {(2069,), (1970,)} < {*loaded}

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Raw
 
 from connectors.arrays import Mask, Vector, null_where, patch
 from connectors.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
 from connectors.schema import Column, Schema
 from connectors.sources.contract import Shape
 from connectors.sources.kafka import tokens
-from connectors.sources.kafka.fields import BARE_ENVELOPE, Field, Form, UndecodableError
-from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes
+from connectors.sources.kafka.fields import Field, Form, UndecodableError
+from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.places import Place, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
@@ -22,6 +24,9 @@ from connectors.sources.text import parse_text, to_rows
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 """Headers of the create and the delete that Debezium makes of a changed key."""
+_ZEROS = [Raw(each) for each in (b"null", b"0", b"0.0", b'""', b"false", b'"AA=="')]
+_PADDING = {"decimal": r"(\.\d*[1-9])0+$|\.0+$", "float": r"(\.\d*[1-9])0+$|\.0+$", "timestamp": r"() 00:00:00\.0+$"}
+"""What a key's text gains when its column is widened, and its identity must not."""
 
 
 class _Line(NamedTuple):
@@ -46,6 +51,7 @@ class Interpreter:
         self._is_key_chosen = shape.wanted.key != shape.dataset.layout.key
         known = {field_name(each) for each in shape.dataset.layout.columns} - {None}
         self._only_fields = known if len(known) >= MOST_FIELDS else None
+        self._key_form = key_form(shape.dataset)
         self._lines: list[_Line] = []
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
@@ -69,7 +75,9 @@ class Interpreter:
             return
         if kind != TOMBSTONE and (kind != RECORD) != self._has_envelopes:
             raise UndecodableError("the topic has envelopes" if kind == RECORD else "the topic has no envelopes")
-        if self._only_fields and not message.row.keys() <= self._only_fields:
+        if self._only_fields and any(
+            message.row[name] != tokens.NULL for name in message.row.keys() - self._only_fields
+        ):
             raise UndecodableError(f"it would give the table over {MOST_FIELDS:,} columns")
         if self._is_by_message_key and record.key is None:
             raise UndecodableError("it has no key")
@@ -96,7 +104,10 @@ class Interpreter:
         row = message.row if key.keys() <= message.row.keys() else key | message.row
         self._require_key(row)
         before, last = message.before, self._lines[-1] if self._lines else None
-        if not key and before and any(before.get(name) != row[name] for name in self._key):
+        is_own_key = bool(key) and self._key <= key.keys()
+        if message.kind == "u" and key and not is_own_key and not before:
+            raise _no_old_row()
+        if not is_own_key and before and any(before.get(name) != row[name] for name in self._key):
             self._delete(message)
             self._put(INSERT, message, row, is_moved=True)
         elif message.kind == "u":
@@ -108,14 +119,20 @@ class Interpreter:
     def _delete(self, message: Message) -> None:
         if self._is_by_offset:
             raise _no_key()
+        key, before = message.key, message.before
+        if key and self._has_envelopes and not self._is_key_chosen and key.keys() != self._key:
+            raise self._other_key(message)
+        if key and self._key <= key.keys():
+            form, row = message.key_form, key
+            form = self._key_form if self._has_envelopes and form.fields is None else form
+        elif message.kind == TOMBSTONE and self._key:
+            raise UndecodableError("it is a tombstone whose key lacks the table's: try key: [kafka_key]")
         # Beside the key, a source that sends no old row has its other fields filled with zeros.
-        if message.key and not self._key <= message.key.keys():
-            raise self._other_key(message)
-        if message.key and self._has_envelopes and not self._is_key_chosen and message.key.keys() != self._key:
-            raise self._other_key(message)
-        form, row = (message.key_form, message.key) if message.key else (message.form, message.before)
+        elif key and any(before.get(name, tokens.NULL) in _ZEROS for name in self._key - key.keys()):
+            raise _no_old_row()
+        else:
+            form, row = message.form, before
         self._require_key(row)
-        form = BARE_ENVELOPE if self._has_envelopes and form.fields is None else form
         self._lines.append(_Line(DELETE, message, form, {name: row[name] for name in self._key}))
 
     def _put(self, operation: str, message: Message, row: Row, *, is_moved: bool = False) -> None:
@@ -130,6 +147,10 @@ class Interpreter:
     def _other_key(self, message: Message) -> UndecodableError:
         own, key = ", ".join(message.key), ", ".join(self._shape.wanted.key)
         return UndecodableError(f"its key is ({own}), and the table's is ({key}): change that with key, under datasets")
+
+
+def _no_old_row() -> UndecodableError:
+    return UndecodableError("it lacks the old values of the key that was named: the source must send whole old rows")
 
 
 def _no_key() -> UndecodableError:
@@ -149,13 +170,14 @@ def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int)
     operations, messages, forms, rows, moved = zip(*lines, strict=True)
     numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
     codes = np.fromiter(map(numbers.__getitem__, forms), np.int32, count)
-    read, unsent = {}, {}
+    read, unsent, columns = {}, {}, dict(zip(schema.names, schema.columns, strict=True))
+    is_changeable = has_envelopes(shape.dataset) or OFFSET.name not in schema.key
     for column in schema.columns:
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
             continue
         spelt = tokens.column(rows, name)
-        if has_envelopes(shape.dataset) and column.name not in schema.key and (left_out := unavailable(spelt)).any():
+        if is_changeable and column.name not in schema.key and (left_out := unavailable(spelt)).any():
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)
     return Changes(
@@ -163,7 +185,7 @@ def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int)
         schema,
         Rows(
             pa.table({name: each.values for name, each in read.items()}),
-            [in_era(read[name].text, era if name == OFFSET.name else 0) for name in schema.key],
+            [_identity(read[name].text, columns[name], era) for name in schema.key],
             {name: null_where(each.text, ~each.inexact) for name, each in read.items() if each.inexact.any()},
         ),
         pa.array(operations, pa.string()),
@@ -172,6 +194,13 @@ def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int)
         unsent,
         np.array(moved, np.bool_),
     )
+
+
+def _identity(text: pa.Array, column: Column, era: int) -> pa.Array:
+    if column.id == OFFSET.id:
+        return in_era(text, era)
+    padding = _PADDING.get(column.type.partition("(")[0].replace("double", "float"))
+    return pc.replace_substring_regex(text, padding, r"\1") if padding else text
 
 
 def _cells(spelt: pa.Array, fields: Sequence[Field | None], codes: Vector, type_: str) -> Cells:

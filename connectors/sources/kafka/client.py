@@ -1,5 +1,6 @@
 """A consumer that joins no group and commits nothing, with a bound on every wait."""
 
+import re
 import socket
 import ssl
 from collections.abc import Collection, Iterator, Mapping
@@ -115,6 +116,16 @@ class Client:
                 topics,
                 f"{self.name} does not let us read {', '.join(sorted(topics))}.",
                 "Allow our user to Describe and Read the topic, or exclude it.",
+            ) from None
+        except errors.CorruptRecordError as error:
+            self.close()
+            place = re.search(r"topic='([^']+)', partition=(\d+)\) at offset (\d+)", str(error))
+            if place is None:
+                raise PassingError(f"{self.name} sent a damaged batch of messages.", "It is read again.") from None
+            raise TopicError(
+                {place[1]},
+                f"The batch at offset {place[3]} of partition {place[2]} of {place[1]} fails its checksum.",
+                "Move the partition to a sound replica. Or delete its records up to there, and run lakehouse resume.",
             ) from None
         except _REFUSALS:
             self.close()

@@ -1,6 +1,7 @@
 """A topic's columns, learnt from its messages. They are only ever added to, or widened."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
 from itertools import chain
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from connectors.schema import Column, Schema, decimal_digits, decimal_type, element_of
 from connectors.sources.contract import Dataset
-from connectors.sources.kafka.fields import PLAIN, UNTYPED, Field, Form
+from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, Field, Form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
 from connectors.sources.kafka.tokens import column
 from connectors.sources.text import parse_text
@@ -21,6 +22,7 @@ PARTITION, OFFSET, KEY = OWN = (
 PLACE = (PARTITION.name, OFFSET.name)
 _FIELD = "field:"
 _INTEGER_DIGITS = {"int": 10, "long": 19}
+_LARGE = r"^-?[0-9]{16,}$"
 _WHOLE = r"^-?[0-9]+$"
 
 
@@ -37,7 +39,13 @@ def field_name(column: Column) -> str | None:
     return column.id.removeprefix(_FIELD) if column.id.startswith(_FIELD) else None
 
 
-def learnt(dataset: Dataset, messages: Sequence[Message]) -> Dataset:
+def key_form(dataset: Dataset) -> Form:
+    """For a key with no schema: its fields are spelt as they last were in a row."""
+    spelt = dataset.detail.get("key_fields")
+    return Form({name: Field(*each) for name, each in spelt.items()}, is_envelope=True) if spelt else BARE_ENVELOPE
+
+
+def learnt(dataset: Dataset, messages: Sequence[Message], *, is_key_chosen: bool) -> Dataset:
     """The dataset with room for these messages. The same object, if it had that already."""
     valued = [each for each in messages if each.kind not in (TOMBSTONE, REJECTED, "t")]
     is_blank = not dataset.layout.columns
@@ -47,11 +55,17 @@ def learnt(dataset: Dataset, messages: Sequence[Message]) -> Dataset:
     envelopes = 2 * sum(each.kind != RECORD for each in valued) >= len(valued) if is_blank else has_envelopes(dataset)
     valued = [each for each in valued if each.form.is_envelope == envelopes]
     columns = {each.id: each for each in dataset.layout.columns}
-    key = [*next((each.key for each in valued if each.key), ())] if is_blank and envelopes else []
+    key = [name for each in columns.values() if each.name in dataset.layout.key and (name := field_name(each))]
+    if is_blank and envelopes:
+        key = [*next((each.key for each in valued if each.key), ())]
     if is_blank and not key:
         columns = {each.id: each for each in (OWN[:2] if envelopes else OWN)}
-    untyped = list(dataset.untyped)
-    for name, field in _fields(valued, columns):
+    keyed = {*key} if not is_key_chosen else None
+    strays = [each for each in valued if keyed and each.key and each.key.keys() != keyed]
+    if strays:
+        valued = [each for each in valued if not each.key or each.key.keys() == keyed]
+    untyped, large = list(dataset.untyped), set(dataset.detail.get("large", ()))
+    for name, field in chain(_fields(valued, columns, large), _new_key_fields(strays, columns)):
         if known := columns.get(_FIELD + name):
             type_ = known.type if field is UNTYPED else wider(known.type, field.type)
             if type_ != known.type:
@@ -60,11 +74,14 @@ def learnt(dataset: Dataset, messages: Sequence[Message]) -> Dataset:
             free = _free_name(name, columns)
             columns[_FIELD + name] = Column(id=_FIELD + name, name=free, type=field.type, source_type=field.declared)
             untyped += [free] if field is UNTYPED else []
-    if tuple(columns.values()) == dataset.layout.columns:
+    declared = (valued[-1].form.fields if valued else None) or {}
+    spelt = {name: [*astuple(declared[name])] for name in key if name in declared}
+    detail = {"envelopes": envelopes, "large": sorted(large), "key_fields": spelt or dataset.detail.get("key_fields")}
+    if tuple(columns.values()) == dataset.layout.columns and detail == dataset.detail:
         return dataset
     names = dataset.layout.key or tuple(columns[_FIELD + name].name for name in key if _FIELD + name in columns)
     layout = Schema(columns=tuple(columns.values()), key=names or PLACE, origin=dataset.layout.origin)
-    return dataset.model_copy(update={"layout": layout, "untyped": tuple(untyped), "detail": {"envelopes": envelopes}})
+    return dataset.model_copy(update={"layout": layout, "untyped": tuple(untyped), "detail": detail})
 
 
 def wider(one: str, other: str) -> str:
@@ -83,7 +100,8 @@ def wider(one: str, other: str) -> str:
     return decimal_type(max(digits[0][0] - digits[0][1], digits[1][0] - digits[1][1]) + scale, scale)
 
 
-def _fields(messages: Sequence[Message], known: Mapping[str, Column]) -> Iterator[tuple[str, Field]]:
+def _fields(messages: Sequence[Message], known: Mapping[str, Column], large: set[str]) -> Iterator[tuple[str, Field]]:
+    """`large` is kept up to date: the fields that have had whole numbers which a double may not hold."""
     forms: dict[Form, None] = dict.fromkeys(each.form for each in messages)
     for form in forms:
         if form.fields is not None:
@@ -94,15 +112,26 @@ def _fields(messages: Sequence[Message], known: Mapping[str, Column]) -> Iterato
             was = known.get(_FIELD + name)
             if form is not PLAIN:
                 yield name, UNTYPED
-            elif was is None and len(known) < MOST_FIELDS + len(OWN) and (type_ := _inferred(column(rows, name))):
-                yield name, Field(type_)
-            # JSON does not tell 10 from 10.0. Any other surprise is a stray value, which changes no type.
-            elif was and was.type == "long" and _has_fractions(column(rows, name)):
-                yield name, Field("double")
+            elif was.type == "long" and name not in large if was else len(known) < MOST_FIELDS + len(OWN):
+                tokens = column(rows, name)
+                if pc.any(pc.match_substring_regex(tokens, _LARGE)).as_py():
+                    large.add(name)
+                if was is None and (type_ := _inferred(tokens)):
+                    yield name, Field(type_)
+                # JSON does not tell 10 from 10.0. Any other surprise is a stray value, which changes no type.
+                elif was and name not in large and _has_fractions(tokens):
+                    yield name, Field("double")
     # A key may have fields that the row lacks.
     for message in {each.key_form: each for each in messages if each.key}.values():
         declared = message.key_form.fields or {}
         yield from ((name, declared.get(name, UNTYPED)) for name in message.key if _FIELD + name not in known)
+
+
+def _new_key_fields(strays: Sequence[Message], known: Mapping[str, Column]) -> Iterator[tuple[str, Field]]:
+    """Messages with another key are rejected, and teach only what a person needs to name that key."""
+    for message in {each.form: each for each in strays}.values():
+        declared = message.form.fields or {}
+        yield from ((name, declared[name]) for name in message.key if name in declared and _FIELD + name not in known)
 
 
 def _inferred(tokens: pa.Array) -> str | None:

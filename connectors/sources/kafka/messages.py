@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from connectors.errors import LakehouseError
+from connectors.sources.calendar import DAY, LAST_DAY
 from connectors.sources.kafka.avro import AvroSchema
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, ConnectSchema, Form, UndecodableError, form_of
 from connectors.sources.kafka.registry import Registry
@@ -23,7 +24,7 @@ _OPERATIONS = ("c", "r", "u", "d", "t")
 _FRAMED = b"\0"
 """Then four bytes that number a schema."""
 _FORMS_KEPT = 4096
-_LAST_MICROSECOND = 2**62
+_LAST_MICROSECOND = (LAST_DAY + 1) * DAY
 
 
 class Message(msgspec.Struct, gc=False):

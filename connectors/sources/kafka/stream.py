@@ -132,6 +132,8 @@ class KafkaStream:
             return False
         except TopicError as error:
             self.readers.stop(error.topics, error)
+            # The consumer may have been closed, and so needs its partitions again.
+            self._lanes = {}
             return False
         now, opened, is_same = time.time_ns(), self._opener.open, True
         for partition, records in polled.items():
@@ -175,7 +177,8 @@ class KafkaStream:
         has_learnt = False
         for reader, messages in ready.items():
             dataset = reader.shape.dataset
-            if (wider := learnt(dataset, messages)) is not dataset:
+            is_chosen = reader.shape.wanted.key != dataset.layout.key
+            if (wider := learnt(dataset, messages, is_key_chosen=is_chosen)) is not dataset:
                 self._catalog.learn(wider)
                 has_learnt = True
             elif not dataset.layout.columns and any(each.reason == NO_REGISTRY for each in messages):

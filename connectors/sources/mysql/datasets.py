@@ -34,9 +34,11 @@ def describe(table: Table, identity: Identity, tables: Mapping[Name, Table], cas
     exposures = cascades.exposures.get(table.name, [])
     above = [name for each in exposures for name in (each.parent, each.child)]
     hidden = [name for name in (table.name, *above) if name not in tables or tables[name].links is None]
+    versioned = [name for name in above if name in tables and tables[name].type == "SYSTEM VERSIONED"]
     faults = {
         "a view has no change log": table.type == "VIEW",
         "it is system-versioned, so the log shows its deletes as updates": table.type == "SYSTEM VERSIONED",
+        "a system-versioned table cascades into it, whose deletes the log shows as updates": versioned,
         f"the log may not show all changes to a table of the engine {table.engine}": table.engine not in _ENGINES,
         "it has no primary key": key is None,
         f"the log's form of its column {''.join(unknown[:1])} is not known": unknown,

@@ -39,6 +39,11 @@ class Decoding:
     def add_ddl(self, ddl: Ddl, statement: Statement) -> None:
         schema, name = ddl.table
         datasets = self._routes.datasets
+        if ddl.is_gone or ddl.is_truncation or ddl.drops_constraint:
+            # It may have cascaded under another name, or by a key that we never saw.
+            for dataset, _ in self._routes.exposed.get(ddl.table, ()):
+                if dataset != datasets.get(ddl.table):
+                    self._miss(dataset, statement.position, _CASCADED)
         for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
             dataset, shape = datasets[table], self._routes.shapes_at(datasets[table], statement.position)[0]
             self._decode(table)

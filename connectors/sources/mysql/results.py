@@ -22,6 +22,8 @@ def selected(column: Column, kind: Kind) -> str:
     if kind.form in ("float", "double"):
         # A FLOAT prints only six digits, and one with a scale prints rounded.
         return f"{name} * 1e0"
+    if column.source_type.startswith("year(2)"):
+        return f"YEAR({name})"
     if kind.form == "bit":
         return f"UNHEX(LPAD(HEX({name}), {-(-kind.size // 8) * 2}, '0'))"
     if kind.form in ("enum", "set", "unknown") and not kind.charset:

@@ -11,12 +11,12 @@ _NO_ROWS = (
     *("GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "RELEASE", "INSTALL", "UNINSTALL"),
     *("SET PASSWORD", "SET DEFAULT ROLE", "RENAME USER"),
 )
-_OTHER_PARTS = ("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR", "CONSTRAINT", "CHECK", "FOREIGN", "PRIMARY")
+_OTHER_PARTS = ("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "CONSTRAINT", "CHECK", "FOREIGN", "PRIMARY")
 _HARMLESS_CLAUSES = (
     *("ALGORITHM", "LOCK", "FORCE", "COMMENT", "AUTO_INCREMENT", "ALTER", "ENABLE KEYS", "DISABLE KEYS", "ROW_FORMAT"),
     *("KEY_BLOCK_SIZE", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES", "RENAME INDEX", "RENAME KEY"),
     *("DEFAULT", "CHARACTER SET", "CHARSET", "COLLATE", "DROP CHECK", "ANALYZE", "OPTIMIZE", "REBUILD"),
-    *(f"ADD {part}" for part in (*_OTHER_PARTS, "PARTITION")),
+    *(f"ADD {part}" for part in (*_OTHER_PARTS, "PARTITION", "VECTOR INDEX", "VECTOR KEY", "VECTOR (")),
 )
 _GIVES_VALUES = {"DEFAULT", "NOT", "AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY", "KEY", "TIMESTAMP"}
 _REPLACED = "the table was dropped or replaced"
@@ -31,6 +31,7 @@ class Ddl:
     is_truncation: bool = False
     is_gone: bool = False
     """Whether the name no longer means the table that it did."""
+    drops_constraint: bool = False
     new_name: Name | None = None
     renamed: dict[str, str] = field(default_factory=dict)
     """Columns, in lower case."""
@@ -163,6 +164,7 @@ def _dropped(clause: Words, ddl: Ddl) -> str | None:
         clause.take("IF EXISTS")
         ddl.dropped_indexes.add(clause.name().lower())
     elif clause.take("FOREIGN KEY", "CONSTRAINT"):
+        ddl.drops_constraint = True
         return "a constraint was dropped, which may have cascaded before"
     else:
         clause.skip("COLUMN", "IF EXISTS")
