@@ -5,6 +5,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ from benchmarks.rig import Lake, require
 @dataclass(frozen=True)
 class Daemon:
     pid: int
-    stored: queue.Queue[int]
-    """The number of rows in each batch, as it is committed."""
+    stored: queue.Queue[tuple[float, int]]
+    """When each batch was committed, and its number of rows."""
 
-    def resident_bytes(self) -> int:
-        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)]))
+    def await_rows(self, count: int) -> float:
+        """The time of the next batch, which must have so many."""
+        at, rows = self.stored.get(timeout=300)
+        require("A batch is not one transaction", rows, count)
+        return at
 
 
 @contextmanager
@@ -37,7 +41,7 @@ def running(lake: Lake, *tasks: str, port: int = 0) -> Iterator[Daemon]:
                 if entry["level"] != "info":
                     faults.append(line)
                 elif entry["event"] == "Stored a batch.":
-                    daemon.stored.put(int(entry["rows"]))
+                    daemon.stored.put((time.perf_counter(), int(entry["rows"])))
 
         listener = threading.Thread(target=listen)
         listener.start()

@@ -4,17 +4,19 @@ import time
 from contextlib import suppress
 from statistics import mean, median
 
+import psutil
 import psycopg
 
 from benchmarks.daemon import Daemon, running
 from benchmarks.report import Table, verdict
 from benchmarks.rig import Lake, Rig, require
 from benchmarks.scans import readers
+from benchmarks.usage import memory_of
 
 _FULL_SIZE = 2_000_000
 _BATCHES, _UPDATES, _SAMPLES, _WINDOW = 5000, 100, 5, 100
 # The default hour is 720 batches of 5 seconds. These come many times faster, so the hour shrinks too.
-_LAKE = "lake: {upkeep: {keep_files: 60s}}"
+_LAKE = {"upkeep": {"keep_files": "60s"}}
 _HEADER = (
     "batches",
     "ms a batch",
@@ -23,13 +25,13 @@ _HEADER = (
     "metadata KB",
     "files on disk",
     "MB on disk",
-    "memory MB",
+    "unmapped MB",
 )
 
 
 def endurance(rig: Rig) -> Table:
     batches = max(_BATCHES * rig.orders.rows // _FULL_SIZE, _SAMPLES * _WINDOW)
-    [lake] = rig.lakes(more="batch_interval: 1ms", top=_LAKE)
+    [lake] = rig.lakes(batch_interval="1ms", lake=_LAKE)
     lake.run_once()
     rows, times, samples = [], [], []
     with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
@@ -37,7 +39,7 @@ def endurance(rig: Rig) -> Table:
         for batch in range(batches + 1):
             connection.execute(rig.orders.update(batch, _UPDATES).encode())
             began = time.perf_counter()
-            require("A batch is not one transaction", daemon.stored.get(timeout=300), _UPDATES)
+            daemon.await_rows(_UPDATES)
             times += [time.perf_counter() - began] if batch else []
             if batch and batch % _WINDOW == 0:
                 samples.append(_sample(lake, daemon))
@@ -77,4 +79,5 @@ def _sample(lake: Lake, daemon: Daemon) -> tuple[int, ...]:
         with suppress(FileNotFoundError):
             sizes.append(path.stat().st_size)
     on_disk = len(sizes), sum(sizes) // 10**6
-    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, daemon.resident_bytes() // 10**6
+    _, unmapped = memory_of([psutil.Process(daemon.pid)])
+    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, unmapped // 10**6

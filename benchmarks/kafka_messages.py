@@ -6,8 +6,9 @@ from functools import partial
 from statistics import median
 
 from benchmarks import oracle
+from benchmarks.peers.environments import FOLDER
 from benchmarks.report import Result
-from benchmarks.rig import PEERS, Bench, require
+from benchmarks.rig import Bench, require
 from benchmarks.usage import measure
 
 _MESSAGES_IN_A_TOPIC = 100_000
@@ -17,13 +18,14 @@ _MESSAGES_IN_A_TOPIC = 100_000
 def kafka_messages(bench: Bench) -> Result:
     count = bench.rows // 4
     topics = [f"orders{number}" for number in range(-(-count // _MESSAGES_IN_A_TOPIC))]
-    command = [sys.executable, str(PEERS / "mock_cluster.py"), str(count), *topics]
+    command = [sys.executable, str(FOLDER / "mock_cluster.py"), str(count), *topics]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
         assert cluster.stdout is not None
         server, rows, customers = cluster.stdout.readline().split()
-        lakes, runs, floor_runs = bench.lakes_for(f"kafka://{server}?api-version=2.3", include="%"), [], []
+        url, runs, floor_runs = f"kafka://{server}?api-version=2.3", [], []
+        lakes = [bench.lake_for(url, include=["%"]) for _ in range(bench.repeats)]
         for lake in lakes:
-            floor_runs.append(measure([sys.executable, PEERS / "bare_consumer.py", server, str(count)], bench.folder))
+            floor_runs.append(measure([sys.executable, FOLDER / "bare_consumer.py", server, str(count)], bench.folder))
             runs.append(lake.run_once())
     for lake in lakes:
         found = lake.read(partial(oracle.topic_totals, [f"bench.{topic}" for topic in topics]))

@@ -7,7 +7,7 @@ import psycopg
 
 from benchmarks import floors
 from benchmarks.daemon import running
-from benchmarks.report import Result
+from benchmarks.report import Result, Table, verdict
 from benchmarks.rig import Rig, require
 
 _DAY_OF_BATCHES = 86_400 // 5
@@ -31,10 +31,27 @@ def large_values(rig: Rig) -> Result:
     return _drain(rig, statements, 2 * count, then=["reload", "public.orders"])
 
 
+def large_table(rig: Rig) -> Table:
+    """A first load, and then changes, for which the key index is built."""
+    [lake] = rig.lakes()
+    floor, runs = floors.copy_to_nowhere(rig.server), {"load": lake.run_once()}
+    rig.orders.change_in_transactions(rig.orders.rows // 500)
+    runs["changes"] = lake.run_once()
+    rig.require_equal([lake])
+    notes = {
+        name: f"{run.seconds:7.1f} s   CPU {run.cpu_seconds:.1f} s; {run.peak_bytes / 1e9:.2f} GB, and without mapped "
+        f"files {run.unmapped_bytes / 1e9:.2f} GB; target: 1 GB, {verdict(run.unmapped_bytes < 1e9)}"
+        for name, run in runs.items()
+    }
+    index = sum(path.stat().st_size for path in (lake.folder / ".lakehouse").rglob("*.run"))
+    notes |= {"floor": f"{floor.seconds:7.1f} s   COPY binary to nowhere", "key index": f"{index / 1e9:7.2f} GB"}
+    return Table((), (), notes | {"checked": "equal to the source"})
+
+
 def backlog(rig: Rig) -> Result:
     """Storage is down for as many records as a day of 5-second batches makes, each of 100 updates."""
     records = _DAY_OF_BATCHES * rig.orders.rows // _FULL_SIZE
-    [lake] = rig.lakes(more="batch_interval: 1ms")
+    [lake] = rig.lakes(batch_interval="1ms")
     first_load = lake.run_once()
     folder = lake.folder / "lake/landing/bench/cdc/records"
     with running(lake, "bench_landing"), psycopg.connect(rig.server.url(), autocommit=True) as connection:

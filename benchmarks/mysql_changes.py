@@ -1,6 +1,5 @@
 """The same changes as in `changes`, from MariaDB's binlog."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from benchmarks import oracle
 from benchmarks.mysql_server import ThrowawayMysql, find_mariadb
 from benchmarks.orders import TRANSACTION, stride_for
+from benchmarks.peers.environments import peer
 from benchmarks.report import Result
-from benchmarks.rig import PEERS, Bench, require
+from benchmarks.rig import Bench, require
 from benchmarks.usage import measure
 from connectors.errors import LakehouseError
 
@@ -26,7 +26,7 @@ _ROW = """CONCAT_WS('|', id, customer_id, status, amount, CAST(UNIX_TIMESTAMP(cr
 def mysql_changes(bench: Bench) -> Result:
     with _mariadb() as (server, run):
         run(f"{_TABLE}; {_INSERT.format(first=0, count=bench.rows)}")
-        lakes, runs, floor_runs = bench.lakes_for(server.url("public")), [], []
+        lakes, runs, floor_runs = [bench.lake_for(server.url("public")) for _ in range(bench.repeats)], [], []
         for lake in lakes:
             lake.run_once()
         [(file, offset, *_)] = run("SHOW MASTER STATUS")
@@ -34,8 +34,7 @@ def mysql_changes(bench: Bench) -> Result:
         run(_changes(bench.rows, transactions))
         total = transactions * TRANSACTION.total
         for lake in lakes:
-            peer = [sys.executable, str(PEERS / "binlog_iterator.py"), server.url(), file, str(offset), str(total)]
-            floor_runs.append(measure(peer, bench.folder))
+            floor_runs.append(measure(peer("binlog_iterator", server.url(), file, offset, total), bench.folder))
             runs.append(lake.run_once())
         [(rows, digest)] = run(f"SELECT count(*), sum(CAST(CONV(LEFT(MD5({_ROW}), 15), 16, 10) AS SIGNED)) FROM orders")
     for lake in lakes:

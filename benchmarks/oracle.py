@@ -3,6 +3,7 @@
 The readers are imported late, since they run in another process and would swell this one.
 """
 
+import json
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,18 @@ if TYPE_CHECKING:
 
 CURRENT, CHANGES = "bench_public.orders", "bench_public.orders__changes"
 _ROW = "concat_ws('|', id, customer_id, status, amount, {micros}, note, flag::int, floor(score * 1e15)::bigint)"
+
+
+class Row(NamedTuple):
+    """SQL for a row's text."""
+
+    in_postgres: str
+    in_duckdb: str
+
+
+ORDER = Row(
+    _ROW.format(micros="(extract(epoch FROM created_at) * 1000000)::bigint"), _ROW.format(micros="epoch_us(created_at)")
+)
 
 
 class Aggregate(NamedTuple):
@@ -43,19 +56,17 @@ class Shape(NamedTuple):
     metadata_bytes: int
 
 
-def source_aggregate(url: str) -> Aggregate:
-    row = _ROW.format(micros="(extract(epoch FROM created_at) * 1000000)::bigint")
-    query = f"SELECT count(*), sum(('x' || left(md5({row}), 15))::bit(60)::bigint) FROM orders"
+def source_aggregate(url: str, row: Row = ORDER) -> Aggregate:
+    query = f"SELECT count(*), sum(('x' || left(md5({row.in_postgres}), 15))::bit(60)::bigint) FROM orders"
     with psycopg.connect(url) as connection:
         [(rows, digest)] = connection.execute(query).fetchall()
     return Aggregate(rows, int(digest))
 
 
-def lake_aggregate(lake: Path) -> Aggregate:
+def lake_aggregate(row: Row, lake: Path) -> Aggregate:
     import duckdb
 
-    row = _ROW.format(micros="epoch_us(created_at)")
-    query = f"SELECT count(*), sum(('0x' || left(md5({row}), 15))::bigint) FROM orders"
+    query = f"SELECT count(*), sum(('0x' || left(md5({row.in_duckdb}), 15))::bigint) FROM orders"
     with (
         closing(open_catalog(lake)) as catalog,
         duckdb.connect(config={"autoinstall_known_extensions": False}) as engine,
@@ -82,9 +93,15 @@ def written(lake: Path) -> Written:
     return Written(current[0], current[1], changes[0])
 
 
-def history_rows(lake: Path) -> int:
+def rows_of(table: str, lake: Path) -> int:
+    """Of a table that is only appended to."""
     with closing(open_catalog(lake)) as catalog:
-        return sum(task.file.record_count for task in catalog.load_table(CHANGES).scan().plan_files())
+        return sum(task.file.record_count for task in catalog.load_table(table).scan().plan_files())
+
+
+def rows_of_all(tables: list[str], lake: Path) -> int:
+    with closing(open_catalog(lake)) as catalog:
+        return sum(catalog.load_table(name).scan().count() for name in tables)
 
 
 def shape(lake: Path) -> Shape:
@@ -111,4 +128,7 @@ def _rows_by_content(table: "Table") -> Counter[int]:
 def open_catalog(lake: Path) -> "Catalog":
     from pyiceberg.catalog import load_catalog
 
-    return load_catalog("lakehouse", type="sql", uri=f"sqlite:///{lake / 'catalog.db'}")
+    project = lake.parent / "lakehouse.yaml"
+    storage = json.loads(project.read_text())["lake"].get("storage", {}) if project.exists() else {}
+    properties = {"type": "sql", "uri": f"sqlite:///{lake / 'catalog.db'}", "s3.region": "us-east-1", **storage}
+    return load_catalog("lakehouse", **properties)

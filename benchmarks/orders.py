@@ -85,11 +85,17 @@ class Orders:
         """The numbered transaction of a series that each update `count` scattered rows."""
         return f"DO $$ BEGIN {self._on_keys(_UPDATE, f'{number * count} + n', count)} END $$"
 
+    def updated(self, number: int, count: int) -> str:
+        """A query for the keys of that transaction."""
+        return self._keys(f"{number * count} + n", count)
+
+    def _keys(self, place: str, count: int) -> str:
+        stride = stride_for(self.rows)
+        return f"SELECT ({place})::bigint * {stride} % {self.rows} + 1 FROM generate_series(0, {count - 1}) n"
+
     def _on_keys(self, statement: str, place: str, count: int) -> str:
         """PL/pgSQL that applies the statement to `count` keys, the nth being at `place` in the shuffle."""
-        stride = stride_for(self.rows)
-        keys = f"SELECT ({place})::bigint * {stride} % {self.rows} + 1 FROM generate_series(0, {count - 1}) n"
-        return f"""DECLARE keys bigint[] := ARRAY({keys}); hit bigint;
+        return f"""DECLARE keys bigint[] := ARRAY({self._keys(place, count)}); hit bigint;
             BEGIN
                 {statement} WHERE id = ANY(keys);
                 GET DIAGNOSTICS hit = ROW_COUNT;

@@ -21,12 +21,21 @@ class Targets:
 
 
 @dataclass(frozen=True)
+class Peer:
+    name: str
+    runs: Sequence[Usage]
+    least_ratio: float | None = None
+    """The target for its time, as a multiple of ours."""
+
+
+@dataclass(frozen=True)
 class Result:
     runs: Sequence[Usage]
     floor: str
     floor_runs: Sequence[Usage]
     checked: str
     """What was found to be right."""
+    peers: Sequence[Peer] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ def show(result: Result | Table, targets: Targets) -> None:
         for row in result.rows:
             print("  " + "  ".join(f"{n:{len(title)},}" for title, n in zip(result.header, row, strict=True)))
     for label, text in (result.notes if isinstance(result, Table) else _figures(result, targets)).items():
-        print(f"  {label:18}{text}", flush=True)
+        print(f"  {label:24}{text}", flush=True)
 
 
 def _figures(result: Result, targets: Targets) -> dict[str, str]:
@@ -64,8 +73,16 @@ def _figures(result: Result, targets: Targets) -> dict[str, str]:
         "CPU": f"{median(run.cpu_seconds for run in result.runs):7.2f} s",
         "peak memory": f"{peak:7.2f} GB  target: under {targets.gigabytes:g} GB in every run, "
         + verdict(peak < targets.gigabytes),
+        **{peer.name: _beside(peer, result.runs) for peer in result.peers},
         "checked": result.checked,
     }
+
+
+def _beside(peer: Peer, ours: Sequence[Usage]) -> str:
+    ratio = median(run.seconds for run in peer.runs) / median(run.seconds for run in ours)
+    cpu, peak = median(run.cpu_seconds for run in peer.runs), max(run.peak_bytes for run in peer.runs) / _GB
+    target = f"; target: over {peer.least_ratio:g} x, {verdict(ratio > peer.least_ratio)}" if peer.least_ratio else ""
+    return f"{_seconds(peer.runs)}  CPU {cpu:.1f} s; {peak:.2f} GB; {ratio:.2f} x ours{target}"
 
 
 def _seconds(runs: Sequence[Usage]) -> str:

@@ -1,13 +1,15 @@
-"""What a scenario works with: a server that holds the orders, and lakes that follow it."""
+"""What a scenario works with: servers, and lakes that follow them."""
 
+import json
 import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from benchmarks import oracle, scans
 from benchmarks.orders import Orders
@@ -15,18 +17,9 @@ from benchmarks.usage import Usage, measure
 from connectors.errors import LakehouseError
 from lakehouse.demo.postgres import ThrowawayPostgres
 
-PEERS = Path(__file__).parent / "peers"
-_PROJECT = """\
-{top}
-connections:
-  bench_db: {url}
-onboardings:
-  bench:
-    source: bench_db
-    include: ["{include}"]
-    update_method: {method}
-    {more}
-"""
+if TYPE_CHECKING:
+    from benchmarks.s3_server import S3
+
 _T = TypeVar("_T")
 
 
@@ -41,7 +34,7 @@ class Lake:
         return measure([sys.executable, "-m", "lakehouse", *arguments], self.folder)
 
     def history_rows(self) -> int:
-        return self.read(oracle.history_rows)
+        return self.read(partial(oracle.rows_of, oracle.CHANGES))
 
     def shape(self) -> oracle.Shape:
         return self.read(oracle.shape)
@@ -49,8 +42,8 @@ class Lake:
     def scan_seconds(self, reader: str) -> float:
         return self.read(partial(scans.scan_seconds, reader))
 
-    def aggregate(self) -> oracle.Aggregate:
-        return self.read(oracle.lake_aggregate)
+    def aggregate(self, row: oracle.Row = oracle.ORDER) -> oracle.Aggregate:
+        return self.read(partial(oracle.lake_aggregate, row))
 
     def written(self) -> oracle.Written:
         return self.read(oracle.written)
@@ -68,19 +61,35 @@ class Bench:
     rows: int
     repeats: int
     folder: Path
+    has_peers: bool
 
-    def lakes_for(
-        self, url: str, method: str = "cdc", *, include: str = "public.%", more: str = "", top: str = ""
-    ) -> list[Lake]:
-        """An empty one for each repeat, so that all can take the same changes.
+    def empty(self) -> Lake:
+        return Lake(Path(tempfile.mkdtemp(dir=self.folder)))
 
-        `more` is a line for the onboarding's settings, and `top` one for the project file.
-        """
-        folders = [Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(self.repeats)]
-        for folder in folders:
-            text = _PROJECT.format(url=url, method=method, include=include, more=more, top=top)
-            (folder / "lakehouse.yaml").write_text(text)
-        return [Lake(folder) for folder in folders]
+    def lake_for(
+        self, url: str, *, lake: Mapping[str, object] = {}, s3: "S3 | None" = None, **settings: object
+    ) -> Lake:
+        """`settings` are the onboarding's."""
+        made = self.empty()
+        (made.folder / "lake").mkdir()
+        project = {
+            "lake": {**(s3.lake(made.folder / "lake") if s3 else {}), **lake},
+            "connections": {"bench_db": url},
+            "onboardings": {"bench": {"source": "bench_db", "include": ["public.%"], **settings}},
+        }
+        (made.folder / "lakehouse.yaml").write_text(json.dumps(project))
+        return made
+
+    def postgres(self) -> ThrowawayPostgres:
+        """With PostgreSQL's defaults, fsync included, but for logical decoding and enough slots."""
+        return ThrowawayPostgres(self.binaries, {"max_replication_slots": str(10 + 3 * self.repeats)})
+
+    @contextmanager
+    def s3(self) -> Iterator["S3"]:
+        from benchmarks.s3_server import find_weed, seaweedfs
+
+        with seaweedfs(find_weed() or "weed", self.empty().folder) as server:
+            yield server
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,11 @@ class Rig:
     server: ThrowawayPostgres
     orders: Orders
 
-    def lakes(self, method: str = "cdc", *, more: str = "", top: str = "") -> list[Lake]:
-        return self.bench.lakes_for(self.server.url(), method, more=more, top=top)
+    def lakes(self, *, lake: Mapping[str, object] = {}, **settings: object) -> list[Lake]:
+        """An empty one for each repeat, so that all can take the same changes."""
+        return [
+            self.bench.lake_for(self.server.url(), lake=lake, s3=None, **settings) for _ in range(self.bench.repeats)
+        ]
 
     def require_equal(self, lakes: Sequence[Lake]) -> None:
         expected = oracle.source_aggregate(self.server.url())
@@ -104,10 +116,8 @@ def require(fault: str, found: object, expected: object) -> None:
 
 
 def on_postgres(scenario: Callable[[Rig], _T]) -> Callable[[Bench], _T]:
-    """The server has PostgreSQL's defaults, fsync included, but for logical decoding and enough slots."""
-
     def run(bench: Bench) -> _T:
-        with ThrowawayPostgres(bench.binaries, {"max_replication_slots": str(10 + 3 * bench.repeats)}) as server:
+        with bench.postgres() as server:
             orders = Orders(server.url(), bench.rows)
             orders.fill()
             return scenario(Rig(bench, server, orders))

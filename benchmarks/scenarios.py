@@ -2,15 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from benchmarks import floors, memory
+from benchmarks import floors, live, memory
 from benchmarks.api import api
 from benchmarks.endurance import endurance
 from benchmarks.kafka_messages import kafka_messages
+from benchmarks.many_tables import many_tables
 from benchmarks.mysql_changes import mysql_changes
-from benchmarks.oracle import Written
-from benchmarks.report import Result, Table, Targets
+from benchmarks.oracle import CURRENT, Written, rows_of
+from benchmarks.peers.environments import peer
+from benchmarks.report import Peer, Result, Table, Targets
 from benchmarks.rig import Bench, Rig, on_postgres, require
+from benchmarks.shapes import SHAPES, on_disk_and_s3
+from benchmarks.usage import Usage, measure
+
+_ADBC, _DEBEZIUM = "ADBC and PyIceberg", "Debezium, as a log"
 
 
 @dataclass(frozen=True)
@@ -24,35 +31,56 @@ class Scenario:
 
 
 def load(rig: Rig) -> Result:
-    lakes, runs, floor_runs = rig.lakes(), [], []
-    for lake in lakes:
+    lakes, runs, floor_runs, url = rig.lakes(), [], [], rig.server.url()
+    peers: dict[str, list[Usage]] = {_ADBC: [], "dlt": [], _DEBEZIUM: []} if rig.bench.has_peers else {}
+    theirs = []
+    for lake, slot in zip(lakes, floors.create_slots(rig.server, len(lakes)), strict=True):
         floor_runs.append(floors.copy_to_nowhere(rig.server))
         runs.append(lake.run_once())
-    rig.require_equal(lakes)
+        programs = (
+            ("adbc_by_hand", url),
+            ("dlt_pipeline", url),
+            ("debezium_engine", url, slot, "initial", rig.orders.rows),
+        )
+        for taken, (program, *arguments) in zip(peers.values(), programs, strict=False):
+            theirs.append(rig.bench.empty())
+            taken.append(measure(peer(str(program), *arguments), theirs[-1].folder))
+    rig.require_equal([*lakes, *theirs])
     for lake in lakes:
         require("The history is not complete", lake.history_rows(), rig.orders.rows)
-    return Result(runs, "COPY binary to nowhere", floor_runs, "equal to the source, with every row in the history")
+    checked = "each is equal to the source, and ours has every row in its history"
+    beside = [Peer(name, taken, 1 if name == _ADBC else None) for name, taken in peers.items()]
+    return Result(runs, "COPY to nowhere", floor_runs, checked, beside)
 
 
 def changes(rig: Rig) -> Result:
-    lakes, runs, floor_runs = rig.lakes(), [], []
+    lakes, runs, floor_runs, peer_runs = rig.lakes(), [], [], []
     for lake in lakes:
         lake.run_once()
-    slots = floors.create_slots(rig.server, len(lakes))
+    slots = iter(floors.create_slots(rig.server, 2 * len(lakes)))
     mix = rig.orders.change_in_transactions(rig.orders.rows // 2)
     end = floors.log_end(rig.server)
-    for lake, slot in zip(lakes, slots, strict=True):
-        floor_runs.append(floors.stream_to_nowhere(rig.server, slot, end))
+    for lake in lakes:
+        floor_runs.append(floors.stream_to_nowhere(rig.server, next(slots), end))
         runs.append(lake.run_once())
+        if rig.bench.has_peers:
+            log, command = (
+                rig.bench.empty(),
+                peer("debezium_engine", rig.server.url(), next(slots), "no_data", mix.total),
+            )
+            peer_runs.append(measure(command, log.folder))
+            require("Debezium's log is not complete", log.read(partial(rows_of, CURRENT)), mix.total)
     rig.require_equal(lakes)
     for lake in lakes:
         require("The history is not complete", lake.history_rows(), rig.orders.rows + mix.total)
     checked = f"equal to the source, with all {mix.total:,} changes in the history"
-    return Result(runs, "pg_recvlogical to nowhere", floor_runs, checked)
+    return Result(
+        runs, "pg_recvlogical to nowhere", floor_runs, checked, [Peer(_DEBEZIUM, peer_runs, 10)] if peer_runs else []
+    )
 
 
 def reload(rig: Rig) -> Result:
-    lakes = rig.lakes("reload_and_compare")
+    lakes = rig.lakes(update_method="reload_and_compare")
     first_loads = [lake.run_once() for lake in lakes]
     before = [lake.written() for lake in lakes]
     mix = rig.orders.change_distinct_rows(rig.orders.rows // 100)
@@ -69,8 +97,14 @@ def reload(rig: Rig) -> Result:
 
 
 SCENARIOS = {
-    "load": Scenario(on_postgres(load), Targets(ratio=6)),
-    "changes": Scenario(on_postgres(changes), Targets(ratio=3)),
+    "load": Scenario(on_postgres(load), Targets(ratio=3)),
+    "changes": Scenario(on_postgres(changes), Targets(ratio=1.5)),
+    **{name: Scenario(partial(on_disk_and_s3, shape), Targets()) for name, shape in SHAPES.items()},
+    "batch": Scenario(live.batch, Targets(), repeats=1),
+    "latency": Scenario(on_postgres(live.latency), Targets(), repeats=1),
+    "requests": Scenario(on_postgres(live.requests), Targets(), repeats=1),
+    "many-tables": Scenario(many_tables, Targets(), repeats=1),
+    "large-table": Scenario(on_postgres(memory.large_table), Targets(), scale=25, repeats=1),
     "reload": Scenario(on_postgres(reload), Targets(ratio=2)),
     "reload-large": Scenario(on_postgres(reload), Targets(ratio=2), scale=10, repeats=1),
     "mysql": Scenario(mysql_changes, Targets(ratio=1 / 3)),

@@ -50,6 +50,11 @@ def keep_secret(value: str | None) -> None:
         _secrets.add(value)
 
 
+def secrets() -> list[str]:
+    """For another process, which must hide them too."""
+    return list(_secrets)
+
+
 def redact(text: str) -> str:
     """Hide known secrets in a message that another library wrote."""
     for secret in sorted(_secrets, key=len, reverse=True):
@@ -92,3 +97,10 @@ def explain(error: BaseException) -> Problem:
         cause=f"Unexpected {kind.__name__} at {trail}.",
         remedy="This is a fault in lakehouse: please report it with this message.",
     )
+
+
+def in_plain(error: Exception) -> LakehouseError:
+    """One that is retried as this one is, and is safe to send to another process and to log there."""
+    problem = explain(error)
+    kind = next((each for each in (FatalError, PassingError, LakehouseError) if isinstance(error, each)), PassingError)
+    return kind(problem.cause, problem.remedy)

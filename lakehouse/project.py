@@ -17,6 +17,7 @@ from connectors.settings import Settings
 from connectors.sources.registry import has_schemas
 from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
+from tasks.executors.settings import ExecutorSettings
 from tasks.onboarding import Onboarding, Task
 from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
@@ -46,6 +47,7 @@ class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
     connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
     onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
+    executor: ExecutorSettings = Field(default={}, validate_default=True, description="Where the heavy work runs.")
     api: ApiSettings = Field(default={}, validate_default=True)
     alerts: AlertSettings = AlertSettings()
     status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
@@ -121,7 +123,9 @@ def _shown_key(key: str | int) -> str:
 
 def _onboardings(file: ProjectFile, folder: Path) -> list[Onboarding]:
     return [
-        Onboarding(name, settings, anchored(file.connections.get(settings.source, ""), folder), file.lake)
+        Onboarding(
+            name, settings, anchored(file.connections.get(settings.source, ""), folder), file.lake, file.executor
+        )
         for name, settings in file.onboardings.items()
     ]
 
@@ -174,6 +178,10 @@ def _keys_at(path: KeyPath) -> list[str]:
 
 def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
     faults: list[tuple[KeyPath, str]] = []
+    lake = file.lake
+    is_shared = not lake.is_local and lake.landing_location.startswith("s3://")
+    if file.executor.type == "ray" and not (is_shared and not lake.catalog.get("uri", "").startswith("sqlite")):
+        faults.append((("executor",), "expected a lake and a landing zone on S3, and a catalog that Ray's nodes reach"))
     onboardings = _onboardings(file, Path())
     task_names = Counter(name for each in onboardings for name in (each.name, *(task.name for task in each.tasks)))
     prefixes = Counter(safe_name(each.name) for each in onboardings)

@@ -10,6 +10,7 @@ from connectors.lake.settings import LakeSettings
 from connectors.lake.store import make_folder, open_store
 from connectors.sources.contract import Binding, Memory, Source
 from connectors.sources.registry import open_source
+from tasks.executors.settings import ExecutorSettings
 from tasks.landing_zone.zone import Zone
 from tasks.selection.names import safe_name
 from tasks.selection.selection import METHODS, Method, Selection
@@ -25,6 +26,7 @@ class Onboarding:
     settings: OnboardingSettings
     url: str = field(repr=False)
     lake: LakeSettings
+    executor: ExecutorSettings = field(default_factory=ExecutorSettings)
 
     @property
     def tasks(self) -> list["Task"]:

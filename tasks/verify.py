@@ -112,7 +112,7 @@ class _Verifier:
         name = selected.name
         # First, so that the source is held no longer than it takes to read.
         with closing(snapshot.read(shape)) as read, ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
-            reading = Reading(shape, LocalStore(scratch), "source-", read.time, lambda _: None)
+            reading = Reading(shape, LocalStore(scratch), "source-", read.time)
             files = [file for some in pool.map(reading.read_chunk, read.chunks) for file in some]
         for other in self._cascading_to(name):
             self._caught_up_table(other, read.position)

@@ -20,12 +20,13 @@ import pytest  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
+from benchmarks.s3_server import find_weed, seaweedfs  # noqa: E402
 from lakehouse.demo.postgres import ThrowawayPostgres  # noqa: E402
 from lakehouse.logs import configure_logs  # noqa: E402
 from tests.support.database import Database  # noqa: E402
 from tests.support.mysql import mysql_server  # noqa: E402
 from tests.support.pipeline import Pipeline  # noqa: E402
-from tests.support.servers import QUICK, postgres_binaries, seaweedfs  # noqa: E402
+from tests.support.servers import QUICK, missing, postgres_binaries  # noqa: E402
 
 configure_logs()
 
@@ -73,5 +74,7 @@ def mysql():
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+    with seaweedfs(
+        find_weed() or missing("SeaweedFS is not installed"), tmp_path_factory.mktemp("seaweedfs")
+    ) as server:
         yield server

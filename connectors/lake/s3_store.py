@@ -26,12 +26,16 @@ _WRITE_ID = "lakehouse-write"
 
 class S3Store:
     def __init__(self, location: str, properties: Mapping[str, str]) -> None:
+        self._given = location, properties
         self._bucket, prefix = _split(location)
         self._prefix = f"{prefix}/" if prefix else ""
         access = Access.of("s3", properties)
         self._asking = partial(diagnosing, partial(store_problem, location, access.endpoint))
         with self._asking():
             self._client: S3Client = access.client()
+
+    def __reduce__(self) -> tuple[type["S3Store"], tuple[str, Mapping[str, str]]]:
+        return type(self), self._given
 
     def url(self, key: str) -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}"

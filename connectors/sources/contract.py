@@ -165,6 +165,8 @@ class Read:
     position: Position | None
     """It holds exactly the transactions that committed before this. None if not tied to the log."""
     close: Callable[[], None] = lambda: None
+    is_portable: bool = False
+    """Whether its chunks can be pickled, and read in another process while the snapshot is open."""
 
 
 class Snapshot(Protocol):

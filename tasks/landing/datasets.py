@@ -8,6 +8,7 @@ import structlog
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.sources.contract import Dataset, Shape, Snapshot, Waiting
 from tasks.control import Goal
+from tasks.executors.registry import open_executor
 from tasks.landing.drift import load_owed, replay_owed
 from tasks.landing.ledger import Ledger
 from tasks.landing.loads import Attempt, LoadRun
@@ -29,6 +30,7 @@ class Datasets:
         self._task = task
         self._ledger = ledger
         self._goal = goal
+        self._executor = open_executor(task.onboarding.executor)
         self._seen: dict[str, tuple[Selected, Dataset | None]] = {}
         self._shapes: dict[str, Shape] = {}
         """Each one's latest shape, with the source's estimate of its rows, which records omit."""
@@ -113,8 +115,8 @@ class Datasets:
         ]
         if attempts:
             self._attempts.update({attempt.dataset: attempt for attempt in attempts})
-            workers = self._task.onboarding.settings.load_workers
-            self._runs.append(LoadRun(attempts, take_snapshot, self._ledger.log, workers, self._task.cache("scratch")))
+            workers, scratch = self._task.onboarding.settings.load_workers, self._task.cache("scratch")
+            self._runs.append(LoadRun(attempts, take_snapshot, self._ledger.log, workers, scratch, self._executor))
 
     def has_outcome(self) -> bool:
         return any(attempt.outcome.done() for attempt in self._attempts.values())

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from connectors.errors import PassingError
 from connectors.sources.contract import Chunk, Read, Shape, Snapshot, Waiting
+from tasks.executors.contract import Executor
 from tasks.landing.reading import Reading
 from tasks.landing_zone.log import Log
 from tasks.landing_zone.records import Due, File, Loaded
@@ -41,7 +43,9 @@ class LoadRun:
         log: Log,
         workers: int,
         scratch: Path,
+        executor: Executor,
     ) -> None:
+        self._executor = executor
         self._attempts = attempts
         self._take_snapshot = take_snapshot
         self._log = log
@@ -107,7 +111,11 @@ class LoadRun:
         def read_chunk(index: int, chunk: Chunk) -> None:
             try:
                 count(0)
-                files[index] = reading.read_chunk(chunk)
+                if self._executor.is_remote and read.is_portable:
+                    files[index] = self._executor.run(partial(reading.read_chunk, chunk), lambda: count(0))
+                    count(sum(file.rows for file in files[index]))
+                else:
+                    files[index] = reading.read_chunk(chunk, count)
             except Exception as error:
                 self._fail(attempt, error)
             with self._lock:
@@ -132,7 +140,7 @@ class LoadRun:
             self._fail(attempt, error)
             return
         prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
-        reading = Reading(attempt.shape, self._log.store, prefix, read.time, count)
+        reading = Reading(attempt.shape, self._log.store, prefix, read.time)
         files: dict[int, list[File]] = {}
         ended: list[int] = []
         for index, chunk in enumerate(read.chunks):

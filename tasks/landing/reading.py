@@ -25,11 +25,10 @@ class Reading:
     store: Store
     prefix: str
     time: int
-    on_rows: Callable[[int], None]
-    """Told of each batch's length. It may raise to stop the read."""
 
-    def read_chunk(self, chunk: Chunk) -> list[File]:
-        return list(write_load(self.store, self.prefix, self.shape.wanted, self._batches(chunk)))
+    def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[File]:
+        """`on_rows` is told of each batch's length. It may raise to stop the read."""
+        return list(write_load(self.store, self.prefix, self.shape.wanted, self._batches(chunk, on_rows)))
 
     def prove_key(self, files: Sequence[File], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
@@ -43,12 +42,12 @@ class Reading:
         if repeated:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
-    def _batches(self, chunk: Chunk) -> Iterator[pa.Table]:
+    def _batches(self, chunk: Chunk, on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
         for rows in chunk():
             batch = loaded_rows(self.shape.wanted, rows, self.time)
             if batch[KEY].null_count:
                 raise self._bad_key("is NULL in some rows", "and look for NULL")
-            self.on_rows(len(batch))
+            on_rows(len(batch))
             yield batch
 
     def _keys(self, files: Sequence[File]) -> Iterator[pa.Array]:

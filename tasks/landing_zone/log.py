@@ -58,14 +58,18 @@ class Log:
         """How keys start for files that will be in the step at this place, or a later one, or none."""
         return f"{self.files_of(dataset)}/{place[0]}-{place[1]}-"
 
-    def refresh(self) -> Checkpoint:
-        """Read what has been written since."""
+    def refresh(self, news: set[str] | None = None) -> Checkpoint:
+        """Read what has been written since. The datasets that it may be about are added to `news`."""
+        news = set() if news is None else news
         # A missing next record is the end only if no checkpoint has replaced it.
         while newer := numbers_in(self.store, self.checkpoints, self.state.number):
             key = numbered_key(self.checkpoints, newer[-1])
+            news.update(self.state.states)
             self.state = read_document(self.store, key, Checkpoint) or self.state
+            news.update(self.state.states, self.state.heads)
         while record := self.find(self.state.number + 1):
             self.state.add(record)
+            news.update(record.states, record.steps)
         return self.state
 
     def find(self, number: int) -> Record | None:

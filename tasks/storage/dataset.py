@@ -1,9 +1,7 @@
 """Storing one dataset: deciding which of its steps to take next, and taking them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import structlog
+from dataclasses import dataclass, replace
 
 from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
@@ -25,7 +23,6 @@ _BATCH_STEPS = 200
 """A backlog is committed in parts, so that a crash loses little work and readers see it advance."""
 _BATCH_LOADS = 4
 """Each is compared with all the files that those before it left, and nothing is compacted until the commit."""
-_logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,8 @@ class Applied:
     files: int = 0
     size: int = 0
     read_to: int = 0
+    rows: int | None = None
+    """None if nothing was committed."""
 
     def with_steps(self, steps: Sequence[Pending]) -> "Applied":
         files, last = [file for each in steps for file in each.step.files], steps[-1]
@@ -99,7 +98,6 @@ class StoredDataset:
         ):
             if table and not self.has_gap and (chore := keeper.next_chore(table, index)):
                 chore.do()
-                _logger.debug(f"Upkeep: {chore.description}.", table=table.table.name)
                 return True
         return False
 
@@ -170,7 +168,7 @@ class StoredDataset:
         if batch.commit(through):
             after = batch.progress
             stored = after.sequence - before.sequence + after.counts.loaded - before.counts.loaded
-            _logger.info("Stored a batch.", dataset=self.selected.name, rows=stored)
+            self.last_batch = replace(self.last_batch, rows=stored)
         else:
             # An idle source must make no commits, so this progress is noted beside the steps.
             self._note(Passed(through=through, tables_at=before.place))

@@ -182,7 +182,7 @@ def test_an_error_about_data_does_not_quote_it(pipeline):
 def test_comparing_spills_to_many_runs_and_reads_in_many_chunks(pipeline, monkeypatch):
     monkeypatch.setattr("connectors.lake.runs.ENTRIES_AT_ONCE", 700)
     monkeypatch.setattr("connectors.sources.postgres.snapshot.CHUNK_BYTES", 32_768)
-    monkeypatch.setattr("connectors.sources.postgres.snapshot.BLOCK_BYTES", 3000)
+    monkeypatch.setattr("connectors.sources.postgres.chunks.BLOCK_BYTES", 3000)
     pipeline.db("CREATE TABLE t AS SELECT g AS id, 0 AS v FROM generate_series(1, 5000) g")
     pipeline.db("CREATE TABLE n AS SELECT g % 700 AS x FROM generate_series(1, 5000) g")
     pipeline.configure(datasets={"public.t": {"key": "id"}})

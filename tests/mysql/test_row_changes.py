@@ -120,6 +120,7 @@ def test_xa_transactions_that_are_decided_at_once_need_no_reload(t):
     assert (t.changes(), reloads(t)) == ([("I", 0, "xa"), ("I", 2, "xa")], [])
 
 
+@only_mariadb
 def test_rows_that_a_logged_rollback_undid_reach_no_table(t):
     t.db("CREATE TABLE plain(id int PRIMARY KEY) ENGINE = MyISAM")
     t.db("BEGIN; INSERT INTO t VALUES (1, 'kept'); SAVEPOINT s; INSERT INTO t VALUES (2, 'ghost')")

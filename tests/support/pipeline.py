@@ -38,6 +38,7 @@ class Pipeline:
         self.url = url or db.url
         everything = "%.%" if has_schemas(self.url) else "%"
         self.settings = {"source": "shop_db", "include": [everything], "batch_interval": "200ms"}
+        self.sections = {}
         self.others = {}
         """More onboardings: by name, a URL and settings."""
         self._catalog = None
@@ -51,7 +52,7 @@ class Pipeline:
         project = {"lake": self.lake, "connections": {"shop_db": self.url}, "onboardings": {"shop": self.settings}}
         for name, (url, own) in self.others.items():
             project["connections"][name], project["onboardings"][name] = url, {"source": name, **own}
-        self.file.write_text(yaml.safe_dump(project))
+        self.file.write_text(yaml.safe_dump(project | self.sections))
 
     @property
     def project(self):
@@ -140,9 +141,9 @@ class Pipeline:
         """PyIceberg's own catalog and FileIO."""
         if self._catalog is None:
             default = {"type": "sql", "uri": f"sqlite:///{self.folder}/lake/catalog.db"}
-            self._catalog = load_catalog(
-                "lakehouse", **self.lake.get("catalog", default), **self.lake.get("storage", {})
-            )
+            # With no region, PyIceberg would ask AWS about the bucket.
+            properties = {"s3.region": "us-east-1"} | self.lake.get("catalog", default) | self.lake.get("storage", {})
+            self._catalog = load_catalog("lakehouse", **properties)
         return self._catalog
 
     @property

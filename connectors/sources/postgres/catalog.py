@@ -171,11 +171,6 @@ class Catalog:
                 self._cached = version, time.monotonic() + _FRESH_FOR, self._read(connection)
             return self._cached[2]
 
-    def signatures(self, oids: Sequence[int]) -> dict[int, str]:
-        """Each relation's `signature` at this moment."""
-        query = f"SELECT c.oid, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])"
-        return dict(self._server.ask(query, [list(oids)]))
-
     def _read(self, connection: Connection) -> Contents:
         relations = {row[0]: Relation(*row) for row in connection.execute(_RELATIONS.encode())}
         for oid, *row in connection.execute(_ATTRIBUTES, [list(relations)]):
@@ -208,6 +203,11 @@ class Catalog:
         entries = {table: entry for table, entry, _ in members}
         filtered = {table for table, _, is_filtered in members if is_filtered}
         return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered)
+
+
+def signatures(server: Server, oids: Sequence[int]) -> dict[int, str]:
+    """Each relation's `signature` at this moment."""
+    return dict(server.ask(f"SELECT c.oid, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])", [list(oids)]))
 
 
 def _publishes_schemas(connection: Connection) -> bool:

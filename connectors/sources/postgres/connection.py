@@ -89,6 +89,7 @@ class Server:
 
     def __init__(self, binding: Binding) -> None:
         self.name = binding.connection
+        self.url = binding.url
         scheme, separator, rest = binding.url.partition("://")
         try:
             given = conninfo_to_dict(scheme.lower() + separator + rest)

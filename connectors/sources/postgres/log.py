@@ -119,7 +119,7 @@ class PostgresLog:
         with self._one_temporary_slot, replication.connect(self._server) as connection:
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
             position, exported = replication.create_slot(self._server, connection, clause, waiting)
-            snapshot = PostgresSnapshot(self._server, self._catalog, exported, position)
+            snapshot = PostgresSnapshot(self._server, exported, position)
         self.mark()
         return snapshot
 

@@ -1,76 +1,37 @@
-"""Reading datasets as of one exported snapshot, in ranges of pages, by COPY."""
+"""One exported snapshot, and the ranges of pages in which its datasets are read."""
 
 import itertools
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from functools import partial
 
-import psycopg
-import pyarrow as pa
-import pyarrow.csv
-from psycopg import errors, sql
-
-from connectors.arrays import whole
-from connectors.batch import Position, Rows
-from connectors.errors import LakehouseError, PassingError
-from connectors.schema import quoted
+from connectors.batch import Position
 from connectors.sources.contract import Chunk, Read, Shape
-from connectors.sources.postgres.catalog import Catalog
-from connectors.sources.postgres.connection import (
-    Connection,
-    Server,
-    closed_on_error,
-)
-from connectors.sources.postgres.encodings import take_bytes_as_stored, transcoded
-from connectors.sources.postgres.values import typed_rows
+from connectors.sources.postgres.chunks import Sessions, begin, table_name
+from connectors.sources.postgres.connection import Server, closed_on_error
 
-BLOCK_BYTES = 12 << 20
 CHUNK_BYTES = 64 << 20
 """Of the heap. A chunk holds its table's lock, so this also bounds how long DDL waits for us."""
 
-_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-# A rewrite is not MVCC-safe: an older snapshot finds the new storage empty. We hold a lock on all
-# that we read, even through views and functions. pg_class shows the snapshot's storage, and
-# pg_relation_filenode the storage that was read.
-_REWRITTEN = b"""
-SELECT count(*) FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation
-WHERE l.pid = pg_catalog.pg_backend_pid() AND l.relation >= 16384
-  AND (c.oid IS NULL OR c.relkind IN ('r', 'm'))
-  AND c.relfilenode IS DISTINCT FROM pg_catalog.pg_relation_filenode(l.relation)
-  AND pg_catalog.pg_index_has_property(l.relation, 'index_scan') IS NULL
-"""
-
 
 class PostgresSnapshot:
-    def __init__(
-        self,
-        server: Server,
-        catalog: Catalog,
-        exported: str | None = None,
-        position: Position | None = None,
-    ) -> None:
+    def __init__(self, server: Server, exported: str | None = None, position: Position | None = None) -> None:
         """Take a snapshot, or adopt one that was `exported`, whose exporter may then go."""
         self._position = position
         self._server = server
-        self._catalog = catalog
-        self._lock = threading.Lock()
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
-        self._cancelled = False
         self._holder = server.connect()
         with server.explained("take a snapshot"), closed_on_error(self._holder):
-            _begin(self._holder, exported)
+            begin(self._holder, exported)
             now = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
-            [(self._name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {now}")
+            [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {now}")
+        self._sessions = Sessions(server, name)
 
     def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
-        return Read(self._chunks(shape, parts), self._time, self._position)
+        return Read(self._chunks(shape, parts), self._time, self._position, is_portable=True)
 
     def _chunks(self, shape: Shape, parts: Sequence[str] | None) -> Sequence[Chunk]:
         dataset = shape.dataset
-        self._require_unaltered(shape, list(dataset.detail["signatures"]))
-        table = _sql_name(shape)
+        self._sessions.require_unaltered(shape, list(dataset.detail["signatures"]))
+        table = table_name(shape)
         heaps = {str(dataset.detail["oid"]): table}
         if dataset.kind == "partitioned table":
             wanted = list(dataset.parts if parts is None else parts)
@@ -78,95 +39,23 @@ class PostgresSnapshot:
             if len(heaps) < len(wanted) or not wanted:
                 # We may read some partition only through its parent.
                 scope = f"{table} WHERE tableoid = ANY('{{{','.join(wanted)}}}'::oid[])"
-                return [partial(self._read, shape, scope, list(dataset.detail["signatures"]))]
+                return [partial(self._sessions.read, shape, scope, list(dataset.detail["signatures"]))]
         elif dataset.kind != "table":
-            return [partial(self._read, shape, table, list(heaps))]
+            return [partial(self._sessions.read, shape, table, list(heaps))]
         query = """SELECT oid::text, coalesce(pg_relation_size(oid), 0), current_setting('block_size')::int
                    FROM unnest(%s::oid[]) oid"""
         return [
-            partial(self._read, shape, f"ONLY {heaps[oid]} WHERE {pages}", [oid])
+            partial(self._sessions.read, shape, f"ONLY {heaps[oid]} WHERE {pages}", [oid])
             for oid, size, page_size in self._server.ask(query, [list(heaps)])
             for pages in _page_ranges(size // page_size, max(CHUNK_BYTES // page_size, 1))
         ]
 
     def cancel(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            for connection in self._busy:
-                with suppress(psycopg.Error):
-                    connection.cancel_safe(timeout=2)
+        self._sessions.cancel()
 
     def close(self) -> None:
-        for connection in (self._holder, *self._idle):
-            connection.close()
-
-    def _read(self, shape: Shape, scope: str, oids: Sequence[str]) -> Iterator[Rows]:
-        dataset = shape.dataset
-        columns = ", ".join(map(quoted, shape.wanted.names))
-        with self._server.explained(f"read {dataset.name}"), self._session() as connection:
-            try:
-                # A query that returns nothing takes the same locks as LOCK, on any kind of relation.
-                connection.execute(f"SELECT {columns} FROM {scope} LIMIT 0".encode(connection.codec))
-            except (errors.UndefinedTable, errors.UndefinedColumn):
-                raise _altered(dataset.name) from None
-            except errors.InsufficientPrivilege:
-                raise self._forbidden(shape) from None
-            self._require_unaltered(shape, oids)
-            if dataset.kind == "view":
-                # Functions in a view find their tables through the role's own path.
-                connection.execute("SET LOCAL search_path TO DEFAULT")
-            for block in _copy(self._server, connection, f"SELECT {columns} FROM {scope}"):
-                text = _parse_csv(block, len(shape.wanted.columns))
-                yield typed_rows(shape, [transcoded(column, connection.codec) for column in text])
-            if connection.execute(_REWRITTEN).fetchone() != (0,):
-                raise _altered(dataset.name)
-
-    def _require_unaltered(self, shape: Shape, oids: Sequence[str]) -> None:
-        """The shape is older than the snapshot, so if it holds now it held then."""
-        live = self._catalog.signatures([int(oid) for oid in oids])
-        if any(live.get(int(oid)) != shape.dataset.detail["signatures"][oid] for oid in oids):
-            raise _altered(shape.dataset.name)
-
-    @contextmanager
-    def _session(self) -> Iterator[Connection]:
-        with self._lock:
-            connection = self._idle.pop() if self._idle else None
-        if connection is None:
-            connection = self._server.connect()
-            take_bytes_as_stored(connection)
-        with closed_on_error(connection):
-            with self._lock:
-                if self._cancelled:
-                    raise PassingError("The load was cancelled.")
-                self._busy.add(connection)
-            try:
-                _begin(connection, self._name)
-                yield connection
-                connection.execute("ROLLBACK")
-            finally:
-                with self._lock:
-                    self._busy.discard(connection)
-        with self._lock:
-            self._idle.append(connection)
-
-    def _forbidden(self, shape: Shape) -> LakehouseError:
-        role = self._server.role()
-        return LakehouseError(
-            f"{self._server.name} does not let {role} read all of {shape.dataset.name}.",
-            f"Run GRANT USAGE ON SCHEMA {quoted(shape.dataset.namespace)} TO {role}; "
-            f"GRANT SELECT ON {_sql_name(shape)} TO {role}; "
-            f"and if row-level security applies, ALTER ROLE {role} BYPASSRLS;",
-        )
-
-
-def _sql_name(shape: Shape) -> str:
-    return f"{quoted(shape.dataset.namespace)}.{quoted(shape.dataset.table)}"
-
-
-def _begin(connection: Connection, snapshot: str | None) -> None:
-    connection.execute(_BEGIN)
-    if snapshot is not None:
-        connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot))
+        self._holder.close()
+        self._sessions.close()
 
 
 def _page_ranges(pages: int, most: int) -> list[str]:
@@ -177,47 +66,3 @@ def _page_ranges(pages: int, most: int) -> list[str]:
     edges = [f"'({pages * index // count},0)'" for index in range(count)]
     bounded = [f"ctid >= {low} AND ctid < {high}" for low, high in itertools.pairwise(edges)]
     return [*bounded, f"ctid >= {edges[-1]}"]
-
-
-def _copy(server: Server, connection: Connection, query: str) -> Iterator[bytearray]:
-    """A query's rows as CSV, in blocks that each start with an empty line."""
-    pgconn = connection.pgconn
-    # psycopg's own COPY reader costs several times as much for each row as libpq's.
-    server.command(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)")
-    # Arrow drops a byte-order mark at the start of its input, even if it is part of a value.
-    block = bytearray(b"\n")
-    receive = pgconn.get_copy_data
-    while True:
-        size, row = receive(1)
-        if size > 0:
-            block += row
-            if len(block) >= BLOCK_BYTES:
-                yield block
-                block = bytearray(b"\n")
-        elif size == 0:
-            server.await_input(connection)
-        else:
-            break
-    server.results(connection)
-    if len(block) > 1:
-        yield block
-
-
-def _parse_csv(block: bytearray, width: int) -> list[pa.Array]:
-    names = [str(index) for index in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(block),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(block) + 1),
-        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.binary()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
-    )
-    return [whole(column) for column in table.columns]
-
-
-def _altered(dataset: str) -> PassingError:
-    return PassingError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")

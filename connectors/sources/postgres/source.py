@@ -55,7 +55,7 @@ class PostgresSource:
         )
 
     def snapshot(self) -> PostgresSnapshot:
-        return PostgresSnapshot(self._server, self._catalog)
+        return PostgresSnapshot(self._server)
 
     def close(self) -> None:
         self._server.close()

@@ -1,0 +1,112 @@
+"""The running daemon: what a batch costs, how soon a change can be read, and what it asks of S3."""
+
+import time
+from dataclasses import replace
+from statistics import median, quantiles
+
+import psycopg
+
+from benchmarks.daemon import Daemon, running
+from benchmarks.peers.environments import peer
+from benchmarks.report import Table, verdict
+from benchmarks.rig import Bench, Rig, on_postgres, require
+from benchmarks.usage import measure
+
+_UPDATES, _BATCHES = 10_000, 11
+_RATE, _IN_A_TRANSACTION, _SECONDS = 5000, 100, 40
+_WATCHED = 20
+
+
+def batch(bench: Bench) -> Table:
+    small, upserts = on_postgres(lambda rig: (_batches(rig), _upserts(rig)))(replace(bench, repeats=1))
+    large = on_postgres(_batches)(replace(bench, rows=10 * bench.rows, repeats=1))
+    ours, theirs, larger = median(small[1:]), median(upserts), median(large[1:])
+    notes = {
+        "a batch": f"{ours:7.3f} s   from commit to commit; the first, with the index, {small[0]:.2f} s",
+        "upsert": f"{theirs:7.3f} s   PyIceberg's: {theirs / ours:.1f} x ours; "
+        f"target: 20 x, {verdict(theirs >= 20 * ours)}",
+        "ten times the rows": f"{larger:7.3f} s   {larger / ours:.2f} x; target: at most 1.3 x, "
+        f"{verdict(larger <= 1.3 * ours)}; the first {large[0]:.2f} s",
+    }
+    return Table((), (), notes | {"checked": "each lake is equal to its source"})
+
+
+def _batches(rig: Rig) -> list[float]:
+    # By default it would first wait for up to 5 seconds.
+    [lake], times = rig.lakes(batch_interval="1ms"), []
+    lake.run_once()
+    with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
+        for number in range(1 + _BATCHES):
+            time.sleep(0.5 if number else 3)
+            connection.execute(rig.orders.update(number, _size(rig)).encode())
+            began = time.perf_counter()
+            times.append(daemon.await_rows(_size(rig)) - began)
+    rig.require_equal([lake])
+    return times
+
+
+def _upserts(rig: Rig) -> list[float]:
+    lake, url, times = rig.bench.empty(), rig.server.url(), []
+    measure(peer("adbc_by_hand", url), lake.folder)
+    for number in range(3):
+        rig.orders.run(rig.orders.update(number, _size(rig)))
+        changed = f"id IN ({rig.orders.updated(number, _size(rig))})"
+        times.append(float(measure(peer("adbc_by_hand", url, changed), lake.folder, keeps_output=True).output))
+    rig.require_equal([lake])
+    return times
+
+
+def _size(rig: Rig) -> int:
+    return min(_UPDATES, rig.orders.rows // 20)
+
+
+def latency(rig: Rig) -> Table:
+    [lake], commits = rig.lakes(batch_interval="1s"), []
+    lake.run_once()
+    with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
+        connection.execute(rig.orders.update(0, _IN_A_TRANSACTION).encode())
+        began = daemon.await_rows(_IN_A_TRANSACTION)
+        for number in range(_SECONDS * _RATE // _IN_A_TRANSACTION):
+            time.sleep(max(0, began + number * _IN_A_TRANSACTION / _RATE - time.perf_counter()))
+            connection.execute(rig.orders.update(1 + number, _IN_A_TRANSACTION).encode())
+            commits.append(time.perf_counter())
+        readable: list[float] = []
+        while len(readable) < len(commits):
+            at, rows = daemon.stored.get(timeout=300)
+            readable += [at] * (rows // _IN_A_TRANSACTION)
+    rig.require_equal([lake])
+    waits = [end - start for start, end in zip(commits, readable, strict=True)]
+    rate, slow = len(commits) * _IN_A_TRANSACTION / (commits[-1] - began), quantiles(waits, n=100)[98]
+    notes = {
+        "commit to readable": f"median {median(waits):.2f} s, p99 {slow:.2f} s, longest {max(waits):.2f} s; "
+        f"target: p99 under 3 s, {verdict(slow < 3)}",
+        "checked": f"equal to the source, after {rate:,.0f} changes a second for {_SECONDS} s",
+    }
+    return Table((), (), notes)
+
+
+def requests(rig: Rig) -> Table:
+    with rig.bench.s3() as s3, psycopg.connect(rig.server.url(), autocommit=True) as connection:
+        lake, counts = rig.bench.lake_for(rig.server.url(), s3=s3), [s3.requests()]
+        lake.run_once()
+        counts.append(s3.requests())
+        with running(lake) as daemon:
+
+            def change(number: int, daemon: Daemon) -> float:
+                connection.execute(rig.orders.update(number, _IN_A_TRANSACTION).encode())
+                return daemon.await_rows(_IN_A_TRANSACTION)
+
+            began = change(0, daemon)
+            counts.append(s3.requests())
+            busy = [change(number, daemon) for number in range(1, 1 + _BATCHES)][-1] - began
+            counts.append(s3.requests())
+            time.sleep(_WATCHED)
+            counts.append(s3.requests())
+        rig.require_equal([lake])
+    notes = {}
+    for kind, label in enumerate(("writes and lists", "reads")):
+        load, _, batches, rest = (counts[at + 1][kind] - counts[at][kind] for at in range(4))
+        each = (batches - rest / _WATCHED * busy) / _BATCHES
+        notes[label] = f"the load {load}; idle {rest / _WATCHED:.1f} a second; a batch {each:.0f} more"
+    require("SeaweedFS counted no request", counts[-1] > counts[0], True)
+    return Table((), (), notes)
