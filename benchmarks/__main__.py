@@ -1,6 +1,7 @@
 """Run the chosen scenarios, each on a server of its own, and print their figures."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -25,6 +26,9 @@ def main() -> None:
     os.environ.update(AWS_ACCESS_KEY_ID="bench", AWS_SECRET_ACCESS_KEY="bench-secret", AWS_REGION="us-east-1")
     os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
     compared = {}
+    # As pip does when it installs a package.
+    for package in ("connectors", "lakehouse", "tasks"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     binaries = require_binaries()
     print(describe_machine(binaries), flush=True)
     for name in options.scenarios or SCENARIOS:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from pyiceberg.table import Table
 
 CURRENT, CHANGES = "bench_public.orders", "bench_public.orders__changes"
-_ROW = "concat_ws('|', id, customer_id, status, amount, {micros}, note, flag::int, floor(score * 1e15)::bigint)"
+_ROW = """concat_ws('|', id, customer_id, status, amount::decimal(12, 2), {micros}, note, flag::int,
+    floor(score * 1e15)::bigint)"""
 
 
 class Row(NamedTuple):

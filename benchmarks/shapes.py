@@ -43,8 +43,8 @@ class TableShape:
 
 
 def _lineitem(table: Orders, bench: Bench) -> None:
-    generator = [f"{Path(sys.executable).parent}/tpchgen-cli", f"--scale-factor={table.rows / _ROWS_IN_SCALE_1}"]
-    subprocess.run([*generator, "--tables=lineitem", "--format=csv", f"--output-dir={bench.folder}"], check=True)
+    generator = [f"{Path(sys.executable).parent}/tpchgen-cli", "csv", f"--scale-factor={table.rows / _ROWS_IN_SCALE_1}"]
+    subprocess.run([*generator, "--tables=lineitem", f"--output-dir={bench.folder}"], check=True)
     table.run(_LINEITEM)
     copy = rf"\copy orders FROM '{bench.folder}/lineitem.csv' CSV HEADER"
     subprocess.run([bench.binaries / "psql", "-qX", "-c", copy, table.url], check=True)

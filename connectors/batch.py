@@ -1,12 +1,17 @@
 """Rows and changes, as sources hand them over."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from connectors.arrays import Mask, Vector
 from connectors.schema import Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from connectors.arrays import Mask, Vector
 
 Position = int
 """A place in a source's log. Only its order means anything outside the source."""

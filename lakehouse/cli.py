@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that quick ones start quickly."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -283,6 +285,10 @@ def demo(
 
 
 def main() -> None:
+    # Importing makes millions of objects that all stay, and NumPy's BLAS would start threads that we never use.
+    gc.set_threshold(50_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)
     try:
         app(prog_name="lakehouse")
     except BrokenPipeError:

@@ -28,6 +28,8 @@ _COLOURS = {
     **dict.fromkeys(("error", "suspended", "different"), "red"),
 }
 _WATCH_EVERY = 1.0
+_MOST_FOLDED = 100
+"""Longer tables are only aligned, since rich takes a third of a second to lay out a thousand rows."""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 # Piped output is for programs and files, where a folded name could not be searched for.
@@ -36,7 +38,11 @@ error_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value)), style)
+    return Text(_printable(value), style)
+
+
+def _printable(value: object) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
 def say(text: object, style: str = "") -> None:
@@ -49,10 +55,12 @@ def complain(problem: Problem, subject: str = "") -> None:
         error_console.print(plain(problem.remedy), soft_wrap=True)
 
 
-def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table:
+def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table | Text:
     """Columns that are `whole` are not broken across lines, so that a name can be copied."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     rows = list(rows)
+    if len(rows) > _MOST_FOLDED:
+        return _aligned([headers, *rows])
     for index, header in enumerate(headers):
         is_number = any(isinstance(row[index], int) for row in rows)
         table.add_column(
@@ -61,6 +69,16 @@ def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequen
     for row in rows:
         table.add_row(*(c if isinstance(c, Text) else plain(f"{c:,}" if isinstance(c, int) else c) for c in row))
     return table
+
+
+def _aligned(rows: Sequence[Sequence[object]]) -> Text:
+    cells = [[_printable(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]
+    lines = (
+        "   ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)).rstrip() for row in cells
+    )
+    return Text("\n".join(lines), no_wrap=True, overflow="ignore")
 
 
 def show_preview(preview: Preview) -> None:
@@ -91,13 +109,17 @@ def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
             if live:
                 # The screen may cut it short, so what is wrong comes first.
                 status.datasets.sort(key=lambda each: (each.state == "current", -(each.lag_seconds or 0) // 10))
-                parts = sorted(_status_parts(status), key=lambda part: not (isinstance(part, Text) and part.plain))
+                parts = sorted(_status_parts(status), key=lambda part: not _is_note(part))
                 live.update(Group(*faults, *parts), refresh=True)
             elif as_json:
                 print(status.model_dump_json(), flush=True)
             else:
                 console.print(Group(*_status_parts(status), *faults), "")
             time.sleep(_WATCH_EVERY)
+
+
+def _is_note(part: Text | Table) -> bool:
+    return isinstance(part, Text) and bool(part.plain) and not part.no_wrap
 
 
 def duration(seconds: float | None) -> str:

@@ -20,6 +20,8 @@ from tasks.onboarding import Onboarding
 from tasks.selection.selection import Selected, Selection
 
 RECORD_EVERY = 5.0
+_DATASETS_PER_SECOND = 100
+"""Many datasets are recorded less often, so that an idle daemon stays idle."""
 _FETCH_EVERY = 1.0
 _WATCHED_FOR = 15.0
 """For this long after someone has asked, fetching is frequent."""
@@ -79,7 +81,7 @@ class Monitor:
 
     def keep_recording(self, stop: threading.Event) -> None:
         """Apart from fetching, so that a lake that hangs still raises the alarm."""
-        while not stop.wait(RECORD_EVERY):
+        while not stop.wait(max(RECORD_EVERY, min(self._dataset_count / _DATASETS_PER_SECOND, _SAVE_EVERY))):
             _safely(self._record_and_alert)
 
     def record_last(self) -> None:
@@ -93,6 +95,10 @@ class Monitor:
             self._alerts.check(status, self._project().alerts, self._intervals(), at_once=True)
             self._alerts.send()
         self._alerts.hand_over()
+
+    @property
+    def _dataset_count(self) -> int:
+        return sum(len(selection.datasets) for _, selection in self.selections())
 
     def _intervals(self) -> dict[str, float]:
         own = (each for each in self._project().onboardings if each.name in self._daemon.onboardings)

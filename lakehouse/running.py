@@ -55,7 +55,10 @@ def run_tasks(project: Project, tasks: Sequence[Task], goal: Goal) -> Problems:
 
 
 def _run(daemon: Daemon, monitor: Monitor) -> None:
-    with _load_progress(lambda: daemon.reports) as tick:
+    def landing() -> dict[str, Report]:
+        return {name: each.report for name, each in daemon.runners.items() if each.task.role == "landing"}
+
+    with _load_progress(landing) as tick:
         daemon.run(tick)
     monitor.record_last()
 

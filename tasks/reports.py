@@ -18,6 +18,8 @@ from tasks.onboarding import Task
 _WRITE_EVERY = 1.0
 _WRITE_EVERY_REMOTE = 3.0
 _HEARTBEAT = 10.0
+_DATASETS_PER_SECOND = 200
+"""A long report is written less often, so that an idle daemon stays idle."""
 _logger = structlog.get_logger()
 
 
@@ -142,7 +144,7 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
                 seen = report.model_copy()
                 write()
                 written = seen.model_copy(update={"time": report.time})
-            if ended.wait(pause):
+            if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * _HEARTBEAT))):
                 return
 
     thread = threading.Thread(target=keep_writing, name="report", daemon=True)

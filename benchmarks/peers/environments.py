@@ -13,7 +13,7 @@ _PACKAGES = {
     "dlt_pipeline": [
         "dlt[filesystem,pyiceberg,sql_database]==1.31.0",
         "connectorx==0.4.6",
-        "psycopg2-binary",
+        "psycopg[binary]",
         "pandas",
     ],
     "debezium_engine": [_ICEBERG, "pydbzengine==3.6.3.0"],

@@ -114,7 +114,19 @@ class LocalStore:
             (self._root / key).unlink(missing_ok=True)
 
     def copy_out(self, key: str, url: str) -> bool:
-        return False
+        """By a hard link. No file is ever changed, and either name can be deleted without the other."""
+        source, target = self._root / key, Path(url.removeprefix("file://"))
+        if not target.is_absolute():
+            return False
+        make_folder(target.parent)
+        try:
+            # Upkeep takes an old file that no snapshot names for an orphan.
+            os.utime(source)
+            os.link(source, target)
+        except OSError:
+            return False
+        flush(target.parent)
+        return True
 
     @contextmanager
     def _draft(self, key: str) -> Iterator[Path]:

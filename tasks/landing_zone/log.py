@@ -3,11 +3,10 @@
 import hashlib
 import re
 import threading
+from array import array
 from typing import NamedTuple
 
-import numpy as np
 from cachetools import TTLCache
-from numpy.typing import NDArray
 
 from connectors.errors import FatalError
 from connectors.failpoints import Failpoint
@@ -44,8 +43,8 @@ class Log:
             _CACHED_RECORD_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each[1]
         )
         # Every dataset follows its own links through a backlog, and should not read each record again.
-        self._links: TTLCache[int, NDArray[np.int64]] = TTLCache(
-            _CACHED_LINK_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each.nbytes + 300
+        self._links: TTLCache[int, array[int]] = TTLCache(
+            _CACHED_LINK_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each.itemsize * len(each) + 300
         )
         self._dataset_numbers: dict[str, int] = {}
         self._lock = threading.Lock()
@@ -95,12 +94,12 @@ class Log:
                 return None
             with self._lock:
                 numbers = self._dataset_numbers
-                rows = [
-                    (numbers.setdefault(name, len(numbers)), step.epoch, step.previous, step.held)
-                    for name, step in record.steps.items()
-                ]
-                self._links[number] = links = np.array(rows, np.int64)
-        return Link(*links[links[:, 0] == self._dataset_numbers[dataset]][0, 1:].tolist())
+                steps = record.steps.values()
+                self._links[number] = links = array("q", (numbers.setdefault(n, len(numbers)) for n in record.steps))
+                links.extend(value for step in steps for value in (step.epoch, step.previous, step.held))
+        count = len(links) // 4
+        at = count + 3 * links.index(self._dataset_numbers[dataset], 0, count)
+        return Link(*links[at : at + 3])
 
     def append(self, record: Record) -> None:
         key, content = numbered_key(self.records, record.number), record.model_dump_json().encode()

@@ -17,7 +17,8 @@ from connectors.schema import quoted
 from connectors.sources.contract import Binding, Shape
 from connectors.sources.postgres.catalog import signatures
 from connectors.sources.postgres.connection import Connection, Server, closed_on_error
-from connectors.sources.postgres.encodings import take_bytes_as_stored, transcoded
+from connectors.sources.postgres.encodings import transcoded
+from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
 from connectors.sources.postgres.values import typed_rows
 
 BLOCK_BYTES = 12 << 20

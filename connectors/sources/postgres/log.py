@@ -12,14 +12,11 @@ from connectors.checks import require_all
 from connectors.errors import LakehouseError, PassingError, Problem
 from connectors.failpoints import Failpoint
 from connectors.schema import quoted
-from connectors.sources.contract import Continuity, Dataset, Waiting
+from connectors.sources.contract import Continuity, Dataset, Snapshot, Stream, Waiting
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import Server, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
-from connectors.sources.postgres.replay import replays_to
-from connectors.sources.postgres.snapshot import PostgresSnapshot
-from connectors.sources.postgres.stream import PostgresStream
 
 _RELEASE_WAIT = 5.0
 """Seconds to allow for the server to notice that a slot's last reader has gone."""
@@ -106,7 +103,9 @@ class PostgresLog:
         self._drop_slot()
         return Continuity(token, None, gap)
 
-    def open(self, position: Position | None) -> PostgresStream:
+    def open(self, position: Position | None) -> Stream:
+        from connectors.sources.postgres.stream import PostgresStream
+
         slot = self._unused_slot()
         if slot is None or slot.confirmed is None:
             raise PassingError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
@@ -114,7 +113,9 @@ class PostgresLog:
         start = max(position or 0, parse_lsn(slot.confirmed))
         return PostgresStream(self._receiver(start), start, self._slot_name)
 
-    def snapshot(self, waiting: Waiting) -> PostgresSnapshot:
+    def snapshot(self, waiting: Waiting) -> Snapshot:
+        from connectors.sources.postgres.snapshot import PostgresSnapshot
+
         name = f"lakehouse_load_{uuid.uuid4().hex}"
         with self._one_temporary_slot, replication.connect(self._server) as connection:
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
@@ -165,6 +166,8 @@ class PostgresLog:
         return replication.Receiver(self._server, self._slot_name, self._publication.name, start, self._drop_slot)
 
     def _leads_to(self, slot: _Slot, position: Position, bookmark: str | None) -> bool:
+        from connectors.sources.postgres.replay import replays_to
+
         start = parse_lsn(slot.confirmed or "0/0")
         if start >= position:
             return True

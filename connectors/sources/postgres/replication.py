@@ -1,5 +1,6 @@
 """The replication protocol: creating slots, receiving raw messages and sending feedback."""
 
+import select
 import struct
 import threading
 import time
@@ -21,7 +22,7 @@ from connectors.sources.postgres.connection import (
     gone_silent,
     parse_lsn,
 )
-from connectors.sources.postgres.encodings import take_bytes_as_stored
+from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
 
 POSTGRES_EPOCH = 946_684_800_000_000
 """2000-01-01, in microseconds since 1970."""
@@ -86,6 +87,8 @@ class Receiver:
             )
             server.command(self._connection, command)
         self.codec = self._connection.codec
+        self._input = select.poll()
+        self._input.register(self._connection.pgconn.socket, select.POLLIN)
         self._thread = threading.Thread(target=self._keep_alive, name="feedback", daemon=True)
         self._thread.start()
 
@@ -103,7 +106,7 @@ class Receiver:
                     # Waking for each message would cost the server and us more than the messages do.
                     time.sleep(_GULP_PAUSE)
                     continue
-                time.sleep(min(_IDLE_WAIT, _GULP_PAUSE + self._silent_for))
+                self._input.poll(1000 * min(_IDLE_WAIT, _GULP_PAUSE + self._silent_for))
                 self._silent_for += time.monotonic() - began
                 if self._silent_for > SILENCE_LIMIT:
                     if not self._server.is_working(self._connection):

@@ -1,16 +1,15 @@
-"""PostgreSQL as a source."""
+"""PostgreSQL as a source. What reads rows is imported late, so that `lakehouse status` needs no Arrow."""
 
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.schema import quoted
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Binding, Dataset, Snapshot, Source
 from connectors.sources.postgres.catalog import Catalog, Contents
 from connectors.sources.postgres.connection import Server
 from connectors.sources.postgres.datasets import describe, sql_name
 from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
-from connectors.sources.postgres.snapshot import PostgresSnapshot
 
 
 class PostgresSource:
@@ -54,7 +53,9 @@ class PostgresSource:
             f"Run {' '.join(grants)} or exclude them.",
         )
 
-    def snapshot(self) -> PostgresSnapshot:
+    def snapshot(self) -> Snapshot:
+        from connectors.sources.postgres.snapshot import PostgresSnapshot
+
         return PostgresSnapshot(self._server)
 
     def close(self) -> None:
