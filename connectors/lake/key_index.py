@@ -45,6 +45,7 @@ class KeyIndex:
         """`key` names the column that is indexed."""
         self._folder = folder
         self._key = key
+        self._mapped: dict[Run, Vector] = {}
         self._state = _State()
         with suppress(OSError, ValidationError):
             self._state = _State.model_validate_json((folder / _STATE).read_bytes())
@@ -79,8 +80,9 @@ class KeyIndex:
         """Each key's place, or NOWHERE. It is quickest for digests in order."""
         places = np.full(len(digests), NOWHERE)
         open_ = np.arange(len(digests))
-        for run in reversed(self._runs()):
-            entries = run.mapped()
+        # Mapping a large run afresh would cost a page fault for each key.
+        self._mapped = {run: self._mapped[run] if run in self._mapped else run.mapped() for run in self._runs()}
+        for entries in reversed(self._mapped.values()):
             at = runs.find(entries, digests[open_])
             places[open_[at >= 0]] = entries[at[at >= 0], 2]
             open_ = open_[at < 0]
@@ -133,6 +135,7 @@ class KeyIndex:
             flush(run.path)
         Failpoint.INDEX_RUN_WRITTEN.reach()
         self._state.runs = {run.path.name: run.length for run in kept + newest if run.length}
+        self._mapped = {run: entries for run, entries in self._mapped.items() if run in kept}
 
 
 def _entries(digests: Vector, places: Vector) -> Vector:

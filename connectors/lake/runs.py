@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from connectors.arrays import Mask, Vector
 
@@ -23,7 +24,9 @@ class Run:
     length: int
 
     def mapped(self) -> Vector:
-        return np.memmap(self.path, np.uint64, "r", shape=(self.length, self.width))
+        """Unlike NumPy's own mapping, this holds no file descriptor."""
+        with pa.memory_map(str(self.path)) as file:
+            return np.frombuffer(file.read_buffer(), np.uint64).reshape(self.length, self.width)
 
     def read(self, start: int, stop: int) -> Vector:
         numbers = np.fromfile(self.path, np.uint64, (stop - start) * self.width, offset=start * self.width * 8)

@@ -38,6 +38,8 @@ class _Landing:
         self._source = source
         self._interval = task.onboarding.settings.batch_interval
         self._ledger = Ledger(zone.log(task.method))
+        # Another process may have written the last ones.
+        control.pair.announce_record()
         self._datasets = Datasets(task, self._ledger, control.goal)
         self._watch = Watch(task, zone, source, self._datasets, report)
         log = source.log if task.method == "cdc" else None

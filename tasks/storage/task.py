@@ -4,6 +4,7 @@ A round looks only at the datasets that have news, so its cost does not grow wit
 """
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +25,9 @@ from tasks.storage.storer import Heads, Storer
 from tasks.upkeep.rounds import Rounds
 
 _MOST_AT_ONCE = 512
-_LONGEST_POLL = 1.0
+_POLL_RANGE = (0.05, 1.0)
+_SLOW_POLL = 10.0
+"""For when no record is expected that we would not be told of. On S3, each poll is five requests."""
 _REOPEN_AFTER = 15.0
 """The idle dataset that was opened longest ago is opened again, if that is this long."""
 _DATASETS_PER_REOPEN_SECOND = 100
@@ -68,15 +71,21 @@ class _Storage:
 
     def run(self) -> None:
         control = self._control
-        poll = min(self._task.onboarding.settings.batch_interval / 4, _LONGEST_POLL)
-        next_poll, is_last = 0.0, False
+        poll = min(max(self._task.onboarding.settings.batch_interval / 4, _POLL_RANGE[0]), _POLL_RANGE[1])
+        polled_at, is_last = -math.inf, False
         while not control.stop.is_set():
             control.pair.wake.clear()
-            if control.pair.landed.is_set() or time.monotonic() >= next_poll:
+            # A landing task in this process tells us of each record, before it says how far it has come.
+            landed_to = control.pair.landed_to
+            is_told = control.pair.is_landing and not any(self._slots[name].failure for name in self._waiting)
+            pause = _SLOW_POLL if is_told else poll
+            if control.pair.landed.is_set() or time.monotonic() >= polled_at + pause:
                 control.pair.landed.clear()
                 is_last = control.goal != Goal.FOLLOW and not control.pair.is_landing
                 self._refresh()
-                next_poll = time.monotonic() + poll
+                polled_at = time.monotonic()
+            elif is_told:
+                self._reach(landed_to)
             if control.goal == Goal.FOLLOW:
                 self._start_chores()
             self._tend()
@@ -104,15 +113,18 @@ class _Storage:
         # A reload waits for the dataset's last changes, so in this order they are never missed.
         for log in reversed(self._logs):
             log.refresh(self._news)
-        if landed_to and not self._landed_to:
-            self._news.update(self._slots)
-        self._landed_to = landed_to or self._landed_to
+        self._reach(landed_to)
         # Read last, so that it is never older than a step.
         if (selection := self._task.onboarding.prepared(self._zone)) is not self._selection:
             self._selection, self._selected = selection, selection.served_by(self._task.method)
             self._news.update(self._selected, self._slots)
         for name in self._waiting:
             self._slots[name].notice_resume()
+
+    def _reach(self, landed_to: float | None) -> None:
+        if landed_to and not self._landed_to:
+            self._news.update(self._slots)
+        self._landed_to = landed_to or self._landed_to
 
     def _tend(self) -> None:
         """Collect finished work, and start what is due."""
