@@ -118,6 +118,9 @@ class _Storage:
         if (selection := self._task.onboarding.prepared(self._zone)) is not self._selection:
             self._selection, self._selected = selection, selection.served_by(self._task.method)
             self._news.update(self._selected, self._slots)
+        if self._selected:
+            # A catalog that cannot be opened is the task's fault, not that of each dataset.
+            _ = self._lake
         for name in self._waiting:
             self._slots[name].notice_resume()
 

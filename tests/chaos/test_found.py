@@ -16,6 +16,8 @@ from tasks.onboarding import Task
 from tasks.storage.dataset import StoredDataset
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 
 def stalled_storage(pipeline, method):
     """Opens the dataset now, and gives a function that takes its next batch."""

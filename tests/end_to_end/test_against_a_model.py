@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.seeds import seeds
 
+pytestmark = pytest.mark.once
+
 
 class Model:
     def __init__(self):

@@ -10,6 +10,8 @@ import pytest
 from connectors.failpoints import Failpoint
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 WITH_A_FIRST_LOAD = ["selection_written", "tables_published", "slot_created", "slot_dropped", "load_file_written"]
 WITH_A_FIRST_LOAD += ["table_created", "table_created:2", "record_written", "changes_committed", "manifests_written:2"]
 WITH_CHANGES = ["change_file_written", "record_written", "position_acknowledged", "table_files_written"]
@@ -44,7 +46,6 @@ def test_a_kill_during_the_first_load(pipeline, failpoint):
     assert len(pipeline.db.slots()) == 1
 
 
-@pytest.mark.once
 @pytest.mark.parametrize(
     ("failpoint", "history"),
     [*((name, True) for name in WITH_CHANGES), ("table_files_written", False), ("current_committed", False)],
@@ -68,7 +69,6 @@ def test_a_kill_while_changes_flow(pipeline, failpoint, history):
         assert pipeline.changes() == [*LOADED, *copied, ("D", 1, None), ("I", 0, "a"), ("D", 2, None), ("U", 3, "c")]
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("failpoint", WITH_A_RELOAD)
 def test_a_kill_during_a_reload_that_changes_the_schema(pipeline, failpoint):
     pipeline.db(TABLE)
@@ -80,7 +80,6 @@ def test_a_kill_during_a_reload_that_changes_the_schema(pipeline, failpoint):
     assert pipeline.changes("t", "id", "v__v1", "v")[2:] == [("D", 2, None, None), ("I", 3, None, 8), ("u", 1, None, 7)]
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("failpoint", WITH_UPKEEP)
 def test_a_kill_during_upkeep(pipeline, failpoint):
     is_trimming = failpoint == "history_trimmed"

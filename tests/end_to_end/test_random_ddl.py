@@ -13,6 +13,8 @@ from tests.support.mutations import SETUP, TABLES, Mutator
 from tests.support.seeds import seeds
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 
 def assert_history_ends_in_current(pipeline, table):
     columns = [field.name for field in pipeline.table(table).schema().fields]

@@ -9,6 +9,8 @@ from connectors.sources.postgres.snapshot import PostgresSnapshot
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 PAGILA_CHANGES = """
     UPDATE film SET rating = 'NC-17', special_features = special_features || '{"a,b",NULL}', rental_rate = 0.01
     WHERE film_id % 7 = 0;

@@ -8,6 +8,8 @@ import pytest
 from connectors.errors import LakehouseError
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def shop(pipeline):

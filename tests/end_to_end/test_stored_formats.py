@@ -12,10 +12,11 @@ from lakehouse.status_store import StatusStore
 from tasks.landing_zone.records import FORMAT
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.once
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_a_released_lake_takes_what_had_landed_and_then_follows_a_source(db, s3, tmp_path, number):
     name = f"format-{number}"

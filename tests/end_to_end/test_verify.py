@@ -7,6 +7,8 @@ import pytest
 from tests.support.servers import wait_until
 from tests.support.writers import writing
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def filled(pipeline):

@@ -9,6 +9,8 @@ from lakehouse.guide.draft import Connection, Draft
 from lakehouse.guide.editing import add_onboarding
 from lakehouse.project import load_project
 
+pytestmark = pytest.mark.once
+
 EXISTING = """\
 # Ours.
 connections:

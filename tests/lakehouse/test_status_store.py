@@ -10,6 +10,8 @@ from lakehouse.demo.postgres import free_port
 from lakehouse.settings import check_store_url
 from lakehouse.status_store import StatusStore
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):

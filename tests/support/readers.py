@@ -68,6 +68,7 @@ def tuples(rows):
 def spark(folder):
     if not shutil.which("java"):
         missing("Java is not installed")
+    from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
     jars = Path(find_spec("snowpark_connect_deps_iceberg").origin).parent / "jars"
@@ -98,6 +99,8 @@ def spark(folder):
         session.stop()
         java.stdin.close()
         java.wait()
+        # Or the next session in this process would look for the same Java.
+        SparkContext._gateway = SparkContext._jvm = None
         # So that no later test is blamed for the sockets that PySpark leaves open.
         gc.collect()
 

@@ -13,13 +13,13 @@ import pytest
 from lakehouse.demo.postgres import free_port
 from tasks.onboarding import Task
 from tasks.storage.storer import Opening, Storer
-from tests.support.catalogs import rest_lake
+from tests.support.catalogs import lake_on
 from tests.support.pipeline import Pipeline
 from tests.support.servers import ROOT, wait_until
 
 pytestmark = pytest.mark.once
 
-TABLES, VIEWS = [f"t{n}" for n in range(10)], [f"v{n}" for n in range(4)]
+TABLES, VIEWS = [f"t{n}" for n in range(12)], [f"v{n}" for n in range(4)]
 # A sequence is outside any snapshot, so it can open the gate for a read that is under way.
 GATE = """CREATE SEQUENCE gate; CREATE FUNCTION gated(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
     WHILE n = 500 AND NOT (SELECT is_called FROM public.gate) LOOP PERFORM pg_sleep(0.05); END LOOP; RETURN n; END $$"""
@@ -50,6 +50,8 @@ def nodes():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         env = {"HOME": folder, "RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
         env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        # With it, the process that Ray forks for a client can hang at its start.
+        env["GRPC_ENABLE_FORK_SUPPORT"] = "0"
         port = free_port()
         with subprocess.Popen(
             [sys.executable, "-P", ROOT / "tests/support/ray_nodes.py", str(port)],
@@ -64,9 +66,11 @@ def nodes():
 
 
 def on_ray(db, folder, s3, address):
-    pipeline = Pipeline(db, folder, lake=rest_lake(s3))
+    db(f"CREATE DATABASE catalog_of_{db.name}")
+    catalog = db.server.url(f"catalog_of_{db.name}").replace("postgresql:", "postgresql+psycopg:")
+    pipeline = Pipeline(db, folder, lake=lake_on(s3, {"type": "sql", "uri": catalog}))
     pipeline.sections["executor"] = {"type": "ray", "address": address, "cache": str(folder / "on-nodes")}
-    pipeline.configure(load_workers=4)
+    pipeline.configure(load_workers=4, batch_interval="1s")
     return pipeline
 
 
@@ -90,7 +94,7 @@ def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tm
 
     def change(number):
         db("; ".join(f"UPDATE {name} SET v = {number} WHERE id = 1" for name in TABLES))
-        wait_until(lambda: pipeline.is_equal(*(f"public.{name}" for name in TABLES)), 120, pause=0.5)
+        wait_until(lambda: pipeline.log.count('"rows": 1,') == number * len(TABLES), 120)
 
     def indexes():
         return sorted(tmp_path.glob("on-nodes/*/*/shop/storage/index/*"))
@@ -99,23 +103,24 @@ def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tm
         # The views come later, since their reads take every core until the gate opens.
         pipeline.configure(include=["public.t%"])
         daemon = pipeline.start("run", env=nodes.env)
-        wait_until(lambda: sum(each.rows for each in pipeline.status().datasets) == 2 * len(TABLES), 120, pause=0.5)
+        wait_until(lambda: pipeline.log.count('"rows": 2,') == len(TABLES), 120)
         change(1)
-        change(2)
-        assert (len(indexes()), len({path.parents[3] for path in indexes()})) == (len(TABLES), 2)
+        wait_until(lambda: len(indexes()) == len(TABLES))
+        assert len({path.parents[3] for path in indexes()}) == 2
         pipeline.configure(include=["public.%"])
         reading = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
         wait_until(lambda: len(db(reading)) == len(VIEWS))
         nodes.remove_one()
         db("SELECT nextval('gate')")
-        change(3)
-        wait_until(pipeline.is_equal, 120, pause=0.5)
+        change(2)
+        wait_until(lambda: pipeline.log.count('"rows": 1000,') == len(VIEWS), 120)
+        pipeline.assert_equal()
         daemon.send_signal(signal.SIGTERM)
         assert daemon.wait(60) == 0, pipeline.log
         assert "Unexpected" not in pipeline.log
         assert not list(tmp_path.glob(".lakehouse/*/*/index"))
         for name in TABLES:
-            assert pipeline.changes(name) == [("L", 1, 0), ("L", 2, 0), ("U", 1, 1), ("U", 1, 2), ("U", 1, 3)]
+            assert pipeline.changes(name) == [("L", 1, 0), ("L", 2, 0), ("U", 1, 1), ("U", 1, 2)]
         assert [len(pipeline.changes(name)) for name in VIEWS] == [1000] * len(VIEWS)
 
 

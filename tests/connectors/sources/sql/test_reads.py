@@ -12,6 +12,8 @@ from connectors.schema import quoted
 from connectors.sources.contract import Shape
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 SERIES = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})"
 
 
