@@ -25,7 +25,7 @@ _HEADER = (
     "metadata KB",
     "files on disk",
     "MB on disk",
-    "unmapped MB",
+    "memory MB",
 )
 
 
@@ -79,5 +79,5 @@ def _sample(lake: Lake, daemon: Daemon) -> tuple[int, ...]:
         with suppress(FileNotFoundError):
             sizes.append(path.stat().st_size)
     on_disk = len(sizes), sum(sizes) // 10**6
-    _, unmapped = memory_of([psutil.Process(daemon.pid)])
-    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, unmapped // 10**6
+    resident, _ = memory_of([psutil.Process(daemon.pid)])
+    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, resident // 10**6

@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 from statistics import median, quantiles
+from typing import NamedTuple
 
 import psycopg
 
+from benchmarks import floors
 from benchmarks.daemon import Daemon, running
 from benchmarks.peers.environments import peer
 from benchmarks.report import Table, verdict
@@ -17,32 +19,53 @@ _RATE, _IN_A_TRANSACTION, _SECONDS = 5000, 100, 40
 _WATCHED = 20
 
 
+class _Batch(NamedTuple):
+    seconds: float
+    """From the source's commit to Iceberg's."""
+    storing_seconds: float
+    wal_bytes: float
+
+
 def batch(bench: Bench) -> Table:
     small, upserts = on_postgres(lambda rig: (_batches(rig), _upserts(rig)))(replace(bench, repeats=1))
     large = on_postgres(_batches)(replace(bench, rows=10 * bench.rows, repeats=1))
-    ours, theirs, larger = median(small[1:]), median(upserts), median(large[1:])
+    ours, theirs, larger = _median(small).seconds, median(upserts), _median(large).seconds
     notes = {
-        "a batch": f"{ours:7.3f} s   from commit to commit; the first, with the index, {small[0]:.2f} s",
-        "upsert": f"{theirs:7.3f} s   PyIceberg's: {theirs / ours:.1f} x ours; "
-        f"target: 20 x, {verdict(theirs >= 20 * ours)}",
-        "ten times the rows": f"{larger:7.3f} s   {larger / ours:.2f} x; target: at most 1.3 x, "
-        f"{verdict(larger <= 1.3 * ours)}; the first {large[0]:.2f} s",
+        "a batch": _told(small),
+        "ten times the rows": _told(large),
+        "growth": f"{larger / ours:7.2f} x   target: at most 1.3 x, {verdict(larger <= 1.3 * ours)}",
+        "upsert": f"{theirs:7.3f} s   {theirs / ours:.1f} x ours; target: 20 x, {verdict(theirs >= 20 * ours)}",
     }
     return Table((), (), notes | {"checked": "each lake is equal to its source"})
 
 
-def _batches(rig: Rig) -> list[float]:
+def _median(batches: list[_Batch]) -> _Batch:
+    """Without the first, which builds the key index."""
+    return _Batch(*map(median, zip(*batches[1:], strict=True)))
+
+
+def _told(batches: list[_Batch]) -> str:
+    seconds, storing, wal = _median(batches)
+    parts = f"{seconds - storing:.3f} s to land {wal / 1e6:.0f} MB of WAL, {storing:.3f} s to store"
+    return f"{seconds:7.3f} s   {parts}; the first {batches[0].seconds:.2f} s"
+
+
+def _batches(rig: Rig) -> list[_Batch]:
     # By default it would first wait for up to 5 seconds.
-    [lake], times = rig.lakes(batch_interval="1ms"), []
+    [lake], batches = rig.lakes(batch_interval="1ms"), []
     lake.run_once()
     with running(lake) as daemon, psycopg.connect(rig.server.url(), autocommit=True) as connection:
         for number in range(1 + _BATCHES):
             time.sleep(0.5 if number else 3)
+            start = floors.log_end(rig.server)
             connection.execute(rig.orders.update(number, _size(rig)).encode())
-            began = time.perf_counter()
-            times.append(daemon.await_rows(_size(rig)) - began)
+            began, began_at = time.perf_counter(), time.time()
+            seconds = daemon.await_rows(_size(rig)) - began
+            landed_at = max(lake.folder.glob("lake/landing/bench/cdc/records/*.json")).stat().st_mtime
+            [(wal,)] = connection.execute("SELECT pg_current_wal_lsn() - %s::pg_lsn", [start])
+            batches.append(_Batch(seconds, seconds - (landed_at - began_at), float(wal)))
     rig.require_equal([lake])
-    return times
+    return batches
 
 
 def _upserts(rig: Rig) -> list[float]:

@@ -7,6 +7,8 @@ from connectors.schema import quoted
 from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES, HISTORY
 
+ADDED_COLUMNS = {"hdr__to_timestamp": "timestamptz", "hdr__is_current": "boolean", "hdr__deleted": "boolean"}
+
 
 class Dialect(StrEnum):
     DUCKDB = "duckdb"
@@ -41,14 +43,17 @@ FROM (
 WHERE {operation} NOT IN {DELETES}"""
 
 
+def history_select(target: str, columns: Sequence[str], dialect: Dialect) -> str:
+    """The query of the history view of the current table `target`."""
+    return history_query(_name(target + CHANGES, dialect), columns, dialect)
+
+
 def history_view(target: str, columns: Sequence[str], dialect: Dialect) -> str:
-    """The statement that creates the history view of the current table `target`."""
-    quote = _quoting(dialect)
+    return f"CREATE OR REPLACE VIEW {_name(target + HISTORY, dialect)} AS\n{history_select(target, columns, dialect)};"
 
-    def name(suffix: str) -> str:
-        return ".".join(map(quote, (target + suffix).split(".")))
 
-    return f"CREATE OR REPLACE VIEW {name(HISTORY)} AS\n{history_query(name(CHANGES), columns, dialect)};"
+def _name(table: str, dialect: Dialect) -> str:
+    return ".".join(map(_quoting(dialect), table.split(".")))
 
 
 def _quoting(dialect: Dialect) -> Callable[[str], str]:

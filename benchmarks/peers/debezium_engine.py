@@ -29,6 +29,7 @@ _SETTINGS = {
     "plugin.name": "pgoutput",
     "publication.name": "floor",
     "table.include.list": "public.orders",
+    "message.prefix.exclude.list": ".*",
     "decimal.handling.mode": "string",
     "max.batch.size": "50000",
     "max.queue.size": "200000",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from pydantic import ValidationError
 from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
@@ -23,6 +24,9 @@ from connectors.lake.parquet import Field
 from connectors.lake.settings import LakeSettings
 from connectors.lake.store import make_folder, open_store
 from connectors.lake.table import LakeTable, iceberg_schema
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog.rest import RestCatalog
 
 
 class Lake:
@@ -79,6 +83,17 @@ class Lake:
         self.create_namespace(new.partition(".")[0])
         with self._asking():
             self.catalog.rename_table(old, new)
+
+    def put_view(self, name: str, fields: Sequence[Field], sql: Mapping[str, str], owner: Mapping[str, str]) -> None:
+        """Nothing, in a catalog that holds no views."""
+        if self._settings.catalog_type != "rest":
+            return
+        from connectors.lake import views
+
+        catalog = cast("RestCatalog", self.catalog)
+        if views.holds_views(catalog):
+            with self._asking():
+                views.put_view(catalog, name, fields, sql, owner)
 
     def _asking(self) -> AbstractContextManager[None]:
         return diagnosing(partial(catalog_problem, self._settings.catalog_label))

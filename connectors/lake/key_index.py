@@ -91,20 +91,19 @@ class KeyIndex:
     def paths(self) -> dict[int, str]:
         return {number: path for path, number in self._state.data_files.items()}
 
-    def record(self, digests: Vector, positions: Vector, data: DataFile | None, deletes: DataFile | None) -> None:
-        """Take in files that were just written. Keys are now at `positions` in `data`, or gone if -1."""
+    def record(self, digests: Vector, data: Sequence[tuple[DataFile, Vector]], table: Draft) -> None:
+        """Take in a batch. Each new data file comes with the digests of its rows, by number. Other keys are gone."""
         places = np.full(len(digests), NOWHERE)
-        if data is not None:
-            places[positions >= 0] = places_in(self._number(data), positions[positions >= 0])
-        if deletes is not None:
-            self._state.delete_files.add(deletes.file_path)
+        for file, held in data:
+            places[held] = places_in(self._number(file), np.arange(len(held)))
         self._push([_entries(digests, places)])
+        self.note_rewrites(table)
 
-    def forget(self, removed: Sequence[DataFile], deletes: Iterable[DataFile]) -> None:
-        """Take in a rewrite that kept every live row. `follow` then finds the new data files."""
-        for file in removed:
-            self._state.data_files.pop(file.file_path, None)
-        self._state.delete_files = {file.file_path for file in deletes}
+    def note_rewrites(self, table: Draft) -> None:
+        """The data files that are gone had their live rows copied to others, which `follow` then finds."""
+        live = {file.file_path for file in table.data_files}
+        self._state.data_files = {path: number for path, number in self._state.data_files.items() if path in live}
+        self._state.delete_files = {file.file_path for file in table.delete_files}
 
     def save(self) -> None:
         if not self._folder.is_dir():

@@ -1,5 +1,6 @@
 """Writing a snapshot's manifests. PyIceberg writes none for delete files, so that is all here."""
 
+import itertools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pyiceberg.manifest import (
     ManifestWriterV2,
     write_manifest_list,
 )
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
@@ -44,8 +46,13 @@ class FileChanges:
 
 class SnapshotWriter:
     def __init__(
-        self, table: Table, schema: Schema, entries: Callable[[ManifestFile], Sequence[ManifestEntry]]
+        self,
+        table: Table,
+        schema: Schema,
+        spec: PartitionSpec,
+        entries: Callable[[ManifestFile], Sequence[ManifestEntry]],
     ) -> None:
+        self._specs = {**table.metadata.specs(), spec.spec_id: spec}
         self._table = table
         self._schema = schema
         self._entries = entries
@@ -55,10 +62,11 @@ class SnapshotWriter:
         """A snapshot that follows the table's current one, whose manifests are given."""
         removed = {file.file_path for file in changes.removed}
         listed = []
-        for content in ManifestContent:
+        for content, spec_id in itertools.product(ManifestContent, self._specs):
             is_data = content == ManifestContent.DATA
             added = [file for file in changes.added if (file.content == DataFileContent.DATA) == is_data]
-            live = [each for each in manifests if each.content == content and _live_files(each)]
+            added = [file for file in added if file.spec_id == spec_id]
+            live = [m for m in manifests if (m.content, m.partition_spec_id) == (content, spec_id) and _live_files(m)]
             small = [each for each in live if _live_files(each) < _SMALL_MANIFEST]
             rewritten = set(small if len(small) >= _MERGE_AT else [])
             if removed:
@@ -66,26 +74,31 @@ class SnapshotWriter:
                     each for each in live if any(e.data_file.file_path in removed for e in self._entries(each))
                 }
             if added or rewritten:
-                listed.append(self._manifest(content, added, [m for m in live if m in rewritten], removed))
+                merged = [each for each in live if each in rewritten]
+                listed += self._manifest(content, self._specs[spec_id], added, merged, removed)
             listed += [each for each in live if each not in rewritten]
         return self._snapshot(listed, changes, notes)
 
     def _manifest(
         self,
         content: ManifestContent,
+        spec: PartitionSpec,
         added: Sequence[DataFile],
         merged: Sequence[ManifestFile],
         removed: Collection[str],
-    ) -> ManifestFile:
+    ) -> list[ManifestFile]:
+        """None for a spec whose column is gone. Its files have all been rewritten, and it could not be read."""
+        if not {each.source_id for each in spec.fields} <= self._schema.field_ids:
+            return []
         kind = ManifestWriterV2 if content == ManifestContent.DATA else _DeleteManifestWriter
         output = self._table.io.new_output(self._path(f"{own_name(self._table)}-m0.avro"))
-        with kind(self._table.spec(), self._schema, output, self._id, "deflate") as writer:
+        with kind(spec, self._schema, output, self._id, "deflate") as writer:
             for manifest in reversed(merged):
                 for entry in self._entries(manifest):
                     (writer.delete if entry.data_file.file_path in removed else writer.existing)(entry)
             for file in added:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-        return writer.to_manifest_file()
+        return [writer.to_manifest_file()]
 
     def _snapshot(self, listed: list[ManifestFile], changes: FileChanges, notes: Mapping[str, str]) -> Snapshot:
         metadata, parent = self._table.metadata, self._table.current_snapshot()

@@ -4,8 +4,8 @@ PyIceberg's own version fails on dates that Python cannot hold and on some colum
 """
 
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -25,9 +25,19 @@ _PACKING = {
     "timestamptz": "<q",
 }
 
+Bounds = Mapping[int, bytes]
+
+
+class Home(NamedTuple):
+    """Where a file belongs in its table."""
+
+    spec_id: int
+    partition: tuple[object, ...] = ()
+    order_id: int | None = None
+
 
 def describe_file(
-    path: str, size: int, footer: pq.FileMetaData, fields: Sequence[Field], content: DataFileContent
+    path: str, size: int, footer: pq.FileMetaData, fields: Sequence[Field], content: DataFileContent, home: Home
 ) -> DataFile:
     """`fields` are the file's columns, in order."""
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
@@ -48,11 +58,12 @@ def describe_file(
             lower.update({} if least is None else {field.id: least})
             upper.update({} if greatest is None else {field.id: greatest})
     firsts = [group.column(0) for group in groups]
-    return DataFile.from_args(
+    file = DataFile.from_args(
         content=content,
         file_path=path,
         file_format=FileFormat.PARQUET,
-        partition=Record(),
+        partition=Record(*home.partition),
+        sort_order_id=home.order_id,
         record_count=footer.num_rows,
         file_size_in_bytes=size,
         column_sizes=sizes,
@@ -65,6 +76,22 @@ def describe_file(
             chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset for chunk in firsts
         ],
     )
+    file.spec_id = home.spec_id
+    return file
+
+
+def group_bounds(
+    group: pq.RowGroupMetaData, places: Mapping[int, int], fields: Sequence[Field]
+) -> tuple[Bounds, Bounds]:
+    """The lower and upper bounds of one row group, as a manifest would have them."""
+    lower, upper = {}, {}
+    for field in fields:
+        statistics = group.column(places[field.id]).statistics if field.id in places and not field.element_id else None
+        if statistics is not None and statistics.has_min_max:
+            least, greatest = _bounds(field.type, [statistics], _BOUND_LENGTH)
+            lower.update({} if least is None else {field.id: least})
+            upper.update({} if greatest is None else {field.id: greatest})
+    return lower, upper
 
 
 def _bounds(type_: str, statistics: Sequence[Any], length: int | None) -> tuple[bytes | None, bytes | None]:

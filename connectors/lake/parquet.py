@@ -1,5 +1,6 @@
 """Parquet files whose columns carry Iceberg field ids."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,7 @@ from connectors.schema import element_of
 
 BATCH_BYTES = 24 << 20
 """How much is held in memory at once: the size of a row group, and of a batch that is read."""
+_GROUPS_PER_FILE = 16
 _FIELD_ID = b"PARQUET:field_id"
 
 
@@ -21,6 +23,7 @@ class Field:
     name: str
     type: str
     element_id: int | None = None
+    doc: str | None = None
 
 
 def numbered(columns: Iterable[tuple[str, str]], after: int = 0) -> list[Field]:
@@ -110,6 +113,11 @@ def _id(field: pa.Field) -> int:
     return int((field.metadata or {}).get(_FIELD_ID, -1))
 
 
+def places_by_id(file: pq.ParquetFile) -> dict[int, int]:
+    """Where each field's column is in a row group. A list has one too, since its elements are primitives."""
+    return {_id(field): at for at, field in enumerate(file.schema_arrow)}
+
+
 def read_group(file: pq.ParquetFile, group: int, fields: Sequence[Field]) -> Iterator[pa.Table]:
     """A row group's rows, in bounded batches. Fields are found by id, and are NULL if absent."""
     names = {_id(field): field.name for field in file.schema_arrow}
@@ -141,3 +149,10 @@ def gathered(batches: Iterable[pa.Table], size: int = BATCH_BYTES) -> Iterator[p
         held_bytes += batch_bytes
     if held:
         yield pa.concat_tables(held, promote_options="default")
+
+
+def files_of(batches: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
+    """Batches as row groups, shared out among files. Finish each file before taking the next."""
+    groups = gathered(batches)
+    for first in groups:
+        yield itertools.chain([first], itertools.islice(groups, _GROUPS_PER_FILE - 1))

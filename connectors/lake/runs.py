@@ -15,6 +15,7 @@ import pyarrow as pa
 from connectors.arrays import Mask, Vector
 
 ENTRIES_AT_ONCE = 1 << 19
+_NEAR = 32
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def find(entries: Vector, digests: Vector) -> Vector:
     """Where each digest is among sorted entries, or -1."""
     found = np.full(len(digests), -1, np.int64)
     open_ = np.arange(len(digests))
-    at = np.searchsorted(entries[:, 0], digests[:, 0])
+    at = _lower_bounds(entries[:, 0], digests[:, 0])
     while len(open_):
         inside = at < len(entries)
         open_, at = open_[inside], at[inside]
@@ -102,3 +103,19 @@ def find(entries: Vector, digests: Vector) -> Vector:
         found[open_[same]] = at[same]
         open_, at = open_[~same], at[~same] + 1
     return found
+
+
+def _lower_bounds(numbers: Vector, wanted: Vector) -> Vector:
+    """As `searchsorted`. The numbers are spread evenly, so three guesses end a few places from each answer."""
+    last, density = len(numbers) - 1, len(numbers) / 2**64
+    at = (wanted * density).astype(np.int64).clip(0, last)
+    for _ in range(3):
+        at = (at + ((wanted - numbers[at]).view(np.int64) * density).astype(np.int64)).clip(0, last)
+    low, high = (at - _NEAR).clip(0), (at + _NEAR).clip(max=last)
+    is_far = (numbers[low] >= wanted) | (numbers[high] < wanted)
+    while np.any(high - low > 1):
+        middle = (low + high) // 2
+        is_below = numbers[middle] < wanted
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    high[is_far] = np.searchsorted(numbers, wanted[is_far])
+    return np.asarray(high)

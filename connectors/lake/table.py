@@ -1,5 +1,6 @@
 """One Iceberg table: its fields, files and properties, and commits that assert what was read."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,15 +13,22 @@ from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.table.update import (
+    AddPartitionSpecUpdate,
     AddSchemaUpdate,
     AddSnapshotUpdate,
+    AddSortOrderUpdate,
     AssertCurrentSchemaId,
+    AssertDefaultSpecId,
     AssertRefSnapshotId,
     AssertTableUUID,
+    RemovePropertiesUpdate,
     SetCurrentSchemaUpdate,
+    SetDefaultSortOrderUpdate,
+    SetDefaultSpecUpdate,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
     TableUpdate,
@@ -28,6 +36,7 @@ from pyiceberg.table.update import (
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
+from connectors.lake.arrangement import Arrangement
 from connectors.lake.manifests import FileChanges, SnapshotWriter
 from connectors.lake.parquet import Field
 from connectors.schema import element_of
@@ -69,6 +78,11 @@ class LakeTable:
     def fields(self) -> list[Field]:
         return [_field(field) for field in self.iceberg.schema().fields]
 
+    def fitted_doc(self, text: str) -> str:
+        """Glue refuses a comment of several lines, or of over 255 characters."""
+        is_glue = hasattr(self.iceberg.catalog, "glue")
+        return re.sub(r"[\s\x00-\x1f]+", " ", text)[:255] if is_glue else text
+
     def notes(self, key: str) -> Iterator[str]:
         """A key's values in the summaries of the current snapshot and its ancestors, newest first."""
         for snapshot in ancestors_of(self.iceberg.current_snapshot(), self.iceberg.metadata):
@@ -102,13 +116,14 @@ class LakeTable:
         self,
         changes: FileChanges,
         fields: Sequence[Field],
-        properties: Mapping[str, str],
+        arrangement: Arrangement,
+        properties: Mapping[str, str | None],
         notes: Mapping[str, str],
     ) -> None:
-        """Add a snapshot, with its schema, table properties and summary notes, all or nothing."""
+        """Add a snapshot, with its schema, properties and summary notes, all or nothing. None removes a property."""
         metadata = self.iceberg.metadata
-        if metadata.format_version != 2 or not self.iceberg.spec().is_unpartitioned():
-            raise self._foreign("is partitioned, or not in Iceberg's format 2")
+        if metadata.format_version != 2:
+            raise self._foreign("is not in Iceberg's format 2")
         schema = self.iceberg.schema()
         updates: list[TableUpdate] = []
         if list(fields) != self.fields:
@@ -118,7 +133,11 @@ class LakeTable:
             schema = same[0] if same else schema
             updates += [] if same else [AddSchemaUpdate(schema=schema)]
             updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
-        snapshot = SnapshotWriter(self.iceberg, schema, self.entries).write(self.manifests(), changes, notes)
+        updates += _rearranging(metadata, arrangement)
+        if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
+            updates.append(RemovePropertiesUpdate(removals=removals))
+        writer = SnapshotWriter(self.iceberg, schema, arrangement.spec, self.entries)
+        snapshot = writer.write(self.manifests(), changes, notes)
         Failpoint.MANIFESTS_WRITTEN.reach()
         self.update(
             *updates,
@@ -129,7 +148,7 @@ class LakeTable:
                 type=SnapshotRefType.BRANCH,
                 snapshot_id=snapshot.snapshot_id,
             ),
-            SetPropertiesUpdate(updates=dict(properties)),
+            SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
         )
 
     def update(self, *updates: TableUpdate) -> None:
@@ -139,6 +158,7 @@ class LakeTable:
             AssertTableUUID(uuid=table.metadata.table_uuid),
             model(AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
             model(AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
+            model(AssertDefaultSpecId, default_spec_id=table.metadata.default_spec_id),
         )
         moves = [each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)]
         expected = moves[-1] if moves else table.metadata.current_snapshot_id
@@ -162,6 +182,17 @@ def model(kind: type[_Model], **fields: object) -> _Model:
     return kind.model_validate(fields)
 
 
+def _rearranging(metadata: TableMetadata, wanted: Arrangement) -> Iterator[TableUpdate]:
+    if wanted.spec.spec_id != metadata.default_spec_id:
+        is_new = wanted.spec not in metadata.partition_specs
+        yield from [AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []
+        yield model(SetDefaultSpecUpdate, spec_id=-1 if is_new else wanted.spec.spec_id)
+    if wanted.order.order_id != metadata.default_sort_order_id:
+        is_new = wanted.order not in metadata.sort_orders
+        yield from [model(AddSortOrderUpdate, sort_order=wanted.order)] if is_new else []
+        yield model(SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else wanted.order.order_id)
+
+
 def _renewal_time(io: FileIO) -> float:
     """Halfway through the life of the keys that a catalog handed out. If it didn't say, their failure renews them."""
     expiry = str(io.properties.get("s3.session-token-expires-at-ms", ""))
@@ -177,10 +208,10 @@ def _nested_field(field: Field) -> types.NestedField:
     type_ = types.IcebergType.model_validate(element or field.type)
     if field.element_id is not None:
         type_ = types.ListType(field.element_id, type_, element_required=False)
-    return types.NestedField(field.id, field.name, type_, required=False)
+    return types.NestedField(field.id, field.name, type_, required=False, doc=field.doc)
 
 
 def _field(field: types.NestedField) -> Field:
     type_ = field.field_type
     element_id = type_.element_id if isinstance(type_, types.ListType) else None
-    return Field(field.field_id, field.name, str(type_).replace(" ", ""), element_id)
+    return Field(field.field_id, field.name, str(type_).replace(" ", ""), element_id, field.doc)

@@ -49,6 +49,9 @@ class Dataset(BaseModel, frozen=True):
     detail: dict[str, Any] = Field(default_factory=dict)
     """Whatever else the source needs to read the dataset. Opaque to tasks."""
     estimated_rows: int = Field(default=0, exclude=True)
+    comment: str = Field(default="", exclude=True)
+    comments: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """By column id."""
 
     @property
     def name(self) -> str:

@@ -215,6 +215,8 @@ def revised(selected: Selected, dataset: Dataset | None) -> Selected:
         "column_ids": remembered_ids(selected, dataset),
         "origin": dataset.layout.origin,
         "left_out_of": _left_out_of(selected, dataset),
+        "comment": dataset.comment,
+        "comments": dataset.comments,
     }
     return selected.model_copy(update=update)
 

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from connectors.errors import LakehouseError
 from connectors.schema import Column, Schema
 from connectors.sources.contract import Dataset, Shape
+from connectors.terms import Order, Partition, parse_order, parse_partition
 from tasks.selection.selection import Selected
 
 
@@ -12,13 +13,19 @@ def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str,
     """`Selected.column_ids`, with the columns that the settings name today."""
     handling = selected.handling
     earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
-    ids = {}
-    for name in (*(handling.key or ()), *handling.exclude_columns, *handling.types):
+    ids, arranged = {}, [term.column for _, term in _terms(selected)]
+    for name in (*(handling.key or ()), *handling.exclude_columns, *handling.types, *arranged):
         column = _named(dataset, name)
         # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
         today = (column.id,) if column and column.id != column.name else ()
         ids[name] = tuple(dict.fromkeys((*earlier.get(name, ()), *today)))
     return ids
+
+
+def column_meant(selected: Selected, schema: Schema, name: str) -> Column | None:
+    """The column that a name in the settings means, in any schema that the dataset has had."""
+    ids = selected.column_ids.get(name, ()) if schema.origin == selected.origin else ()
+    return _in_schema(schema, name) or next((column for column in schema.columns if column.id in ids), None)
 
 
 def key_of(selected: Selected, dataset: Dataset) -> tuple[str, ...]:
@@ -86,7 +93,31 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
     wanted = Schema(columns=columns, key=key, origin=dataset.layout.origin)
+    _require_terms_to_fit(selected, dataset, wanted)
     return Shape(dataset=dataset, wanted=wanted, withholds=withholds)
+
+
+def _terms(selected: Selected) -> list[tuple[str, Partition | Order]]:
+    handling = selected.handling
+    return [
+        *(("partition_by", parse_partition(text)) for text in handling.partition_by),
+        *(("sort_by", parse_order(text)) for text in handling.sort_by),
+    ]
+
+
+def _require_terms_to_fit(selected: Selected, dataset: Dataset, wanted: Schema) -> None:
+    types = {column.id: column.type for column in wanted.columns}
+    for setting, term in _terms(selected):
+        # A log may not have shown the column yet.
+        if not (dataset.loadable or _named(dataset, term.column)):
+            continue
+        for column in _meant(selected, dataset, term.column, setting)[:1]:
+            type_ = types.get(column.id)
+            if misfit := term.misfit(type_) if type_ else "exclude_columns leaves it out":
+                raise LakehouseError(
+                    f"{setting} cannot use {column.name} of {dataset.name}, which is {type_ or column.type}: {misfit}.",
+                    f"Change {setting} under datasets in the project file.",
+                )
 
 
 def _require_fit_for_a_log(selected: Selected, dataset: Dataset) -> None:
@@ -108,7 +139,11 @@ def _meant(selected: Selected, dataset: Dataset, name: str, setting: str) -> lis
 
 
 def _named(dataset: Dataset, name: str) -> Column | None:
-    alike = [column for column in dataset.layout.columns if column.name.casefold() == name.casefold()]
+    return _in_schema(dataset.layout, name)
+
+
+def _in_schema(schema: Schema, name: str) -> Column | None:
+    alike = [column for column in schema.columns if column.name.casefold() == name.casefold()]
     return next((column for column in alike if column.name == name or len(alike) == 1), None)
 
 

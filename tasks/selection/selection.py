@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from connectors.schema import qualified_name
 
 Method = Literal["cdc", "reload_and_compare"]
+WriteMode = Literal["merge_on_read", "copy_on_write"]
 METHODS: tuple[Method, ...] = ("cdc", "reload_and_compare")
 REJECTS = "rejects"
 """The rule that selects the dataset which holds a log's undecodable messages."""
@@ -26,6 +27,11 @@ class Handling(BaseModel, frozen=True):
     exclude_columns: tuple[str, ...] = ()
     types: dict[str, str] = Field(default_factory=dict)
     table: str | None = None
+    write_mode: WriteMode = "merge_on_read"
+    partition_by: tuple[str, ...] = ()
+    sort_by: tuple[str, ...] = ()
+    description: str = ""
+    tags: tuple[str, ...] = ()
 
 
 class Selected(BaseModel, frozen=True):
@@ -49,6 +55,10 @@ class Selected(BaseModel, frozen=True):
     """By origin: the columns left out of its table and partitions, which stay so if those become datasets."""
     renamed_from: tuple[str, str] | None = None
     """The name that it had at the source when it was first selected."""
+    comment: str = ""
+    """The source's, on the table."""
+    comments: dict[str, str] = Field(default_factory=dict)
+    """The source's, by column id."""
 
     @property
     def name(self) -> str:

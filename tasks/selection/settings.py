@@ -3,16 +3,18 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from connectors.schema import parse_type
 from connectors.settings import Duration, Settings, as_list
+from connectors.terms import parse_order, parse_partition
 from tasks.schedule import Schedule
 from tasks.selection.names import check_target
 from tasks.selection.rules import misspelling, parse_pattern
-from tasks.selection.selection import Handling, Method
+from tasks.selection.selection import Handling, Method, WriteMode
 
 
 def _rule(text: str) -> str:
@@ -33,6 +35,20 @@ def plain_name(text: str) -> str:
     return text
 
 
+def _tag(text: str) -> str:
+    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", text.strip()):
+        raise ValueError("expected a tag of up to 100 characters, with no comma. Write several as [a, b]")
+    return text.strip()
+
+
+def _checked(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
 Name = Annotated[str, AfterValidator(plain_name)]
 _Table = Annotated[str, AfterValidator(_one_table)]
 _Rules = Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(as_list)]
@@ -48,6 +64,13 @@ class _Inherited(Settings):
     reload_schedule: Schedule = "1h"
     missing_rows: Literal["delete", "keep"] = "delete"
     on_schema_change: Literal["apply", "suspend"] = "apply"
+    write_mode: WriteMode = Field(
+        default="merge_on_read", description="copy_on_write writes no delete files, and rewrites data files instead."
+    )
+    description: str = ""
+    tags: Annotated[list[Annotated[str, AfterValidator(_tag)]], BeforeValidator(as_list)] = Field(
+        default_factory=list, description="They become the table property lakehouse.tags."
+    )
 
 
 class DatasetSettings(_Inherited):
@@ -55,6 +78,12 @@ class DatasetSettings(_Inherited):
     exclude_columns: _Columns = Field(default_factory=list)
     types: dict[str, Annotated[str, AfterValidator(parse_type)]] = Field(default_factory=dict)
     table: Annotated[str, AfterValidator(check_target)] | None = None
+    partition_by: Annotated[list[Annotated[str, _checked(parse_partition)]], BeforeValidator(as_list)] = Field(
+        default_factory=list, description='Columns or Iceberg transforms, such as ["month(at)", "bucket(16, id)"].'
+    )
+    sort_by: Annotated[list[Annotated[str, _checked(parse_order)]], BeforeValidator(as_list)] = Field(
+        default_factory=list, description="The columns that each file is sorted by, such as [customer_id, at desc]."
+    )
 
 
 class TaskNames(Settings):
@@ -66,7 +95,6 @@ class TaskNames(Settings):
 
 class OnboardingSettings(_Inherited):
     source: str
-    description: str = ""
     include: _Rules = Field(default_factory=list)
     exclude: _Rules = Field(default_factory=list)
     tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(default_factory=list)
@@ -93,7 +121,8 @@ class OnboardingSettings(_Inherited):
 
     def handling(self, own: DatasetSettings | None) -> Handling:
         inherited = self.model_dump(include=set(_Inherited.model_fields))
-        return Handling(**inherited | (own.model_dump(exclude_unset=True) if own else {}))
+        given = own.model_dump(exclude_unset=True) if own else {}
+        return Handling.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
 
     @property
     def rules_digest(self) -> str:

@@ -16,7 +16,7 @@ from connectors.lake.draft import Draft
 from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.backlog import Action
-from tasks.landing_zone.columns import KEY, OPERATION, ORIGINALS, POSITION, lake_columns
+from tasks.landing_zone.columns import FROM, KEY, OPERATION, ORIGINALS, POSITION, lake_columns
 from tasks.landing_zone.records import Changed, Doubted, Entry, Loaded, Place, Reshaped, Truncated
 from tasks.storage.compare import compare
 from tasks.storage.current import apply_versions, stored_rows
@@ -28,7 +28,7 @@ from tasks.storage.read_ahead import read_ahead
 from tasks.storage.retyping import retyped, retypes
 from tasks.storage.tables import Tables
 from tasks.storage.unsent import filled
-from tasks.storage.versions import files_of, markers, numbered, with_columns
+from tasks.storage.versions import markers, numbered, with_columns
 
 
 class Batch:
@@ -148,10 +148,14 @@ class Batch:
 
     def _first_load(self, load: Loaded, rows: LoadRows) -> None:
         names, counts = list(lake_columns(load.columns)), self.progress.counts
-        for number, file in enumerate(load.files):
-            for table in self._tables.both:
-                if not (load.columns.key and table.draft.adopt(self._landing, file.key, file.size)):
-                    table.draft.append((batch for _, batch in rows.batches(number, names)), names)
+        if self._tables.changes and not load.replays:
+            self._tables.changes.former.starts = load.time
+        for draft in (table.draft for table in self._tables.both):
+            may_adopt = bool(load.columns.key) and draft.arrangement.is_plain
+            files = enumerate(load.files)
+            left = [at for at, file in files if not (may_adopt and draft.adopt(self._landing, file.key, file.size))]
+            draft.append((batch for at in left for _, batch in rows.batches(at, names)), names)
+        for file in load.files:
             counts.rows += file.rows
             counts.loaded += file.rows
             counts.originals += file.originals
@@ -176,9 +180,8 @@ class Batch:
         self.progress.counts.rows += len(found.new) - removed
 
     def _add_versions(self, draft: Draft, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
-        for groups in files_of(versions):
-            file = draft.append(map(self._number, groups), names)
-            self._keep_history((each.rows for each in draft.scan(draft.named(names), [file], {})), names)
+        files = draft.append(map(self._number, parquet.gathered(versions)), names)
+        self._keep_history((each.rows for each in draft.scan(draft.named(names), files, {})), names)
 
     def _close_all(self, current: OwnedTable, operation: str, time: int) -> None:
         draft = current.draft
@@ -205,6 +208,8 @@ class Batch:
         counts.deletes += tally.get("D", 0)
         counts.originals += len(rows) - rows[ORIGINALS].null_count if ORIGINALS in rows.column_names else 0
         self.progress.sequence += len(rows)
+        if (changes := self._tables.changes) and changes.former.awaits_a_version:
+            changes.former.date(pc.min(rows[FROM]).value)
         return numbered(rows, self.progress.sequence - len(rows))
 
 

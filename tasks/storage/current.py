@@ -24,10 +24,12 @@ def apply_versions(table: Draft, index: KeyIndex, versions: pa.Table) -> int:
     survives[latest] = True
     survives &= ~mask(pc.is_in(versions[OPERATION], pa.array(DELETES)))
     surviving = versions.filter(survives)
-    data = table.append([surviving], surviving.column_names) if len(surviving) else None
-    deletes = table.delete(sorted(_by_path(index, replaced), key=lambda each: each[0])) if len(replaced) else None
-    positions = np.where(survives, np.cumsum(survives) - 1, -1)
-    index.record(digests, positions[latest], data, deletes)
+    data = table.place(surviving) if len(surviving) else []
+    table.delete(sorted(_by_path(index, replaced), key=lambda each: each[0]))
+    digest_of = np.zeros(len(versions), np.int64)
+    digest_of[latest] = np.arange(len(latest))
+    digest_of = digest_of[survives]
+    index.record(digests, [(file, digest_of[rows]) for file, rows in data], table)
     return len(surviving) - len(replaced)
 
 

@@ -1,5 +1,6 @@
 """One of a dataset's two tables, with the progress and layout that are committed with its data."""
 
+import time
 from collections.abc import Mapping
 
 from pydantic import BaseModel, Field
@@ -10,11 +11,14 @@ from connectors.lake.catalog import Lake
 from connectors.lake.draft import Draft
 from connectors.lake.parquet import numbered
 from connectors.lake.table import LakeTable
-from tasks.landing_zone.columns import lake_columns
+from tasks.landing_zone.columns import FROM, lake_columns
 from tasks.landing_zone.documents import parse_document
 from tasks.landing_zone.records import START, Place
 from tasks.reports import Counts
 from tasks.selection.names import CHANGES
+from tasks.selection.selection import Selected
+from tasks.storage.conforming import arrange, describe
+from tasks.storage.former_columns import FORMER, Columns, FormerColumns
 from tasks.storage.layout import Layout, evolved_fields
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
@@ -41,6 +45,10 @@ class OwnedTable:
         self.draft = Draft(table)
         self.layout = parse_document(table.properties[LAYOUT], Layout, f"{LAYOUT} of {table.name}")
         self._committed_layout = self.layout
+        former = table.properties.get(FORMER)
+        self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
+        self._selected: Selected | None = None
+        self._described: Mapping[str, str | None] = {}
         # The property survives the expiry of snapshots. Their summaries reveal a rollback.
         declared = table.properties.get(PROGRESS)
         self.declared = self._progress(declared)
@@ -82,22 +90,53 @@ class OwnedTable:
 
     @property
     def is_changed(self) -> bool:
-        return self.draft.is_changed or self.layout != self._committed_layout
+        is_described = all(self.table.properties.get(key) == value for key, value in self._described.items())
+        return self.draft.is_changed or self.layout != self._committed_layout or not is_described
+
+    @property
+    def columns(self) -> Columns:
+        return [(field.id, field.name) for field in self.draft.named(self.layout.names)]
+
+    @property
+    def history_starts(self) -> int:
+        """Of a changes table. That of a log starts with its oldest change."""
+        earliest = min((self.draft.bounds(file, FROM)[0] for file in self.draft.data_files), default=0)
+        return earliest if self.former.starts is None else self.former.starts
+
+    def conform(self, selected: Selected) -> None:
+        """Follow these settings from now on. It takes a commit."""
+        self._selected, self._described = selected, describe(self.draft, self.layout, selected)
+        if self.table.name.endswith(CHANGES):
+            self.draft.arrange([], [])
+        else:
+            arrange(self.draft, self.layout, selected)
 
     def evolve(self, layout: Layout) -> None:
         if layout == self.layout:
             return
-        draft = self.draft
-        has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or draft.is_changed)
+        draft, before = self.draft, self.columns
+        has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or bool(draft.data_files))
         draft.fields = evolved_fields(draft.fields, draft.last_field_id, self.layout, layout, keep_dropped=has_history)
         draft.last_field_id = max(draft.last_field_id, *(field.element_id or field.id for field in draft.fields))
         self.layout = layout
+        if has_history:
+            self.former.note(before, self.columns, time.time_ns() // 1000)
+        if self._selected:
+            self.conform(self._selected)
 
     def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
         notes = {PROGRESS: progress.model_dump_json()}
         layout = {} if self.layout == self._committed_layout else {LAYOUT: self.layout.model_dump_json()}
-        self.draft.commit({**notes, **layout, **properties}, notes, rewrite=rewrite)
+        former = {FORMER: self.former.model_dump_json()} if self.former != FormerColumns() else {}
+        kept = {
+            key: value
+            for key, value in {**self._described, **former}.items()
+            if self.table.properties.get(key) != value
+        }
+        self.draft.commit({**notes, **layout, **kept, **properties}, notes, rewrite=rewrite)
         self.draft = Draft(self.table)
+        if self._selected:
+            self.conform(self._selected)
         self.progress = self.declared = progress.model_copy(deep=True)
         self._committed_layout = self.layout
 

@@ -14,7 +14,7 @@ from connectors.lake.key_index import KeyIndex
 from tasks.landing_zone.columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.storage.current import apply_versions
 from tasks.storage.owned_table import TRIMMED, OwnedTable
-from tasks.storage.versions import files_of, markers, numbered
+from tasks.storage.versions import markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
 
@@ -27,8 +27,7 @@ def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) 
     from_start = not current.is_loaded or current.progress.sequence < int(changes.table.properties.get(TRIMMED, 0))
     if from_start:
         current.draft.remove([*current.draft.data_files, *current.draft.delete_files])
-        for rows in files_of(_between(changes.draft, names, 0, 0)):
-            current.draft.append(rows, names)
+        current.draft.append(_between(changes.draft, names, 0, 0), names)
     done, window = 0 if from_start else current.progress.sequence, 1 << 18
     while done < changes.progress.sequence:
         versions = _gather(_between(changes.draft, names, done + 1, done + window), bounded=window > 1)
@@ -46,6 +45,8 @@ def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) ->
     """Start or resume history from the current rows: it was off, or its table was lost."""
     progress = current.progress.model_copy(deep=True)
     changes.evolve(current.layout)
+    if not changes.is_loaded:
+        changes.former.starts = time.time_ns() // 1000
     if changes.is_loaded:
         for keys in _vanished(changes.draft, current.draft, scratch):
             closing = numbered(markers(keys, "d", time.time_ns() // 1000), progress.sequence)
@@ -53,8 +54,7 @@ def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) ->
             progress.sequence += len(closing)
     names = list(lake_columns(current.layout.columns))
     first = changes.progress.sequence + 1 if changes.is_loaded else 0
-    for rows in files_of(_between(current.draft, names, first, current.progress.sequence)):
-        changes.draft.append(rows, names)
+    changes.draft.append(_between(current.draft, names, first, current.progress.sequence), names)
     changes.commit(progress)
 
 

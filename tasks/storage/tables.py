@@ -3,6 +3,7 @@
 from connectors.failpoints import Failpoint
 from connectors.lake.catalog import Lake
 from connectors.lake.key_index import KeyIndex
+from connectors.lake.parquet import Field
 from tasks.landing_zone.columns import KEY
 from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.records import START, Place
@@ -12,6 +13,7 @@ from tasks.selection.selection import Selected
 from tasks.storage.layout import Layout
 from tasks.storage.owned_table import OWNER, OwnedTable, Progress
 from tasks.storage.recovery import catch_up_changes, catch_up_current
+from tasks.storage.registered_view import register_history
 
 
 def owner_of(onboarding: str, dataset: str) -> str:
@@ -34,7 +36,15 @@ class Tables:
             self.current is None and self.changes is not None and self.changes.is_loaded
         )
         """Whether a table had been rolled back, or the current one dropped."""
+        for table in self.both:
+            table.conform(selected)
         self._recover()
+        for table in self.both:
+            # A commit would hide a rollback that is still to be repaired.
+            if table.is_loaded and table.is_changed and not table.is_rolled_back:
+                table.commit(table.progress, rewrite=True)
+        self._registered: list[Field] | None = None
+        self._register_view()
 
     @property
     def both(self) -> list[OwnedTable]:
@@ -77,6 +87,12 @@ class Tables:
             self.current.commit(progress)
             Failpoint.CURRENT_COMMITTED.reach()
         self.index.save()
+        self._register_view()
+
+    def _register_view(self) -> None:
+        if self.changes and self.changes.is_loaded and self.changes.draft.fields != self._registered:
+            self._registered = self.changes.draft.fields
+            register_history(self._lake, self.changes)
 
     def _recover(self) -> None:
         changes, current = self.changes, self.current
@@ -102,4 +118,6 @@ class Tables:
         return table
 
     def _create(self, suffix: str, layout: Layout) -> OwnedTable:
-        return OwnedTable.create(self._lake, self.selected.target + suffix, self._owner, layout)
+        table = OwnedTable.create(self._lake, self.selected.target + suffix, self._owner, layout)
+        table.conform(self.selected)
+        return table

@@ -1,16 +1,10 @@
 """Rows as the tables hold them."""
 
-import itertools
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import pyarrow as pa
 
 from connectors.arrays import arrow_type
-from connectors.lake import parquet
 from tasks.landing_zone.columns import FROM, OPERATION, SEQUENCE
-
-_GROUPS_PER_FILE = 16
 
 
 def with_columns(rows: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
@@ -25,10 +19,3 @@ def markers(keys: pa.Table, operation: str, time: int) -> pa.Table:
     """Delete markers for rows, of which only the identifying columns are given."""
     stamp = pa.scalar(time, arrow_type("timestamptz"))
     return with_columns(keys, {OPERATION: pa.repeat(operation, len(keys)), FROM: pa.repeat(stamp, len(keys))})
-
-
-def files_of(batches: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
-    """Batches as row groups, shared out among files. Finish each file before taking the next."""
-    groups = parquet.gathered(batches)
-    for first in groups:
-        yield itertools.chain([first], itertools.islice(groups, _GROUPS_PER_FILE - 1))

@@ -2,18 +2,18 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyiceberg.manifest import DataFile
 
 from connectors.arrays import Vector
 from connectors.failpoints import Failpoint
+from connectors.lake.arrangement import partition_of
 from connectors.lake.draft import Draft
 from connectors.lake.key_index import KeyIndex
 from connectors.lake.row_sets import RowSet
 from tasks.storage.owned_table import OwnedTable
-from tasks.storage.versions import files_of
 from tasks.upkeep.policy import Effort, FileFacts, crowded, one_step, own_delete_files, to_rewrite, to_set_apart
 
 _DELETES_PER_FILE = 1 << 22
@@ -44,7 +44,9 @@ class Compactor:
         }
         deleted = self._rows_named(delete_files)
         data_files = {file.file_path: file for file in table.data_files}
-        data = one_step(to_rewrite([_facts(file, deleted[path]) for path, file in data_files.items()], effort))
+        known = [_facts(file, deleted[path]) for path, file in data_files.items()]
+        misplaced = [file for file in known if not table.arrangement.suits(data_files[file.path])]
+        data = one_step(misplaced or _in_each_partition(to_rewrite, known, effort))
         staying = data_files.keys() - {file.path for file in data}
         facts = {path: _facts(file, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.
@@ -53,7 +55,7 @@ class Compactor:
         others = facts.keys() - own.values()
         groups = defaultdict(list)
         shared = [file for path, file in facts.items() if path in others]
-        for file in dict.fromkeys([*dangling, *one_step(crowded(shared, effort))]):
+        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(crowded, shared, effort))]):
             groups[file.tier if effort.by_tier else 0].append(file.path)
         apart: set[str] = set()
         for group in groups.values():
@@ -78,12 +80,12 @@ class Compactor:
                 draft.delete([(path, deleted.pop(path).rows())])
             _write_deletes(draft, deleted, staying)
             draft.remove(group)
-        replace_data_files(draft, plan.data, gone)
+        draft.rewrite(plan.data, gone)
         Failpoint.COMPACTION_WRITTEN.reach()
         table.commit(table.progress, rewrite=True)
         Failpoint.COMPACTION_COMMITTED.reach()
         if index:
-            index.forget(plan.data, table.draft.delete_files)
+            index.note_rewrites(table.draft)
             index.follow(table.draft)
             index.save()
 
@@ -94,11 +96,14 @@ class Compactor:
         return rows
 
 
-def replace_data_files(table: Draft, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:
-    names = [field.name for field in table.fields]
-    for groups in files_of(each.rows for each in table.scan(table.fields, files, without)):
-        table.append(groups, names)
-    table.remove(files)
+def _in_each_partition(
+    choose: Callable[[Sequence[FileFacts], Effort], list[FileFacts]], files: Sequence[FileFacts], effort: Effort
+) -> list[FileFacts]:
+    """A batch can add a file to every partition, so one step must tend them all."""
+    partitions = defaultdict(list)
+    for file in files:
+        partitions[file.partition].append(file)
+    return [file for some in partitions.values() for file in choose(some, effort)]
 
 
 def _write_deletes(table: Draft, deleted: Mapping[str, RowSet], live: Collection[str]) -> None:
@@ -113,4 +118,5 @@ def _write_deletes(table: Draft, deleted: Mapping[str, RowSet], live: Collection
 
 
 def _facts(file: DataFile, deleted: int) -> FileFacts:
-    return FileFacts(file.file_path, file.file_size_in_bytes, file.record_count, min(deleted, file.record_count))
+    rows = file.record_count
+    return FileFacts(file.file_path, file.file_size_in_bytes, rows, min(deleted, rows), partition_of(file))

@@ -16,7 +16,6 @@ from connectors.lake.draft import Draft, Scanned
 from connectors.lake.row_sets import PlaceSet, RowSet, places_in
 from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
 from tasks.storage.owned_table import TRIMMED, OwnedTable
-from tasks.upkeep.compaction import replace_data_files
 from tasks.upkeep.policy import FileFacts, one_step
 
 
@@ -59,7 +58,7 @@ def trim(changes: OwnedTable, rows: dict[str, RowSet]) -> int:
     count = sum(map(len, removed.values()))
     for path, deleted in draft.deleted().items():
         removed.get(path, RowSet()).add(deleted.rows())
-    replace_data_files(draft, [files[path] for path in removed], removed)
+    draft.rewrite([files[path] for path in removed], removed)
     changes.commit(changes.progress, properties={TRIMMED: str(changes.progress.sequence)})
     Failpoint.HISTORY_TRIMMED.reach()
     return count

@@ -1,7 +1,7 @@
 """Live writes to MySQL and to Kafka, which the same daemon follows, and each source's own account of them.
 
-store.accounts  followed by the binlog. Triggers write each change to `audit`, in the same transaction.
-store.cards     its foreign key cascades from accounts, and it suffers DDL.
+store.accounts  followed by the binlog, and partitioned. Triggers write each change to `audit`.
+store.cards     its foreign key cascades from accounts, it suffers DDL, and it is copied on write.
 feed.accounts   envelopes in three partitions, among aborted transactions and messages that cannot be decoded.
 """
 
@@ -45,7 +45,8 @@ class Store:
         self._connection, self._versions, self._ddl = None, itertools.count(1), itertools.cycle(_DDL)
         db(_SETUP)
         settings = {"include": ["%.accounts", "%.cards"], "batch_interval": "500ms"}
-        pipeline.others["store"] = db.url, settings
+        layouts = {"db.accounts": {"partition_by": ["bucket(2, id)"]}, "db.cards": {"write_mode": "copy_on_write"}}
+        pipeline.others["store"] = db.url, settings | {"datasets": layouts}
 
     def write(self):
         rng, version = self._rng, next(self._versions)

@@ -1,13 +1,17 @@
-"""Spark (Iceberg's Java library), ClickHouse and PyIceberg read from our tables what the source holds."""
+"""Spark (Iceberg's Java library), ClickHouse, DuckDB and PyIceberg read from our tables what the source holds."""
 
 import math
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
+from hashlib import md5
 from unittest import mock
 from uuid import UUID
 
-import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
+from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import ManifestContent
 
 from lakehouse.query import connect
@@ -20,7 +24,9 @@ from tests.support.pipeline import Pipeline
 pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")]
 
 BATCHES = 14
-TABLES = ("everyday", "emptied", "refilled", "evolved", "odd", "bounded", "compacted")
+ARRANGED = {"merged": "merge_on_read", "copied": "copy_on_write"}
+"""Copies of everyday, which are renamed, partitioned, partitioned otherwise and compacted on the way."""
+TABLES = ("everyday", "emptied", "refilled", "evolved", "odd", "bounded", "compacted", *ARRANGED)
 LOW_ID, HIGH_ID = "00000000-0000-0000-0000-000000000001", "f0000000-0000-0000-0000-000000000001"
 EVERYDAY = """
 INSERT INTO everyday SELECT n, n % 2 = 0, n * -10000000000, n / 4.0, n / 3.0, n / -7.0, n * 1e9 / 7, n * -1e20 / 7,
@@ -36,7 +42,11 @@ def shop(postgres, tmp_path_factory):
 
     def plan_for_one(compactor, table, effort):
         # Compaction would take away the deletes, small files and old schemas that are being tested.
-        return plan(compactor, table, effort) if "compacted" in table.table.name else None
+        return (
+            plan(compactor, table, effort)
+            if any(name in table.table.name for name in ("compacted", *ARRANGED))
+            else None
+        )
 
     with (
         mock.patch.object(Compactor, "plan", plan_for_one),
@@ -61,6 +71,14 @@ def shop(postgres, tmp_path_factory):
             INSERT INTO bounded VALUES (1, -1.29, -1e30, 1, '{LOW_ID}', repeat('é', 20), '1969-12-31', true),
                 (2, 1.28, 1.28, 'NaN', '{HIGH_ID}', repeat('é', 20) || 'z', '2024-01-01', true);
             CREATE TABLE clock(id int PRIMARY KEY, t time); INSERT INTO clock VALUES (1, '00:00:01.5')""")
+        for name in ARRANGED:
+            db(f"CREATE TABLE {name}(LIKE everyday INCLUDING ALL, was int DEFAULT 1)")
+            db(f"INSERT INTO {name} TABLE everyday")
+
+        def arrange(**settings):
+            pipeline.configure(datasets={f"public.{k}": {"write_mode": v, **settings} for k, v in ARRANGED.items()})
+
+        arrange(partition_by=["was", "month(d)"])
         pipeline.sync()
         db("""
             TRUNCATE emptied, refilled; INSERT INTO refilled VALUES (2), (3); DELETE FROM odd WHERE "Id" = 8;
@@ -79,6 +97,14 @@ def shop(postgres, tmp_path_factory):
             db(EVERYDAY.format(100 + batch, 100 + batch))
             db(f"UPDATE everyday SET s = s || '!' WHERE id IN (1, {batch + 1}, {batch + 99})")
             db(f"DELETE FROM everyday WHERE id = {20 + batch}")
+            for name in ARRANGED if batch % 3 == 2 else ():
+                db(f"UPDATE {name} SET d = d + 40, s = 'moved', flag = NOT flag WHERE id IN (1, {batch})")
+                db(f"DELETE FROM {name} WHERE id = {20 + batch}")
+                db(EVERYDAY.format(100 + batch, 100 + batch).replace("everyday", name))
+                if change := {2: "RENAME r TO renamed", 5: "DROP was"}.get(batch):
+                    db(f"ALTER TABLE {name} {change}")
+            if batch == 7:
+                arrange(partition_by=["flag", "bucket(3, n18)", "year(tz)", "truncate(1, s)"], sort_by=["n9 desc"])
             db("UPDATE compacted SET v = v + 1 WHERE id = 1")
             if later:
                 db(f"INSERT INTO bounded(id, s) VALUES {later.pop()}")
@@ -86,7 +112,7 @@ def shop(postgres, tmp_path_factory):
         yield pipeline
 
 
-@pytest.fixture(scope="module", params=["spark", "clickhouse"])
+@pytest.fixture(scope="module", params=["spark", "clickhouse", "duckdb"])
 def engine(request, shop, tmp_path_factory):
     folder = shop.folder if request.param == "clickhouse" else tmp_path_factory.mktemp("spark")
     with getattr(readers, request.param)(folder) as reader:
@@ -167,6 +193,10 @@ FILTERS = [
     ("everyday", "big = -1140000000000", [114]),
     ("everyday", "ts >= '2024-01-01T00:01:54.000114'", [114]),
     ("everyday", "id >= 34 AND id <= 35", [35]),
+    *((name, f"u = '{UUID(md5(b'7').hexdigest())}'", [7]) for name in ARRANGED),
+    *((name, "s = 'moved' AND flag = true", [1, 5, 11]) for name in ARRANGED),
+    *((name, "n18 = 1000000000", [7]) for name in ARRANGED),
+    *((name, "flag IS NULL", [0]) for name in ARRANGED),
     ("evolved", "i = -1", [1]),
     ("evolved", "n < 0", [1]),
     ("evolved", "f = 1.5", [1]),
@@ -195,26 +225,45 @@ def test_pyicebergs_filters_lose_no_rows_and_skip_files(shop):
 def test_the_printed_views_give_an_engine_the_same_history_as_query(shop, engine):
     for statement in views(shop, type(engine).__name__.lower()):
         engine.run(statement)
-    for name in ("evolved", "odd", "refilled", "everyday"):
+    for name in ("evolved", "odd", "refilled", "everyday", "merged"):
         assert bag(engine.run(f"SELECT * FROM shop_public.{name}__history")) == history_by_query(shop, name)
 
 
-def test_the_printed_views_give_duckdb_the_same_history_as_query(shop):
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("CREATE SCHEMA shop_public")
-        for name in TABLES:
-            connection.register("changes", shop.table(f"{name}__changes").scan().to_arrow())
-            connection.execute(f"CREATE TABLE shop_public.{name}__changes AS FROM changes")
-        for statement in views(shop, "duckdb"):
-            connection.execute(statement)
-        for name in TABLES:
-            assert rows_of(connection, f"FROM shop_public.{name}__history") == history_by_query(shop, name)
+def test_our_own_query_loses_no_rows_to_its_filters(shop):
+    def ids(name, where):
+        sql = f"SELECT id FROM shop_public.{name} WHERE {where} ORDER BY id"
+        with connect(shop.project, sql) as connection:
+            return [id_ for (id_,) in connection.sql(sql).fetchall()]
+
+    filters = [*FILTERS, *(("bounded", where, [2]) for where in ("NOT (f < 5)", "f > 5", "f = 'NaN'", "id IN (2, 99)"))]
+    assert [(name, where, ids(name, where)) for name, where, _ in filters] == filters
 
 
-def test_spark_refuses_a_time_column_and_clickhouse_reads_microseconds(shop, engine):
+def test_every_files_counts_and_bounds_are_true_of_its_rows(shop):
+    bounded = set()
+    for table in map(shop.table, ("everyday", "bounded", "merged")):
+        for file in (task.file for task in table.scan().plan_files()):
+            rows = pq.read_table(file.file_path.removeprefix("file://"))
+            for column, values in zip(rows.schema, rows.columns, strict=True):
+                id_ = int(column.metadata[b"PARQUET:field_id"])
+                assert file.null_value_counts.get(id_, values.null_count) == values.null_count
+                if id_ in file.lower_bounds and id_ in file.upper_bounds:
+                    type_ = next(
+                        filter(None, (s._lazy_id_to_field.get(id_) for s in table.metadata.schemas))
+                    ).field_type
+                    ends = (from_bytes(type_, each[id_]) for each in (file.lower_bounds, file.upper_bounds))
+                    least, greatest = (pa.scalar(end, column.type) for end in ends)
+                    assert pc.all(pc.and_(pc.greater_equal(values, least), pc.less_equal(values, greatest))).as_py()
+                    bounded.add(str(type_).partition("(")[0])
+    assert bounded == {"boolean", "int", "long", "decimal", "date", "timestamp", "timestamptz", "string"}
+
+
+def test_spark_refuses_a_time_column_and_the_others_read_it(shop, engine):
     if isinstance(engine, readers.Spark):
         with pytest.raises(Exception, match="Spark does not support time fields"):
             engine.attach(shop.table("clock"))
     else:
         engine.attach(shop.table("clock"))
-        assert engine.run("SELECT t FROM shop_public.clock") == [(1_500_000,)]
+        assert engine.run("SELECT t FROM shop_public.clock") == [
+            (1_500_000 if isinstance(engine, readers.ClickHouse) else time(0, 0, 1, 500_000),)
+        ]

@@ -175,7 +175,9 @@ def test_only_the_tables_and_columns_named_are_read(rows, monkeypatch):
     opened, read = [], set()
     table, scan = Lake.table, Draft.scan
     monkeypatch.setattr(Lake, "table", lambda lake, name: opened.append(name) or table(lake, name))
-    monkeypatch.setattr(Draft, "scan", lambda draft, fields: read.update(f.name for f in fields) or scan(draft, fields))
+    monkeypatch.setattr(
+        Draft, "scan", lambda d, fields, **rest: read.update(f.name for f in fields) or scan(d, fields, **rest)
+    )
     assert rows("SELECT sum(w) FROM shop_public.t WHERE id > 0 AND 'shop_public.v' <> ''") == [(16,)]
     assert (opened, read) == (["shop_public.t"], {"id", "w"})
 

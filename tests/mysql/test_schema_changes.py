@@ -123,3 +123,13 @@ def test_a_column_named_as_a_kind_of_index_gets_its_default(one):
     one.db("ALTER TABLE t ADD vector varchar(9) NOT NULL DEFAULT 'x'")
     one.sync()
     assert one.rows("t", "vector") == [("x",)]
+
+
+@pytest.mark.parametrize("scheme", ["mysql", "mysql+pymysql"])
+def test_comments_become_docs(pipeline, scheme):
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY COMMENT 'Its number') COMMENT 'All of it'")
+    pipeline.url = pipeline.url.replace("mysql", scheme, 1)
+    pipeline.configure(include=[f"{pipeline.db.name}.t"])
+    pipeline.sync()
+    table = pipeline.table()
+    assert (table.properties["comment"], table.schema().fields[0].doc) == ("All of it", "Its number")

@@ -2,7 +2,9 @@
 
 import gc
 import os
+import pickle
 import shutil
+import subprocess
 import sys
 from contextlib import chdir, contextmanager
 from datetime import UTC
@@ -60,6 +62,25 @@ class ClickHouse:
         return tuples(pa.ipc.open_stream(stream).read_all()) if stream else []
 
 
+class DuckDB:
+    """Its own Iceberg extension, which needs another version of DuckDB than ours, and so another process."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def attach(self, table):
+        self.run(f"CREATE SCHEMA IF NOT EXISTS {table.name()[0]}")
+        path = table.metadata_location.removeprefix("file://")
+        self.run(f"CREATE VIEW {'.'.join(table.name())} AS FROM iceberg_scan('{path}')")
+
+    def run(self, sql):
+        pickle.dump(sql, self._process.stdin)
+        self._process.stdin.flush()
+        answer = pickle.load(self._process.stdout)
+        assert not isinstance(answer, str), answer
+        return tuples(answer)
+
+
 def tuples(rows):
     return list(zip(*(column.to_pylist() for column in rows.columns), strict=True))
 
@@ -103,6 +124,17 @@ def spark(folder):
         SparkContext._gateway = SparkContext._jvm = None
         # So that no later test is blamed for the sockets that PySpark leaves open.
         gc.collect()
+
+
+@contextmanager
+def duckdb(folder):
+    packages = Path(sys.prefix, "duckdb-reader")
+    if not packages.is_dir():
+        missing("DuckDB's Iceberg extension is not installed")
+    command = [sys.executable, "-P", Path(__file__).with_name("duckdb_reader.py")]
+    env = os.environ | {"PYTHONPATH": str(packages), "HOME": str(folder)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
+        yield DuckDB(process)
 
 
 @contextmanager

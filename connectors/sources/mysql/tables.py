@@ -12,9 +12,9 @@ from connectors.sources.mysql.tokens import Words, tokens_of
 SYSTEM_SCHEMAS = ("mysql", "information_schema", "performance_schema", "sys")
 _GONE = 1146
 _ACTIONS = ("CASCADE", "SET")
-_TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS FROM information_schema.TABLES
+_TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS, TABLE_COMMENT FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
-_COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME
+_COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, COLUMN_COMMENT
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
 _KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
 FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = %s AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX"""
@@ -26,6 +26,7 @@ class Attribute(NamedTuple):
     column_type: str
     charset: str | None
     collation: str | None
+    comment: str
 
     @property
     def source_type(self) -> str:
@@ -61,6 +62,7 @@ class Table:
     key: Key | None
     links: list[Link] | None
     """None if we are not allowed to see them."""
+    comment: str
 
 
 def read_tables(server: Server) -> dict[Name, Table]:
@@ -95,14 +97,15 @@ def _tables_in(server: Server, schema: str) -> Iterator[Table]:
     indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
     for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
         indexes[table][index].append((column, is_nullable, is_unordered))
-    for table, type_, engine, rows in server.ask(_TABLES, [schema], "list its tables"):
+    for table, type_, engine, rows, comment in server.ask(_TABLES, [schema], "list its tables"):
         keys = [
             Key(index, tuple(str(column) for column, _, _ in parts), not parts[0][2])
             for index, parts in sorted(indexes[table].items(), key=lambda each: (each[0] != "PRIMARY", each[0]))
             if all(column and not is_nullable for column, is_nullable, _ in parts)
         ]
         links = _links(server, (schema, table)) if engine == "InnoDB" else []
-        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], next(iter(keys), None), links)
+        key = next(iter(keys), None)
+        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], key, links, comment or "")
 
 
 def _links(server: Server, table: Name) -> list[Link] | None:

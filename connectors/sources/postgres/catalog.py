@@ -24,7 +24,8 @@ SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident,
        has_schema_privilege(n.oid, 'USAGE'),
        coalesce(has_any_column_privilege(c.oid, 'SELECT'), false),
        coalesce(has_table_privilege(c.oid, 'SELECT'), false),
-       pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), {_SIGNATURE}
+       pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), {_SIGNATURE},
+       coalesce(obj_description(c.oid, 'pg_class'), '')
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
@@ -33,7 +34,7 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
 """
 _ATTRIBUTES = """
 SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
-       attisdropped, attgenerated <> '', atthasmissing
+       attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum)
 FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
 """
 _KEYS = """
@@ -71,6 +72,7 @@ SELECT count(*), sum(hashtext(xmin::text)) FROM (
     UNION ALL SELECT xmin FROM pg_namespace
     UNION ALL SELECT xmin FROM pg_inherits
     UNION ALL SELECT xmin FROM pg_enum
+    UNION ALL SELECT xmin FROM pg_description WHERE objoid >= 16384
     UNION ALL SELECT xmin FROM pg_publication
     UNION ALL SELECT xmin FROM pg_publication_rel {}) catalog_rows
 """
@@ -86,6 +88,7 @@ class Attribute:
     dropped: bool
     generated: bool
     backfilled: bool
+    comment: str | None
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class Relation:
     owned: bool
     hides_rows: bool
     signature: str
+    comment: str
     attributes: list[Attribute] = field(default_factory=list)
     keys: list[Key] = field(default_factory=list)
     partitions: list["Relation"] = field(default_factory=list)
@@ -168,7 +172,10 @@ class Catalog:
             query = _VERSION.format(schemas if _publishes_schemas(connection) else "")
             version = connection.execute(query.encode()).fetchone()
             if self._cached is None or self._cached[0] != version or self._cached[1] < time.monotonic():
-                self._cached = version, time.monotonic() + _FRESH_FOR, self._read(connection)
+                contents = self._read(connection)
+                # The same object, if it can be: a new one is described and compared all over again.
+                kept = self._cached[2] if self._cached and self._cached[2] == contents else contents
+                self._cached = version, time.monotonic() + _FRESH_FOR, kept
             return self._cached[2]
 
     def _read(self, connection: Connection) -> Contents:

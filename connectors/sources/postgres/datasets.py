@@ -53,6 +53,8 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
             },
         },
         estimated_rows=sum(member.estimated_rows for member in leaves or [relation]),
+        comment=relation.comment,
+        comments={str(column.number): column.comment for column in relation.columns if column.comment},
     )
 
 

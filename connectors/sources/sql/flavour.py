@@ -104,13 +104,20 @@ class Flavour:
         try:
             columns = inspector.get_columns(table, schema)
             key = inspector.get_pk_constraint(table, schema)["constrained_columns"] if kind == "table" else []
+            has_comments = connection.dialect.supports_comments and kind == "table"
+            comment = inspector.get_table_comment(table, schema)["text"] if has_comments else None
         except Exception as error:
             # Not only the driver's errors: a dialect may fail on a type that it doesn't know.
             return replace(relation, problem=self._survive(connection, f"describe {qualified_name(*names)}", error))
-        fields = [self._field(connection, column["name"], column["type"]) for column in columns]
+        fields = [
+            replace(self._field(connection, each["name"], each["type"]), comment=each.get("comment"))
+            for each in columns
+        ]
         # In the columns' order: Vertica's dialect gives a key in an order that changes from run to run.
         in_key = {_stored_name(connection, name) for name in key or ()}
-        return replace(relation, fields=fields, key=[each.name for each in fields if each.name in in_key])
+        return replace(
+            relation, fields=fields, key=[each.name for each in fields if each.name in in_key], comment=comment or ""
+        )
 
     def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> Field:
         name = _stored_name(connection, reflected)

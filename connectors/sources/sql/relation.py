@@ -20,6 +20,7 @@ class Field:
     """The expression that reads it whole."""
     form: str = ""
     """What else its values' decoder needs to know."""
+    comment: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Relation:
     key: Sequence[str] = ()
     key_enforced: bool = False
     problem: Problem | None = None
+    comment: str = ""
 
     def dataset(self) -> Dataset:
         columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in self.fields)
@@ -46,6 +48,8 @@ class Relation:
             key_enforced=self.key_enforced,
             no_cdc="it is read through SQLAlchemy, which gives no change log",
             problem=self.problem or (None if columns else empty),
+            comment=self.comment,
+            comments={each.name: each.comment for each in self.fields if each.comment},
             detail={
                 "from": self.sql,
                 "select": {each.name: each.sql for each in self.fields},

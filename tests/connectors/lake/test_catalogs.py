@@ -247,3 +247,41 @@ def test_every_snapshot_is_asked_for_whatever_the_catalog_prefers(on_rest):
     gateway.once(lambda request: "/config" in request.path, prefer_refs)
     assert Lake(pipeline.project.lake).table("a.t") is None
     assert gateway.requests[-1].path.endswith("snapshots=all")
+
+
+def test_partitioning_and_comments_are_committed_and_changed(loaded, lake):
+    loaded.db(f"COMMENT ON COLUMN t.v IS 'one\ntwo {'x' * 300}'")
+    for partition_by, sort_by in (("bucket(2, id)", "v"), ("v", "id")):
+        loaded.db("UPDATE t SET v = v || '!'")
+        loaded.configure(datasets={"public.t": {"partition_by": partition_by, "sort_by": sort_by}})
+        loaded.sync()
+        loaded.assert_equal()
+    table = loaded.table()
+    assert {file.spec_id for file in live_files(table)} == {table.spec().spec_id} == {2}
+    is_glue = lake["catalog"].get("type") == "glue"
+    assert table.schema().find_field("v").doc == (f"one two {'x' * 247}" if is_glue else f"one\ntwo {'x' * 300}")
+
+
+@pytest.mark.parametrize("lake", ["rest"], indirect=True)
+def test_the_history_view_is_registered_and_follows_the_schema(db, tmp_path, lake):
+    # SeaweedFS does not list its endpoints.
+    lake["catalog"]["view-endpoints-supported"] = "true"
+    loaded = load(Pipeline(db, tmp_path, lake=lake))
+
+    def view():
+        found = loaded.catalog.load_view("shop_public.t__history").metadata
+        version = next(each for each in found.versions if each.version_id == found.current_version_id)
+        schema = next(each for each in found.schemas if each.schema_id == version.schema_id)
+        return (
+            found.view_uuid,
+            schema.column_names,
+            {each.root.dialect: each.root.sql for each in version.representations},
+        )
+
+    first, columns, sql = view()
+    assert (columns[:2], columns[-1]) == (["id", "v"], "hdr__deleted")
+    assert sql["spark"] in loaded.cli("views", "--dialect", "spark").stdout
+    loaded.db("ALTER TABLE t RENAME v TO w")
+    loaded.sync()
+    same, columns, sql = view()
+    assert (same, columns[:2], '"w"' in sql["trino"]) == (first, ["id", "w"], True)

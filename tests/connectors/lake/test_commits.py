@@ -10,7 +10,6 @@ from connectors.lake.catalog import Lake
 from connectors.lake.table import LakeTable
 from tasks.storage.owned_table import OwnedTable
 from tasks.upkeep.by_hand import keep_up
-from tasks.upkeep.compaction import replace_data_files
 from tests.support.catalogs import assert_whole, live_files, rest_lake
 from tests.support.gateway import Answer, Gateway, after_landing, rest_error
 from tests.support.pipeline import Pipeline
@@ -58,7 +57,7 @@ def assert_stored(pipeline, *changes):
 def staged_rewrite(pipeline, name):
     """Another writer's compaction, which knows nothing of our progress."""
     draft = OwnedTable(Lake(pipeline.project.lake).table(f"shop_public.{name}")).draft
-    replace_data_files(draft, draft.data_files, draft.deleted())
+    draft.rewrite(draft.data_files, draft.deleted())
     draft.remove(draft.delete_files)
     return lambda: draft.commit({}, {}, rewrite=True)
 

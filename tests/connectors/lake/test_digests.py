@@ -35,3 +35,10 @@ def test_digests_that_share_their_first_half_are_still_told_apart():
     assert entries[:, 2].tolist() == [3, 1, 4, 0, 2]
     assert runs.repeats(entries).tolist() == [False, False, False, False, True]
     assert runs.find(entries, np.array([[5, 4], [5, 5], [9, 9], [2, 2]], np.uint64)).tolist() == [2, -1, -1, 0]
+
+
+@pytest.mark.parametrize(("count", "greatest"), [(1, 2**64), (40, 2**64), (100_000, 2**64), (5000, 1000)])
+def test_every_digest_of_a_run_is_found_however_they_are_spread_and_no_other(count, greatest):
+    entries = runs.in_order(np.random.default_rng(0).integers(0, (greatest, 2**64), (count, 2), np.uint64))
+    assert runs.find(entries, entries).tolist() == list(range(count))
+    assert set(runs.find(entries, entries + np.uint64(1)).tolist()) == {-1}

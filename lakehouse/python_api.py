@@ -1,0 +1,90 @@
+"""A project, from Python. It only reads, so it can be used beside the daemon."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+from pyiceberg.table import Table
+
+from connectors.errors import LakehouseError
+from connectors.lake.catalog import Lake
+from connectors.lake.draft import Draft
+from connectors.lake.parquet import file_schema
+from connectors.lake.table import LakeTable
+from lakehouse.project import Project, load_project
+from lakehouse.status import read_status
+from lakehouse.status_model import Status
+from tasks.selection.names import CHANGES
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    """At the source."""
+    table: str
+    """In the lake."""
+    _lake: Lake
+
+    def iceberg(self) -> Table:
+        """The current table, as it is now."""
+        return self._open(self.table).iceberg
+
+    def changes(self) -> Table:
+        return self._open(self.table + CHANGES).iceberg
+
+    def batches(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
+        """The current rows, in bounded memory."""
+        draft = Draft(self._open(self.table))
+        if unknown := set(columns or ()) - {field.name for field in draft.fields}:
+            names = ", ".join(field.name for field in draft.fields)
+            raise LakehouseError(f"{self.table} has no column {min(unknown)}.", f"It has {names}.")
+        fields = draft.named(columns) if columns else draft.fields
+        schema = file_schema(fields)
+        batches = (batch for each in draft.scan(fields) for batch in each.rows.cast(schema).to_batches())
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return self.batches(columns).read_all()
+
+    def _open(self, name: str) -> LakeTable:
+        if table := self._lake.table(name):
+            return table
+        raise LakehouseError(f"The lake has no {name}.", "Run lakehouse run, with history on for a changes table.")
+
+
+@dataclass(frozen=True)
+class Lakehouse:
+    _project: Project
+
+    def status(self) -> Status:
+        return read_status(self._project)
+
+    def datasets(self) -> list[Dataset]:
+        lake = Lake(self._project.lake)
+        return [Dataset(each.name, each.target, lake) for _, each in self._project.datasets([])]
+
+    def dataset(self, name: str) -> Dataset:
+        """By its name at the source, or its table's in the lake."""
+        (_, found), *others = self._project.datasets([name])
+        if others:
+            raise LakehouseError(f"Several onboardings have {name}.", f"Name its table, such as {found.target}.")
+        return Dataset(found.name, found.target, Lake(self._project.lake))
+
+    def query(self, sql: str, *, as_of: datetime | str | None = None) -> pa.Table:
+        """As `lakehouse query` does."""
+        import duckdb
+
+        from lakehouse.query import connect, query_error
+
+        try:
+            with connect(self._project, sql, as_of) as connection:
+                return connection.sql(sql).to_arrow_table()
+        except duckdb.Error as error:
+            raise query_error(error) from None
+
+
+def open_project(path: str | os.PathLike[str] = "lakehouse.yaml") -> Lakehouse:
+    return Lakehouse(load_project(Path(path)))

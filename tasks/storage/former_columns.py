@@ -1,0 +1,53 @@
+"""Which fields of a changes table were the source's columns at an earlier time, and under what names."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+FORMER = "lakehouse.former-columns"
+
+Columns = list[tuple[int, str]]
+"""Fields' ids and names, in the source's order."""
+
+
+class Reshaping(BaseModel):
+    time: int
+    """When we stored it, or when the first version after it was committed, if that is earlier."""
+    is_dated: bool = False
+    """Whether that version has come."""
+    came: list[int]
+    """The fields that were added or renamed."""
+    went: list[tuple[int, int, str]]
+    """The place, id and name of each that was dropped or renamed."""
+
+
+class FormerColumns(BaseModel):
+    format: int = 1
+    starts: int | None = None
+    """From when the table has every change."""
+    reshapings: list[Reshaping] = []
+
+    def note(self, before: Columns, after: Columns, time: int) -> None:
+        came = [id_ for id_, name in after if (id_, name) not in before]
+        went = [(place, *column) for place, column in enumerate(before) if column not in after]
+        if came or went:
+            self.reshapings.append(Reshaping(time=time, came=came, went=went))
+
+    @property
+    def awaits_a_version(self) -> bool:
+        return bool(self.reshapings) and not self.reshapings[-1].is_dated
+
+    def date(self, first_version: int) -> None:
+        for each in self.reshapings:
+            if not each.is_dated:
+                each.time, each.is_dated = min(each.time, first_version), True
+
+    def at(self, time: int, now: Sequence[tuple[int, str]]) -> Columns:
+        columns = list(now)
+        for each in reversed(self.reshapings):
+            if each.time <= time:
+                break
+            columns = [column for column in columns if column[0] not in each.came]
+            for place, id_, name in each.went:
+                columns.insert(place, (id_, name))
+        return columns
