@@ -66,7 +66,7 @@ $(VENV)/.has-lakehouse: pyproject.toml constraints.txt | python
 	@touch $@
 
 $(VENV)/.has-extras: $(VENV)/.has-lakehouse
-	@$(INSTALL) --editable '.[mysql,kafka,ray]'
+	@$(INSTALL) --editable '.[mysql,kafka,ray,snowflake]'
 	@touch $@
 
 $(VENV)/.has-bench: $(VENV)/.has-extras

@@ -1,0 +1,1 @@
+"""Where the lake's tables are made available."""

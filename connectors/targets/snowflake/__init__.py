@@ -1,0 +1,1 @@
+"""Snowflake: its connection, its names and its statements."""
