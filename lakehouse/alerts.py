@@ -70,6 +70,19 @@ def incidents_in(
         if each.last_verification and each.last_verification.has_failed:
             text = f"{subject} differs from the source.\nRun lakehouse verify --repair."
             yield Incident(f"verify {each.name}", name, text, f"{subject} equals the source again.", each.name)
+    for mirror in status.mirrors:
+        name, subject = mirror.onboarding, f"mirror {mirror.name}"
+        if mirror.error:
+            yield Incident(subject, name, f"{mirror.name}: {mirror.error}", f"{mirror.name} is working again.")
+        for dataset, problem in mirror.dataset_errors.items():
+            about = f"{dataset} in {mirror.name}"
+            yield Incident(f"{subject} {dataset}", name, f"{about}: {problem}", f"{about} is working again.", dataset)
+        # What the lake itself is behind has an incident of its own.
+        stored = max((each.lag_seconds or 0 for each in status.datasets if each.onboarding == name), default=0)
+        text = f"{mirror.name} is {duration(mirror.lag_seconds)} behind its source.\nSee lakehouse status."
+        incident = Incident(f"lag of {subject}", name, text, f"{mirror.name} has caught up.")
+        excused = mirror.interval_seconds + (0 if incident.key in open_keys else stored)
+        yield from over(incident, (mirror.lag_seconds or 0) - excused, settings.lag)
     for name, interval in intervals.items():
         incident = Incident("lag", name, "", f"{name} has caught up.")
         datasets = [each for each in status.datasets if each.onboarding == name]

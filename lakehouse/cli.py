@@ -174,6 +174,9 @@ def query(
     context: typer.Context,
     sql: Annotated[str, typer.Argument(help="A SELECT, in DuckDB's dialect.")],
     format_: Annotated[Format, typer.Option("--format", "-f")] = Format.TABLE,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="See the source as it was, such as at '2026-06-01 12:00Z'.")
+    ] = None,
     file: File = None,
 ) -> None:
     """Run SQL over the lake's tables and history views."""
@@ -184,7 +187,7 @@ def query(
 
     printers = {"table": query_output.print_table, "csv": query_output.print_csv, "json": query_output.print_json}
     try:
-        with connect(_project(context, file), sql) as connection:
+        with connect(_project(context, file), sql, as_of) as connection:
             printers[format_](connection.sql(sql))
     except duckdb.Error as error:
         raise query_error(error) from None
@@ -199,6 +202,31 @@ def views(context: typer.Context, dialect: Dialect = Dialect.DUCKDB, file: File 
     if not statements:
         raise LakehouseError("The lake has no changes tables yet.", "Run lakehouse run first, with history on.")
     print("\n\n".join(statements))
+
+
+@app.command()
+def mirror(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(help="Mirrors or onboardings.", show_default="all")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the SQL, with the one-time setup.")] = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Create every table and view again.")] = False,
+    file: File = None,
+) -> None:
+    """Bring Snowflake's tables and views level with the lake, once. lakehouse run keeps them so."""
+    from lakehouse import mirroring
+    from lakehouse.display import say
+
+    if dry_run and rebuild:
+        raise LakehouseError("--dry-run and --rebuild cannot be combined.", "Give one of them.")
+    project = _project(context, file)
+    tasks = mirroring.mirror_tasks(project, names or [])
+    if dry_run:
+        _exit_on(mirroring.print_scripts(tasks))
+        return
+    if rebuild:
+        mirroring.start_afresh(tasks)
+    _exit_on(mirroring.make_pass(project, tasks))
+    say(f"Mirrored: {', '.join(task.name for task in tasks)}.")
 
 
 @app.command()

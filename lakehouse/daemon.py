@@ -58,11 +58,16 @@ class Daemon:
         try:
             self.admit(self._first_tasks)
             self._prepare()
-            self._round(self.goal, tick)
+            # A run that must end mirrors last, when storage has caught up.
+            last = [name for name, each in self.runners.items() if each.task.mirror and self.goal != Goal.FOLLOW]
+            first = [name for name in self.runners if name not in last]
+            self._round(first, self.goal, tick)
             for _ in range(_ROUNDS if self.goal != Goal.FOLLOW else 0):
                 if self.is_stopped or not any(map(_is_owed, self.runners.values())):
                     break
-                self._round(Goal.CATCH_UP, tick)
+                self._round(first, Goal.CATCH_UP, tick)
+            if last := [name for name in last if self.runners[name].task.onboarding.name not in self._halted]:
+                self._round(last, self.goal, tick)
         finally:
             self.stop()
             for runner in self.runners.values():
@@ -140,8 +145,8 @@ class Daemon:
             raise PassingError(f"Stopped while waiting for {reason}.")
         log_waiting(reason)
 
-    def _round(self, goal: Goal, tick: Callable[[], None]) -> None:
-        self.start(list(self.runners), goal)
+    def _round(self, names: Iterable[str], goal: Goal, tick: Callable[[], None]) -> None:
+        self.start(names, goal)
         self.has_started = True
         while not self.is_stopped and not self.has_halted:
             tick()

@@ -132,7 +132,8 @@ def duration(seconds: float | None) -> str:
 
 
 def _status_parts(status: Status) -> Iterator[Text | Table]:
-    hosts = ", ".join(sorted({task.host for task in status.tasks if task.host}))
+    places = {task.host for task in status.tasks} | {mirror.host for mirror in status.mirrors}
+    hosts = ", ".join(sorted(filter(None, places)))
     is_running = status.daemon == "running"
     yield plain(
         f"The daemon is running on {hosts}." if is_running else "The daemon is not running.", _COLOURS[status.daemon]
@@ -162,6 +163,11 @@ def _status_parts(status: Status) -> Iterator[Text | Table]:
             for each in status.datasets
         ]
         yield from (Text(), grid(["Task", "State", "Datasets", "Lag", "Log kept at source"], tasks))
+        if mirrors := [
+            (each.name, _state(each.state), each.datasets, duration(each.lag_seconds), each.database)
+            for each in status.mirrors
+        ]:
+            yield from (Text(), grid(["Mirror", "State", "Datasets", "Lag", "Snowflake database"], mirrors))
         yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets, ["Table"]))
     for note, style in _notes(status).items():
         yield plain(note, style)
@@ -197,6 +203,10 @@ def _notes(status: Status) -> Mapping[str, str]:
             notes[f"{each.name}: {each.error}"] = "red"
         if each.waiting_for:
             notes[f"Waiting for {each.waiting_for}."] = "yellow"
+    for mirror in status.mirrors:
+        if mirror.error:
+            notes[f"{mirror.name}: {mirror.error}"] = "red"
+        notes |= {f"{mirror.name}, {name}: {problem}": "red" for name, problem in mirror.dataset_errors.items()}
     for dataset in status.datasets:
         if dataset.upkeep_error:
             notes[f"{dataset.name}, upkeep: {dataset.upkeep_error}"] = "yellow"

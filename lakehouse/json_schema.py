@@ -38,7 +38,7 @@ _DESCRIPTIONS = {
     "UpkeepSettings.enabled": "Whether tables are compacted and their snapshots expired.",
     "keep_snapshots": "How many snapshots each table keeps.",
     "keep_files": "How long a file stays after it was last needed, for those who are still reading it.",
-    "connections": "Each source's name and URL, such as postgresql://user:${PASSWORD}@host/database.",
+    "connections": "Each source's or target's name and URL, such as postgresql://user:${PASSWORD}@host/database.",
     "onboardings": "Each is one connection and a selection of its tables and views. A renamed one is a new one.",
     "source": "A connection's name.",
     "description": "What this onboarding is for.",

@@ -3,7 +3,8 @@
 import re
 import typing
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,9 +16,11 @@ from connectors.errors import LakehouseError
 from connectors.lake.settings import LakeSettings
 from connectors.settings import Settings
 from connectors.sources.registry import has_schemas
+from connectors.targets.snowflake.account import parse_account
 from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
 from tasks.executors.settings import ExecutorSettings
+from tasks.mirror.settings import Mirror, MirrorSettings
 from tasks.onboarding import Onboarding, Task
 from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
@@ -47,6 +50,9 @@ class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
     connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
     onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
+    mirrors: dict[Name, MirrorSettings] = Field(
+        default_factory=dict, description="Each keeps tables and views in Snowflake over one onboarding's tables."
+    )
     executor: ExecutorSettings = Field(default={}, validate_default=True, description="Where the heavy work runs.")
     api: ApiSettings = Field(default={}, validate_default=True)
     alerts: AlertSettings = AlertSettings()
@@ -65,7 +71,7 @@ class Project:
 
     def tasks(self, names: list[str]) -> list[Task]:
         """The tasks with these names, or all. An onboarding's name stands for its tasks."""
-        tasks = [task for onboarding in self.onboardings for task in onboarding.tasks]
+        tasks = [task for onboarding in self.onboardings for task in onboarding.all_tasks]
         for name in names:
             if not any(name in (task.name, task.onboarding.name) for task in tasks):
                 raise LakehouseError(f"There is no task {name}.", f"The tasks are {', '.join(t.name for t in tasks)}.")
@@ -113,7 +119,8 @@ def parse_project(content: bytes, path: Path) -> Project:
         raise LakehouseError("\n".join(lines))
     connections = {name: anchored(url, folder) for name, url in file.connections.items()}
     store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
-    return Project(file.lake, _onboardings(file, folder), connections, file.api, file.alerts, store)
+    onboardings = [replace(each, mirrors=_mirrors(file, each.name, folder)) for each in _onboardings(file, folder)]
+    return Project(file.lake, onboardings, connections, file.api, file.alerts, store)
 
 
 def _shown_key(key: str | int) -> str:
@@ -128,6 +135,14 @@ def _onboardings(file: ProjectFile, folder: Path) -> list[Onboarding]:
         )
         for name, settings in file.onboardings.items()
     ]
+
+
+def _mirrors(file: ProjectFile, onboarding: str, folder: Path) -> tuple[Mirror, ...]:
+    return tuple(
+        Mirror(name, settings, parse_account(file.connections[settings.target], folder), settings.access(file.lake))
+        for name, settings in file.mirrors.items()
+        if settings.onboarding == onboarding
+    )
 
 
 def anchored(url: str, folder: Path) -> str:
@@ -200,4 +215,28 @@ def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
             for task in each.tasks
             if task_names[task.name] > 1
         ]
-    return faults
+    return faults + list(dict.fromkeys(_mirror_faults(file, task_names)))
+
+
+def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Iterator[tuple[KeyPath, str]]:
+    places: dict[tuple[str, str, str], str] = {}
+    for name, settings in file.mirrors.items():
+        path = ("mirrors", name)
+        yield from (((*path, *key), text) for key, text in settings.misfits(file.lake))
+        if name in task_names:
+            yield path, f"expected a name of its own, but {name} is an onboarding or one of its tasks"
+        if settings.onboarding not in file.onboardings:
+            names = ", ".join(file.onboardings) or "none is given"
+            yield (*path, "onboarding"), f"expected the name of an onboarding ({names})"
+        if settings.target not in file.connections:
+            names = ", ".join(file.connections) or "none is given"
+            yield (*path, "target"), f"expected the name of a connection ({names})"
+            continue
+        try:
+            account = parse_account(file.connections[settings.target], Path())
+        except ValueError as error:
+            yield ("connections", settings.target), str(error)
+            continue
+        first = places.setdefault((settings.onboarding, account.identifier, account.database), name)
+        if first != name:
+            yield (*path, "target"), f"expected another database than that of {first}, which has the same onboarding"

@@ -13,6 +13,7 @@ from connectors.errors import FatalError, LakehouseError, explain
 from lakehouse.status_store import StatusStore
 from tasks.control import Control, Goal, Pair
 from tasks.landing.task import run_landing
+from tasks.mirror.task import run_mirror
 from tasks.onboarding import Task
 from tasks.reports import Report, publishing, read_report
 from tasks.retry import Failure, failed
@@ -21,6 +22,7 @@ from tasks.storage.task import run_storage
 
 _LONGEST_RETRY_WAIT = 30.0
 _RELAPSE = 2.0
+_WORK = {"landing": run_landing, "storage": run_storage, "mirror": run_mirror}
 _logger = structlog.get_logger()
 
 
@@ -86,7 +88,7 @@ class Runner:
         if self._thread is None:
             with suppress(Exception):
                 earlier = read_report(self.task.onboarding.zone(), self.task)
-        datasets = earlier.datasets if self.task.role == "storage" else {}
+        datasets = {} if self.task.role == "landing" else earlier.datasets
         return Report(time=time.time(), updated_to=earlier.updated_to, datasets=datasets)
 
     def _run(self, control: Control) -> None:
@@ -102,7 +104,7 @@ class Runner:
             self._store.end_run(run, self.report.problem.cause if self.report.problem else None)
 
     def _supervise(self, control: Control) -> None:
-        report, work = self.report, run_landing if self.task.role == "landing" else run_storage
+        report, work = self.report, _WORK[self.task.role]
         failure: Failure | None = None
         while not control.stop.is_set():
             started = time.monotonic()
@@ -117,7 +119,7 @@ class Runner:
                     return
                 report.problem = failure.problem
                 _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
-                if isinstance(error, FatalError):
+                if isinstance(error, FatalError) and not self.task.mirror:
                     self._on_fatal(self.task)
                 if control.goal != Goal.FOLLOW and failure.is_final:
                     return

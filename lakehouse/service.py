@@ -143,7 +143,8 @@ class Service:
         self.daemon.start(task.name for task in tasks)
 
     def _tasks(self, onboarding: Onboarding) -> list[Task]:
-        return [task for task in onboarding.tasks if self._own is None or (onboarding.name, task.kind) in self._own]
+        own = self._own
+        return [task for task in onboarding.all_tasks if own is None or (onboarding.name, task.kind) in own]
 
     def _needs_source(self, onboarding: Onboarding) -> bool:
         before = next((each for each in self.project.onboardings if each.name == onboarding.name), None)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.schema import Schema
 from lakehouse.project import Project
-from lakehouse.status_model import DatasetState, DatasetStatus, EventStatus, Status, TaskStatus
+from lakehouse.status_model import DatasetState, DatasetStatus, EventStatus, MirrorStatus, Status, TaskStatus
 from tasks.landing_zone.records import START
 from tasks.onboarding import Onboarding, Task
 from tasks.reports import Counts, DatasetReport, Report, Verification, read_report, read_verifications
@@ -42,7 +42,7 @@ class OnboardingStatus:
         try:
             selection = self._zone.selection()
             if selection is not None:
-                tasks = [task for task in self.onboarding.tasks if task.name not in live]
+                tasks = [task for task in self.onboarding.all_tasks if task.name not in live]
                 self._reports = {task.name: read_report(self._zone, task) for task in tasks}
                 for log in self._logs.values():
                     log.refresh()
@@ -79,6 +79,8 @@ class OnboardingStatus:
             ]
             if later := [each for each in landing.later_matches if each not in selection.datasets]:
                 status.later_matches.setdefault(name, later)
+        for task in self.onboarding.mirror_tasks:
+            status.mirrors.append(self._mirror(task, selection, live, status.time.timestamp()))
 
     def schema(self, selected: Selected) -> Schema | None:
         """As landing last saw it."""
@@ -139,6 +141,33 @@ class OnboardingStatus:
             error=report.problem,
         )
 
+    def _mirror(self, task: Task, selection: Selection, live: Mapping[str, Report], now: float) -> MirrorStatus:
+        assert task.mirror
+        report, times = self._report(task, live), []
+        for method in METHODS:
+            storage, states = (
+                self._report(Task(self.onboarding, method, "storage"), live),
+                self._logs[method].state.states,
+            )
+            for name, selected in selection.served_by(method).items():
+                if storage.updated_to_of(name) and not (name in states and states[name].gone):
+                    updated_to = report.updated_to_of(name)
+                    times.append((updated_to or 0, _due_since(selected, updated_to)))
+        oldest, is_running = min((each for each, _ in times), default=0), report.is_running
+        return MirrorStatus(
+            name=task.name,
+            onboarding=self.onboarding.name,
+            database=task.mirror.account.database,
+            state="stopped" if not is_running else "retrying" if report.problem else "running",
+            host=report.host if is_running else None,
+            interval_seconds=task.mirror.settings.interval,
+            datasets=len(times),
+            updated_to=_moment(oldest) if oldest else None,
+            lag_seconds=round(max(0, now - min(due for _, due in times)), 1) if times else None,
+            error=report.problem,
+            dataset_errors={name: each.problem for name, each in report.datasets.items() if each.problem},
+        )
+
     def _dataset(self, name: str, selected: Selected, pair: "_Pair", now: float) -> DatasetStatus:
         log = self._logs[selected.method].state
         landed, stored = pair.landing.datasets.get(name, _NO_REPORT), pair.storage.datasets.get(name, _NO_REPORT)
@@ -197,7 +226,8 @@ def status_of(onboardings: Sequence[OnboardingStatus], live: Mapping[str, Report
     status = Status(time=datetime.now(UTC))
     for onboarding in onboardings:
         onboarding.add_to(status, live)
-    status.daemon = "running" if live or any(task.state != "stopped" for task in status.tasks) else "stopped"
+    states = {each.state for each in status.tasks} | {each.state for each in status.mirrors}
+    status.daemon = "running" if live or states - {"stopped"} else "stopped"
     return status
 
 
@@ -234,6 +264,9 @@ def _add_stored(status: Status, project: Project, onboardings: set[str]) -> None
         for dataset in datasets:
             dataset.state = "stale" if dataset.state == "current" else dataset.state
             dataset.lag_seconds = (dataset.lag_seconds or 0) + age
+        for mirror in (each for each in stored.mirrors if each.onboarding in onboardings):
+            mirror.state, mirror.lag_seconds = mirror.state if is_live else "stopped", (mirror.lag_seconds or 0) + age
+            status.mirrors.append(mirror)
         status.tasks += tasks
         status.datasets += datasets
 

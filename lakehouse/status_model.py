@@ -53,6 +53,20 @@ class DatasetStatus(Counts, _Freshness):
     upkeep_error: Problem | None
 
 
+class MirrorStatus(BaseModel):
+    name: str
+    onboarding: str
+    database: str = Field(description="In Snowflake.")
+    state: Literal["running", "retrying", "stopped"]
+    host: str | None = Field(description="Where it is running.")
+    interval_seconds: float
+    datasets: int = Field(description="Those that the lake has stored, and the source still has.")
+    updated_to: datetime | None = Field(description="All that the source committed before this time is in Snowflake.")
+    lag_seconds: float | None = Field(description="How far Snowflake is behind the source, at the slowest dataset.")
+    error: Problem | None
+    dataset_errors: dict[str, Problem]
+
+
 class EventStatus(BaseModel):
     time: datetime
     onboarding: str
@@ -65,6 +79,7 @@ class Status(BaseModel):
     daemon: Literal["running", "stopped"] = Field(default="stopped", description="Whether any task is running.")
     tasks: list[TaskStatus] = []
     datasets: list[DatasetStatus] = []
+    mirrors: list[MirrorStatus] = []
     events: list[EventStatus] = Field(default=[], description="The latest loads, schema changes and gaps.")
     later_matches: dict[str, list[str]] = Field(default={}, description="Tables that match, but came after prepare.")
     unprepared: list[str] = []

@@ -12,11 +12,12 @@ from connectors.sources.contract import Binding, Memory, Source
 from connectors.sources.registry import open_source
 from tasks.executors.settings import ExecutorSettings
 from tasks.landing_zone.zone import Zone
+from tasks.mirror.settings import Mirror
 from tasks.selection.names import safe_name
 from tasks.selection.selection import METHODS, Method, Selection
 from tasks.selection.settings import OnboardingSettings
 
-Role = Literal["landing", "storage"]
+Role = Literal["landing", "storage", "mirror"]
 _ROLES: tuple[Role, ...] = ("landing", "storage")
 
 
@@ -27,11 +28,20 @@ class Onboarding:
     url: str = field(repr=False)
     lake: LakeSettings
     executor: ExecutorSettings = field(default_factory=ExecutorSettings)
+    mirrors: tuple[Mirror, ...] = ()
 
     @property
     def tasks(self) -> list["Task"]:
         """All four, since a change at the source can move a dataset from one pair to the other."""
         return [Task(self, method, role) for method in METHODS for role in _ROLES]
+
+    @property
+    def mirror_tasks(self) -> list["Task"]:
+        return [Task(self, "cdc", "mirror", mirror) for mirror in self.mirrors]
+
+    @property
+    def all_tasks(self) -> list["Task"]:
+        return self.tasks + self.mirror_tasks
 
     def zone(self) -> Zone:
         return Zone(open_store(self.lake.landing_location, self.lake.file_properties()), self.name)
@@ -83,14 +93,20 @@ class Task:
     onboarding: Onboarding
     method: Method
     role: Role
+    mirror: Mirror | None = None
+    """Set for a mirror task, which follows the datasets of both methods."""
 
     @property
     def kind(self) -> str:
         """Its key under `tasks` in the project file. What it stores goes by this, not by its name."""
+        if self.mirror:
+            return f"mirror_{self.mirror.name}"
         return self.role if self.method == "cdc" else f"reload_{self.role}"
 
     @property
     def name(self) -> str:
+        if self.mirror:
+            return self.mirror.name
         given: str | None = getattr(self.onboarding.settings.tasks, self.kind)
         return given or f"{self.onboarding.name}_{self.kind}"
 

@@ -75,7 +75,9 @@ class Report(BaseModel):
     datasets: dict[str, DatasetReport] = Field(default_factory=dict)
 
     def updated_to_of(self, dataset: str) -> float | None:
-        report = self.datasets.get(dataset, DatasetReport())
+        report = self.datasets.get(dataset)
+        if report is None:
+            return None
         return report.updated_to if report.own_time else self.updated_to
 
     @property

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lakehouse.status_model import DatasetStatus, Status, TaskStatus
+from lakehouse.status_model import DatasetStatus, MirrorStatus, Status, TaskStatus
 
 _TASK_GAUGES: dict[str, tuple[str, Callable[[TaskStatus], float | None]]] = {
     "running": ("1 unless the task is stopped.", lambda task: task.state != "stopped"),
@@ -15,6 +15,11 @@ _TASK_GAUGES: dict[str, tuple[str, Callable[[TaskStatus], float | None]]] = {
     "lag_seconds": ("The greatest lag in the task.", lambda task: task.lag_seconds),
     "lag_bytes": ("Unread log and waiting files.", lambda task: task.lag_bytes),
     "retained_log_bytes": ("The log that the source keeps for the task.", lambda task: task.retained_log_bytes),
+}
+_MIRRORS_AS_TASKS: dict[str, Callable[[MirrorStatus], float | None]] = {
+    "running": lambda mirror: mirror.state != "stopped",
+    "error": lambda mirror: bool(mirror.error or mirror.dataset_errors),
+    "lag_seconds": lambda mirror: mirror.lag_seconds,
 }
 _DATASET_GAUGES: dict[str, tuple[str, Callable[[DatasetStatus], float | None]]] = {
     "lag_seconds": ("How far the tables are behind the source, or the schedule.", lambda each: each.lag_seconds),
@@ -43,7 +48,15 @@ class _Figures(Collector):
             for task in self.status.tasks:
                 if (value := of_task(task)) is not None:
                     gauge.add_metric([task.onboarding, task.name], value)
+            for mirror in self.status.mirrors if name in _MIRRORS_AS_TASKS else ():
+                if (value := _MIRRORS_AS_TASKS[name](mirror)) is not None:
+                    gauge.add_metric([mirror.onboarding, mirror.name], value)
             yield gauge
+        meaning = "Datasets that a mirror cannot refresh."
+        gauge = GaugeMetricFamily("lakehouse_mirror_datasets_in_error", meaning, labels=["onboarding", "task"])
+        for mirror in self.status.mirrors:
+            gauge.add_metric([mirror.onboarding, mirror.name], len(mirror.dataset_errors))
+        yield gauge
         labels = ["onboarding", "dataset"]
         for name, (meaning, of_dataset) in _DATASET_GAUGES.items():
             gauge = GaugeMetricFamily(f"lakehouse_dataset_{name}", meaning, labels=labels)

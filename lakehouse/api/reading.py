@@ -11,7 +11,7 @@ from connectors.errors import Problem
 from lakehouse.api.access import require_reader
 from lakehouse.api.common import REFUSALS, OneDataset, Running
 from lakehouse.api.metrics import exposition
-from lakehouse.status_model import DatasetStatus, EventStatus, TaskStatus
+from lakehouse.status_model import DatasetStatus, EventStatus, MirrorStatus, TaskStatus
 from tasks.landing_zone.columns import lake_names
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
@@ -93,6 +93,11 @@ def overview(service: Running) -> Overview:
 @router.get("/api/v1/tasks")
 def tasks(service: Running) -> list[TaskStatus]:
     return service.monitor.status().tasks
+
+
+@router.get("/api/v1/mirrors")
+def mirrors(service: Running) -> list[MirrorStatus]:
+    return service.monitor.status().mirrors
 
 
 @router.get("/api/v1/datasets", response_model=list[DatasetStatus])

@@ -1,10 +1,10 @@
-// An onboarding as a flow: its source, then a landing and a storage task for each method.
+// An onboarding as a flow: its source, then a landing and a storage task for each method, and its mirrors.
 
 import { h } from "./dom.js";
 import { brief, bytes, duration, moment, plural } from "./format.js";
 import { action, badge, empty, toneOf } from "./parts.js";
 
-export function flow(onboarding, tasks, ownTasks) {
+export function flow(onboarding, tasks, mirrors, ownTasks) {
   const later = onboarding.later_matches;
   const head = h(
     "div.card-head",
@@ -36,7 +36,19 @@ export function flow(onboarding, tasks, ownTasks) {
     h("span.note", onboarding.source_kind),
     retained != null && h("span.note", `keeps ${bytes(retained)} of log`),
   );
-  return h("section.card", head, h("div.flow", source, h("div.lanes", lanes)));
+  const lake = h("div.stage.source", h("span.label", "Lake"), h("strong", onboarding.name), h("span.note", "read in place"));
+  const mirrored = mirrors.length > 0 && h("div.flow", lake, h("div.lanes", mirrors.map((each) => mirrorLane(each, ownTasks))));
+  return h("section.card", head, h("div.flow", source, h("div.lanes", lanes)), mirrored);
+}
+
+function mirrorLane(mirror, ownTasks) {
+  return h(
+    "div.lane",
+    pipe(mirror, plural(mirror.datasets, "dataset")),
+    stage("Mirror", mirror, ownTasks, `lag ${duration(mirror.lag_seconds)}`),
+    pipe(mirror, `every ${duration(mirror.interval_seconds)}`),
+    h("div.stage", h("span.label", "Snowflake"), h("strong", mirror.database), h("span.note", `updated to ${moment(mirror.updated_to)}`)),
+  );
 }
 
 function landingNote(task) {

@@ -16,24 +16,26 @@ export function overviewPage() {
   let data;
   return {
     async load() {
-      const [overview, tasks, datasets, samples] = await Promise.all(["overview", "tasks", "datasets", `samples?seconds=${seconds}`].map(get));
-      data = { overview, tasks, datasets, samples };
+      const paths = ["overview", "tasks", "mirrors", "datasets", `samples?seconds=${seconds}`];
+      const [overview, tasks, mirrors, datasets, samples] = await Promise.all(paths.map(get));
+      data = { overview, tasks, mirrors, datasets, samples };
     },
     view: () => data && view(data),
   };
 }
 
-function view({ overview, tasks, datasets, samples }) {
-  const faults = problems(overview, tasks, datasets);
+function view({ overview, tasks, mirrors, datasets, samples }) {
+  const faults = problems(overview, tasks, mirrors, datasets);
+  const of = (onboarding, items) => items.filter((each) => each.onboarding === onboarding.name);
   if (!overview.onboardings.length) return [faults, welcome()];
   const more = h("button.quiet", { onclick: () => ((problemsShown += 50), refresh()) }, `Show more of ${count(faults.length)} problems`);
   const ranges = Object.entries(RANGES).map(([label, length]) =>
     h("button", { "aria-pressed": String(length === seconds), onclick: () => ((seconds = length), refresh()) }, label),
   );
   return [
-    h("div.figures", figures(tasks, datasets, samples, faults.length)),
+    h("div.figures", figures([...tasks, ...mirrors], datasets, samples, faults.length)),
     h("div.stack", faults.slice(0, problemsShown), faults.length > problemsShown && more),
-    h("div.stack", overview.onboardings.map((each) => flow(each, tasks.filter((task) => task.onboarding === each.name), overview.own_tasks))),
+    h("div.stack", overview.onboardings.map((each) => flow(each, of(each, tasks), of(each, mirrors), overview.own_tasks))),
     h(
       "div.pair",
       card("Lag", null, chart(samples, "lag", { seconds, format: duration, least: 10 })),
@@ -59,12 +61,13 @@ function figures(tasks, datasets, samples, faults) {
   ];
 }
 
-function problems(overview, tasks, datasets) {
+function problems(overview, tasks, mirrors, datasets) {
   const storeFault = overview.status_store_error && { cause: overview.status_store_error, remedy: "No data depends on it." };
   return [
     overview.project_error && problem("The edited project file is not in use", overview.project_error, null, "warn"),
     ...overview.onboardings.map((each) => each.error && problem(each.name, each.error)),
-    ...tasks.map((task) => task.error && problem(task.name, task.error)),
+    ...[...tasks, ...mirrors].map((task) => task.error && problem(task.name, task.error)),
+    ...mirrors.flatMap((mirror) => Object.entries(mirror.dataset_errors).map(([name, fault]) => problem(`${name} in ${mirror.name}`, fault))),
     ...datasets.map(
       (each) => each.error && problem(linkTo(each), each.error, action("Resume", `datasets/${each.table}/resume`), each.state === "error" ? "bad" : "warn"),
     ),

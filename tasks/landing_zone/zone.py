@@ -58,5 +58,8 @@ class Zone:
     def approve(self, dataset: str, approval: Approval) -> None:
         self.store.replace(self._note("approved", dataset), approval.model_dump_json().encode())
 
+    def mirror_key(self, mirror: str, dataset: str) -> str:
+        return self._note(f"mirrors/{mirror}", dataset)
+
     def _note(self, kind: str, dataset: str) -> str:
         return f"{self.folder}/{kind}/{folder_name(dataset)}.json"

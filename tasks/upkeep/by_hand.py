@@ -2,12 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from pyiceberg.exceptions import CommitFailedException
 
 from connectors.errors import Problem, explain
 from connectors.lake.catalog import Lake
+from tasks.mirror.notes import pins_of
 from tasks.onboarding import Onboarding, Task
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import METHODS, Selected
@@ -28,11 +30,13 @@ def keep_up(datasets: Sequence[tuple[Onboarding, Selected]], *, dry_run: bool) -
     for onboarding in {each.name: each for each, _ in datasets}.values():
         lake, settings = Lake(onboarding.lake), onboarding.lake.upkeep.model_copy(update={"enabled": True})
         janitor = Janitor(onboarding, lake, settings, landing_delay=0, dry_run=dry_run)
+        zone = onboarding.zone()
         for selected in (each for owner, each in datasets if owner is onboarding):
+            pins = partial(pins_of, onboarding, zone, selected.name)
             try:
                 with tempfile.TemporaryDirectory(dir=Task(onboarding, selected.method, "storage").cache()) as folder:
                     for suffix, retention in (("", None), (CHANGES, selected.handling.history_retention)):
-                        keeper = Keeper(settings, THOROUGH, retention, Path(folder, "stamp"))
+                        keeper = Keeper(settings, THOROUGH, retention, Path(folder, "stamp"), pins)
                         owner = owner_of(onboarding.name, selected.name)
                         yield from _chores(lake, selected.target + suffix, owner, keeper, dry_run=dry_run)
                 yield from janitor.tidy_dataset(selected)

@@ -8,6 +8,7 @@ from connectors.errors import Problem
 from connectors.lake.catalog import Lake
 from connectors.lake.settings import UpkeepSettings
 from tasks.landing_zone.records import START, Passed
+from tasks.mirror.notes import pins_of
 from tasks.onboarding import Onboarding
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import METHODS, Method, Selected
@@ -43,8 +44,9 @@ class Janitor:
     def tidy_dataset(self, selected: Selected) -> Iterator[Outcome]:
         owner = owner_of(self._onboarding.name, selected.name)
         current, changes = (OwnedTable.find(self._lake, selected.target + end, owner) for end in ("", CHANGES))
+        pinned = [pin.metadata_file for pin in pins_of(self._onboarding, self._zone, selected.name)]
         for table in filter(None, (current, changes)) if self._settings.enabled else ():
-            swept = sweep(self._lake, table.table.name, self._settings.keep_files, dry_run=self._dry_run)
+            swept = sweep(self._lake, table.table.name, self._settings.keep_files, pinned, dry_run=self._dry_run)
             if swept.files:
                 size = decimal(sum(file.size for file in swept.files))
                 yield table.table.name, f"delete {len(swept.files):,} files ({size})"

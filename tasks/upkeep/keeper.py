@@ -1,7 +1,7 @@
 """The upkeep that commits to a table, and so goes through the table's one writer."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,10 @@ from connectors.lake.key_index import KeyIndex
 from connectors.lake.row_sets import RowSet
 from connectors.lake.settings import UpkeepSettings
 from connectors.lake.table import LakeTable, model
+from tasks.mirror.notes import Pin
 from tasks.storage.owned_table import OwnedTable
 from tasks.upkeep.compaction import Compactor
-from tasks.upkeep.policy import Effort, to_expire
+from tasks.upkeep.policy import Effort, held_by, to_expire
 from tasks.upkeep.retention import outlived, trim
 
 _TRIMS_PER_RETENTION = 10
@@ -31,8 +32,16 @@ class Chore:
 class Keeper:
     """For one table. It remembers what is costly to find out, and nothing that must be true."""
 
-    def __init__(self, settings: UpkeepSettings, effort: Effort, retention: float | None, stamp: Path) -> None:
-        """`stamp` is a local file whose time says when old versions were last looked for."""
+    def __init__(
+        self,
+        settings: UpkeepSettings,
+        effort: Effort,
+        retention: float | None,
+        stamp: Path,
+        pins: Callable[[], Collection[Pin]] = tuple,
+    ) -> None:
+        """`stamp` is a local file whose time says when old versions were last looked for. `pins` are the mirrors'."""
+        self._pins = pins
         self._settings = settings
         self._effort = effort
         self._retention = retention
@@ -75,6 +84,10 @@ class Keeper:
             self._settings.keep_files,
             time.time(),
         )
+        if len(expired) >= self._effort.expire_at:
+            sequences = {snapshot.snapshot_id: snapshot.sequence_number or 0 for snapshot in metadata.snapshots}
+            held = held_by({pin.snapshot for pin in self._pins()}, sequences)
+            expired = [each for each in expired if each not in held]
 
         def expire() -> None:
             table.update(model(RemoveSnapshotsUpdate, snapshot_ids=expired))

@@ -9,6 +9,7 @@ TIERS = (128 << 10, 1 << 20, 8 << 20)
 REWRITE_BYTES = 96 << 20
 """The most that one step reads, unless a single file is larger. Batches wait for no more than this."""
 _STEPS_PER_WINDOW = 4
+_KEPT_AFTER_A_PIN = 64
 _FEWEST_APART, _GROWTH_APART, _MOST_APART = 1024, 32, 64
 
 
@@ -106,6 +107,16 @@ def to_expire(times: Mapping[int, float], pinned: Collection[int], count: int, w
     anchor = anchor_time([times[id_] for id_ in kept], window, now) or 0
     kept = {*pinned, *ordered[-count:], *(id_ for id_ in kept if times[id_] >= anchor)}
     return [id_ for id_ in ordered if id_ not in kept]
+
+
+def held_by(pins: Collection[int], sequences: Mapping[int, int]) -> set[int]:
+    """Of snapshots, given with their sequence numbers: those that mirrors saw, and some that follow each.
+
+    Snowflake asks a catalog for itself, so it may have a later one than the mirror knows, and its auto-refresh
+    needs an unbroken line. Keeping all that follow would make each commit slower for as long as it is down.
+    """
+    ordered = sorted(sequences, key=sequences.__getitem__)
+    return {each for at, id_ in enumerate(ordered) if id_ in pins for each in ordered[at : at + 1 + _KEPT_AFTER_A_PIN]}
 
 
 def anchor_time(times: Collection[float], window: float, now: float) -> float | None:

@@ -1,12 +1,13 @@
 """Deleting the files under a table's location that no snapshot needs."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from connectors.errors import Problem
 from connectors.failpoints import Failpoint
 from connectors.lake.catalog import Lake
-from connectors.lake.location import Found, Location, own_mark, referenced_names
+from connectors.lake.location import Found, Location, file_name, own_mark, referenced_names
 from tasks.upkeep.policy import anchor_time
 
 ORPHAN_AGE = 3 * 86_400
@@ -24,14 +25,17 @@ class Swept:
     refusal: Problem | None = None
 
 
-def sweep(lake: Lake, name: str, window: float, *, dry_run: bool) -> Swept:
-    """Safe beside a writer: a file of ours that is older than a snapshot can never be committed."""
+def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> Swept:
+    """Safe beside a writer: a file of ours that is older than a snapshot can never be committed.
+
+    `pinned` are the metadata files that mirrors have given out.
+    """
     table = lake.table(name)
     if table is None or not table.may_delete:
         return Swept([])
     iceberg, now = table.iceberg, time.time()
     location = Location(iceberg)
-    live = referenced_names(iceberg)
+    live = referenced_names(iceberg) | set(map(file_name, pinned))
     strays = [file for file in location.files() if file.name not in live]
     metadata_files = [file for file in strays if file.name.endswith(_METADATA)]
     owners = dict(zip(metadata_files, location.table_uuids(metadata_files), strict=True))

@@ -1,0 +1,57 @@
+"""`lakehouse mirror --dry-run`: the script of a mirror's setup and next pass. It connects to nothing but the lake."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from connectors.errors import Problem, explain
+from connectors.lake.catalog import Lake
+from connectors.lake.settings import is_amazon
+from connectors.targets.snowflake import statements
+from connectors.targets.snowflake.session import AutoRefresh
+from connectors.targets.snowflake.setup import setup_statements
+from tasks.mirror.notes import Notes
+from tasks.mirror.settings import Mirror
+from tasks.mirror.visit import Setting, Visit
+from tasks.onboarding import Onboarding
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.statements: list[str] = []
+
+    def open(self) -> None:
+        pass
+
+    def run(self, statement: str) -> list[tuple[Any, ...]]:
+        self.statements.append(statement)
+        return []
+
+    def columns(self, table: str) -> None:
+        self.run(statements.describe(table))
+
+    def auto_refresh(self, table: str) -> AutoRefresh:
+        self.run(statements.auto_refresh_status(table))
+        return AutoRefresh("RUNNING", "", None)
+
+
+def script(onboarding: Onboarding, mirror: Mirror) -> Iterator[str | tuple[str, Problem]]:
+    """Comments and statements, and the datasets that have a fault. No comment holds a name from the source."""
+    properties = onboarding.lake.file_properties()
+    endpoint = properties.get("s3.endpoint")
+    yield f"-- {mirror.name}: for an administrator to run once, with each <placeholder> filled in."
+    other_store = endpoint if endpoint and not is_amazon(endpoint) else None
+    yield from (f"{each};" for each in setup_statements(mirror.account, mirror.access, properties, other_store))
+    zone = onboarding.zone()
+    if zone.selection() is None:
+        yield f"-- {onboarding.name} has no tables yet. Their statements are shown after lakehouse run."
+        return
+    datasets, target, notes = onboarding.prepared(zone).datasets, _Script(), Notes(zone, mirror.name)
+    taken = [each.target for each in datasets.values()]
+    setting = Setting(mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set())
+    for name, selected in datasets.items():
+        try:
+            Visit(setting, selected, notes.read(name)).make()
+        except Exception as error:
+            yield name, explain(error)
+    yield f"-- {mirror.name}: {'what its next pass sends' if target.statements else 'it has nothing to send'}."
+    yield from (f"{each};" for each in target.statements)

@@ -1,0 +1,82 @@
+"""The table and the view that Snowflake has for one of the lake's tables. Nothing here does any I/O."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import ancestors_of
+
+from connectors.targets.snowflake import statements
+from connectors.targets.snowflake.names import found_columns, qualified, shown_columns
+from tasks.history_view import Dialect, history_query
+from tasks.landing_zone.columns import HEADERS
+from tasks.mirror.notes import Pin
+from tasks.mirror.settings import Mirror
+from tasks.selection.names import CHANGES, HISTORY
+
+_TABLES = "$ICEBERG"
+"""Ends the name of the tables' schema. No namespace of the lake has a $, and Snowflake needs no quotes for it."""
+_DERIVED = ("hdr__to_timestamp", "hdr__is_current", "hdr__deleted")
+
+
+def view_name(lake_name: str) -> str:
+    return lake_name.removesuffix(CHANGES) + HISTORY if lake_name.endswith(CHANGES) else lake_name
+
+
+def in_snowflake(mirror: Mirror, name: str) -> str:
+    """The SQL for a namespace, or a name in one."""
+    return qualified(mirror.account.database, *name.upper().split("."))
+
+
+class Objects:
+    def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, snapshot: int) -> None:
+        namespace, _, name = lake_name.partition(".")
+        self.lake_name = lake_name
+        self.schemas = [in_snowflake(mirror, each) for each in (namespace, namespace + _TABLES)]
+        self.table = in_snowflake(mirror, f"{namespace}{_TABLES}.{name}")
+        self.columns = [field.name for field in iceberg.schema().fields]
+        self.pin = Pin(snapshot=snapshot, metadata_file=iceberg.metadata_location)
+        self._mirror = mirror
+        self._iceberg = iceberg
+
+    @cached_property
+    def origin(self) -> str:
+        access, account = self._mirror.access, self._mirror.account.identifier
+        identity = str(self._iceberg.metadata.table_uuid)
+        return _digest(account, self.table, identity, access.catalog, access.integration, access.volume or "")
+
+    @cached_property
+    def view(self) -> str:
+        """With the types, since a view keeps those that its columns had when it was made."""
+        types = (str(field.field_type) for field in self._iceberg.schema().fields)
+        return _digest(self.create_view(self.columns), *types)
+
+    def sequence_of(self, snapshot: int | None) -> int | None:
+        """None if the table has no such snapshot."""
+        found = None if snapshot is None else self._iceberg.snapshot_by_id(snapshot)
+        return found.sequence_number if found else None
+
+    def descends_from(self, pin: Pin | None) -> bool:
+        """Whether the snapshots from that one to the current one are all still there."""
+        line = ancestors_of(self._iceberg.current_snapshot(), self._iceberg.metadata)
+        return pin is not None and any(each.snapshot_id == pin.snapshot for each in line)
+
+    def create_view(self, described: Sequence[str]) -> str:
+        """`described` are the columns of Snowflake's table."""
+        found = found_columns(self.table, self.columns, described)
+        query = self._history(found) if self.lake_name.endswith(CHANGES) else self._current(found)
+        return statements.create_view(in_snowflake(self._mirror, view_name(self.lake_name)), query)
+
+    def _current(self, found: Mapping[str, str]) -> str:
+        shown = shown_columns([name for name in self.columns if name not in HEADERS])
+        return statements.select({found[name]: new for name, new in shown.items()}, self.table)
+
+    def _history(self, found: Mapping[str, str]) -> str:
+        changes = statements.select({found[name]: name for name in self.columns}, self.table)
+        history = history_query(f"({changes}) stored", self.columns, Dialect.SNOWFLAKE)
+        return statements.select(shown_columns([*self.columns, *_DERIVED]), f"(\n{history}\n) derived")
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
