@@ -1,7 +1,8 @@
 import os
 
 # Before any client is imported: none may call out, or find a real account.
-for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_", "PG", "LAKEHOUSE_TOKEN"))]:
+PREFIXES = ("AWS_", "PYICEBERG_", "PG", "SNOWFLAKE_", "LAKEHOUSE_TOKEN")
+for name in [name for name in os.environ if name.startswith(PREFIXES)]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -13,6 +14,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     DO_NOT_TRACK="1",
     LAKEHOUSE_LISTEN="127.0.0.1:0",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     SPARK_LOCAL_IP="127.0.0.1",
 )
 
