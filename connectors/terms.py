@@ -54,10 +54,11 @@ def parse_partition(text: str) -> Partition:
 
 
 def parse_order(text: str) -> Order:
+    text = re.sub(r"(?i)\s+nulls\s+last\s*$", "", text)
     direction = _DIRECTION.search(text)
     name = re.fullmatch(_NAME, text[: direction.start()] if direction else text)
     if not name:
-        raise ValueError("expected a column, with desc after it for the greatest first")
+        raise ValueError("expected a column, or a list such as [id, at desc]")
     return Order(_name(*name.groups()), direction is not None and direction[1].lower() == "desc")
 
 

@@ -60,10 +60,10 @@ def _rows_of(project: Project, lake: Lake, name: str, moment: datetime | None) -
         view = partial(history_query, columns=[], dialect=Dialect.DUCKDB)
     if moment is None:
         return Rows(table, table.fields), view
-    if name != target:
-        return Rows(table, table.fields, until(moment)), view
-    retention = next((each.handling.history_retention for each in _selected(project) if each.target == target), None)
-    return Rows(table, fields_at(table, moment, retention), until(moment)), latest_versions
+    if any(each.target == target and not each.handling.history for each in _selected(project)):
+        raise _unknown(project, stored)
+    fields = fields_at(table, moment)
+    return Rows(table, fields, until(moment)), latest_versions if name == target else view
 
 
 def _expose(connection: duckdb.DuckDBPyConnection, name: str, rows: Rows, view: _View) -> None:
@@ -99,7 +99,10 @@ def _parse(connection: duckdb.DuckDBPyConnection, sql: str) -> list[_Node]:
     nodes: list[_Node] = []
     json.loads(tree, object_hook=nodes.append)
     if len(statements) != 1 or nodes[-1]["error"]:
-        raise LakehouseError("lakehouse query takes one statement that reads.", "Give it a SELECT or a DESCRIBE.")
+        raise LakehouseError(
+            "lakehouse query takes one statement that reads.",
+            "Give it a SELECT or a DESCRIBE. A PIVOT must list its values.",
+        )
     return nodes
 
 

@@ -1,6 +1,5 @@
 """`--as-of`: a dataset as it was at a time, from its changes table."""
 
-import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +11,7 @@ from connectors.lake.parquet import Field
 from connectors.lake.table import LakeTable
 from tasks.landing_zone.columns import DELETES, FROM, HEADERS, KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES
-from tasks.storage.owned_table import TRIMMED, OwnedTable
+from tasks.storage.owned_table import OwnedTable
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -20,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def parse_time(given: str | datetime) -> datetime:
     """With no zone, it is in UTC."""
     try:
-        moment = given if isinstance(given, datetime) else datetime.fromisoformat(given.strip().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(str(given).strip().removesuffix(" UTC"))
     except ValueError:
         raise LakehouseError(f"{given} is not a time that can be read.", "Write it as '2026-06-01 12:00Z'.") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -35,17 +34,23 @@ def latest_versions(changes: str) -> str:
     return f"FROM (FROM {changes} QUALIFY {last}) WHERE {OPERATION} NOT IN {DELETES}"
 
 
-def fields_at(table: LakeTable, moment: datetime, retention: float | None) -> list[Field]:
-    """The columns that the source had then, under the names that they had. Raises if history does not reach back."""
+def fields_at(table: LakeTable, moment: datetime) -> list[Field]:
+    """The columns that the source had then, under the names that they had. Raises if history cannot show it."""
     changes, then = OwnedTable(table), (moment - _EPOCH) // timedelta(microseconds=1)
-    start = changes.history_starts
-    if retention and TRIMMED in table.properties:
-        start = max(start, int((time.time() - retention) * 1e6))
-    if then < start:
+    history = f"The history of {table.name.removesuffix(CHANGES)}"
+    if then < changes.history_starts:
         raise LakehouseError(
-            f"The history of {table.name.removesuffix(CHANGES)} starts at {_EPOCH + timedelta(microseconds=start)}.",
-            "Name a later time. One with no zone is in UTC.",
+            f"{history} starts at {_moment(changes.history_starts)}.", "Name a later time. One with no zone is in UTC."
         )
+    for start, end in changes.former.gaps:
+        if start < then < end:
+            raise LakehouseError(
+                f"{history} was not kept from {_moment(start)} to {_moment(end)}.", "Name another time."
+            )
     by_id = {field.id: field for field in table.fields}
     own = [replace(by_id[id_], name=name) for id_, name in changes.former.at(then, changes.columns)]
     return [*own, *changes.draft.named(HEADERS)]
+
+
+def _moment(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)

@@ -27,7 +27,7 @@ from connectors.terms import Order, Partition
 MOST_PARTITIONS = 10_000
 _SPILL_BYTES = 4 << 30
 """So many rows are brought together on disk before any is written, so that files are not needlessly small."""
-_SORTED_BYTES, _SORTED_GROUPS = 3 * parquet.BATCH_BYTES, 16
+_SORTED_BYTES = 3 * parquet.BATCH_BYTES
 """A sorted file is sorted in memory. Its row groups are small, so that a reader can skip most."""
 _FEWEST_IN_A_GROUP = 8192
 
@@ -115,8 +115,10 @@ class Arrangement:
                 continue
             for some in parquet.gathered(rows, _SORTED_BYTES):
                 [(_, order)] = self.split(some, fields)
-                size = max(_FEWEST_IN_A_GROUP, -(-len(order) // _SORTED_GROUPS))
-                yield values, map(some.take, np.split(order, range(size, len(order), size)))
+                groups = min(parquet.GROUPS_PER_FILE - 1, -(-len(order) // _FEWEST_IN_A_GROUP))
+                if 2 * some.nbytes >= _SORTED_BYTES:
+                    groups = min(parquet.GROUPS_PER_FILE, len(order))
+                yield values, map(some.take, np.array_split(order, groups))
 
     def _by_partition(
         self, batches: Iterator[pa.Table], fields: Sequence[Field]

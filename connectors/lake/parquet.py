@@ -13,7 +13,8 @@ from connectors.schema import element_of
 
 BATCH_BYTES = 24 << 20
 """How much is held in memory at once: the size of a row group, and of a batch that is read."""
-_GROUPS_PER_FILE = 16
+GROUPS_PER_FILE = 16
+"""A file with so many is full, however small it is on disk."""
 _FIELD_ID = b"PARQUET:field_id"
 
 
@@ -155,4 +156,4 @@ def files_of(batches: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
     """Batches as row groups, shared out among files. Finish each file before taking the next."""
     groups = gathered(batches)
     for first in groups:
-        yield itertools.chain([first], itertools.islice(groups, _GROUPS_PER_FILE - 1))
+        yield itertools.chain([first], itertools.islice(groups, GROUPS_PER_FILE - 1))

@@ -102,7 +102,13 @@ class Batch:
         names = [name for name in lake_columns(old.columns) if name in lake_columns(layout.columns)]
         rows = draft.scan(draft.named(names), draft.data_files, draft.deleted())
         self._tables.evolve(layout)
-        self._add_versions(draft, (retyped(each.rows, changes) for each in rows), names)
+        types = lake_columns(layout.columns)
+        new = {name: arrow_type(type_) for name, type_ in types.items() if name not in names}
+        versions = (
+            with_columns(retyped(each.rows, changes), {name: pa.nulls(len(each.rows), new[name]) for name in new})
+            for each in rows
+        )
+        self._add_versions(draft, versions, list(types))
         draft.remove(files)
 
     def _change(self, layout: Layout, actions: Sequence[Action]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
@@ -10,6 +11,7 @@ from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
 from tasks.landing_zone.log import Log, folder_name
 from tasks.landing_zone.records import START, Loaded, Passed, Place
 from tasks.landing_zone.zone import Zone
+from tasks.mirror.notes import pins_of
 from tasks.onboarding import Task
 from tasks.selection.selection import Selected
 from tasks.storage.batch import Batch
@@ -55,8 +57,9 @@ class StoredDataset:
         self._has_asked = False
         self.last_batch = Applied()
         stamp = task.cache("upkeep") / folder_name(selected.name)
+        pins = partial(pins_of, task.onboarding, zone, selected.name)
         self._keepers = [
-            Keeper(task.onboarding.lake.upkeep, ROUTINE, retention, stamp)
+            Keeper(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
             for retention in (None, selected.handling.history_retention)
         ]
         if self.tables.was_damaged:

@@ -1,4 +1,4 @@
-"""Which fields of a changes table were the source's columns at an earlier time, and under what names."""
+"""What it takes to read a changes table as of a time: the times that it covers, and the columns of each."""
 
 from collections.abc import Sequence
 
@@ -25,6 +25,8 @@ class FormerColumns(BaseModel):
     format: int = 1
     starts: int | None = None
     """From when the table has every change."""
+    gaps: list[tuple[int, int]] = []
+    """Later times between which it lacks some: history was off, or the table was rolled back."""
     reshapings: list[Reshaping] = []
 
     def note(self, before: Columns, after: Columns, time: int) -> None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from connectors.lake import parquet
 from connectors.lake.draft import Draft
 from connectors.lake.key_index import KeyIndex
-from tasks.landing_zone.columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
+from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.storage.current import apply_versions
 from tasks.storage.owned_table import TRIMMED, OwnedTable
 from tasks.storage.versions import markers, numbered
@@ -48,6 +48,8 @@ def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) ->
     if not changes.is_loaded:
         changes.former.starts = time.time_ns() // 1000
     if changes.is_loaded:
+        last = max((changes.draft.bounds(file, FROM)[1] for file in changes.draft.data_files), default=0)
+        changes.former.gaps.append((last, time.time_ns() // 1000))
         for keys in _vanished(changes.draft, current.draft, scratch):
             closing = numbered(markers(keys, "d", time.time_ns() // 1000), progress.sequence)
             changes.draft.append([closing], closing.column_names)

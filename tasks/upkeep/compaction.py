@@ -12,9 +12,10 @@ from connectors.failpoints import Failpoint
 from connectors.lake.arrangement import partition_of
 from connectors.lake.draft import Draft
 from connectors.lake.key_index import KeyIndex
+from connectors.lake.parquet import GROUPS_PER_FILE
 from connectors.lake.row_sets import RowSet
 from tasks.storage.owned_table import OwnedTable
-from tasks.upkeep.policy import Effort, FileFacts, crowded, one_step, own_delete_files, to_rewrite, to_set_apart
+from tasks.upkeep.policy import TIERS, Effort, FileFacts, crowded, one_step, own_delete_files, to_rewrite, to_set_apart
 
 _DELETES_PER_FILE = 1 << 22
 
@@ -118,5 +119,7 @@ def _write_deletes(table: Draft, deleted: Mapping[str, RowSet], live: Collection
 
 
 def _facts(file: DataFile, deleted: int) -> FileFacts:
-    rows = file.record_count
-    return FileFacts(file.file_path, file.file_size_in_bytes, rows, min(deleted, rows), partition_of(file))
+    rows, size = file.record_count, file.file_size_in_bytes
+    # Merging full files, whose rows compress well, would give the same files for ever.
+    is_full = len(file.split_offsets or ()) >= GROUPS_PER_FILE
+    return FileFacts(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file))

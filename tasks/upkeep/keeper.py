@@ -48,6 +48,7 @@ class Keeper:
         self._stamp = stamp
         self._compactor = Compactor()
         self._outlived: dict[str, RowSet] = {}
+        self._cutoff = 0
 
     def next_chore(self, table: OwnedTable, index: KeyIndex | None) -> Chore | None:
         return next(filter(None, self.chores(table, index)), None)
@@ -68,12 +69,13 @@ class Keeper:
             return None
         looked = self._stamp.stat().st_mtime if self._stamp.exists() else 0
         if not self._outlived and time.time() - looked > self._retention / _TRIMS_PER_RETENTION:
-            cutoff = int((time.time() - self._retention) * 1e6)
-            self._outlived = outlived(table.draft, cutoff, self._stamp.parent)
+            self._cutoff = int((time.time() - self._retention) * 1e6)
+            self._outlived = outlived(table.draft, self._cutoff, self._stamp.parent)
             if not self._outlived:
                 self._stamp.touch()
         count = sum(map(len, self._outlived.values()))
-        return Chore(f"remove {count:,} old versions", partial(trim, table, self._outlived)) if count else None
+        step = partial(trim, table, self._outlived, self._cutoff)
+        return Chore(f"remove {count:,} old versions", step) if count else None
 
     def _expiry(self, table: LakeTable) -> Chore | None:
         metadata = table.iceberg.metadata

@@ -46,7 +46,7 @@ def outlived(changes: Draft, cutoff: int, scratch: Path) -> dict[str, RowSet]:
     return {files[number].file_path: found.of(number) for number in found.files()}
 
 
-def trim(changes: OwnedTable, rows: dict[str, RowSet]) -> int:
+def trim(changes: OwnedTable, rows: dict[str, RowSet], cutoff: int) -> int:
     """Remove one step's worth of these rows from the table, and from `rows`. Returns how many."""
     draft = changes.draft
     files = {file.file_path: file for file in draft.data_files if file.file_path in rows}
@@ -58,6 +58,7 @@ def trim(changes: OwnedTable, rows: dict[str, RowSet]) -> int:
     count = sum(map(len, removed.values()))
     for path, deleted in draft.deleted().items():
         removed.get(path, RowSet()).add(deleted.rows())
+    changes.former.starts = max(changes.history_starts, cutoff)
     draft.rewrite([files[path] for path in removed], removed)
     changes.commit(changes.progress, properties={TRIMMED: str(changes.progress.sequence)})
     Failpoint.HISTORY_TRIMMED.reach()

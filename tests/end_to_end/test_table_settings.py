@@ -1,5 +1,6 @@
 """write_mode, partition_by, sort_by, comments, descriptions and tags."""
 
+import itertools
 import random
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 from pyiceberg.manifest import DataFileContent
 
 from connectors.lake import arrangement
+from tasks.upkeep.by_hand import keep_up
 from tests.support.catalogs import live_files
 from tests.support.seeds import seeds
 
@@ -160,3 +162,13 @@ def test_comments_descriptions_and_tags_reach_both_tables_and_leave_others_alone
     snapshots = dated.table().snapshots()
     dated.sync()
     assert dated.table().snapshots() == snapshots
+
+
+def test_upkeep_comes_to_an_end_on_sorted_rows_that_compress_well(pipeline):
+    rows = "SELECT g, repeat('x', 100000) FROM generate_series(1, 1600) g"
+    pipeline.db(f"CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t {rows}")
+    pipeline.configure(history=False, datasets={"public.t": {"sort_by": ["id"]}})
+    pipeline.sync()
+    assert len(paths(pipeline)) > 2
+    chores = list(itertools.islice(keep_up(pipeline.project.datasets([]), dry_run=False), 5))
+    assert len(chores) < 5

@@ -87,3 +87,29 @@ def test_query_spills_a_history_that_is_larger_than_its_memory(pipeline):
     with connect(pipeline.project, sql) as connection:
         connection.execute("SET memory_limit = '150MB'; SET threads = 1")
         assert connection.sql(sql).fetchall() == [(300000 * 960,)]
+
+
+def test_as_of_refuses_the_times_when_history_was_off_or_has_been_trimmed(t):
+    def change(sql, **settings):
+        t.configure(**settings)
+        t.db(sql)
+        t.sync()
+        return source_rows(t.db)[1]
+
+    def ask(at):
+        return lakehouse.open_project(t.file).query("SELECT v FROM shop_public.t", as_of=at).to_pylist()
+
+    early = change("INSERT INTO t VALUES (1, 'a')")
+    change("UPDATE t SET v = 'b'")
+    off = change("UPDATE t SET v = 'c'", history=False)
+    with pytest.raises(lakehouse.LakehouseError, match="history is false"):
+        ask(off)
+    late = change("UPDATE t SET v = 'd'", history=True)
+    with pytest.raises(lakehouse.LakehouseError, match="was not kept"):
+        ask(off)
+    assert (ask(early), ask(late)) == ([{"v": "a"}], [{"v": "d"}])
+    change("UPDATE t SET v = 'e'", history_retention="1ms")
+    t.upkeep()
+    change("UPDATE t SET v = 'f'", history_retention=None)
+    with pytest.raises(lakehouse.LakehouseError, match="starts at"):
+        ask(early)
