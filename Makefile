@@ -8,6 +8,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(PIP) --build-constraint constraints.txt
+# The newest DuckDB whose Iceberg extension is a package. It reads our tables in the tests, apart from our own DuckDB.
+DUCKDB_READER := duckdb==1.5.5 duckdb-extension-iceberg==1.5.5 duckdb-extension-avro==1.5.5
 VERSION := -c 'import sys; print("%d.%d" % sys.version_info[:2])'
 
 .PHONY: help demo test lint bench chaos python postgres
@@ -82,4 +84,6 @@ $(VENV)/.has-test: $(VENV)/.has-extras
 	@echo "Installing the tests' servers and readers in $(VENV), which takes a few minutes ..."
 	@$(INSTALL) --group test
 	@$(INSTALL) --group jars --ignore-requires-python
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--target $(VENV)/duckdb-reader $(DUCKDB_READER)
 	@touch $@

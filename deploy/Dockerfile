@@ -2,6 +2,8 @@
 FROM python:3.11-slim-bookworm AS build
 # More packages to install, such as the SQLAlchemy drivers of your sources.
 ARG DRIVERS=""
+# Any of mysql, kafka, ray and snowflake, with commas between.
+ARG EXTRAS=""
 WORKDIR /src
 COPY . .
 # pip comes first, since the one that Python brings may not know build constraints. DRIVERS is a list of words.
@@ -9,7 +11,7 @@ COPY . .
 RUN python3 -m venv /opt/lakehouse \
     && /opt/lakehouse/bin/pip install --no-cache-dir --constraint constraints.txt pip \
     && /opt/lakehouse/bin/pip install --no-cache-dir --constraint constraints.txt \
-        --build-constraint constraints.txt . $DRIVERS
+        --build-constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}" $DRIVERS
 
 FROM python:3.11-slim-bookworm
 # A new volume takes its owner from the folder that it is mounted on.
