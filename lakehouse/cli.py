@@ -248,7 +248,9 @@ def resume(context: typer.Context, datasets: Datasets = [], file: File = None) -
     from tasks.resume import resume as resume_dataset
 
     resumed = [
-        each.name for onboarding, each in _project(context, file).datasets(datasets) if resume_dataset(onboarding, each)
+        each.name
+        for onboarding, each in _project(context, file).datasets(datasets)
+        if resume_dataset(onboarding, each, {})
     ]
     say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
 

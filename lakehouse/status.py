@@ -62,10 +62,12 @@ class OnboardingStatus:
             status.unprepared += [] if self.problem else [name]
             return
         for method in METHODS:
-            if not (selected := selection.served_by(method)):
-                continue
+            selected = selection.served_by(method)
             tasks = [task for task in self.onboarding.tasks if task.method == method]
             landing, storage = reports = [self._report(task, live) for task in tasks]
+            # A pair with no datasets is of no interest, unless it was the one to find the fault that stopped them all.
+            if not selected and not any(each.problem and not each.is_running for each in reports):
+                continue
             pair = _Pair(landing, storage, landing.is_running, self._unread(landing) if method == "cdc" else 0)
             datasets = [self._dataset(name, each, pair, status.time.timestamp()) for name, each in selected.items()]
             status.datasets += datasets

@@ -1,18 +1,22 @@
 """Letting a dataset go on after a person has looked at it."""
 
 import time
+from collections.abc import Mapping
 
 from tasks.landing_zone.records import START, Approval
 from tasks.onboarding import Onboarding, Task
-from tasks.reports import DatasetReport, read_report
+from tasks.reports import DatasetReport, Report, read_report
 from tasks.selection.selection import Selected
 
 
-def resume(onboarding: Onboarding, selected: Selected) -> bool:
-    """Approve the schema changes that have landed, and retry a failed load now. False if neither waits."""
+def resume(onboarding: Onboarding, selected: Selected, live: Mapping[str, Report]) -> bool:
+    """Approve the schema changes that have landed, and retry a failed load now. False if neither waits.
+
+    `live` has the reports of this process's tasks, which are ahead of the stored ones.
+    """
     zone, name = onboarding.zone(), selected.name
     landing, storage = (
-        read_report(zone, task).datasets.get(name, DatasetReport())
+        (live.get(task.name) or read_report(zone, task)).datasets.get(name, DatasetReport())
         for task in (Task(onboarding, selected.method, "landing"), Task(onboarding, selected.method, "storage"))
     )
     if storage.problem:

@@ -42,8 +42,9 @@ def stop(service: Running, name: str) -> Done:
 
 
 @router.post("/datasets/{table}/resume")
-def resume_dataset(found: OneDataset) -> Done:
-    return Done(message=f"{found[1].name} will go on." if resume(*found) else f"{found[1].name} was not waiting.")
+def resume_dataset(service: Running, found: OneDataset) -> Done:
+    was_waiting = resume(*found, service.daemon.reports)
+    return Done(message=f"{found[1].name} will go on." if was_waiting else f"{found[1].name} was not waiting.")
 
 
 @router.post("/datasets/{table}/reload", status_code=202)

@@ -38,7 +38,7 @@ class Keeper:
         effort: Effort,
         retention: float | None,
         stamp: Path,
-        pins: Callable[[], Collection[Pin]] = tuple,
+        pins: Callable[[], Collection[Pin]],
     ) -> None:
         """`stamp` is a local file whose time says when old versions were last looked for. `pins` are the mirrors'."""
         self._pins = pins

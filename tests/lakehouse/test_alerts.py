@@ -127,11 +127,12 @@ def test_a_verification_that_could_not_be_completed_clears_no_difference(t):
     assert failed == [False, True, True, False]
 
 
-def test_a_fault_that_ends_the_daemon_is_announced_first(t, hook, postgres):
+@pytest.mark.parametrize("finder", ["shop_landing", "shop_reload_landing"])
+def test_a_fault_that_ends_the_daemon_is_announced_first(t, hook, postgres, finder):
     t.url = postgres.url()
     t.configure()
     t.file.write_text(t.file.read_text() + f"alerts: {{to: '{hook.url}'}}\n")
-    t.cli("run", status=1)
+    t.cli("run", finder, status=1)
     assert "--replace-source" in hook.messages[0][1]
 
 

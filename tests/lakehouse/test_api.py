@@ -90,6 +90,8 @@ def test_one_held_dataset_lags_while_the_others_stay_fresh_until_it_is_resumed(t
         await_freshness(api)
         held = wait_until(lambda: (found := api.dataset("public.held"))["state"] == "suspended" and found)
         assert (updated_to(held) < committed, "lakehouse resume" in held["error"]["remedy"]) == (True, True)
+        # The stored report trails what the API shows, so resuming must not go by it.
+        (t.folder / "lake/landing/shop/status/storage.json").unlink()
         api.post("datasets/shop_public.held/resume")
         wait_until(lambda: updated_to(api.dataset("public.held")) > committed)
         assert t.rows("held") == [(1, None)]
