@@ -74,9 +74,10 @@ def seaweedfs(weed: str, folder: Path) -> Iterator[S3]:
     ports: dict[str, int] = {}
     for name in [*names, "s3.port.iceberg", "metricsPort"]:
         ports[name] = next(port for port in iter(free_port, None) if port not in ports.values())
+    # Each bucket takes up to seven volumes, and one process may run all of the tests.
     command = [
         *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-        *("-filer", "-s3", "-volume.max=400", "-master.volumeSizeLimitMB=64", "-volume.preStopSeconds=0"),
+        *("-filer", "-s3", "-volume.max=4000", "-master.volumeSizeLimitMB=64", "-volume.preStopSeconds=0"),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
     usage = subprocess.run([weed, "server", "-h"], capture_output=True, text=True, check=False)
