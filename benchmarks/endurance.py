@@ -26,6 +26,7 @@ _HEADER = (
     "files on disk",
     "MB on disk",
     "memory MB",
+    "without mapped files",
 )
 
 
@@ -79,5 +80,5 @@ def _sample(lake: Lake, daemon: Daemon) -> tuple[int, ...]:
         with suppress(FileNotFoundError):
             sizes.append(path.stat().st_size)
     on_disk = len(sizes), sum(sizes) // 10**6
-    resident, _ = memory_of([psutil.Process(daemon.pid)])
-    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, resident // 10**6
+    memory = (each // 10**6 for each in memory_of([psutil.Process(daemon.pid)]))
+    return shape.files, shape.snapshots, shape.metadata_bytes // 1000, *on_disk, *memory
