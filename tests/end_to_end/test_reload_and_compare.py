@@ -8,6 +8,8 @@ from connectors.sources.postgres.snapshot import PostgresSnapshot
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def reloaded(pipeline):
