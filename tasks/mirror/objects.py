@@ -9,7 +9,7 @@ from pyiceberg.table.snapshots import ancestors_of
 
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.names import found_columns, qualified, shown_columns
-from tasks.history_view import Dialect, history_query
+from tasks.history_view import ADDED_COLUMNS, Dialect, history_query
 from tasks.landing_zone.columns import HEADERS
 from tasks.mirror.notes import Pin
 from tasks.mirror.settings import Mirror
@@ -17,7 +17,6 @@ from tasks.selection.names import CHANGES, HISTORY
 
 _TABLES = "$ICEBERG"
 """Ends the name of the tables' schema. No namespace of the lake has a $, and Snowflake needs no quotes for it."""
-_DERIVED = ("hdr__to_timestamp", "hdr__is_current", "hdr__deleted")
 
 
 def view_name(lake_name: str) -> str:
@@ -75,7 +74,7 @@ class Objects:
     def _history(self, found: Mapping[str, str]) -> str:
         changes = statements.select({found[name]: name for name in self.columns}, self.table)
         history = history_query(f"({changes}) stored", self.columns, Dialect.SNOWFLAKE)
-        return statements.select(shown_columns([*self.columns, *_DERIVED]), f"(\n{history}\n) derived")
+        return statements.select(shown_columns([*self.columns, *ADDED_COLUMNS]), f"(\n{history}\n) derived")
 
 
 def _digest(*parts: str) -> str:

@@ -99,10 +99,10 @@ class Batch:
         if not (changes := retypes(old, layout)):
             return
         draft, files = current.draft, [*current.draft.data_files, *current.draft.delete_files]
-        names = [name for name in lake_columns(old.columns) if name in lake_columns(layout.columns)]
+        types = lake_columns(layout.columns)
+        names = [name for name in lake_columns(old.columns) if name in types]
         rows = draft.scan(draft.named(names), draft.data_files, draft.deleted())
         self._tables.evolve(layout)
-        types = lake_columns(layout.columns)
         new = {name: arrow_type(type_) for name, type_ in types.items() if name not in names}
         versions = (
             with_columns(retyped(each.rows, changes), {name: pa.nulls(len(each.rows), new[name]) for name in new})

@@ -100,8 +100,9 @@ class OwnedTable:
     @property
     def history_starts(self) -> int:
         """Of a changes table. That of a log starts with its oldest change."""
-        earliest = min((self.draft.bounds(file, FROM)[0] for file in self.draft.data_files), default=0)
-        return earliest if self.former.starts is None else self.former.starts
+        if self.former.starts is not None:
+            return self.former.starts
+        return min((self.draft.bounds(file, FROM)[0] for file in self.draft.data_files), default=0)
 
     def conform(self, selected: Selected) -> None:
         """Follow these settings from now on. It takes a commit."""

@@ -47,11 +47,11 @@ THOROUGH = Effort(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
 
 
 def crowded(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
-    """The small files of the lowest tier that, in one partition, has enough of them to merge."""
+    """The small files of the lowest tier that has enough of them to merge."""
     tiers = defaultdict(list)
     for file in files:
         if file.is_small:
-            tiers[file.tier if effort.by_tier else 0, repr(file.partition)].append(file)
+            tiers[file.tier if effort.by_tier else 0].append(file)
     return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= effort.merge_at), [])
 
 
