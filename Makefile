@@ -68,7 +68,7 @@ $(VENV)/.has-lakehouse: pyproject.toml constraints.txt | python
 	@touch $@
 
 $(VENV)/.has-extras: $(VENV)/.has-lakehouse
-	@$(INSTALL) --editable '.[mysql,kafka,ray,snowflake]'
+	@$(INSTALL) --editable '.[mysql,kafka,ray,snowflake,delta,azure,smb]'
 	@touch $@
 
 $(VENV)/.has-bench: $(VENV)/.has-extras

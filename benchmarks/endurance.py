@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from statistics import mean, median
+from statistics import mean
 
 import psutil
 import psycopg
@@ -27,6 +27,7 @@ _HEADER = (
     "MB on disk",
     "memory MB",
     "without mapped files",
+    *(f"scan ms, {reader}" for reader in readers()),
 )
 
 
@@ -47,7 +48,8 @@ def endurance(rig: Rig) -> Table:
             if batch == _WINDOW or (batch and batch % (batches // _SAMPLES) == 0):
                 # Compaction makes these rise and fall, so one sample would show no trend.
                 peaks = map(max, zip(*samples, strict=True)) if samples else _sample(lake, daemon)
-                rows.append((batch, round(1000 * mean(times[-_WINDOW:])), *peaks))
+                scans = [round(1000 * lake.scan_seconds(reader)) for reader in readers()]
+                rows.append((batch, round(1000 * mean(times[-_WINDOW:])), *peaks, *scans))
                 samples = []
     rig.require_equal([lake])
     require("The history is not complete", lake.history_rows(), rig.orders.rows + (batches + 1) * _UPDATES)
@@ -57,20 +59,17 @@ def endurance(rig: Rig) -> Table:
     notes = {
         "batch": f"{slower:7.2f} x   the last {_WINDOW} to the first; target: at most 1.5 x, {verdict(slower <= 1.5)}"
     }
-    times_by_reader = {reader: (_scan(lake, reader), _scan(fresh, reader)) for reader in readers()}
+    last_scans = zip(readers(), rows[-1][-len(readers()) :], strict=True)
+    times_by_reader = {reader: (worn / 1000, fresh.scan_seconds(reader)) for reader, worn in last_scans}
     # One batch leaves a deleted row in every data file, which is the least that a live table can have.
     rig.orders.run(rig.orders.update(0, _UPDATES))
     fresh.run_once()
     for reader, (worn, new) in times_by_reader.items():
         notes[f"scan, {reader}"] = (
             f"{worn / new:7.2f} x   {worn:.2f} s, to {new:.2f} s freshly written; "
-            f"target: at most 2 x, {verdict(worn <= 2 * new)}; {_scan(fresh, reader):.2f} s after one batch"
+            f"target: at most 2 x, {verdict(worn <= 2 * new)}; {fresh.scan_seconds(reader):.2f} s after one batch"
         )
     return Table(_HEADER, rows, notes | {"checked": "equal to the source, with every change in the history"})
-
-
-def _scan(lake: Lake, reader: str) -> float:
-    return median(lake.scan_seconds(reader) for _ in range(3))
 
 
 def _sample(lake: Lake, daemon: Daemon) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 from benchmarks.oracle import CURRENT, open_catalog
 
@@ -18,6 +19,11 @@ def readers() -> list[str]:
 
 
 def scan_seconds(reader: str, lake: Path) -> float:
+    """The median of five, each from a table that is loaded afresh."""
+    return median(_scan_once(reader, lake) for _ in range(5))
+
+
+def _scan_once(reader: str, lake: Path) -> float:
     from connectors.lake.draft import Draft
     from connectors.lake.table import LakeTable
 

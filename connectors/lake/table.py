@@ -112,6 +112,12 @@ class LakeTable:
                 raise self._foreign("has equality deletes or files that are not Parquet")
         return files
 
+    def ages(self) -> dict[str, int]:
+        """How many commits each live file has lasted."""
+        last = self.iceberg.metadata.last_sequence_number
+        entries = (entry for manifest in self.manifests() for entry in self.entries(manifest))
+        return {entry.data_file.file_path: last - (entry.file_sequence_number or 0) for entry in entries}
+
     def commit(
         self,
         changes: FileChanges,

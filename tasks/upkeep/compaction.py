@@ -45,11 +45,12 @@ class Compactor:
         }
         deleted = self._rows_named(delete_files)
         data_files = {file.file_path: file for file in table.data_files}
-        known = [_facts(file, deleted[path]) for path, file in data_files.items()]
+        ages = table.table.ages()
+        known = [_facts(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
         misplaced = [file for file in known if not table.arrangement.suits(data_files[file.path])]
         data = one_step(misplaced or _in_each_partition(to_rewrite, known, effort))
         staying = data_files.keys() - {file.path for file in data}
-        facts = {path: _facts(file, 0) for path, file in delete_files.items()}
+        facts = {path: _facts(file, 0, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.
         dangling = [file for path, file in facts.items() if not self._named[path].keys() <= staying]
         own = own_delete_files(self._named)
@@ -118,8 +119,8 @@ def _write_deletes(table: Draft, deleted: Mapping[str, RowSet], live: Collection
         table.delete(places(some))
 
 
-def _facts(file: DataFile, deleted: int) -> FileFacts:
+def _facts(file: DataFile, deleted: int, age: int) -> FileFacts:
     rows, size = file.record_count, file.file_size_in_bytes
     # Merging full files, whose rows compress well, would give the same files for ever.
     is_full = len(file.split_offsets or ()) >= GROUPS_PER_FILE
-    return FileFacts(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file))
+    return FileFacts(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file), age)

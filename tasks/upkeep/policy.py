@@ -10,6 +10,8 @@ REWRITE_BYTES = 96 << 20
 """The most that one step reads, unless a single file is larger. Batches wait for no more than this."""
 _STEPS_PER_WINDOW = 4
 _KEPT_AFTER_A_PIN = 64
+_SETTLED_AFTER, _SETTLED_SHARE = 500, 0.1
+"""A file that has lasted so many commits is rewritten sooner: its cost is spread thin, and readers gain at once."""
 _FEWEST_APART, _GROWTH_APART, _MOST_APART = 1024, 32, 64
 
 
@@ -21,6 +23,8 @@ class FileFacts:
     deleted: int = 0
     partition: object = ()
     """Only files of one partition can be merged."""
+    age: int = 0
+    """In commits."""
 
     @property
     def tier(self) -> int:
@@ -61,7 +65,7 @@ def to_rewrite(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
         file
         for file in files
         if file.deleted
-        and file.deleted >= file.rows * effort.deleted_share
+        and file.deleted >= file.rows * min(effort.deleted_share, _SETTLED_SHARE if file.age >= _SETTLED_AFTER else 1)
         and (file.size >= TIERS[0] or not effort.by_tier)
     ]
     return crowded(files, effort) or worn
