@@ -37,6 +37,7 @@ class Failpoint(StrEnum):
     FILES_SWEPT = "files_swept"
     LANDING_FILES_PRUNED = "landing_files_pruned"
     RECORDS_PRUNED = "records_pruned"
+    PAST_EXPIRED = "past_expired"
 
     def reach(self) -> None:
         if self == _NAME and next(_visits) == int(_VISIT or 1):

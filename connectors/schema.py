@@ -19,6 +19,8 @@ class Column(BaseModel, frozen=True):
     type: str
     """An Iceberg type: a primitive, `decimal(P,S)` or `list<...>` of either."""
     source_type: str
+    protection: str = ""
+    """Its privacy rule. Opaque to sources."""
 
 
 class Schema(BaseModel, frozen=True):
@@ -81,6 +83,11 @@ def qualified_name(namespace: str, table: str) -> str:
     if not namespace:
         return table
     return ".".join(part if re.fullmatch(r"[a-z0-9_]+", part) else quoted(part) for part in (namespace, table))
+
+
+def literal(text: str) -> str:
+    """Text as a standard SQL string."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def quoted(name: str) -> str:

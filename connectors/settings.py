@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -19,6 +19,13 @@ _AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    short: ClassVar[str | None] = None
+    """The key whose value may stand for the whole mapping."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelt_out(cls, value: object) -> object:
+        return {cls.short: value} if cls.short and isinstance(value, str) else value
 
 
 def parse_duration(text: str) -> float:
@@ -35,7 +42,19 @@ def parse_duration(text: str) -> float:
 
 def as_list(value: object) -> object:
     """One item may stand for a list of it."""
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
+
+
+def plain_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", text):
+        raise ValueError("expected a name of up to 63 letters, digits, _ and -, starting with a letter")
+    return text
+
+
+def _tag(text: str) -> str:
+    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", text.strip()):
+        raise ValueError("expected a tag of up to 100 characters, with no comma. Write several as [a, b]")
+    return text.strip()
 
 
 def _seconds(value: object) -> object:
@@ -63,6 +82,8 @@ def _location(text: str, info: ValidationInfo) -> str:
     return path
 
 
+Name = Annotated[str, AfterValidator(plain_name)]
+Tags = Annotated[list[Annotated[str, AfterValidator(_tag)]], BeforeValidator(as_list)]
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Folder = Annotated[str, AfterValidator(_from_project_folder)]
 Location = Annotated[str, AfterValidator(_location)]

@@ -256,6 +256,32 @@ def resume(context: typer.Context, datasets: Datasets = [], file: File = None) -
 
 
 @app.command()
+def forget(
+    context: typer.Context,
+    dataset: Annotated[str, typer.Argument(help="As schema.table, or by the table's name in the lake.")],
+    key: Annotated[list[str], typer.Argument(help="A value for each column of the key, or the row's hdr__key.")],
+    file: File = None,
+) -> None:
+    """Erase every version of a row that the source has deleted, from the tables, their old files and landing."""
+    from lakehouse.display import say
+    from lakehouse.forgetting import forget_row
+
+    say(f"Erased the row, and {forget_row(_project(context, file), dataset, key):,} entries of its history.")
+
+
+@app.command()
+def decrypt(
+    context: typer.Context,
+    values: Annotated[list[str] | None, typer.Argument(show_default="each line of standard input")] = None,
+    file: File = None,
+) -> None:
+    """Print what encrypted values hide. It needs their key."""
+    from lakehouse.decrypting import decrypted_lines
+
+    sys.stdout.writelines(decrypted_lines(values or sys.stdin, _project(context, file).keyring))
+
+
+@app.command()
 def upkeep(
     context: typer.Context,
     datasets: Datasets = [],  # noqa: B006

@@ -88,6 +88,8 @@ def show_preview(preview: Preview) -> None:
     ]
     rows += [(each.name, each.rule, "not selected", "", "") for each in preview.excluded]
     console.print(grid(["Dataset", "Rule", "Method", "Why", "Table"], rows, ["Table"]), "")
+    if protected := [(each.name, *rule) for each in preview.datasets for rule in each.protected.items()]:
+        console.print(grid(["Dataset", "Protected column", "By"], protected), "")
     tasks = [(each.name, each.kind.replace("_", " "), len(each.datasets)) for each in preview.tasks]
     console.print(grid(["Task", "Does", "Datasets"], tasks))
     for warning in (*preview.warnings, *(each.error for each in preview.datasets if each.error)):
@@ -212,6 +214,9 @@ def _notes(status: Status) -> Mapping[str, str]:
             notes[f"{dataset.name}, upkeep: {dataset.upkeep_error}"] = "yellow"
         if dataset.rejected:
             notes[f"{dataset.rejected:,} messages could not be decoded. They are in {dataset.table}."] = "red"
+        for count in dataset.validation:
+            outcome = "it does not fit the columns" if count.failed is None else f"{count.failed:,} versions failed"
+            notes[f"{dataset.name}, {count.rule} ({count.test}): {outcome}."] = "" if count.failed == 0 else "yellow"
         if dataset.originals:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
         if dataset.last_verification and dataset.last_verification.has_failed:

@@ -11,10 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize
 from pydantic.fields import FieldInfo
 
-from connectors.lake.settings import UpkeepSettings
-from connectors.settings import Duration, as_list
+from connectors.settings import Duration, Settings, as_list, plain_name
 from lakehouse.project import ProjectFile
-from tasks.selection.settings import plain_name
 
 Schema = dict[str, Any]
 
@@ -88,11 +86,12 @@ def schema_text() -> str:
 
 
 def _section(model: type[BaseModel]) -> Schema:
-    keys = {name: _key(model, name, field) for name, field in model.model_fields.items()}
+    keys = {field.alias or name: _key(model, name, field) for name, field in model.model_fields.items()}
     schema: Schema = {"type": ["object"], "properties": keys, "additionalProperties": False}
     if required := [name for name, field in model.model_fields.items() if field.is_required()]:
         schema["required"] = required
-    return _either(schema, _shape(bool)) if model is UpkeepSettings else schema
+    short = model.model_fields[model.short] if issubclass(model, Settings) and model.short else None
+    return _either(schema, _shape(short.annotation, *short.metadata)) if short else schema
 
 
 def _key(model: type[BaseModel], name: str, field: FieldInfo) -> Schema:
@@ -118,7 +117,7 @@ def _shape(kind: Any, *notes: Any) -> Schema:
         return shapes[0] if len(shapes) == 1 else {"anyOf": shapes}
     if origin is Literal:
         return {"anyOf": [{"enum": list(arguments)}, {"type": "string", "pattern": _VARIABLE}]}
-    if origin is list:
+    if origin in (list, tuple):
         item = _shape(arguments[0])
         many = {"type": ["array"], "items": item}
         return _either(many, item) if BeforeValidator(as_list) in notes else many

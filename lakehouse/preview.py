@@ -5,6 +5,8 @@ from pydantic import BaseModel
 from connectors.errors import LakehouseError, Problem, explain
 from lakehouse.project import Project
 from tasks.prepare import Plan, plan
+from tasks.privacy.rules import protection_of
+from tasks.selection.guards import guarded
 from tasks.selection.selection import Method
 
 
@@ -16,6 +18,8 @@ class DatasetPreview(BaseModel):
     method: Method
     reason: str
     table: str
+    protected: dict[str, str]
+    """The method of each column that has a privacy rule."""
     is_new: bool
     """Whether `prepare` would add it."""
     estimated_rows: int
@@ -64,9 +68,14 @@ def add_plan(preview: Preview, planned: Plan) -> None:
                 onboarding=onboarding,
                 kind=dataset.kind if dataset else "dropped at the source",
                 table=selected.target,
+                protected={
+                    each.name: rule.method
+                    for each in (guarded(selected.privacy, dataset.layout).columns if dataset else ())
+                    if (rule := protection_of(each))
+                },
                 is_new=name not in before,
                 estimated_rows=dataset.estimated_rows if dataset else 0,
-                error=dataset.problem if dataset else None,
+                error=selected.privacy.hold or (dataset.problem if dataset else None),
             )
         )
     verdicts = ((each.name, planned.chooser.verdict((each.namespace, each.table))) for each in planned.found)

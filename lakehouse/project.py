@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from connectors.errors import LakehouseError
 from connectors.lake.settings import LakeSettings
-from connectors.settings import Settings
+from connectors.settings import Name, Settings
 from connectors.sources.registry import has_schemas
 from connectors.targets.snowflake.account import parse_account
 from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
@@ -22,10 +22,11 @@ from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
 from tasks.executors.settings import ExecutorSettings
 from tasks.mirror.settings import Mirror, MirrorSettings
 from tasks.onboarding import Onboarding, Task
+from tasks.privacy.keys import DEFAULT_KEY, Keyring, KeySettings
 from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import Selected
-from tasks.selection.settings import Name, OnboardingSettings
+from tasks.selection.settings import OnboardingSettings
 
 MAX_BYTES = 1 << 20
 _EXPECTED = {
@@ -49,6 +50,10 @@ def check_url(text: str) -> str:
 class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
     connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
+    keys: dict[Name, KeySettings] = Field(
+        default_factory=dict,
+        description="For tokenize and encrypt. The key default is LAKEHOUSE_KEY unless it is here.",
+    )
     onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
     mirrors: dict[Name, MirrorSettings] = Field(
         default_factory=dict, description="Each keeps tables and views in Snowflake over one onboarding's tables."
@@ -68,6 +73,7 @@ class Project:
     alerts: AlertSettings
     status_store: str = field(repr=False)
     """A SQLAlchemy URL."""
+    keyring: Keyring
 
     def tasks(self, names: list[str]) -> list[Task]:
         """The tasks with these names, or all. An onboarding's name stands for its tasks."""
@@ -119,8 +125,11 @@ def parse_project(content: bytes, path: Path) -> Project:
         raise LakehouseError("\n".join(lines))
     connections = {name: anchored(url, folder) for name, url in file.connections.items()}
     store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
-    onboardings = [replace(each, mirrors=_mirrors(file, each.name, folder)) for each in _onboardings(file, folder)]
-    return Project(file.lake, onboardings, connections, file.api, file.alerts, store)
+    keyring = Keyring(file.keys)
+    onboardings = [
+        replace(each, mirrors=_mirrors(file, each.name, folder), keyring=keyring) for each in _onboardings(file, folder)
+    ]
+    return Project(file.lake, onboardings, connections, file.api, file.alerts, store, keyring)
 
 
 def _shown_key(key: str | int) -> str:
@@ -184,11 +193,18 @@ def _named(path: KeyPath) -> KeyPath:
 
 
 def _keys_at(path: KeyPath) -> list[str]:
-    kind: Any = ProjectFile
+    fields = _fields_of(ProjectFile)
     for part in path:
-        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
-        kind = kind.model_fields[part].annotation if is_model else typing.get_args(kind)[-1]
-    return sorted(kind.model_fields)
+        # Any other part is a name of the user's, or a place in a list.
+        fields = _fields_of(fields[str(part)]) if part in fields else fields
+    return sorted(fields)
+
+
+def _fields_of(kind: Any) -> dict[str, Any]:
+    """Those of the first model in a type."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+    return next(filter(None, map(_fields_of, typing.get_args(kind))), {})
 
 
 def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
@@ -207,6 +223,10 @@ def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
             faults.append(((*path, "source"), f"expected the name of a connection ({names})"))
         faults += [
             ((*path, *place), text) for place, text in each.settings.misspellings(has_schemas=has_schemas(each.url))
+        ]
+        faults += [
+            ((*path, "privacy"), f"expected a key that is under keys, which {name} is not")
+            for name in sorted(each.settings.key_names - {DEFAULT_KEY, *file.keys})
         ]
         if prefixes[safe_name(each.name)] > 1:
             faults.append((path, "expected a name that differs from the others by more than case, - or _"))

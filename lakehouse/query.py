@@ -14,6 +14,7 @@ import duckdb
 from connectors.errors import LakehouseError, redact
 from connectors.lake.catalog import Lake
 from connectors.schema import quoted
+from lakehouse.decrypting import offer_decrypt
 from lakehouse.project import Project
 from lakehouse.query_rows import Rows, ScanError
 from lakehouse.query_time import fields_at, latest_versions, parse_time, until
@@ -41,7 +42,10 @@ def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> 
         on_error.callback(connection.close)
         Path(project.lake.cache).mkdir(parents=True, exist_ok=True)
         connection.execute("SET TimeZone = 'UTC'").fetchall()
-        names = sorted(_table_names(_parse(connection, sql)))
+        nodes = _parse(connection, sql)
+        if any(node.get("function_name", "").lower() == "decrypt" for node in nodes):
+            offer_decrypt(connection, project.keyring)
+        names = sorted(_table_names(nodes))
         lake = Lake(project.lake) if names else None
         for name in names:
             assert lake is not None

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from connectors.schema import quoted
+from connectors.schema import literal, quoted
 from lakehouse.display import console, grid, plain
 
 TABLE_ROWS = 1000
@@ -73,7 +73,7 @@ def _as_json(value: str, type_: Any) -> str:
         spelt = _joined("{}", f"map_entries({value})", entry)
     elif type_.id in ("struct", "tuple"):
         members = ", ".join(
-            f"{_literal(json.dumps(name or str(n)) + ': ')} || {_as_json(f'struct_extract_at({value}, {n})', inner)}"
+            f"{literal(json.dumps(name or str(n)) + ': ')} || {_as_json(f'struct_extract_at({value}, {n})', inner)}"
             for n, (name, inner) in enumerate(type_.children, 1)
         )
         spelt = f"CASE WHEN {value} IS NOT NULL THEN {_joined('{}', f'[{members}]', 'item')} END"
@@ -90,10 +90,6 @@ def _as_json(value: str, type_: Any) -> str:
 def _joined(brackets: str, items: str, spelt_item: str) -> str:
     spelt = f"list_transform({items}, lambda item: {spelt_item})"
     return f"'{brackets[0]}' || array_to_string({spelt}, ', ') || '{brackets[1]}'"
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 def _numbers(result: duckdb.DuckDBPyRelation) -> range:

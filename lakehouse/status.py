@@ -14,9 +14,11 @@ from lakehouse.project import Project
 from lakehouse.status_model import DatasetState, DatasetStatus, EventStatus, MirrorStatus, Status, TaskStatus
 from tasks.landing_zone.records import START
 from tasks.onboarding import Onboarding, Task
+from tasks.privacy.rules import landed
 from tasks.reports import Counts, DatasetReport, Report, Verification, read_report, read_verifications
 from tasks.schedule import next_run
 from tasks.selection.selection import METHODS, REJECTS, Selected, Selection
+from tasks.validation.rules import RuleCount
 
 _SOURCE_WAIT = 3.0
 _SOURCE_ASKED_EVERY = 10.0
@@ -87,7 +89,7 @@ class OnboardingStatus:
     def schema(self, selected: Selected) -> Schema | None:
         """As landing last saw it."""
         state = self._logs[selected.method].state.states.get(selected.name)
-        return state.shapes[-1].wanted if state and state.shapes else None
+        return landed(state.shapes[-1].wanted) if state and state.shapes else None
 
     def _report(self, task: Task, live: Mapping[str, Report]) -> Report:
         return live.get(task.name) or self._reports.get(task.name) or Report(stopped=True)
@@ -210,6 +212,11 @@ class OnboardingStatus:
             loaded_at=_moment(state.loaded_at / 1e6) if state and state.loaded_at else None,
             waiting_for=landed.waiting_for if is_loading else f"the first message of {name}" if is_blank else None,
             rejected=stored.counts.rows if stored.counts and selected.rule == REJECTS else 0,
+            validation=[
+                RuleCount(rule=f"rule_{number}", test=str(check), failed=stored.failures[str(check)])
+                for number, check in enumerate(selected.handling.checks, 1)
+                if str(check) in stored.failures
+            ],
             last_verification=self._verifications.get(name),
             error=stored.problem or landed.problem,
             upkeep_error=stored.upkeep_problem,

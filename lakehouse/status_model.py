@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from connectors.errors import Problem
 from tasks.reports import Counts, Verification
 from tasks.selection.selection import Method
+from tasks.validation.rules import RuleCount
 
 DatasetState = Literal["waiting", "loading", "storing", "current", "stale", "suspended", "error", "dropped"]
 
@@ -48,6 +49,7 @@ class DatasetStatus(Counts, _Freshness):
     loaded_at: datetime | None
     waiting_for: str | None
     rejected: int = Field(default=0, description="For a rejects table: the messages that could not be decoded.")
+    validation: list[RuleCount] = Field(default=[], description="How many versions have failed each rule.")
     last_verification: Verification | None
     error: Problem | None
     upkeep_error: Problem | None

@@ -60,12 +60,12 @@ def describe_differences(
             yield from table.draft.take(path, positions, table.draft.named(columns))
 
     missing = (rows.filter(~found.changed.of(file).holds(at)) for file, at, rows in source.chosen(found.new, [KEY]))
-    changed = _first_rows(rows for _, _, rows in source.chosen(found.changed, names))
+    changed = _first_rows(source.comparable(rows) for _, _, rows in source.chosen(found.changed, names))
     examples = [
         *(Example(key=_key(row), fault="missing") for row in _first_rows(missing)),
         *(Example(key=_key(row), fault="extra") for row in _first_rows(in_lake(extra, [KEY]))),
         *(Example(key=_key(row), fault="doubled") for row in _first_rows(in_lake(found.doubled, [KEY]))),
-        *_changed_columns({_key(row): row for row in changed}, in_lake(found.stale, names)),
+        *_changed_columns({_key(row): row for row in changed}, map(source.comparable, in_lake(found.stale, names))),
     ]
     return finding.model_copy(
         update={

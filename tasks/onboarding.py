@@ -13,8 +13,10 @@ from connectors.sources.registry import open_source
 from tasks.executors.settings import ExecutorSettings
 from tasks.landing_zone.zone import Zone
 from tasks.mirror.settings import Mirror
+from tasks.privacy.keys import Keyring
+from tasks.selection.guards import bound_guards
 from tasks.selection.names import safe_name
-from tasks.selection.selection import METHODS, Method, Selection
+from tasks.selection.selection import METHODS, Guard, Method, Selection
 from tasks.selection.settings import OnboardingSettings
 
 Role = Literal["landing", "storage", "mirror"]
@@ -29,6 +31,7 @@ class Onboarding:
     lake: LakeSettings
     executor: ExecutorSettings = field(default_factory=ExecutorSettings)
     mirrors: tuple[Mirror, ...] = ()
+    keyring: Keyring = field(default_factory=Keyring)
 
     @property
     def tasks(self) -> list["Task"]:
@@ -42,6 +45,10 @@ class Onboarding:
     @property
     def all_tasks(self) -> list["Task"]:
         return self.tasks + self.mirror_tasks
+
+    def guards(self) -> tuple[Guard, ...]:
+        """It reads the keys."""
+        return bound_guards(self.settings.privacy, self.keyring)
 
     def zone(self) -> Zone:
         return Zone(open_store(self.lake.landing_location, self.lake.file_properties()), self.name)

@@ -11,6 +11,7 @@ from connectors.checks import require_all
 from connectors.errors import LakehouseError, PassingError
 from connectors.sources.contract import ChangeLog, Dataset, Source, Waiting
 from tasks.onboarding import Onboarding, Task
+from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
 from tasks.selection.selection import Selection
 
@@ -39,7 +40,7 @@ def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
         return True
     onboarding.require_same_lake(selection)
     lands = any(task.onboarding.name == onboarding.name and task.role == "landing" for task in tasks)
-    return lands and selection.settings_digest != onboarding.settings.digest
+    return lands and (selection.settings_digest, selection.guards) != (onboarding.settings.digest, onboarding.guards())
 
 
 def log_waiting(reason: str) -> None:
@@ -51,6 +52,7 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
     previous, settings = onboarding.zone().selection(), onboarding.settings
     if previous:
         onboarding.require_same_lake(previous)
+    require_recorded(onboarding.keyring, settings.key_names, onboarding.zone().store, dry_run=True)
     with closing(onboarding.source(previous)) as source:
         if previous and not replace_source:
             onboarding.require_same_source(previous, source)
@@ -72,7 +74,8 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
         previous = previous.model_copy(update={"datasets": datasets, "id": new_id()})
     chooser = Chooser(onboarding.name, settings, found, previous)
     new_rules = previous is None or previous.rules_digest != settings.rules_digest
-    selection = chooser.choose(identity, newcomers=newcomers or new_rules or settings.new_tables == "add")
+    newcomers = newcomers or new_rules or settings.new_tables == "add"
+    selection = chooser.choose(identity, onboarding.guards(), newcomers=newcomers)
     return Plan(onboarding, previous, selection.model_copy(update={"lake": onboarding.lake.location}), found, chooser)
 
 
@@ -139,6 +142,7 @@ def _check_lake(plan: Plan) -> None:
 
 
 def fix(plan: Plan) -> None:
+    require_recorded(plan.onboarding.keyring, plan.onboarding.settings.key_names, plan.onboarding.zone().store)
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
     unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
     if not unchanged and not plan.onboarding.zone().fix(plan.selection):

@@ -51,6 +51,7 @@ class DatasetReport(BaseModel, frozen=True):
     waiting_for: str | None = None
     passed: Place = START
     counts: Counts | None = None
+    failures: dict[str, int | None] = Field(default_factory=dict)
     taken: tuple[int, int] = (0, 0)
     """How much of the logs' `totals` storage has applied."""
     own_time: bool = True

@@ -22,8 +22,10 @@ from tasks.landing_zone.backlog import read_step
 from tasks.landing_zone.columns import KEY, POSITION
 from tasks.landing_zone.records import START, Changed, Loaded, Truncated
 from tasks.onboarding import Onboarding, Task
+from tasks.privacy.rules import landed
 from tasks.reports import Verification, note_verifications, read_report
 from tasks.selection.columns import shape_of
+from tasks.selection.guards import with_guards
 from tasks.selection.selection import METHODS, Method, Selected
 from tasks.storage.compare import compare
 from tasks.storage.holds import describe_change
@@ -81,6 +83,10 @@ class _Verifier:
         """Returns the datasets that need another snapshot."""
         self._scratch.mkdir(exist_ok=True)
         found = {each.name: each for each in self._source.discover()}
+        # A view may have been redefined since the tasks last looked.
+        selection = self._onboarding.prepared(self._zone)
+        latest = with_guards(selection, selection, list(found.values())).datasets
+        datasets = [latest.get(each.name, each) for each in datasets]
         log, again = self._change_log, []
         if not any(each.loadable for each in found.values()) and found:
             yield from (
@@ -112,19 +118,19 @@ class _Verifier:
         name = selected.name
         # First, so that the source is held no longer than it takes to read.
         with closing(snapshot.read(shape)) as read, ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool:
-            reading = Reading(shape, LocalStore(scratch), "source-", read.time)
+            reading = Reading(shape, LocalStore(scratch), "source-", read.time, self._onboarding.keyring)
             files = [file for some in pool.map(reading.read_chunk, read.chunks) for file in some]
         for other in self._cascading_to(name):
             self._caught_up_table(other, read.position)
         table = self._caught_up_table(selected, read.position)
         changed_since = [] if read.position is None else self._changed_since(name, read.position)
-        if change := describe_change(table.layout.columns, shape.wanted):
+        if change := describe_change(table.layout.columns, landed(shape.wanted)):
             if self._is_live:
                 time.sleep(1)
                 raise PassingError(f"The schema of {name} is changing: {change}.", "Verify it again later.")
             return finding.model_copy(update={"result": "different", "schema_change": change})
         reading.prove_key(files, scratch)
-        rows = LoadRows(reading.store, shape.wanted, files, scratch)
+        rows = LoadRows(reading.store, landed(shape.wanted), files, scratch, reading.keyring)
         ignoring = (keys for entry in changed_since for keys in self._keys(entry, read.position or 0))
         differences = compare(rows, table.draft, table.layout.names, scratch, ignoring)
         finding = describe_differences(finding, differences, rows, table, selected.handling)
@@ -198,7 +204,7 @@ class _Verifier:
             return finding
         table = self._caught_up_table(selected, None)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder))
+            rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder), self._onboarding.keyring)
             differences = compare(rows, table.draft, table.layout.names, Path(folder))
             against_last_read = describe_differences(finding, differences, rows, table, selected.handling)
         if self._log.refresh().heads.get(selected.name) != head:

@@ -13,6 +13,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     DO_NOT_TRACK="1",
+    LAKEHOUSE_KEY="0123456789abcdef" * 4,
     LAKEHOUSE_LISTEN="127.0.0.1:0",
     SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     SPARK_LOCAL_IP="127.0.0.1",

@@ -48,6 +48,7 @@ class Draft:
         self.last_field_id = metadata.last_column_id
         self.arrangement = Arrangement.of(metadata)
         self.copies_on_write = False
+        self.renews_manifests = False
         self._added: dict[str, DataFile] = {}
         self._removed: dict[str, DataFile] = {}
 
@@ -179,7 +180,7 @@ class Draft:
 
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
         self._mend()
-        changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite)
+        changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite, self.renews_manifests)
         self.table.commit(changes, self.fields, self.arrangement, properties, notes)
 
     @cached_property

@@ -113,6 +113,11 @@ class KeyIndex:
             if path.name != _STATE and path.name not in self._state.runs:
                 path.unlink(missing_ok=True)
 
+    def discard(self) -> None:
+        """With its seed, a digest gives away a key that can be guessed."""
+        self._state, self._mapped = _State(), {}
+        self.save()
+
     def _number(self, file: DataFile) -> int:
         self._state.data_files[file.file_path] = self._state.next_file
         self._state.next_file += 1

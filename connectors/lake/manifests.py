@@ -42,6 +42,8 @@ class FileChanges:
     removed: Sequence[DataFile]
     rewrite: bool = False
     """Whether the table's rows are the same afterwards."""
+    renews: bool = False
+    """Whether every manifest is written again, so that none speaks of a file that has been removed."""
 
 
 class SnapshotWriter:
@@ -68,7 +70,7 @@ class SnapshotWriter:
             added = [file for file in added if file.spec_id == spec_id]
             live = [m for m in manifests if (m.content, m.partition_spec_id) == (content, spec_id) and _live_files(m)]
             small = [each for each in live if _live_files(each) < _SMALL_MANIFEST]
-            rewritten = set(small if len(small) >= _MERGE_AT else [])
+            rewritten = set(live if changes.renews else small if len(small) >= _MERGE_AT else [])
             if removed:
                 rewritten |= {
                     each for each in live if any(e.data_file.file_path in removed for e in self._entries(each))

@@ -24,15 +24,12 @@ def is_amazon(endpoint: str) -> bool:
 
 
 class UpkeepSettings(Settings):
+    short = "enabled"
+
     enabled: bool = True
     keep_snapshots: int = Field(default=20, ge=1)
     keep_files: Duration = 3600.0
     """How long a file stays after it was last needed, for those who are still reading it."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _true_or_false(cls, value: object) -> object:
-        return {"enabled": value} if isinstance(value, str) else value
 
 
 class LakeSettings(Settings):

@@ -114,7 +114,7 @@ class LakeTable:
 
     def ages(self) -> dict[str, int]:
         """How many commits each live file has lasted."""
-        last = self.iceberg.metadata.last_sequence_number
+        last = self.iceberg.metadata.next_sequence_number() - 1
         entries = (entry for manifest in self.manifests() for entry in self.entries(manifest))
         return {entry.data_file.file_path: last - (entry.file_sequence_number or 0) for entry in entries}
 

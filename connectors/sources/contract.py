@@ -52,6 +52,14 @@ class Dataset(BaseModel, frozen=True):
     comment: str = Field(default="", exclude=True)
     comments: dict[str, str] = Field(default_factory=dict, exclude=True)
     """By column id."""
+    reads: dict[str, tuple[str, ...] | None] | None = Field(default=None, exclude=True)
+    """Of a view, if the source knows: the columns that it reads of each dataset. None stands for all."""
+    definition: str = Field(default="", exclude=True)
+    """Of a view, failing that: SQL that names all that it reads. With neither, it may read anything."""
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind.endswith("view")
 
     @property
     def name(self) -> str:

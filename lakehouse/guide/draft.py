@@ -128,7 +128,7 @@ def preview_draft(draft: Draft, found: Sequence[Dataset], lake: LakeSettings) ->
         raise LakehouseError(f"{key}: {fault}.")
     chooser, preview = Chooser(draft.name, settings, found, None), Preview()
     onboarding = Onboarding(draft.name, settings, "", lake)
-    add_plan(preview, Plan(onboarding, None, chooser.choose("", newcomers=True), found, chooser))
+    add_plan(preview, Plan(onboarding, None, chooser.choose("", (), newcomers=True), found, chooser))
     return preview
 
 

@@ -9,12 +9,12 @@ from prompt_toolkit import prompt
 from prompt_toolkit.application import get_app
 
 from connectors.errors import LakehouseError, explain
+from connectors.settings import plain_name
 from connectors.sources.contract import Dataset
 from lakehouse.display import complain, plain, say, show_preview
 from lakehouse.guide.draft import Connection, Draft, are_in_schemas, discover, matches, preview_draft, url_of
 from lakehouse.guide.editing import add_onboarding
 from lakehouse.project import Project, load_project, parse_project
-from tasks.selection.settings import plain_name
 
 _MATCHES_SHOWN = 12
 

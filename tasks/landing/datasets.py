@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 import structlog
 
 from connectors.errors import LakehouseError, Problem, explain
+from connectors.schema import Schema
 from connectors.sources.contract import Dataset, Shape, Snapshot, Waiting
 from tasks.control import Goal
 from tasks.executors.registry import open_executor
@@ -14,9 +15,12 @@ from tasks.landing.ledger import Ledger
 from tasks.landing.loads import Attempt, LoadRun
 from tasks.landing_zone.records import DatasetState, Due, Loaded, Request, Reshaped
 from tasks.onboarding import Task
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rules import is_reversible, landed
 from tasks.reports import DatasetReport
 from tasks.retry import Failure, failed
 from tasks.selection.columns import left_out, shape_of
+from tasks.selection.guards import guarded
 from tasks.selection.selection import Selected, Selection
 
 SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = Due(reason="reload_schedule"), Due(reason="run --once")
@@ -31,6 +35,7 @@ class Datasets:
         self._ledger = ledger
         self._goal = goal
         self._executor = open_executor(task.onboarding.executor)
+        self._selected: Mapping[str, Selected] = {}
         self._seen: dict[str, tuple[Selected, Dataset | None]] = {}
         self._shapes: dict[str, Shape] = {}
         """Each one's latest shape, with the source's estimate of its rows, which records omit."""
@@ -51,6 +56,7 @@ class Datasets:
         still_streamed: Collection[str],
     ) -> list[str]:
         """Take in the selection and the catalog. Returns the datasets that wait for the stream to get here."""
+        self._selected = selection.datasets
         selected, reshaped = selection.served_by(self._task.method), []
         for name, state in list(self._ledger.states.items()):
             if name in selected:
@@ -61,16 +67,26 @@ class Datasets:
             elif not state.leaving:
                 self._ledger.update(name, leaving=True)
                 self._narrow_shapes(selection.datasets[name])
+                self._guard_shapes(selection.datasets[name])
                 reshaped.append(name)
         self._still_streamed = still_streamed
         self._uncaptured = {name: explain(error) for name, error in uncaptured.items()}
         for name, each in selected.items():
             seen = self._seen.get(name)
             if seen is None or seen[0] is not each or seen[1] is not found.get(name):
+                self._guard_shapes(each)
                 reshaped += [name] if self._observe(each, found.get(name)) else []
                 self._narrow_shapes(each)
                 self._seen[name] = each, found.get(name)
         return reshaped
+
+    @property
+    def keyring(self) -> Keyring:
+        return self._task.onboarding.keyring
+
+    def guarded(self, name: str, schema: Schema) -> Schema:
+        """With the rules that hold now, which may be newer than those that its rows were decoded under."""
+        return guarded(self._selected[name].privacy, schema)
 
     def owe(self, name: str, due: Due, cause_at: int | None = None) -> None:
         """Note that a load is owed. One under way will do if it is later than `cause_at`."""
@@ -87,7 +103,7 @@ class Datasets:
         begun, now = False, time.time_ns() // 1000
         for name, state in list(self._ledger.states.items()):
             if state.due and not (state.is_loadable or state.is_blank or name in self._blocked):
-                since, columns = self._ledger.next_number, state.shapes[-1].wanted
+                since, columns = self._ledger.next_number, landed(state.shapes[-1].wanted)
                 self._ledger.add(
                     name, Loaded(columns=columns, files=(), time=now, position=None, since=since, replays=True)
                 )
@@ -116,7 +132,8 @@ class Datasets:
         if attempts:
             self._attempts.update({attempt.dataset: attempt for attempt in attempts})
             workers, scratch = self._task.onboarding.settings.load_workers, self._task.cache("scratch")
-            self._runs.append(LoadRun(attempts, take_snapshot, self._ledger.log, workers, scratch, self._executor))
+            log = self._ledger.log
+            self._runs.append(LoadRun(attempts, take_snapshot, log, workers, scratch, self._executor, self.keyring))
 
     def has_outcome(self) -> bool:
         return any(attempt.outcome.done() for attempt in self._attempts.values())
@@ -218,7 +235,7 @@ class Datasets:
             if due := replay_owed(old, shape):
                 self.owe(name, due)
             elif old.wanted != shape.wanted:
-                self._ledger.add(name, Reshaped(columns=shape.wanted, irreplaceable=True))
+                self._ledger.add(name, Reshaped(columns=landed(shape.wanted), irreplaceable=True))
             return False
         due = load_owed(old, shape, has_originals=state.has_originals)
         if self._task.method != "cdc":
@@ -239,9 +256,29 @@ class Datasets:
         if selected.handling.exclude_columns and self._ledger.states[selected.name].is_loadable:
             self._ledger.update(selected.name, shapes=tuple(map(narrowed, self._ledger.states[selected.name].shapes)))
 
+    def _guard_shapes(self, selected: Selected) -> None:
+        """New rules hold at once, for rows still in the log too, whatever state the dataset is in."""
+        name, state = selected.name, self._ledger.states.get(selected.name)
+        if state is None or not state.shapes:
+            return
+        shapes = [each.model_copy(update={"wanted": guarded(selected.privacy, each.wanted)}) for each in state.shapes]
+        old, new = state.shapes[-1].wanted, shapes[-1].wanted
+        self._ledger.update(name, shapes=tuple(shapes))
+        if old == new or state.epoch != selected.epoch:
+            return
+        self._ledger.note(name, "Its privacy rules changed. What is in the lake will be rewritten.")
+        if attempt := self._attempts.get(name):
+            attempt.cancelled = True
+        pairs = zip(old.columns, new.columns, strict=True)
+        is_exact = all(was == now or is_reversible(was, now) for was, now in pairs)
+        if state.gone or (is_exact and not state.is_loadable):
+            self._ledger.add(name, Reshaped(columns=landed(new), irreplaceable=not state.is_loadable))
+        else:
+            self._owe(name, Due(reason="its privacy rules changed"), None)
+
     def _land(self, attempt: Attempt, loaded: Loaded) -> None:
         name, state = attempt.dataset, self._ledger.states[attempt.dataset]
-        if loaded.columns != state.shapes[-1].wanted:
+        if loaded.columns != landed(state.shapes[-1].wanted):
             # Changes from before the load may already be in the later schema.
             return
         again = None

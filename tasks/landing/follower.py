@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from connectors.batch import TRUNCATE, Changes, Doubt
+from connectors.batch import TRUNCATE, Changes, Doubt, Rows
 from connectors.errors import LakehouseError, PassingError
 from connectors.failpoints import Failpoint
 from connectors.sources.contract import ChangeLog, Pass, Piece, Stream
@@ -17,6 +17,8 @@ from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
 from tasks.landing.ledger import Ledger
 from tasks.landing_zone.records import Changed, Doubted, Due, File, Reshaped, Truncated
+from tasks.privacy.rows import can_be_matched, protected_changes, protected_rows
+from tasks.privacy.rules import landed
 from tasks.reports import Report
 
 _RETENTION_EVERY = 10.0
@@ -112,7 +114,7 @@ class Follower:
         for name, state in list(ledger.states.items()):
             if state.settles_at is not None and state.settles_at <= (ledger.position or 0):
                 if any(shape.wanted != state.shapes[-1].wanted for shape in state.shapes):
-                    ledger.add(name, Reshaped(columns=state.shapes[-1].wanted))
+                    ledger.add(name, Reshaped(columns=landed(state.shapes[-1].wanted)))
                 ledger.update(name, shapes=state.shapes[-1:], settles_at=None)
             elif state.leaving and state.settles_at is None and not ledger.has_entries(name):
                 ledger.dismiss(name)
@@ -201,6 +203,8 @@ class Follower:
             raise PassingError(f"Stopped while waiting for {reason}.")
 
     def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
+        schema = self._datasets.guarded(name, alike[0].schema)
+        alike = [protected_changes(each, schema, self._datasets.keyring) for each in alike]
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
         file, is_all = self._write(name, rows), not self._ledger.states[name].is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
@@ -215,8 +219,13 @@ class Follower:
 
     def _land_doubt(self, doubt: Doubt) -> None:
         name, state = doubt.dataset, self._ledger.states[doubt.dataset]
-        file = self._write(name, doubt.values.rename_columns([column.id for column in doubt.schema.columns]))
-        self._ledger.add(name, Doubted(columns=state.shapes[-1].wanted, file=file, position=doubt.position))
+        schema = self._datasets.guarded(name, doubt.schema)
+        if not all(map(can_be_matched, schema.columns)):
+            self._datasets.owe(name, Due(reason="a foreign key may have cascaded to its rows"), doubt.position)
+            return
+        values = protected_rows(schema, Rows(doubt.values, (), {}), self._datasets.keyring).values
+        file = self._write(name, values.rename_columns([column.id for column in schema.columns]))
+        self._ledger.add(name, Doubted(columns=landed(state.shapes[-1].wanted), file=file, position=doubt.position))
         if state.due:
             # The load may hide whether any row had these values.
             self._datasets.owe_dependants(name, doubt.position)
@@ -227,9 +236,8 @@ class Follower:
 
     def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
         for each in alike:
-            self._ledger.add(
-                name, Truncated(columns=each.schema, position=int(each.positions[0]), time=int(each.times[0]))
-            )
+            schema = landed(self._datasets.guarded(name, each.schema))
+            self._ledger.add(name, Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0])))
 
 
 def _kind(changes: Changes) -> tuple[str, object, bool]:

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import arrow_type, replace_all, whole
+from connectors.arrays import arrow_type, whole
 from connectors.batch import Changes, Rows
 from connectors.schema import Schema
 from tasks.landing_zone import columns
+from tasks.landing_zone.keys import encode_key, escaped
 
 _TIMESTAMP = arrow_type("timestamptz")
 
@@ -55,20 +56,11 @@ def _with(schema: Schema, rows: Rows, headers: Mapping[str, pa.Array]) -> pa.Tab
     )
 
 
-def encode_key(parts: Sequence[pa.Array]) -> pa.Array:
-    """One column's text as it is, or several joined by `|`. NULL if any is NULL."""
-    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*map(_escaped, parts), "|")
-
-
-def _escaped(text: pa.Array) -> pa.Array:
-    return replace_all(text, ("\\", "\\\\"), ("|", "\\|"))
-
-
 def _row_hash(parts: Sequence[pa.Array]) -> pa.Array:
     """The first 128 bits of the SHA-256 of a row's text, in hexadecimal."""
     import duckdb
 
-    text = pc.binary_join_element_wise(*(_escaped(part).fill_null("\\N") for part in parts), "|")
+    text = pc.binary_join_element_wise(*(escaped(part).fill_null("\\N") for part in parts), "|")
     with duckdb.connect(config={"threads": 1}) as connection:
         hashed = connection.from_arrow(pa.table({"text": text})).select("left(sha256(text), 32)")
         return whole(hashed.to_arrow_table().column(0))

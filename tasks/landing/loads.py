@@ -15,6 +15,8 @@ from tasks.executors.contract import Executor
 from tasks.landing.reading import Reading
 from tasks.landing_zone.log import Log
 from tasks.landing_zone.records import Due, File, Loaded
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rules import landed
 
 
 @dataclass
@@ -44,7 +46,9 @@ class LoadRun:
         workers: int,
         scratch: Path,
         executor: Executor,
+        keyring: Keyring,
     ) -> None:
+        self._keyring = keyring
         self._executor = executor
         self._attempts = attempts
         self._take_snapshot = take_snapshot
@@ -140,7 +144,7 @@ class LoadRun:
             self._fail(attempt, error)
             return
         prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
-        reading = Reading(attempt.shape, self._log.store, prefix, read.time)
+        reading = Reading(attempt.shape, self._log.store, prefix, read.time, self._keyring)
         files: dict[int, list[File]] = {}
         ended: list[int] = []
         for index, chunk in enumerate(read.chunks):
@@ -151,7 +155,7 @@ class LoadRun:
         reading.prove_key(files, self._scratch)
         attempt.outcome.set_result(
             Loaded(
-                columns=attempt.shape.wanted,
+                columns=landed(attempt.shape.wanted),
                 files=tuple(files),
                 time=read.time,
                 position=read.position,

@@ -17,6 +17,9 @@ from tasks.landing.files import write_load
 from tasks.landing.headers import loaded_rows
 from tasks.landing_zone.columns import KEY
 from tasks.landing_zone.records import File
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rows import protected_rows
+from tasks.privacy.rules import FULL_TOKEN, landed, protection_of
 
 
 @dataclass(frozen=True)
@@ -25,15 +28,18 @@ class Reading:
     store: Store
     prefix: str
     time: int
+    keyring: Keyring
 
     def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[File]:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
-        return list(write_load(self.store, self.prefix, self.shape.wanted, self._batches(chunk, on_rows)))
+        return list(write_load(self.store, self.prefix, landed(self.shape.wanted), self._batches(chunk, on_rows)))
 
     def prove_key(self, files: Sequence[File], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
         wanted, layout = self.shape.wanted, self.shape.dataset.layout
-        if not wanted.key or (self.shape.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)):
+        is_enforced = self.shape.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
+        rules = filter(None, (protection_of(each) for each in wanted.columns if each.name in wanted.key))
+        if not wanted.key or (is_enforced and all(rule.length >= FULL_TOKEN for rule in rules)):
             return
         seed = os.urandom(16)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -43,8 +49,9 @@ class Reading:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
     def _batches(self, chunk: Chunk, on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
+        wanted = self.shape.wanted
         for rows in chunk():
-            batch = loaded_rows(self.shape.wanted, rows, self.time)
+            batch = loaded_rows(wanted, protected_rows(wanted, rows, self.keyring), self.time)
             if batch[KEY].null_count:
                 raise self._bad_key("is NULL in some rows", "and look for NULL")
             on_rows(len(batch))

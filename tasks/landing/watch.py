@@ -13,6 +13,7 @@ from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Task
 from tasks.reports import Report
 from tasks.selection.choose import Chooser, revised
+from tasks.selection.guards import with_guards
 from tasks.selection.selection import Selected, Selection
 
 _POLL_RANGE = (0.2, 5.0)
@@ -90,11 +91,12 @@ class Watch:
         if selection.settings_digest == settings.digest:
             chooser = Chooser(onboarding.name, settings, found, selection)
             self._report.later_matches = chooser.later_matches()
-            return chooser.choose(selection.source, newcomers=settings.new_tables == "add")
+            return chooser.choose(selection.source, selection.guards, newcomers=settings.new_tables == "add")
         # It was prepared from a newer project file than ours, so our rules must not touch it.
         by_name = {each.name: each for each in found}
         datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
-        return selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
+        latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
+        return with_guards(latest, selection, found)
 
     def _take_requests(self, selection: Selection) -> None:
         for key, request in self._zone.requests().items():

@@ -213,6 +213,13 @@ class Request(BaseModel, frozen=True):
     """Whether a dataset that has only a log goes on from where it is instead."""
 
 
+class Forgetting(BaseModel, frozen=True):
+    """Asks storage to erase the rows that have any of these as their hdr__key."""
+
+    format: int = FORMAT
+    keys: tuple[str, ...]
+
+
 class Passed(BaseModel, frozen=True):
     """Storage's note that a dataset's steps are done with, though its tables may not say so."""
 

@@ -1,12 +1,14 @@
 """One onboarding's part of the landing zone."""
 
+import itertools
 import uuid
+from collections.abc import Sequence
 
 from connectors.failpoints import Failpoint
 from connectors.lake.store import Store
 from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
 from tasks.landing_zone.log import Log, folder_name
-from tasks.landing_zone.records import Approval, Passed, Request
+from tasks.landing_zone.records import Approval, Forgetting, Passed, Request
 from tasks.selection.selection import Method, Selection
 
 
@@ -44,6 +46,16 @@ class Zone:
         """The requests that landing has not yet recorded, by key."""
         keys = [item.key for item in self.store.list(f"{self.folder}/requests") if item.key.endswith(".json")]
         return {key: request for key in keys if (request := read_document(self.store, key, Request))}
+
+    def ask_to_forget(self, dataset: str, keys: Sequence[str]) -> str:
+        key = f"{self.folder}/forget/{folder_name(dataset)}/{uuid.uuid4().hex}.json"
+        self.store.replace(key, Forgetting(keys=tuple(keys)).model_dump_json().encode())
+        return key
+
+    def forgettings(self) -> dict[str, tuple[str, ...]]:
+        """The keys of those that wait, by their dataset's `folder_name`."""
+        keys = (item.key for item in self.store.list(f"{self.folder}/forget") if item.key.endswith(".json"))
+        return {folder: tuple(some) for folder, some in itertools.groupby(keys, lambda key: key.split("/")[-2])}
 
     def passed(self, dataset: str) -> Passed:
         return read_document(self.store, self._note("passed", dataset), Passed) or Passed()

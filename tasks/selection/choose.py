@@ -10,10 +10,13 @@ from difflib import get_close_matches
 from connectors.errors import LakehouseError
 from connectors.schema import qualified_name
 from connectors.sources.contract import Dataset
+from tasks.landing_zone.columns import lake_columns
+from tasks.privacy.rules import landed
 from tasks.selection import names
 from tasks.selection.columns import key_of, left_out, remembered_ids, shape_of
+from tasks.selection.guards import is_held, require_no_idle_guards, with_guards
 from tasks.selection.rules import first_match, parse_pattern
-from tasks.selection.selection import REJECTS, Method, Selected, Selection
+from tasks.selection.selection import REJECTS, Guard, Method, Selected, Selection
 from tasks.selection.settings import DatasetSettings, OnboardingSettings
 
 _Name = tuple[str, str]
@@ -72,7 +75,7 @@ class Chooser:
         new = [name for name in self._found if name not in self._known]
         return [qualified_name(*name) for name in new if (verdict := self.verdict(name)) and verdict.selected]
 
-    def choose(self, source: str, *, newcomers: bool) -> Selection:
+    def choose(self, source: str, guards: tuple[Guard, ...], *, newcomers: bool) -> Selection:
         """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
         previous = self._previous
         renames = self._renames()
@@ -90,7 +93,7 @@ class Chooser:
             each.name: revised(each, self._found.get((each.namespace, each.table)))
             for each in self._with_targets(chosen.values(), retired)
         }
-        return Selection(
+        selection = Selection(
             number=previous.number + 1 if previous else 1,
             id=previous.id if previous else new_id(),
             source=source,
@@ -99,7 +102,9 @@ class Chooser:
             rules_digest=self._settings.rules_digest,
             datasets=dict(sorted(datasets.items())),
             retired={name: target for name, target in retired.items() if name not in datasets},
+            guards=guards,
         )
+        return with_guards(selection, previous, list(self._found.values()))
 
     def check(self, selection: Selection) -> None:
         """Raise if the settings name something that isn't there."""
@@ -114,9 +119,10 @@ class Chooser:
                 f"The rules of {self._onboarding} select nothing. {there}.",
                 "Correct include and exclude; lakehouse preview shows what they match.",
             )
+        require_no_idle_guards(selection, list(self._found.values()))
         for each in selection.datasets.values():
             if (dataset := self._found.get((each.namespace, each.table))) and dataset.layout.columns:
-                shape_of(each, dataset)
+                _check_columns(each, dataset)
 
     def _check_name(self, key: str, text: str) -> None:
         picked = [qualified_name(*name) for name in parse_pattern(text).pick(self._names)]
@@ -191,6 +197,18 @@ class Chooser:
                     "Give one of them another name with table, under datasets.",
                 )
             yield each.model_copy(update={"target": target, "former_targets": formers})
+
+
+def _check_columns(selected: Selected, dataset: Dataset) -> None:
+    # What privacy holds is that dataset's own error, and the others go on.
+    if is_held(selected, dataset):
+        return
+    schema = landed(shape_of(selected, dataset).wanted)
+    if selected.handling.checks and dataset.loadable:
+        from connectors.lake.parquet import file_schema, numbered
+        from tasks.validation.counting import require_fit
+
+        require_fit(file_schema(numbered(lake_columns(schema).items())), selected.handling.checks, dataset.name)
 
 
 def new_id() -> str:

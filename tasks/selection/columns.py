@@ -6,6 +6,8 @@ from connectors.errors import LakehouseError
 from connectors.schema import Column, Schema
 from connectors.sources.contract import Dataset, Shape
 from connectors.terms import Order, Partition, parse_order, parse_partition
+from tasks.privacy.rules import landed
+from tasks.selection.guards import guarded, require_safe
 from tasks.selection.selection import Selected
 
 
@@ -55,7 +57,7 @@ def left_out(selected: Selected, schema: Schema) -> list[str]:
 def shape_of(selected: Selected, dataset: Dataset) -> Shape:
     """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
     handling = selected.handling
-    withholds = bool(handling.exclude_columns) and not dataset.loadable
+    withholds = bool(handling.exclude_columns or selected.privacy.guards) and not dataset.loadable
     if not dataset.loadable:
         _require_fit_for_a_log(selected, dataset)
         if not dataset.layout.columns:
@@ -92,8 +94,9 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
         )
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
-    wanted = Schema(columns=columns, key=key, origin=dataset.layout.origin)
-    _require_terms_to_fit(selected, dataset, wanted)
+    wanted = guarded(selected.privacy, Schema(columns=columns, key=key, origin=dataset.layout.origin))
+    require_safe(selected, dataset, wanted)
+    _require_terms_to_fit(selected, dataset, landed(wanted))
     return Shape(dataset=dataset, wanted=wanted, withholds=withholds)
 
 

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from connectors.errors import Problem
 from connectors.schema import qualified_name
+from tasks.validation.rules import Check
 
 Method = Literal["cdc", "reload_and_compare"]
 WriteMode = Literal["merge_on_read", "copy_on_write"]
@@ -32,6 +34,36 @@ class Handling(BaseModel, frozen=True):
     sort_by: tuple[str, ...] = ()
     description: str = ""
     tags: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+class Guard(BaseModel, frozen=True):
+    """A privacy rule, with the patterns that it is written under."""
+
+    tables: str
+    columns: str
+    protection: str
+    """Empty if the column is kept as it is."""
+
+    def __str__(self) -> str:
+        return f"{self.columns} of {self.tables}" if self.tables else self.columns
+
+
+class Privacy(BaseModel, frozen=True):
+    """A dataset's rules, and what makes them outlive a rename."""
+
+    guards: tuple[Guard, ...] = ()
+    names: tuple[tuple[str, str], ...] = ()
+    """Those that its table has had."""
+    origin: str = ""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Their names by id, when they were last beyond doubt."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """By id, the name under which each column is protected."""
+    relatives: tuple[str, ...] = ()
+    """The origins that its table and partitions have had."""
+    hold: Problem | None = None
+    """Why it must not be read."""
 
 
 class Selected(BaseModel, frozen=True):
@@ -59,6 +91,7 @@ class Selected(BaseModel, frozen=True):
     """The source's, on the table."""
     comments: dict[str, str] = Field(default_factory=dict)
     """The source's, by column id."""
+    privacy: Privacy = Privacy()
 
     @property
     def name(self) -> str:
@@ -79,6 +112,7 @@ class Selection(BaseModel, frozen=True):
     datasets: dict[str, Selected]
     retired: dict[str, str] = Field(default_factory=dict)
     """The tables of datasets that were removed, which stay theirs."""
+    guards: tuple[Guard, ...] = ()
 
     def served_by(self, method: Method) -> dict[str, Selected]:
         return {name: each for name, each in self.datasets.items() if each.method == method}

@@ -2,19 +2,20 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from connectors.schema import parse_type
-from connectors.settings import Duration, Settings, as_list
+from connectors.settings import Duration, Name, Settings, Tags, as_list
 from connectors.terms import parse_order, parse_partition
+from tasks.privacy.rules import Rule
 from tasks.schedule import Schedule
 from tasks.selection.names import check_target
 from tasks.selection.rules import misspelling, parse_pattern
 from tasks.selection.selection import Handling, Method, WriteMode
+from tasks.validation.rules import Check
 
 
 def _rule(text: str) -> str:
@@ -29,16 +30,10 @@ def _one_table(text: str) -> str:
     return text.strip()
 
 
-def plain_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", text):
-        raise ValueError("expected a name of up to 63 letters, digits, _ and -, starting with a letter")
-    return text
-
-
-def _tag(text: str) -> str:
-    if not re.fullmatch(r"[^,\x00-\x1f]{1,100}", text.strip()):
-        raise ValueError("expected a tag of up to 100 characters, with no comma. Write several as [a, b]")
-    return text.strip()
+def _of_one_row(check: Check) -> Check:
+    if check.unique:
+        raise ValueError("expected no unique, since changes are checked one by one: a dataset's key is proved unique")
+    return check
 
 
 def _checked(parse: Callable[[str], object]) -> AfterValidator:
@@ -49,9 +44,11 @@ def _checked(parse: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-Name = Annotated[str, AfterValidator(plain_name)]
 _Table = Annotated[str, AfterValidator(_one_table)]
-_Rules = Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(as_list)]
+_Rule = Annotated[str, AfterValidator(_rule)]
+Rules = Annotated[list[_Rule], BeforeValidator(as_list)]
+PrivacyRules = dict[_Rule, Annotated[dict[str, Rule], Field(min_length=1)]]
+"""By table, then by column."""
 _Columns = Annotated[list[str], BeforeValidator(as_list)]
 
 
@@ -68,9 +65,7 @@ class _Inherited(Settings):
         default="merge_on_read", description="copy_on_write writes no delete files, and rewrites data files instead."
     )
     description: str = ""
-    tags: Annotated[list[Annotated[str, AfterValidator(_tag)]], BeforeValidator(as_list)] = Field(
-        default_factory=list, description="They become the table property lakehouse.tags."
-    )
+    tags: Tags = Field(default_factory=list, description="They become the table property lakehouse.tags.")
 
 
 class DatasetSettings(_Inherited):
@@ -84,6 +79,9 @@ class DatasetSettings(_Inherited):
     sort_by: Annotated[list[Annotated[str, _checked(parse_order)]], BeforeValidator(as_list)] = Field(
         default_factory=list, description="The columns that each file is sorted by, such as [customer_id, at desc]."
     )
+    checks: Annotated[list[Annotated[Check, AfterValidator(_of_one_row)]], BeforeValidator(as_list)] = Field(
+        default_factory=list, alias="validate", description="Rules whose failures are counted in the status."
+    )
 
 
 class TaskNames(Settings):
@@ -95,8 +93,8 @@ class TaskNames(Settings):
 
 class OnboardingSettings(_Inherited):
     source: str
-    include: _Rules = Field(default_factory=list)
-    exclude: _Rules = Field(default_factory=list)
+    include: Rules = Field(default_factory=list)
+    exclude: Rules = Field(default_factory=list)
     tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(default_factory=list)
     new_tables: Literal["list", "add"] = "list"
     batch_interval: Duration = 5.0
@@ -105,6 +103,9 @@ class OnboardingSettings(_Inherited):
     load_workers: int = Field(default=min(4, max(2, os.cpu_count() or 2)), ge=1, le=64)
     tasks: TaskNames = TaskNames()
     datasets: dict[_Table, DatasetSettings] = Field(default_factory=dict)
+    privacy: PrivacyRules = Field(
+        default_factory=dict, description="By table, then by column: how values are protected before they land."
+    )
 
     @model_validator(mode="after")
     def _selects_something(self) -> Self:
@@ -114,7 +115,9 @@ class OnboardingSettings(_Inherited):
 
     def misspellings(self, *, has_schemas: bool) -> list[tuple[tuple[str, str | int], str]]:
         """The rules and names that don't suit the source, each with its place in these settings."""
-        places: list[tuple[tuple[str, str | int], str]] = [(("datasets", text), text) for text in self.datasets]
+        places: list[tuple[tuple[str, str | int], str]] = [
+            ((key, text), text) for key in ("datasets", "privacy") for text in getattr(self, key)
+        ]
         for key in ("include", "exclude", "tables"):
             places += [((key, index), text) for index, text in enumerate(getattr(self, key))]
         return [(place, fault) for place, text in places if (fault := misspelling(text, has_schemas=has_schemas))]
@@ -125,13 +128,17 @@ class OnboardingSettings(_Inherited):
         return Handling.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
 
     @property
+    def key_names(self) -> set[str]:
+        return {rule.key for rules in self.privacy.values() for rule in rules.values() if rule.is_keyed}
+
+    @property
     def rules_digest(self) -> str:
         return self._digest({"include", "exclude", "tables"})
 
     @property
     def digest(self) -> str:
         """Changes whenever `prepare` is due."""
-        decisive = {"include", "exclude", "tables", "new_tables", "publication", "datasets"}
+        decisive = {"include", "exclude", "tables", "new_tables", "publication", "datasets", "privacy"}
         return self._digest(decisive | set(_Inherited.model_fields))
 
     def _digest(self, keys: set[str]) -> str:

@@ -16,8 +16,9 @@ from connectors.lake.draft import Draft
 from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.backlog import Action
-from tasks.landing_zone.columns import FROM, KEY, OPERATION, ORIGINALS, POSITION, lake_columns
+from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, ORIGINALS, POSITION, lake_columns
 from tasks.landing_zone.records import Changed, Doubted, Entry, Loaded, Place, Reshaped, Truncated
+from tasks.storage.checking import counted
 from tasks.storage.compare import compare
 from tasks.storage.current import apply_versions, stored_rows
 from tasks.storage.doubts import any_row_matches
@@ -58,6 +59,7 @@ class Batch:
                 self._doubts.clear()
         actions = [each for each in actions if not isinstance(each.entry, Doubted)]
         for (kind, schema), group in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
+            self._tables.protect(schema)
             layout, alike = advance(self._tables.layout, schema), list(group)
             if _is_irreplaceable(alike[0].entry):
                 self._keep_retyped(layout)
@@ -96,7 +98,7 @@ class Batch:
         old, current = self._tables.layout, self._tables.current
         if not (self.is_loaded and old and current and old.columns.key_ids == layout.columns.key_ids):
             return
-        if not (changes := retypes(old, layout)):
+        if old.has_stale_keys or not (changes := retypes(old, layout)):
             return
         draft, files = current.draft, [*current.draft.data_files, *current.draft.delete_files]
         types = lake_columns(layout.columns)
@@ -144,7 +146,7 @@ class Batch:
             self._close_all(self._tables.evolve(earlier), "d", load.time)
         current = self._tables.evolve(layout)
         with tempfile.TemporaryDirectory(dir=self._tables.scratch) as scratch:
-            rows = LoadRows(self._landing, load.columns, load.files, Path(scratch))
+            rows = LoadRows(self._landing, load.columns, load.files, Path(scratch), self._tables.keyring)
             if not self.is_loaded:
                 self._first_load(load, rows)
             elif not load.replays:
@@ -161,6 +163,7 @@ class Batch:
             files = enumerate(load.files)
             left = [at for at, file in files if not (may_adopt and draft.adopt(self._landing, file.key, file.size))]
             draft.append((batch for at in left for _, batch in rows.batches(at, names)), names)
+        self._check(batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
         for file in load.files:
             counts.rows += file.rows
             counts.loaded += file.rows
@@ -205,6 +208,9 @@ class Batch:
         if changes := self._tables.changes:
             changes.draft.append(versions, names)
 
+    def _check(self, versions: Iterable[pa.Table]) -> None:
+        self.progress.failures = counted(self.progress.failures, versions, self._tables.selected.handling.checks)
+
     def _number(self, rows: pa.Table) -> pa.Table:
         """Give rows their sequence numbers, and count them."""
         counts = self.progress.counts
@@ -213,6 +219,8 @@ class Batch:
         counts.updates += tally.get("U", 0)
         counts.deletes += tally.get("D", 0)
         counts.originals += len(rows) - rows[ORIGINALS].null_count if ORIGINALS in rows.column_names else 0
+        if tally.get("D", 0) < len(rows):
+            self._check(each.filter(pc.invert(pc.is_in(each[OPERATION], pa.array(DELETES)))) for each in [rows])
         self.progress.sequence += len(rows)
         if (changes := self._tables.changes) and changes.former.awaits_a_version:
             changes.former.date(pc.min(rows[FROM]).value)

@@ -56,7 +56,8 @@ def compare(
 
     def entries(side: int, file: int, positions: Vector, rows: pa.Table) -> Vector:
         places = places_in(file, positions) | np.uint64(side << _SIDE_SHIFT)
-        return np.column_stack([digest([rows[KEY]], seed), digest(rows.columns[1:] or rows.columns, seed), places])
+        values = load.comparable(rows).columns[1:] or rows.columns
+        return np.column_stack([digest([rows[KEY]], seed), digest(values, seed), places])
 
     ignored = (entries(_IGNORED, 0, np.zeros(len(keys)), pa.table({KEY: keys})) for keys in ignoring)
     source = (

@@ -1,24 +1,31 @@
 """Storing one dataset: deciding which of its steps to take next, and taking them."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+
+from pyiceberg.table.update import RemovePropertiesUpdate
 
 from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import MissingError
 from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
+from tasks.landing_zone.documents import read_document
 from tasks.landing_zone.log import Log, folder_name
-from tasks.landing_zone.records import START, Loaded, Passed, Place
+from tasks.landing_zone.records import START, Forgetting, Loaded, Passed, Place
 from tasks.landing_zone.zone import Zone
 from tasks.mirror.notes import pins_of
 from tasks.onboarding import Task
-from tasks.selection.selection import Selected
+from tasks.selection.selection import METHODS, Selected
 from tasks.storage.batch import Batch
 from tasks.storage.holds import SuspendedError, hold_for
+from tasks.storage.owned_table import ERASING
 from tasks.storage.tables import Tables
+from tasks.upkeep.erasure import erase_past
 from tasks.upkeep.keeper import Keeper
 from tasks.upkeep.policy import ROUTINE
+from tasks.upkeep.pruning import prune_files
 
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
@@ -48,6 +55,8 @@ class StoredDataset:
         self.selected = selected
         self.tables = Tables(lake, task, selected)
         self._zone = zone
+        self._logs = dict(zip(METHODS, logs, strict=True))
+        self._verify_cache = task.cache().with_name("verify")
         place, note = self.tables.progress.place, zone.passed(selected.name)
         self.passed: Place = max(place, self.tables.declared, note.through)
         """The last step that is done with."""
@@ -89,9 +98,19 @@ class StoredDataset:
             self._ask_for_reload("its tables or landing files were rolled back or lost")
         if through != START:
             self._finish(batch, through)
+        self._erase()
         if hold:
             raise hold
         return through != START and self._backlog.has_group
+
+    def forget(self, requests: Sequence[str]) -> None:
+        """Those that have been answered are gone."""
+        asked = {key: each for key in requests if (each := read_document(self._zone.store, key, Forgetting))}
+        # A commit would hide a rollback that is still to be repaired.
+        if asked and not any(table.is_rolled_back for table in self.tables.both):
+            self.tables.forget([key for request in asked.values() for key in request.keys])
+            self._erase()
+            self._zone.store.delete(list(asked))
 
     def keep_up(self) -> bool:
         """Do one chore of upkeep. False if none was due."""
@@ -103,6 +122,20 @@ class StoredDataset:
                 chore.do()
                 return True
         return False
+
+    def _erase(self) -> None:
+        """Delete all else that has what a privacy rule or `forget` has taken out of the tables."""
+        if not (tables := self.tables.owing_erasure):
+            return
+        done = Passed(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
+        prune_files(self._zone, self._logs, self.selected.name, done, 0, dry_run=False, unfinished_age=0)
+        self.tables.index.discard()
+        shutil.rmtree(self._verify_cache, ignore_errors=True)
+        for table in tables:
+            table.draft.renews_manifests = True
+            erase_past(table.table, partial(table.commit, table.progress, rewrite=True))
+            table.owes_erasure = False
+            table.table.update(RemovePropertiesUpdate(removals=[ERASING]))
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""

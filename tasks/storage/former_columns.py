@@ -1,8 +1,10 @@
 """What it takes to read a changes table as of a time: the times that it covers, and the columns of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
+
+from connectors.schema import Schema
 
 FORMER = "lakehouse.former-columns"
 
@@ -28,6 +30,21 @@ class FormerColumns(BaseModel):
     gaps: list[tuple[int, int]] = []
     """Later times between which it lacks some: history was off, or the table was rolled back."""
     reshapings: list[Reshaping] = []
+    dropped: dict[int, Schema] = {}
+    """By field: the source's column that it held, for privacy rules to find."""
+    key_fields: list[int] = []
+    """Those that hdr__key was made from before the key changed."""
+
+    def names_of(self, field: int) -> set[str]:
+        return {name for each in self.reshapings for _, id_, name in each.went if id_ == field}
+
+    def renumber(self, ids: Mapping[int, int]) -> None:
+        """New fields have taken the place of these, for all time."""
+        for each in self.reshapings:
+            each.came = [ids.get(id_, id_) for id_ in each.came]
+            each.went = [(place, ids.get(id_, id_), name) for place, id_, name in each.went]
+        self.dropped = {ids.get(id_, id_): schema for id_, schema in self.dropped.items()}
+        self.key_fields = [ids.get(id_, id_) for id_ in self.key_fields]
 
     def note(self, before: Columns, after: Columns, time: int) -> None:
         came = [id_ for id_, name in after if (id_, name) not in before]

@@ -6,7 +6,7 @@ from connectors.errors import LakehouseError
 from connectors.schema import Schema
 from tasks.landing_zone.backlog import Action
 from tasks.selection.selection import Selected
-from tasks.storage.layout import Layout, advance
+from tasks.storage.layout import Layout, advance, reprotected
 
 
 class SuspendedError(LakehouseError):
@@ -18,14 +18,16 @@ def hold_for(selected: Selected, layout: Layout | None, actions: Sequence[Action
     handling = selected.handling
     resume = f"lakehouse resume '{selected.name}'"
     for schema in (action.entry.columns for action in actions):
-        if layout is None or schema == layout.columns:
+        if layout is None or (schema == layout.columns and not layout.has_stale_keys):
             continue
-        if handling.on_schema_change == "suspend" and (change := describe_change(layout.columns, schema)):
+        # A privacy rule is the user's own doing, and must not wait.
+        protected = reprotected(layout, schema)
+        if handling.on_schema_change == "suspend" and (change := describe_change(protected.columns, schema)):
             return SuspendedError(
                 f"The schema of {selected.name} changed ({change}), and on_schema_change is suspend.",
                 f"Its changes wait in the landing zone. Run {resume} to apply them.",
             )
-        if handling.missing_rows == "keep" and advance(layout, schema).identity != layout.identity:
+        if handling.missing_rows == "keep" and advance(protected, schema).identity != protected.identity:
             return SuspendedError(
                 f"What identifies a row of {selected.name} changed, so the rows that missing_rows: keep "
                 "has kept can no longer be told from the source's.",
@@ -42,6 +44,8 @@ def describe_change(old: Schema, new: Schema) -> str:
             changes.append(f"{column.name} was added")
         elif was.name != column.name:
             changes.append(f"{was.name} became {column.name}")
+        elif was.protection != column.protection:
+            changes.append(f"{column.name} has another privacy rule")
         elif (was.type, was.source_type) != (column.type, column.source_type):
             changes.append(f"{column.name} changed type")
     if not changes and old.key != new.key:

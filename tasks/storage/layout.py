@@ -8,8 +8,9 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from connectors.lake.parquet import Field, numbered
-from connectors.schema import Schema, decimal_digits
+from connectors.schema import Schema, decimal_digits, element_of
 from tasks.landing_zone.columns import HEADERS, lake_columns, lake_names
+from tasks.privacy.rules import is_reversible, landed_column
 
 
 class Layout(BaseModel, frozen=True):
@@ -17,6 +18,8 @@ class Layout(BaseModel, frozen=True):
     columns: Schema
     lineages: tuple[str, ...]
     """One for each column. It stays the same for as long as one field can hold the column."""
+    has_stale_keys: bool = False
+    """Whether a privacy rule has left hdr__key unlike landing's, so that the next load must open every row again."""
 
     @property
     def names(self) -> list[str]:
@@ -25,6 +28,8 @@ class Layout(BaseModel, frozen=True):
     @property
     def identity(self) -> frozenset[str] | tuple[str, ...]:
         """What hdr__key is made from."""
+        if self.has_stale_keys:
+            return ()
         lineage = dict(zip(self.columns.names, self.lineages, strict=True))
         return tuple(lineage[name] for name in self.columns.key) or frozenset(self.lineages)
 
@@ -35,7 +40,7 @@ class Layout(BaseModel, frozen=True):
 
 
 def advance(layout: Layout | None, schema: Schema) -> Layout:
-    if layout is not None and layout.columns == schema:
+    if layout is not None and layout.columns == schema and not layout.has_stale_keys:
         return layout
     earlier = schema.counterparts(layout.columns) if layout else [None] * len(schema.columns)
     lineage = dict(zip(layout.columns.columns, layout.lineages, strict=True)) if layout else {}
@@ -44,6 +49,25 @@ def advance(layout: Layout | None, schema: Schema) -> Layout:
         for column, was in zip(schema.columns, earlier, strict=True)
     )
     return Layout(columns=schema, lineages=lineages)
+
+
+def reprotected(layout: Layout, schema: Schema) -> Layout:
+    """The layout as it is, but with the privacy rules of a later schema."""
+    old = layout.columns
+    pairs = zip(schema.counterparts(old), schema.columns, strict=True) if schema != old else ()
+    changes = {was: now for was, now in pairs if was and was.protection != now.protection}
+    if not changes:
+        return layout
+    columns = tuple(
+        landed_column(each.model_copy(update={"protection": changes[each].protection})) if each in changes else each
+        for each in old.columns
+    )
+    # A keyless row's hash is of the source's own text, which the lake does not have.
+    is_stale = not old.key or any(
+        was.name in old.key and (not is_reversible(was, now) or element_of(was.type)) for was, now in changes.items()
+    )
+    update = {"columns": old.model_copy(update={"columns": columns})}
+    return layout.model_copy(update=update | {"has_stale_keys": is_stale or layout.has_stale_keys})
 
 
 def evolved_fields(

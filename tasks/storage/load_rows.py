@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,14 @@ from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.columns import KEY, lake_columns
 from tasks.landing_zone.records import File
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rows import comparable
 
 
 class LoadRows:
-    def __init__(self, store: Store, schema: Schema, files: Sequence[File], scratch: Path) -> None:
+    def __init__(self, store: Store, schema: Schema, files: Sequence[File], scratch: Path, keyring: Keyring) -> None:
         self.files = files
+        self.comparable = partial(comparable, schema=schema, keyring=keyring)
         self._store = store
         self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
         self._firsts = np.cumsum([0, *(file.rows for file in files)])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pydantic import BaseModel, Field
 
@@ -9,8 +10,10 @@ from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.lake.catalog import Lake
 from connectors.lake.draft import Draft
+from connectors.lake.parquet import Field as LakeField
 from connectors.lake.parquet import numbered
 from connectors.lake.table import LakeTable
+from connectors.schema import Schema
 from tasks.landing_zone.columns import FROM, lake_columns
 from tasks.landing_zone.documents import parse_document
 from tasks.landing_zone.records import START, Place
@@ -24,6 +27,8 @@ from tasks.storage.layout import Layout, evolved_fields
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
 """Of a changes table: its last sequence number when history_retention last removed versions."""
+ERASING = "lakehouse.erasing"
+"""Set while older snapshots and files have values that must go."""
 _PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 
 
@@ -33,6 +38,8 @@ class Progress(BaseModel):
     sequence: int = 0
     """The last hdr__change_seq that was given."""
     counts: Counts = Field(default_factory=Counts)
+    failures: dict[str, int | None] = Field(default_factory=dict)
+    """By validation rule."""
 
     @property
     def order(self) -> tuple[Place, int]:
@@ -47,6 +54,7 @@ class OwnedTable:
         self._committed_layout = self.layout
         former = table.properties.get(FORMER)
         self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
+        self.owes_erasure = ERASING in table.properties
         self._selected: Selected | None = None
         self._described: Mapping[str, str | None] = {}
         # The property survives the expiry of snapshots. Their summaries reveal a rollback.
@@ -117,11 +125,25 @@ class OwnedTable:
             return
         draft, before = self.draft, self.columns
         has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or bool(draft.data_files))
+        if has_history:
+            self._note_what_goes(layout)
         draft.fields = evolved_fields(draft.fields, draft.last_field_id, self.layout, layout, keep_dropped=has_history)
         draft.last_field_id = max(draft.last_field_id, *(field.element_id or field.id for field in draft.fields))
         self.layout = layout
         if has_history:
             self.former.note(before, self.columns, time.time_ns() // 1000)
+        if self._selected:
+            self.conform(self._selected)
+
+    def retype(self, types: Mapping[LakeField, str], layout: Layout) -> None:
+        """Put new fields in the place of those that change type. Every file must then be rewritten."""
+        draft, self.layout = self.draft, layout
+        changing = [field for field, type_ in types.items() if type_ != field.type]
+        added = numbered(((field.name, types[field]) for field in changing), draft.last_field_id)
+        fields = {old.id: replace(new, doc=old.doc) for old, new in zip(changing, added, strict=True)}
+        draft.fields = [fields.get(field.id, field) for field in draft.fields]
+        draft.last_field_id = max(draft.last_field_id, *(field.element_id or field.id for field in draft.fields))
+        self.former.renumber({id_: field.id for id_, field in fields.items()})
         if self._selected:
             self.conform(self._selected)
 
@@ -131,7 +153,7 @@ class OwnedTable:
         former = {FORMER: self.former.model_dump_json()} if self.former != FormerColumns() else {}
         kept = {
             key: value
-            for key, value in {**self._described, **former}.items()
+            for key, value in {**self._described, **former, ERASING: "true" if self.owes_erasure else None}.items()
             if self.table.properties.get(key) != value
         }
         self.draft.commit({**notes, **layout, **kept, **properties}, notes, rewrite=rewrite)
@@ -140,6 +162,15 @@ class OwnedTable:
             self.conform(self._selected)
         self.progress = self.declared = progress.model_copy(deep=True)
         self._committed_layout = self.layout
+
+    def _note_what_goes(self, layout: Layout) -> None:
+        old = self.layout
+        for (id_, _), lineage, column in zip(self.columns, old.lineages, old.columns.columns, strict=True):
+            if lineage not in layout.lineages:
+                self.former.dropped[id_] = Schema(columns=(column,), origin=old.columns.origin)
+        if old.identity != layout.identity:
+            ids = (field.id for field in self.draft.named(old.identity_names))
+            self.former.key_fields = sorted({*self.former.key_fields, *ids})
 
     def _progress(self, text: str | None) -> Progress:
         return parse_document(text, Progress, f"{PROGRESS} of {self.table.name}") if text else Progress()

@@ -21,10 +21,18 @@ _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
 
 def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) -> None:
     """Apply the versions that only the changes table has: after a crash between their commits."""
+    is_rewritten = changes.owes_erasure
+    current.owes_erasure |= is_rewritten
+    if is_rewritten:
+        # A protected column may have changed type in place. No old file will stay, so any field can be replaced.
+        types = dict(zip(changes.layout.lineages, changes.layout.columns.columns, strict=True))
+        fields = zip(current.draft.named(current.layout.names), current.layout.lineages, strict=True)
+        current.retype({each: types[id_].type for each, id_ in fields if id_ in types}, current.layout)
     current.evolve(changes.layout)
     names = list(lake_columns(changes.layout.columns))
     # A delete marker that we never applied may have been trimmed away.
-    from_start = not current.is_loaded or current.progress.sequence < int(changes.table.properties.get(TRIMMED, 0))
+    is_trimmed = current.progress.sequence < int(changes.table.properties.get(TRIMMED, 0))
+    from_start = not current.is_loaded or is_trimmed or is_rewritten
     if from_start:
         current.draft.remove([*current.draft.data_files, *current.draft.delete_files])
         current.draft.append(_between(changes.draft, names, 0, 0), names)

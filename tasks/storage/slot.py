@@ -43,6 +43,7 @@ class Slot:
         self._heads: Heads | None = None
         """The heads whose steps it has all taken. None if it has work regardless."""
         self._taken: Heads | None = None
+        self._forgettings: tuple[str, ...] = ()
         self._approval: Approval | None = None
         self._upkeep_waits_until = 0.0
         """While batches wait, so does upkeep: for twice as long as it last took."""
@@ -57,16 +58,20 @@ class Slot:
         return heads == self._taken
 
     def has_steps(self, heads: Heads) -> bool:
-        if self.failure and (self.report.suspended or not self.failure.is_due):
+        if self.failure and ((self.report.suspended and not self._forgettings) or not self.failure.is_due):
             return False
-        return heads != self._heads
+        return heads != self._heads or bool(self._forgettings)
 
     def wants_upkeep(self, heads: Heads) -> bool:
         waits_until = max(self._upkeep_waits_until if self.has_steps(heads) else 0, self._upkeep_retry_at)
         return self.may_need_upkeep and time.monotonic() >= waits_until
 
     def start_batch(self, heads: Heads) -> None:
-        self._heads, self._work = heads, self._submit(partial(Storer.advance, opening=self._opening, heads=heads))
+        work = partial(Storer.advance, opening=self._opening, heads=heads, forgettings=self._forgettings)
+        self._heads, self._work, self._forgettings = heads, self._submit(work), ()
+
+    def ask_to_forget(self, requests: tuple[str, ...]) -> None:
+        self._forgettings = requests
 
     def start_upkeep(self) -> None:
         self.is_keeping_up, self.kept_up_at = True, time.monotonic()
@@ -105,6 +110,7 @@ class Slot:
         self._taken = self._heads if standing and not (error or standing.has_more or standing.is_waiting) else None
         if standing:
             news |= {"passed": standing.passed, "counts": standing.counts, "has_gap": standing.has_gap}
+            news["failures"] = standing.failures
         if standing and (error is None or is_suspended):
             applied, (files, size) = standing.applied, self.report.taken
             news["taken"] = files + applied.files, size + applied.size

@@ -37,6 +37,7 @@ class Standing:
 
     passed: Place
     counts: Counts
+    failures: dict[str, int | None]
     has_gap: bool
     is_waiting: bool
     applied: Applied
@@ -54,15 +55,17 @@ class Storer:
         self._open: LRUCache[str, tuple[int, StoredDataset]] = LRUCache(_KEPT_OPEN)
         self._lock = threading.Lock()
 
-    def advance(self, opening: Opening, heads: Heads) -> Standing:
+    def advance(self, opening: Opening, heads: Heads, forgettings: Sequence[str]) -> Standing:
         stored, has_more, fault = self._dataset(opening), False, None
         try:
+            stored.forget(forgettings)
             has_more = stored.advance(dict(zip(self._logs, heads, strict=True)))
         except Exception as error:
             fault = error
         return Standing(
             stored.passed,
             stored.tables.progress.counts,
+            stored.tables.progress.failures,
             stored.has_gap,
             stored.is_waiting,
             stored.last_batch,

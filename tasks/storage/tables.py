@@ -1,19 +1,31 @@
 """A dataset's current and changes tables, kept at one point."""
 
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.arrays import Mask
 from connectors.failpoints import Failpoint
 from connectors.lake.catalog import Lake
-from connectors.lake.key_index import KeyIndex
+from connectors.lake.key_index import NOWHERE, KeyIndex
 from connectors.lake.parquet import Field
+from connectors.schema import Schema
 from tasks.landing_zone.columns import KEY
 from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.records import START, Place
 from tasks.onboarding import Task
+from tasks.privacy.keys import Key
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import Selected
-from tasks.storage.layout import Layout
+from tasks.storage.checking import counted
+from tasks.storage.forgetting import forget
+from tasks.storage.layout import Layout, reprotected
 from tasks.storage.owned_table import OWNER, OwnedTable, Progress
 from tasks.storage.recovery import catch_up_changes, catch_up_current
 from tasks.storage.registered_view import register_history
+from tasks.storage.reprotection import Reprotection
 
 
 def owner_of(onboarding: str, dataset: str) -> str:
@@ -27,6 +39,7 @@ class Tables:
         self.selected = selected
         self.scratch = task.cache("scratch")
         self.index = KeyIndex(task.cache("index") / folder_name(selected.name), KEY)
+        self.keyring = task.onboarding.keyring
         self._lake = lake
         self._owner = owner_of(task.onboarding.name, selected.name)
         self.current = self._find("")
@@ -38,7 +51,10 @@ class Tables:
         """Whether a table had been rolled back, or the current one dropped."""
         for table in self.both:
             table.conform(selected)
+        self.dormant: OwnedTable | None = None
+        """A changes table that is not kept up, since history is off."""
         self._recover()
+        self._count_new_checks()
         for table in self.both:
             # A commit would hide a rollback that is still to be repaired.
             if table.is_loaded and table.is_changed and not table.is_rolled_back:
@@ -71,12 +87,22 @@ class Tables:
 
     def evolve(self, layout: Layout) -> OwnedTable:
         """Give both tables this layout, creating them if need be. Returns the current table."""
+        is_reshaped = self.layout not in (None, layout)
         if self.selected.handling.history:
             self.changes = self.changes or self._create(CHANGES, layout)
         self.current = self.current or self._create("", layout)
         for table in self.both:
             table.evolve(layout)
+        if is_reshaped:
+            # A column that has just been dropped may have been given a rule at the same time.
+            self.protect(layout.columns)
         return self.current
+
+    def protect(self, schema: Schema) -> None:
+        """Bring the tables' values under the privacy rules of this schema."""
+        reprotection = Reprotection(self.selected.privacy, self.keyring, Key(os.urandom(32)), self._is_live)
+        for table in reversed(self.both):
+            reprotection.apply(table, reprotected(table.layout, schema))
 
     def commit(self, progress: Progress) -> None:
         Failpoint.TABLE_FILES_WRITTEN.reach()
@@ -88,6 +114,38 @@ class Tables:
             Failpoint.CURRENT_COMMITTED.reach()
         self.index.save()
         self._register_view()
+        self._protect_history(self.dormant)
+
+    def forget(self, keys: Sequence[str]) -> None:
+        forget(keys, self.current, self.changes or self.dormant)
+
+    @property
+    def owing_erasure(self) -> list[OwnedTable]:
+        return [table for table in (self.current, self.changes, self.dormant) if table and table.owes_erasure]
+
+    def _protect_history(self, changes: OwnedTable | None) -> None:
+        """For a changes table that is behind, and for columns that only it has."""
+        if changes and self.current:
+            layout = reprotected(changes.layout, self.current.layout.columns)
+            Reprotection(self.selected.privacy, self.keyring, Key(os.urandom(32)), self._is_live).apply(changes, layout)
+            if changes.owes_erasure and changes.is_changed:
+                changes.commit(changes.progress)
+
+    def _is_live(self, keys: pa.Array) -> Mask:
+        assert self.current
+        self.index.follow(self.current.draft)
+        return np.asarray(self.index.locate(self.index.digests(keys)) != NOWHERE)
+
+    def _count_new_checks(self) -> None:
+        """A validation rule starts with the rows that are there."""
+        current, checks = self.current, self.selected.handling.checks
+        if current and current.is_loaded and not current.is_rolled_back:
+            known = current.progress.failures
+            if known.keys() != set(map(str, checks)):
+                kept = {name: count for name, count in known.items() if name in map(str, checks)}
+                rows = (each.rows for each in current.draft.scan(current.draft.fields))
+                failures = counted(kept, rows, [check for check in checks if str(check) not in known])
+                current.commit(current.progress.model_copy(update={"failures": failures}), rewrite=True)
 
     def _register_view(self) -> None:
         if self.changes and self.changes.is_loaded and self.changes.draft.fields != self._registered:
@@ -99,8 +157,9 @@ class Tables:
         if changes and changes.progress.order > self.progress.order:
             self.current = current = current or self._create("", changes.layout)
             catch_up_current(current, changes, self.index)
+        self._protect_history(changes)
         if not self.selected.handling.history:
-            self.changes = None
+            self.changes, self.dormant = None, changes
         elif current and current.is_loaded and (not changes or changes.progress.order < current.progress.order):
             self.changes = changes = changes or self._create(CHANGES, current.layout)
             catch_up_changes(changes, current, self.scratch)

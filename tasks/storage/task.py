@@ -16,6 +16,7 @@ from connectors.errors import PassingError, Problem
 from connectors.lake.catalog import Lake
 from tasks.control import Control, Goal
 from tasks.executors.registry import open_executor
+from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.records import START
 from tasks.onboarding import Task
 from tasks.reports import DatasetReport, Report, read_report
@@ -64,7 +65,7 @@ class _Storage:
         self._rounds = Rounds(task, report, control.stop)
         self._round: Future[None] | None = None
         self._round_problems: Mapping[str, Problem] = {}
-        self._next_chores = 0.0
+        self._next_chores = self._next_forgettings = 0.0
         self._landed_to: float | None = None
         self._level_to: float | None = None
         """How far the datasets that were level at the last round had come."""
@@ -89,6 +90,8 @@ class _Storage:
             if control.goal == Goal.FOLLOW:
                 self._start_chores()
             self._tend()
+            if time.monotonic() >= self._next_forgettings:
+                self._hand_out_forgettings()
             self._report.problem, self._report.datasets = None, dict(self._reports)
             self._report.updated_to = self._level_to = self._landed_to
             if is_last and not self._working and not self._waiting:
@@ -172,6 +175,15 @@ class _Storage:
                 self._slots[name] = Slot(selected, earlier, self._zone, self._submit)
             self._waiting[name] = None
         self._reports[name] = self._report_of(name, self._slots[name])
+
+    def _hand_out_forgettings(self) -> None:
+        is_local = not self._task.onboarding.lake.landing_location.startswith("s3://")
+        self._next_forgettings = time.monotonic() + (_POLL_RANGE[1] if is_local else _SLOW_POLL)
+        asked = self._zone.forgettings() if self._slots else {}
+        for name, slot in self._slots.items() if asked else ():
+            if requests := asked.get(folder_name(name)):
+                slot.ask_to_forget(requests)
+                self._waiting |= {} if slot.is_working else {name: None}
 
     def _submit(self, name: str, work: Callable[[Storer], Any]) -> Future[Any]:
         future = self._threads.submit(self._storers.call, name, work)

@@ -16,14 +16,21 @@ _UNFINISHED_AGE = 86_400
 
 
 def prune_files(
-    zone: Zone, logs: Mapping[Method, Log], dataset: str, done: Passed, delay: float, *, dry_run: bool
+    zone: Zone,
+    logs: Mapping[Method, Log],
+    dataset: str,
+    done: Passed,
+    delay: float,
+    *,
+    dry_run: bool,
+    unfinished_age: float = _UNFINISHED_AGE,
 ) -> list[Stored]:
     """A dataset's files up to `done.through`, once they are `delay` seconds old: verify reads recent ones."""
     now, kept = time.time(), _last_load(logs["reload_and_compare"], dataset)
 
     def is_needless(file: Stored) -> bool:
         if (place := place_of_file(file.key)) is None:
-            return file.key.endswith(".tmp") and file.modified < now - _UNFINISHED_AGE
+            return file.key.endswith(".tmp") and file.modified < now - unfinished_age
         return place <= done.through and file.modified <= now - delay and file.key not in kept
 
     needless = [file for log in logs.values() for file in log.store.list(log.files_of(dataset)) if is_needless(file)]

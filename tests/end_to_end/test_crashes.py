@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from connectors.failpoints import Failpoint
+from tests.support.failpoints import ELSEWHERE
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -31,7 +32,7 @@ def killed_at(pipeline, failpoint, *command):
 
 def test_every_failpoint_is_tried():
     tried = {name.partition(":")[0] for name in (*WITH_A_FIRST_LOAD, *WITH_CHANGES, *WITH_A_RELOAD, *WITH_UPKEEP)}
-    assert tried == set(Failpoint)
+    assert tried | ELSEWHERE == set(Failpoint)
 
 
 @pytest.mark.parametrize("failpoint", WITH_A_FIRST_LOAD)

@@ -66,6 +66,7 @@ def describe(table: Table, identity: Identity, tables: Mapping[Name, Table], cas
             "cascades": [each.stored() for each in exposures],
         },
         estimated_rows=table.rows,
+        definition=table.definition,
         comment="" if table.type == "VIEW" else table.comment,
         comments={column.id: each.comment for column, each in zip(columns, table.columns, strict=True) if each.comment},
     )

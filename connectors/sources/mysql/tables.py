@@ -1,5 +1,6 @@
 """What the server's catalog says of its tables and views."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ _TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS, TABLE_COMMENT FR
 WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
 _COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, COLUMN_COMMENT
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
+_VIEWS = "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s"
 _KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
 FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = %s AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX"""
 
@@ -63,6 +65,8 @@ class Table:
     links: list[Link] | None
     """None if we are not allowed to see them."""
     comment: str
+    definition: str
+    """Of a view, if we may see it, and it shows all that the view reads."""
 
 
 def read_tables(server: Server) -> dict[Name, Table]:
@@ -97,6 +101,7 @@ def _tables_in(server: Server, schema: str) -> Iterator[Table]:
     indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
     for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
         indexes[table][index].append((column, is_nullable, is_unordered))
+    definitions = {name: text for name, text in server.ask(_VIEWS, [schema]) if _is_plain(text, schema)}
     for table, type_, engine, rows, comment in server.ask(_TABLES, [schema], "list its tables"):
         keys = [
             Key(index, tuple(str(column) for column, _, _ in parts), not parts[0][2])
@@ -105,7 +110,16 @@ def _tables_in(server: Server, schema: str) -> Iterator[Table]:
         ]
         links = _links(server, (schema, table)) if engine == "InnoDB" else []
         key = next(iter(keys), None)
-        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], key, links, comment or "")
+        described = (links, comment or "", definitions.get(table, ""))
+        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], key, *described)
+
+
+def _is_plain(definition: object, schema: str) -> bool:
+    """Whether it calls no stored function, and reads no other database. The server spells these with backquotes."""
+    if not isinstance(definition, str):
+        return False
+    databases = re.findall(r"(?i)\b(?:from|join|straight_join)[\s(]*(`(?:[^`]|``)+`)\.", definition)
+    return "`(" not in definition and set(databases) <= {quoted(schema)}
 
 
 def _links(server: Server, table: Name) -> list[Link] | None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from connectors.schema import qualified_name
 from connectors.sources.postgres.connection import Connection, Server
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType
 
@@ -15,7 +16,8 @@ _SIGNATURE = """md5(concat_ws('|', c.relname, c.relnamespace, c.relfilenode,
     (SELECT string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum)
      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
     (SELECT string_agg(concat_ws(':', inhrelid, xmin), ',' ORDER BY inhrelid)
-     FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'p')))"""
+     FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'p'),
+    (SELECT string_agg(xmin::text, ',') FROM pg_rewrite WHERE ev_class = c.oid)))"""
 
 _RELATIONS = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
@@ -41,6 +43,18 @@ _KEYS = """
 SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate,
        coalesce((SELECT min(oid) FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f'), indexrelid)
 FROM pg_index WHERE (indisprimary OR indisreplident) AND indisvalid AND indislive
+"""
+# No column is on record for a reference to a whole row, nor for what a function reads.
+_VIEW_READS = """
+SELECT r.ev_class, d.refobjid, CASE WHEN d.refclassid = 'pg_class'::regclass THEN a.attname::text END,
+       strpos(r.ev_action::text, ':varattno 0 ') > 0, d.refclassid <> 'pg_class'::regclass
+FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+LEFT JOIN pg_proc p ON d.refclassid = 'pg_proc'::regclass AND p.oid = d.refobjid
+LEFT JOIN pg_language l ON l.oid = p.prolang
+WHERE r.ev_class >= 16384 AND r.ev_type = '1' AND d.refobjid <> r.ev_class
+  AND (d.refclassid = 'pg_class'::regclass OR l.lanname NOT IN ('internal', 'c'))
+ORDER BY 1, 2, 3
 """
 _DATABASE = """
 SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()
@@ -71,6 +85,7 @@ SELECT count(*), sum(hashtext(xmin::text)) FROM (
     UNION ALL SELECT i.xmin FROM pg_index i WHERE i.indrelid IN (SELECT oid FROM relation)
     UNION ALL SELECT xmin FROM pg_namespace
     UNION ALL SELECT xmin FROM pg_inherits
+    UNION ALL SELECT xmin FROM pg_rewrite WHERE ev_class >= 16384
     UNION ALL SELECT xmin FROM pg_enum
     UNION ALL SELECT xmin FROM pg_description WHERE objoid >= 16384
     UNION ALL SELECT xmin FROM pg_publication
@@ -155,6 +170,8 @@ class Contents:
     publication: Publication | None
     database: str
     """An OID means something only within this."""
+    reads: dict[int, dict[str, tuple[str, ...] | None] | None]
+    """By a view's OID: `Dataset.reads`."""
 
 
 class Catalog:
@@ -197,6 +214,7 @@ class Catalog:
             {oid: PgType(*row) for oid, *row in connection.execute(TYPES, [used])},
             self._read_publication(connection),
             database,
+            _reads(connection, relations),
         )
 
     def _read_publication(self, connection: Connection) -> Publication | None:
@@ -215,6 +233,22 @@ class Catalog:
 def signatures(server: Server, oids: Sequence[int]) -> dict[int, str]:
     """Each relation's `signature` at this moment."""
     return dict(server.ask(f"SELECT c.oid, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])", [list(oids)]))
+
+
+def _reads(
+    connection: Connection, relations: dict[int, Relation]
+) -> dict[int, dict[str, tuple[str, ...] | None] | None]:
+    reads: dict[int, dict[str, tuple[str, ...] | None] | None] = defaultdict(dict)
+    for view, oid, column, has_whole_rows, calls_function in connection.execute(_VIEW_READS):
+        own, read = reads[view], relations.get(oid)
+        if calls_function:
+            reads[view] = None
+        elif own is not None and read:
+            while read.parent in relations:
+                read = relations[read.parent]
+            name = qualified_name(read.namespace, read.name)
+            own[name] = None if has_whole_rows else (*(own.get(name) or ()), *filter(None, [column]))
+    return dict(reads)
 
 
 def _publishes_schemas(connection: Connection) -> bool:

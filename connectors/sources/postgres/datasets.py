@@ -53,6 +53,7 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
             },
         },
         estimated_rows=sum(member.estimated_rows for member in leaves or [relation]),
+        reads=contents.reads.get(relation.oid, {}),
         comment=relation.comment,
         comments={str(column.number): column.comment for column in relation.columns if column.comment},
     )

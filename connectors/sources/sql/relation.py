@@ -35,6 +35,7 @@ class Relation:
     key_enforced: bool = False
     problem: Problem | None = None
     comment: str = ""
+    definition: str = ""
 
     def dataset(self) -> Dataset:
         columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in self.fields)
@@ -49,6 +50,7 @@ class Relation:
             no_cdc="it is read through SQLAlchemy, which gives no change log",
             problem=self.problem or (None if columns else empty),
             comment=self.comment,
+            definition=self.definition,
             comments={each.name: each.comment for each in self.fields if each.comment},
             detail={
                 "from": self.sql,

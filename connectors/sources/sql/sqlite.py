@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, exc
 
 from connectors.errors import LakehouseError
-from connectors.schema import decimal_type, qualified_name, quoted
+from connectors.schema import decimal_type, literal, qualified_name, quoted
 from connectors.sources.contract import Dataset
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
 from connectors.sources.sql.relation import ALIAS, Field, Relation
@@ -71,6 +71,9 @@ class Sqlite(Flavour):
 
     def _describe(self, connection: Connection, name: str, kind: str) -> Relation:
         relation = Relation("main", name, kind, f"main.{quoted(name)}")
+        if kind == "view":
+            query = f"SELECT sql FROM sqlite_master WHERE type = 'view' AND name = {literal(name)}"
+            relation = replace(relation, definition=connection.exec_driver_sql(query).scalar_one())
         try:
             columns = connection.exec_driver_sql(f"PRAGMA main.table_xinfo({quoted(name)})").all()
             indexes = connection.exec_driver_sql(f"PRAGMA main.index_list({quoted(name)})").all()

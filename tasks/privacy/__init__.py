@@ -1,0 +1,1 @@
+"""The privacy engine: rules, keys, and what each method makes of a column."""

@@ -1,0 +1,71 @@
+"""Protecting a source's rows before anything is made of them, and comparing rows that are protected."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.arrays import whole
+from connectors.batch import Changes, Rows
+from connectors.schema import Column, Schema, element_of
+from tasks.landing_zone.columns import lake_names
+from tasks.privacy.ciphers import decrypted
+from tasks.privacy.keys import Keyring
+from tasks.privacy.methods import as_text, each_element, protected
+from tasks.privacy.rules import Protection, landed, protection_of
+
+
+def protected_rows(schema: Schema, rows: Rows, keyring: Keyring) -> Rows:
+    """Rows of `landed(schema)`. Their identities and originals have no clear text either."""
+    values, originals = rows.values, dict(rows.originals)
+    identity = dict(zip(schema.key or schema.names, rows.identity, strict=False))
+    for place, column in enumerate(schema.columns):
+        if (rule := protection_of(column)) is None:
+            continue
+        text = as_text(whole(values.column(place)), column.type, originals.pop(column.name, None))
+        safe = protected(text, column.type, rule, keyring)
+        values = values.set_column(place, column.name, safe)
+        if column.name in identity:
+            stable = protected(text, column.type, _as_token(rule), keyring) if rule.is_random else safe
+            identity[column.name] = _identity(stable, rule.type_for(column.type))
+    return Rows(values, list(identity.values()), originals)
+
+
+def protected_changes(changes: Changes, schema: Schema, keyring: Keyring) -> Changes:
+    """`schema` is that of the changes, with the rules that hold now."""
+    # Storage would look in vain for an earlier value, and ask for a reload.
+    emptied = {each.name for each in schema.columns if (rule := protection_of(each)) and rule.method == "nullify"}
+    unsent = {name: rows for name, rows in changes.unsent.items() if name not in emptied}
+    return replace(changes, schema=landed(schema), rows=protected_rows(schema, changes.rows, keyring), unsent=unsent)
+
+
+def comparable(rows: pa.Table, schema: Schema, keyring: Keyring) -> pa.Table:
+    """A random ciphertext differs at each read, so it is compared by what it hides. That stays in memory."""
+    for name, column in zip(lake_names(schema), schema.columns, strict=True):
+        if name in rows.column_names and (rule := protection_of(column)) and rule.is_random:
+            rows = rows.set_column(rows.column_names.index(name), name, _opened(whole(rows[name]), rule, keyring))
+    return rows
+
+
+def can_be_matched(column: Column) -> bool:
+    """Whether values that the source takes for equal are equal in the lake. A collation ignores case; a token not."""
+    rule = protection_of(column)
+    return rule is None or (rule.keeps_distinct and column.type != "string")
+
+
+def _opened(values: pa.Array, rule: Protection, keyring: Keyring) -> pa.Array:
+    keys = {rule.fingerprint: keyring.version(rule.key, rule.fingerprint)}
+    return each_element(
+        values, lambda text: pc.coalesce(decrypted(text, keys), pc.binary_join_element_wise("\0", text, ""))
+    )
+
+
+def _as_token(rule: Protection) -> Protection:
+    return Protection(method="tokenize", key=rule.key, fingerprint=rule.fingerprint)
+
+
+def _identity(values: pa.Array, type_: str) -> pa.Array:
+    text = as_text(values, type_)
+    if not element_of(type_):
+        return text
+    return pc.binary_join(each_element(text, lambda items: items.fill_null("\\N")), "\0")

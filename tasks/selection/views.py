@@ -1,0 +1,43 @@
+"""Which columns a view reads. In doubt, it reads them."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from connectors.sources.contract import Dataset
+
+
+def columns_read(view: Dataset, found: Mapping[str, Dataset]) -> set[tuple[str, str]]:
+    """Each with its dataset's name, through any other views."""
+    read: set[tuple[str, str]] = set()
+    due, seen = [view], {view.name}
+    while due:
+        for name, columns in _read_directly(due.pop(), found).items():
+            read.update((name, column) for column in columns)
+            if name not in seen and found[name].is_view:
+                seen.add(name)
+                due.append(found[name])
+    return {each for each in read if each[0] != view.name}
+
+
+def _read_directly(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, list[str]]:
+    if view.reads is not None:
+        return {
+            name: [column for column in found[name].layout.names if columns is None or column in columns]
+            for name, columns in view.reads.items()
+            if name in found
+        }
+    if not view.definition:
+        return {name: each.layout.names for name, each in found.items()}
+    words = _words(view.definition)
+    has_star = bool(re.search(r"(?<!\()\*", view.definition))
+    return {
+        name: [column for column in each.layout.names if has_star or _words(column) <= words]
+        for name, each in found.items()
+        if _words(each.table) <= words
+    }
+
+
+@lru_cache(1 << 14)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text.casefold()))
