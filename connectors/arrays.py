@@ -39,6 +39,15 @@ def arrow_type(type_: str) -> pa.DataType:
     return _ARROW_TYPES[type_]
 
 
+def lake_type_of(type_: pa.DataType) -> str | None:
+    """The reverse of `arrow_type`."""
+    if pa.types.is_list(type_):
+        return f"list<{lake_type_of(type_.value_type)}>"
+    if pa.types.is_decimal(type_):
+        return f"decimal({type_.precision},{type_.scale})"
+    return next((name for name, each in _ARROW_TYPES.items() if each == type_), None)
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array."""
     if not isinstance(column, pa.ChunkedArray):

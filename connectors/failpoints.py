@@ -38,6 +38,17 @@ class Failpoint(StrEnum):
     LANDING_FILES_PRUNED = "landing_files_pruned"
     RECORDS_PRUNED = "records_pruned"
     PAST_EXPIRED = "past_expired"
+    TARGET_STAGED = "target_staged"
+    TARGET_COMMITTED = "target_committed"
+    FILE_WRITTEN = "file_written"
+    FILES_COPIED = "files_copied"
+    FILES_AUDITED = "files_audited"
+    STUB_WRITTEN = "stub_written"
+    FILE_DELETED = "file_deleted"
+    FILE_REHYDRATED = "file_rehydrated"
+    CHUNK_VERIFIED = "chunk_verified"
+    CHUNK_WITHDRAWN = "chunk_withdrawn"
+    ROWS_DELETED = "rows_deleted"
 
     def reach(self) -> None:
         if self == _NAME and next(_visits) == int(_VISIT or 1):

@@ -1,8 +1,12 @@
 """Columns, keys and the Iceberg types that values are held in."""
 
 import re
+from collections.abc import Mapping
+from difflib import get_close_matches
 
 from pydantic import BaseModel
+
+from connectors.errors import LakehouseError
 
 PRIMITIVE_TYPES = (
     "boolean", "int", "long", "float", "double", "date", "time", "timestamp", "timestamptz",
@@ -83,6 +87,16 @@ def qualified_name(namespace: str, table: str) -> str:
     if not namespace:
         return table
     return ".".join(part if re.fullmatch(r"[a-z0-9_]+", part) else quoted(part) for part in (namespace, table))
+
+
+def column_named(name: str, columns: Mapping[str, object], subject: str) -> str:
+    """As it is spelt among the columns. DuckDB ignores letter case."""
+    for column in sorted(columns, key=lambda each: each != name):
+        if column.casefold() == name.casefold():
+            return column
+    close = get_close_matches(name, list(columns), 1)
+    hint = f"Did you mean {close[0]}?" if close else f"The columns are {', '.join(columns)}."
+    raise LakehouseError(f"{subject} names {name}, which is not a column.", hint)
 
 
 def literal(text: str) -> str:

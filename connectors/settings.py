@@ -6,6 +6,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
+from connectors.date_formats import strftime_format
+from connectors.schema import parse_type
+
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -13,6 +16,15 @@ _UNITS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86_400),
     **dict.fromkeys(("w", "week", "weeks"), 604_800),
+}
+_SQL_NAMES = {
+    **dict.fromkeys(("text", "varchar", "str"), "string"),
+    "integer": "int",
+    "bigint": "long",
+    "numeric": "decimal",
+    "bool": "boolean",
+    "datetime": "timestamp",
+    "number": "double",
 }
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
 
@@ -57,6 +69,20 @@ def _tag(text: str) -> str:
     return text.strip()
 
 
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text).decode(text)
+        "a".encode(text)
+    except (LookupError, ValueError):
+        raise ValueError("expected an encoding, such as utf-8, windows-1252 or utf-16") from None
+    return text
+
+
+def _type(text: str) -> str:
+    """An Iceberg type, which may be given by its name in SQL."""
+    return parse_type(re.sub(r"[a-z]+", lambda word: _SQL_NAMES.get(word[0], word[0]), text.lower()))
+
+
 def _seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
@@ -84,6 +110,10 @@ def _location(text: str, info: ValidationInfo) -> str:
 
 Name = Annotated[str, AfterValidator(plain_name)]
 Tags = Annotated[list[Annotated[str, AfterValidator(_tag)]], BeforeValidator(as_list)]
+Type = Annotated[str, AfterValidator(_type)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+DateFormat = Annotated[str, AfterValidator(strftime_format)]
+Separator = Annotated[str, BeforeValidator(lambda text: "\t" if text in ("tab", r"\t") else text)]
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Folder = Annotated[str, AfterValidator(_from_project_folder)]
 Location = Annotated[str, AfterValidator(_location)]

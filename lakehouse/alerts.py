@@ -1,7 +1,6 @@
 """Telling people, once, that something is wrong, and once that it is right again."""
 
 import hashlib
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 import structlog
 from rich.filesize import decimal
 
+from connectors.targets.notifications import notify
 from lakehouse.display import duration
 from lakehouse.settings import AlertSettings
 from lakehouse.status_model import Status
@@ -39,6 +39,11 @@ class Incident:
     @property
     def key(self) -> str:
         return hashlib.sha256(f"{self.onboarding}/{self.subject}".encode()).hexdigest()[:24]
+
+
+def alert_name(pipe: str) -> str:
+    """What a pipe has in the place of an onboarding."""
+    return f"pipe {pipe}"
 
 
 def incidents_in(
@@ -83,6 +88,12 @@ def incidents_in(
         incident = Incident(f"lag of {subject}", name, text, f"{mirror.name} has caught up.")
         excused = mirror.interval_seconds + (0 if incident.key in open_keys else stored)
         yield from over(incident, (mirror.lag_seconds or 0) - excused, settings.lag)
+    for pipe in status.pipes:
+        cause = pipe.last_run.error if pipe.last_run and pipe.last_run.error else "Its last run was cut off."
+        incident = Incident("run", alert_name(pipe.name), f"{pipe.name}: {cause}", f"{pipe.name} is working again.")
+        # Another try is no recovery until it has worked.
+        if pipe.state in ("failed", "interrupted") or (pipe.state != "done" and incident.key in open_keys):
+            yield incident
     for name, interval in intervals.items():
         incident = Incident("lag", name, "", f"{name} has caught up.")
         datasets = [each for each in status.datasets if each.onboarding == name]
@@ -141,7 +152,8 @@ class Alerts:
         """What a destination refuses is tried again, in order, at the next call."""
         refusing, unsent = set(), []
         for url, is_fault, body in self._unsent[-_UNSENT_KEPT:]:
-            if url in refusing or not _notify(url, is_fault, body):
+            title = "lakehouse needs attention" if is_fault else "lakehouse has recovered"
+            if url in refusing or not notify(url, title, body, is_fault=is_fault):
                 refusing.add(url)
                 unsent.append((url, is_fault, body))
         for url in refusing:
@@ -158,18 +170,4 @@ class Alerts:
 
 def _body(texts: list[str]) -> str:
     more = [f"And {len(texts) - _LINES_PER_MESSAGE} more."] if len(texts) > _LINES_PER_MESSAGE else []
-    # A table can be called @everyone. A zero-width space keeps chat services from acting on that.
-    return re.sub(r"@(?=\S)", "@\u200b", "\n\n".join([*sorted(texts)[:_LINES_PER_MESSAGE], *more]))
-
-
-def _notify(url: str, is_fault: bool, body: str) -> bool:
-    import apprise
-
-    return bool(
-        apprise.Apprise(url).notify(
-            body,
-            title="lakehouse needs attention" if is_fault else "lakehouse has recovered",
-            notify_type=apprise.NotifyType.FAILURE if is_fault else apprise.NotifyType.SUCCESS,
-            body_format=apprise.NotifyFormat.TEXT,
-        )
-    )
+    return "\n\n".join([*sorted(texts)[:_LINES_PER_MESSAGE], *more])

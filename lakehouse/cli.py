@@ -7,15 +7,14 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from connectors.errors import LakehouseError, Problem, explain
+from lakehouse.cli_options import File, Json, exit_on, project_of
+from lakehouse.pipes.commands import catalog, pipe_app, rehydrate
 from tasks.history_view import Dialect
-
-if TYPE_CHECKING:
-    from lakehouse.project import Project
 
 DEFAULT_FILE = Path("lakehouse.yaml")
 DEMO_FOLDER = Path("lakehouse-demo")
@@ -28,8 +27,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path | None, typer.Option("--project", "-p", help="The project file.", show_default="lakehouse.yaml")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Datasets = Annotated[list[str], typer.Argument(help="As schema.table, or by the table's name in the lake.")]
 
 
@@ -77,12 +74,12 @@ def preview(context: typer.Context, as_json: Json = False, file: File = None) ->
     from lakehouse.display import show_preview
     from lakehouse.preview import preview_of
 
-    result = preview_of(_project(context, file))
+    result = preview_of(project_of(context, file))
     if as_json:
         print(result.model_dump_json(indent=2))
     else:
         show_preview(result)
-    _exit_on([("", problem) for problem in result.errors])
+    exit_on([("", problem) for problem in result.errors])
 
 
 @app.command()
@@ -97,7 +94,7 @@ def prepare(
     from lakehouse.display import say
     from tasks import prepare as preparing
 
-    plans = [preparing.plan(each, replace_source=replace_source) for each in _project(context, file).onboardings]
+    plans = [preparing.plan(each, replace_source=replace_source) for each in project_of(context, file).onboardings]
     preparing.prepare(plans)
     for plan in plans:
         by_log, total = len(plan.selection.served_by("cdc")), len(plan.selection.datasets)
@@ -107,24 +104,24 @@ def prepare(
 @app.command()
 def run(
     context: typer.Context,
-    tasks: Annotated[list[str] | None, typer.Argument(help="Tasks or onboardings.", show_default="all")] = None,
+    tasks: Annotated[list[str] | None, typer.Argument(help="Tasks, onboardings or pipes.", show_default="all")] = None,
     once: Annotated[bool, typer.Option("--once", help="Catch up with the source as of now, and exit.")] = False,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For the dashboard, or off.", show_default="127.0.0.1:8470")
     ] = None,
     file: File = None,
 ) -> None:
-    """Follow the sources until stopped, and serve the dashboard. Prepares first if that is due."""
+    """Follow the sources until stopped, run scheduled pipes, and serve the dashboard. Prepares first if that is due."""
     from lakehouse.logs import configure_logs
     from lakehouse.running import run_tasks, serve
     from tasks.control import Goal
 
     if once:
-        project = _project(context, file)
-        _exit_on(run_tasks(project, project.tasks(tasks or []), Goal.ONCE))
+        project = project_of(context, file)
+        exit_on(run_tasks(project, project.tasks(tasks or []), Goal.ONCE))
     else:
         configure_logs()
-        _exit_on(serve(file or context.obj, tasks or [], listen))
+        exit_on(serve(file or context.obj, tasks or [], listen))
 
 
 @app.command()
@@ -138,7 +135,7 @@ def status(
     from lakehouse.display import keep_showing_status, show_status
     from lakehouse.status import watch_status
 
-    statuses = watch_status(_project(context, file))
+    statuses = watch_status(project_of(context, file, needs_onboardings=False))
     if watch:
         keep_showing_status(statuses, as_json=as_json)
         return
@@ -147,7 +144,7 @@ def status(
         print(result.model_dump_json(indent=2))
     else:
         show_status(result)
-    _exit_on(list(result.faults.items()))
+    exit_on(list(result.faults.items()))
 
 
 @app.command()
@@ -162,7 +159,7 @@ def verify(
     """Compare the lake with the source. Exits with 1 on a difference."""
     from lakehouse.verifying import verify_datasets
 
-    findings = verify_datasets(_project(context, file), datasets, wait, repair=repair, quiet=as_json)
+    findings = verify_datasets(project_of(context, file), datasets, wait, repair=repair, quiet=as_json)
     if as_json:
         print(json.dumps([finding.model_dump(mode="json") for finding in findings], indent=2))
     if any(finding.result in ("different", "error") for finding in findings):
@@ -187,7 +184,7 @@ def query(
 
     printers = {"table": query_output.print_table, "csv": query_output.print_csv, "json": query_output.print_json}
     try:
-        with connect(_project(context, file), sql, as_of) as connection:
+        with connect(project_of(context, file, needs_onboardings=False), sql, as_of) as connection:
             printers[format_](connection.sql(sql))
     except duckdb.Error as error:
         raise query_error(error) from None
@@ -198,7 +195,7 @@ def views(context: typer.Context, dialect: Dialect = Dialect.DUCKDB, file: File 
     """Print the SQL that creates the history views in another engine."""
     from lakehouse.query import history_views
 
-    statements = list(history_views(_project(context, file), dialect))
+    statements = list(history_views(project_of(context, file), dialect))
     if not statements:
         raise LakehouseError("The lake has no changes tables yet.", "Run lakehouse run first, with history on.")
     print("\n\n".join(statements))
@@ -218,14 +215,14 @@ def mirror(
 
     if dry_run and rebuild:
         raise LakehouseError("--dry-run and --rebuild cannot be combined.", "Give one of them.")
-    project = _project(context, file)
+    project = project_of(context, file)
     tasks = mirroring.mirror_tasks(project, names or [])
     if dry_run:
-        _exit_on(mirroring.print_scripts(tasks))
+        exit_on(mirroring.print_scripts(tasks))
         return
     if rebuild:
         mirroring.start_afresh(tasks)
-    _exit_on(mirroring.make_pass(project, tasks))
+    exit_on(mirroring.make_pass(project, tasks))
     say(f"Mirrored: {', '.join(task.name for task in tasks)}.")
 
 
@@ -235,9 +232,9 @@ def reload(context: typer.Context, datasets: Datasets, file: File = None) -> Non
     from lakehouse.display import say
     from lakehouse.running import reload_datasets
 
-    project = _project(context, file)
+    project = project_of(context, file)
     chosen = project.datasets(datasets)
-    _exit_on(reload_datasets(project, chosen, "lakehouse reload"))
+    exit_on(reload_datasets(project, chosen, "lakehouse reload"))
     say(f"Reloaded {', '.join(selected.name for _, selected in chosen)}.")
 
 
@@ -249,7 +246,7 @@ def resume(context: typer.Context, datasets: Datasets = [], file: File = None) -
 
     resumed = [
         each.name
-        for onboarding, each in _project(context, file).datasets(datasets)
+        for onboarding, each in project_of(context, file).datasets(datasets)
         if resume_dataset(onboarding, each, {})
     ]
     say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
@@ -266,7 +263,7 @@ def forget(
     from lakehouse.display import say
     from lakehouse.forgetting import forget_row
 
-    say(f"Erased the row, and {forget_row(_project(context, file), dataset, key):,} entries of its history.")
+    say(f"Erased the row, and {forget_row(project_of(context, file), dataset, key):,} entries of its history.")
 
 
 @app.command()
@@ -278,7 +275,9 @@ def decrypt(
     """Print what encrypted values hide. It needs their key."""
     from lakehouse.decrypting import decrypted_lines
 
-    sys.stdout.writelines(decrypted_lines(values or sys.stdin, _project(context, file).keyring))
+    sys.stdout.writelines(
+        decrypted_lines(values or sys.stdin, project_of(context, file, needs_onboardings=False).keyring)
+    )
 
 
 @app.command()
@@ -293,15 +292,20 @@ def upkeep(
     from tasks.upkeep.by_hand import keep_up
 
     problems, done = [], False
-    for subject, outcome in keep_up(_project(context, file).datasets(datasets), dry_run=dry_run):
+    for subject, outcome in keep_up(project_of(context, file).datasets(datasets), dry_run=dry_run):
         if isinstance(outcome, Problem):
             problems.append((subject, outcome))
         else:
             say(f"{subject}: {'would ' if dry_run else ''}{outcome}")
             done = True
-    _exit_on(problems)
+    exit_on(problems)
     if not done:
         say("Nothing needs doing.")
+
+
+app.add_typer(pipe_app, name="pipe")
+app.command()(catalog)
+app.command()(rehydrate)
 
 
 @app.command()
@@ -314,7 +318,7 @@ def teardown(
     from lakehouse.display import say
     from tasks.prepare import teardown as tear_down
 
-    project = _project(context, file)
+    project = project_of(context, file)
     if not yes:
         typer.confirm("Changes from now on will be missing from the history. Remove them?", abort=True)
     for onboarding in project.onboardings:
@@ -354,23 +358,3 @@ def main() -> None:
 
         complain(explain(error))
         sys.exit(1)
-
-
-def _project(context: typer.Context, file: Path | None) -> "Project":
-    from lakehouse.logs import configure_logs
-    from lakehouse.project import load_project
-
-    configure_logs()
-    project = load_project(file or context.obj)
-    if not project.onboardings:
-        raise LakehouseError(f"{file or context.obj} has no onboardings.", "Add one with lakehouse init.")
-    return project
-
-
-def _exit_on(problems: list[tuple[str, Problem]]) -> None:
-    from lakehouse.display import complain
-
-    for subject, problem in problems:
-        complain(problem, subject)
-    if problems:
-        raise typer.Exit(1)

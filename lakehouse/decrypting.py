@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.arrays import mask, null_where, whole
 from connectors.errors import LakehouseError
-from lakehouse.query_rows import ScanError
+from connectors.scannable import ScanError
 from tasks.privacy.ciphers import decrypted, is_ciphertext
 from tasks.privacy.keys import DEFAULT_KEY, Keyring
 

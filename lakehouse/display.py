@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from tasks.findings import Finding
 
 _COLOURS = {
-    **dict.fromkeys(("running", "current", "equal"), "green"),
+    **dict.fromkeys(("running", "current", "equal", "done"), "green"),
+    **dict.fromkeys(("new", "declined"), ""),
     **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped", "skipped"), "yellow"),
-    **dict.fromkeys(("error", "suspended", "different"), "red"),
+    **dict.fromkeys(("error", "suspended", "different", "failed", "interrupted"), "red"),
 }
 _WATCH_EVERY = 1.0
 _MOST_FOLDED = 100
@@ -137,9 +138,12 @@ def _status_parts(status: Status) -> Iterator[Text | Table]:
     places = {task.host for task in status.tasks} | {mirror.host for mirror in status.mirrors}
     hosts = ", ".join(sorted(filter(None, places)))
     is_running = status.daemon == "running"
-    yield plain(
-        f"The daemon is running on {hosts}." if is_running else "The daemon is not running.", _COLOURS[status.daemon]
-    )
+    # Only tasks say whether a daemon is there.
+    if status.tasks or status.unprepared or not status.pipes:
+        yield plain(
+            f"The daemon is running on {hosts}." if is_running else "The daemon is not running.",
+            _COLOURS[status.daemon],
+        )
     for name in status.unprepared:
         yield plain(f"{name} has not been prepared. lakehouse run starts it.", "yellow")
     if status.tasks:
@@ -171,6 +175,18 @@ def _status_parts(status: Status) -> Iterator[Text | Table]:
         ]:
             yield from (Text(), grid(["Mirror", "State", "Datasets", "Lag", "Snowflake database"], mirrors))
         yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets, ["Table"]))
+    if status.pipes:
+        pipes = [
+            (
+                each.name,
+                _state(each.state),
+                f"{duration(time.time() - each.last_run.started)} ago" if each.last_run else "",
+                each.summary,
+                each.schedule or "",
+            )
+            for each in status.pipes
+        ]
+        yield from (Text(), grid(["Pipe", "State", "Last run", "Outcome", "Schedule"], pipes, ["Pipe"]))
     for note, style in _notes(status).items():
         yield plain(note, style)
 
@@ -221,6 +237,12 @@ def _notes(status: Status) -> Mapping[str, str]:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
         if dataset.last_verification and dataset.last_verification.has_failed:
             notes[f"{dataset.name} differed from the source when it was last verified."] = "red"
+    for run in filter(None, (pipe.last_run for pipe in status.pipes)):
+        notes |= {f"{run.pipe}: {run.error}": "red"} if run.error else {}
+        for count in run.rules:
+            notes[f"{run.pipe}, {count.rule} ({count.test}): {count.failed:,} rows failed."] = (
+                "yellow" if count.failed else ""
+            )
     for event in [event for event in status.events if event.dataset is None][-3:]:
         notes[f"{event.onboarding}, {duration((status.time - event.time).total_seconds())} ago: {event.text}"] = ""
     for onboarding, names in status.later_matches.items():

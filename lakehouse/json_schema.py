@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from connectors.settings import Duration, Settings, as_list, plain_name
 from lakehouse.project import ProjectFile
+from lakehouse.templates.settings import PipeUse, TemplateUse
 
 Schema = dict[str, Any]
 
@@ -78,7 +79,16 @@ _DESCRIPTIONS = {
 def project_schema() -> Schema:
     # Draft 7 is the newest that editors support in full.
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "lakehouse project file"}
-    return heading | _or_empty(_section(ProjectFile))
+    schema = _section(ProjectFile)
+    for section, use in (("onboardings", TemplateUse), ("pipes", PipeUse)):
+        entries = schema["properties"][section]
+        uses_template = {"type": "object", "required": ["template"]}
+        entries["additionalProperties"] = {
+            "if": uses_template,
+            "then": _section(use),
+            "else": entries["additionalProperties"],
+        }
+    return heading | _or_empty(schema)
 
 
 def schema_text() -> str:
@@ -110,6 +120,8 @@ def _key(model: type[BaseModel], name: str, field: FieldInfo) -> Schema:
 def _shape(kind: Any, *notes: Any) -> Schema:
     """How a value of this type is written. `notes` are its validators and limits."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return {}
     if origin is Annotated:
         return _shape(*arguments, *notes)
     if origin in (Union, UnionType):
@@ -160,10 +172,10 @@ def _text_like(pattern: str, *other_types: str) -> Schema:
 def _either(first: Schema, second: Schema) -> Schema:
     """Merged where it can be, since an editor explains a failed anyOf badly. Each keyword binds only its own type."""
     if "type" in first and "type" in second:
-        return first | second | {"type": [*first["type"], *second["type"]]}
+        return first | second | {"type": list(dict.fromkeys([*first["type"], *second["type"]]))}
     return {"anyOf": [*first.get("anyOf", [first]), second]}
 
 
 def _or_empty(schema: Schema) -> Schema:
     """A key with nothing after it means the default."""
-    return _either(schema, {"type": ["null"]})
+    return _either(schema, {"type": ["null"]}) if schema else schema

@@ -2,18 +2,19 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 
 import structlog
 
 from connectors.errors import explain
 from connectors.schema import Schema
-from lakehouse.alerts import Alerts
+from lakehouse.alerts import Alerts, alert_name
 from lakehouse.daemon import Daemon
+from lakehouse.pipes.status import PipeStatuses
 from lakehouse.project import Project
 from lakehouse.status import OnboardingStatus, status_of
-from lakehouse.status_model import Status
+from lakehouse.status_model import PipeStatus, Status
 from lakehouse.status_store import Row
 from tasks.control import Goal
 from tasks.onboarding import Onboarding
@@ -32,13 +33,18 @@ _logger = structlog.get_logger()
 
 
 class Monitor:
-    def __init__(self, project: Callable[[], Project], daemon: Daemon) -> None:
+    def __init__(
+        self, project: Callable[[], Project], daemon: Daemon, scheduled: Callable[[], Iterable[str]] = list
+    ) -> None:
+        """`scheduled` gives the pipes that this daemon runs."""
         self.has_fetched = False
         self._project = project
         self._daemon = daemon
         self._store = daemon.store
         self._alerts = Alerts(daemon.store)
         self._onboardings: list[OnboardingStatus] = []
+        self._pipe_statuses, self._pipes = PipeStatuses(), list[PipeStatus]()
+        self._scheduled = scheduled
         self._lock = threading.Lock()
         self._answer: tuple[float, Status] | None = None
         self._asked_at = -_WATCHED_FOR
@@ -70,6 +76,7 @@ class Monitor:
         for each in onboardings:
             each.fetch(self._daemon.reports)
         self._onboardings, self._answer, self.has_fetched = onboardings, None, has_started
+        self._pipes, self._answer = self._pipe_statuses.fetch(self._project()), None
 
     def keep_fetching(self, stop: threading.Event) -> None:
         while True:
@@ -102,11 +109,13 @@ class Monitor:
 
     def _intervals(self) -> dict[str, float]:
         own = (each for each in self._project().onboardings if each.name in self._daemon.onboardings)
-        return {each.name: each.settings.batch_interval for each in own}
+        pipes = {alert_name(name): 0.0 for name in self._scheduled()}
+        return pipes | {each.name: each.settings.batch_interval for each in own}
 
     def _now(self) -> Status:
         status = status_of(self._onboardings, self._daemon.reports)
         status.faults |= self._daemon.unfit
+        status.pipes = self._pipes
         return status
 
     def _record_and_alert(self) -> None:

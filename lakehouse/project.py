@@ -1,55 +1,45 @@
 """The project file: its model, and messages for the mistakes in it."""
 
+import os
 import re
-import typing
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, Field
 
-from connectors.errors import LakehouseError
+from connectors.connection import Connection
+from connectors.errors import LakehouseError, Problem
 from connectors.lake.settings import LakeSettings
+from connectors.lake.store import Store, open_store
 from connectors.settings import Name, Settings
 from connectors.sources.registry import has_schemas
 from connectors.targets.snowflake.account import parse_account
+from lakehouse.mistakes import read_file, require_no_faults, validated
 from lakehouse.settings import AlertSettings, ApiSettings, check_store_url
-from lakehouse.yaml_tree import KeyPath, Mistake, Tree, read_tree
+from lakehouse.templates.instances import Templated
+from lakehouse.templates.settings import PipeUse, TemplateUse
+from lakehouse.yaml_tree import KeyPath, Tree, read_tree
 from tasks.executors.settings import ExecutorSettings
 from tasks.mirror.settings import Mirror, MirrorSettings
 from tasks.onboarding import Onboarding, Task
+from tasks.pipes.misfits import misfits
+from tasks.pipes.pipe import Pipe, Surroundings
+from tasks.pipes.settings import PipeSettings
 from tasks.privacy.keys import DEFAULT_KEY, Keyring, KeySettings
 from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import Selected
 from tasks.selection.settings import OnboardingSettings
 
-MAX_BYTES = 1 << 20
-_EXPECTED = {
-    "missing": "expected this key, which is missing",
-    "bool_parsing": "expected true or false",
-    "bool_type": "expected true or false",
-    "int_parsing": "expected a whole number",
-    "string_type": "expected one value, not a list or a mapping",
-    "list_type": "expected a list, such as [a, b]",
-    "dict_type": "expected indented key: value lines",
-    "model_type": "expected indented key: value lines",
-}
-
-
-def check_url(text: str) -> str:
-    if not re.match(r"[A-Za-z][\w+]*://", text.strip()):
-        raise ValueError("expected a URL, such as postgresql://user:${PASSWORD}@host/database")
-    return text.strip()
-
 
 class ProjectFile(Settings):
     lake: LakeSettings = Field(default={}, validate_default=True)
-    connections: dict[Name, Annotated[str, AfterValidator(check_url)]] = Field(default_factory=dict, repr=False)
+    connections: dict[Name, Connection] = Field(default_factory=dict, repr=False)
     keys: dict[Name, KeySettings] = Field(
         default_factory=dict,
         description="For tokenize and encrypt. The key default is LAKEHOUSE_KEY unless it is here.",
@@ -58,10 +48,18 @@ class ProjectFile(Settings):
     mirrors: dict[Name, MirrorSettings] = Field(
         default_factory=dict, description="Each keeps tables and views in Snowflake over one onboarding's tables."
     )
+    pipes: dict[Name, PipeSettings] = Field(
+        default_factory=dict, description="Batch tasks: each reads, transforms and writes, or moves or purges."
+    )
     executor: ExecutorSettings = Field(default={}, validate_default=True, description="Where the heavy work runs.")
     api: ApiSettings = Field(default={}, validate_default=True)
     alerts: AlertSettings = AlertSettings()
     status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
+
+
+class _Uses(Settings):
+    onboardings: dict[Name, TemplateUse] = Field(default_factory=dict)
+    pipes: dict[Name, PipeUse] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,13 @@ class Project:
     status_store: str = field(repr=False)
     """A SQLAlchemy URL."""
     keyring: Keyring
+    pipes: dict[str, Pipe | Templated]
+    templated_onboardings: dict[str, Templated]
+    """Their instances are among the onboardings."""
+
+    def store(self) -> Store:
+        """The landing zone."""
+        return open_store(self.lake.landing_location, self.lake.file_properties())
 
     def tasks(self, names: list[str]) -> list[Task]:
         """The tasks with these names, or all. An onboarding's name stands for its tasks."""
@@ -109,102 +114,105 @@ def load_project(path: Path) -> Project:
 def parse_project(content: bytes, path: Path) -> Project:
     """`path` is where the content is, or will be."""
     tree, folder = read_tree(content), path.absolute().parent
-    mistakes = tree.mistakes
-    if not mistakes:
-        try:
-            file = ProjectFile.model_validate(tree.value or {}, context={"folder": folder})
-        except ValidationError as error:
-            mistakes = _model_mistakes(error, tree)
-        else:
-            mistakes = [Mistake(tree.line_of(key), _named(key), text) for key, text in _crossed_references(file)]
-    if mistakes:
-        lines = [
-            ": ".join(filter(None, [f"{path}, line {each.line}", ".".join(map(_shown_key, each.path)), each.text]))
-            for each in sorted(mistakes, key=lambda each: each.line)[:20]
-        ]
-        raise LakehouseError("\n".join(lines))
-    connections = {name: anchored(url, folder) for name, url in file.connections.items()}
+    plain, written = _split(tree.value)
+    uses = validated(_Uses, written, tree, path, folder)
+    file = validated(ProjectFile, plain, tree, path, folder)
+    around = _surroundings(file, folder)
+    templated = {
+        name: Templated(name, use, written["onboardings"][name], around) for name, use in uses.onboardings.items()
+    }
+    if templated:
+        plain["onboardings"] |= _instances(templated.values(), plain["onboardings"], tree, path)
+        file = validated(ProjectFile, plain, tree, path, folder)
+        around = _surroundings(file, folder)
+    require_no_faults([*_crossed_references(file), *_pipe_faults(file, uses, around)], tree, path)
+    pipes: dict[str, Pipe | Templated] = {name: Pipe(name, each, around) for name, each in file.pipes.items()}
+    pipes |= {name: Templated(name, use, written["pipes"][name], around) for name, use in uses.pipes.items()}
     store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
-    keyring = Keyring(file.keys)
     onboardings = [
-        replace(each, mirrors=_mirrors(file, each.name, folder), keyring=keyring) for each in _onboardings(file, folder)
+        replace(each, mirrors=_mirrors(file, each.name, folder), keyring=around.keyring)
+        for each in _onboardings(file, folder)
     ]
-    return Project(file.lake, onboardings, connections, file.api, file.alerts, store, keyring)
+    connections = {name: each.url for name, each in around.connections.items() if not each.is_folder}
+    return Project(file.lake, onboardings, connections, file.api, file.alerts, store, around.keyring, pipes, templated)
 
 
-def _shown_key(key: str | int) -> str:
-    """A URL that was taken for a key may hold a password."""
-    return "(a URL)" if "://" in str(key) else str(key)
+def lake_of(path: Path) -> LakeSettings:
+    """Of another project, whose other sections may name variables that we do not have."""
+    tree = read_tree(read_file(path, remedy="Correct project in the pipe's source."))
+    tree.mistakes = [each for each in tree.mistakes if each.path[:1] in ((), ("lake",))]
+    section = tree.value.get("lake") if isinstance(tree.value, dict) else None
+    return validated(LakeSettings, section, tree, path, path.parent, ("lake",))
+
+
+def _split(value: Any) -> tuple[Any, dict[str, Any]]:
+    """The file without its uses of templates, and those."""
+    if not isinstance(value, dict):
+        return value, {}
+    uses = {
+        section: {name: each for name, each in value[section].items() if isinstance(each, dict) and "template" in each}
+        for section in _Uses.model_fields
+        if isinstance(value.get(section), dict)
+    }
+    others = {section: {k: each for k, each in value[section].items() if k not in own} for section, own in uses.items()}
+    return value | others, uses
+
+
+def _instances(uses: Iterable[Templated], taken: Collection[str], tree: Tree, path: Path) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for use in uses:
+        place = "onboardings", use.name
+        for name, each in use.definitions("onboarding", {}).items():
+            if isinstance(each, Problem) or name in taken or name in found:
+                fault = str(each) if isinstance(each, Problem) else "expected no other onboarding to have its name"
+                require_no_faults([(place, f"{name}: {fault}")], tree, path)
+            found[name], tree.lines["onboardings", name] = each, tree.line_of(place)
+    return found
+
+
+def _surroundings(file: ProjectFile, folder: Path) -> Surroundings:
+    connections = {
+        name: each.model_copy(update={"url": anchored(each.url, folder)}) for name, each in file.connections.items()
+    }
+    storing = {
+        name: each.name
+        for each in _onboardings(file, folder)
+        for name in (each.name, *(task.name for task in each.tasks if task.role == "storage"))
+    }
+    return Surroundings(folder, file.lake, connections, Keyring(file.keys), storing, lake_of)
+
+
+def _pipe_faults(file: ProjectFile, uses: _Uses, around: Surroundings) -> Iterator[tuple[KeyPath, str]]:
+    for name, pipe in file.pipes.items():
+        yield from ((("pipes", name, *place), text) for place, text in misfits(pipe, around))
+    for name in {*file.pipes, *uses.pipes} & {*around.storing, *file.mirrors}:
+        yield ("pipes", name), "expected a name that no onboarding, task or mirror has"
 
 
 def _onboardings(file: ProjectFile, folder: Path) -> list[Onboarding]:
     return [
-        Onboarding(
-            name, settings, anchored(file.connections.get(settings.source, ""), folder), file.lake, file.executor
-        )
+        Onboarding(name, settings, anchored(_url(file, settings.source), folder), file.lake, file.executor)
         for name, settings in file.onboardings.items()
     ]
 
 
+def _url(file: ProjectFile, connection: str) -> str:
+    return file.connections[connection].url if connection in file.connections else ""
+
+
 def _mirrors(file: ProjectFile, onboarding: str, folder: Path) -> tuple[Mirror, ...]:
     return tuple(
-        Mirror(name, settings, parse_account(file.connections[settings.target], folder), settings.access(file.lake))
+        Mirror(name, settings, parse_account(_url(file, settings.target), folder), settings.access(file.lake))
         for name, settings in file.mirrors.items()
         if settings.onboarding == onboarding
     )
 
 
 def anchored(url: str, folder: Path) -> str:
-    """A SQLite URL's relative path starts from a folder, like any other path."""
+    """The relative path of a SQLite or file URL starts from a folder, like any other path."""
+    if url.lower().startswith("file://"):
+        return f"file://{os.path.normpath(folder / Path(unquote(url[7:])).expanduser())}"
     return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{quote(str(folder))}/", url)
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise LakehouseError(
-            f"The project file {path} cannot be read: {error.strerror}.",
-            "Write one with lakehouse init, or name yours with -p FILE.",
-        ) from None
-    if len(content) > MAX_BYTES:
-        raise LakehouseError(f"{path} is over {MAX_BYTES >> 20} MB.", "Check that it is the project file.")
-    return content
-
-
-def _model_mistakes(error: ValidationError, tree: Tree) -> list[Mistake]:
-    mistakes, suggested = [], set()
-    for detail in sorted(error.errors(), key=lambda detail: detail["type"] == "missing"):
-        path = tuple(part for part in detail["loc"] if part != "[key]")
-        text = _EXPECTED.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
-        if detail["type"] == "extra_forbidden":
-            keys = _keys_at(path[:-1])
-            close = get_close_matches(str(path[-1]).lower(), keys, 1)
-            suggested |= {(*path[:-1], key) for key in close}
-            text = f"unknown key: did you mean {close[0]}?" if close else f"unknown key: expected {', '.join(keys)}"
-        if not (detail["type"] == "missing" and path in suggested):
-            mistakes.append(Mistake(tree.line_of(path), _named(path), text.replace("Input should be", "expected")))
-    return mistakes
-
-
-def _named(path: KeyPath) -> KeyPath:
-    return tuple(part for part in path if isinstance(part, str))
-
-
-def _keys_at(path: KeyPath) -> list[str]:
-    fields = _fields_of(ProjectFile)
-    for part in path:
-        # Any other part is a name of the user's, or a place in a list.
-        fields = _fields_of(fields[str(part)]) if part in fields else fields
-    return sorted(fields)
-
-
-def _fields_of(kind: Any) -> dict[str, Any]:
-    """Those of the first model in a type."""
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
-    return next(filter(None, map(_fields_of, typing.get_args(kind))), {})
 
 
 def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
@@ -221,6 +229,8 @@ def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
         if each.settings.source not in file.connections:
             names = ", ".join(file.connections) or "none is given"
             faults.append(((*path, "source"), f"expected the name of a connection ({names})"))
+        elif file.connections[each.settings.source].is_folder:
+            faults.append(((*path, "source"), "expected a database or Kafka: a folder's files are read by a pipe"))
         faults += [
             ((*path, *place), text) for place, text in each.settings.misspellings(has_schemas=has_schemas(each.url))
         ]
@@ -253,7 +263,7 @@ def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Iterator[tupl
             yield (*path, "target"), f"expected the name of a connection ({names})"
             continue
         try:
-            account = parse_account(file.connections[settings.target], Path())
+            account = parse_account(_url(file, settings.target), Path())
         except ValueError as error:
             yield ("connections", settings.target), str(error)
             continue

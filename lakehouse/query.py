@@ -11,12 +11,14 @@ from typing import Any
 
 import duckdb
 
+from connectors import duck
 from connectors.errors import LakehouseError, redact
 from connectors.lake.catalog import Lake
+from connectors.lake.scan import TableScan
+from connectors.scannable import scan_error_in
 from connectors.schema import quoted
 from lakehouse.decrypting import offer_decrypt
 from lakehouse.project import Project
-from lakehouse.query_rows import Rows, ScanError
 from lakehouse.query_time import fields_at, latest_versions, parse_time, until
 from tasks.history_view import Dialect, history_query, history_view
 from tasks.selection.names import CHANGES, HISTORY
@@ -31,17 +33,10 @@ _View = Callable[[str], str]
 def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> duckdb.DuckDBPyConnection:
     """A connection in which the tables and history views that `sql` names exist."""
     moment = None if as_of is None else parse_time(as_of)
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": str(Path(project.lake.cache, "query")),
-        }
-    )
+    connection = duck.connect(temp_directory=str(Path(project.lake.cache, "query")))
     with ExitStack() as on_error:
         on_error.callback(connection.close)
         Path(project.lake.cache).mkdir(parents=True, exist_ok=True)
-        connection.execute("SET TimeZone = 'UTC'").fetchall()
         nodes = _parse(connection, sql)
         if any(node.get("function_name", "").lower() == "decrypt" for node in nodes):
             offer_decrypt(connection, project.keyring)
@@ -54,7 +49,7 @@ def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> 
     return connection
 
 
-def _rows_of(project: Project, lake: Lake, name: str, moment: datetime | None) -> tuple[Rows, _View]:
+def _rows_of(project: Project, lake: Lake, name: str, moment: datetime | None) -> tuple[TableScan, _View]:
     target = name.removesuffix(HISTORY).removesuffix(CHANGES)
     stored = target + CHANGES if moment or name != target else name
     if (table := lake.table(stored)) is None:
@@ -63,14 +58,14 @@ def _rows_of(project: Project, lake: Lake, name: str, moment: datetime | None) -
     if name.endswith(HISTORY):
         view = partial(history_query, columns=[], dialect=Dialect.DUCKDB)
     if moment is None:
-        return Rows(table, table.fields), view
+        return TableScan(table, table.fields), view
     if any(each.target == target and not each.handling.history for each in _selected(project)):
         raise _unknown(project, stored)
     fields = fields_at(table, moment)
-    return Rows(table, fields, until(moment)), latest_versions if name == target else view
+    return TableScan(table, fields, until(moment)), latest_versions if name == target else view
 
 
-def _expose(connection: duckdb.DuckDBPyConnection, name: str, rows: Rows, view: _View) -> None:
+def _expose(connection: duckdb.DuckDBPyConnection, name: str, rows: TableScan, view: _View) -> None:
     namespace, _, table = name.rpartition(".")
     connection.register(f"rows of {name}", rows)
     source = "temp." + quoted(f"rows of {name}")
@@ -86,10 +81,8 @@ def history_views(project: Project, dialect: Dialect) -> Iterator[str]:
 
 
 def query_error(error: duckdb.Error) -> LakehouseError:
-    _, is_scan, problem = str(error).rpartition(f"{ScanError.__name__}: ")
-    if is_scan:
-        cause, _, remedy = problem.strip().partition("\n")
-        return LakehouseError(cause, remedy)
+    if own := scan_error_in(error):
+        return own
     is_name = isinstance(error, duckdb.CatalogException) and "Table with name" in str(error)
     return LakehouseError(
         redact(str(error)),
@@ -129,6 +122,8 @@ def _unknown(project: Project, name: str) -> LakehouseError:
     owner = datasets.get(name.removesuffix(HISTORY).removesuffix(CHANGES))
     if owner and owner.target != name and not owner.handling.history:
         return LakehouseError(f"The lake has no {name}.", f"history is false for {owner.name}.")
+    if not owner and project.pipes:
+        return LakehouseError(f"The lake has no Iceberg table {name}.", "lakehouse catalog lists the tables.")
     if owner or not datasets:
         return LakehouseError(f"The lake has no {name} yet.", "Run lakehouse run, and see lakehouse status.")
     close = get_close_matches(name, [target + suffix for target in datasets for suffix in ("", CHANGES, HISTORY)], 1)

@@ -10,13 +10,12 @@ from typing import Any
 import duckdb
 
 from connectors.schema import literal, quoted
+from connectors.targets.spreadsheets import defused, defused_name
 from lakehouse.display import console, grid, plain
 
 TABLE_ROWS = 1000
-_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 # Some spreadsheets split at semicolons and tabs, and would find a formula after one.
 _NEEDS_QUOTES = r'^$|[",;\t\r\n]'
-_NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 
 
 def print_table(result: duckdb.DuckDBPyRelation) -> None:
@@ -30,20 +29,15 @@ def print_table(result: duckdb.DuckDBPyRelation) -> None:
 def print_csv(result: duckdb.DuckDBPyRelation) -> None:
     """NULL is nothing and empty text is "". Text that a spreadsheet would run is given a leading apostrophe."""
     cells = [
-        _as_csv(_defused(f"#{n}::VARCHAR") if type_.id in ("varchar", "blob", "enum") else f"#{n}::VARCHAR")
+        _as_csv(defused(f"#{n}::VARCHAR") if type_.id in ("varchar", "blob", "enum") else f"#{n}::VARCHAR")
         for n, type_ in zip(_numbers(result), result.types, strict=True)
     ]
     rows = _rows(result, cells)
     # A query that fails at once prints nothing.
     first = list(itertools.islice(rows, 1))
-    names = (f"'{name}" if re.search(_FORMULA_START, name) else name for name in result.columns)
+    names = map(defused_name, result.columns)
     header = [quoted(name) if re.search(_NEEDS_QUOTES, name) else name for name in names]
     sys.stdout.writelines(",".join(row) + "\n" for row in itertools.chain([header], first, rows))
-
-
-def _defused(text: str) -> str:
-    is_formula = f"regexp_matches({text}, '{_FORMULA_START}') AND NOT regexp_full_match({text}, '{_NUMBER}')"
-    return f"CASE WHEN {is_formula} THEN '''' || {text} ELSE {text} END"
 
 
 def _as_csv(text: str) -> str:

@@ -10,8 +10,10 @@ import structlog
 
 from connectors.errors import LakehouseError, Problem, explain
 from lakehouse.daemon import Daemon
+from lakehouse.mistakes import read_file
 from lakehouse.monitor import Monitor
-from lakehouse.project import Project, parse_project, read_file
+from lakehouse.pipes.scheduler import Scheduler
+from lakehouse.project import Project, parse_project
 from lakehouse.status_store import StatusStore
 from tasks import prepare
 from tasks.control import Goal
@@ -32,21 +34,28 @@ class Service:
         self.project = parse_project(self._content, path)
         self.problem: Problem | None = None
         """Why the project file, as it is now, is not the one in use."""
-        self.daemon = Daemon(self.project.tasks(list(task_names)), Goal.FOLLOW, StatusStore(self.project.status_store))
-        self.monitor = Monitor(lambda: self.project, self.daemon)
+        pipes = [name for name in task_names if name in self.project.pipes]
+        others = [name for name in task_names if name not in pipes]
+        tasks = self.project.tasks(others) if others or not pipes else []
+        self.daemon = Daemon(tasks, Goal.FOLLOW, StatusStore(self.project.status_store))
+        self.scheduler = Scheduler(lambda: self.project, lambda: self.daemon.reports, pipes if task_names else None)
+        self.monitor = Monitor(lambda: self.project, self.daemon, lambda: self.scheduler.pipes)
         self.verifications = Verifications()
         self.lock = threading.RLock()
         """Held while the project, or the set of tasks, changes."""
         # By kind, so that renaming a task doesn't take it from this process.
-        self._own = (
-            {(task.onboarding.name, task.kind) for task in self.project.tasks(list(task_names))} if task_names else None
-        )
+        self._own = {(task.onboarding.name, task.kind) for task in tasks} if task_names else None
 
     @contextmanager
     def attending(self) -> Iterator[None]:
         """Run, beside the tasks, all that watches over them."""
         stop = threading.Event()
-        duties = (self._keep_watching, self.monitor.keep_fetching, self.monitor.keep_recording)
+        duties = (
+            self._keep_watching,
+            self.monitor.keep_fetching,
+            self.monitor.keep_recording,
+            self.scheduler.keep_running,
+        )
         threads = [threading.Thread(target=duty, args=(stop,), daemon=True) for duty in duties]
         threading.Thread(target=self.verifications.keep_running, args=(stop,), daemon=True).start()
         for thread in threads:

@@ -5,10 +5,11 @@ import os
 import re
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, ByteSize, Field
 
 from connectors.errors import keep_secret
-from connectors.settings import Duration, Settings, as_list
+from connectors.settings import Duration, Settings
+from connectors.targets.notifications import Destinations
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
 
@@ -57,15 +58,6 @@ def _token(text: str) -> str:
     return text
 
 
-def _destination(url: str) -> str:
-    import apprise
-
-    keep_secret(url)
-    if apprise.Apprise.instantiate(url) is None:
-        raise ValueError("expected an Apprise URL, such as mailtos://..., slack://... or jsons://host/path")
-    return url
-
-
 class ApiSettings(Settings):
     listen: Annotated[str, AfterValidator(_address)] | None = Field(
         default_factory=lambda: os.environ.get("LAKEHOUSE_LISTEN") or None, validate_default=True
@@ -76,8 +68,6 @@ class ApiSettings(Settings):
 
 
 class AlertSettings(Settings):
-    to: Annotated[list[Annotated[str, AfterValidator(_destination)]], BeforeValidator(as_list)] = Field(
-        default_factory=list, repr=False
-    )
+    to: Destinations = Field(default_factory=list, repr=False)
     lag: Duration = 900.0
     retained_log: ByteSize = ByteSize(10 * 10**9)

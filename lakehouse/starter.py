@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from connectors.connection import check_url
 from connectors.errors import LakehouseError
 from connectors.sources.registry import has_schemas
-from lakehouse.project import anchored, check_url
+from lakehouse.project import anchored
 from tasks.selection.names import safe_name
 
 _TEMPLATE = """\

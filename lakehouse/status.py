@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.schema import Schema
+from lakehouse.pipes.status import PipeStatuses
 from lakehouse.project import Project
 from lakehouse.status_model import DatasetState, DatasetStatus, EventStatus, MirrorStatus, Status, TaskStatus
 from tasks.landing_zone.records import START
@@ -247,10 +248,15 @@ def read_status(project: Project) -> Status:
 def watch_status(project: Project) -> Iterator[Status]:
     """The status at each moment that it is asked for, from any process."""
     onboardings = [OnboardingStatus(each) for each in project.onboardings]
+    pipes = PipeStatuses()
     while True:
         for onboarding in onboardings:
             onboarding.fetch({})
         status = status_of(onboardings, {})
+        try:
+            status.pipes = pipes.fetch(project)
+        except Exception as error:
+            status.faults["pipes"] = explain(error)
         if unknown := {each.onboarding.name for each in onboardings if each.problem and not each.selection}:
             _add_stored(status, project, unknown)
         yield status

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from connectors.errors import Problem
+from tasks.pipes.runs import Run
 from tasks.reports import Counts, Verification
 from tasks.selection.selection import Method
 from tasks.validation.rules import RuleCount
@@ -69,6 +70,17 @@ class MirrorStatus(BaseModel):
     dataset_errors: dict[str, Problem]
 
 
+class PipeStatus(BaseModel):
+    name: str
+    instance_of: str | None = Field(description="The use of a template whose for_each made it.")
+    description: str
+    state: Literal["new", "running", "done", "failed", "declined", "interrupted"]
+    schedule: str | None
+    next_run: datetime | None
+    summary: str
+    last_run: Run | None
+
+
 class EventStatus(BaseModel):
     time: datetime
     onboarding: str
@@ -82,6 +94,7 @@ class Status(BaseModel):
     tasks: list[TaskStatus] = []
     datasets: list[DatasetStatus] = []
     mirrors: list[MirrorStatus] = []
+    pipes: list[PipeStatus] = []
     events: list[EventStatus] = Field(default=[], description="The latest loads, schema changes and gaps.")
     later_matches: dict[str, list[str]] = Field(default={}, description="Tables that match, but came after prepare.")
     unprepared: list[str] = []

@@ -27,8 +27,21 @@ class Mistake:
     text: str
 
 
+class Expanded(str):
+    """Text with something from the environment in it."""
+
+    written: str
+
+    @classmethod
+    def of(cls, text: str, written: str) -> "Expanded":
+        expanded = cls(text)
+        expanded.written = written
+        return expanded
+
+
 @dataclass
 class Tree:
+    expands: bool = True
     value: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     mistakes: list[Mistake] = field(default_factory=list)
@@ -41,8 +54,8 @@ class _TooLargeError(Exception):
     pass
 
 
-def read_tree(content: bytes) -> Tree:
-    tree = Tree()
+def read_tree(content: bytes, *, expands: bool = True) -> Tree:
+    tree = Tree(expands)
     try:
         _check_depth(content)
         if node := yaml.compose(content, yaml.SafeLoader):
@@ -120,7 +133,7 @@ def _expand(text: str, place: Mistake, tree: Tree) -> str:
             keep_secret(os.environ[name])
         return quote(os.environ[name], safe="")
 
-    return _VARIABLE.sub(value, text)
+    return Expanded.of(_VARIABLE.sub(value, text), text) if tree.expands and "${" in text else text
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:

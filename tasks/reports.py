@@ -17,7 +17,7 @@ from tasks.onboarding import Task
 
 _WRITE_EVERY = 1.0
 _WRITE_EVERY_REMOTE = 3.0
-_HEARTBEAT = 10.0
+HEARTBEAT = 10.0
 _DATASETS_PER_SECOND = 200
 """A long report is written less often, so that an idle daemon stays idle."""
 _logger = structlog.get_logger()
@@ -83,16 +83,21 @@ class Report(BaseModel):
 
     @property
     def is_running(self) -> bool:
-        if self.stopped or time.time() - self.time > 6 * _HEARTBEAT:
+        return not self.stopped and is_alive(self.host, self.pid, self.time)
+
+
+def is_alive(host: str, pid: int, seen: float) -> bool:
+    """Of a process that showed life at the time `seen`."""
+    if time.time() - seen > 6 * HEARTBEAT:
+        return False
+    if host == socket.gethostname():
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
             return False
-        if self.host == socket.gethostname():
-            try:
-                os.kill(self.pid, 0)
-            except ProcessLookupError:
-                return False
-            except PermissionError:
-                pass
-        return True
+        except PermissionError:
+            pass
+    return True
 
 
 class Verification(BaseModel, frozen=True):
@@ -143,11 +148,11 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
     def keep_writing() -> None:
         written = None
         while True:
-            if report != written or time.time() - report.time > _HEARTBEAT:
+            if report != written or time.time() - report.time > HEARTBEAT:
                 seen = report.model_copy()
                 write()
                 written = seen.model_copy(update={"time": report.time})
-            if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * _HEARTBEAT))):
+            if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT))):
                 return
 
     thread = threading.Thread(target=keep_writing, name="report", daemon=True)

@@ -183,6 +183,11 @@ class Draft:
         changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite, self.renews_manifests)
         self.table.commit(changes, self.fields, self.arrangement, properties, notes)
 
+    def discard(self) -> None:
+        """Delete the files that were written for a commit that was never tried."""
+        for path in self._added:
+            self.table.io.delete(path)
+
     @cached_property
     def _committed(self) -> list[DataFile]:
         return self.table.files()

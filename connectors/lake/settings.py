@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote
@@ -103,20 +104,21 @@ class LakeSettings(Settings):
         return self.landing or f"{self.location}/landing"
 
     def file_properties(self) -> dict[str, str]:
-        """PyIceberg's FileIO properties, completed from AWS's own environment variables."""
-        given = {**self.catalog, **self.storage}
-        found = {
-            "s3.endpoint": os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
-            "glue.endpoint": os.environ.get("AWS_ENDPOINT_URL_GLUE") or os.environ.get("AWS_ENDPOINT_URL"),
-            "s3.region": given.get("client.region")
-            or os.environ.get("AWS_REGION")
-            or os.environ.get("AWS_DEFAULT_REGION"),
-        }
-        properties = {**{key: value for key, value in found.items() if value}, **given}
-        if "s3.endpoint" in properties and not is_amazon(properties["s3.endpoint"]):
-            # With no region, Arrow would ask AWS about the bucket, even for another store.
-            properties.setdefault("s3.region", "us-east-1")
-        return properties
+        return file_properties({**self.catalog, **self.storage})
+
+
+def file_properties(given: Mapping[str, str]) -> dict[str, str]:
+    """PyIceberg's FileIO properties, completed from AWS's own environment variables."""
+    found = {
+        "s3.endpoint": os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
+        "glue.endpoint": os.environ.get("AWS_ENDPOINT_URL_GLUE") or os.environ.get("AWS_ENDPOINT_URL"),
+        "s3.region": given.get("client.region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+    }
+    properties = {**{key: value for key, value in found.items() if value}, **given}
+    if "s3.endpoint" in properties and not is_amazon(properties["s3.endpoint"]):
+        # With no region, Arrow would ask AWS about the bucket, even for another store.
+        properties.setdefault("s3.region", "us-east-1")
+    return properties
 
 
 def _keep_secrets(key: str, value: str) -> None:

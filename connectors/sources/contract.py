@@ -12,6 +12,8 @@ from connectors.errors import LakehouseError, Problem
 from connectors.schema import Schema, qualified_name
 
 if TYPE_CHECKING:
+    import sqlalchemy
+
     from connectors.batch import Changes, Doubt, Position, Rows
 
 
@@ -243,6 +245,22 @@ class ChangeLog(Protocol):
         """How much log the source keeps for us."""
 
 
+class Session(Protocol):
+    """One connection, for a pipe. SQL is in the database's own dialect."""
+
+    @property
+    def connection(self) -> sqlalchemy.Connection:
+        """Reads are part of its transaction."""
+
+    def describe(self, query: str) -> Dataset:
+        """Its rows, as if they were a view's."""
+
+    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
+        """`rows` is what follows FROM.  Nothing else may use the session meanwhile."""
+
+    def close(self) -> None: ...
+
+
 class Source(Protocol):
     @property
     def log(self) -> ChangeLog | None:
@@ -261,5 +279,8 @@ class Source(Protocol):
         """Raise, with the remedy, unless we are allowed to read these datasets."""
 
     def snapshot(self) -> Snapshot: ...
+
+    def session(self, *, writes: bool) -> Session:
+        """One that only reads sees one state of the database, where it can."""
 
     def close(self) -> None: ...

@@ -57,6 +57,13 @@ class _Figures(Collector):
         for mirror in self.status.mirrors:
             gauge.add_metric([mirror.onboarding, mirror.name], len(mirror.dataset_errors))
         yield gauge
+        failed = GaugeMetricFamily("lakehouse_pipe_failed", "1 if its last run failed or was killed.", labels=["pipe"])
+        began = GaugeMetricFamily("lakehouse_pipe_last_run_timestamp_seconds", "When that began.", labels=["pipe"])
+        for pipe in self.status.pipes:
+            if pipe.last_run:
+                failed.add_metric([pipe.name], pipe.state in ("failed", "interrupted"))
+                began.add_metric([pipe.name], pipe.last_run.started)
+        yield from (failed, began)
         labels = ["onboarding", "dataset"]
         for name, (meaning, of_dataset) in _DATASET_GAUGES.items():
             gauge = GaugeMetricFamily(f"lakehouse_dataset_{name}", meaning, labels=labels)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
+from connectors import duck
 from connectors.errors import LakehouseError
 from connectors.lake import parquet
 from connectors.lake.catalog import Lake
@@ -72,6 +72,5 @@ def _as_text(table: Draft, batches: Iterable[pa.Table]) -> Rows:
     schema = parquet.file_schema(table.fields)
     rows = pa.concat_tables([schema.empty_table(), *(batch.cast(schema) for batch in batches)])
     cells = ", ".join(f"left(#{number + 1}::VARCHAR, {_LONGEST_VALUE})" for number in range(len(schema)))
-    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
-        connection.execute("SET TimeZone = 'UTC'").fetchall()
+    with duck.connect(threads=1) as connection:
         return Rows(columns=schema.names, rows=list(map(list, connection.from_arrow(rows).select(cells).fetchall())))

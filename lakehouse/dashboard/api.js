@@ -20,7 +20,7 @@ export const post = (path, body) => request(path, { method: "POST", body: JSON.s
 async function request(path, options) {
   const headers = { "Content-Type": "application/json" };
   if (isSignedIn()) headers.Authorization = `Bearer ${localStorage.getItem(KEY)}`;
-  const signal = options.method ? null : AbortSignal.timeout(path.includes("/history") ? 120_000 : 15_000);
+  const signal = options.method ? null : AbortSignal.timeout(/\/(history|preview)/.test(path) ? 120_000 : 15_000);
   let response, body;
   try {
     response = await fetch(`api/v1/${path}`, { ...options, headers, signal });

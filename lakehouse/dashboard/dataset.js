@@ -60,6 +60,7 @@ export function datasetPage(name) {
       h("div.stack", faults(dataset, path)),
       h("div.figures", figures(dataset)),
       h("div.pair", card("Schema", null, h("div.tall", table(["Column", "At the source", "In Iceberg"], columns))), card("Events", null, h("div.tall", timeline(dataset.events)))),
+      dataset.validation.length > 0 && card("Validation", null, table(["Rule", "Test", "#Versions that failed"], dataset.validation.map((each) => [each.rule, each.test, each.failed == null ? "it does not fit the columns" : count(each.failed)]))),
       rowsCard(),
       dataset.history && isSignedIn() && historyCard(),
     ];

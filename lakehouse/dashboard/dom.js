@@ -1,6 +1,6 @@
 // Building the page. Strings only ever become text nodes, so no name, value or error can be markup.
 
-const SVG_TAGS = new Set(["svg", "path", "line", "circle"]);
+const SVG_TAGS = new Set(["svg", "path", "line", "circle", "foreignObject"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onpointermove", "onpointerleave"];
 const PROPERTIES = [...HANDLERS, "value", "checked"];
 

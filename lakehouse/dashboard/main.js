@@ -2,16 +2,18 @@
 
 import { activityPage } from "./activity.js";
 import { isSignedIn, signInFromLink } from "./api.js";
+import { catalogPage } from "./catalog.js";
 import { datasetPage } from "./dataset.js";
 import { draw, h } from "./dom.js";
 import { moment } from "./format.js";
 import { guidePage } from "./guide.js";
 import { overviewPage } from "./overview.js";
 import { card, problem, signInForm } from "./parts.js";
+import { pipesPage } from "./pipes.js";
 
 const POLL_MS = 1500;
 const signInPage = () => ({ load: () => isSignedIn() && (location.hash = "#/"), view: () => card("Sign in", null, signInForm("Actions and rows need the token.")) });
-const PAGES = { "": overviewPage, datasets: datasetPage, activity: activityPage, new: guidePage, "sign-in": signInPage };
+const PAGES = { "": overviewPage, datasets: datasetPage, pipes: pipesPage, catalog: catalogPage, activity: activityPage, new: guidePage, "sign-in": signInPage };
 let page, section, failure, heardAt, timer;
 
 function open() {
@@ -41,7 +43,7 @@ function render() {
   const tab = (name, title) => h("a", { href: `#/${name}`, "aria-current": section === name && "page" }, title);
   draw(document.getElementById("top"), [
     h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "", width: 26 }), "lakehouse"),
-    h("nav", tab("", "Overview"), tab("activity", "Activity"), !isSignedIn() && tab("sign-in", "Sign in")),
+    h("nav", tab("", "Overview"), tab("pipes", "Pipes"), tab("catalog", "Catalog"), tab("activity", "Activity"), !isSignedIn() && tab("sign-in", "Sign in")),
     h("a.button", { href: "#/new" }, "+ Onboard"),
   ]);
   const needsToken = [401, 403].includes(failure?.status) && section !== "new";

@@ -7,6 +7,7 @@ import { flow } from "./flow.js";
 import { brief, bytes, count, duration, plural } from "./format.js";
 import { list } from "./list.js";
 import { action, card, figure, linkTo, problem, refresh } from "./parts.js";
+import { pipeLink, pipeList } from "./pipes.js";
 
 const RANGES = { "15 min": 900, "3 h": 10800, "2 d": 172800 };
 let problemsShown = 5;
@@ -16,18 +17,18 @@ export function overviewPage() {
   let data;
   return {
     async load() {
-      const paths = ["overview", "tasks", "mirrors", "datasets", `samples?seconds=${seconds}`];
-      const [overview, tasks, mirrors, datasets, samples] = await Promise.all(paths.map(get));
-      data = { overview, tasks, mirrors, datasets, samples };
+      const paths = ["overview", "tasks", "mirrors", "datasets", "pipes", `samples?seconds=${seconds}`];
+      const [overview, tasks, mirrors, datasets, pipes, samples] = await Promise.all(paths.map(get));
+      data = { overview, tasks, mirrors, datasets, pipes, samples };
     },
     view: () => data && view(data),
   };
 }
 
-function view({ overview, tasks, mirrors, datasets, samples }) {
-  const faults = problems(overview, tasks, mirrors, datasets);
+function view({ overview, tasks, mirrors, datasets, pipes, samples }) {
+  const faults = problems(overview, tasks, mirrors, datasets).concat(pipes.filter((each) => each.last_run?.error).map((each) => problem(pipeLink(each.name), each.last_run.error)));
   const of = (onboarding, items) => items.filter((each) => each.onboarding === onboarding.name);
-  if (!overview.onboardings.length) return [faults, welcome()];
+  if (!overview.onboardings.length) return [faults, pipes.length ? pipeList(pipes) : welcome()];
   const more = h("button.quiet", { onclick: () => ((problemsShown += 50), refresh()) }, `Show more of ${count(faults.length)} problems`);
   const ranges = Object.entries(RANGES).map(([label, length]) =>
     h("button", { "aria-pressed": String(length === seconds), onclick: () => ((seconds = length), refresh()) }, label),

@@ -5,10 +5,10 @@ import { h } from "./dom.js";
 import { moment } from "./format.js";
 
 const TONES = {
-  good: ["current", "running", "equal"],
+  good: ["current", "running", "equal", "done"],
   busy: ["loading", "storing", "waiting"],
-  warn: ["stale", "stopped", "suspended"],
-  bad: ["error", "retrying", "different"],
+  warn: ["stale", "stopped", "suspended", "interrupted"],
+  bad: ["error", "retrying", "different", "failed"],
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "plain";

@@ -16,7 +16,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from connectors.errors import LakehouseError
 from lakehouse.guide.draft import Draft, TypedUrl, unused_variable
-from lakehouse.project import Project, parse_project, read_file
+from lakehouse.mistakes import read_file
+from lakehouse.project import Project, parse_project
 
 _HEADING = "# Relative paths start from this file's folder. ${NAME} reads the environment.\n"
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts
-from connectors.sources.printing import hex_digits
+from connectors.printing import hex_digits
 from tasks.privacy.blocks import BLOCK, cmac, keystream, seal, unseal
 from tasks.privacy.keys import Key
 

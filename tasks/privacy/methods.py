@@ -1,15 +1,14 @@
 """What each method makes of a column. All work on a value's text, so 42 has one token whatever its type."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrays import arrow_type, mask, null_where
+from connectors.fitting import each_element
+from connectors.printing import to_text
 from connectors.schema import element_of
-from connectors.sources.printing import to_text
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 from tasks.privacy.ciphers import decrypted, encrypted, tokens
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import Protection
@@ -38,13 +37,6 @@ def protected(text: pa.Array, type_: str, rule: Protection, keyring: Keyring) ->
 def revealed(text: pa.Array, keyring: Keyring) -> pa.Array:
     """Decrypted where a key is at hand, and otherwise as it is."""
     return each_element(text, lambda items: pc.coalesce(decrypted(items, keyring.known()), items))
-
-
-def each_element(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    if not pa.types.is_list(values.type):
-        return convert(values)
-    offsets = np.concatenate([[0], pc.list_value_length(values).fill_null(0).to_numpy().cumsum()])
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), convert(values.flatten()), mask=values.is_null())
 
 
 def _protected(text: pa.Array, type_: str, rule: Protection, keyring: Keyring) -> pa.Array:

@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 
 from connectors.arrays import whole
 from connectors.batch import Changes, Rows
+from connectors.fitting import each_element
 from connectors.schema import Column, Schema, element_of
 from tasks.landing_zone.columns import lake_names
 from tasks.privacy.ciphers import decrypted
 from tasks.privacy.keys import Keyring
-from tasks.privacy.methods import as_text, each_element, protected
+from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import Protection, landed, protection_of
 
 

@@ -83,15 +83,19 @@ class Protection(Rule):
         if self.method == "constant" and type_ != "string":
             import pyarrow as pa
 
-            from connectors.sources.text import parse_text
+            from connectors.text import parse_text
 
             return type_ if parse_text(pa.array([self.value]), type_).inexact is None else "string"
         return type_ if self.method == "nullify" else "string"
 
 
 @lru_cache(1024)
+def parse_protection(text: str) -> Protection | None:
+    return Protection.model_validate_json(text) if text else None
+
+
 def protection_of(column: Column) -> Protection | None:
-    return Protection.model_validate_json(column.protection) if column.protection else None
+    return parse_protection(column.protection)
 
 
 def is_reversible(column: Column, successor: Column) -> bool:

@@ -105,6 +105,13 @@ def require_no_idle_guards(selection: Selection, found: Sequence[Dataset]) -> No
             raise LakehouseError(problem.cause, problem.remedy)
 
 
+def require_matched(guards: Iterable[Guard], columns: Sequence[str]) -> None:
+    for guard in guards:
+        if not any(_matches(guard, each) for each in columns):
+            problem = _idle(guard, set(columns))
+            raise LakehouseError(problem.cause, problem.remedy)
+
+
 def _revised(selected: Selected, earlier: Privacy, guards: Sequence[Guard], dataset: Dataset | None) -> Selected:
     names = tuple(dict.fromkeys((*earlier.names, (selected.namespace, selected.table))))
     own = _applying(guards, names)

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pyiceberg.table.update import RemovePropertiesUpdate
-
 from connectors.errors import LakehouseError, PassingError
 from connectors.lake.catalog import Lake
 from connectors.lake.store import MissingError
@@ -20,7 +18,6 @@ from tasks.onboarding import Task
 from tasks.selection.selection import METHODS, Selected
 from tasks.storage.batch import Batch
 from tasks.storage.holds import SuspendedError, hold_for
-from tasks.storage.owned_table import ERASING
 from tasks.storage.tables import Tables
 from tasks.upkeep.erasure import erase_past
 from tasks.upkeep.keeper import Keeper
@@ -135,7 +132,6 @@ class StoredDataset:
             table.draft.renews_manifests = True
             erase_past(table.table, partial(table.commit, table.progress, rewrite=True))
             table.owes_erasure = False
-            table.table.update(RemovePropertiesUpdate(removals=[ERASING]))
 
     def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""

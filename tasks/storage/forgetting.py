@@ -9,7 +9,7 @@ from connectors.arrays import Vector, mask
 from connectors.errors import LakehouseError
 from connectors.lake.draft import Draft
 from connectors.lake.row_sets import RowSet
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 from tasks.landing_zone.columns import KEY
 from tasks.landing_zone.keys import encode_key
 from tasks.privacy.keys import Keyring

@@ -23,12 +23,11 @@ from tasks.selection.selection import Selected
 from tasks.storage.conforming import arrange, describe
 from tasks.storage.former_columns import FORMER, Columns, FormerColumns
 from tasks.storage.layout import Layout, evolved_fields
+from tasks.upkeep.erasure import ERASING
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
 """Of a changes table: its last sequence number when history_retention last removed versions."""
-ERASING = "lakehouse.erasing"
-"""Set while older snapshots and files have values that must go."""
 _PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 
 

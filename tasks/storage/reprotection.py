@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from connectors.arrays import Mask, whole
 from connectors.lake.parquet import Field
 from connectors.schema import Column, Schema
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 from tasks.landing_zone.columns import HEADERS, KEY, ORIGINALS
 from tasks.landing_zone.keys import decode_key, encode_key
 from tasks.privacy.ciphers import tokens

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrays import Mask, arrow_type, mask, patch, whole
+from connectors.fitting import as_json, each_element
+from connectors.printing import to_text
 from connectors.schema import element_of
-from connectors.sources.printing import to_text
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 from tasks.landing_zone.columns import OPERATION, ORIGINALS
 from tasks.storage.layout import Layout
 from tasks.storage.versions import with_columns
@@ -38,11 +39,7 @@ def retyped(rows: pa.Table, changes: Retypes) -> pa.Table:
 
 
 def _text(values: pa.Array, type_: str) -> pa.Array:
-    if not (element := element_of(type_)):
-        return to_text(values, type_)
-    spelt = values if element in ("int", "long", "boolean") else _like(values, to_text(values.flatten(), element))
-    texts = [each if each is None else json.dumps(each, ensure_ascii=False) for each in spelt.to_pylist()]
-    return pa.array(texts, pa.string())
+    return as_json(values, element) if (element := element_of(type_)) else to_text(values, type_)
 
 
 def _values(values: pa.Array, text: pa.Array, old: str, new: str) -> tuple[pa.Array, Mask]:
@@ -56,12 +53,7 @@ def _values(values: pa.Array, text: pa.Array, old: str, new: str) -> tuple[pa.Ar
     items, odd = parse_text(to_text(values.flatten(), was), element)
     inexact = mask(values.is_null()) & mask(text.is_valid())
     inexact[pc.list_parent_indices(values).to_numpy()[[] if odd is None else odd]] = True
-    return _like(values, items), inexact
-
-
-def _like(lists: pa.Array, items: pa.Array) -> pa.Array:
-    offsets = np.concatenate([[0], pc.list_value_length(lists).fill_null(0).to_numpy().cumsum()])
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=lists.is_null())
+    return each_element(values, lambda _: items), inexact
 
 
 def _noted(originals: pa.Array, name: str, text: pa.Array, touched: Mask, inexact: Mask) -> pa.Array:

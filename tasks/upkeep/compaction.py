@@ -71,18 +71,7 @@ class Compactor:
     def rewrite(self, table: OwnedTable, plan: Rewrite, index: KeyIndex | None) -> None:
         draft = table.draft
         index = index if index and index.reflects(draft) else None
-        gone: dict[str, RowSet] = {}
-        rewritten = {file.file_path for file in plan.data}
-        staying = {file.file_path for file in draft.data_files} - rewritten
-        for group in plan.deletes:
-            deleted = draft.deleted(group)
-            for path in rewritten & deleted.keys():
-                gone.setdefault(path, RowSet()).add(deleted[path].rows())
-            for path in deleted.keys() & plan.apart:
-                draft.delete([(path, deleted.pop(path).rows())])
-            _write_deletes(draft, deleted, staying)
-            draft.remove(group)
-        draft.rewrite(plan.data, gone)
+        carry_out(plan, draft)
         Failpoint.COMPACTION_WRITTEN.reach()
         table.commit(table.progress, rewrite=True)
         Failpoint.COMPACTION_COMMITTED.reach()
@@ -96,6 +85,21 @@ class Compactor:
         for path in delete_files:
             rows.update(self._named[path])
         return rows
+
+
+def carry_out(plan: Rewrite, draft: Draft) -> None:
+    gone: dict[str, RowSet] = {}
+    rewritten = {file.file_path for file in plan.data}
+    staying = {file.file_path for file in draft.data_files} - rewritten
+    for group in plan.deletes:
+        deleted = draft.deleted(group)
+        for path in rewritten & deleted.keys():
+            gone.setdefault(path, RowSet()).add(deleted[path].rows())
+        for path in deleted.keys() & plan.apart:
+            draft.delete([(path, deleted.pop(path).rows())])
+        _write_deletes(draft, deleted, staying)
+        draft.remove(group)
+    draft.rewrite(plan.data, gone)
 
 
 def _in_each_partition(

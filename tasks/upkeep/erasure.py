@@ -3,12 +3,15 @@
 from collections.abc import Callable
 
 from pyiceberg.table.refs import MAIN_BRANCH
-from pyiceberg.table.update import RemoveSnapshotRefUpdate, RemoveSnapshotsUpdate
+from pyiceberg.table.update import RemovePropertiesUpdate, RemoveSnapshotRefUpdate, RemoveSnapshotsUpdate
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.lake.location import Location, file_name, own_mark, referenced_names
 from connectors.lake.table import LakeTable, model
+
+ERASING = "lakehouse.erasing"
+"""A table's property, from the commit that takes values out until its older snapshots and files are gone."""
 
 
 def erase_past(table: LakeTable, commit: Callable[[], None]) -> None:
@@ -38,3 +41,4 @@ def erase_past(table: LakeTable, commit: Callable[[], None]) -> None:
     needed = referenced_names(iceberg)
     ours = (file for file in listed if file.name in used or own_mark(iceberg) in file.name)
     location.delete(file for file in ours if file.name not in needed and ".metadata.json" not in file.name)
+    table.update(RemovePropertiesUpdate(removals=[ERASING]))

@@ -60,7 +60,7 @@ class Keeper:
             return
         yield self._trimming(table)
         if self._settings.enabled:
-            yield self._expiry(table.table)
+            yield expiry(table.table, self._settings, self._effort, self._pins)
             plan = self._compactor.plan(table.draft, self._effort)
             yield Chore(str(plan), partial(self._compactor.rewrite, table, plan, index)) if plan else None
 
@@ -77,23 +77,26 @@ class Keeper:
         step = partial(trim, table, self._outlived, self._cutoff)
         return Chore(f"remove {count:,} old versions", step) if count else None
 
-    def _expiry(self, table: LakeTable) -> Chore | None:
-        metadata = table.iceberg.metadata
-        expired = to_expire(
-            {snapshot.snapshot_id: snapshot.timestamp_ms / 1000 for snapshot in metadata.snapshots},
-            {ref.snapshot_id for ref in metadata.refs.values()},
-            self._settings.keep_snapshots,
-            self._settings.keep_files,
-            time.time(),
-        )
-        if len(expired) >= self._effort.expire_at:
-            sequences = {snapshot.snapshot_id: snapshot.sequence_number or 0 for snapshot in metadata.snapshots}
-            held = held_by({pin.snapshot for pin in self._pins()}, sequences)
-            expired = [each for each in expired if each not in held]
 
-        def expire() -> None:
-            table.update(model(RemoveSnapshotsUpdate, snapshot_ids=expired))
-            Failpoint.SNAPSHOTS_EXPIRED.reach()
+def expiry(
+    table: LakeTable, settings: UpkeepSettings, effort: Effort, pins: Callable[[], Collection[Pin]]
+) -> Chore | None:
+    metadata = table.iceberg.metadata
+    expired = to_expire(
+        {snapshot.snapshot_id: snapshot.timestamp_ms / 1000 for snapshot in metadata.snapshots},
+        {ref.snapshot_id for ref in metadata.refs.values()},
+        settings.keep_snapshots,
+        settings.keep_files,
+        time.time(),
+    )
+    if len(expired) >= effort.expire_at:
+        sequences = {snapshot.snapshot_id: snapshot.sequence_number or 0 for snapshot in metadata.snapshots}
+        held = held_by({pin.snapshot for pin in pins()}, sequences)
+        expired = [each for each in expired if each not in held]
 
-        is_due = len(expired) >= self._effort.expire_at and table.may_delete
-        return Chore(f"expire {len(expired)} snapshots", expire) if is_due else None
+    def expire() -> None:
+        table.update(model(RemoveSnapshotsUpdate, snapshot_ids=expired))
+        Failpoint.SNAPSHOTS_EXPIRED.reach()
+
+    is_due = len(expired) >= effort.expire_at and table.may_delete
+    return Chore(f"expire {len(expired)} snapshots", expire) if is_due else None

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
+from connectors import duck
 from connectors.errors import LakehouseError, first_line
 from tasks.validation.rules import Check
-
-_CLOSED = {"threads": 1, "enable_external_access": False, "autoload_known_extensions": False}
 
 
 def failures(rows: pa.Table, checks: Sequence[Check]) -> list[int | None]:
     """None for a rule that cannot be applied to these rows."""
     counts: list[int | None] = []
-    with duckdb.connect(config={**_CLOSED}) as connection:
+    with duck.connect(threads=1, enable_external_access=False) as connection:
         for check in checks:
             try:
                 counts.append(_count(connection, rows, check))
@@ -24,7 +23,7 @@ def failures(rows: pa.Table, checks: Sequence[Check]) -> list[int | None]:
 
 
 def require_fit(schema: pa.Schema, checks: Sequence[Check], table: str) -> None:
-    with duckdb.connect(config={**_CLOSED}) as connection:
+    with duck.connect(threads=1, enable_external_access=False) as connection:
         for check in checks:
             try:
                 _count(connection, schema.empty_table(), check)
@@ -33,7 +32,6 @@ def require_fit(schema: pa.Schema, checks: Sequence[Check], table: str) -> None:
 
 
 def _count(connection: duckdb.DuckDBPyConnection, rows: pa.Table, check: Check) -> int:
-    connection.execute("SET TimeZone = 'UTC'")
     relation = connection.from_arrow(rows)
     condition = check.condition(dict(zip(relation.columns, map(str, relation.types), strict=True)))
     [(count,)] = relation.aggregate(f"count(*) FILTER (WHERE NOT ({condition}))").fetchall()

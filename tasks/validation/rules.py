@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from connectors.errors import LakehouseError
-from connectors.schema import literal, quoted
+from connectors.schema import column_named, literal, quoted
 from connectors.settings import Settings, as_list
 from tasks.privacy.rules import check_regex
 
@@ -85,16 +84,6 @@ class RuleCount(BaseModel, frozen=True):
     test: str
     failed: int | None
     """None if the rule does not fit the columns as they are now."""
-
-
-def column_named(name: str, columns: Mapping[str, object], subject: str) -> str:
-    """As it is spelt among the columns. DuckDB ignores letter case."""
-    for column in sorted(columns, key=lambda each: each != name):
-        if column.casefold() == name.casefold():
-            return column
-    close = get_close_matches(name, list(columns), 1)
-    hint = f"Did you mean {close[0]}?" if close else f"The columns are {', '.join(columns)}."
-    raise LakehouseError(f"{subject} names {name}, which is not a column.", hint)
 
 
 def expression(sql: str) -> str:

@@ -1,5 +1,6 @@
 """The dashboard, in a real browser."""
 
+import json
 import re
 import shutil
 
@@ -127,3 +128,31 @@ def test_the_list_holds_one_page_of_many_datasets_and_searches_them_all(pipeline
         expect(listed).to_have_count(50)
         page.get_by_label("Search datasets").fill("many_1999")
         expect(listed).to_have_count(1)
+
+
+def test_a_pipe_is_drawn_previewed_run_and_found_in_the_catalog(pipeline, page):
+    (pipeline.folder / "in.csv").write_text("card,<b>note\n7894561234,<img src=x onerror=alert(1)>\n,none\n")
+    steps = [{"sql": "FROM cards"}, {"privacy": {"card": {"method": "mask", "keep_last": 4}}}]
+    steps += [{"validate": {"column": "card", "not_null": True}}]
+    pipe = {"sources": {"cards": {"file": "in.csv"}}, "steps": steps, "invalid": {"table": "out.bad"}}
+    pipeline.file.write_text(
+        json.dumps({"pipes": {"curate": pipe | {"target": {"file": "cards.csv", "tags": "daily"}}}})
+    )
+    with pipeline.served() as api:
+        page.goto(api.link)
+        page.get_by_role("link", name="curate").click()
+        expect(page.locator(".graph .node")).to_have_count(6)
+        expect(page.locator(".graph .edge")).to_have_count(5)
+        page.locator("[data-node=cards]").click()
+        expect(page.locator("table.data td").first).to_have_text("******1234")
+        expect(page.locator("table.data")).to_contain_text("<img src=x")
+        page.get_by_role("button", name="Run now").click()
+        expect(page.locator(".title .badge")).to_have_text("done")
+        expect(page.get_by_role("row", name="rule_1")).to_contain_text("card: not_null1")
+        page.screenshot(path="/tmp/x/pipe.png", full_page=True)
+        page.get_by_role("link", name="Catalog").click()
+        expect(page.get_by_role("heading", name="2 resources")).to_be_visible()
+        page.screenshot(path="/tmp/x/cat.png", full_page=True)
+        page.get_by_label("Search the catalog").fill("daily")
+        expect(page.locator("tbody tr")).to_have_count(1)
+        expect(page.locator("tbody tr")).to_contain_text("cards.csv")

@@ -7,4 +7,14 @@ WHILE_ERASING = [
     "landing_files_pruned",
     "past_expired",
 ]
-ELSEWHERE = {*WHILE_ERASING}
+WHILE_WRITING = ["target_staged", "target_committed"]
+WHILE_MOVING_FILES = [
+    "file_written",
+    "files_copied",
+    "files_audited",
+    "stub_written",
+    "file_deleted",
+    "file_rehydrated",
+]
+WHILE_MOVING_ROWS = [*WHILE_WRITING, "chunk_verified", "chunk_withdrawn", "rows_deleted"]
+ELSEWHERE = {*WHILE_ERASING, *WHILE_MOVING_FILES, *WHILE_MOVING_ROWS}

@@ -20,7 +20,7 @@ from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name,
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.places import Place, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
-from connectors.sources.text import parse_text, to_rows
+from connectors.text import parse_text, to_rows
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 """Headers of the create and the delete that Debezium makes of a changed key."""

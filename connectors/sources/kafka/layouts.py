@@ -12,7 +12,7 @@ from connectors.sources.contract import Dataset
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, Field, Form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
 from connectors.sources.kafka.tokens import column
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 
 PARTITION, OFFSET, KEY = OWN = (
     Column(id="partition", name="kafka_partition", type="int", source_type="partition"),

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from connectors.arrays import arrow_type
 from connectors.batch import INSERT, Changes, Position
+from connectors.printing import to_text
 from connectors.schema import Column, Schema
 from connectors.sources.contract import Dataset, Shape
 from connectors.sources.kafka.messages import Message
 from connectors.sources.kafka.places import in_era
-from connectors.sources.printing import to_text
-from connectors.sources.text import parse_text, to_rows
+from connectors.text import parse_text, to_rows
 
 _TYPES = {
     "topic": "string",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from connectors.batch import Position
 from connectors.errors import LakehouseError, Problem
-from connectors.sources.contract import Binding, Continuity, Dataset, Snapshot, Source, Waiting
+from connectors.sources.contract import Binding, Continuity, Dataset, Session, Snapshot, Source, Waiting
 from connectors.sources.kafka.catalog import Catalog
 from connectors.sources.kafka.client import Client
 from connectors.sources.kafka.messages import Opener
@@ -35,6 +35,9 @@ class KafkaSource:
 
     def snapshot(self) -> Snapshot:
         raise _no_snapshot()
+
+    def session(self, *, writes: bool) -> Session:
+        raise LakehouseError("A pipe cannot read or write a topic.", "Onboard it, and read its table in the lake.")
 
     def close(self) -> None:
         self._client.close()

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connectors.arrays import Mask, grouped, mask, null_where, patch, text_parts
+from connectors.calendar import DAY
+from connectors.printing import instant_text, respelt, to_text, with_point
 from connectors.schema import decimal_digits, element_of
-from connectors.sources.calendar import DAY
 from connectors.sources.kafka.fields import LARGEST_SCALE, Field
 from connectors.sources.kafka.tokens import column, decoded, elements, unquoted
-from connectors.sources.printing import instant_text, respelt, to_text, with_point
-from connectors.sources.text import parse_text
+from connectors.text import parse_text
 
 _BASE64 = r'^"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"$'
 _WIDEST = 15

@@ -15,7 +15,7 @@ from connectors.sources.mysql.images import DELETE, INSERT, UPDATE, Images
 from connectors.sources.mysql.routes import Route
 from connectors.sources.mysql.table_map import TableMap
 from connectors.sources.mysql.values import kinds_of, typed_rows
-from connectors.sources.text import Parsed, to_rows
+from connectors.text import Parsed, to_rows
 
 
 def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -> Changes | None:

@@ -22,7 +22,7 @@ from connectors.sources.mysql.ranges import ranges_of
 from connectors.sources.mysql.tables import read_columns
 from connectors.sources.mysql.values import kinds_of, typed_rows
 
-_QUERY = 3
+QUERY = 3
 _ALTERED = (1054, 1146, 1412)
 _CREATED = "SELECT CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 _IS_WORKING = """SELECT 1 FROM information_schema.PROCESSLIST
@@ -108,8 +108,7 @@ class MysqlSnapshot:
         with self._lock:
             if self._cancelled:
                 raise PassingError("The load was cancelled.")
-            is_working = partial(self._server.ask, _IS_WORKING, [connection.thread_id()])
-            packets = Packets(connection, _QUERY, query.encode(), lambda: bool(is_working()))
+            packets = Packets(connection, QUERY, query.encode(), partial(is_working, self._server, connection))
             self._running.add(packets)
         try:
             yield from results.blocks(packets, kinds)
@@ -152,6 +151,10 @@ class MysqlSnapshot:
                 run(connection, "UNLOCK TABLES")
                 with self._lock:
                     self._idle.append(connection)
+
+
+def is_working(server: Server, connection: Any) -> bool:
+    return bool(server.ask(_IS_WORKING, [connection.thread_id()]))
 
 
 class _AlteredError(PassingError):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Binding, Dataset, Session, Source
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import Catalog
 from connectors.sources.mysql.charsets import Charsets
@@ -49,6 +49,11 @@ class MysqlSource:
 
     def snapshot(self) -> MysqlSnapshot:
         return MysqlSnapshot(self._server, self._catalog, self._charsets, self._binding.readers)
+
+    def session(self, *, writes: bool) -> Session:
+        from connectors.sources.mysql.session import MysqlSession
+
+        return MysqlSession(self._server, self._charsets, writes=writes)
 
     def close(self) -> None:
         self._server.close()

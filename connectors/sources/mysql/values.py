@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from connectors.arrays import Vector, arrow_type, binary_from_parts, mask, null_where, text_parts
 from connectors.batch import Rows
+from connectors.printing import hex_digits, to_text, uuid_text
 from connectors.schema import Column, Schema, element_of
 from connectors.sources.contract import Shape
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.kinds import Kind
-from connectors.sources.printing import hex_digits, to_text, uuid_text
-from connectors.sources.text import Parsed, parse_text, to_rows
+from connectors.text import Parsed, parse_text, to_rows
 
 NUMBERS = ("int", "year", "float", "double")
 _DURATION = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"

@@ -73,9 +73,7 @@ class Sessions:
             if dataset.kind == "view":
                 # Functions in a view find their tables through the role's own path.
                 connection.execute("SET LOCAL search_path TO DEFAULT")
-            for block in _copy(self._server, connection, f"SELECT {columns} FROM {scope}"):
-                text = _parse_csv(block, len(shape.wanted.columns))
-                yield typed_rows(shape, [transcoded(column, connection.codec) for column in text])
+            yield from copied_rows(self._server, connection, shape, scope)
             if connection.execute(_REWRITTEN).fetchone() != (0,):
                 raise _altered(dataset.name)
 
@@ -137,6 +135,12 @@ def begin(connection: Connection, snapshot: str | None) -> None:
     connection.execute(_BEGIN)
     if snapshot is not None:
         connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot))
+
+
+def copied_rows(server: Server, connection: Connection, shape: Shape, rows: str) -> Iterator[Rows]:
+    for block in _copy(server, connection, f"SELECT {', '.join(map(quoted, shape.wanted.names))} FROM {rows}"):
+        text = _parse_csv(block, len(shape.wanted.columns))
+        yield typed_rows(shape, [transcoded(column, connection.codec) for column in text])
 
 
 def _copy(server: Server, connection: Connection, query: str) -> Iterator[bytearray]:

@@ -68,6 +68,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     """The server's own process id, which a pooler's is not."""
     codec = "utf-8"
     """Of all text that is sent and received."""
+    is_patient = False
+    """Whether its queries may take any time."""
 
     def wait(self, gen: PQGen[_Result], *arguments: Any, **options: Any) -> _Result:
         def bounded() -> PQGen[_Result]:
@@ -81,7 +83,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             self.close()
             raise psycopg.OperationalError(f"it gave no answer for {2 * SILENCE_LIMIT:.0f} seconds")
 
-        return super().wait(bounded(), *arguments, **options)
+        return super().wait(gen if self.is_patient else bounded(), *arguments, **options)
 
 
 class Server:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.schema import quoted
-from connectors.sources.contract import Binding, Dataset, Snapshot, Source
+from connectors.sources.contract import Binding, Dataset, Session, Snapshot, Source
 from connectors.sources.postgres.catalog import Catalog, Contents
 from connectors.sources.postgres.connection import Server
 from connectors.sources.postgres.datasets import describe, sql_name
@@ -57,6 +57,11 @@ class PostgresSource:
         from connectors.sources.postgres.snapshot import PostgresSnapshot
 
         return PostgresSnapshot(self._server)
+
+    def session(self, *, writes: bool) -> Session:
+        from connectors.sources.postgres.session import PostgresSession
+
+        return PostgresSession(self._server, writes=writes)
 
     def close(self) -> None:
         self._server.close()

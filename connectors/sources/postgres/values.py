@@ -11,7 +11,7 @@ from connectors.batch import Rows
 from connectors.schema import Column, element_of
 from connectors.sources.contract import Shape
 from connectors.sources.postgres.types import MONEY_FORM
-from connectors.sources.text import Parsed, parse_text, to_rows
+from connectors.text import Parsed, parse_text, to_rows
 
 # Bytes that UTF-8 never uses stand in for the two escapes while an array is split.
 _BACKSLASH, _QUOTE = b"\xff", b"\xfe"

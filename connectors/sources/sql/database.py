@@ -56,6 +56,10 @@ class Database:
             with suppress(Exception):
                 connection.close()
 
+    def connect(self, *, writes: bool) -> Connection:
+        with self._connecting():
+            return (self.flavour.writing_engine() if writes else self._engine).connect()
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, Inspector, exc
 from sqlalchemy.types import TypeEngine
 
 from connectors.batch import Rows
-from connectors.errors import PassingError, Problem, explain
+from connectors.errors import LakehouseError, PassingError, Problem, explain
 from connectors.schema import qualified_name
 from connectors.sources.contract import Dataset, Shape
 from connectors.sources.sql.failures import failure
@@ -40,6 +40,12 @@ class Flavour:
         # One connection is kept for polling. Each read under way adds another.
         return sa.create_engine(
             self._url, poolclass=sa.QueuePool, pool_size=1, max_overflow=-1, pool_pre_ping=True, **options
+        )
+
+    def writing_engine(self) -> Engine:
+        raise LakehouseError(
+            f"A pipe can only read {self._name}.",
+            "It writes and deletes through postgresql://, mysql:// and sqlite:// URLs.",
         )
 
     def begin(self, connection: Connection) -> None:
@@ -100,7 +106,7 @@ class Flavour:
 
     def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Relation:
         names = _stored_name(connection, schema), _stored_name(connection, table)
-        relation = Relation(*names, kind, ".".join(_quoted(connection, name) for name in names))
+        relation = Relation(*names, kind, ".".join(quoted_name(connection, name) for name in names))
         try:
             columns = inspector.get_columns(table, schema)
             key = inspector.get_pk_constraint(table, schema)["constrained_columns"] if kind == "table" else []
@@ -121,7 +127,7 @@ class Flavour:
 
     def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> Field:
         name = _stored_name(connection, reflected)
-        column = f"{ALIAS}.{_quoted(connection, name)}"
+        column = f"{ALIAS}.{quoted_name(connection, name)}"
         sql = self.expression(column, type_)
         if sql == column and isinstance(type_, sa.JSON):
             # A driver that parses JSON rounds its numbers.
@@ -155,7 +161,7 @@ def _reflected_name(connection: Connection, name: str) -> str:
     return dialect.normalize_name(name) if dialect.requires_name_normalize else sa.quoted_name(name, True)
 
 
-def _quoted(connection: Connection, name: str) -> str:
+def quoted_name(connection: Connection, name: str) -> str:
     # SQLAlchemy's own quoting doubles %, for a statement with parameters.
     preparer = connection.dialect.identifier_preparer
     return preparer.initial_quote + name.replace(preparer.final_quote, preparer.final_quote * 2) + preparer.final_quote

@@ -7,6 +7,7 @@ from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.sql.catalog import Catalog
 from connectors.sources.sql.database import Database
 from connectors.sources.sql.failures import DeniedError
+from connectors.sources.sql.session import SqlSession
 from connectors.sources.sql.snapshot import SqlSnapshot
 
 
@@ -40,6 +41,9 @@ class SqlSource:
 
     def snapshot(self) -> SqlSnapshot:
         return SqlSnapshot(self._database, self._catalog)
+
+    def session(self, *, writes: bool) -> SqlSession:
+        return SqlSession(self._database, writes=writes)
 
     def close(self) -> None:
         self._database.close()

@@ -49,6 +49,15 @@ class Sqlite(Flavour):
         sa.event.listen(engine, "connect", _keep_bad_text)
         return engine
 
+    def writing_engine(self) -> Engine:
+        options = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False}
+        url = sa.URL.create("sqlite", database=str(self._path()))
+        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+        sa.event.listen(engine, "connect", _keep_bad_text)
+        # It has no locks on rows, so the whole file is ours from the first read.
+        sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        return engine
+
     def fingerprint(self, connection: Connection) -> object:
         # Not schema_version, which another file put in this one's place may share.
         return connection.exec_driver_sql("SELECT name, sql FROM sqlite_master").all()

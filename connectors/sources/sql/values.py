@@ -17,7 +17,7 @@ from connectors.errors import LakehouseError
 from connectors.schema import Column, element_of
 from connectors.sources.contract import Shape
 from connectors.sources.sql.spelling import BYTES, NoTextError, spell, spell_column
-from connectors.sources.text import Parsed, parse_text, to_rows
+from connectors.text import Parsed, parse_text, to_rows
 
 # Arrow converts these exactly, or raises. Given other classes it may round or truncate.
 _EXACT = {"boolean": bool, "int": int, "long": int, "double": float, "binary": bytes, "date": date}

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrays import Mask, binary_from_parts, mask, null_where, patch, text_parts
+from connectors.calendar import DAY, FIRST_DAY, LAST_DAY, spell_instant
 from connectors.schema import decimal_digits
-from connectors.sources.calendar import DAY, FIRST_DAY, LAST_DAY, spell_instant
 
 
 def to_text(values: pa.Array, type_: str) -> pa.Array:

@@ -24,8 +24,8 @@ from connectors.arrays import (
     text_parts,
 )
 from connectors.batch import Rows
+from connectors.calendar import DAY, parse_instant
 from connectors.schema import Column, Schema, decimal_digits
-from connectors.sources.calendar import DAY, parse_instant
 
 _INTEGER = r"^-?[0-9]+$"
 _UUID = r"^[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}$"

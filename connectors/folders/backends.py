@@ -1,0 +1,241 @@
+"""From a connection to its folder, and each store's way to publish a file whole."""
+
+import errno
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import fsspec
+
+from connectors.connection import Connection
+from connectors.errors import LakehouseError, first_line, keep_secret
+from connectors.folders.folder import BLOCK_BYTES, Folder, Upload, place_on_s3
+from connectors.lake.store import flush, make_folder
+
+
+def local_folder(path: str | Path) -> Folder:
+    return Folder(_Disk(fsspec.filesystem("file")), str(path), str(path), os.path.realpath(path))
+
+
+def open_folder(name: str, connection: Connection) -> Folder:
+    if connection.scheme == "file":
+        root = connection.url.partition("://")[2]
+        if not os.path.isdir(root) and "write" not in connection.allow:
+            raise LakehouseError(f"connections.{name} names {root}, which is not a folder.", "Correct it, or mount it.")
+        return local_folder(root)
+    try:
+        # A folder's name may have ? or # in it.
+        url = urlsplit(connection.url.replace("?", "%3F").replace("#", "%23"))
+        keep_secret(unquote(url.password or ""))
+        if not url.hostname or (url.port, "@" in url.path) == (None, True):
+            raise ValueError("it has no host, or a password that is not percent-encoded")
+        return _OPENERS[connection.scheme](url, unquote(url.path).strip("/"), connection.options)
+    except ModuleNotFoundError as error:
+        extra = "smb" if connection.scheme == "smb" else "azure"
+        raise LakehouseError(
+            f"connections.{name} needs the {extra} extra: {error.name} is not installed.",
+            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'",
+        ) from None
+    except LakehouseError:
+        raise
+    except Exception as error:
+        # A port that cannot be read may be the head of a password.
+        reason = "its URL cannot be read" if "Port" in str(error) else first_line(error)
+        raise LakehouseError(f"Cannot connect to {name}: {reason}", f"Check connections.{name}.") from None
+
+
+@dataclass
+class _Renamed:
+    """Written under another name, which is then changed."""
+
+    file: Any
+    finish: Callable[[], None]
+    remove: Callable[[], None]
+
+    def write(self, content: Any, /) -> object:
+        return self.file.write(content)
+
+    def publish(self) -> None:
+        self.file.close()
+        self.finish()
+
+    def discard(self) -> None:
+        with suppress(Exception):
+            self.file.close()
+        self.remove()
+
+
+@dataclass
+class _Committed:
+    """An object whose blocks count only when it is closed."""
+
+    file: Any
+
+    def write(self, content: Any, /) -> object:
+        return self.file.write(content)
+
+    def publish(self) -> None:
+        self.file.close()
+
+    def discard(self) -> None:
+        # Otherwise it would be closed when it is collected.
+        self.file.closed = True
+        self.file.discard()
+
+
+@dataclass(frozen=True)
+class _Disk:
+    fs: Any
+
+    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
+        def finish() -> None:
+            flush(Path(partial))
+            if replaces:
+                os.replace(partial, path)
+            else:
+                _rename_if_absent(partial, path)
+            flush(Path(path).parent)
+
+        make_folder(Path(path).parent)
+        # It may be a second name of a file that was published.
+        Path(partial).unlink(missing_ok=True)
+        return _Renamed(open(partial, "xb"), finish, Path(partial).unlink)
+
+    def is_link(self, path: str) -> bool:
+        return os.path.islink(path)
+
+
+def _rename_if_absent(partial: str, path: str) -> None:
+    try:
+        os.link(partial, path)
+        os.unlink(partial)
+    except OSError as error:
+        # FAT, and some shares when they are mounted, have no hard links.
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
+            raise
+        if os.path.lexists(path):
+            raise FileExistsError(path) from None
+        os.rename(partial, path)
+
+
+@dataclass(frozen=True)
+class _Objects:
+    fs: Any
+
+    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
+        return _Committed(self.fs.open(path, "wb" if replaces else "xb", block_size=2 * BLOCK_BYTES))
+
+    def is_link(self, path: str) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class _Share:
+    fs: Any
+
+    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
+        import smbclient
+
+        def finish() -> None:
+            unc = [f"\\\\{self.fs.host}{each}".replace("/", "\\") for each in (partial, path)]
+            with _as_python_errors():
+                (smbclient.replace if replaces else smbclient.rename)(*unc, port=self.fs.port)
+
+        if "\\" in path:
+            raise LakehouseError(f"{path} has a backslash, which SMB takes for a folder's end.", "Rename the file.")
+        self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return _Renamed(self.fs.open(partial, "wb", block_size=BLOCK_BYTES), finish, lambda: self.fs.rm_file(partial))
+
+    def is_link(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.fs.info(path, follow_symlinks=False)["type"] == "link")
+        return False
+
+
+@dataclass(frozen=True)
+class _Hadoop:
+    fs: Any
+
+    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
+        def finish() -> None:
+            if self.fs.exists(path):
+                if not replaces:
+                    raise FileExistsError(path)
+                self.fs.rm_file(path)
+            self.fs.mv(partial, path)
+
+        self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return _Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
+
+    def is_link(self, path: str) -> bool:
+        return False
+
+
+@contextmanager
+def _as_python_errors() -> Iterator[None]:
+    """smbprotocol has one class for all, with the usual numbers."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror) from None
+
+
+def _s3(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
+    from connectors.folders.s3 import S3Files
+
+    root, fs = f"{url.netloc}/{path}".rstrip("/"), S3Files(options, skip_instance_cache=True)
+    return Folder(_Objects(fs), root, f"s3://{root}", place_on_s3(fs.endpoint, root))
+
+
+def _azure(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
+    from adlfs import AzureBlobFileSystem
+
+    class Blobs(AzureBlobFileSystem):  # type: ignore[misc]
+        @classmethod
+        def _strip_protocol(cls, path: str) -> str:
+            """Its own reads a path as a URL, and so takes a#b for a."""
+            return path.lstrip("/")
+
+    container = url.username or str(url.hostname)
+    account = {"account_name": str(url.hostname).partition(".")[0]} if url.username else {}
+    fs = Blobs(**account | options, skip_instance_cache=True, use_listings_cache=False)
+    root = f"{container}/{path}".rstrip("/")
+    return Folder(_Objects(fs), root, f"az://{root}", f"az://{fs.service_client.account_name}/{root}")
+
+
+def _smb(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
+    from fsspec.implementations.smb import SMBFileSystem
+
+    class Share(SMBFileSystem):  # type: ignore[misc]
+        def info(self, path: str, **options: Any) -> Any:
+            with _as_python_errors():
+                return super().info(path, **options)
+
+        def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
+            with _as_python_errors():
+                return super().ls(path, detail, **options)
+
+        def rm_file(self, path: str) -> None:
+            with _as_python_errors():
+                super().rm_file(path)
+
+    port = url.port or 445
+    user = {"username": unquote(url.username or "") or None, "password": unquote(url.password or "") or None}
+    fs = Share(url.hostname, port, **user | options, share_access="r", skip_instance_cache=True)
+    shown = f"smb://{url.hostname}{f':{url.port}' if url.port else ''}/{path}"
+    return Folder(_Share(fs), f"/{path}", shown, f"smb://{url.hostname}:{port}/{path}".casefold())
+
+
+def _hdfs(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
+    fs = fsspec.filesystem("hdfs", host=url.hostname, port=url.port or 0, user=url.username, **options)
+    shown = f"hdfs://{url.hostname}/{path}".rstrip("/")
+    return Folder(_Hadoop(fs), f"/{path}".rstrip("/"), shown, shown)
+
+
+_OPENERS = {"s3": _s3, "az": _azure, "abfs": _azure, "abfss": _azure, "smb": _smb, "hdfs": _hdfs}

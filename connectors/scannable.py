@@ -1,0 +1,57 @@
+"""Rows that DuckDB scans a batch at a time, as often as its plan needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from connectors.errors import LakehouseError, explain
+
+
+class ScanError(Exception):
+    """It crosses Arrow and DuckDB as the text of a traceback."""
+
+
+class Scannable(ds.Dataset):  # type: ignore[misc]
+    """DuckDB gives its columns and filters only to an Arrow dataset, and uses just `schema` and `scanner` of one."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
+        """At least these columns and those of `where`, of at least the rows that it holds for."""
+        raise NotImplementedError
+
+    def scanner(self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None) -> "_Scan":
+        names = self.schema.names if columns is None else list(columns)
+        schema = pa.schema(map(self.schema.field, names))
+        return _Scan(pa.RecordBatchReader.from_batches(schema, self._batches(names, filter)))
+
+    def _batches(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.RecordBatch]:
+        try:
+            for table in self.tables(names, where):
+                rows = table.cast(pa.schema(map(self.schema.field, table.column_names)))
+                yield from (rows if where is None else rows.filter(where)).select(names).to_batches()
+        except Exception as error:
+            raise ScanError(explain(error)) from None
+
+
+@dataclass(frozen=True)
+class _Scan:
+    reader: pa.RecordBatchReader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self.reader
+
+
+def scan_error_in(error: Exception) -> LakehouseError | None:
+    """Our own error, from DuckDB's."""
+    _, is_scan, problem = str(error).rpartition(f"{ScanError.__name__}: ")
+    cause, _, remedy = problem.strip().partition("\n")
+    return LakehouseError(cause, remedy.partition("\n\nAt:")[0]) if is_scan else None

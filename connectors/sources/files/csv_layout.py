@@ -1,0 +1,130 @@
+"""Where a CSV's header is, and what its columns are called. DuckDB finds the separator."""
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import duckdb
+
+from connectors.errors import LakehouseError
+from connectors.schema import literal
+from connectors.sources.files.settings import ReadOptions
+from connectors.sources.files.shelf import File
+
+LONGEST_LINE = 2_000_000
+MOST_COLUMNS = 5000
+_HEAD_CHARACTERS, _HEAD_ROWS = 1 << 18, 1100
+_VALUE = re.compile(r"[-+]?[\d.,/: -]*\d[\d.,/: -]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    quote: str
+    skip: int
+    """The rows before the first with values."""
+    names: tuple[str, ...]
+    is_spaced: bool = False
+    """Whether a space follows each separator, as when it was typed."""
+
+    def scan(self, addresses: Sequence[str], null_text: Sequence[str]) -> str:
+        """Every value as text, in the columns c0, c1, ..."""
+        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(len(self.names)))
+        return (
+            f"read_csv([{', '.join(map(literal, addresses))}], auto_detect = false, header = false, "
+            f"skip = {self.skip}, delim = {literal(self.separator)}, {_quoting(self.quote)}, columns = {{{columns}}}, "
+            f"nullstr = [{', '.join(map(literal, ['', *null_text]))}], hive_partitioning = false, "
+            f"compression = 'none', max_line_size = {LONGEST_LINE}, buffer_size = {4 * LONGEST_LINE})"
+        )
+
+    def line_of(self, file: File, row: int) -> int:
+        """Where a row starts, given its number from 1 among those that DuckDB reads."""
+        with file.text() as text:
+            reader, line = _rows(text, self.separator, self.quote), 0
+            for number, cells in enumerate(reader):
+                row -= number >= self.skip and (bool(cells) or len(self.names) == 1)
+                if not row:
+                    break
+                line = reader.line_num
+        return int(line) + 1
+
+
+def plain(name: str) -> str:
+    """A header as a column's name: `Customer ID` is customer_id."""
+    return re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name).lower()).strip("_") or name.strip()
+
+
+def layout_of(file: File, address: str, options: ReadOptions, connection: duckdb.DuckDBPyConnection) -> Layout | None:
+    """None for a file with nothing in it."""
+    with file.text() as text:
+        head = text.read(_HEAD_CHARACTERS)
+    if "\0" in head:
+        raise file.misencoded()
+    if not head.strip():
+        return None
+    separator = options.separator or _separator(address, options, connection)
+    rows = list(itertools.islice(_rows(io.StringIO(head, newline=""), separator, options.quote), _HEAD_ROWS))
+    if not options.header:
+        return Layout(separator, options.quote, options.skip or 0, tuple(map(plain, options.columns or ())))
+    at = _header_row(file, rows, options) if options.skip is None else options.skip
+    header = rows[at] if at < len(rows) else []
+    while header and not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in rows):
+        header = header[:-1]
+    if not 0 < len(header) <= MOST_COLUMNS:
+        raise LakehouseError(f"The header of {file} must have 1 to {MOST_COLUMNS:,} columns.", "Check skip.")
+    names = [plain(cell) or f"column_{number}" for number, cell in enumerate(header, 1)]
+    if repeated := [name for number, name in enumerate(names) if name in names[:number]]:
+        raise LakehouseError(
+            f"{file}, line {at + 1}: the header has {repeated[0]} twice.",
+            "Rename one, or name all the columns yourself, with header: false, skip and columns.",
+        )
+    is_spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    return Layout(separator, options.quote, at + 1, tuple(names), is_spaced)
+
+
+def _separator(address: str, options: ReadOptions, connection: duckdb.DuckDBPyConnection) -> str:
+    lenient = "all_varchar = true, header = false, null_padding = true, strict_mode = false, ignore_errors = true"
+    given = f"{_quoting(options.quote)}, {f'skip = {options.skip}, ' if options.skip else ''}comment = '', compression = 'none'"
+    query = f"SELECT Delimiter FROM sniff_csv(?, {lenient}, {given}, sample_size = 2048)"
+    return str(connection.execute(query, [address]).fetchall()[0][0])
+
+
+def _header_row(file: File, rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
+    filled = [[at for at, cell in enumerate(row) if cell.strip()] for row in rows]
+    if wanted := {plain(name) for name in options.columns or ()}:
+        named = [len(wanted.intersection(map(plain, row))) for row in rows]
+        if max(named):
+            return named.index(max(named))
+    # A title or a note fills one or two cells, and less than half of what the rows after it fill.
+    width = sorted(map(len, filter(None, filled)))[-1] if any(filled) else 0
+    at = next((at for at, cells in enumerate(filled) if 2 * len(cells) > width), 0)
+    following = next((cells for cells in filled[at + 1 :] if cells), filled[at])
+    if any(_VALUE.fullmatch(rows[at][place].strip()) for place in filled[at][:1]) or _lacks_names(
+        filled[at], following
+    ):
+        raise LakehouseError(
+            f"{file}, line {at + 1}: it is not clear whether this is the header.",
+            f"If it is, set skip: {at}. If it is a title, skip more. With no header, set header: false and columns.",
+        )
+    return at
+
+
+def _lacks_names(header: Sequence[int], row: Sequence[int]) -> bool:
+    """Only the first column may have none, as when it numbers the rows."""
+    return bool(set(row) - {0, *header})
+
+
+def _rows(text: TextIO, separator: str, quote: str) -> Any:
+    csv.field_size_limit(LONGEST_LINE)
+    return csv.reader(
+        text, delimiter=separator, quotechar=quote or None, quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    )
+
+
+def _quoting(quote: str) -> str:
+    return f"quote = {literal(quote)}, escape = {literal(quote)}"

@@ -1,0 +1,44 @@
+"""How a file is read. What is not given is found out from the file."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag
+
+from connectors.settings import DateFormat, Encoding, Separator, Settings, Type, as_list
+
+FileFormat = Literal["csv", "parquet", "jsonl"]
+_Columns = Annotated[
+    Annotated[dict[str, Type], Tag("[mapping]")] | Annotated[list[str], BeforeValidator(as_list), Tag("[list]")],
+    Discriminator(lambda value: "[mapping]" if isinstance(value, dict) else "[list]"),
+]
+_SUFFIXES: dict[str, FileFormat] = {"parquet": "parquet", "pq": "parquet", "jsonl": "jsonl", "ndjson": "jsonl"}
+
+
+class ReadOptions(Settings):
+    format: FileFormat | None = Field(default=None, description="By default, as the file's name says.")
+    columns: _Columns | None = Field(
+        default=None, description="The columns to take: a list, or each with its type. By default all."
+    )
+    types: dict[str, Type] = Field(default_factory=dict, description="Types for some columns. Others' are inferred.")
+    separator: Annotated[Separator, Field(min_length=1, max_length=1)] | None = Field(
+        default=None, description="Between a CSV's values. tab is a tab."
+    )
+    quote: str = Field(default='"', max_length=1, description="Round a CSV's values. Empty if there is none.")
+    decimal_separator: Literal[".", ","] | None = Field(default=None, description="Before a number's fraction.")
+    date_format: DateFormat | None = Field(default=None, description="Such as M/d/yyyy. ISO 8601 is always read.")
+    timestamp_format: DateFormat | None = Field(default=None, description="Such as M/d/yyyy h:mm a.")
+    encoding: Encoding = Field(default="utf-8", description="Such as windows-1252 or utf-16.")
+    header: bool = Field(default=True, description="Without one, columns must name every column, in order.")
+    skip: int | None = Field(default=None, ge=0, le=1000, description="How many rows come before a CSV's header.")
+    null_text: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        default_factory=list, description="What stands for NULL in a CSV, beside nothing at all."
+    )
+
+    @property
+    def declared(self) -> dict[str, str]:
+        return self.types | (self.columns if isinstance(self.columns, dict) else {})
+
+    def format_of(self, path: str) -> FileFormat:
+        suffix = re.sub(r"\.(gz|bz2|xz|zip)$", "", path.lower()).rpartition(".")[2]
+        return self.format or _SUFFIXES.get(suffix, "jsonl" if suffix == "json" else "csv")

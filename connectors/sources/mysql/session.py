@@ -1,0 +1,84 @@
+"""A pipe's connection to MySQL or MariaDB."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from connectors.batch import Rows
+from connectors.schema import Column, Schema
+from connectors.sources.contract import Dataset, Shape
+from connectors.sources.mysql import results
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.connection import Server, run
+from connectors.sources.mysql.kinds import Kind
+from connectors.sources.mysql.packets import Packets
+from connectors.sources.mysql.snapshot import QUERY, is_working
+from connectors.sources.mysql.values import kinds_of, typed_rows
+
+_BINARY = 63
+_FORMS = {
+    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), "int"),
+    **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE), "double"),
+    FIELD_TYPE.YEAR: "year",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.DATETIME: "datetime",
+    FIELD_TYPE.TIMESTAMP: "timestamp",
+    FIELD_TYPE.TIME: "time",
+}
+
+
+class MysqlSession:
+    def __init__(self, server: Server, charsets: Charsets, *, writes: bool) -> None:
+        self._server = server
+        self._charsets = charsets
+        driver: Any = server.connect()
+        self._driver = driver
+        with server.explained("start a session"):
+            # Otherwise a value that does not fit would be cut, with only a warning. 0 must stay 0 in a counted column.
+            run(driver, "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', innodb_lock_wait_timeout = 3")
+            access = "READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY"
+            run(driver, f"SET SESSION TRANSACTION ISOLATION LEVEL {access}")
+            if server.address.database:
+                driver.select_db(server.address.database)
+            driver.autocommit(False)
+        # A statement may take any time. TCP's keepalive notices a server that is gone.
+        driver._read_timeout = None
+        self.connection = sa.create_engine("mysql+pymysql://", creator=lambda: driver, poolclass=sa.NullPool).connect()
+
+    def describe(self, query: str) -> Dataset:
+        with self._server.explained("run the query"), self._driver.cursor() as cursor:
+            cursor.execute(f"SELECT * FROM (\n{query}\n) t LIMIT 0")
+            kinds = {field.name: _kind(field) for field in cursor._result.fields}
+        columns = tuple(Column(id=name, name=name, type=k.type, source_type=k.form) for name, k in kinds.items())
+        detail = {"kinds": list(kinds.values())}
+        return Dataset(namespace="", table="query", kind="view", layout=Schema(columns=columns), detail=detail)
+
+    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
+        wanted, kinds = shape.wanted, kinds_of(shape)
+        query = f"SELECT {', '.join(results.selected(each, kinds[each.name]) for each in wanted.columns)} FROM {rows}"
+        # Through SQLAlchemy, so that it knows of the transaction.
+        self.connection.exec_driver_sql("SET character_set_results = NULL").close()
+        with self._server.explained(f"read {shape.dataset.name}"):
+            packets = Packets(self._driver, QUERY, query.encode(), lambda: is_working(self._server, self._driver))
+            for stored in results.blocks(packets, [kinds[name] for name in wanted.names]):
+                yield typed_rows(wanted, kinds, stored, self._charsets)
+            run(self._driver, "SET character_set_results = utf8mb4")
+
+    def close(self) -> None:
+        # It may be in the middle of a result.
+        self.connection.invalidate()
+        self.connection.close()
+
+
+def _kind(field: Any) -> Kind:
+    """`unknown` is read as UTF-8 text."""
+    is_unsigned, form = bool(field.flags & FLAG.UNSIGNED), _FORMS.get(field.type_code)
+    if form == "int":
+        return Kind(form, 8 if field.type_code == FIELD_TYPE.LONGLONG else 4, unsigned=is_unsigned)
+    if field.type_code == FIELD_TYPE.NEWDECIMAL:
+        return Kind("decimal", field.length - bool(field.scale) - (not is_unsigned), field.scale)
+    if field.type_code == FIELD_TYPE.BIT:
+        return Kind("bit", field.length)
+    return Kind(form or ("bytes" if field.charsetnr == _BINARY and field.type_code != FIELD_TYPE.JSON else "unknown"))

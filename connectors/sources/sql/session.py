@@ -1,0 +1,72 @@
+"""A pipe's connection to any database that SQLAlchemy knows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import exc
+
+from connectors.batch import Rows
+from connectors.sources.contract import Dataset, Shape
+from connectors.sources.sql.batches import batches
+from connectors.sources.sql.database import Database
+from connectors.sources.sql.failures import failure, read_failure
+from connectors.sources.sql.flavour import quoted_name
+from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sources.sql.values import typed_rows
+
+_SAMPLE_ROWS = 1000
+_TYPES = {(bool,): "boolean", (int,): "long", (float,): "double", (float, int): "double", (bytes,): "binary"}
+
+
+class SqlSession:
+    def __init__(self, database: Database, *, writes: bool) -> None:
+        self._database = database
+        self.connection = database.connect(writes=writes)
+        if not writes:
+            database.flavour.begin(self.connection)
+
+    def describe(self, query: str) -> Dataset:
+        """Drivers agree on no codes for types, so its first values tell."""
+        try:
+            self._run(f"SELECT * FROM (\n{query}\n) {ALIAS} WHERE 1 = 0").close()
+        except exc.DBAPIError as error:
+            raise failure(self._database.name, "run the query", error) from None
+        try:
+            with self._run(f"SELECT * FROM (\n{query}\n) {ALIAS}") as result:
+                names, rows = list(result.keys()), result.fetchmany(_SAMPLE_ROWS)
+        except exc.DBAPIError as error:
+            raise read_failure(self._database.name, "the query", error) from None
+        fields = [
+            Field(name, _type_of([row[at] for row in rows]), "", f"{ALIAS}.{quoted_name(self.connection, name)}")
+            for at, name in enumerate(names)
+        ]
+        return Relation("", "query", "view", "", fields).dataset()
+
+    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
+        columns = ", ".join(shape.dataset.detail["select"][name] for name in shape.wanted.names)
+        # A flavour reads only what it has described itself.
+        typed = self._database.flavour.rows if shape.dataset.namespace else typed_rows
+        try:
+            with self._run(f"SELECT {columns} FROM (SELECT * FROM {rows}) {ALIAS}") as result:
+                for batch in batches(result.fetchmany):
+                    yield typed(shape, list(zip(*batch, strict=True)))
+        except exc.DBAPIError as error:
+            raise read_failure(self._database.name, shape.dataset.name, error) from None
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self.connection.invalidate()
+        self.connection.close()
+
+    def _run(self, query: str) -> Any:
+        return self.connection.exec_driver_sql(query, execution_options={"stream_results": True, "no_parameters": True})
+
+
+def _type_of(values: Sequence[object]) -> str:
+    known = [value for value in values if value is not None]
+    kinds = tuple(sorted(set(map(type, known)), key=str))
+    if kinds == (datetime,):
+        return "timestamptz" if getattr(known[0], "tzinfo", None) else "timestamp"
+    return "date" if kinds == (date,) else _TYPES.get(kinds, "string")

@@ -1,0 +1,81 @@
+"""Writing a Delta table, through deltalake."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from connectors.arrays import lake_type_of, whole
+from connectors.duck import Columns, arrow_schema
+from connectors.errors import LakehouseError, first_line
+from connectors.fitting import fitted
+from connectors.schema import quoted
+
+_OWNER = "lakehouse.pipe"
+_AS_TEXT = {"time": "string", "uuid": "string", "list<time>": "list<string>", "list<uuid>": "list<string>"}
+
+
+class DeltaTable:
+    def __init__(self, location: str, options: Mapping[str, str]) -> None:
+        try:
+            import deltalake
+        except ModuleNotFoundError:
+            raise LakehouseError(
+                "format: delta needs the delta extra.",
+                f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[delta]'",
+            ) from None
+        self._library: Any = deltalake
+        self._location = location
+        self._options = dict(options)
+        exists = deltalake.DeltaTable.is_deltatable(location, self._options)
+        self._table = deltalake.DeltaTable(location, storage_options=self._options) if exists else None
+        if self._table and _OWNER not in self._table.metadata().configuration:
+            raise LakehouseError(f"The Delta table at {location} is not a pipe's.", "Name another table or location.")
+
+    @property
+    def exists(self) -> bool:
+        return self._table is not None
+
+    def types_for(self, columns: Columns, *, replaces: bool) -> dict[str, str]:
+        """As the table will hold them."""
+        held = pa.schema(self._table.schema().to_arrow()) if self._table and not replaces else pa.schema([])
+        known = {field.name: lake_type_of(field.type) for field in held}
+        return {name: known.get(name) or _AS_TEXT.get(type_, type_) for name, type_ in columns.items()}
+
+    def converted(self, rows: pa.Table, columns: Columns, types: Columns) -> pa.Table:
+        converted = [fitted(whole(rows[name]), columns[name], type_, name) for name, type_ in types.items()]
+        return pa.table(converted, schema=arrow_schema(types))
+
+    def commit(
+        self,
+        batches: Iterable[pa.RecordBatch],
+        types: Columns,
+        mode: Literal["replace", "append", "merge"],
+        key: Sequence[str],
+        pipe: str,
+    ) -> int:
+        """Returns how many rows the table then has."""
+        rows = pa.RecordBatchReader.from_batches(arrow_schema(types), batches)
+        try:
+            if mode == "merge" and self._table:
+                same = " AND ".join(f"old.{quoted(name)} = new.{quoted(name)}" for name in key)
+                merging = self._table.merge(rows, same, "new", "old", merge_schema=True)
+                merging.when_matched_update_all().when_not_matched_insert_all().execute()
+            else:
+                if self._table is None:
+                    self._table = self._library.DeltaTable.create(
+                        self._location,
+                        rows.schema,
+                        configuration={_OWNER: pipe},
+                        storage_options=self._options,
+                        raise_if_key_not_exists=False,
+                    )
+                modes = ("overwrite", "overwrite") if mode == "replace" else ("append", "merge")
+                self._library.write_deltalake(self._table, rows, mode=modes[0], schema_mode=modes[1])
+        except self._library.exceptions.DeltaError as error:
+            # Past its first clause, a message may quote rows.
+            reason = first_line(error).partition(":")[0]
+            raise LakehouseError(f"The Delta table at {self._location} was not written: {reason}.") from None
+        return int(self._table.count())

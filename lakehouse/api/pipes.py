@@ -1,0 +1,133 @@
+"""Pipes and the catalog."""
+
+import re
+import threading
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query
+from pydantic import BaseModel, Field
+
+from connectors.errors import LakehouseError, Problem
+from lakehouse.api.access import require_reader, require_token
+from lakehouse.api.actions import Done
+from lakehouse.api.common import REFUSALS, Running
+from lakehouse.pipes.catalog import search_catalog
+from lakehouse.pipes.instances import pipes_named
+from lakehouse.pipes.worker import preview_apart
+from lakehouse.status_model import PipeStatus
+from tasks.pipes.catalog import Resource
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import Run, RunLog
+from tasks.pipes.settings import PipeSettings, StepSettings
+
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["pipes"])
+_SIGNED = [Depends(require_token)]
+_previews = threading.BoundedSemaphore(2)
+
+
+class Node(BaseModel):
+    name: str
+    kind: str
+    label: str
+    inputs: list[str]
+    has_preview: bool
+
+
+class Graph(BaseModel):
+    action: str
+    nodes: list[Node] = Field(description="Each comes after its inputs.")
+
+
+class Preview(BaseModel):
+    columns: list[str]
+    rows: list[list[str | None]]
+    note: str
+
+
+def _known(service: Running, name: str) -> str:
+    if name not in service.project.pipes and all(each.name != name for each in service.monitor.status().pipes):
+        raise HTTPException(404, "There is no such pipe.")
+    return name
+
+
+def _pipe(service: Running, name: Annotated[str, Depends(_known)]) -> Pipe:
+    """For a template that has yet to run, its first instance."""
+    pipes = pipes_named(service.project, [name], {})
+    pipe = next(iter(pipes.values()), Problem(cause="for_each has no rows."))
+    if isinstance(pipe, Problem):
+        raise LakehouseError(pipe.cause, pipe.remedy)
+    return pipe
+
+
+_Name = Annotated[str, Depends(_known)]
+_Pipe = Annotated[Pipe, Depends(_pipe)]
+
+
+@router.get("/pipes")
+def pipes(service: Running) -> list[PipeStatus]:
+    return service.monitor.status().pipes
+
+
+@router.get("/pipes/{name}/graph")
+def graph(pipe: _Pipe) -> Graph:
+    settings = pipe.settings
+    nodes = [
+        Node(name=name, kind=each.kind, label=each.label, inputs=[], has_preview=True)
+        for name, each in settings.sources.items()
+    ]
+    for name, step in settings.named_steps.items():
+        inputs = _inputs(settings, name, [each.name for each in nodes])
+        nodes.append(Node(name=name, kind=step.kind, label=_label(step), inputs=inputs, has_preview=True))
+    last = [nodes[-1].name] if settings.steps else list(settings.sources)
+    checks = [each.name for each in nodes if each.kind == "validate"]
+    for kind, target, inputs in (("target", settings.target, last), ("invalid", settings.invalid, checks)):
+        nodes += (
+            [Node(name=f"({kind})", kind=kind, label=str(target), inputs=inputs, has_preview=False)] if target else []
+        )
+    return Graph(action=settings.action, nodes=nodes)
+
+
+@router.get("/pipes/{name}/runs")
+def runs(service: Running, name: _Name, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[Run]:
+    """Newest first."""
+    return RunLog(service.project.store(), name).recent(limit)
+
+
+@router.get("/pipes/{name}/preview", dependencies=_SIGNED)
+def preview(pipe: _Pipe, step: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Preview:
+    """Some of a source's or step's rows. Later privacy steps already apply, to the columns of the same names."""
+    with _previews:
+        return Preview.model_validate(preview_apart(pipe, step, limit))
+
+
+@router.post("/pipes/{name}/run", dependencies=_SIGNED, status_code=202)
+def run(service: Running, name: _Name) -> Done:
+    for pipe in pipes_named(service.project, [name], {}).values():
+        if isinstance(pipe, Pipe):
+            service.scheduler.ask(pipe)
+    return Done(message=f"{name} will run.")
+
+
+@router.get("/catalog", response_model_exclude={"__all__": {"target"}})
+def catalog(service: Running, search: str = "", tag: str | None = None) -> list[Resource]:
+    """Tables, exports and tagged sources."""
+    return search_catalog(service.project, search.split(), [tag] if tag else [])
+
+
+def _inputs(settings: PipeSettings, name: str, earlier: list[str]) -> list[str]:
+    step, before = settings.named_steps[name], settings.input_of(name)
+    if not step.sql:
+        return [before] if before else earlier
+    words = set(re.findall(r"[\w-]+", step.sql.casefold()))
+    return [each for each in earlier if each.casefold() in words or (each == before and "previous" in words)]
+
+
+def _label(step: StepSettings) -> str:
+    """Not its SQL, which may have a value from the environment in it."""
+    if step.privacy:
+        return ", ".join(f"{column}: {rule.method}" for column, rule in step.privacy.items())
+    return (
+        step.python
+        or ", ".join(step.select or step.rename or ())
+        or (f"{len(step.checks)} rules" if step.checks else "")
+    )

@@ -1,0 +1,1 @@
+"""Pipes in the service: their commands, status, scheduler and catalog."""

@@ -1,0 +1,43 @@
+"""Each pipe's last run, and its next."""
+
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from lakehouse.pipes.instances import noted_instances
+from lakehouse.project import Project
+from lakehouse.status_model import PipeStatus
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import RunLog
+
+
+class PipeStatuses:
+    """It remembers how far it has listed each pipe's runs."""
+
+    def __init__(self) -> None:
+        self._logs: Mapping[tuple[str, str], RunLog] = {}
+
+    def fetch(self, project: Project) -> list[PipeStatus]:
+        statuses, logs = [], {}
+        for entry in project.pipes.values():
+            store, own = entry.around.store(), entry.settings if isinstance(entry, Pipe) else entry.use
+            schedule = getattr(own, "schedule", None)
+            for name in noted_instances(store, entry):
+                key = project.lake.landing_location, name
+                logs[key] = self._logs.get(key) or RunLog(store, name)
+                last = logs[key].latest()
+                due = schedule.next_run(last.started if last else None, time.time()) if schedule else None
+                statuses.append(
+                    PipeStatus(
+                        name=name,
+                        instance_of=entry.name if name != entry.name else None,
+                        description=getattr(own, "description", ""),
+                        state=last.state if last else "new",
+                        schedule=str(schedule) if schedule else None,
+                        next_run=datetime.fromtimestamp(due, UTC) if due else None,
+                        summary=str(last) if last and last.state == "done" else "",
+                        last_run=last,
+                    )
+                )
+        self._logs = logs
+        return statuses

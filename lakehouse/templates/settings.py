@@ -1,0 +1,54 @@
+"""A template's file, and a project's use of one."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from connectors.settings import Folder, Settings
+from tasks.pipes.schedule import PipeSchedule
+from tasks.pipes.settings import NotifySettings, SourceSettings
+
+ParameterType = Literal["text", "integer", "number", "boolean", "date", "path", "sql", "list", "mapping", "layout"]
+
+
+class Parameter(Settings):
+    short = "type"
+
+    type: ParameterType = "text"
+    default: Any = None
+    optional: bool = False
+    """With no value, the setting that it stands for is left out."""
+    description: str = ""
+
+
+class Template(Settings):
+    description: str = ""
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    pipe: dict[str, Any] | None = None
+    onboarding: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.pipe is None) == (self.onboarding is None):
+            raise ValueError("expected either pipe or onboarding")
+        if odd := [name for name in self.parameters if not (name.isidentifier() and name.isascii())]:
+            raise ValueError(f"expected parameters with names of letters, digits and _, which {odd[0]} is not")
+        return self
+
+
+class TemplateUse(Settings):
+    template: Folder = Field(description="A template's file.")
+    values: dict[str, Any] = Field(default_factory=dict, alias="with", description="Values for its parameters.")
+    for_each: SourceSettings | None = Field(
+        default=None, description="A file, table or query. Each row makes an instance, with its columns as values."
+    )
+    name_by: str | None = Field(default=None, description="The column that names instances. By default the first.")
+
+
+class PipeUse(TemplateUse):
+    """These come before the template's own."""
+
+    description: str = Field(default="", description="What these pipes are for.")
+    schedule: PipeSchedule | None = Field(default=None, description="When the daemon runs each instance.")
+    notify: NotifySettings | None = Field(default=None, description="Who is told when an instance's run ends.")
+    unattended: bool = Field(default=False, description="Lets the daemon move or purge without asking.")

@@ -1,0 +1,1 @@
+"""Batch pipes: read, transform and write, or move and purge."""

@@ -1,0 +1,67 @@
+"""The catalog of resources: what pipes have written, and the sources that they have tagged."""
+
+import hashlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from connectors.errors import LakehouseError
+from connectors.lake.store import Store
+from tasks.landing_zone.documents import read_document
+
+_FOLDER = "_catalog"
+_READS_AT_ONCE = 16
+
+
+class Resource(BaseModel):
+    format: int = 1
+    id: str = ""
+    kind: Literal["table", "delta", "database", "export", "files", "source", "dataset"]
+    name: str
+    folder: str = Field(description="A layer, a database's schema, or a folder of files.")
+    columns: dict[str, str] = {}
+    rows: int | None = None
+    description: str = ""
+    tags: list[str] = []
+    pipe: str | None = None
+    run: int | None = None
+    time: float | None = None
+    target: dict[str, Any] | None = Field(default=None, description="The settings that write it again.")
+
+    def identified(self) -> "Resource":
+        """Its id stays for as long as it is in one place."""
+        place = f"{'table' if self.kind == 'dataset' else self.kind}\0{self.folder}\0{self.name}"
+        return self.model_copy(update={"id": hashlib.sha256(place.encode()).hexdigest()[:12]})
+
+    def matches(self, words: list[str], tags: list[str]) -> bool:
+        own = {tag.casefold() for tag in self.tags}
+        text = " ".join([self.id, f"{self.folder}.{self.name}", self.description, *self.tags]).casefold()
+        return all(word.casefold() in text for word in words) and all(tag.casefold() in own for tag in tags)
+
+
+def register(store: Store, resource: Resource, pipe: str, run: int) -> Resource:
+    resource = resource.identified().model_copy(update={"pipe": pipe, "run": run, "time": time.time()})
+    store.replace(_key(resource.id), resource.model_dump_json().encode())
+    return resource
+
+
+def find_resource(store: Store, id_: str) -> Resource | None:
+    return read_document(store, _key(id_), Resource) if id_.isalnum() else None
+
+
+def require_resource(store: Store, id_: str) -> Resource:
+    if (resource := find_resource(store, id_)) is None or resource.target is None:
+        raise LakehouseError(f"No export or table of a pipe has the id {id_}.", "lakehouse catalog lists them.")
+    return resource
+
+
+def resources_in(store: Store) -> list[Resource]:
+    keys = [each.key for each in store.list(_FOLDER) if each.key.endswith(".json")]
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        return list(filter(None, pool.map(lambda key: read_document(store, key, Resource), keys)))
+
+
+def _key(id_: str) -> str:
+    return f"{_FOLDER}/{id_}.json"

@@ -1,0 +1,1 @@
+"""Pipes that act on whole files and tables: duplicate, move and purge."""

@@ -1,0 +1,157 @@
+"""A pipe's reads of a database, with the types that an onboarding would give."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Self
+
+import pyarrow as pa
+
+from connectors.batch import Rows
+from connectors.dialect import Dialect, Name
+from connectors.errors import LakehouseError
+from connectors.schema import Schema, column_named
+from connectors.sources.contract import Dataset, Shape
+from tasks.pipes.pipe import Surroundings
+from tasks.pipes.settings import SourceSettings
+from tasks.selection.rules import first_match, parse_pattern
+
+_TRY_LOCK = {"postgresql": "SELECT pg_try_advisory_xact_lock({})", "mysql": "SELECT GET_LOCK('lakehouse {}', 0)"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows and columns of a table or a query."""
+
+    shape: Shape
+    table: str
+    """What follows FROM."""
+    where: str
+
+    @property
+    def name(self) -> Name:
+        return self.shape.dataset.namespace, self.shape.dataset.table
+
+    @property
+    def rows(self) -> str:
+        return f"{self.table} WHERE {self.where}"
+
+    def __str__(self) -> str:
+        return self.shape.dataset.name
+
+
+class Database:
+    def __init__(self, around: Surroundings, name: str, *, writes: bool) -> None:
+        with ExitStack() as stack:
+            self.source = stack.enter_context(closing(around.database(name)))
+            self.session = stack.enter_context(closing(self.source.session(writes=writes)))
+            self._stack = stack.pop_all()
+        self.sql = Dialect(name, self.session.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def parts(self, settings: SourceSettings, variables: Mapping[str, str]) -> list[Part]:
+        where = f"(\n{self.sql.with_variables(settings.where, variables)}\n)" if settings.where else "1 = 1"
+        if settings.query:
+            query = self.sql.with_variables(settings.query, variables)
+            described = self.session.describe(query)
+            if len(set(names := described.layout.names)) < len(names):
+                raise LakehouseError("The query has two columns of one name.", "Name them apart, with AS.")
+            return [Part(_shape(described, settings, is_strict=True), f"(\n{query}\n) t", where)]
+        datasets = self.source.discover()
+        chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
+        for name in (*(settings.columns or ()), *settings.types):
+            column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
+        return [Part(_shape(each, settings, is_strict=len(chosen) == 1), self.table(each), where) for each in chosen]
+
+    def table(self, dataset: Dataset) -> str:
+        """As it follows FROM. In PostgreSQL, a table that inherits from it is another dataset."""
+        only = "ONLY " if self.sql.kind == "postgresql" and dataset.kind == "table" else ""
+        return only + self.sql.quote(dataset.namespace, dataset.table)
+
+    def read(self, part: Part, rows: str | None = None) -> Iterator[Rows]:
+        """Raises for a value that its column's type cannot hold, unless a privacy rule is to replace it."""
+        protected = {column.name for column in part.shape.wanted.columns if column.protection}
+        for batch in self.session.read(part.shape, rows or part.rows):
+            if odd := sorted(batch.originals.keys() - protected):
+                type_ = next(each.type for each in part.shape.wanted.columns if each.name == odd[0])
+                raise LakehouseError(
+                    f"{odd[0]} of {part} has a value that {type_} cannot hold, such as infinity or a zero date.",
+                    f"Read it as text, with types: {{{odd[0]}: string}}, or leave those rows out with where.",
+                )
+            yield batch
+
+    def count(self, rows: str) -> int:
+        return int(self.sql.run(f"SELECT count(*) FROM {rows}", "count the rows").scalar_one())
+
+    def is_also(self, other: "Database") -> bool:
+        """Whether two connections lead to one database, whatever their addresses."""
+        if self.sql.kind != other.sql.kind:
+            return False
+        if self.sql.kind == "sqlite":
+            files = (each.sql.run("PRAGMA database_list", "name its file").all()[0].file for each in (self, other))
+            return os.path.samefile(*files)
+        # One's lock is seen by the other. An identifier would not do: a restored copy has it too.
+        lock = secrets.randbits(62)
+        if self.sql.kind not in _TRY_LOCK:
+            return False
+        self.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").close()
+        return not other.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").scalar()
+
+    def _named(self, text: str, datasets: Sequence[Dataset]) -> Dataset:
+        by_name = {(each.namespace, each.table): each for each in datasets}
+        pattern = parse_pattern(text)
+        picked = pattern.pick(by_name) or [name for name in by_name if pattern.pick([("", name[1])])]
+        if len(picked) != 1:
+            close = [by_name[each].name for each in picked] or get_close_matches(text, [d.name for d in datasets], 1)
+            hint = f"Did you mean {' or '.join(close)}?" if close else "Name it as schema.table."
+            raise LakehouseError(f"{self.sql.name} has {'several' if picked else 'no'} table {text}.", hint)
+        return by_name[picked[0]]
+
+    def _matching(self, settings: SourceSettings, datasets: Sequence[Dataset]) -> list[Dataset]:
+        """Never views, which may show what a privacy rule hides in their tables."""
+        tables = [each for each in datasets if each.kind in ("table", "partitioned table")]
+        for rule in settings.tables:
+            if not any(first_match([rule], each.namespace, each.table) for each in tables):
+                raise LakehouseError(f"The rule {rule} matches no table of {self.sql.name}.", "Correct it.")
+        return [
+            each
+            for each in tables
+            if first_match(settings.tables, each.namespace, each.table)
+            and not first_match(settings.exclude, each.namespace, each.table)
+        ]
+
+
+def tables_of(around: Surroundings, connection: str, part: Part) -> Iterator[pa.Table]:
+    """On a connection of their own."""
+    with Database(around, connection, writes=False) as database:
+        yield from (rows.values for rows in database.read(part))
+
+
+def _shape(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> Shape:
+    if dataset.problem:
+        raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
+    layout = dataset.layout
+    by_name = {each.name.casefold(): each for each in layout.columns} | {each.name: each for each in layout.columns}
+    found = {
+        name: by_name.get(name) or by_name.get(name.casefold()) for name in (*(settings.columns or ()), *settings.types)
+    }
+    types = {
+        column.name: settings.declared[name] for name, column in found.items() if column and name in settings.declared
+    }
+    if is_strict:
+        for name in found:
+            column_named(name, dict.fromkeys(layout.names), "The source")
+    taken = list(filter(None, map(found.get, settings.columns))) if settings.columns else list(layout.columns)
+    if not taken:
+        raise LakehouseError(f"{dataset.name} has none of the columns.", "Exclude it.")
+    columns = tuple(each.model_copy(update={"type": types.get(each.name, each.type)}) for each in taken)
+    key = layout.key if set(layout.key) <= {each.name for each in columns} else ()
+    return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key))

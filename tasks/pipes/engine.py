@@ -1,0 +1,191 @@
+"""Named rows in DuckDB: queries over each other, and streams from Arrow. Nothing runs until rows are asked for."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors import duck
+from connectors.duck import Columns
+from connectors.errors import LakehouseError, redact
+from connectors.lake import parquet
+from connectors.scannable import Scannable, scan_error_in
+from connectors.schema import quoted
+
+_FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20
+_T = TypeVar("_T")
+
+Stream = Callable[[], Iterator[pa.Table]]
+"""Each call starts from the first row."""
+
+
+class AgainError(Exception):
+    """A source has learnt that its sample misled it, and the run must start again."""
+
+
+class _Streamed(Scannable):
+    def __init__(self, columns: Columns, stream: Stream) -> None:
+        super().__init__(parquet.file_schema(parquet.numbered(columns.items())))
+        self._stream = stream
+
+    def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
+        return self._stream()
+
+
+class Engine:
+    def __init__(self, memory: int, spill: Path | None, variables: Mapping[str, str], *, may_quote: bool) -> None:
+        """Without `spill`, nothing goes to disk. With `may_quote`, errors may have values in them."""
+        self.connection = duck.connect(memory_limit=f"{memory}B", temp_directory=str(spill or ""))
+        self.doubts: list[Callable[[Exception], bool]] = []
+        """Each is shown DuckDB's errors. It raises a better one, or says whether another try is worth it."""
+        self._spills = spill is not None
+        self.variables = variables
+        self._may_quote = may_quote
+        self._queries: dict[str, str] = {}
+        self._scanned: dict[str, Scannable] = {}
+        self._streams: dict[str, Stream] = {}
+        self._types: dict[str, dict[str, Any]] = {}
+        self._fault: Exception | None = None
+        self._cursors: list[duckdb.DuckDBPyConnection] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for cursor in self._cursors:
+            cursor.close()
+        self.connection.close()
+
+    def reset(self) -> None:
+        for known in (self._queries, self._scanned, self._streams, self._types):
+            known.clear()
+        self._fault = None
+
+    def define(self, name: str, query: str, subject: str) -> None:
+        """`subject` names it in messages."""
+        self._queries[name] = query
+        try:
+            found = self._execute(f"FROM {quoted(name)}")
+            self._types[name] = dict(zip(found.columns, found.types, strict=True))
+        except duckdb.Error as error:
+            # No row has been read, so it quotes none. Its line is one of our own query.
+            raise LakehouseError(f"{subject}: {redact(str(error)).partition('LINE ')[0].strip()}") from None
+
+    def scanned(self, rows: Scannable) -> str:
+        """The SQL that names them."""
+        name = f"lakehouse rows {len(self._scanned)}"
+        self._scanned[name] = rows
+        return quoted(name)
+
+    def define_stream(self, name: str, columns: Columns, stream: Stream, subject: str) -> None:
+        def noted() -> Iterator[pa.Table]:
+            try:
+                yield from stream()
+            except Exception as error:
+                self._fault = self._fault or error
+                raise
+
+        self.define(name, f"FROM {self.scanned(_Streamed(columns, noted))}", subject)
+        if list(columns) == list(self._types[name]):
+            self._streams[name] = stream
+
+    def store(self, name: str) -> None:
+        """Work it out now, once."""
+        table = quoted(f"lakehouse stored {name}")
+        with self._explained():
+            self._execute(f"FROM {quoted(name)}", f"CREATE OR REPLACE TABLE {table} AS")
+        self._queries[name] = f"FROM {table}"
+        self._streams.pop(name, None)
+
+    def types(self, name: str) -> dict[str, str]:
+        """DuckDB's."""
+        return {column: str(type_) for column, type_ in self._types[name].items()}
+
+    def columns(self, name: str) -> dict[str, str]:
+        return {column: duck.lake_type(type_) for column, type_ in self._types[name].items()}
+
+    def batches(self, name: str) -> Iterator[pa.Table]:
+        return self._streams[name]() if name in self._streams else self._batches(name)
+
+    def fetch(self, query: str) -> list[tuple[Any, ...]]:
+        with self._explained():
+            return list(self._execute(query).fetchall())
+
+    def _batches(self, name: str) -> Iterator[pa.Table]:
+        types, schema = self._types[name], duck.arrow_schema(self.columns(name))
+        values = ", ".join(f"{duck.as_lake_value(quoted(each), types[each])} AS {quoted(each)}" for each in types)
+        with self._explained():
+            reader = self._execute(f"SELECT {values} FROM {quoted(name)}").to_arrow_reader(_FETCH_ROWS)
+            for rows in parquet.gathered(map(pa.table, reader), _BATCH_BYTES):
+                yield rows.cast(schema).combine_chunks()
+
+    def _execute(self, query: str, prefix: str = "") -> Any:
+        """On a cursor of its own, since a stream in it may be running another."""
+        cursor = self.connection.cursor()
+        self._cursors.append(cursor)
+        for name, rows in self._scanned.items():
+            cursor.register(name, rows)
+        named = ",\n".join(f"{quoted(name)} AS NOT MATERIALIZED (\n{sql}\n)" for name, sql in self._queries.items())
+        [statement] = cursor.extract_statements(text := f"{prefix} WITH {named}\n{query}")
+        if unset := sorted(statement.named_parameters - self.variables.keys()):
+            remedy = f"Give it under variables, or --set {unset[0]}=VALUE."
+            raise LakehouseError(f"The variable ${unset[0]} has no value.", remedy)
+        return cursor.sql(text, params={name: self.variables[name] for name in statement.named_parameters})
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            if self._fault:
+                raise self._fault from None
+            if any(doubt(error) for doubt in self.doubts):
+                raise AgainError from None
+            raise scan_error_in(error) or self._failure(error) from None
+
+    def _failure(self, error: Exception) -> LakehouseError:
+        said = redact(str(error)).partition("LINE ")[0].strip()
+        kind = said.partition(" Error")[0][:40] if " Error" in said[:50] else type(error).__name__
+        if kind == "Out of Memory":
+            reason = "" if self._spills else " It uses no disk before a privacy step, as that would hold clear text."
+            earlier = "" if self._spills else ", or put the privacy step first"
+            return LakehouseError(f"DuckDB ran out of memory.{reason}", f"Raise the pipe's memory{earlier}.")
+        if self._may_quote or kind == "IO":
+            return LakehouseError(said)
+        return LakehouseError(
+            f"A step failed on a row, with DuckDB's {kind} Error.",
+            "Its message may quote the row, so only lakehouse pipe preview --all shows it.",
+        )
+
+
+def until_settled(work: Callable[[], _T]) -> _T:
+    while True:
+        with suppress(AgainError):
+            return work()
+
+
+def ahead(items: Iterator[_T]) -> Generator[_T, None, None]:
+    """Each item is made while the one before is used."""
+    with ThreadPoolExecutor(1) as beside:
+        following = beside.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = beside.submit(next, items, None)
+            yield item
+
+
+def one_select(sql: str, subject: str) -> str:
+    """Without its semicolon."""
+    try:
+        statements = duckdb.extract_statements(sql)
+    except duckdb.Error as error:
+        raise LakehouseError(f"{subject}: {error}") from None
+    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        raise LakehouseError(f"{subject} is not one SELECT.", "Give each its own step. A PIVOT must list its values.")
+    encoded = sql.encode()
+    ends = (at for at, kind in duckdb.tokenize(sql) if kind == duckdb.token_type.operator and encoded[at] == ord(";"))
+    return encoded[: next(ends, None)].decode()

@@ -1,0 +1,203 @@
+"""A pipe's steps in the engine, from its sources to the rows that pass and those that don't."""
+
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial, reduce
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from connectors.arrays import whole
+from connectors.duck import Columns, arrow_schema
+from connectors.errors import LakehouseError
+from connectors.schema import column_named, quoted
+from tasks.pipes import user_code
+from tasks.pipes.engine import Engine, ahead, one_select
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.settings import StepSettings
+from tasks.pipes.sources import Sources
+from tasks.privacy.methods import as_text, protected
+from tasks.privacy.rules import parse_protection
+from tasks.selection.guards import best_guard, require_matched
+from tasks.selection.selection import Guard
+from tasks.validation.rules import Check, RuleCount, expression
+
+
+class Flow:
+    def __init__(self, pipe: Pipe, scratch: Path | None, *, may_quote: bool = False) -> None:
+        """Without `scratch` it is a preview, which writes nothing and works out no more than is asked for."""
+        settings = pipe.settings
+        kinds = [each.kind for each in settings.steps]
+        protected_from = len(kinds) - kinds[::-1].index("privacy") if "privacy" in kinds else 0
+        # A join, a sort or a stored step before that would spill clear text.
+        spills = scratch is not None and not {"sql", "validate"} & set(kinds[:protected_from])
+        self.engine = Engine(settings.memory, scratch if spills else None, settings.variables, may_quote=may_quote)
+        self.output = ""
+        self.rules: list[RuleCount] = []
+        self._pipe = pipe
+        self._scratch = scratch
+        self._may_quote = may_quote
+        self._sources = Sources(self.engine, pipe.around)
+        self._guards = dict(zip(settings.named_steps, pipe.guards()[1:], strict=True))
+        self._unsplit: list[str] = []
+        """The columns of rules whose failing rows are still among the output's."""
+        self._failing: list[str] = []
+        for name, function in settings.functions.items():
+            user_code.offer(self.engine.connection, name, function, pipe.around.home, may_quote=may_quote)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.__exit__()
+
+    def build(self, until: str | None = None) -> None:
+        """Afterwards `output` names the rows of that source or step, or of the last."""
+        settings = self._pipe.settings
+        self.engine.reset()
+        self.rules, self._unsplit, self._failing = [], [], []
+        for name, source in settings.sources.items():
+            if until == name or until not in settings.sources:
+                self._sources.define(name, source)
+                self.output = name
+        for name, step in settings.named_steps.items() if until not in settings.sources else ():
+            self._define(name, step, is_shown=name == until)
+            self.output = name
+            if name == until:
+                return
+
+    def protect(self, name: str, rows: str, guards: Sequence[Guard]) -> None:
+        """Define `name` as the rows, under those of the rules that match a column."""
+        columns, keyring = self.engine.columns(rows), self._pipe.around.keyring
+        matched = ((each, best_guard(guards, each)) for each in columns if each not in self._rule_columns)
+        rules = {each: rule for each, guard in matched if guard and (rule := parse_protection(guard.protection))}
+
+        def stream() -> Iterator[pa.Table]:
+            for batch in self.engine.batches(rows):
+                safe = {
+                    each: protected(as_text(whole(batch[each]), columns[each]), columns[each], rule, keyring)
+                    for each, rule in rules.items()
+                }
+                yield pa.table({each: safe.get(each, batch[each]) for each in columns})
+
+        types = {each: rules[each].type_for(type_) if each in rules else type_ for each, type_ in columns.items()}
+        self.engine.define_stream(name, types, stream, f"The step {name}")
+
+    def guards_after(self, name: str) -> list[tuple[Guard, ...]]:
+        """Those of each later privacy step. All of them come after a source."""
+        names = list(self._guards)
+        return [
+            self._guards[each] for each in names[names.index(name) + 1 if name in names else 0 :] if self._guards[each]
+        ]
+
+    def passing(self) -> Generator[pa.Table, None, None]:
+        """The output's rows that pass every rule. Afterwards `rules` has all the counts."""
+        batches = ahead(self.engine.batches(self.output))
+        if not self._unsplit:
+            yield from batches
+            return
+        assert self._scratch
+        columns, path = self.engine.columns(self.output), self._scratch / "failing.parquet"
+        failed = dict.fromkeys(self._unsplit, 0)
+        with pq.ParquetWriter(path, arrow_schema(columns), compression="lz4", use_dictionary=False) as failing:
+            for rows in batches:
+                passes = reduce(pc.and_, rows.select(self._unsplit).columns)
+                failed = {name: count + len(rows) - pc.sum(rows[name]).as_py() for name, count in failed.items()}
+                failing.write_table(rows.filter(pc.invert(passes)))
+                yield rows.filter(passes)
+        self._count(failed)
+
+        def stream() -> Iterator[pa.Table]:
+            with pq.ParquetFile(path) as file:
+                yield from (pa.table(each).cast(arrow_schema(columns)) for each in file.iter_batches())
+
+        self.engine.define_stream("lakehouse failing", columns, stream, "invalid")
+        self._failing.append("lakehouse failing")
+
+    def failing(self) -> tuple[Columns, Iterator[pa.Table]]:
+        """Once `passing` has been read."""
+        union = " UNION ALL BY NAME ".join(f"FROM {quoted(name)}" for name in self._failing)
+        self.engine.define("lakehouse invalid", union, "invalid")
+        return self.engine.columns("lakehouse invalid"), self.engine.batches("lakehouse invalid")
+
+    @property
+    def _rule_columns(self) -> list[str]:
+        return [each.rule for each in self.rules]
+
+    def _define(self, name: str, step: StepSettings, *, is_shown: bool) -> None:
+        engine, subject = self.engine, f"The step {name}"
+        rows = self._pipe.settings.input_of(name) or ""
+        if step.sql:
+            previous = f"WITH previous AS NOT MATERIALIZED (FROM {quoted(rows)}) " if rows else ""
+            engine.define(name, f"{previous}FROM (\n{one_select(step.sql, subject)}\n)", subject)
+        elif step.filter:
+            engine.define(name, f"FROM {quoted(rows)} WHERE {expression(step.filter)}", subject)
+        elif step.privacy:
+            require_matched(self._guards[name], list(engine.columns(rows)))
+            self.protect(name, rows, self._guards[name])
+        elif step.checks:
+            self._validate(name, rows, step.checks, is_shown=is_shown)
+        elif step.python:
+            self._apply(name, rows, step.python)
+        else:
+            columns = engine.columns(rows)
+            renamed = {column_named(old, columns, subject): new for old, new in (step.rename or {}).items()}
+            kept = [column_named(each, columns, subject) for each in step.select or columns]
+            names = {each: renamed.get(each, each) for each in kept}
+            if len({each.casefold() for each in names.values()}) < len(names):
+                raise LakehouseError(f"{subject} gives two columns one name.", "Rename both.")
+            listed = ", ".join(f"{quoted(old)} AS {quoted(new)}" for old, new in names.items())
+            engine.define(name, f"SELECT {listed} FROM {quoted(rows)}", subject)
+
+    def _validate(self, name: str, rows: str, checks: Sequence[Check], *, is_shown: bool) -> None:
+        engine, subject, types = self.engine, f"The step {name}", self.engine.types(rows)
+        own = {f"rule_{number}": check for number, check in enumerate(checks, len(self.rules) + 1)}
+        if taken := sorted(own.keys() & {each.casefold() for each in types}):
+            raise LakehouseError(
+                f"{subject} adds {taken[0]}, which is a column already.", "Rename that, or leave it out."
+            )
+        self.rules += [RuleCount(rule=rule, test=str(check), failed=0) for rule, check in own.items()]
+        conditions = ", ".join(f"{check.condition(types)} AS {rule}" for rule, check in own.items())
+        marked, passes = f"SELECT *, {conditions} FROM {quoted(rows)}", " AND ".join(own)
+        steps = self._pipe.settings.named_steps
+        later = [steps[each] for each in list(steps)[list(steps).index(name) + 1 :]]
+        if is_shown or (self._scratch and all(each.privacy and not each.input for each in later)):
+            # The rows are parted as they go by, so they are read once and never stored.
+            engine.define(name, marked, subject)
+            self._unsplit = list(own)
+            return
+        engine.define(f"{name} marked", marked, subject)
+        if self._scratch:
+            engine.store(f"{name} marked")
+            counts = ", ".join(f"count(*) FILTER (WHERE NOT {rule})" for rule in own)
+            self._count(
+                dict(zip(own, engine.fetch(f"SELECT {counts} FROM {quoted(f'{name} marked')}")[0], strict=True))
+            )
+            engine.define(
+                failing := f"{name} failing", f"FROM {quoted(f'{name} marked')} WHERE NOT ({passes})", subject
+            )
+            for guards in self.guards_after(name):
+                self.protect(f"{failing} protected", failing, guards)
+                failing += " protected"
+            self._failing.append(failing)
+        engine.define(name, f"FROM {quoted(f'{name} marked')} WHERE {passes}", subject)
+
+    def _count(self, failed: dict[str, int]) -> None:
+        self.rules = [each.model_copy(update={"failed": failed.get(each.rule, each.failed)}) for each in self.rules]
+
+    def _apply(self, name: str, rows: str, reference: str) -> None:
+        function = user_code.load_function(reference, self._pipe.around.home)
+        apply = partial(user_code.applied, function, reference, may_quote=self._may_quote)
+
+        def results() -> Iterator[pa.Table]:
+            return (apply(batch) for table in self.engine.batches(rows) for batch in table.to_batches())
+
+        # Only its answer says what its columns are. So that it is called once for a batch, that answer is kept.
+        begun = results()
+        empty = pa.RecordBatch.from_pylist([], arrow_schema(self.engine.columns(rows)))
+        first = next(begun, None)
+        first = apply(empty) if first is None else first
+        returned = user_code.Returned(reference, first, begun, results)
+        self.engine.define(name, f"FROM {self.engine.scanned(returned)}", f"The step {name}")

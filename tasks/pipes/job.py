@@ -1,0 +1,67 @@
+"""One run under way, and what every kind of pipe does with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasks.pipes.catalog import Resource, register
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import DeclinedError, Run, Running
+from tasks.pipes.settings import TargetSettings
+from tasks.pipes.targets.contract import Delivery, Target
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows as text, or some of the files or tables in a scope."""
+
+    columns: list[str]
+    rows: list[list[str | None]]
+    note: str = ""
+
+
+Confirm = Callable[[Sample], bool]
+"""Shown what would be removed, it says whether to."""
+
+
+@dataclass(frozen=True)
+class Job:
+    pipe: Pipe
+    running: Running
+    scratch: Path
+    confirm: Confirm
+
+    @property
+    def run(self) -> Run:
+        return self.running.run
+
+    def ask(self, plan: Sample) -> None:
+        if not self.confirm(plan):
+            raise DeclinedError("Nothing was removed.")
+
+    def delivery(self, settings: TargetSettings, source_kind: str = "") -> Delivery:
+        last, privacy = self.running.last, self.pipe.privacy_digest()
+        is_new = bool(privacy) and self.run.privacy not in (None, privacy)
+        was_interrupted = last is not None and last.state == "interrupted"
+        return Delivery(self.pipe, settings, self.scratch, is_new, was_interrupted, source_kind)
+
+    def commit(self, *targets: Target) -> None:
+        self.running.require_lead()
+        for target in targets:
+            self.register(target.commit())
+        self.run.privacy = self.pipe.privacy_digest()
+
+    def register(self, resources: Sequence[Resource]) -> None:
+        for resource in resources:
+            known = register(self.running.log.store, resource, self.pipe.name, self.run.number)
+            place = f"{known.folder}{'/' if known.kind in ('export', 'files') else '.'}{known.name}"
+            if known.kind != "source":
+                self.run.outputs = list(dict.fromkeys([*self.run.outputs, f"{place} ({known.id})"]))
+
+    def register_source(self, name: str, columns: dict[str, str]) -> None:
+        settings = self.pipe.settings.sources[name]
+        if settings.tags or settings.description:
+            folder = settings.connection or (str(self.pipe.around.home) if settings.file or settings.files else "lake")
+            label = f"{self.pipe.name}.{name}" if settings.query else settings.label
+            source = Resource(kind="source", name=label, folder=folder, columns=columns)
+            self.register([source.model_copy(update={"description": settings.description, "tags": settings.tags})])

@@ -1,0 +1,70 @@
+"""A pipe, with all of the project that it needs."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from connectors.connection import Connection
+from connectors.errors import LakehouseError
+from connectors.lake.settings import LakeSettings
+from connectors.lake.store import Store, open_store
+from connectors.sources.contract import Binding, Source
+from connectors.sources.registry import open_source
+from tasks.pipes.settings import PipeSettings
+from tasks.privacy.keys import Keyring
+from tasks.selection.guards import bound_guards
+from tasks.selection.selection import Guard
+
+if TYPE_CHECKING:
+    from connectors.folders.folder import Folder
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    home: Path
+    """The project file's folder."""
+    lake: LakeSettings
+    connections: Mapping[str, Connection]
+    keyring: Keyring
+    storing: Mapping[str, str]
+    """The onboardings, by their own names and those of their storage tasks."""
+    lake_of: Callable[[Path], LakeSettings]
+    """Reads another project's file."""
+
+    def store(self) -> Store:
+        """The landing zone, where pipes keep their records."""
+        return open_store(self.lake.landing_location, self.lake.file_properties())
+
+    def folder(self, connection: str | None) -> "Folder":
+        from connectors.folders.backends import local_folder, open_folder
+
+        return open_folder(connection, self.connections[connection]) if connection else local_folder(self.home)
+
+    def database(self, connection: str) -> Source:
+        return open_source(Binding(connection, self.connections[connection].url, "lakehouse_pipe"))
+
+    def require(self, connection: str | None, permission: Literal["write", "delete"]) -> None:
+        if connection and permission not in self.connections[connection].allow:
+            raise LakehouseError(
+                f"The connection {connection} does not allow {permission}.",
+                f"If it should, write it as {connection}: {{url: ..., allow: [{permission}]}}.",
+            )
+
+
+@dataclass(frozen=True)
+class Pipe:
+    name: str
+    settings: PipeSettings
+    around: Surroundings = field(repr=False)
+
+    def guards(self) -> list[tuple[Guard, ...]]:
+        """Of the pipe itself, and then of each step. It reads the keys."""
+        rules = [self.settings.privacy, *({"": each.privacy or {}} for each in self.settings.steps)]
+        return [bound_guards(each, self.around.keyring) for each in rules]
+
+    def privacy_digest(self) -> str:
+        """Empty if it protects nothing."""
+        rules = sorted(guard.model_dump_json() for some in self.guards() for guard in some)
+        return hashlib.sha256("".join(rules).encode()).hexdigest()[:16] if rules else ""

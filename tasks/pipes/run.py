@@ -1,0 +1,77 @@
+"""Running or previewing any pipe."""
+
+import shutil
+from pathlib import Path
+
+import structlog
+
+from connectors.lake.store import make_folder
+from connectors.targets.notifications import notify
+from tasks.pipes.job import Confirm, Job, Sample
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import Run, RunLog
+from tasks.privacy.keys import require_recorded
+
+_logger = structlog.get_logger()
+
+
+def run_pipe(pipe: Pipe, trigger: str, confirm: Confirm, stored: str = "") -> Run:
+    """How it went is in the result. It raises only if it could not begin, or be put on record."""
+    settings, store = pipe.settings, pipe.around.store()
+    scratch = Path(pipe.around.lake.cache, "_pipes", pipe.name)
+    with RunLog(store, pipe.name).running(settings.action, trigger, stored) as running:
+        running.run.sources = [
+            " ".join(filter(None, [each.connection, each.label])) for each in settings.sources.values()
+        ]
+        require_recorded(pipe.around.keyring, settings.key_names, store)
+        shutil.rmtree(scratch, ignore_errors=True)
+        make_folder(scratch)
+        try:
+            _carry_out(Job(pipe, running, scratch, confirm))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    announce(pipe, running.run)
+    return running.run
+
+
+def preview_pipe(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads_all: bool = False) -> Sample:
+    """It writes nothing."""
+    require_recorded(pipe.around.keyring, pipe.settings.key_names, pipe.around.store(), dry_run=True)
+    if pipe.settings.scope == "rows":
+        from tasks.pipes.rows import preview_rows
+
+        return preview_rows(pipe, step, limit, hides=hides, reads_all=reads_all)
+    if pipe.settings.scope == "files":
+        from tasks.pipes.chores.files import FileChore
+
+        return FileChore(pipe).plan(limit)
+    from tasks.pipes.chores.tables import preview_tables
+
+    return preview_tables(pipe)
+
+
+def announce(pipe: Pipe, run: Run) -> None:
+    settings, is_fault = pipe.settings.notify, run.state != "done"
+    if settings is None or run.state == "declined" or settings.only == ("success" if is_fault else "failure"):
+        return
+    title = f"{pipe.name} {'failed' if is_fault else 'is done'}"
+    for url in settings.to:
+        if not notify(
+            url, title, f"Run {run.number}: {run.error or (run.state if is_fault else run)}", is_fault=is_fault
+        ):
+            _logger.warning("A notification could not be sent.", pipe=pipe.name, to=url.partition("://")[0])
+
+
+def _carry_out(job: Job) -> None:
+    if job.pipe.settings.scope == "rows":
+        from tasks.pipes.rows import run_rows
+
+        run_rows(job)
+    elif job.pipe.settings.scope == "files":
+        from tasks.pipes.chores.files import FileChore
+
+        FileChore(job.pipe).carry_out(job)
+    else:
+        from tasks.pipes.chores.tables import run_tables
+
+        run_tables(job)

@@ -1,0 +1,157 @@
+"""The record of each run, in the landing zone. Writing the next number is also what keeps two runs apart."""
+
+import getpass
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.lake.store import Store
+from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
+from tasks.reports import HEARTBEAT, is_alive
+from tasks.validation.rules import RuleCount
+
+
+class BusyError(LakehouseError):
+    pass
+
+
+class DeclinedError(LakehouseError):
+    pass
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return str(os.getuid())
+
+
+class Run(BaseModel):
+    format: int = 1
+    pipe: str
+    number: int
+    action: str
+    trigger: str
+    user: str = Field(default_factory=_user)
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = Field(default_factory=os.getpid)
+    started: float = Field(default_factory=time.time)
+    seen: float = Field(default_factory=time.time, description="When it ended, or last showed that it was running.")
+    state: Literal["running", "done", "failed", "declined", "interrupted"] = "running"
+    sources: list[str] = []
+    outputs: list[str] = []
+    rows: int = Field(default=0, description="Written to the target.")
+    invalid: int = 0
+    rules: list[RuleCount] = []
+    files: int = Field(default=0, description="Copied, or found to be there already.")
+    size: int = Field(default=0, description="The bytes of those, or of those that were purged.")
+    removed: dict[str, int] = Field(default={}, description="From the source: rows by table, or files.")
+    error: Problem | None = None
+    privacy: str | None = Field(default=None, description="A digest of the rules that the targets were written under.")
+    stored: str = Field(default="", description="How far the storage tasks that it follows had come.")
+
+    def __str__(self) -> str:
+        removed = [
+            f"{count:,} {'files' if name == 'files' else f'rows of {name}'}" for name, count in self.removed.items()
+        ]
+        parts = {
+            f"{self.files:,} files copied": self.files,
+            f"{self.rows:,} rows written": self.rows or not (self.files or removed or self.action != "duplicate"),
+            f"{self.invalid:,} invalid": self.invalid,
+            f"{', '.join(removed) or 'nothing'} removed": self.action != "duplicate",
+        }
+        return ", ".join(text for text, applies in parts.items() if applies)
+
+
+class RunLog:
+    def __init__(self, store: Store, pipe: str) -> None:
+        self.store = store
+        self.folder = f"_pipes/{pipe}"
+        self._pipe = pipe
+        self._runs = f"{self.folder}/runs"
+        self._known = 0
+
+    def latest(self) -> Run | None:
+        self._known = max(numbers_in(self.store, self._runs, self._known), default=self._known)
+        return self._read(self._known) if self._known else None
+
+    def recent(self, count: int) -> list[Run]:
+        """Newest first."""
+        self.latest()
+        return list(filter(None, map(self._read, range(self._known, max(self._known - count, 0), -1))))
+
+    def details_key(self, number: int, part: int) -> str:
+        return numbered_key(f"{self.folder}/audit/{number}", part)
+
+    def details(self, number: int) -> list[object]:
+        parts = (self.store.read(each.key) for each in self.store.list(f"{self.folder}/audit/{number}"))
+        return [json.loads(each) for each in parts if each]
+
+    @contextmanager
+    def running(self, action: str, trigger: str, stored: str = "") -> Iterator["Running"]:
+        """Raises BusyError if another run is under way."""
+        last = self.latest()
+        run = Run(pipe=self._pipe, number=self._known + 1, action=action, trigger=trigger, stored=stored)
+        run.privacy = last.privacy if last else None
+        is_busy = last is not None and last.state == "running"
+        if is_busy or not self.store.create(self.key(run.number), run.model_dump_json().encode()):
+            raise BusyError(f"{self._pipe} is already running.", "Wait for that run: lakehouse status shows it.")
+        running, ended = Running(self, run, last), threading.Event()
+
+        def keep_showing_life() -> None:
+            while not ended.wait(HEARTBEAT):
+                with suppress(Exception):
+                    running.save()
+
+        thread = threading.Thread(target=keep_showing_life, daemon=True)
+        thread.start()
+        try:
+            yield running
+            run.state = "done"
+        except DeclinedError:
+            run.state = "declined"
+        except Exception as error:
+            run.state, run.error = "failed", explain(error)
+        except BaseException:
+            run.state = "interrupted"
+            raise
+        finally:
+            ended.set()
+            thread.join()
+            running.save()
+
+    def key(self, number: int) -> str:
+        return numbered_key(self._runs, number)
+
+    def _read(self, number: int) -> Run | None:
+        run = read_document(self.store, self.key(number), Run)
+        if run and run.state == "running" and not is_alive(run.host, run.pid, run.seen):
+            run.state = "interrupted"
+        return run
+
+
+class Running:
+    def __init__(self, log: RunLog, run: Run, last: Run | None) -> None:
+        self.log, self.run, self.last = log, run, last
+        self._lock = threading.Lock()
+
+    def save(self) -> None:
+        with self._lock:
+            self.run.seen = time.time()
+            self.log.store.replace(self.log.key(self.run.number), self.run.model_dump_json().encode())
+
+    def require_lead(self) -> None:
+        """Before anything that cannot be undone. A run that stood still for a minute has been given up for dead."""
+        self.save()
+        if self.log.store.read(self.log.key(self.run.number + 1)) is not None:
+            raise BusyError(f"Another run of {self.run.pipe} has taken over.", "This one has stopped.")
+
+    def count_removed(self, name: str, count: int) -> None:
+        self.run.removed = self.run.removed | {name: self.run.removed.get(name, 0) + count}

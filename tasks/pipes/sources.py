@@ -1,0 +1,73 @@
+"""Giving the engine a pipe's sources."""
+
+from functools import partial
+from pathlib import Path
+
+from connectors.errors import LakehouseError
+from connectors.folders.folder import require_inside
+from connectors.lake.catalog import Lake
+from connectors.lake.scan import TableScan
+from connectors.schema import quoted
+from connectors.sources.files.reader import FileReader
+from connectors.sources.files.shelf import Shelf
+from tasks.history_view import Dialect, history_query
+from tasks.pipes.databases import Database, tables_of
+from tasks.pipes.engine import Engine
+from tasks.pipes.pipe import Surroundings
+from tasks.pipes.settings import SourceSettings
+from tasks.selection.names import CHANGES, HISTORY
+from tasks.validation.rules import expression
+
+
+class Sources:
+    """What is learnt of a file outlasts the engine's `reset`."""
+
+    def __init__(self, engine: Engine, around: Surroundings, *, as_text: bool = False) -> None:
+        """With `as_text`, no type is inferred for a CSV's columns."""
+        self._as_text = as_text
+        self._engine = engine
+        self._around = around
+        self._shelf = Shelf()
+        self._readers: dict[str, FileReader] = {}
+        engine.connection.register_filesystem(self._shelf)
+
+    def define(self, name: str, settings: SourceSettings) -> None:
+        subject = f"The source {name}"
+        if settings.file:
+            self._engine.define(name, self.reader(name, settings).query(), subject)
+        elif settings.connection:
+            with Database(self._around, settings.connection, writes=False) as database:
+                [part] = database.parts(settings, self._engine.variables)
+            columns = {column.name: column.type for column in part.shape.wanted.columns}
+            stream = partial(tables_of, self._around, settings.connection, part)
+            self._engine.define_stream(name, columns, stream, subject)
+        else:
+            self._define_table(name, settings, subject)
+
+    def reader(self, name: str, settings: SourceSettings) -> FileReader:
+        if name not in self._readers:
+            assert settings.file
+            pattern = require_inside(settings.file) if settings.connection else str(Path(settings.file).expanduser())
+            folder = self._around.folder(settings.connection)
+            self._readers[name] = FileReader(
+                name, folder, pattern, settings, self._engine.connection, self._shelf, infers=not self._as_text
+            )
+            self._engine.doubts.append(self._readers[name].reconsider)
+        return self._readers[name]
+
+    def _define_table(self, name: str, settings: SourceSettings, subject: str) -> None:
+        given, lake = (settings.table or "").lower(), self._around.lake
+        if settings.declared:
+            raise LakehouseError(f"{subject} is a table of the lake, which has its types.", "Cast them in a sql step.")
+        if settings.project:
+            lake = self._around.lake_of(Path(settings.project))
+        stored = given.removesuffix(HISTORY) + CHANGES if given.endswith(HISTORY) else given
+        if (table := Lake(lake).table(stored) if given.count(".") == 1 else None) is None:
+            raise LakehouseError(
+                f"The lake has no table {given}.", "Name it as layer.table: lakehouse catalog lists them."
+            )
+        rows = self._engine.scanned(TableScan(table, table.fields))
+        rows = f"({history_query(rows, [], Dialect.DUCKDB)})" if given != stored else rows
+        where = expression(settings.where) if settings.where else "true"
+        columns = ", ".join(map(quoted, settings.columns or ())) or "*"
+        self._engine.define(name, f"SELECT {columns} FROM {rows} WHERE {where}", subject)

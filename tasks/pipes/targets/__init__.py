@@ -1,0 +1,1 @@
+"""Where a pipe's rows go."""

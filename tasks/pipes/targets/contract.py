@@ -1,0 +1,127 @@
+"""What every kind of target does."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.dialect import Name
+from connectors.duck import Columns
+from connectors.errors import LakehouseError
+from connectors.lake import runs
+from connectors.lake.digests import digest
+from connectors.schema import Column, Schema, qualified_name
+from tasks.pipes.catalog import Resource
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.settings import TargetSettings
+
+_REPLACE_ONCE = "Name another target, or run it once with mode or if_exists set to replace."
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows that are to be written."""
+
+    schema: Schema
+    name: Name | None = None
+    """At the source, if it is one of several."""
+
+    @classmethod
+    def of(cls, columns: Columns) -> "Table":
+        return cls(Schema(columns=tuple(Column(id=n, name=n, type=t, source_type="") for n, t in columns.items())))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {column.name: column.type for column in self.schema.columns}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A run, as its target needs to know it."""
+
+    pipe: Pipe
+    settings: TargetSettings
+    scratch: Path
+    has_new_privacy: bool = False
+    """Whether what the target has was written under other rules."""
+    follows_interruption: bool = False
+    source_kind: str = ""
+    """Of the database that the rows come from."""
+
+    def require_same_privacy(self, place: str, remedy: str = _REPLACE_ONCE) -> None:
+        """For a target that keeps what it has."""
+        if self.has_new_privacy:
+            raise LakehouseError(
+                f"The privacy rules or keys of {self.pipe.name} have changed, and {place} has rows from before that.",
+                remedy,
+            )
+
+    def resource(self, place: dict[str, Any], **facts: Any) -> Resource:
+        """`place` has the settings that lead to it."""
+        settings = self.settings
+        options = settings.model_dump(mode="json", exclude_unset=True, include={"csv", "parquet", "fields", "format"})
+        return Resource(description=settings.description, tags=settings.tags, target=place | options, **facts)
+
+
+class Target(Protocol):
+    """Nothing that is staged shows until the commit. What is not committed by `close` is discarded."""
+
+    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+        """Raise unless they can be written. Gives them in the order to stage them in."""
+
+    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None: ...
+
+    def commit(self) -> list[Resource]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What it takes to find a chunk of rows at a target, or to withdraw it."""
+
+    places: list[str]
+    keys: pa.Table
+    """Those of the rows that the target did not have."""
+
+
+class Archive(Target, Protocol):
+    """A target that a move adds to, a chunk at a time."""
+
+    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt: ...
+
+    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+        """After the commit: whether just these rows are read back."""
+
+    def withdraw(self, table: Table, receipt: Receipt) -> None:
+        """Whether or not it was committed."""
+
+
+def require_apart(places: Iterable[tuple[Table, str]]) -> None:
+    taken: dict[str, Table] = {}
+    for table, place in places:
+        if (other := taken.setdefault(place.casefold(), table)) is not table:
+            names = " and ".join(qualified_name(*each.name) for each in (other, table) if each.name)
+            raise LakehouseError(
+                f"{names} would both go to {place}.", "Give each schema a pipe and a target of its own."
+            )
+
+
+def are_same_rows(ours: pa.Table, theirs: Iterable[pa.Table]) -> bool:
+    """In any order."""
+    seed = os.urandom(16)
+    expected, found = (
+        runs.in_order(np.concatenate([np.zeros((0, 2), np.uint64), *(digest(t.columns, seed) for t in some if len(t))]))
+        for some in ([ours], theirs)
+    )
+    return bool(np.array_equal(expected, found))
+
+
+def counted(batches: Iterable[pa.Table], counts: list[int]) -> Iterator[pa.Table]:
+    for rows in batches:
+        counts.append(len(rows))
+        yield rows

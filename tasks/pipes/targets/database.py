@@ -1,0 +1,194 @@
+"""A database's tables as a pipe's target. All of them change in one transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+
+import numpy as np
+import pyarrow as pa
+
+from connectors.dialect import Name, parents_first
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.lake.digests import digest
+from connectors.schema import qualified_name
+from connectors.sources.contract import Dataset, Shape
+from connectors.targets.database import TableWriter, create_table
+from tasks.pipes.catalog import Resource
+from tasks.pipes.databases import Database
+from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, require_apart
+from tasks.selection.rules import parse_pattern
+
+_OWN_SCHEMA = {"postgresql": "SELECT current_schema()", "mysql": "SELECT DATABASE()", "sqlite": "SELECT 'main'"}
+
+
+class DatabaseTarget:
+    def __init__(self, delivery: Delivery) -> None:
+        assert delivery.settings.connection
+        self._delivery = delivery
+        self._stack = ExitStack()
+        self.database = self._stack.enter_context(
+            Database(delivery.pipe.around, delivery.settings.connection, writes=True)
+        )
+        self._sql = self.database.sql
+        self._replaces = delivery.settings.mode == "replace" and delivery.pipe.settings.action != "move"
+        self._default = self._sql.run(_OWN_SCHEMA[self._sql.kind], "name its schema").scalar()
+        self._found = self._discover()
+        self._created: list[Name] = []
+        self._staged: dict[Name, tuple[Table, int]] = {}
+
+    def name_of(self, table: Table) -> Name:
+        """As the database spells it, if it has it."""
+        settings = self._delivery.settings
+        if settings.table:
+            pattern = parse_pattern(settings.table)
+            parts = [part.text for part in pattern.parts] if pattern.parts else [self._default, pattern.whole.text]
+        else:
+            assert table.name
+            # A PostgreSQL database has schemas within it, which a copy keeps.
+            keeps_schema = self._sql.kind == self._delivery.source_kind == "postgresql"
+            parts = [settings.namespace or (table.name[0] if keeps_schema else self._default), table.name[1]]
+        if parts[0] is None:
+            raise LakehouseError(
+                f"connections.{self._sql.name} names no database.", "Name one in its URL, or as schema."
+            )
+        wanted: Name = parts[0], str(parts[1])
+        alike = [name for name in self._found if str(name).casefold() == str(wanted).casefold()]
+        return alike[0] if len(alike) == 1 else wanted
+
+    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+        sql, by_name = self._sql, {self.name_of(table): table for table in tables}
+        require_apart((table, qualified_name(*self.name_of(table))) for table in tables)
+        for name, table in by_name.items():
+            if name not in self._found:
+                if sql.kind == "postgresql" and not any(
+                    name[0] == known for known, _ in (*self._found, *self._created)
+                ):
+                    self._create_schema(name[0])
+                create_table(sql, name, table.schema, is_same_kind=sql.kind == self._delivery.source_kind)
+                self._created.append(name)
+        sql.commit()
+        self._found = self._discover() if self._created else self._found
+        references = sql.references()
+        ordered = parents_first(list(by_name), references)
+        for name in ordered:
+            require_transactions(self._found[name])
+            self._writer(by_name[name])
+            if not self._replaces and self._has_rows(self._table(name)):
+                self._delivery.require_same_privacy(f"{qualified_name(*name)} in {sql.name}")
+        for each in references if self._replaces else ():
+            refers = " AND ".join(f"{sql.quote(name)} IS NOT NULL" for name in each.columns)
+            if (
+                each.parent in by_name
+                and each.child not in by_name
+                and self._has_rows(f"{sql.quote(*each.child)} WHERE {refers}")
+            ):
+                raise LakehouseError(
+                    f"{each} in {sql.name} refers to rows of {qualified_name(*each.parent)}, which would be replaced.",
+                    "Copy that table too, or use mode: append.",
+                )
+        for name in reversed(ordered) if self._replaces else ():
+            sql.run(f"DELETE FROM {self._table(name)}", f"empty {qualified_name(*name)}")
+        return [by_name[name] for name in ordered]
+
+    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
+        writer, count = self._writer(table), 0
+        for rows in batches:
+            writer.insert(writer.fitted(rows))
+            count += len(rows)
+        self._staged[self.name_of(table)] = table, count
+
+    def commit(self) -> list[Resource]:
+        self._created = [name for name in self._created if name not in self._staged]
+        self._sql.commit()
+        Failpoint.TARGET_COMMITTED.reach()
+        staged, self._staged = self._staged, {}
+        return [
+            self._delivery.resource(
+                {"connection": self._sql.name, "table": qualified_name(*name)},
+                kind="database",
+                name=name[1],
+                folder=f"{self._sql.name}.{name[0]}",
+                columns=table.columns,
+                rows=count if self._replaces else None,
+            )
+            for name, (table, count) in staged.items()
+        ]
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._sql.connection.rollback()
+            for name in self._created:
+                self._sql.run(f"DROP TABLE {self._sql.quote(*name)}", "drop a table")
+            self._sql.commit()
+        self._stack.close()
+
+    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
+        """A row that is there already must be just the same."""
+        writer, name = self._writer(table), self.name_of(table)
+        ours = writer.fitted(rows)
+        # If this is the source's own table by another address, its locks stop us here.
+        there = pa.concat_tables(
+            [ours[:0], *self._read(table, ours, "" if self._sql.kind == "sqlite" else " FOR UPDATE")]
+        )
+        is_there = np.isin(_digests(ours), _digests(there))
+        if len(there) != is_there.sum():
+            raise LakehouseError(
+                f"{qualified_name(*name)} in {self._sql.name} has another row with the key of one that is to move.",
+                "Nothing is overwritten. Remove that row, or leave the source's out with where.",
+            )
+        writer.insert(ours.filter(~is_there))
+        self._staged[name] = table, 0
+        return Receipt([], rows.select(table.schema.key).filter(~is_there))
+
+    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+        ours = self._writer(table).fitted(rows)
+        is_held = are_same_rows(ours, self._read(table, ours))
+        self._sql.commit()
+        return is_held
+
+    def withdraw(self, table: Table, receipt: Receipt) -> None:
+        self._sql.connection.rollback()
+        if (name := self.name_of(table)) in self._found:
+            writer = self._writer(table)
+            for keys in writer.among(writer.fitted(receipt.keys)):
+                self._sql.run(f"DELETE FROM {self._table(name)} WHERE {keys}", "take back unfinished copies")
+            self._sql.commit()
+
+    def _read(self, table: Table, ours: pa.Table, suffix: str = "") -> Iterator[pa.Table]:
+        name, writer = self.name_of(table), self._writer(table)
+        shape = Shape(dataset=self._found[name], wanted=writer.schema)
+        for keys in writer.among(ours):
+            yield from (
+                each.values for each in self.database.session.read(shape, f"{self._table(name)} WHERE {keys}{suffix}")
+            )
+
+    def _writer(self, table: Table) -> TableWriter:
+        name = self.name_of(table)
+        return TableWriter(self._sql, name, table.schema, self._found[name].layout)
+
+    def _table(self, name: Name) -> str:
+        return self.database.table(self._found[name])
+
+    def _has_rows(self, rows: str) -> bool:
+        return self._sql.run(f"SELECT 1 FROM {rows} LIMIT 1", "read a table").first() is not None
+
+    def _create_schema(self, name: str) -> None:
+        [spelt] = self._sql.literals(pa.array([name]), "string").to_pylist()
+        # IF NOT EXISTS needs the privilege even if it does exist.
+        if not self._has_rows(f"pg_catalog.pg_namespace WHERE nspname = {spelt}"):
+            self._sql.run(f"CREATE SCHEMA {self._sql.quote(name)}", f"create the schema {name}")
+
+    def _discover(self) -> dict[Name, Dataset]:
+        self._sql.commit()
+        with closing(self._delivery.pipe.around.database(self._sql.name)) as source:
+            return {(each.namespace, each.table): each for each in source.discover()}
+
+
+def require_transactions(dataset: Dataset) -> None:
+    if dataset.kind not in ("table", "partitioned table") or dataset.detail.get("engine", "InnoDB") != "InnoDB":
+        kind = f"{dataset.detail['engine']} table" if dataset.kind == "table" else dataset.kind
+        raise LakehouseError(f"{dataset.name} is a {kind}, whose changes could not be undone.", "Name a plain table.")
+
+
+def _digests(rows: pa.Table) -> np.ndarray:
+    return digest(rows.columns, b"rows").view("V16").ravel() if len(rows) else np.zeros(0, "V16")

@@ -1,0 +1,92 @@
+"""Delta tables as a pipe's target. Their rows wait on local disk, since deltalake writes and commits in one call."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from connectors.duck import arrow_schema
+from connectors.failpoints import Failpoint
+from connectors.lake.aws import Access
+from connectors.targets.delta import DeltaTable
+from tasks.pipes.catalog import Resource
+from tasks.pipes.targets.contract import Delivery, Table, require_apart
+from tasks.pipes.targets.iceberg import merge_key, name_in_lake
+from tasks.pipes.targets.merging import replaced_places
+
+
+@dataclass(frozen=True)
+class _Staged:
+    name: str
+    delta: DeltaTable
+    types: dict[str, str]
+    key: list[str]
+    path: Path
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(self.path)) as file:
+            yield from pa.ipc.open_stream(file)
+
+
+class DeltaTarget:
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._staged: list[_Staged] = []
+
+    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+        require_apart((table, name_in_lake(self._delivery, table)) for table in tables)
+        for name in (name_in_lake(self._delivery, table) for table in tables):
+            if self._open(name).exists:
+                self._delivery.require_same_privacy(name, "Name another table, or delete its folder.")
+        return tables
+
+    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
+        name, mode = name_in_lake(self._delivery, table), self._delivery.settings.mode
+        delta = self._open(name)
+        types = delta.types_for(table.columns, replaces=mode == "replace")
+        key = merge_key(self._delivery, table) if mode == "merge" else []
+        staged = _Staged(name, delta, types, key, self._delivery.scratch / f"{name}.arrows")
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_stream(str(staged.path), arrow_schema(types), options=options) as writer:
+            for rows in batches:
+                writer.write_table(delta.converted(rows, table.columns, types))
+        if key:
+            replaced_places((pa.table(each).select(key) for each in staged.batches()), (), key, self._delivery.scratch)
+        self._staged.append(staged)
+
+    def commit(self) -> list[Resource]:
+        delivery, resources = self._delivery, []
+        for each in self._staged:
+            rows = each.delta.commit(each.batches(), each.types, delivery.settings.mode, each.key, delivery.pipe.name)
+            Failpoint.TARGET_COMMITTED.reach()
+            place = {"table": each.name, "format": "delta", "location": self._location(each.name)}
+            layer, _, name = each.name.partition(".")
+            resources.append(
+                delivery.resource(place, kind="delta", name=name, folder=layer, columns=each.types, rows=rows)
+            )
+        return resources
+
+    def close(self) -> None:
+        for each in self._staged:
+            each.path.unlink()
+
+    def _location(self, name: str) -> str:
+        lake = self._delivery.pipe.around.lake
+        return self._delivery.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
+
+    def _open(self, name: str) -> DeltaTable:
+        location, options = self._location(name), {}
+        if location.startswith("s3://"):
+            access = Access.of("s3", self._delivery.pipe.around.lake.file_properties())
+            keys = access.current_keys()
+            given = {
+                "aws_access_key_id": keys.id,
+                "aws_secret_access_key": keys.secret,
+                "aws_session_token": keys.token,
+                "aws_region": access.region,
+                "aws_endpoint_url": access.endpoint,
+                "allow_http": str((access.endpoint or "").startswith("http://")).lower(),
+            }
+            options = {key: value for key, value in given.items() if value}
+        return DeltaTable(location, options)

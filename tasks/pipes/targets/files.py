@@ -1,0 +1,157 @@
+"""Exported files as a pipe's target."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from connectors.duck import arrow_schema
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.folders.backends import local_folder
+from connectors.folders.folder import Entry, Folder, NewFile, require_inside
+from connectors.targets.exports.csv_file import CsvExport
+from connectors.targets.exports.fields import bound_fields
+from connectors.targets.exports.parquet_file import write_parquet
+from tasks.pipes.catalog import Resource, find_resource
+from tasks.pipes.pipe import Surroundings
+from tasks.pipes.settings import TargetSettings
+from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, counted, require_apart
+
+_SUFFIXES = {"gzip": ".gz", "zip": ".zip"}
+
+
+def target_folder(around: Surroundings, settings: TargetSettings) -> Folder:
+    if settings.connection:
+        return around.folder(settings.connection).within(settings.folder or "")
+    return local_folder((around.home / Path(settings.folder or "").expanduser()).resolve())
+
+
+@dataclass(frozen=True)
+class _Staged:
+    file: NewFile
+    columns: dict[str, str]
+    rows: int
+    earlier: Entry | None
+    """The file that it continues."""
+
+
+class FileTarget:
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._settings = delivery.settings
+        self._folder = target_folder(delivery.pipe.around, delivery.settings)
+        self._stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self._staged: list[_Staged] = []
+        self._open = ExitStack()
+
+    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+        require_apart((table, self._path(table)) for table in tables)
+        for path in map(self._path, tables):
+            if self._settings.connection and self._folder.has_link(path):
+                raise LakehouseError(f"{self._folder.url_of(path)} is reached through a link.", "Name its real place.")
+            if self._delivery.pipe.settings.action == "move":
+                if next(self._folder.find(f"{_stem(path)}/*"), None):
+                    self._delivery.require_same_privacy(self._folder.url_of(_stem(path)))
+            elif self._folder.entry(path) and self._settings.if_exists == "append":
+                self._delivery.require_same_privacy(self._folder.url_of(path))
+            # After a run that was killed it may be that run's own, which is found out by writing it again.
+            elif (
+                self._settings.if_exists == "fail"
+                and not self._delivery.follows_interruption
+                and self._folder.entry(path)
+            ):
+                raise self._exists(path)
+        return tables
+
+    def stage(self, table: Table, batches: Iterable[pa.Table], path: str | None = None) -> None:
+        settings, is_parquet = self._settings, self._settings.file_format == "parquet"
+        path = path or self._path(table)
+        if settings.if_exists == "timestamp":
+            path = self._stamped(path)
+        fields, counts = bound_fields(settings.fields, table.columns, is_parquet=is_parquet), list[int]()
+        earlier = self._folder.entry(path) if settings.if_exists == "append" else None
+        replaces = settings.if_exists == "replace" or earlier is not None
+        file = self._open.enter_context(self._folder.writing(path, self._delivery.pipe.name, replaces=replaces))
+        if is_parquet:
+            write_parquet(file, counted(batches, counts), fields, settings.parquet)
+        else:
+            with self._folder.open(path) if earlier else nullcontext() as old:
+                CsvExport(path, settings.csv, fields).write(file, counted(batches, counts), old)
+        self._staged.append(_Staged(file, {each.name: each.type for each in fields}, sum(counts), earlier))
+
+    def commit(self) -> list[Resource]:
+        resources = []
+        while self._staged:
+            staged = self._staged.pop(0)
+            file, path = staged.file, staged.file.path
+            if staged.earlier and self._folder.entry(path) != staged.earlier:
+                raise LakehouseError(f"{self._folder.url_of(path)} changed while it was appended to.", "Run it again.")
+            if not file.publish() and self._folder.checksum(path) != file.digest.hexdigest():
+                raise self._exists(path)
+            Failpoint.TARGET_COMMITTED.reach()
+            resources.append(self._resource(staged))
+        self._open.close()
+        return resources
+
+    def close(self) -> None:
+        self._open.close()
+
+    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
+        path = f"{_stem(self._path(table))}/{chunk}.parquet"
+        self.stage(table, [rows], path)
+        return Receipt([path], rows.select(table.schema.key))
+
+    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+        with self._folder.open(receipt.places[0]) as file:
+            read = pq.ParquetFile(file, arrow_extensions_enabled=False).read()
+        return are_same_rows(rows, [read.cast(arrow_schema(table.columns))])
+
+    def withdraw(self, table: Table, receipt: Receipt) -> None:
+        for path in receipt.places:
+            self._folder.delete(require_inside(path))
+            self._folder.delete(self._folder.partial_of(path, self._delivery.pipe.name))
+
+    def _path(self, table: Table) -> str:
+        settings = self._settings
+        if settings.file:
+            return (
+                require_inside(settings.file)
+                if settings.connection or settings.folder
+                else os.path.expanduser(settings.file)
+            )
+        assert table.name
+        name = ".".join(re.sub(r"[^\w -]", "_", part) for part in table.name)
+        return f"{name}.{settings.file_format}{_SUFFIXES.get(settings.csv.compression or '', '')}"
+
+    def _stamped(self, path: str) -> str:
+        [(stem, suffix)] = re.findall(r"(?is)^(.*?)((?:\.[a-z]+)?(?:\.gz|\.zip)?)$", path)
+        names = (f"{stem}_{self._stamp}{f'_{number}' if number else ''}{suffix}" for number in range(10_000))
+        return next(name for name in names if self._folder.entry(name) is None)
+
+    def _resource(self, staged: _Staged) -> Resource:
+        settings, path = self._settings, staged.file.path
+        folder, _, name = self._folder.url_of(path).rpartition("/")
+        inside = "/".join(filter(None, [settings.folder, path]))
+        place = (
+            {"connection": settings.connection, "file": inside} if settings.connection else {"file": f"{folder}/{name}"}
+        )
+        made = self._delivery.resource(place, kind="export", name=name, folder=folder, columns=staged.columns)
+        known = find_resource(self._delivery.pipe.around.store(), made.identified().id) if staged.earlier else None
+        before = 0 if staged.earlier is None else known.rows if known else None
+        return made.model_copy(update={"rows": None if before is None else before + staged.rows})
+
+    def _exists(self, path: str) -> LakehouseError:
+        return LakehouseError(
+            f"{self._folder.url_of(path)} exists.", "Remove it, or set if_exists to replace, append or timestamp."
+        )
+
+
+def _stem(path: str) -> str:
+    return path.removesuffix(".parquet")

@@ -1,0 +1,211 @@
+"""Iceberg tables as a pipe's target."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+import pyarrow as pa
+import structlog
+
+from connectors.errors import LakehouseError, explain
+from connectors.failpoints import Failpoint
+from connectors.fitting import fitted
+from connectors.lake.catalog import Lake
+from connectors.lake.draft import Draft
+from connectors.lake.parquet import numbered
+from connectors.lake.row_sets import places_in
+from connectors.lake.table import LakeTable
+from connectors.schema import column_named
+from tasks.landing_zone.zone import Zone
+from tasks.pipes.catalog import Resource
+from tasks.pipes.chores.moving import note_key
+from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, require_apart
+from tasks.pipes.targets.merging import replaced_places
+from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
+from tasks.storage.conforming import DESCRIPTION, TAGS
+from tasks.storage.owned_table import OWNER
+from tasks.upkeep.compaction import Compactor, carry_out
+from tasks.upkeep.erasure import ERASING, erase_past
+from tasks.upkeep.keeper import expiry
+from tasks.upkeep.policy import ROUTINE
+from tasks.upkeep.sweep import sweep
+
+WRITER = "lakehouse.pipe"
+_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
+_logger = structlog.get_logger()
+
+
+def name_in_lake(delivery: Delivery, table: Table) -> str:
+    settings = delivery.settings
+    name = settings.table or f"{settings.layer}.{safe_name(table.name[1] if table.name else '')}"
+    with suppress(ValueError):
+        if "." in check_target(name.lower()):
+            return name.lower()
+    raise LakehouseError(
+        f"{name} is not a name that the lake takes.",
+        f"Write layer.table in letters, digits and _, not ending in {CHANGES} or {HISTORY}.",
+    )
+
+
+def merge_key(delivery: Delivery, table: Table) -> list[str]:
+    if not (key := delivery.settings.key or table.schema.key):
+        raise LakehouseError(f"{name_in_lake(delivery, table)} has no key to merge on.", "Name one with key.")
+    return [column_named(name, table.columns, "key") for name in key]
+
+
+@dataclass
+class _Staged:
+    draft: Draft
+    written: list[str]
+    erases: bool = False
+
+
+class IcebergTarget:
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._lake = Lake(delivery.pipe.around.lake)
+        self._mode = "append" if delivery.pipe.settings.action == "move" else delivery.settings.mode
+        self._staged: list[_Staged] = []
+        self._created: set[str] = set()
+        self._committed: set[str] = set()
+
+    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+        around = self._delivery.pipe.around
+        require_apart((table, name_in_lake(self._delivery, table)) for table in tables)
+        selections = (Zone(around.store(), name).selection() for name in set(around.storing.values()))
+        onboarded = {each.target for selection in selections if selection for each in selection.datasets.values()}
+        for name in (name_in_lake(self._delivery, table) for table in tables):
+            found = self._lake.table(name)
+            if name in onboarded or (found and WRITER not in found.properties):
+                owner = (
+                    "an onboarding" if name in onboarded or (found and OWNER in found.properties) else "someone else"
+                )
+                raise LakehouseError(f"The table {name} belongs to {owner}.", "Name another table as the target.")
+            if found and found.files() and self._mode != "replace":
+                self._delivery.require_same_privacy(name)
+        return tables
+
+    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
+        name, columns = name_in_lake(self._delivery, table), table.columns
+        if (found := self._lake.table(name)) is None:
+            found = self._lake.create(
+                name, numbered(columns.items()), {WRITER: self._delivery.pipe.name, **_PROPERTIES}
+            )
+            self._created.add(name)
+        draft = Draft(found)
+        earlier, names = draft.data_files, self._evolve(draft, columns)
+        self._staged.append(staged := _Staged(draft, [], bool(earlier) and self._delivery.has_new_privacy))
+        if self._mode == "replace":
+            draft.remove([*earlier, *draft.delete_files])
+        added = draft.append((self._fitted(draft, rows, columns, names) for rows in batches), list(names.values()))
+        staged.written = [file.file_path for file in added]
+        if self._mode == "merge":
+            key = draft.named(names[each] for each in merge_key(self._delivery, table))
+            numbers = {file.file_path: number for number, file in enumerate(earlier)}
+            old = ((places_in(numbers[each.path], each.positions), each.rows) for each in draft.scan(key, earlier))
+            new = (each.rows for each in draft.scan(key, added, {}))
+            places = replaced_places(new, old, [field.name for field in key], self._delivery.scratch)
+            draft.delete(
+                sorted(((earlier[at].file_path, places.of(at).rows()) for at in places.files()), key=itemgetter(0))
+            )
+
+    def commit(self) -> list[Resource]:
+        settings, resources = self._delivery.settings, []
+        while self._staged:
+            # Once it has been tried, its files may be the table's.
+            staged = self._staged.pop(0)
+            draft, table = staged.draft, staged.draft.table
+            self._created.discard(table.name)
+            properties = {DESCRIPTION: settings.description or None, TAGS: ",".join(settings.tags) or None}
+            draft.commit(properties | ({ERASING: "true"} if staged.erases else {}), {WRITER: self._delivery.pipe.name})
+            Failpoint.TARGET_COMMITTED.reach()
+            if ERASING in table.properties:
+                _erase(table)
+            self._committed.add(table.name)
+            resources.append(self._resource(Draft(table)))
+        return resources
+
+    def close(self) -> None:
+        with suppress(Exception):
+            for staged in self._staged:
+                staged.draft.discard()
+            for name in self._created:
+                self._lake.catalog.purge_table(name)
+        for name in sorted(self._committed) if self._delivery.pipe.around.lake.upkeep.enabled else ():
+            try:
+                self._keep_up(name)
+            except Exception as error:
+                _logger.warning(explain(error).cause, doing="upkeep", table=name)
+
+    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
+        self.stage(table, [rows])
+        return Receipt(self._staged[-1].written, rows.select(table.schema.key))
+
+    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+        found = self._lake.table(name_in_lake(self._delivery, table))
+        assert found
+        draft = Draft(found)
+        names = self._evolve(draft, table.columns)
+        files = [file for file in draft.data_files if file.file_path in receipt.places]
+        read = (each.rows for each in draft.scan(draft.named(names.values()), files))
+        return are_same_rows(self._fitted(draft, rows, table.columns, names), read)
+
+    def withdraw(self, table: Table, receipt: Receipt) -> None:
+        if (found := self._lake.table(name_in_lake(self._delivery, table))) is None:
+            return
+        draft = Draft(found)
+        if files := [file for file in draft.data_files if file.file_path in receipt.places]:
+            draft.remove(files)
+            draft.commit({}, {WRITER: self._delivery.pipe.name})
+
+    def _evolve(self, draft: Draft, columns: dict[str, str]) -> dict[str, str]:
+        """Give the table any new columns, or for a replace just these. Returns its name for each."""
+        fields = {field.name.casefold(): field for field in draft.fields} | {
+            field.name: field for field in draft.fields
+        }
+        kept = {
+            name: field
+            for name, type_ in columns.items()
+            if (field := fields.get(name) or (None if name.casefold() in columns else fields.get(name.casefold())))
+            and (self._mode != "replace" or field.type == type_)
+        }
+        added = numbered(((name, type_) for name, type_ in columns.items() if name not in kept), draft.last_field_id)
+        known = kept | {field.name: field for field in added}
+        if self._mode == "replace":
+            draft.fields = [replace(known[name], name=name) for name in columns]
+            return {name: name for name in columns}
+        draft.fields = [*draft.fields, *added]
+        return {name: known[name].name for name in columns}
+
+    def _fitted(self, draft: Draft, rows: pa.Table, columns: dict[str, str], names: dict[str, str]) -> pa.Table:
+        pairs = zip(columns, draft.named(names.values()), strict=True)
+        return pa.table(
+            {f.name: fitted(rows[name], columns[name], f.type, f"{name}, for {draft.table.name},") for name, f in pairs}
+        )
+
+    def _resource(self, draft: Draft) -> Resource:
+        layer, _, name = draft.table.name.partition(".")
+        rows = sum(file.record_count for file in draft.data_files) - sum(f.record_count for f in draft.delete_files)
+        columns = {field.name: field.type for field in draft.fields}
+        place = {"table": draft.table.name}
+        return self._delivery.resource(place, kind="table", name=name, folder=layer, columns=columns, rows=rows)
+
+    def _keep_up(self, name: str) -> None:
+        pipe, table = self._delivery.pipe, self._lake.table(name)
+        # A move's chunk that is in doubt is found by its files.
+        if table is None or pipe.around.store().read(note_key(pipe.name)) is not None:
+            return
+        compactor, settings = Compactor(), pipe.around.lake.upkeep
+        while plan := compactor.plan(draft := Draft(table), ROUTINE):
+            carry_out(plan, draft)
+            draft.commit({}, {}, rewrite=True)
+        if chore := expiry(table, settings, ROUTINE, list):
+            chore.do()
+        sweep(self._lake, name, settings.keep_files, (), dry_run=False)
+
+
+def _erase(table: LakeTable) -> None:
+    draft = Draft(table)
+    draft.renews_manifests = True
+    erase_past(table, lambda: draft.commit({}, {}, rewrite=True))

@@ -1,0 +1,45 @@
+"""Which class serves a target's settings."""
+
+from dataclasses import replace
+
+from connectors.errors import LakehouseError
+from tasks.pipes.catalog import require_resource
+from tasks.pipes.pipe import Surroundings
+from tasks.pipes.settings import TargetSettings
+from tasks.pipes.targets.contract import Delivery, Target
+
+
+def resolved(around: Surroundings, settings: TargetSettings) -> TargetSettings:
+    """For a resource: the settings that wrote it, and any that are given now."""
+    if not settings.resource:
+        return settings
+    known = require_resource(around.store(), settings.resource)
+    described = {"description": known.description, "tags": known.tags}
+    given = settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"resource"})
+    overwriting = {"if_exists": "replace"} if known.kind == "export" else {}
+    settings = TargetSettings.model_validate((known.target or {}) | described | overwriting | given)
+    if settings.connection and settings.connection not in around.connections:
+        raise LakehouseError(f"The resource {known.id} is on {settings.connection}.", "Add that connection.")
+    return settings
+
+
+def open_target(delivery: Delivery) -> Target:
+    around = delivery.pipe.around
+    delivery = replace(delivery, settings=resolved(around, delivery.settings))
+    around.require(delivery.settings.connection, "write")
+    kind = delivery.settings.kind(around.connections)
+    if kind == "files":
+        from tasks.pipes.targets.files import FileTarget
+
+        return FileTarget(delivery)
+    if kind == "database":
+        from tasks.pipes.targets.database import DatabaseTarget
+
+        return DatabaseTarget(delivery)
+    if kind == "delta":
+        from tasks.pipes.targets.delta import DeltaTarget
+
+        return DeltaTarget(delivery)
+    from tasks.pipes.targets.iceberg import IcebergTarget
+
+    return IcebergTarget(delivery)

@@ -1,0 +1,114 @@
+"""The user's own Python functions."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.duck import sql_type
+from connectors.errors import LakehouseError, first_line
+from connectors.scannable import ScanError, Scannable
+from tasks.pipes.settings import FunctionSettings
+
+
+class Returned(Scannable):
+    """A step's answers, of which the first is known."""
+
+    def __init__(
+        self, reference: str, first: pa.Table, rest: Iterator[pa.Table], again: Callable[[], Iterator[pa.Table]]
+    ) -> None:
+        super().__init__(first.schema)
+        self._reference = reference
+        self._begun = [itertools.chain([first], rest)]
+        self._again = again
+
+    def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
+        for rows in self._begun.pop() if self._begun else self._again():
+            if rows.schema.names != self.schema.names or any(
+                ours != theirs and not pa.types.is_null(theirs)
+                for ours, theirs in zip(self.schema.types, rows.schema.types, strict=True)
+            ):
+                raise LakehouseError(
+                    f"{self._reference} returned other columns or types than for its first batch.",
+                    "Give each column its type, as in pyarrow.array(values, pyarrow.string()).",
+                )
+            yield rows
+
+
+def load_function(reference: str, home: Path) -> Callable[..., Any]:
+    """Modules beside the project file can be imported."""
+    place, _, name = reference.rpartition(":")
+    if str(home) not in sys.path:
+        sys.path.append(str(home))
+    try:
+        if place.endswith(".py"):
+            spec = importlib.util.spec_from_file_location(f"lakehouse_user_{Path(place).stem}", home / place)
+            assert spec
+            assert spec.loader
+            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            module = importlib.import_module(place)
+        function: Callable[..., Any] = getattr(module, name)
+    except Exception as error:
+        raise LakehouseError(f"{reference} cannot be loaded: {type(error).__name__}: {first_line(error)}") from None
+    return function
+
+
+def applied(function: Callable[..., Any], reference: str, batch: pa.RecordBatch, *, may_quote: bool) -> pa.Table:
+    with _explained(reference, may_quote=may_quote):
+        result = function(batch)
+    if not hasattr(result, "__arrow_c_stream__"):
+        raise LakehouseError(f"{reference} returned {type(result).__name__}.", "Return an Arrow batch or table.")
+    return pa.table(result)
+
+
+def offer(
+    connection: duckdb.DuckDBPyConnection, name: str, settings: FunctionSettings, home: Path, *, may_quote: bool
+) -> None:
+    function = load_function(settings.python, home)
+
+    @functools.wraps(function)
+    def guarded(*arguments: object) -> object:
+        try:
+            with _explained(settings.python, may_quote=may_quote):
+                return function(*arguments)
+        except LakehouseError as error:
+            raise ScanError(error) from None
+
+    guarded.__signature__ = inspect.signature(function, eval_str=True)  # type: ignore[attr-defined]
+    options: dict[str, Any] = {"type": "arrow", "return_type": sql_type(settings.returns)} if settings.returns else {}
+    try:
+        connection.create_function(name, guarded, null_handling="special", **options)  # type: ignore[call-overload]
+    except duckdb.Error as error:
+        raise LakehouseError(
+            f"{settings.python} cannot be called from SQL: {first_line(error)}",
+            "Annotate what it takes and returns, or give it returns and let it take Arrow arrays.",
+        ) from None
+
+
+@contextmanager
+def _explained(reference: str, *, may_quote: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename) != Path(__file__)]
+        own = [each for each in frames if "site-packages" not in each.filename and "contextlib" not in each.filename]
+        where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        remedy = (
+            first_line(error)
+            if may_quote
+            else "Its message may quote a value, so only lakehouse pipe preview shows it."
+        )
+        raise LakehouseError(f"{reference} raised {type(error).__name__}{where}.", remedy) from None

@@ -1,0 +1,119 @@
+"""A file as people really save it gives the same table as a clean one, or says why it cannot."""
+
+import datetime
+import gzip
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+pytestmark = pytest.mark.once
+
+CLEAN = "id,zip,last_name,born,amount\n1,00501,Núñez,1990-01-31,1234.5\n2,10001,,2001-02-03,-0.25\n"
+EUROPEAN = "id;zip;last_name;born;amount\n1;00501;Núñez;31.01.1990;1.234,50\n2;10001;;03.02.2001;-0,25\n"
+ROWS = [(1, "00501", "Núñez", datetime.date(1990, 1, 31), 1234.5), (2, "10001", None, datetime.date(2001, 2, 3), -0.25)]
+DECLARED = {"id": "integer", "zip": "string", "last_name": "string", "born": "date", "amount": "double"}
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": EUROPEAN,
+    "tabs, a BOM and CRLF": "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
+    "a title": "Customers, first quarter\n\n" + EUROPEAN,
+    "a title from a spreadsheet": "Customers;;;;\nExported:;today;;;\n;;;;\n" + EUROPEAN,
+    "header case": CLEAN.replace("id,zip,last_name", "ID, Zip ,Last Name"),
+    "typed with spaces": CLEAN.replace(",", ", "),
+    "an empty last column": CLEAN.replace("\n", ",\n"),
+    "American": CLEAN.replace("1990-01-31", "1/31/1990")
+    .replace("2001-02-03", "2/3/2001")
+    .replace("1234.5", '"1,234.50"'),
+}
+
+
+def source(pipes, content, name="in.csv", **options):
+    pipes.write(name, content)
+    return {"sources": {"s": {"file": name, **options}}, "target": {"table": "out.t"}}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_it_is_the_same_table_however_it_was_saved(pipes, saved):
+    for options in ({}, {"columns": DECLARED}):
+        pipes.run(**source(pipes, SAVED[saved], **options))
+        assert (pipes.table().column_names, pipes.rows()) == (list(DECLARED), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "settled", "rows"),
+    [
+        ("d,n\n01/02/2024,1\n", "date_format", "d/M/yyyy", [(datetime.date(2024, 2, 1), 1)]),
+        ("d,n\n1/2/24,1\n", "date_format", "mm/dd/yy", [(datetime.date(2024, 1, 2), 1)]),
+        ("a;n\nx;1.234\n", "decimal_separator", ",", [("x", 1234)]),
+        ('a,n\nx,"1,234"\n', "decimal_separator", ",", [("x", 1.234)]),
+        ("a,n\n€ü,1\n".encode("cp1252"), "encoding", "windows-1252", [("€ü", 1)]),
+        ("a\tn\nü\t1\n".encode("utf-16"), "encoding", "utf-16", [("ü", 1)]),
+        ("2023,2024\n1,2\n", "skip", 0, [(1, 2)]),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(pipes, content, option, settled, rows):
+    assert option in pipes.failure(**source(pipes, content))
+    pipes.run(**source(pipes, content, **{option: settled}))
+    assert pipes.rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("type_", "good", "bad"),
+    [
+        ("int", "1", "1.5"),
+        ("int", "1", "3000000000"),
+        ("long", "1", "1.23457E+15"),
+        ("decimal(5,2)", "1.5", "1.255"),
+        ("double", "1.5", "1_0"),
+        ("date", "2024-01-02", "2024-02-30"),
+        ("date", "2024-01-02", "24-01-02"),
+        ("date", "2024-01-02", "2024-01-02 10:00"),
+        ("timestamp", "2024-01-02 10:00", "2024-01-02 10:00:00+02"),
+        ("boolean", "Yes", "maybe"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_reported_with_its_place_and_not_quoted(pipes, type_, good, bad):
+    content = f'A title\nnote,v\n"two\nlines",{good}\n\nx,{bad}\n'
+    message = pipes.failure(**source(pipes, content, types={"v": type_}))
+    assert f"in.csv, line 6, column v: the value does not fit {type_}" in message
+    assert bad not in message
+
+
+@pytest.mark.parametrize("line", ["3", "3,SECRET,4"])
+def test_a_row_of_another_width_is_an_error(pipes, line):
+    message = pipes.failure(**source(pipes, "a,b\n" + "1,x\n" * 3000 + f"{line}\n"))
+    assert ("in.csv, line 3002" in message, "SECRET" in message) == (True, False)
+
+
+def test_what_the_sample_did_not_show_changes_the_type_and_never_a_value(pipes):
+    usual, last = "1;2;01/02/2024;;5\n" * 3000, "007;2,5;25/12/2024;7;1234567890123456789012\n"
+    pipes.run(**source(pipes, f"code;n;d;late;big\n{usual}{last}"))
+    assert pipes.rows()[:2] == [
+        ("007", 2.5, datetime.date(2024, 12, 25), 7, "1234567890123456789012"),
+        ("1", 2.0, datetime.date(2024, 2, 1), None, "5"),
+    ]
+
+
+def test_a_glob_joins_files_of_several_layouts_by_their_names(pipes):
+    pipes.write("in/a[1].csv", "id,v\n1,1.5\n")
+    pipes.write("in/deep/b.csv.gz", gzip.compress(b"V;ID;extra\n2,5;2;x\n"))
+    pipes.write("in/empty.csv", "")
+    pipes.run(sources={"s": {"file": "in/**/*.csv*"}}, target={"table": "out.t"})
+    assert pipes.rows() == [(1, 1.5, None), (2, 2.5, "x")]
+    assert "matches no file" in pipes.failure(sources={"s": {"file": "nothing*.csv"}})
+
+
+def test_json_lines_and_parquet_keep_their_types_and_declared_ones_are_checked(pipes):
+    lines = '{"id": 1, "zip": "007", "on": "01-02-2024x", "tags": ["a"], "o": {"k": 1}, "p": 0.1}\n\n{"id": 2.5}\n'
+    pipes.run(**source(pipes, lines, "in.jsonl", types={"p": "decimal(3,2)"}))
+    assert pipes.rows()[0] == (1.0, "007", "01-02-2024x", ["a"], '{"k":1}', Decimal("0.10"))
+    assert "in.jsonl, line 3, column id" in pipes.failure(**source(pipes, lines, "in.jsonl", types={"id": "int"}))
+    assert "in.jsonl, line 2" in pipes.failure(**source(pipes, '{"a": 1}\n{"a": \n', "in.jsonl"))
+    pq.write_table(pa.table({"n": [1.0, 2.5], "b": [b"\0", None]}), pipes.folder / "in.parquet")
+    pipes.run(sources={"s": {"file": "in.parquet"}})
+    assert pipes.rows() == [(1.0, b"\0"), (2.5, None)]
+    assert "in.parquet, row 2, column n" in pipes.failure(sources={"s": {"file": "in.parquet", "types": {"n": "int"}}})
