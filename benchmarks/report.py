@@ -36,6 +36,7 @@ class Result:
     checked: str
     """What was found to be right."""
     peers: Sequence[Peer] = ()
+    command: str = "run --once"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _figures(result: Result, targets: Targets) -> dict[str, str]:
     ratio = median(run.seconds for run in result.runs) / median(run.seconds for run in result.floor_runs)
     peak = max(run.peak_bytes for run in result.runs) / _GB
     return {
-        "time": f"{_seconds(result.runs)}  lakehouse run --once",
+        "time": f"{_seconds(result.runs)}  lakehouse {result.command}",
         "floor": f"{_seconds(result.floor_runs)}  {result.floor}",
         "ratio": f"{ratio:7.2f} x"
         + (f"   target: at most {targets.ratio:.3g} x, {verdict(ratio <= targets.ratio)}" if targets.ratio else ""),

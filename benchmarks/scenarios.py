@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import floors, live, memory
+from benchmarks import floors, live, memory, pipes
 from benchmarks.api import api
 from benchmarks.endurance import endurance
 from benchmarks.kafka_messages import kafka_messages
@@ -113,5 +113,9 @@ SCENARIOS = {
     "large-values": Scenario(on_postgres(memory.large_values), Targets(), repeats=1),
     "backlog": Scenario(on_postgres(memory.backlog), Targets(), repeats=1),
     "api": Scenario(on_postgres(api), Targets(), repeats=1),
+    "curate": Scenario(pipes.curate, Targets(ratio=2), scale=5),
+    "masked-load": Scenario(on_postgres(pipes.masked_load), Targets(ratio=1.25)),
+    "file-move": Scenario(pipes.file_move, Targets()),
+    "table-export": Scenario(on_postgres(pipes.table_export), Targets(), scale=5),
     "endurance": Scenario(on_postgres(endurance), Targets(), repeats=1),
 }

@@ -4,8 +4,6 @@ import errno
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import fsspec
 
 from connectors.connection import Connection
 from connectors.errors import LakehouseError, first_line, keep_secret
-from connectors.folders.folder import BLOCK_BYTES, Folder, Upload, place_on_s3
+from connectors.folders.folder import BLOCK_BYTES, Folder, Renamed, Upload, place_on_s3
 from connectors.lake.store import flush, make_folder
 
 
@@ -48,27 +46,6 @@ def open_folder(name: str, connection: Connection) -> Folder:
         # A port that cannot be read may be the head of a password.
         reason = "its URL cannot be read" if "Port" in str(error) else first_line(error)
         raise LakehouseError(f"Cannot connect to {name}: {reason}", f"Check connections.{name}.") from None
-
-
-@dataclass
-class _Renamed:
-    """Written under another name, which is then changed."""
-
-    file: Any
-    finish: Callable[[], None]
-    remove: Callable[[], None]
-
-    def write(self, content: Any, /) -> object:
-        return self.file.write(content)
-
-    def publish(self) -> None:
-        self.file.close()
-        self.finish()
-
-    def discard(self) -> None:
-        with suppress(Exception):
-            self.file.close()
-        self.remove()
 
 
 @dataclass
@@ -105,7 +82,7 @@ class _Disk:
         make_folder(Path(path).parent)
         # It may be a second name of a file that was published.
         Path(partial).unlink(missing_ok=True)
-        return _Renamed(open(partial, "xb"), finish, Path(partial).unlink)
+        return Renamed(open(partial, "xb"), finish, Path(partial).unlink)
 
     def is_link(self, path: str) -> bool:
         return os.path.islink(path)
@@ -136,29 +113,6 @@ class _Objects:
 
 
 @dataclass(frozen=True)
-class _Share:
-    fs: Any
-
-    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
-        import smbclient
-
-        def finish() -> None:
-            unc = [f"\\\\{self.fs.host}{each}".replace("/", "\\") for each in (partial, path)]
-            with _as_python_errors():
-                (smbclient.replace if replaces else smbclient.rename)(*unc, port=self.fs.port)
-
-        if "\\" in path:
-            raise LakehouseError(f"{path} has a backslash, which SMB takes for a folder's end.", "Rename the file.")
-        self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return _Renamed(self.fs.open(partial, "wb", block_size=BLOCK_BYTES), finish, lambda: self.fs.rm_file(partial))
-
-    def is_link(self, path: str) -> bool:
-        with suppress(FileNotFoundError):
-            return bool(self.fs.info(path, follow_symlinks=False)["type"] == "link")
-        return False
-
-
-@dataclass(frozen=True)
 class _Hadoop:
     fs: Any
 
@@ -171,19 +125,10 @@ class _Hadoop:
             self.fs.mv(partial, path)
 
         self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return _Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
+        return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
 
     def is_link(self, path: str) -> bool:
         return False
-
-
-@contextmanager
-def _as_python_errors() -> Iterator[None]:
-    """smbprotocol has one class for all, with the usual numbers."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(error.errno, error.strerror) from None
 
 
 def _s3(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
@@ -210,26 +155,13 @@ def _azure(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
 
 
 def _smb(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
-    from fsspec.implementations.smb import SMBFileSystem
-
-    class Share(SMBFileSystem):  # type: ignore[misc]
-        def info(self, path: str, **options: Any) -> Any:
-            with _as_python_errors():
-                return super().info(path, **options)
-
-        def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
-            with _as_python_errors():
-                return super().ls(path, detail, **options)
-
-        def rm_file(self, path: str) -> None:
-            with _as_python_errors():
-                super().rm_file(path)
+    from connectors.folders.smb import Share, ShareFiles
 
     port = url.port or 445
     user = {"username": unquote(url.username or "") or None, "password": unquote(url.password or "") or None}
-    fs = Share(url.hostname, port, **user | options, share_access="r", skip_instance_cache=True)
+    fs = ShareFiles(url.hostname, port, **user | options, share_access="r", skip_instance_cache=True)
     shown = f"smb://{url.hostname}{f':{url.port}' if url.port else ''}/{path}"
-    return Folder(_Share(fs), f"/{path}", shown, f"smb://{url.hostname}:{port}/{path}".casefold())
+    return Folder(Share(fs), f"/{path}", shown, f"smb://{url.hostname}:{port}/{path}".casefold())
 
 
 def _hdfs(url: SplitResult, path: str, options: dict[str, str]) -> Folder:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Protocol, cast
@@ -32,6 +32,27 @@ class Upload(Protocol):
         """Raises FileExistsError if a file is there that it may not replace."""
 
     def discard(self) -> None: ...
+
+
+@dataclass
+class Renamed:
+    """Written under another name, which is then changed."""
+
+    file: Any
+    finish: Callable[[], None]
+    remove: Callable[[], None]
+
+    def write(self, content: Any, /) -> object:
+        return self.file.write(content)
+
+    def publish(self) -> None:
+        self.file.close()
+        self.finish()
+
+    def discard(self) -> None:
+        with suppress(Exception):
+            self.file.close()
+        self.remove()
 
 
 class Backend(Protocol):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrays import replace_all, text_parts, whole
+from connectors.calendar import DAY
 from connectors.dialect import Dialect, Name, joined
 from connectors.errors import LakehouseError
 from connectors.fitting import each_element, fitted, misfit
@@ -111,6 +112,11 @@ class TableWriter:
         subject = f"{ours.name}, for {qualified_name(*self._name)} in {self._sql.name},"
         if (ours.type, theirs.type) in (("boolean", "int"), ("boolean", "long"), ("time", "long")):
             values, type_ = values.cast(pa.int64()), "long"
+        elif (ours.type, theirs.type) == ("long", "time"):
+            # MySQL's TIME is held as microseconds.
+            if not np.all(np.equal(values.fill_null(0).to_numpy() // DAY, 0)):
+                raise misfit(subject, "time")
+            values, type_ = values.view(pa.time64("us")), "time"
         elif (ours.type, theirs.type) == ("float", "double"):
             values, type_ = values.cast(pa.float64()), "double"
         else:

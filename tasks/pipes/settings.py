@@ -211,7 +211,11 @@ class PipeSettings(Settings):
     @property
     def scope(self) -> Literal["rows", "files", "tables"]:
         kinds = {each.kind for each in self.sources.values()}
-        return "files" if "files" in kinds else "tables" if "tables" in kinds or self.action != "duplicate" else "rows"
+        # Tables of a database that go to no one table or file keep their own names.
+        is_one = self.target is None or self.target.table or self.target.file or self.target.resource
+        keep_names = not is_one and all(each.table and each.connection for each in self.sources.values())
+        is_tables = "tables" in kinds or self.action != "duplicate" or keep_names
+        return "files" if "files" in kinds else "tables" if is_tables else "rows"
 
     @property
     def named_steps(self) -> dict[str, StepSettings]:

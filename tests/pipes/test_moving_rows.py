@@ -55,7 +55,7 @@ def archive(request, shop, db):
 def test_every_type_goes_to_mariadb_and_sqlite_and_back_to_postgresql(pipes, db, maria, postgres):
     db(f"""CREATE TABLE "Odd %s"(k text PRIMARY KEY, b boolean, f real, d float8, n numeric(30,10), day date, tm time,
               at timestamptz, u uuid, raw bytea, tags text[], j jsonb);
-           INSERT INTO "Odd %s" VALUES (E'a''\\\\\\t😀', true, 0.5, 0.30000000000000004, 
+           INSERT INTO "Odd %s" VALUES (E'a''\\\\\\t😀', true, 0.5, 0.30000000000000004,
               12345678901234567890.0123456789, '2024-02-29', '23:59:59.000001', '2024-01-02 03:04:05.000006+00',
               '{ID}', '\\x00ff5c', '{{"a\\"",NULL}}', '{{"a": 1}}'),
               ('A', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)""")

@@ -89,7 +89,8 @@ def layout_of(file: File, address: str, options: ReadOptions, connection: duckdb
 
 def _separator(address: str, options: ReadOptions, connection: duckdb.DuckDBPyConnection) -> str:
     lenient = "all_varchar = true, header = false, null_padding = true, strict_mode = false, ignore_errors = true"
-    given = f"{_quoting(options.quote)}, {f'skip = {options.skip}, ' if options.skip else ''}comment = '', compression = 'none'"
+    skip = f"skip = {options.skip}, " if options.skip else ""
+    given = f"{_quoting(options.quote)}, {skip}comment = '', compression = 'none'"
     query = f"SELECT Delimiter FROM sniff_csv(?, {lenient}, {given}, sample_size = 2048)"
     return str(connection.execute(query, [address]).fetchall()[0][0])
 

@@ -1,0 +1,104 @@
+"""SMB shares."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import smbclient
+from fsspec.implementations.smb import SMBFileSystem
+
+from connectors.errors import LakehouseError
+from connectors.folders.folder import BLOCK_BYTES, Renamed, Upload
+
+_turn = threading.RLock()
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """One request at a time, since smbprotocol fails, and does not wait, when a connection's credits are in use.
+
+    Its errors are all of one class. Given their usual numbers, Python chooses its own.
+    """
+    with _turn:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror) from None
+
+
+class ShareFiles(SMBFileSystem):  # type: ignore[misc]
+    def info(self, path: str, **options: Any) -> Any:
+        with _asking():
+            return super().info(path, **options)
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
+        with _asking():
+            return super().ls(path, detail, **options)
+
+    def rm_file(self, path: str) -> None:
+        with _asking():
+            super().rm_file(path)
+
+    def _open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> Any:
+        with _asking():
+            raw = _File(super()._open(path, mode, block_size=0))
+        return io.BufferedReader(raw, BLOCK_BYTES) if "r" in mode else io.BufferedWriter(raw, BLOCK_BYTES)
+
+
+class _File(io.RawIOBase):
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return bool(self._file.readable())
+
+    def writable(self) -> bool:
+        return bool(self._file.writable())
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with _asking():
+            return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _asking():
+            return int(self._file.readinto(buffer))
+
+    def write(self, content: Any, /) -> int:
+        with _asking():
+            return int(self._file.write(content))
+
+    def close(self) -> None:
+        with _asking():
+            if not self.closed and self.writable():
+                # So that it is on the server's disk before its source is deleted.
+                self._file.flush()
+            self._file.close()
+        super().close()
+
+
+@dataclass(frozen=True)
+class Share:
+    fs: Any
+
+    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
+        def finish() -> None:
+            unc = [f"\\\\{self.fs.host}{each}".replace("/", "\\") for each in (partial, path)]
+            with _asking():
+                (smbclient.replace if replaces else smbclient.rename)(*unc, port=self.fs.port)
+
+        if "\\" in path:
+            raise LakehouseError(f"{path} has a backslash, which SMB takes for a folder's end.", "Rename the file.")
+        with _asking():
+            self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
+
+    def is_link(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.fs.info(path, follow_symlinks=False)["type"] == "link")
+        return False
