@@ -22,6 +22,10 @@ class TableScan(Scannable):
         self._where = where
         super().__init__(parquet.file_schema(self._fields))
 
+    @property
+    def estimated_rows(self) -> int:
+        return sum(file.record_count for file in self._table.data_files)
+
     def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
         where = self._where if where is None else where if self._where is None else where & self._where
         text = "" if where is None else str(where)

@@ -50,6 +50,7 @@ class Engine:
         self._scanned: dict[str, Scannable] = {}
         self._streams: dict[str, Stream] = {}
         self._types: dict[str, dict[str, Any]] = {}
+        self._sizes: dict[str, int] = {}
         self._fault: Exception | None = None
         self._cursors: list[duckdb.DuckDBPyConnection] = []
 
@@ -62,7 +63,7 @@ class Engine:
         self.connection.close()
 
     def reset(self) -> None:
-        for known in (self._queries, self._scanned, self._streams, self._types):
+        for known in (self._queries, self._scanned, self._streams, self._types, self._sizes):
             known.clear()
         self._fault = None
 
@@ -75,6 +76,21 @@ class Engine:
         except duckdb.Error as error:
             # No row has been read, so it quotes none. Its line is one of our own query.
             raise LakehouseError(f"{subject}: {redact(str(error)).partition('LINE ')[0].strip()}") from None
+
+    def estimate(self, name: str, rows: int) -> None:
+        """Say about how many rows it has, so that a join keeps its smaller side in memory.
+
+        DuckDB takes no hint, and knows the size of neither a stream nor a CSV that it has not sniffed. It does expect a
+        filter on `range` to leave a fifth. The LIMIT keeps the user's conditions away from those numbers.
+        """
+        self._sizes[name] = rows
+        values = ", ".join(f"TRY_CAST(range::VARCHAR AS {type_})" for type_ in self._types[name].values())
+        nothing = f"SELECT {values} FROM range({rows}) WHERE range < 0 LIMIT {rows}"
+        self._queries[name] = f"FROM (\n{self._queries[name]}\n) UNION ALL ({nothing})"
+
+    def size(self, name: str) -> int:
+        """Its estimate, or else the largest."""
+        return self._sizes.get(name, max(self._sizes.values(), default=0))
 
     def scanned(self, rows: Scannable) -> str:
         """The SQL that names them."""

@@ -84,6 +84,7 @@ class Flow:
 
         types = {each: rules[each].type_for(type_) if each in rules else type_ for each, type_ in columns.items()}
         self.engine.define_stream(name, types, stream, f"The step {name}")
+        self.engine.estimate(name, self.engine.size(rows))
 
     def guards_after(self, name: str) -> list[tuple[Guard, ...]]:
         """Those of each later privacy step. All of them come after a source."""
@@ -201,3 +202,4 @@ class Flow:
         first = apply(empty) if first is None else first
         returned = user_code.Returned(reference, first, begun, results)
         self.engine.define(name, f"FROM {self.engine.scanned(returned)}", f"The step {name}")
+        self.engine.estimate(name, self.engine.size(rows))

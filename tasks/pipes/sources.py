@@ -34,13 +34,16 @@ class Sources:
     def define(self, name: str, settings: SourceSettings) -> None:
         subject = f"The source {name}"
         if settings.file:
-            self._engine.define(name, self.reader(name, settings).query(), subject)
+            reader = self.reader(name, settings)
+            self._engine.define(name, reader.query(), subject)
+            self._engine.estimate(name, reader.estimated_rows)
         elif settings.connection:
             with Database(self._around, settings.connection, writes=False) as database:
                 [part] = database.parts(settings, self._engine.variables)
             columns = {column.name: column.type for column in part.shape.wanted.columns}
             stream = partial(tables_of, self._around, settings.connection, part)
             self._engine.define_stream(name, columns, stream, subject)
+            self._engine.estimate(name, part.shape.dataset.estimated_rows)
         else:
             self._define_table(name, settings, subject)
 
@@ -66,8 +69,9 @@ class Sources:
             raise LakehouseError(
                 f"The lake has no table {given}.", "Name it as layer.table: lakehouse catalog lists them."
             )
-        rows = self._engine.scanned(TableScan(table, table.fields))
+        rows = self._engine.scanned(scan := TableScan(table, table.fields))
         rows = f"({history_query(rows, [], Dialect.DUCKDB)})" if given != stored else rows
         where = expression(settings.where) if settings.where else "true"
         columns = ", ".join(map(quoted, settings.columns or ())) or "*"
         self._engine.define(name, f"SELECT {columns} FROM {rows} WHERE {where}", subject)
+        self._engine.estimate(name, scan.estimated_rows)

@@ -21,6 +21,7 @@ from connectors.sources.files.spellings import Spelling, converted
 
 MOST_FILES = 10_000
 _SAMPLE_VALUES = 20_000
+_BYTES_FOR_A_VALUE = 8
 _MISFIT = "lakehouse misfit in {} at {}"
 
 
@@ -76,6 +77,10 @@ class FileReader:
     @property
     def types(self) -> dict[str, str]:
         return {name: type_ for name, (type_, _) in self._plan.items()}
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(file.entry.size for file in self._files) // (_BYTES_FOR_A_VALUE * max(len(self._plan), 1))
 
     def found_options(self) -> dict[str, object]:
         """What was found out, as it would be written."""
