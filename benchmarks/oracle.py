@@ -3,13 +3,13 @@
 The readers are imported late, since they run in another process and would swell this one.
 """
 
-import json
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import psycopg
+import yaml
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
@@ -130,6 +130,6 @@ def open_catalog(lake: Path) -> "Catalog":
     from pyiceberg.catalog import load_catalog
 
     project = lake.parent / "lakehouse.yaml"
-    storage = json.loads(project.read_text())["lake"].get("storage", {}) if project.exists() else {}
+    storage = yaml.safe_load(project.read_text()).get("lake", {}).get("storage", {}) if project.exists() else {}
     properties = {"type": "sql", "uri": f"sqlite:///{lake / 'catalog.db'}", "s3.region": "us-east-1", **storage}
     return load_catalog("lakehouse", **properties)
