@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm AS build
 # More packages to install, such as the SQLAlchemy drivers of your sources.
 ARG DRIVERS=""
-# Any of mysql, kafka, ray and snowflake, with commas between.
+# Any of mysql, kafka, ray, snowflake, delta, azure and smb, with commas between.
 ARG EXTRAS=""
 WORKDIR /src
 COPY . .

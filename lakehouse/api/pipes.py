@@ -126,8 +126,6 @@ def _label(step: StepSettings) -> str:
     """Not its SQL, which may have a value from the environment in it."""
     if step.privacy:
         return ", ".join(f"{column}: {rule.method}" for column, rule in step.privacy.items())
-    return (
-        step.python
-        or ", ".join(step.select or step.rename or ())
-        or (f"{len(step.checks)} rules" if step.checks else "")
-    )
+    if step.checks:
+        return f"{len(step.checks)} rule{'s' * (len(step.checks) > 1)}"
+    return step.python or ", ".join(step.select or step.rename or ())
