@@ -1,6 +1,5 @@
 """Giving a source's rows their `hdr__` columns."""
 
-import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from connectors.batch import Changes, Rows
 from connectors.schema import Schema
 from tasks.landing_zone import columns
 from tasks.landing_zone.keys import encode_key, escaped
+from tasks.landing_zone.originals import joined
 
 _TIMESTAMP = arrow_type("timestamptz")
 
@@ -50,7 +50,7 @@ def _with(schema: Schema, rows: Rows, headers: Mapping[str, pa.Array]) -> pa.Tab
         {
             **dict(zip(names, rows.values.columns, strict=True)),
             columns.KEY: encode_key(rows.identity) if schema.key else _row_hash(rows.identity),
-            columns.ORIGINALS: _as_json(originals, len(rows.values)),
+            columns.ORIGINALS: joined(originals, len(rows.values)),
             **headers,
         }
     )
@@ -64,20 +64,3 @@ def _row_hash(parts: Sequence[pa.Array]) -> pa.Array:
     with duckdb.connect(config={"threads": 1}) as connection:
         hashed = connection.from_arrow(pa.table({"text": text})).select("left(sha256(text), 32)")
         return whole(hashed.to_arrow_table().column(0))
-
-
-def _as_json(originals: Mapping[str, pa.Array], count: int) -> pa.Array:
-    if not originals:
-        return pa.nulls(count, pa.string())
-    members = []
-    for name in sorted(originals):
-        distinct = originals[name].dictionary_encode()
-        spelt = [f",{_json(name)}:{_json(text)}" for text in distinct.dictionary.to_pylist()]
-        members.append(pa.array(spelt, pa.string()).take(distinct.indices).fill_null(""))
-    joined = pc.binary_join_element_wise(*members, "")
-    braced = pc.binary_join_element_wise("{", pc.utf8_slice_codeunits(joined, 1), "}", "")
-    return pc.if_else(pc.equal(joined, ""), None, braced)
-
-
-def _json(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -1,6 +1,5 @@
 """Filling in values that the source left out because they had not changed."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, mask, patch, whole
+from connectors.arrays import Mask, Vector, mask, whole
 from connectors.lake.parquet import BATCH_BYTES
 from tasks.landing_zone.columns import KEY, MOVED, ORIGINALS, UNSENT
+from tasks.landing_zone.originals import joined, members_of
 
 _FILL_BYTES = 2 * BATCH_BYTES
 """A small message can stand for a huge value, so what filling adds has a limit of its own."""
@@ -29,11 +29,10 @@ class Filled:
         return self.rows.filter(~np.logical_or.reduce(list(self.lost.values()))) if self.lost else self.rows
 
     def with_losses_noted(self) -> pa.Table:
-        originals = whole(self.rows[ORIGINALS])
+        members = members_of(whole(self.rows[ORIGINALS]))
         for name, where in self.lost.items():
-            opened = pc.binary_join_element_wise(pc.utf8_slice_codeunits(originals, 0, -1), "", ",").fill_null("{")
-            member = f'{json.dumps(name, ensure_ascii=False)}:"(not sent)"}}'
-            originals = pc.if_else(where, pc.binary_join_element_wise(opened, member, ""), originals)
+            members[name] = pc.if_else(where, "(not sent)", members.get(name, pa.scalar(None, pa.string())))
+        originals = joined(members, len(self.rows))
         return self.rows.set_column(self.rows.column_names.index(ORIGINALS), ORIGINALS, originals)
 
 
@@ -89,9 +88,8 @@ def _fill(
     for name, rows in sources.items():
         values = versions[name].take(rows)
         changes = changes.set_column(changes.column_names.index(name), name, values)
-        has_text = mask(pc.match_substring(originals, json.dumps(name, ensure_ascii=False) + ":"))
-        lost[name] = unsent[name] & mask(values.is_null()) & ~has_text
-    changes = changes.set_column(changes.column_names.index(ORIGINALS), ORIGINALS, originals)
+        lost[name] = unsent[name] & mask(values.is_null()) & mask(originals.get(name, values).is_null())
+    changes = changes.set_column(changes.column_names.index(ORIGINALS), ORIGINALS, joined(originals, count))
     return Filled(changes, {name: where for name, where in lost.items() if where.any()})
 
 
@@ -124,17 +122,7 @@ def _sizes(column: pa.Array | pa.ChunkedArray) -> Vector:
     return np.full(len(values), 16)
 
 
-def _carry_originals(originals: pa.Array, sources: Mapping[str, Vector], count: int) -> pa.Array:
+def _carry_originals(originals: pa.Array, sources: Mapping[str, Vector], count: int) -> dict[str, pa.Array]:
     """A value that its type cannot hold is in hdr__originals, and is carried over from there."""
-    has_some, own = mask(originals.is_valid()), np.arange(count)
-    carrying = np.logical_or.reduce([has_some[rows] & (rows != own) for rows in sources.values()])
-    merged = []
-    for row in np.flatnonzero(carrying):
-        members = json.loads(originals[row].as_py() or "{}")
-        for name, rows in sources.items():
-            earlier = json.loads(originals[rows[row]].as_py() or "{}")
-            members |= {name: earlier[name]} if name in earlier else {}
-        merged.append(
-            json.dumps(members, ensure_ascii=False, separators=(",", ":"), sort_keys=True) if members else None
-        )
-    return patch(originals[:count], carrying, pa.array(merged, pa.string()))
+    members = members_of(originals)
+    return {name: text.take(sources[name]) if name in sources else text[:count] for name, text in members.items()}
