@@ -37,6 +37,7 @@ class Failpoint(StrEnum):
     FILES_SWEPT = "files_swept"
     LANDING_FILES_PRUNED = "landing_files_pruned"
     RECORDS_PRUNED = "records_pruned"
+    MIRROR_NOTED = "mirror_noted"
     PAST_EXPIRED = "past_expired"
     TARGET_STAGED = "target_staged"
     TARGET_COMMITTED = "target_committed"

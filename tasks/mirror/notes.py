@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, Field
 
+from connectors.failpoints import Failpoint
 from tasks.landing_zone.documents import read_document
 from tasks.landing_zone.zone import Zone
 from tasks.onboarding import Onboarding
@@ -46,6 +47,7 @@ class Notes:
 
     def write(self, dataset: str, note: Note) -> None:
         self._zone.store.replace(self._zone.mirror_key(self._mirror, dataset), note.model_dump_json().encode())
+        Failpoint.MIRROR_NOTED.reach()
 
     def start_afresh(self, datasets: Iterable[str]) -> None:
         """Have their tables and views created again. What Snowflake reads until then stays pinned."""

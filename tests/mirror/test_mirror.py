@@ -1,6 +1,7 @@
 """The mirror from end to end, through Snowflake's own connector and a stand-in for the account."""
 
 import shutil
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.upkeep.policy import THOROUGH
 from tests.support.catalogs import glue_lake, moto, rest_lake
+from tests.support.failpoints import WHILE_MIRRORING
 from tests.support.mirrored import mirrored, private_key
 from tests.support.servers import missing, wait_until
 from tests.support.snowflake_account import SqlError
@@ -137,6 +139,15 @@ def test_a_renamed_table_leaves_no_stale_view_and_no_table_is_dropped(m):
     m.sync()
     assert list(m.snowflake.views) == ['"LAKE"."SHOP_MAIN"."RENAMED"']
     assert m.select(view="renamed") == [(1, "a")]
+
+
+def test_a_mirror_that_is_killed_after_a_note_goes_on(m):
+    for number, failpoint in enumerate(WHILE_MIRRORING):
+        m.db(f"UPDATE t SET v = '{number}'")
+        m.store()
+        m.cli("mirror", env={"LAKEHOUSE_FAILPOINT": failpoint}, status=-signal.SIGKILL)
+        m.sync("snow")
+        assert m.select() == [(1, str(number))]
 
 
 @pytest.fixture

@@ -17,4 +17,5 @@ WHILE_MOVING_FILES = [
     "file_rehydrated",
 ]
 WHILE_MOVING_ROWS = [*WHILE_WRITING, "chunk_verified", "chunk_withdrawn", "rows_deleted"]
-ELSEWHERE = {*WHILE_ERASING, *WHILE_MOVING_FILES, *WHILE_MOVING_ROWS}
+WHILE_MIRRORING = ["mirror_noted", "mirror_noted:3"]
+ELSEWHERE = {WHILE_MIRRORING[0], *WHILE_ERASING, *WHILE_MOVING_FILES, *WHILE_MOVING_ROWS}
