@@ -32,20 +32,26 @@ _CODES = {
 def strftime_format(text: str) -> str:
     """One that already has % codes stays as it is."""
     if "%" in text:
+        if not re.fullmatch(r"([^%]|%(-[dHIjmMSy]|[aAbBcdfgGhHIjmMnpSTuUVwWxXyYzZ%]))*", text):
+            raise ValueError("expected a format such as M/d/yyyy, or strftime's codes as in %m/%d/%Y")
         return text
-    has_hour = False
 
     def code(match: re.Match[str]) -> str:
-        nonlocal has_hour
         if match[1] is not None:
             return match[1] or "'"
-        # In dd/mm/yyyy, nobody means minutes.
-        letters = match[0].upper() if match[2] == "m" and not has_hour else match[0]
-        has_hour |= match[2] in "Hh"
-        if letters[0] == "h" and "a" not in re.sub("'[^']*'", "", text):
+        letters, before, after = match[0], text[: match.start()], text[match.end() :]
+        # In dd/mm/yyyy nobody means minutes, nor in HH:MM:SS a month and a fraction.
+        if match[2] == "m" and not (re.search(r"[Hh](\W|'[^']*')*$", before) or re.match(r"\W?[Ss]", after)):
+            letters = letters.upper()
+        elif letters in ("M", "MM", "SS") and re.search("[HhMm]:$", before):
+            letters = letters.lower()
+        elif letters[0] == "h" and "a" not in re.sub("'[^']*'", "", text):
             letters = letters.upper()
         if letters not in _CODES:
             raise ValueError(f"expected a format such as M/d/yyyy or yyyy-MM-dd HH:mm:ss, in which {letters} is not")
         return _CODES[letters]
 
-    return re.sub(r"'([^']*)'|([A-Za-z])\2*", code, text)
+    codes = re.sub(r"'([^']*)'|([A-Za-z])\2*", code, text)
+    if len(re.findall("%-?m", codes)) > 1:
+        raise ValueError("expected the month once: MM is the month, and mm after the hour is the minute")
+    return codes

@@ -38,10 +38,14 @@ class DeltaTable:
     def exists(self) -> bool:
         return self._table is not None
 
+    @property
+    def columns(self) -> dict[str, str]:
+        held = pa.schema(self._table.schema().to_arrow()) if self._table else pa.schema([])
+        return {field.name: lake_type_of(field.type) for field in held}
+
     def types_for(self, columns: Columns, *, replaces: bool) -> dict[str, str]:
         """As the table will hold them."""
-        held = pa.schema(self._table.schema().to_arrow()) if self._table and not replaces else pa.schema([])
-        known = {field.name: lake_type_of(field.type) for field in held}
+        known = {} if replaces else self.columns
         return {name: known.get(name) or _AS_TEXT.get(type_, type_) for name, type_ in columns.items()}
 
     def converted(self, rows: pa.Table, columns: Columns, types: Columns) -> pa.Table:

@@ -84,7 +84,7 @@ class PipeSchedule(Settings):
         times = croniter(line, start)
         following: datetime = times.get_next(datetime)
         # When the clocks go back, a time of day comes twice.
-        if following.astimezone(zone).fold and len(times.expanded[1]) == 1 and times.expanded[1] != ["*"]:
+        while datetime.fromtimestamp(following.timestamp(), zone).fold and times.expanded[1] != ["*"]:
             following = times.get_next(datetime)
         return following.timestamp()
 

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connectors.arrays import arrow_type
 from connectors.duck import sql_type
 from connectors.errors import LakehouseError, first_line
 from connectors.scannable import ScanError, Scannable
@@ -61,7 +63,7 @@ def load_function(reference: str, home: Path) -> Callable[..., Any]:
         else:
             module = importlib.import_module(place)
         function: Callable[..., Any] = getattr(module, name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise LakehouseError(f"{reference} cannot be loaded: {type(error).__name__}: {first_line(error)}") from None
     return function
 
@@ -78,16 +80,24 @@ def offer(
     connection: duckdb.DuckDBPyConnection, name: str, settings: FunctionSettings, home: Path, *, may_quote: bool
 ) -> None:
     function = load_function(settings.python, home)
+    signature = inspect.signature(function, eval_str=True)
+    is_whole = signature.return_annotation in (int, int | None)
 
     @functools.wraps(function)
     def guarded(*arguments: object) -> object:
         try:
             with _explained(settings.python, may_quote=may_quote):
-                return function(*arguments)
+                result = function(*arguments)
+            # DuckDB would round it.
+            if settings.returns:
+                return _exactly(result, settings.returns, settings.python)
+            if is_whole and isinstance(result, float | Decimal) and result % 1:
+                raise _misfit(settings.python, "int")
+            return result
         except LakehouseError as error:
             raise ScanError(error) from None
 
-    guarded.__signature__ = inspect.signature(function, eval_str=True)  # type: ignore[attr-defined]
+    guarded.__signature__ = signature  # type: ignore[attr-defined]
     options: dict[str, Any] = {"type": "arrow", "return_type": sql_type(settings.returns)} if settings.returns else {}
     try:
         connection.create_function(name, guarded, null_handling="special", **options)  # type: ignore[call-overload]
@@ -98,11 +108,27 @@ def offer(
         ) from None
 
 
+def _exactly(result: object, type_: str, reference: str) -> object:
+    if not type_.startswith(("int", "long", "decimal")):
+        return result
+    try:
+        values = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
+        # Arrow, too, rounds a float to a decimal, but not text.
+        is_rounded = pa.types.is_floating(values.type) and type_.startswith("decimal")
+        return (values.cast(pa.string()) if is_rounded else values).cast(arrow_type(type_))
+    except (pa.ArrowException, TypeError):
+        raise _misfit(reference, type_) from None
+
+
+def _misfit(reference: str, type_: str) -> LakehouseError:
+    return LakehouseError(f"{reference} returned a value that does not fit {type_}.", "Round it, or give another type.")
+
+
 @contextmanager
 def _explained(reference: str, *, may_quote: bool) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename) != Path(__file__)]
         own = [each for each in frames if "site-packages" not in each.filename and "contextlib" not in each.filename]
         where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -52,7 +53,7 @@ class Check(Settings):
             has_null = " OR ".join(f"{quoted(name)} IS NULL" for name in columns)
             parts.append(f"({has_null} OR count(*) OVER (PARTITION BY {listed}) = 1)")
         if self.sql:
-            parts.append(f"coalesce({expression(self.sql)}, false)")
+            parts.append(f"coalesce({expression(self.sql)}::BOOLEAN, false)")
         return " AND ".join(parts)
 
     def _tests(self, column: str, type_: str) -> list[str]:
@@ -68,14 +69,30 @@ class Check(Settings):
                 # DuckDB takes NaN for the greatest number.
                 tests.append(f"{number} {sign} {bound} AND NOT isnan({number})")
             elif bound is not None:
-                tests.append(f"{column} {sign} {literal(bound)}")
+                tests.append(f"{column} {sign} {self._value(bound, type_)}")
         if self.pattern is not None:
             tests.append(f"regexp_full_match({text}, {literal(self.pattern)})")
         if self.one_of is not None:
-            allowed = (each if is_numeric and _NUMBER.fullmatch(each) else literal(each) for each in self.one_of)
+            allowed = (self._value(each, type_) for each in self.one_of)
             tests.append(f"{column} IN ({', '.join(allowed)})")
         required = [f"{column} IS NOT NULL"] if self.not_null else []
         return required + [f"coalesce({test}, {column} IS NULL)" for test in tests]
+
+    def _value(self, text: str, type_: str) -> str:
+        """To compare with a column of that type. DuckDB would round text to the column's type."""
+        if _NUMERIC_TYPE.fullmatch(type_):
+            if not _NUMBER.fullmatch(text):
+                raise LakehouseError(f"The rule {self} compares numbers with {text}.", "Write it as in 1234.5.")
+            return text
+        if not re.fullmatch(r"DATE|TIMESTAMP[\w ]*", type_):
+            return literal(text)
+        try:
+            instant = datetime.fromisoformat(text)
+        except ValueError:
+            raise LakehouseError(
+                f"The rule {self} compares dates with {text}.", "Write it as in 2027-01-31 or 2027-01-31 02:00."
+            ) from None
+        return f"{'TIMESTAMPTZ' if instant.tzinfo else 'TIMESTAMP'} '{instant}'"
 
 
 class RuleCount(BaseModel, frozen=True):

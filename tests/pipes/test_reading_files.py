@@ -53,6 +53,10 @@ def test_it_is_the_same_table_however_it_was_saved(pipes, saved):
         ("a,n\n€ü,1\n".encode("cp1252"), "encoding", "windows-1252", [("€ü", 1)]),
         ("a\tn\nü\t1\n".encode("utf-16"), "encoding", "utf-16", [("ü", 1)]),
         ("2023,2024\n1,2\n", "skip", 0, [(1, 2)]),
+        ("name\nAnn\nDoe, John\nRoe, Jane\n", "skip", 0, [("Ann",), ("Doe, John",), ("Roe, Jane",)]),
+        ("a,b,,\nx,y,,\np,q,r,s\n", "skip", 0, [("p", "q", "r", "s"), ("x", "y", None, None)]),
+        ("n\n1,5\n2,25\n", "skip", 0, [(1.5,), (2.25,)]),
+        ("Sales, first quarter\na,n\nx,1\ny,2\n", "skip", 1, [("x", 1), ("y", 2)]),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(pipes, content, option, settled, rows):
@@ -73,6 +77,8 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(pipes, content, opti
         ("date", "2024-01-02", "24-01-02"),
         ("date", "2024-01-02", "2024-01-02 10:00"),
         ("timestamp", "2024-01-02 10:00", "2024-01-02 10:00:00+02"),
+        ("date", "2024-01-02", "infinity"),
+        ("time", "10:00", "24:00:00"),
         ("boolean", "Yes", "maybe"),
     ],
 )
@@ -87,6 +93,25 @@ def test_a_value_that_does_not_fit_is_reported_with_its_place_and_not_quoted(pip
 def test_a_row_of_another_width_is_an_error(pipes, line):
     message = pipes.failure(**source(pipes, "a,b\n" + "1,x\n" * 3000 + f"{line}\n"))
     assert ("in.csv, line 3002" in message, "SECRET" in message) == (True, False)
+
+
+@pytest.mark.parametrize("line", ['1,"x', '1,"5" pipe"'])
+def test_a_stray_quote_is_an_error_and_not_a_file_of_one_column(pipes, line):
+    assert "line 2: its quotes" in pipes.failure(**source(pipes, f"a,b\n{line}\n2,y\n3,z\n"))
+
+
+@pytest.mark.parametrize(
+    ("value", "timestamp_format", "read"),
+    [
+        ("02/01/2024 10:05:07", "dd/mm/yyyy HH:MM:SS", "2024-01-02 10:05:07"),
+        ("10:05 02/01/2024", "HH:mm dd/mm/yyyy", "2024-01-02 10:05:00"),
+        ("02/01/2024 10:05 +0200", "dd/MM/yyyy HH:mm Z", "2024-01-02 08:05:00+00"),
+        ("12E3", None, "12E3"),
+    ],
+)
+def test_a_value_is_read_as_it_was_meant(pipes, value, timestamp_format, read):
+    settings = source(pipes, f"n,v\n1,{value}\n", timestamp_format=timestamp_format)
+    assert pipes.preview(**settings).rows == [["1", read]]
 
 
 def test_what_the_sample_did_not_show_changes_the_type_and_never_a_value(pipes):

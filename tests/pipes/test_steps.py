@@ -51,12 +51,13 @@ def test_named_steps_are_read_by_later_ones_and_a_variable_stays_a_value(people)
         ({"column": "odd", "unique": True}, [1, 3]),
         ({"column": ["odd", "id"], "unique": True}, []),
         ({"sql": "age < 100 -- alive"}, [2, 3]),
+        ({"sql": "odd"}, [2]),
+        ({"column": "day", "min": "2027-01-01 12:00"}, [1]),
     ],
 )
 def test_rows_that_fail_a_rule_go_to_invalid(people, rule, failing):
-    run = people.run(
-        steps=[{"sql": "SELECT *, id % 2 AS odd FROM s"}, {"validate": [rule]}], invalid={"table": "out.bad"}
-    )
+    sql = "SELECT *, id % 2 AS odd, make_date(2027, 1, id) AS day FROM s"
+    run = people.run(steps=[{"sql": sql}, {"validate": [rule]}], invalid={"table": "out.bad"})
     assert [(row[0], row[-1]) for row in people.rows("out.bad")] == [(id_, False) for id_ in failing]
     assert [row[0] for row in people.rows()] == [id_ for id_ in (1, 2, 3) if id_ not in failing]
     assert (run.rules[0].failed, run.invalid, run.rows) == (len(failing), len(failing), 3 - len(failing))
@@ -85,6 +86,8 @@ def test_later_steps_see_only_the_rows_that_passed_and_invalid_gets_no_clear_tex
         ({"privacy": {"nmae": "mask"}}, "Did you mean name?"),
         ({"sql": "SELECT nothing FROM s"}, "The step step_1: Binder Error"),
         ({"python": "own.py:fails"}, "own.py:fails raised ValueError at own.py:2"),
+        ({"python": "sys:exit"}, "sys:exit raised SystemExit"),
+        ({"validate": [{"column": "age", "max": "99,5"}]}, "compares numbers with 99,5"),
     ],
 )
 def test_a_failed_run_leaves_the_target_as_it_was_and_quotes_no_value(people, step, message):
@@ -111,6 +114,20 @@ def test_the_users_functions_work_on_batches_and_in_sql(people):
     assert people.rows() == [("SECRETANN", 62), ("SECRETBO", None)]
 
 
+@pytest.mark.parametrize(
+    "function",
+    ["own.py:one", {"python": "own.py:many", "returns": "int"}, {"python": "own.py:many", "returns": "decimal(5,1)"}],
+)
+def test_what_a_function_returns_is_never_rounded(people, function):
+    people.write(
+        "own.py",
+        "import pyarrow.compute as pc\n"
+        "def one(n: int) -> int:\n    return n / 4\n"
+        "def many(n):\n    return pc.divide(n, 4.0)\n",
+    )
+    assert "does not fit" in people.failure(steps=[{"sql": "SELECT f(id) FROM s"}], functions={"f": function})
+
+
 @pytest.mark.parametrize("format_", ["iceberg", "delta"])
 def test_replace_append_and_merge(people, format_, monkeypatch):
     def run(rows, **target):
@@ -128,7 +145,14 @@ def test_replace_append_and_merge(people, format_, monkeypatch):
     assert run("id,v,w\n3,4,c\n", mode="append") == (None, [(1, "a", None), (2, "b", None), (3, "4", "c")])
     merged = [(1, "a", None), (2, "B", "x"), (3, "4", "c"), (4, "d", "y")]
     assert run("id,v,w\n2,B,x\n4,d,y\n", mode="merge", key="id") == (None, merged)
-    for rows, cause in [("id,v\n1,x\n1,y\n", "not unique"), ("id,v\n,x\n1,y\n", "is NULL"), ("id\n1.5\n", "not fit")]:
+    for rows, cause in [
+        ("id,v,w\n1,x,\n1,y,\n", "not unique"),
+        ("id,v,w\n,x,\n1,y,\n", "is NULL"),
+        ("id,v,w\n1.5,,\n", "not fit"),
+        ("id,v,w\n002,,\n", "like 007"),
+        ("id,v,w\n2,1.50,\n", "its spelling"),
+        ("id,v\n2,x\n", "no column w"),
+    ]:
         failure, after = run(rows, mode="merge", key="id")
         assert (cause in failure.cause, after) == (True, merged)
 

@@ -19,7 +19,10 @@ from connectors.sources.files.shelf import File
 LONGEST_LINE = 2_000_000
 MOST_COLUMNS = 5000
 _HEAD_CHARACTERS, _HEAD_ROWS = 1 << 18, 1100
-_VALUE = re.compile(r"[-+]?[\d.,/: -]*\d[\d.,/: -]*")
+_SEPARATORS = ",;\t|"
+_VALUE = re.compile(r"[-+]?[.,/: -]*\d[\d.,/: -]*")
+_TITLE = re.compile(r"#.*|sep=.?|.*:.*|.*\b\d{4}\b.*|\S+( +\S+){2,}")
+_Rows = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,23 @@ def layout_of(file: File, address: str, options: ReadOptions, connection: duckdb
     if not head.strip():
         return None
     separator = options.separator or _separator(address, options, connection)
-    rows = list(itertools.islice(_rows(io.StringIO(head, newline=""), separator, options.quote), _HEAD_ROWS))
+
+    def parted(by: str) -> _Rows:
+        return list(itertools.islice(_rows(io.StringIO(head, newline=""), by, options.quote), _HEAD_ROWS))
+
+    if not options.separator and not _is_parted(parted(separator)):
+        # For one stray quote, DuckDB would take a separator that is not there, and each line for one value.
+        separator = next((each for each in _SEPARATORS if _is_parted(parted(each))), separator)
+    rows = parted(separator)
     if not options.header:
         return Layout(separator, options.quote, options.skip or 0, tuple(map(plain, options.columns or ())))
     at = _header_row(file, rows, options) if options.skip is None else options.skip
     header = rows[at] if at < len(rows) else []
+    if len(header) == 1 and not options.separator:
+        # The commas in a single column belong to its values.
+        separator = next(
+            (each for each in (separator, *_SEPARATORS) if max(map(len, parted(each)[at:])) == 1), separator
+        )
     while header and not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in rows):
         header = header[:-1]
     if not 0 < len(header) <= MOST_COLUMNS:
@@ -95,24 +110,52 @@ def _separator(address: str, options: ReadOptions, connection: duckdb.DuckDBPyCo
     return str(connection.execute(query, [address]).fetchall()[0][0])
 
 
-def _header_row(file: File, rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
+def _is_parted(rows: _Rows) -> bool:
+    return 2 * sum(len(row) > 1 for row in rows) >= sum(map(bool, rows))
+
+
+def _header_row(file: File, rows: _Rows, options: ReadOptions) -> int:
     filled = [[at for at, cell in enumerate(row) if cell.strip()] for row in rows]
-    if wanted := {plain(name) for name in options.columns or ()}:
+    if wanted := {plain(name) for name in (*(options.columns or ()), *options.types)}:
         named = [len(wanted.intersection(map(plain, row))) for row in rows]
-        if max(named):
-            return named.index(max(named))
+        if most := max(named):
+            # A title may be one of the names.
+            return max((at for at, count in enumerate(named) if count == most), key=lambda at: len(filled[at]) > 1)
     # A title or a note fills one or two cells, and less than half of what the rows after it fill.
-    width = sorted(map(len, filter(None, filled)))[-1] if any(filled) else 0
+    width = max(map(len, filled))
     at = next((at for at, cells in enumerate(filled) if 2 * len(cells) > width), 0)
-    following = next((cells for cells in filled[at + 1 :] if cells), filled[at])
-    if any(_VALUE.fullmatch(rows[at][place].strip()) for place in filled[at][:1]) or _lacks_names(
-        filled[at], following
-    ):
+    below = next((place for place in range(at + 1, len(rows)) if filled[place]), at)
+    rows = [["" if cell.strip() in options.null_text else cell.strip() for cell in row] for row in rows]
+    if any(filled[:at]) and not (_heads_values(rows[at:], least=1) or _is_title(rows[:at], len(rows[at]))):
+        first = next(place for place, cells in enumerate(filled) if cells)
+        raise LakehouseError(
+            f"{file}: it is not clear whether line {first + 1} or line {at + 1} is the header.",
+            f"Set skip: {first} or skip: {at}, the number of lines before it.",
+        )
+    is_two_headers = below > at and not any(map(_VALUE.fullmatch, rows[below])) and _heads_values(rows[below:], least=2)
+    is_value = any(_VALUE.fullmatch(rows[at][place]) for place in filled[at][:1])
+    if is_value or is_two_headers or _lacks_names(filled[at], filled[below]):
         raise LakehouseError(
             f"{file}, line {at + 1}: it is not clear whether this is the header.",
             f"If it is, set skip: {at}. If it is a title, skip more. With no header, set header: false and columns.",
         )
     return at
+
+
+def _heads_values(rows: _Rows, least: int) -> bool:
+    """Whether the first row has a word above a column of numbers or dates, at least so many."""
+    columns = ([row[at] for row in rows if at < len(row) and row[at]] for at, name in enumerate(rows[0]) if name)
+    return any(
+        len(values) >= least and not _VALUE.fullmatch(name) and all(map(_VALUE.fullmatch, values))
+        for name, *values in columns
+    )
+
+
+def _is_title(rows: _Rows, width: int) -> bool:
+    """Of the rows above a header so wide. If they were a narrower table, they would be lost."""
+    return not any(rows[-1]) or all(
+        not any(row) or _TITLE.fullmatch(row[0]) or (len(row) == width and not any(row[1:])) for row in rows
+    )
 
 
 def _lacks_names(header: Sequence[int], row: Sequence[int]) -> bool:

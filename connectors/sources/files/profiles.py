@@ -11,6 +11,7 @@ from connectors.schema import literal
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.spellings import (
     CLOCK,
+    CODE,
     NAMED_MONTH,
     NUMBER_TYPES,
     YEAR_FIRST,
@@ -154,13 +155,16 @@ def _tests(options: ReadOptions) -> dict[str, str]:
         for each in (options.date_format, options.timestamp_format)
     )
     has_clock = "%M" in (options.date_format or "")
+    as_zoned = "false"
+    if "%z" in (options.timestamp_format or ""):
+        as_zoned, as_timestamp = as_timestamp, as_zoned
     is_integer = _is(r"-?\d+")
     return {
         "values": "true",
         "booleans": "lower(v) IN ('true', 'false')",
         "integers": is_integer,
         "codes": (
-            f"CASE WHEN regexp_matches(v, '^([+]|-?0[0-9])') THEN true WHEN length(v) < 16 THEN false "
+            f"CASE WHEN regexp_matches(v, '{CODE}') THEN true WHEN length(v) < 16 THEN false "
             f"WHEN {is_integer} THEN TRY_CAST(v AS BIGINT) IS NULL ELSE NOT {holds_digits('v')} END"
         ),
         "with_point": "point AND NOT comma",
@@ -171,7 +175,7 @@ def _tests(options: ReadOptions) -> dict[str, str]:
         "fractions": "(point AND NOT comma AND contains(v, '.')) OR (comma AND NOT point AND contains(v, ','))",
         "dates": f"{_is(_DAY)} OR {'false' if has_clock else as_date}",
         "timestamps": f"{_is(f'{_DAY}[ T]{CLOCK}( [AP]M)?')} OR {as_timestamp} OR {as_date if has_clock else 'false'}",
-        "zoned": _is(f"{YEAR_FIRST}[ T]{CLOCK}{ZONE}"),
+        "zoned": f"{_is(f'{YEAR_FIRST}[ T]{CLOCK}{ZONE}')} OR {as_zoned}",
         "times": _is(r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"),
         "days_first": f"{first} > 12 OR {has_points}",
         "months_first": f"{second} > 12",

@@ -7,6 +7,8 @@ from connectors.schema import decimal_digits, element_of, literal
 
 NUMBER_TYPES = ("int", "long", "float", "double", "decimal")
 _MINUS, _SPACES = "\u2212", "\u00a0\u202f'\u2019"
+CODE = r"^([+]|-?0[0-9]|[0-9]+E[0-9]+$)"
+"""What would not be the same as a number: +4412, 007 or 12E3."""
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 ZONE = r"(Z| ?UTC| ?[-+]\d\d(:?\d\d)?)"
 YEAR_FIRST, YEAR_LAST = r"\d{4}[-/.]\d\d?[-/.]\d\d?", r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
@@ -48,6 +50,9 @@ def converted(text: str, type_: str, spelling: Spelling, otherwise: str) -> str:
         return slow
     if type_ == "double":
         is_plain = f"regexp_full_match({text}, '-?(0|[1-9][0-9]{{0,8}})([.][0-9]{{1,6}})?')"
+    elif type_ in ("date", "timestamp", "timestamptz", "time"):
+        # DuckDB also has infinity, and the hour 24.
+        is_plain += f" AND hour({cast}) < 24" if type_ == "time" else f" AND year({cast}) BETWEEN 1 AND 9999"
     is_year_first = not any(each.startswith("%Y-%d") for each in spelling.formats)
     return f"CASE WHEN {is_plain} THEN {cast} ELSE {slow} END" if is_year_first else slow
 
@@ -81,7 +86,7 @@ def _number(text: str, type_: str, spelling: Spelling) -> str:
         digits = f"translate({text}, {literal(_MINUS + ',' + spaces)}, '-')"
     value, fits = f"TRY_CAST({digits} AS {sql_type(type_)})", [_is(text, pattern)]
     if spelling.is_inferred:
-        fits.append(f"NOT regexp_matches({text}, '^([+]|-?0[0-9])')")
+        fits.append(f"NOT regexp_matches({text}, '{CODE}')")
     if type_ in ("float", "double"):
         fits += [f"isfinite({value})", *([holds_digits(digits)] if spelling.is_inferred else [])]
         special = "" if spelling.is_inferred else f"WHEN {_is(text, '(?i)nan|-?inf(inity)?')} THEN {value} "

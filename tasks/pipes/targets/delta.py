@@ -11,6 +11,7 @@ from connectors.failpoints import Failpoint
 from connectors.lake.aws import Access
 from connectors.targets.delta import DeltaTable
 from tasks.pipes.catalog import Resource
+from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
 from tasks.pipes.targets.contract import Delivery, Table, require_apart
 from tasks.pipes.targets.iceberg import merge_key, name_in_lake
 from tasks.pipes.targets.merging import replaced_places
@@ -44,13 +45,21 @@ class DeltaTarget:
     def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
         name, mode = name_in_lake(self._delivery, table), self._delivery.settings.mode
         delta = self._open(name)
-        types = delta.types_for(table.columns, replaces=mode == "replace")
-        key = merge_key(self._delivery, table) if mode == "merge" else []
+        held = {} if mode == "replace" else delta.columns
+        spelt = {each.casefold(): each for each in held}
+        names = {each: each if each in held else spelt.get(each.casefold(), each) for each in table.columns}
+        columns = {names[each]: type_ for each, type_ in table.columns.items()}
+        types = delta.types_for(columns, replaces=mode == "replace")
+        key = [names[each] for each in merge_key(self._delivery, table)] if mode == "merge" else []
+        if key:
+            require_whole_rows(columns, held, name)
         staged = _Staged(name, delta, types, key, self._delivery.scratch / f"{name}.arrows")
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         with pa.ipc.new_stream(str(staged.path), arrow_schema(types), options=options) as writer:
-            for rows in batches:
-                writer.write_table(delta.converted(rows, table.columns, types))
+            for rows in (each.select(list(names)).rename_columns(list(columns)) for each in batches):
+                for column, type_ in columns.items():
+                    require_same_spelling(rows[column], type_, types[column], column, name)
+                writer.write_table(delta.converted(rows, columns, types))
         if key:
             replaced_places((pa.table(each).select(key) for each in staged.batches()), (), key, self._delivery.scratch)
         self._staged.append(staged)

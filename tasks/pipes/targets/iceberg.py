@@ -20,6 +20,7 @@ from connectors.schema import column_named
 from tasks.landing_zone.zone import Zone
 from tasks.pipes.catalog import Resource
 from tasks.pipes.chores.moving import note_key
+from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
 from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, require_apart
 from tasks.pipes.targets.merging import replaced_places
 from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
@@ -94,6 +95,8 @@ class IcebergTarget:
             )
             self._created.add(name)
         draft = Draft(found)
+        if self._mode == "merge":
+            require_whole_rows(columns, [field.name for field in draft.fields], name)
         earlier, names = draft.data_files, self._evolve(draft, columns)
         self._staged.append(staged := _Staged(draft, [], bool(earlier) and self._delivery.has_new_privacy))
         if self._mode == "replace":
@@ -179,7 +182,9 @@ class IcebergTarget:
         return {name: known[name].name for name in columns}
 
     def _fitted(self, draft: Draft, rows: pa.Table, columns: dict[str, str], names: dict[str, str]) -> pa.Table:
-        pairs = zip(columns, draft.named(names.values()), strict=True)
+        pairs = list(zip(columns, draft.named(names.values()), strict=True))
+        for name, field in pairs:
+            require_same_spelling(rows[name], columns[name], field.type, name, draft.table.name)
         return pa.table(
             {f.name: fitted(rows[name], columns[name], f.type, f"{name}, for {draft.table.name},") for name, f in pairs}
         )
