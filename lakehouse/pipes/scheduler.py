@@ -86,7 +86,8 @@ class Scheduler:
                 continue
             stored, is_asked = self._stored(project, pipe), self._asked.pop(pipe.name, None) is not None
             if is_asked or self._is_due(pipe, stored):
-                self._running[pipe.name] = pipe, start_run(pipe, "dashboard" if is_asked else "schedule", stored)
+                trigger = "retry" if _was_cut_off(pipe, self._watch(pipe).last) else "schedule"
+                self._running[pipe.name] = pipe, start_run(pipe, "dashboard" if is_asked else trigger, stored)
 
     def _collect(self) -> None:
         from tasks.pipes.run import announce
@@ -131,6 +132,8 @@ class Scheduler:
             last = watched.last
             if last and last.state == "running":
                 return False
+            if _was_cut_off(pipe, last):
+                return True
             if schedule.after:
                 return bool(stored) and (last is None or last.stored != stored or last.state == "interrupted")
             due = schedule.next_run(last.started if last else None, watched.since)
@@ -160,6 +163,13 @@ class Scheduler:
             log = RunLog(pipe.around.store(), pipe.name)
             self._watched[key] = _Watched(log, last=log.latest())
         return self._watched[key]
+
+
+def _was_cut_off(pipe: Pipe, last: Run | None) -> bool:
+    """Then it is tried once more, or a restart would cost a monthly pipe its month. An append may have committed."""
+    targets = filter(None, (pipe.settings.target, pipe.settings.invalid))
+    appends = any("append" in (each.mode, each.if_exists) for each in targets)
+    return last is not None and (last.state, last.trigger) == ("interrupted", "schedule") and not appends
 
 
 def _has_schedule(entry: Pipe | Templated) -> bool:

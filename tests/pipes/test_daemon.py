@@ -9,6 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from connectors.errors import LakehouseError
+from lakehouse.pipes import scheduler
 from tasks.pipes.runs import BusyError, RunLog
 from tasks.pipes.schedule import PipeSchedule
 from tests.support.servers import wait_until
@@ -62,6 +63,20 @@ def test_runs_never_overlap_and_nothing_is_deleted_on_a_schedule_without_leave(p
     pipes.connect("hot", "file://.", "delete")
     with pytest.raises(LakehouseError, match="expected unattended: true"):
         pipes.run(action="purge", target=None, sources={"s": {"connection": "hot", "files": "*.csv"}}, schedule="1d")
+
+
+@pytest.mark.parametrize(
+    ("trigger", "mode", "started"),
+    [("schedule", "replace", ["retry"]), ("retry", "replace", []), ("schedule", "append", [])],
+)
+def test_a_scheduled_run_that_was_cut_off_is_tried_once_more(pipes, monkeypatch, trigger, mode, started):
+    pipes.configure(sources={"s": {"file": "in.csv"}}, target={"table": "out.t", "mode": mode}, schedule="30d")
+    with pytest.raises(KeyboardInterrupt), RunLog(pipes.project.store(), "p").running("duplicate", trigger):
+        raise KeyboardInterrupt
+    triggers = []
+    monkeypatch.setattr(scheduler, "start_run", lambda _, trigger, __: triggers.append(trigger))
+    scheduler.Scheduler(lambda: pipes.project, dict, None)._tick()
+    assert triggers == started
 
 
 def test_the_daemon_runs_pipes_after_commits_and_on_time_and_tells_people(t):
