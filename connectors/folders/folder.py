@@ -23,6 +23,8 @@ class Entry:
     modified: float
     version: str
     """It changes whenever the file does."""
+    mode: int | None = None
+    """Its permissions, if it is on a disk."""
 
 
 class Upload(Protocol):
@@ -164,12 +166,21 @@ class Folder:
         return digest.hexdigest()
 
     @contextmanager
-    def writing(self, path: str, writer: str, *, replaces: bool = False) -> Iterator[NewFile]:
-        """Unless it is published in the block, nothing is left. What a killed `writer` left is written over."""
+    def writing(
+        self, path: str, writer: str, *, replaces: bool = False, like: Entry | None = None
+    ) -> Iterator[NewFile]:
+        """Unless it is published in the block, nothing is left. What a killed `writer` left is written over.
+
+        On a disk, it has the permissions of `like`.
+        """
         partial = self.partial_of(path, writer)
         with self.explained(path, "written"):
             upload = self.backend.upload(self.address(path), self.address(partial), replaces=replaces)
         file = NewFile(self, path, upload)
+        if self.is_local and like and like.mode is not None:
+            # Not every disk has them. We must be able to read it back.
+            with suppress(OSError):
+                os.chmod(self.address(partial), like.mode & 0o777 | 0o400)
         try:
             yield file
         finally:
@@ -244,4 +255,4 @@ def _entry(path: str, info: dict[str, Any]) -> Entry | None:
     modified = stamp if isinstance(stamp, int | float) else stamp.timestamp()
     # Some stores give an object's time more finely in one answer than in another.
     marks = [info["etag"].strip('"')] if info.get("etag") else [modified, info.get("ino"), info.get("created")]
-    return Entry(path, info["size"], modified, ":".join(map(str, [info["size"], *marks])))
+    return Entry(path, info["size"], modified, ":".join(map(str, [info["size"], *marks])), info.get("mode"))

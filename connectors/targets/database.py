@@ -15,6 +15,8 @@ from connectors.errors import LakehouseError
 from connectors.fitting import each_element, fitted, misfit
 from connectors.printing import to_text
 from connectors.schema import Column, Schema, decimal_digits, element_of, qualified_name
+from connectors.sources.files.spellings import CODE, NUMBER_TYPES
+from connectors.text import parse_text
 
 _STATEMENT_BYTES = 1 << 20
 _KINDS = ("postgresql", "mysql", "sqlite")
@@ -121,7 +123,11 @@ class TableWriter:
             values, type_ = values.cast(pa.float64()), "double"
         else:
             type_ = ours.type
+        if type_ == "string" and theirs.type.startswith(NUMBER_TYPES) and _any_matches(values, CODE):
+            raise misfit(subject, f"{theirs.source_type}, which would drop its leading zeros")
         values = fitted(values, type_, theirs.type, subject)
+        if _would_be_altered(values, theirs) and self._sql.kind != "sqlite":
+            raise misfit(subject, theirs.source_type)
         # The database would round these, cut them or take them for NULL, with no error.
         if timed := re.match(r"(?:time|timestamp|datetime)\b(?:\((\d)\))?", theirs.source_type):
             unit = 10 ** (6 - int(timed[1] or (0 if self._sql.kind == "mysql" else 6)))
@@ -144,6 +150,26 @@ class TableWriter:
         if self._sql.kind == "mysql" and column.source_type.startswith("bit") and column.type == "string":
             return pc.binary_join_element_wise("CONV(", self._sql.literals(values, "string"), ", 2, 10) + 0", "")
         return self._sql.literals(values, column.type)
+
+
+def _would_be_altered(values: pa.Array, column: Column) -> bool:
+    """Even a strict server cuts trailing spaces, rounds a fraction, and takes the year 5 for 2005."""
+    declared = column.source_type
+    if column.type == "string" and (
+        length := re.match(r"(?:varchar|char|character|character varying)\((\d+)\)(?!\[)", declared)
+    ):
+        return bool((pc.max(pc.utf8_length(values)).as_py() or 0) > int(length[1]))
+    scale = re.match(r"(?:numeric|decimal|float|double)\(\d+,(\d+)\)", declared)
+    if scale and column.type == "string":
+        return _any_matches(values, rf"\.[0-9]{{{scale[1]}}}0*[1-9]")
+    if scale and column.type in ("float", "double"):
+        inexact = parse_text(to_text(values, column.type), f"decimal(38,{scale[1]})")[1]
+        return inexact is not None and bool(inexact.any())
+    return declared.startswith("year") and _any_matches(to_text(values, column.type), "^[1-9][0-9]?$")
+
+
+def _any_matches(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
 def _declared(type_: str, kind: str) -> str:

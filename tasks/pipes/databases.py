@@ -1,6 +1,7 @@
 """A pipe's reads of a database, with the types that an onboarding would give."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -69,7 +70,10 @@ class Database:
         chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
         for name in (*(settings.columns or ()), *settings.types):
             column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
-        return [Part(_shape(each, settings, is_strict=len(chosen) == 1), self.table(each), where) for each in chosen]
+        parts = [Part(_shape(each, settings, is_strict=len(chosen) == 1), self.table(each), where) for each in chosen]
+        for part in parts if settings.where and self.sql.kind == "sqlite" else ():
+            self._require_one_meaning(part, settings.where or "", variables)
+        return parts
 
     def table(self, dataset: Dataset) -> str:
         """As it follows FROM. In PostgreSQL, a table that inherits from it is another dataset."""
@@ -88,6 +92,10 @@ class Database:
                 )
             yield batch
 
+    def name_of(self, table: str) -> Name:
+        dataset = self._named(table, self.source.discover())
+        return dataset.namespace, dataset.table
+
     def count(self, rows: str) -> int:
         return int(self.sql.run(f"SELECT count(*) FROM {rows}", "count the rows").scalar_one())
 
@@ -104,6 +112,20 @@ class Database:
             return False
         self.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").close()
         return not other.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").scalar()
+
+    def _require_one_meaning(self, part: Part, where: str, variables: Mapping[str, str]) -> None:
+        """SQLite takes every number for less than any text, so length(a) < '5' holds for every row."""
+        for name, value in variables.items():
+            if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}|-?[0-9]+\.[0-9]+", value) or f"${name}" not in where:
+                continue
+            mark = secrets.token_hex()
+            other = self.sql.with_variables(where, {**variables, name: mark}).replace(f"'{mark}'", value)
+            differs = f"SELECT 1 FROM {part.table} WHERE ({part.where} IS TRUE) <> ((\n{other}\n) IS TRUE) LIMIT 1"
+            if self.sql.run(differs, f"read {part}").first():
+                raise LakehouseError(
+                    f"The condition takes other rows of {part} if ${name} is a number than if it is text.",
+                    f"Write CAST(${name} AS NUMERIC) or CAST(${name} AS TEXT).",
+                )
 
     def _named(self, text: str, datasets: Sequence[Dataset]) -> Dataset:
         by_name = {(each.namespace, each.table): each for each in datasets}

@@ -70,10 +70,31 @@ def test_a_duplicate_or_a_purge_that_is_killed_resumes(tiers, action, failpoint)
 
 
 def test_our_own_copy_of_a_file_that_changed_after_a_crash_is_replaced(tiers):
+    tiers.write("hot/~$a.xlsx", b"a")
     tiers.kill_at("files_copied")
-    tiers.write("hot/a.txt", b"newer")
+    tiers.write("hot/~$a.xlsx", b"newer")
     tiers.run()
-    assert (tiers.tree("hot"), tiers.tree("cold")) == ({}, FILES | {"a.txt": b"newer"})
+    assert (tiers.tree("hot"), tiers.tree("cold")) == ({}, FILES | {"~$a.xlsx": b"newer"})
+
+
+def test_a_duplicate_takes_every_file_and_a_move_says_that_more_are_left(tiers, monkeypatch):
+    monkeypatch.setattr("tasks.pipes.chores.files.MOST_FILES", 2)
+    assert "next run" in tiers.preview().note
+    assert (tiers.run(action="duplicate").files, tiers.tree("cold")) == (3, FILES)
+
+
+def test_a_name_that_is_not_utf8_stops_no_other_file(tiers):
+    odd = os.fsdecode(b"caf\xe9.txt")
+    tiers.write(f"hot/{odd}", b"c")
+    assert "not UTF-8" in tiers.failure()
+    assert (tiers.tree("hot"), tiers.tree("cold")) == ({odd: b"c"}, FILES)
+
+
+def test_a_copy_and_a_rehydrated_file_are_as_private_as_the_original(tiers):
+    (tiers.folder / "hot/a.txt").chmod(0o700)
+    tiers.run(stubs=True)
+    rehydrate(tiers)
+    assert [(tiers.folder / each / "a.txt").stat().st_mode & 0o777 for each in ("hot", "cold")] == [0o700] * 2
 
 
 def test_a_different_file_is_not_overwritten_and_the_others_go_on(tiers):

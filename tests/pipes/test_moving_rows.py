@@ -1,7 +1,9 @@
 """Duplicating, moving and purging tables, between PostgreSQL, MariaDB, SQLite, files and the lake."""
 
 import datetime
+import sqlite3
 import uuid
+from contextlib import closing
 from decimal import Decimal
 from unittest import mock
 
@@ -9,6 +11,8 @@ import duckdb
 import psycopg
 import pytest
 
+from tasks.pipes.catalog import resources_in
+from tasks.pipes.chores.removal import Removal
 from tasks.pipes.targets.iceberg import IcebergTarget
 from tests.support.database import Database
 from tests.support.failpoints import WHILE_MOVING_ROWS, WHILE_WRITING
@@ -115,13 +119,17 @@ def test_a_masked_copy_replaces_all_its_tables_or_none(shop, maria, failpoint):
     assert "crad of public.orders matches no column" in shop.failure(privacy={"public.orders": {"crad": "mask"}})
 
 
-@pytest.mark.parametrize("column", ["decimal(3,1)", "int", "datetime", "varchar(3)"])
-def test_a_value_that_the_target_would_round_or_cut_is_an_error(pipes, maria, column):
-    maria(f"CREATE TABLE t(v {column})")
-    pipes.connect("to", maria.url, "write")
-    pipes.write("in.csv", "v\n2024-01-02 03:04:05.5\n" if column == "datetime" else "v\n1.25\n")
-    message = pipes.failure(sources={"s": {"file": "in.csv"}}, target={"connection": "to", "table": "t"})
-    assert ("does not fit" in message or "too long" in message, maria("SELECT * FROM t")) == (True, [])
+def test_a_value_that_the_target_would_round_or_cut_is_an_error(pipes, db, maria):
+    pipes.write("in.csv", "n\n1\n")
+    both = {"decimal(3,1)": "1.25", "decimal(50,1)": "1.25", "int": "1.25", "varchar(3)": "'ab  '", "bigint": "'007'"}
+    own = {"datetime": "TIMESTAMP '2024-01-02 03:04:05.5'", "double(9,1)": "1.25", "year": "5"}
+    for database, values in ((maria, both | own), (db, both)):
+        pipes.connect("to", database.url, "write")
+        for column, value in values.items():
+            database(f"DROP TABLE IF EXISTS t; CREATE TABLE t(v {column})")
+            pipes.configure(sources={"s": {"file": "in.csv"}}, target={"connection": "to", "table": "t"})
+            assert "does not fit" in pipes.failure(steps=[{"sql": f"SELECT {value} AS v"}]), column
+            assert database("SELECT * FROM t") == []
 
 
 def test_tables_are_duplicated_to_files_and_the_lake(shop):
@@ -202,6 +210,7 @@ def test_a_move_overwrites_no_row_and_refuses_its_own_source(shop, db, maria):
     shop.connect("archive", db.url.replace("127.0.0.1", "localhost"), "write")
     assert "one of the pipe's own sources" in shop.failure()
     assert "one of the pipe's own sources" in shop.failure(action="duplicate")
+    assert "one of the pipe's own sources" in shop.failure(target={"connection": "archive", "table": "orders"})
     assert (len(db("SELECT * FROM orders")), maria("SELECT card FROM orders")) == (3, [("other",)])
     shop.run(action="move", target={"connection": "archive", "schema": "archive"})
     assert db("SELECT id FROM archive.orders ORDER BY id") == [(1,), (2,)]
@@ -232,3 +241,81 @@ def test_a_purge_removes_no_more_than_it_showed_and_resumes_after_a_kill(shop, d
     )
     shop.connect("shop", db.url)
     assert "does not allow delete" in shop.failure(action="purge", target=None)
+
+
+@pytest.fixture
+def small(pipes):
+    pipes.connect("shop", "sqlite:///s.db", "delete")
+    change = SqliteFile(pipes.folder / "s.db")
+
+    def run(sql):
+        with closing(sqlite3.connect(pipes.folder / "s.db")) as connection:
+            return connection.execute(sql).fetchall() if sql.startswith("SELECT") else change(sql)
+
+    return run
+
+
+def where(**conditions):
+    return {name: {"connection": "shop", "table": name, "where": text} for name, text in conditions.items()}
+
+
+def test_a_condition_that_reads_its_own_table_takes_only_the_rows_that_were_shown(pipes, small, monkeypatch):
+    monkeypatch.setattr("tasks.pipes.chores.removal.CHUNK_ROWS", 1)
+    small("CREATE TABLE t(id int PRIMARY KEY, day int); INSERT INTO t VALUES (1, 1), (2, 3), (3, 2), (4, 9), (5, 9)")
+    pipes.run(action="purge", sources=where(t="id IN (SELECT id FROM t ORDER BY day LIMIT 2)"))
+    assert small("SELECT id FROM t") == [(2,), (4,), (5,)]
+    twice = "day IN (SELECT day FROM t GROUP BY day HAVING count(*) > 1)"
+    assert "1 rows of main.t no longer meet" in pipes.failure(sources=where(t=twice))
+
+
+def test_a_table_goes_before_one_that_its_condition_reads(pipes, small):
+    small(SHOP + "; CREATE TABLE notes(id int PRIMARY KEY); INSERT INTO notes VALUES (2), (3); DELETE FROM items")
+    childless = where(orders="NOT EXISTS (SELECT 1 FROM items WHERE order_id = id)", items="true")
+    assert "condition of main.orders reads main.items" in pipes.failure(action="purge", sources=childless)
+    pipes.run(sources=where(notes="id IN (SELECT id FROM orders WHERE is_old)", orders="is_old"))
+    assert small("SELECT * FROM notes") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("failpoint", "change"),
+    [("rows_deleted", "INSERT INTO t VALUES (1, 'a')"), ("chunk_verified", "DELETE FROM t WHERE id = 2")],
+)
+def test_a_copy_stays_if_the_source_has_only_some_of_its_rows_after_a_kill(pipes, small, failpoint, change):
+    small("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    pipes.configure(steps=[{"privacy": {"v": "mask"}}])
+    pipes.kill_at(failpoint, action="move", sources=where(t="true"), target={"table": "out.t"})
+    small(change)
+    pipes.run()
+    assert (pipes.rows(), small("SELECT * FROM t")) == ([(1, "*"), (2, "*")], [])
+
+
+def test_a_child_that_came_while_its_parent_was_being_locked_is_not_deleted_with_it(shop, db):
+    db("CREATE TABLE t(id int PRIMARY KEY, up int REFERENCES t ON DELETE CASCADE); INSERT INTO t VALUES (1, NULL)")
+    # The statement that waited for the lock does not see the child.
+    with mock.patch.object(Removal, "_is_leaf", return_value="true"):
+        run = shop.attempt(
+            lambda _: db("INSERT INTO t VALUES (2, 1)") or True, action="purge", sources=where(t="id = 1")
+        )
+    assert (run.state, len(db("SELECT * FROM t"))) == ("failed", 2)
+
+
+def test_the_catalog_has_the_folder_of_moved_rows_and_no_file_to_overwrite(pipes, small, monkeypatch):
+    monkeypatch.setattr("tasks.pipes.chores.removal.CHUNK_ROWS", 1)
+    small("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    pipes.run(action="move", sources=where(t="true"), target={"folder": "out"})
+    assert [(each.name, each.target) for each in resources_in(pipes.project.store())] == [("main.t", None)]
+
+
+def test_a_move_refuses_a_table_with_a_column_that_it_may_not_read(pipes, maria):
+    user, name = f"u{uuid.uuid4().hex[:8]}", maria("SELECT DATABASE()")[0][0]
+    maria(f"""CREATE TABLE t(id int PRIMARY KEY, hidden int); INSERT INTO t VALUES (1, 2);
+              CREATE USER {user} IDENTIFIED BY 'letmein'; GRANT SELECT (id), DELETE ON t TO {user}""")
+    pipes.connect("shop", f"mysql://{user}:letmein@{maria.url.rpartition('@')[2]}", "delete")
+    message = pipes.failure(action="move", sources=where(t="true"), target={"table": "out.t"})
+    assert (f"every column of {name}.t" in message, maria("SELECT * FROM t")) == (True, [(1, 2)]), message
+
+
+def test_a_number_that_sqlite_would_compare_as_text_purges_nothing(pipes, small):
+    small("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)")
+    assert "CAST($n AS" in pipes.failure(action="purge", variables={"n": 3}, sources=where(t="id * 2 < $n"))
+    assert pipes.run(sources=where(t="id * 2 < CAST($n AS NUMERIC) OR id = $n")).removed == {"main.t": 2}

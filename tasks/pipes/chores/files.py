@@ -8,7 +8,7 @@ import itertools
 import os
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -26,7 +26,7 @@ from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.files import target_folder
 
 MOST_FILES = 500_000
-"""In one run. The next takes the rest."""
+"""That one run shows, and may remove. The next takes the rest."""
 _GROUP_FILES, _GROUP_BYTES = 200, 1 << 30
 _AT_ONCE = 4
 _SHOWN = 20
@@ -67,13 +67,19 @@ class FileChore:
         self.source = around.folder(connection)
         self.target = target_folder(around, settings.target) if settings.target else None
         self._entries: list[Entry] = []
+        self._rest: Iterator[Entry] = iter(())
         self._own: set[str] = set()
         """The copies that this run has made."""
         self._faults: dict[str, Problem] = {}
 
     def plan(self, limit: int = _SHOWN) -> Sample:
         self._require_apart()
-        found = {each.path: each for each in itertools.islice(self._in_scope(), MOST_FILES)}
+        scope, found = self._in_scope(), dict[str, Entry]()
+        while len(found) < MOST_FILES and (entry := next(scope, None)):
+            found[entry.path] = entry
+        self._rest = (each for each in scope if each.path not in found)
+        if beyond := next(self._rest, None):
+            self._rest = itertools.chain([beyond], self._rest)
         self._entries = list(found.values())
         self._require_none_of_ours()
         rows: list[list[str | None]] = [
@@ -82,7 +88,8 @@ class FileChore:
         ]
         total = f"{len(found):,} files, {decimal(sum(each.size for each in self._entries))}"
         where = f" to {self.target.url}" if self.target else ""
-        return Sample(["File", "Size", "Changed"], rows, f"To {self._pipe.settings.action}{where}: {total}.")
+        more = "" if not beyond else " The next run takes more." if self._removes else " More follow."
+        return Sample(["File", "Size", "Changed"], rows, f"To {self._pipe.settings.action}{where}: {total}.{more}")
 
     def carry_out(self, job: Job) -> None:
         plan = self.plan()
@@ -90,8 +97,10 @@ class FileChore:
             job.ask(plan)
         store, note = job.running.log.store, f"{job.running.log.folder}/copying.json"
         self._withdraw(read_document(store, note, _Copying))
+        # A duplicate's files stay, so its next run would begin with the same ones.
+        entries = itertools.chain(self._entries, () if self._removes else self._rest)
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for part, group in enumerate(_groups(self._entries), 1):
+            for part, group in enumerate(_groups(entries), 1):
                 job.running.require_lead()
                 records = [FileRecord(path=each.path, size=each.size) for each in group]
                 if target := self.target:
@@ -123,8 +132,14 @@ class FileChore:
         for source in self._pipe.settings.sources.values():
             for entry in self.source.find(require_inside(source.files or "")):
                 is_old = source.older_than is None or entry.modified <= now - source.older_than
-                if is_old and not entry.path.endswith(SUFFIX):
+                if not is_old or entry.path.endswith(SUFFIX):
+                    continue
+                if (shown := os.fsencode(entry.path).decode(errors="backslashreplace")) == entry.path:
                     yield entry
+                else:
+                    self._faults[self.source.url_of(shown)] = Problem(
+                        cause="Its name is not UTF-8.", remedy="Rename it."
+                    )
 
     def _require_apart(self) -> None:
         """The part of a glob before its first wildcard counts as part of the source's folder."""
@@ -173,7 +188,9 @@ class FileChore:
         if note is None or self.target is None or note.target != self.target.place:
             return
         for path, version in note.versions.items():
-            self.target.delete(self.target.partial_of(require_inside(path), self._pipe.name))
+            # A name such as ~$report.xlsx is nobody's home.
+            require_inside(path.replace("~", "_"))
+            self.target.delete(self.target.partial_of(path, self._pipe.name))
             now, copy = self.source.entry(path), self.target.entry(path)
             if now and now.version != version and copy and version.startswith(f"{copy.size}:"):
                 self._require_other_folders([path])
@@ -198,7 +215,7 @@ class FileChore:
         different = LakehouseError(f"{target.url_of(path)} is another file.", "It is not overwritten. Rename either.")
         if there and not replaces:
             raise different
-        with target.writing(path, self._pipe.name, replaces=replaces) as file:
+        with target.writing(path, self._pipe.name, replaces=replaces, like=entry) as file:
             for block in source.blocks(path):
                 file.write(block)
             self._require_unchanged(entry)
@@ -208,7 +225,8 @@ class FileChore:
         if target.checksum(path) != file.digest.hexdigest() or file.size != entry.size:
             target.delete(path)
             raise LakehouseError(f"{target.url_of(path)} did not read back as it was written.", "Check that store.")
-        self._own.add(path)
+        if self._removes:
+            self._own.add(path)
         return file.digest.hexdigest()
 
     def _remove(self, job: Job, records: Sequence[FileRecord], entries: dict[str, Entry]) -> None:
@@ -261,15 +279,15 @@ class _ChangedError(LakehouseError):
     pass
 
 
-def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    group: list[Entry] = []
+def _groups(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    group: dict[str, Entry] = {}
     for entry in entries:
-        group.append(entry)
-        if len(group) >= _GROUP_FILES or sum(each.size for each in group) >= _GROUP_BYTES:
-            yield group
-            group = []
+        group[entry.path] = entry
+        if len(group) >= _GROUP_FILES or sum(each.size for each in group.values()) >= _GROUP_BYTES:
+            yield list(group.values())
+            group = {}
     if group:
-        yield group
+        yield list(group.values())
 
 
 def _is_within(place: str, folder: str) -> bool:

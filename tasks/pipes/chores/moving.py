@@ -13,6 +13,7 @@ from connectors.lake.store import Store
 from connectors.schema import Schema
 from tasks.landing_zone.documents import parse_document
 from tasks.pipes.targets.contract import Receipt, Table
+from tasks.privacy.rules import protection_of
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,13 @@ class Moving:
     identity: list[pa.Array]
     fingerprints: Vector
 
-    def has_any(self, rows: pa.Table) -> bool:
-        """Whether one of the source's rows is as it was when it was copied."""
-        return bool(np.isin(fingerprints(rows, self.table), self.fingerprints).any())
+    def has(self, rows: pa.Table) -> Vector:
+        """For each of the source's rows, protected: whether it is as it was when it was copied."""
+        return np.isin(fingerprints(rows, self.table), self.fingerprints) if len(rows) else np.zeros(0, bool)
+
+    @property
+    def covers_every_column(self) -> bool:
+        return _stable(self.table) == list(self.table.schema.names)
 
 
 class _Heading(BaseModel):
@@ -44,8 +49,13 @@ def note_key(pipe: str) -> str:
 
 
 def fingerprints(rows: pa.Table, table: Table) -> Vector:
-    """Of the columns that have no privacy rule, since a digest would give away what can be guessed."""
-    return digest([rows[each.name] for each in table.schema.columns if not each.protection], b"moving")[:, 0]
+    """Of protected rows, since a digest of clear text would give away what can be guessed."""
+    return digest([rows[name] for name in _stable(table)], b"moving")[:, 0]
+
+
+def _stable(table: Table) -> list[str]:
+    """A random ciphertext differs at each read."""
+    return [each.name for each in table.schema.columns if not ((rule := protection_of(each)) and rule.is_random)]
 
 
 def write_note(store: Store, pipe: str, note: Moving, *, is_deleting: bool) -> None:

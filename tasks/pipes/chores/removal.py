@@ -5,20 +5,22 @@ is noted before it is committed. After a crash, the note's chunk is either gone 
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import whole
+from connectors.arrays import Vector, whole
 from connectors.batch import Rows
-from connectors.dialect import Reference, parents_first
+from connectors.dialect import Name, Reference
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.lake.parquet import BATCH_BYTES
 from connectors.schema import qualified_name
+from tasks.pipes.chores.conditions import ShownKeys, has_subquery, in_removal_order, reads
 from tasks.pipes.chores.moving import Moving, fingerprints, note_key, read_note, write_note
 from tasks.pipes.databases import Database, Part
 from tasks.pipes.job import Job, Sample
@@ -51,6 +53,22 @@ class _Chunk:
     identity: list[pa.Array]
     """The source's text for each of the key's columns."""
 
+    @classmethod
+    def of(cls, batches: Sequence[Rows]) -> "_Chunk":
+        if not batches:
+            return cls(pa.table({}), [])
+        identity = [pa.concat_arrays(texts) for texts in zip(*(each.identity for each in batches), strict=True)]
+        return cls(pa.concat_tables(each.values for each in batches).combine_chunks(), identity)
+
+    def take(self, places: Vector) -> "_Chunk":
+        return _Chunk(self.rows.take(places), [each.take(places) for each in self.identity])
+
+
+def _only_key(part: Part) -> Part:
+    wanted = part.shape.wanted
+    wanted = wanted.model_copy(update={"columns": tuple(each for each in wanted.columns if each.name in wanted.key)})
+    return replace(part, shape=part.shape.model_copy(update={"wanted": wanted}))
+
 
 class Removal:
     def __init__(self, pipe: Pipe, database: Database, parts: Sequence[Part]) -> None:
@@ -58,9 +76,9 @@ class Removal:
         self._database = database
         self._sql = database.sql
         self._references = self._sql.references()
-        by_name = {each.name: each for each in parts}
-        self._parts = {name: by_name[name] for name in reversed(parents_first(list(by_name), self._references))}
-        self._planned: dict[tuple[str, str], int] = {}
+        self._parts = {each.name: each for each in in_removal_order(parts, self._references)}
+        self._planned: dict[Name, int] = {}
+        self._shown: dict[Name, ShownKeys] = {}
 
     def plan(self) -> Sample:
         settings = self._pipe.settings
@@ -70,6 +88,9 @@ class Removal:
                 raise LakehouseError(
                     f"{part} has no primary key, so its rows cannot be told apart.", "Add one, or exclude it."
                 )
+            if settings.action == "move":
+                # MySQL does not list a column that the user may not read, which would be deleted with no copy.
+                self._sql.run(f"SELECT * FROM {part.table} LIMIT 0", f"read every column of {part}").close()
             self._planned[name] = self._database.count(part.rows)
             for reference in self._references_to(part):
                 child = self._parts.get(reference.child)
@@ -81,6 +102,11 @@ class Removal:
 
     def carry_out(self, job: Job, target: Target | None) -> None:
         archive, plan = cast("Archive | None", target), self.plan()
+        for name, part in self._parts.items():
+            if self._planned[name] and part.shape.wanted.key and has_subquery(part):
+                keys = (each.values.select(part.shape.wanted.key) for each in self._database.read(_only_key(part)))
+                self._shown[name] = ShownKeys(keys, job.scratch / f"shown-{len(self._shown)}")
+        self._sql.connection.rollback()
         if any(self._planned.values()):
             job.ask(plan)
         if archive:
@@ -99,27 +125,41 @@ class Removal:
             raise
 
     def _remove_chunks(self, job: Job, part: Part, archive: Archive | None) -> None:
-        """Never more rows than were shown: a condition such as "the ten oldest" would hold for ever."""
-        remaining, size, last = self._planned[part.name], CHUNK_ROWS, None
+        """Never more rows than were shown, nor others: a condition such as "the ten oldest" would hold for ever."""
+        remaining, shown = self._planned[part.name], self._shown.get(part.name)
+        size, last, before = CHUNK_ROWS, None, remaining
         while remaining:
-            chunk = self._lock(part, min(size, remaining), last, whole_rows=archive is not None)
-            count = len(chunk.rows)
-            if not count and last is None:
-                break
-            # From the start again at the end, for rows that others referred to.
-            last = [each[-1:] for each in self._literals(part, chunk)] if count else None
-            if count:
+            chunk = self._lock(part if archive else _only_key(part), size if shown else min(size, remaining), last)
+            if not len(chunk.rows):
+                if remaining == before:
+                    break
+                # From the start again, for rows that others referred to.
+                last, before = None, remaining
+                continue
+            last = [each[-1:] for each in self._literals(part, chunk)]
+            size = min(CHUNK_ROWS, max(1, len(chunk.rows) * BATCH_BYTES // chunk.rows.nbytes))
+            if shown:
+                chunk = chunk.take(np.flatnonzero(shown.has(chunk.rows.select(part.shape.wanted.key)))[:remaining])
+            if len(chunk.rows):
                 self._remove(job, part, chunk, archive)
-                remaining, size = remaining - count, min(CHUNK_ROWS, max(1, count * BATCH_BYTES // chunk.rows.nbytes))
+                remaining -= len(chunk.rows)
+            self._sql.connection.rollback()
         self._sql.connection.rollback()
         if remaining and (left := self._database.count(part.rows)) and self._is_ring(part):
             raise LakehouseError(f"{left:,} rows of {part} refer to each other in a ring, and stay.", "Break the ring.")
+        if remaining and reads(part, part):
+            raise LakehouseError(
+                f"{remaining:,} rows of {part} no longer meet its condition now that others are gone, and stay.",
+                "Write the condition so that it does not depend on rows that go.",
+            )
 
     def _remove(self, job: Job, part: Part, chunk: _Chunk, archive: Archive | None) -> None:
         conditions = list(self._sql.among(part.shape.wanted.key, self._literals(part, chunk)))
         for reference in self._references_to(part):
-            for keys in conditions if reference.child != part.name else ():
-                self._require_unreferred(reference, f"{part.table} WHERE {keys}", "1 = 1")
+            # Its own table too: the statement that waited for a lock did not see a child that came meanwhile.
+            for keys in conditions:
+                staying = f"NOT ({keys})" if reference.child == part.name else "1 = 1"
+                self._require_unreferred(reference, f"{part.table} WHERE {keys}", staying)
         if archive:
             self._copy(job, part, chunk, archive)
         job.running.require_lead()
@@ -176,7 +216,7 @@ class Removal:
         job.running.save()
 
     def _settle(self, job: Job, archive: Archive) -> None:
-        """Take back the copy of a chunk that the source still has."""
+        """Take back the copy of a chunk that the source still has, or finish its move."""
         store = job.running.log.store
         if (found := read_note(store, self._pipe.name)) is None:
             return
@@ -188,22 +228,28 @@ class Removal:
                 "and the pipe or that table has changed since.",
                 f"Change it back for one run. Or delete {store.url(note_key(self._pipe.name))}, and risk doubled rows.",
             )
-        # A row that is just as it was shows that the delete was not committed. Any other may be new, under an old key.
-        if not was_deleting or any(map(note.has_any, self._read_again(part, note))):
+        left = self._read_again(part, note) if was_deleting else _Chunk.of([])
+        same = np.flatnonzero(note.has(left.rows))
+        # Every key, and a row just as it was, show that the delete was not committed. Other rows may be new ones.
+        if not was_deleting or (len(same) and len(left.rows) == len(note.keys)):
             job.running.require_lead()
             archive.withdraw(note.table, note.receipt)
             Failpoint.CHUNK_WITHDRAWN.reach()
+        elif len(same) and note.covers_every_column:
+            # The copy may be all there is of the others, so it stays, and the move is finished.
+            self._remove(job, part, left.take(same), None)
+            self._planned[name] = max(self._planned[name] - len(same), 0)
         self._sql.connection.rollback()
         store.delete([note_key(self._pipe.name)])
 
-    def _read_again(self, part: Part, note: Moving) -> Iterator[pa.Table]:
+    def _read_again(self, part: Part, note: Moving) -> _Chunk:
         """With a lock, so that a commit that is still on its way is waited for."""
-        literals = self._literals(part, _Chunk(note.keys, note.identity))
-        for keys in self._sql.among(part.shape.wanted.key, literals):
-            batches = self._database.session.read(part.shape, f"{part.table} WHERE {keys}{self._for_update}")
-            yield from [each.values for each in batches]
+        wanted, literals = part.shape.wanted, self._literals(part, _Chunk(note.keys, note.identity))
+        places = (f"{part.table} WHERE {keys}{self._for_update}" for keys in self._sql.among(wanted.key, literals))
+        batches = (each for rows in places for each in self._database.session.read(part.shape, rows))
+        return _Chunk.of([protected_rows(wanted, each, self._pipe.around.keyring) for each in batches])
 
-    def _lock(self, part: Part, count: int, after: list[pa.Array] | None, *, whole_rows: bool) -> _Chunk:
+    def _lock(self, part: Part, count: int, after: list[pa.Array] | None) -> _Chunk:
         sql, wanted = self._sql, part.shape.wanted
         conditions = [
             part.where,
@@ -213,17 +259,12 @@ class Removal:
             conditions.append(f"({sql.listed(wanted.key)}) > ({', '.join(each[0].as_py() for each in after)})")
         order = ", ".join(sql.quote(part.name[1], name) for name in wanted.key)
         rows = f"{part.table} WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT {count}{self._for_update}"
-        if not whole_rows:
-            wanted = wanted.model_copy(update={"columns": tuple(c for c in wanted.columns if c.name in wanted.key)})
         taken: list[Rows] = []
         # The result must be read to its end. Rows beyond what memory allows wait for the next chunk.
-        for batch in self._database.read(Part(part.shape.model_copy(update={"wanted": wanted}), "", ""), rows):
+        for batch in self._database.read(part, rows):
             if sum(each.values.nbytes for each in taken) < 2 * BATCH_BYTES:
                 taken.append(protected_rows(wanted, batch, self._pipe.around.keyring))
-        if not taken:
-            return _Chunk(pa.table({}), [])
-        identity = [pa.concat_arrays(texts) for texts in zip(*(each.identity for each in taken), strict=True)]
-        return _Chunk(pa.concat_tables(each.values for each in taken).combine_chunks(), identity)
+        return _Chunk.of(taken)
 
     def _literals(self, part: Part, chunk: _Chunk) -> list[pa.Array]:
         types = {each.name: each.type for each in part.shape.wanted.columns}

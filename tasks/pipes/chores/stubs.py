@@ -83,9 +83,9 @@ def _bring_back(source: Folder, target: Folder, path: str, stub: Stub) -> None:
     if stub.sha256 is None:
         raise LakehouseError(f"It was purged on {stub.time}, so there is no copy.")
     if source.entry(path) is None:
-        if target.has_link(path) or target.entry(path) is None:
+        if target.has_link(path) or (copy := target.entry(path)) is None:
             raise LakehouseError(f"Its copy, {target.url_of(path)}, is gone.", "Restore that first.")
-        with source.writing(path, stub.pipe) as file:
+        with source.writing(path, stub.pipe, like=copy) as file:
             for block in target.blocks(path):
                 file.write(block)
             if file.digest.hexdigest() != stub.sha256:

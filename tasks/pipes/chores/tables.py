@@ -15,7 +15,7 @@ from tasks.pipes.engine import ahead
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.contract import Target, counted
-from tasks.pipes.targets.database import DatabaseTarget
+from tasks.pipes.targets.database import DatabaseTarget, own_source
 from tasks.pipes.targets.registry import open_target
 from tasks.privacy.rows import protected_rows
 from tasks.selection.guards import guarded, require_distinct, require_matched
@@ -117,6 +117,4 @@ def _require_apart(pipe: Pipe, database: Database, parts: Sequence[Part], target
     sources = {each.name for each in parts}
     same = [each for each in parts if target.name_of(table_of(each)) in sources]
     if same and database.is_also(target.database):
-        raise LakehouseError(
-            f"The target of {same[0]} is one of the pipe's own sources.", "Name another schema or database."
-        )
+        raise own_source(str(same[0]))

@@ -1,6 +1,6 @@
 """A database's tables as a pipe's target. All of them change in one transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
@@ -58,6 +58,7 @@ class DatabaseTarget:
     def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
         sql, by_name = self._sql, {self.name_of(table): table for table in tables}
         require_apart((table, qualified_name(*self.name_of(table))) for table in tables)
+        self._require_no_source(by_name.keys() & self._found.keys())
         for name, table in by_name.items():
             if name not in self._found:
                 if sql.kind == "postgresql" and not any(
@@ -154,6 +155,15 @@ class DatabaseTarget:
                 self._sql.run(f"DELETE FROM {self._table(name)} WHERE {keys}", "take back unfinished copies")
             self._sql.commit()
 
+    def _require_no_source(self, names: Collection[Name]) -> None:
+        """For a pipe of rows. A scope of tables is checked as a whole."""
+        pipe = self._delivery.pipe
+        for source in pipe.settings.sources.values() if names and pipe.settings.scope == "rows" else ():
+            if source.connection and source.table:
+                with Database(pipe.around, source.connection, writes=False) as other:
+                    if (name := other.name_of(source.table)) in names and other.is_also(self.database):
+                        raise own_source(qualified_name(*name))
+
     def _read(self, table: Table, ours: pa.Table, suffix: str = "") -> Iterator[pa.Table]:
         name, writer = self.name_of(table), self._writer(table)
         shape = Shape(dataset=self._found[name], wanted=writer.schema)
@@ -182,6 +192,12 @@ class DatabaseTarget:
         self._sql.commit()
         with closing(self._delivery.pipe.around.database(self._sql.name)) as source:
             return {(each.namespace, each.table): each for each in source.discover()}
+
+
+def own_source(table: str) -> LakehouseError:
+    return LakehouseError(
+        f"The target of {table} is one of the pipe's own sources.", "Name another schema or database."
+    )
 
 
 def require_transactions(dataset: Dataset) -> None:

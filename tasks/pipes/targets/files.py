@@ -76,9 +76,11 @@ class FileTarget:
         if settings.if_exists == "timestamp":
             path = self._stamped(path)
         fields, counts = bound_fields(settings.fields, table.columns, is_parquet=is_parquet), list[int]()
-        earlier = self._folder.entry(path) if settings.if_exists == "append" else None
+        there = self._folder.entry(path) if settings.if_exists in ("append", "replace") else None
+        earlier = there if settings.if_exists == "append" else None
         replaces = settings.if_exists == "replace" or earlier is not None
-        file = self._open.enter_context(self._folder.writing(path, self._delivery.pipe.name, replaces=replaces))
+        writing = self._folder.writing(path, self._delivery.pipe.name, replaces=replaces, like=there)
+        file = self._open.enter_context(writing)
         if is_parquet:
             write_parquet(file, counted(batches, counts), fields, settings.parquet)
         else:
@@ -137,6 +139,11 @@ class FileTarget:
 
     def _resource(self, staged: _Staged) -> Resource:
         settings, path = self._settings, staged.file.path
+        if self._delivery.pipe.settings.action == "move":
+            # The table's folder, with no settings to overwrite it by: these files are all there is of their rows.
+            folder, _, name = self._folder.url_of(path.rpartition("/")[0]).rpartition("/")
+            made = self._delivery.resource({}, kind="files", name=name, folder=folder, columns=staged.columns)
+            return made.model_copy(update={"target": None})
         folder, _, name = self._folder.url_of(path).rpartition("/")
         inside = "/".join(filter(None, [settings.folder, path]))
         place = (
