@@ -14,6 +14,8 @@ _PATH_KEYS = ("file", "files", "folder", "location", "project", "python")
 _FREE_KEYS = ("description", "ending_line", "value", "tags")
 _NAMED_BY_USERS = ("columns", "types", "rename", "variables")
 """Mappings whose keys are not settings, whatever they are called."""
+_SECTIONS = ("sources", "functions", "datasets")
+"""Likewise, but each of their values has settings."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Value:
     """None if it is optional, and was not given."""
     is_from_data: bool
     """Whether it came from a row, rather than from the person who runs it."""
+    is_optional: bool = False
 
 
 def injected(node: object, values: Mapping[str, Value], key: str = "") -> object:
@@ -33,7 +36,7 @@ def injected(node: object, values: Mapping[str, Value], key: str = "") -> object
             own = injected(name, values, "a key")
             if not isinstance(own, str) or own in found:
                 raise LakehouseError(f"The key {name} must become one name of its own.", "Give it a text value.")
-            found[own] = injected(child, values, key if key in _NAMED_BY_USERS else own)
+            found[own] = injected(child, values, _key_within(key, own))
         return {name: child for name, child in found.items() if child is not None}
     if isinstance(node, list):
         items: list[object] = []
@@ -48,9 +51,22 @@ def injected(node: object, values: Mapping[str, Value], key: str = "") -> object
     if whole := PLACEHOLDER.fullmatch(node.strip()):
         return _whole(whole, values, key)
     text = PLACEHOLDER.sub(lambda match: _word(match, values, key), node)
+    # Values that are harmless alone may not be with what is next to them.
+    if key in _PATH_KEYS and _ways_out(text) != _ways_out(PLACEHOLDER.sub("x", node)):
+        raise _leads_out(" or ".join(name for name, _ in PLACEHOLDER.findall(node)))
     if isinstance(node, Expanded):
-        return Expanded.of(text, PLACEHOLDER.sub(lambda match: _word(match, values, key), node.written))
+        written = PLACEHOLDER.sub(lambda match: _word(match, values, key).replace("${", "$${"), node.written)
+        return Expanded.of(text, written)
     return text
+
+
+def _key_within(key: str, name: str) -> str:
+    return key if key in _NAMED_BY_USERS else f"one of {key}" if key in _SECTIONS else name
+
+
+def _ways_out(path: str) -> tuple[bool, list[str]]:
+    """Whether it is absolute, and its parts that name no folder of their own."""
+    return path.startswith(("/", "~")), [part for part in re.split(r"[/\\]", path) if part in ("", ".", "..")]
 
 
 def _whole(match: re.Match[str], values: Mapping[str, Value], key: str) -> object:
@@ -73,6 +89,8 @@ def _word(match: re.Match[str], values: Mapping[str, Value], key: str) -> str:
         )
     if key in _PATH_KEYS and value.type in ("path", "layout"):
         _require_inside(content, key, name, is_trusted=False)
+        if key == "files" and re.search(r"[*?]", content):
+            raise LakehouseError(f"The value of {name} has a wildcard, which would widen the glob.", "Remove it.")
     elif key not in _FREE_KEYS and not re.fullmatch(
         r"[\w-]+([ .][\w-]+)*" if key in _PATH_KEYS else r"[\w-]+", content
     ):
@@ -91,7 +109,9 @@ def _looked_up(match: re.Match[str], values: Mapping[str, Value]) -> tuple[Value
     value = values[name]
     if part is None or value.content is None:
         return value, value.content
-    if not isinstance(value.content, dict) or (value.type == "layout" and part not in value.content):
+    if not isinstance(value.content, dict) or (
+        part not in value.content and (value.type == "layout" or not value.is_optional)
+    ):
         known = f"It has {', '.join(value.content)}." if isinstance(value.content, dict) else "It is not a mapping."
         raise LakehouseError(f"The parameter {name} has no {part}.", known)
     return value, value.content.get(part)
@@ -100,13 +120,17 @@ def _looked_up(match: re.Match[str], values: Mapping[str, Value]) -> tuple[Value
 def _require_inside(content: object, key: str, name: str, *, is_trusted: bool) -> None:
     if isinstance(content, dict | list):
         for inner, each in content.items() if isinstance(content, dict) else ((key, each) for each in content):
-            _require_inside(each, key if key in _NAMED_BY_USERS else inner, name, is_trusted=is_trusted)
+            _require_inside(each, _key_within(key, inner), name, is_trusted=is_trusted)
     elif isinstance(content, str) and key in _PATH_KEYS and not is_trusted:
         leaves = content.startswith(("/", "~")) or "://" in content or ".." in re.split(r"[/\\]", content)
         if leaves:
-            raise LakehouseError(
-                f"The value of {name} leads out of its folder.", "Give a relative path without .. in it."
-            )
+            raise _leads_out(name)
+
+
+def _leads_out(name: str) -> LakehouseError:
+    return LakehouseError(
+        f"The value of {name} leads out of its folder.", "Give a relative path without . or .. in it."
+    )
 
 
 def _in_sql(name: str, key: str, remedy: str) -> LakehouseError:

@@ -117,7 +117,7 @@ class Templated:
             if parameter.type == "layout" and is_from_data:
                 require_inside(given)
             content = None if given is None else values.typed(name, parameter, given, self._layout)
-            found[name] = Value(parameter.type, content, is_from_data)
+            found[name] = Value(parameter.type, content, is_from_data, parameter.optional)
         return found
 
     def _layout(self, given: object) -> object:

@@ -1,5 +1,6 @@
 """A pipe's section of the project file."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 
@@ -25,6 +26,7 @@ _SOURCE_KEYS = {
     "query": {"connection", "columns", "types"},
 }
 _STEP_KINDS = ("sql", "privacy", "checks", "python", "filter", "select", "rename")
+_OTHER_FORMAT = re.compile(r"(?i)\.(xlsx?|ods|jsonl?|ndjson|xml|avro|orc|zst|bz2|xz|parquet(?=\.))(\.gz|\.zip)?$")
 Faults = Iterator[tuple[tuple[str | int, ...], str]]
 
 
@@ -173,6 +175,8 @@ class TargetSettings(Settings):
             yield "expected key with mode: merge, and only then"
         elif self.if_exists == "append" and self.file_format != "csv":
             yield "expected another if_exists: only a CSV can be appended to"
+        elif not self.format and (other := _OTHER_FORMAT.search(self.file or "")):
+            yield f"expected no {other[1]} file: only CSV and Parquet are written. To keep the name, set format"
         unfit = CSV_ONLY if self.file_format == "parquet" else PARQUET_ONLY
         for field in self.fields:
             yield from (f"expected no {key} for {field.name} in this format" for key in field.model_fields_set & unfit)

@@ -11,6 +11,7 @@ import chdb
 import duckdb
 import pytest
 
+from connectors.errors import LakehouseError
 from lakehouse.pipes.catalog import search_catalog
 from tests.support.failpoints import WHILE_WRITING
 
@@ -43,6 +44,9 @@ def test_any_text_comes_back_and_a_formula_stays_text(pipes):
         ("7", {"format": "0000"}, "0007"),
         ("0.125::DOUBLE", {"format": "0.0#%"}, "12.5%"),
         ("2.675", {"precision": 2}, "2.68"),
+        ("1.005::DOUBLE", {"precision": 2}, "1.01"),
+        ("123456789012345.67::DOUBLE", {"format": "0.0000"}, "123456789012345.6700"),
+        ("7", {"type": "decimal"}, "7"),
         ("-0.001", {"precision": 2}, "0.00"),
         ("0.5::DECIMAL(2,2)", {}, "0.50"),
         ("'12.50'", {"type": "double", "decimal": ","}, "12,5"),
@@ -104,6 +108,8 @@ def test_parquets_options_and_fields(pipes):
         ("'abcd'", "o.csv", {"fields": [{"name": "v", "length": 3}]}, "its length of 3"),
         ("'😀'", "o.csv", {"csv": {"encoding": "latin-1"}}, "not in latin-1"),
         ("'a,b'", "o.csv", {"csv": {"enclosure": ""}}, "Set an enclosure"),
+        ("12.5", "o.csv", {"fields": [{"name": "v", "format": "0,00"}]}, "set decimal"),
+        ("1234.5", "o.csv", {"fields": [{"name": "v", "grouping": "."}]}, "set decimal"),
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error_and_leaves_no_file(pipes, value, file, target, message):
@@ -142,3 +148,9 @@ def test_no_half_file_shows_after_a_kill_and_the_next_run_finishes(pipes, failpo
     )
     pipes.run()
     assert (pipes.tree("out"), len(search_catalog(pipes.project, [], []))) == ({"o.csv": b"v\n1\n"}, 1)
+
+
+def test_a_file_that_is_named_for_another_format_is_not_given_csv(pipes):
+    pipes.configure(**export(pipes, "SELECT 1 AS v", "out.xlsx"))
+    with pytest.raises(LakehouseError, match="only CSV and Parquet"):
+        pipes.run()

@@ -45,8 +45,17 @@ def _number(value: str, field: ExportField) -> str:
         # DuckDB leaves out the 0 of a decimal that can have no other digit there.
         return f"{value}::VARCHAR" if not field.type.startswith("decimal") else _with_zero(f"{value}::VARCHAR")
     parts = _NUMBER_FORMAT.fullmatch(settings.format or "0")
-    if parts is None:
-        raise LakehouseError(f"The format of {field.name} cannot be read.", "Write it as #,##0.00 or 000 or 0.0#%.")
+    # In 0,00 the comma is meant for a decimal one.
+    if parts is None or not re.fullmatch("[#0]+(,[#0]{3})*", parts["whole"]):
+        raise LakehouseError(
+            f"The format of {field.name} cannot be read.",
+            "Write it as #,##0.00 or 000 or 0.0#%. For other symbols, set decimal and grouping.",
+        )
+    if settings.grouping == settings.decimal:
+        raise LakehouseError(
+            f"{field.name} has {settings.decimal} both between thousands and before a fraction.",
+            "Beside grouping, set decimal to another symbol.",
+        )
     fraction = parts["fraction"] or ""
     least, most = (fraction.count("0"), len(fraction)) if settings.precision is None else (settings.precision,) * 2
     before, after = (parts[side].replace("¤", settings.currency) for side in ("before", "after"))
@@ -54,6 +63,8 @@ def _number(value: str, field: ExportField) -> str:
     is_rounded = settings.format is not None or settings.precision is not None
     if is_rounded:
         is_percent = "%" in before + after
+        # A float's digits as it prints. Cast directly, 1.5e22 would be 14999999999999999748341.76.
+        value = f"{value}::VARCHAR" if field.type in ("float", "double") else value
         exact = f"{value}::DECIMAL(38, {most + 2 * is_percent})"
         value = f"({exact} * 100)::DECIMAL(38, {most})" if is_percent else exact
     text = _with_zero(f"ltrim({value}::VARCHAR, '-')")

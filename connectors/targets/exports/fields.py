@@ -35,7 +35,8 @@ def bound_fields(given: Sequence[FieldSettings], columns: Columns, *, is_parquet
         type_ = each.type or columns[column]
         if type_ == "decimal" or (is_parquet and (each.precision, each.scale) != (None, None)):
             precision, scale = decimal_digits(type_) or decimal_digits(columns[column]) or (38, 0)
-            fraction = each.scale if is_parquet else max(each.precision or 0, scale or 18)
+            is_exact = columns[column].startswith(("decimal", "int", "long"))
+            fraction = each.scale if is_parquet else max(each.precision or 0, scale if is_exact else 18)
             precision = (each.precision or precision) if is_parquet else 38
             type_ = f"decimal({precision},{scale if fraction is None else fraction})"
             if (fraction or 0) > precision:
