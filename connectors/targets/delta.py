@@ -41,7 +41,7 @@ class DeltaTable:
     @property
     def columns(self) -> dict[str, str]:
         held = pa.schema(self._table.schema().to_arrow()) if self._table else pa.schema([])
-        return {field.name: lake_type_of(field.type) for field in held}
+        return {field.name: type_ for field in held if (type_ := lake_type_of(field.type))}
 
     def types_for(self, columns: Columns, *, replaces: bool) -> dict[str, str]:
         """As the table will hold them."""

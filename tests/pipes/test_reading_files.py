@@ -20,6 +20,8 @@ SAVED = {
     "tabs, a BOM and CRLF": "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
+    "lines of spaces": CLEAN.replace("\n", "\n  \n,\n , ,,,\n"),
+    "two files joined": CLEAN.replace("\n2,", "\nid,zip,last_name,born,amount\n2,"),
     "a title": "Customers, first quarter\n\n" + EUROPEAN,
     "a title from a spreadsheet": "Customers;;;;\nExported:;today;;;\n;;;;\n" + EUROPEAN,
     "header case": CLEAN.replace("id,zip,last_name", "ID, Zip ,Last Name"),
@@ -114,6 +116,16 @@ def test_a_value_is_read_as_it_was_meant(pipes, value, timestamp_format, read):
     assert pipes.preview(**settings).rows == [["1", read]]
 
 
+def test_a_row_of_nulls_is_kept_and_a_row_of_sums_is_not_taken_for_data(pipes):
+    assert pipes.run(**source(pipes, "a,b\n1,2\nNA,NA\n", null_text="NA")).rows == 2
+    assert "row of sums" in pipes.failure(**source(pipes, "id,n\n1,2\n2,3\nTotal,5\n"))
+
+
+def test_a_line_of_spaces_hides_no_short_row(pipes):
+    assert "line 5: it has fewer" in pipes.failure(**source(pipes, "a,b\n1,\n \n\n2\n"))
+    assert "line 4: it has more" in pipes.failure(**source(pipes, "a,b\n1,\n \n2,3,4\n", skip=0))
+
+
 def test_what_the_sample_did_not_show_changes_the_type_and_never_a_value(pipes):
     usual, last = "1;2;01/02/2024;;5\n" * 3000, "007;2,5;25/12/2024;7;1234567890123456789012\n"
     pipes.run(**source(pipes, f"code;n;d;late;big\n{usual}{last}"))
@@ -142,3 +154,25 @@ def test_json_lines_and_parquet_keep_their_types_and_declared_ones_are_checked(p
     pipes.run(sources={"s": {"file": "in.parquet"}})
     assert pipes.rows() == [(1.0, b"\0"), (2.5, None)]
     assert "in.parquet, row 2, column n" in pipes.failure(sources={"s": {"file": "in.parquet", "types": {"n": "int"}}})
+
+
+def test_json_lines_lose_no_digit_key_or_spelling(pipes):
+    assert "line 2, column n" in pipes.failure(**source(pipes, '{"n": 0.5}\n{"n": 9007199254740993}\n', "in.jsonl"))
+    assert "both the keys id and ID" in pipes.failure(**source(pipes, '{"id": 1}\n{"ID": 2}\n', "in.jsonl"))
+    pipes.run(**source(pipes, '{"o": {"at": "2024-01-02T10:00:00+02:00"}, "days": ["01-02-03"]}\n', "in.jsonl"))
+    assert pipes.rows() == [('{"at":"2024-01-02T10:00:00+02:00"}', ["01-02-03"])]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ([pa.array([1000, 1001], pa.timestamp("ns"))], "row 2, column v"),
+        ([pa.array([1000, 1001], pa.timestamp("ns", "UTC"))], "row 2, column v: the value does not fit timestamptz"),
+        ([pa.array([Decimal(10**39 + 1)])], "over 38 digits"),
+        ([pa.array([0.5]), pa.array([2**53 + 1])], "1.parquet, row 1, column v"),
+    ],
+)
+def test_parquet_loses_no_digit(pipes, columns, message):
+    for number, column in enumerate(columns):
+        pq.write_table(pa.table({"v": column}), pipes.folder / f"{number}.parquet")
+    assert message in pipes.failure(sources={"s": {"file": "*.parquet"}}, target={"table": "out.t"})

@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TextIO
 
 import duckdb
@@ -22,6 +22,7 @@ _HEAD_CHARACTERS, _HEAD_ROWS = 1 << 18, 1100
 _SEPARATORS = ",;\t|"
 _VALUE = re.compile(r"[-+]?[.,/: -]*\d[\d.,/: -]*")
 _TITLE = re.compile(r"#.*|sep=.?|.*:.*|.*\b\d{4}\b.*|\S+( +\S+){2,}")
+_NO_VALUE = re.compile(r"n/?a|nan|null|none|unknown|[-?]+|#.*", re.IGNORECASE)
 _Rows = Sequence[Sequence[str]]
 
 
@@ -34,14 +35,44 @@ class Layout:
     names: tuple[str, ...]
     is_spaced: bool = False
     """Whether a space follows each separator, as when it was typed."""
+    is_padded: bool = False
+    """Whether a row may have too few values."""
+    header: tuple[str, ...] = ()
+    """As it is written, unless a row of values could be just like it."""
 
-    def scan(self, addresses: Sequence[str], null_text: Sequence[str]) -> str:
+    @property
+    def has_values(self) -> str:
+        """A condition on `scan`: that the row is not blank, nor the header again, as where files were joined."""
+        cells = ", ".join(f"c{at}" for at in range(len(self.names)))
+        same = [f"c{at} = {literal(cell)}" for at, cell in enumerate(self.header) if cell]
+        again = f"WHEN {' AND '.join(same)} THEN false " if len(same) > 1 else ""
+        # The first value nearly always shows that a row is not blank.
+        return f"CASE {again}WHEN c0 >= '!' THEN true ELSE trim(concat({cells}), ' \t') <> '' END"
+
+    def texts(self, null_text: Sequence[str]) -> dict[str, str]:
+        """By column, an expression on `scan`."""
+        texts = [f"nullif(ltrim(c{at}, ' '), '')" if self.is_spaced else f"c{at}" for at in range(len(self.names))]
+        if nulls := ", ".join(map(literal, null_text)):
+            texts = [f"(CASE WHEN {text} NOT IN ({nulls}) THEN {text} END)" for text in texts]
+        return dict(zip(self.names, texts, strict=True))
+
+    def first_short_row(self, address: str, connection: duckdb.DuckDBPyConnection) -> int | None:
+        """Of those that are not blank."""
+        # With no text for NULL, only padding is NULL.
+        rows = replace(self, is_padded=True).scan([address], null="\x01")
+        is_short = f"c{len(self.names) - 1} IS NULL AND {self.has_values}"
+        numbered = f"SELECT row_number() OVER () AS number, {is_short} AS is_short FROM {rows}"
+        found = connection.execute(f"SELECT number FROM ({numbered}) WHERE is_short LIMIT 1").fetchall()
+        return int(found[0][0]) if found else None
+
+    def scan(self, addresses: Sequence[str], null: str = "") -> str:
         """Every value as text, in the columns c0, c1, ..."""
+        padding = "null_padding = true, parallel = false, " if self.is_padded else ""
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(len(self.names)))
         return (
             f"read_csv([{', '.join(map(literal, addresses))}], auto_detect = false, header = false, "
             f"skip = {self.skip}, delim = {literal(self.separator)}, {_quoting(self.quote)}, columns = {{{columns}}}, "
-            f"nullstr = [{', '.join(map(literal, ['', *null_text]))}], hive_partitioning = false, "
+            f"nullstr = {literal(null)}, {padding}hive_partitioning = false, "
             f"compression = 'none', max_line_size = {LONGEST_LINE}, buffer_size = {4 * LONGEST_LINE})"
         )
 
@@ -80,7 +111,8 @@ def layout_of(file: File, address: str, options: ReadOptions, connection: duckdb
         separator = next((each for each in _SEPARATORS if _is_parted(parted(each))), separator)
     rows = parted(separator)
     if not options.header:
-        return Layout(separator, options.quote, options.skip or 0, tuple(map(plain, options.columns or ())))
+        given = tuple(map(plain, options.columns or ()))
+        return Layout(separator, options.quote, options.skip or 0, given, is_padded=file.has_short_blanks)
     at = _header_row(file, rows, options) if options.skip is None else options.skip
     header = rows[at] if at < len(rows) else []
     if len(header) == 1 and not options.separator:
@@ -99,7 +131,8 @@ def layout_of(file: File, address: str, options: ReadOptions, connection: duckdb
             "Rename one, or name all the columns yourself, with header: false, skip and columns.",
         )
     is_spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-    return Layout(separator, options.quote, at + 1, tuple(names), is_spaced)
+    words = () if any(map(_VALUE.fullmatch, header)) else tuple(header)
+    return Layout(separator, options.quote, at + 1, tuple(names), is_spaced, file.has_short_blanks, words)
 
 
 def _separator(address: str, options: ReadOptions, connection: duckdb.DuckDBPyConnection) -> str:
@@ -146,7 +179,9 @@ def _heads_values(rows: _Rows, least: int) -> bool:
     """Whether the first row has a word above a column of numbers or dates, at least so many."""
     columns = ([row[at] for row in rows if at < len(row) and row[at]] for at, name in enumerate(rows[0]) if name)
     return any(
-        len(values) >= least and not _VALUE.fullmatch(name) and all(map(_VALUE.fullmatch, values))
+        len(values) >= least
+        and not (_VALUE.fullmatch(name) or _NO_VALUE.fullmatch(name))
+        and all(map(_VALUE.fullmatch, values))
         for name, *values in columns
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import duckdb
 
@@ -57,6 +57,8 @@ class Profile:
     months_first: int = 0
     unclear_dates: int = 0
     short_years: int = 0
+    totals: int = 0
+    """The word that a spreadsheet's row of sums begins with."""
 
     @property
     def decimal(self) -> str | None:
@@ -107,6 +109,11 @@ def settled(
 ) -> tuple[str | None, Spelling]:
     """A column's type and spelling. Where its own values leave that open, the file's other columns may not."""
     type_, decimal, is_day_first = declared or own.type, None, None
+    if not declared and own.totals and replace(own, values=own.values - own.totals).type not in ("string", None):
+        raise AmbiguousError(
+            f"{column} has the word Total, which may begin a row of sums.",
+            "Remove that row, or give the column the type string and leave the row out with a filter step.",
+        )
     formats = tuple(filter(None, (options.timestamp_format, options.date_format)))
     if (type_ or "").partition("(")[0] in NUMBER_TYPES:
         shown = {each.decimal for each in others if each.type == "double"} - {None}
@@ -180,6 +187,7 @@ def _tests(options: ReadOptions) -> dict[str, str]:
         "days_first": f"{first} > 12 OR {has_points}",
         "months_first": f"{second} > 12",
         "unclear_dates": f"{first} <> {second}",
+        "totals": _is("(?i)(grand |sub-?)?totals?:?"),
         "short_years": f"{_is(r'[0-3]?[0-9]/[0-3]?[0-9]/[0-9]{2}')} AND NOT {as_date}",
     }
 

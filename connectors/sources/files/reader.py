@@ -3,9 +3,10 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from typing import Any
 
 import duckdb
 
@@ -17,11 +18,13 @@ from connectors.sources.files.csv_layout import LONGEST_LINE, Layout, layout_of,
 from connectors.sources.files.profiles import AmbiguousError, Profile, common_type, profiles_of, settled
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.shelf import File, Shelf
-from connectors.sources.files.spellings import Spelling, converted
+from connectors.sources.files.spellings import NUMBER_TYPES, Spelling, converted, holds_digits
 
 MOST_FILES = 10_000
 _SAMPLE_VALUES = 20_000
 _BYTES_FOR_A_VALUE = 8
+_COUNTS = r"Expected Number of Columns: (\d+) Found: (\d+)"
+_NANOSECONDS = {"TIMESTAMP_NS": "timestamp", "TIMESTAMPTZ_NS": "timestamptz"}
 _MISFIT = "lakehouse misfit in {} at {}"
 
 
@@ -40,10 +43,16 @@ class _Group:
     profiles: dict[str, Profile] = field(default_factory=dict)
     studied: set[str] = field(default_factory=set)
     """The columns whose profiles are of all their values."""
+    inexact: dict[str, str] = field(default_factory=dict)
+    """For some typed columns, a condition for the values that the type would round."""
 
     @property
     def rows(self) -> str:
-        return self.scan(list(self.files))
+        return f"(FROM {self.scan(list(self.files))} WHERE {self.has_values})"
+
+    @property
+    def has_values(self) -> str:
+        return self.layout.has_values if self.layout else "true"
 
 
 class FileReader:
@@ -99,8 +108,7 @@ class FileReader:
                 f"{self._value(at, name, f'error({literal(_MISFIT.format(self._name, place))})')} AS {quoted(name)}"
                 for place, name in enumerate(self._plan)
             )
-            cells = ", ".join(f"c{place}" for place in range(len(group.layout.names))) if group.layout else "true"
-            selects.append(f"SELECT {', '.join(values)} FROM {group.rows} WHERE coalesce({cells}) IS NOT NULL")
+            selects.append(f"SELECT {', '.join(values)} FROM {group.rows}")
         return "\nUNION ALL\n".join(selects)
 
     def reconsider(self, error: Exception) -> bool:
@@ -122,7 +130,24 @@ class FileReader:
             self._files = [replace(each, has_mixed_line_ends=True) if each == file else each for each in self._files]
             self._open()
             return True
+        counts = re.search(_COUNTS, str(error))
+        if counts and int(counts[2]) < int(counts[1]) and not file.has_short_blanks:
+            return self._allow_short_blanks(next(each for each in self._groups if file in each.files.values()))
         raise self._fault(file, error)
+
+    def _allow_short_blanks(self, group: _Group) -> bool:
+        """DuckDB takes a line of spaces for a row with too few values. It can pad those, but only all or none."""
+        assert group.layout
+        try:
+            for address, file in group.files.items():
+                if row := group.layout.first_short_row(address, self._connection):
+                    raise _other_width(f"{file}, {self._place(group, file, row)}", "fewer", len(group.layout.names))
+        except duckdb.Error as error:
+            return self.reconsider(error)
+        checked = {file.entry.path for file in group.files.values()}
+        self._files = [replace(e, has_short_blanks=True) if e.entry.path in checked else e for e in self._files]
+        self._open()
+        return True
 
     def _open(self) -> None:
         self._addresses = {self._shelf.address(file): file for file in self._files}
@@ -151,11 +176,8 @@ class FileReader:
         return [
             _Group(
                 files,
-                lambda addresses, layout=layout: layout.scan(addresses, self._options.null_text),  # type: ignore[misc]
-                {
-                    name: f"nullif(ltrim(c{at}, ' '), '')" if layout.is_spaced else f"c{at}"
-                    for at, name in enumerate(layout.names)
-                },
+                layout.scan,
+                layout.texts(self._options.null_text),
                 {} if self._infers else dict.fromkeys(layout.names, "string"),
                 layout,
             )
@@ -175,15 +197,52 @@ class FileReader:
         found = dict(zip(described.columns, described.types, strict=True))
         texts = {name: f"{quoted(name)}::VARCHAR" for name in found}
         if self._format == "parquet":
-            return _Group(self._addresses, scan, texts, {name: lake_type(each) for name, each in found.items()})
+            typed = {name: _NANOSECONDS.get(str(each)) or lake_type(each) for name, each in found.items()}
+            return _Group(self._addresses, scan, texts, typed, inexact=self._inexact_in_parquet(found))
         # DuckDB guesses the order of day and month, and rounds what has a type of its own.
         declared = {plain(name) for name in self._options.declared}
         as_text = {name for name, each in found.items() if plain(name) in declared or each.id not in _JSON_TYPES}
-        columns = (f"{literal(name)}: {literal('VARCHAR' if name in as_text else str(found[name]))}" for name in found)
-        fixed = f", columns = {{{', '.join(columns)}}}"
-        typed = {name: lake_type(each) for name, each in found.items() if name not in as_text}
+        doubles = {name for name, each in found.items() if each.id == "double"} - as_text
+        read = {name: "VARCHAR" if name in as_text | doubles else _as_written(each) for name, each in found.items()}
+        fixed = f", columns = {{{', '.join(f'{literal(name)}: {literal(each)}' for name, each in read.items())}}}"
+        typed = {name: lake_type(self._connection.sqltype(read[name])) for name in found if name not in as_text}
         typed |= {name: "string" for name in as_text if found[name].id not in ("date", "timestamp")}
-        return _Group(self._addresses, lambda addresses: scan(addresses, fixed), texts, typed)
+        typed |= dict.fromkeys(doubles, "double")
+        inexact = {
+            name: f"regexp_full_match({texts[name]}, '-?[0-9]{{16,}}') AND NOT {holds_digits(texts[name])}"
+            for name in doubles
+        }
+        group = _Group(self._addresses, lambda addresses: scan(addresses, fixed), texts, typed, inexact=inexact)
+        self._require_one_spelling(group, [name for name, each in found.items() if str(each) not in ("JSON", '"NULL"')])
+        return group
+
+    def _require_one_spelling(self, group: _Group, names: Sequence[str]) -> None:
+        """Of the keys id and ID, DuckDB calls the second ID_1, and then finds no value by that name."""
+        folded = {name.casefold(): name for name in group.texts}
+        for name in names:
+            stem, _, number = name.rpartition("_")
+            if number.isdigit() and (other := folded.get(stem.casefold(), stem)) != stem:
+                values = f"SELECT 1 FROM {group.rows} WHERE {quoted(name)} IS NOT NULL LIMIT 1"
+                if not self._connection.execute(values).fetchall():
+                    raise LakehouseError(f"{self._files[0]} has both the keys {other} and {stem}.", "Rename one.")
+
+    def _inexact_in_parquet(self, found: Mapping[str, Any]) -> dict[str, str]:
+        """DuckDB reads as a double both a very wide decimal, and a column that is a long in only some files."""
+        files = ", ".join(map(literal, self._addresses))
+        stored = f"SELECT name, max(precision) > 38, bool_or(type = 'INT64') FROM parquet_schema([{files}]) GROUP BY 1"
+        inexact = {}
+        for name, is_wide, is_long in self._connection.execute(stored).fetchall():
+            if str(found.get(name)) != "DOUBLE" or self._options.declared.get(name) == "double":
+                continue
+            if is_wide and plain(name) in map(plain, self._options.columns or found):
+                raise LakehouseError(
+                    f"{self._files[0]}: the column {name} is a decimal of over 38 digits.",
+                    f"Leave it out with columns, or let it be rounded with types: {{{name}: double}}.",
+                )
+            if is_long:
+                inexact[name] = f"abs({quoted(name)}) >= {2**53}"
+        nanoseconds = (name for name, each in found.items() if str(each) in _NANOSECONDS)
+        return inexact | {name: f"epoch_ns({quoted(name)}) % 1000 <> 0" for name in nanoseconds}
 
     def _require_columns(self, group: _Group) -> None:
         """Afterwards, a declared column has the name that it was declared by."""
@@ -194,6 +253,7 @@ class FileReader:
                 hint = f"Did you mean {close[0]}?" if close else "Check its header, separator and skip."
                 raise LakehouseError(f"{next(iter(group.files.values()))} has no column {name}.", hint)
             group.texts = {name if each == own[0] else each: text for each, text in group.texts.items()}
+            group.inexact = {name if each == own[0] else each: test for each, test in group.inexact.items()}
             group.typed = {name if each == own[0] else each: type_ for each, type_ in group.typed.items()}
 
     def _taken(self, group: _Group) -> list[str]:
@@ -239,15 +299,19 @@ class FileReader:
         group, (type_, spellings) = self._groups[at], self._plan[name]
         if name not in group.texts:
             return f"NULL::{sql_type(type_)}"
-        if group.typed.get(name) == type_:
-            return group.texts[name].removesuffix("::VARCHAR")
-        return converted(group.texts[name], type_, spellings[at], otherwise)
+        if group.typed.get(name) != type_:
+            return converted(group.texts[name], type_, spellings[at], otherwise)
+        value = group.texts[name].removesuffix("::VARCHAR")
+        if name in group.inexact:
+            return f"CASE WHEN {group.inexact[name]} THEN {otherwise} ELSE {value}::{sql_type(type_)} END"
+        return value
 
     def _misfit(self, name: str) -> LakehouseError:
         type_, where = self._plan[name][0], str(self._files[0])
         for at, group in enumerate(self._groups):
             for address, file in group.files.items() if name in group.texts else ():
                 is_lost = f"{self._value(at, name, 'NULL')} IS NULL AND trim({group.texts[name]}) <> ''"
+                is_lost += f" AND {group.has_values}"
                 numbered = f"SELECT row_number() OVER () AS number, {is_lost} AS is_lost FROM {group.scan([address])}"
                 first = self._connection.execute(f"SELECT number FROM ({numbered}) WHERE is_lost LIMIT 1").fetchall()
                 if first:
@@ -278,12 +342,8 @@ class FileReader:
         where = f"{file}, line {line[1]}" if line else str(file)
         if "unicode" in said.lower() or "UTF-8" in said:
             return file.misencoded()
-        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", said):
-            fewer_or_more = "fewer" if int(counts[2]) < int(counts[1]) else "more"
-            return LakehouseError(
-                f"{where}: it has {fewer_or_more} values than the header's {counts[1]}.",
-                "Put quotes round a value that has the separator in it, or remove the line if it is a note.",
-            )
+        if counts := re.search(_COUNTS, said):
+            return _other_width(where, "fewer" if int(counts[2]) < int(counts[1]) else "more", int(counts[1]))
         if "aximum line size" in said:
             return LakehouseError(f"{where}: it is over {LONGEST_LINE:,} bytes.", "Check for a quote that never ends.")
         if self._format == "csv":
@@ -301,6 +361,22 @@ class FileReader:
 _JSON_TYPES = ("boolean", "bigint", "ubigint", "hugeint", "double", "list", "struct")
 
 
+def _as_written(type_: Any) -> str:
+    """A type that DuckDB found in JSON, with text for what it took for dates and the like."""
+    if type_.id == "list":
+        return f"{_as_written(type_.children[0][1])}[]"
+    if type_.id == "struct":
+        return f"STRUCT({', '.join(f'{quoted(name)} {_as_written(each)}' for name, each in type_.children)})"
+    return str(type_) if type_.id in _JSON_TYPES or str(type_) == "JSON" else "VARCHAR"
+
+
+def _other_width(where: str, fewer_or_more: str, width: int) -> LakehouseError:
+    return LakehouseError(
+        f"{where}: it has {fewer_or_more} values than the header's {width}.",
+        "Put quotes round a value that has the separator in it, or remove the line if it is a note.",
+    )
+
+
 def _is_object(line: str) -> bool:
     try:
         return not line.strip() or isinstance(json.loads(line), dict)
@@ -309,8 +385,9 @@ def _is_object(line: str) -> bool:
 
 
 def _misfit(where: str, column: str, type_: str) -> LakehouseError:
-    hint = "date_format" if type_.startswith(("date", "timestamp")) else "decimal_separator"
+    hint = "date_format or " if type_.startswith(("date", "timestamp")) else ""
+    hint = "decimal_separator or " if type_.startswith(NUMBER_TYPES) else hint
     return LakehouseError(
         f"{where}, column {column}: the value does not fit {type_}.",
-        f"Mend it, declare another type, or set {hint} or null_text. As a string, a validate step can set it aside.",
+        f"Mend it, declare another type, or set {hint}null_text. As a string, a validate step can set it aside.",
     )

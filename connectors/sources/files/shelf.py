@@ -26,6 +26,8 @@ class File:
     encoding: str | None
     """None unless it is text."""
     has_mixed_line_ends: bool = False
+    has_short_blanks: bool = False
+    """Whether it has rows with too few values, all of them blank."""
 
     def __str__(self) -> str:
         return self.folder.url_of(self.entry.path)
