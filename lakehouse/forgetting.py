@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import structlog
+
 from connectors.errors import LakehouseError
 from connectors.lake.catalog import Lake
 from lakehouse.project import Project
@@ -14,12 +16,13 @@ from tasks.onboarding import Onboarding, Task
 from tasks.reports import read_report
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import Selected
-from tasks.storage.forgetting import places_of, spellings_of
+from tasks.storage.forgetting import is_stored, places_of, spellings_of
 from tasks.storage.owned_table import OwnedTable
 from tasks.storage.tables import owner_of
 
 _PATIENCE = 15.0
 """Seconds for which a fault on record may be older than the request."""
+_logger = structlog.get_logger()
 
 
 def forget_row(project: Project, name: str, values: Sequence[str]) -> int:
@@ -29,15 +32,21 @@ def forget_row(project: Project, name: str, values: Sequence[str]) -> int:
         raise LakehouseError(f"Several onboardings have {name}.", f"Name its table, such as {selected.target}.")
     if (current := _table(onboarding, selected, "")) is None:
         raise LakehouseError(f"{selected.name} is not in the lake yet.", "Run lakehouse run.")
-    keys = spellings_of(values, current.layout, _key_types(onboarding, selected, current), project.keyring)
-    _require_deleted(current, keys)
     changes = _table(onboarding, selected, CHANGES)
+    tables = [current, *filter(None, [changes])]
+    keys = spellings_of(values, tables, _key_types(onboarding, selected, current), project.keyring)
+    _require_deleted(current, keys)
     count = sum(len(positions) for _, positions in places_of(changes.draft, keys)) if changes else 0
     is_in_history = bool(selected.handling.history and not selected.handling.history_retention)
-    if not count and is_in_history and not any(each and each.owes_erasure for each in (current, changes)):
+    if not count and is_in_history and not any(each.owes_erasure for each in tables):
         raise LakehouseError(
             f"{selected.name} has no history of that key.",
             f"Give the values of ({', '.join(current.layout.columns.key) or 'hdr__key'}) as hdr__key spells them.",
+        )
+    if not is_stored(tables, keys):
+        _logger.warning(
+            f"No file that {selected.name} uses has that key. Its old snapshots and files are erased all the same.",
+            remedy="If the row was deleted only lately, check how hdr__key spells it.",
         )
     request = onboarding.zone().ask_to_forget(selected.name, keys)
     _await_answer(project, Task(onboarding, selected.method, "storage"), selected.name, request)

@@ -9,30 +9,50 @@ from connectors.arrays import Vector, mask
 from connectors.errors import LakehouseError
 from connectors.lake.draft import Draft
 from connectors.lake.row_sets import RowSet
+from connectors.schema import element_of
 from connectors.text import parse_text
 from tasks.landing_zone.columns import KEY
 from tasks.landing_zone.keys import encode_key
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import protection_of
-from tasks.storage.layout import Layout
 from tasks.storage.owned_table import TRIMMED, OwnedTable
 
 
-def spellings_of(values: Sequence[str], layout: Layout, types: Sequence[str], keyring: Keyring) -> list[str]:
-    """What hdr__key may be: the one value as it is, or made from the key's values at the source, of these types."""
-    schema = layout.columns
+def spellings_of(
+    values: Sequence[str], tables: Sequence[OwnedTable], types: Sequence[str], keyring: Keyring
+) -> list[str]:
+    """What hdr__key may be: the one value as it is, or made from the key's values at the source, of these types.
+
+    They are written to the landing zone, so none is a protected value. The current table is the first.
+    """
+    schema = tables[0].layout.columns
     if len(values) not in (1, len(schema.key)):
         raise LakehouseError(f"The key is ({', '.join(schema.key)}).", "Give one value for each, or the hdr__key.")
-    columns, parts = {column.name: column for column in schema.columns}, []
+    rules = {column.name: protection_of(column) for column in schema.columns}
+    given, usual = [], []
     for name, type_, value in zip(schema.key, types, values, strict=False):
-        text = pa.array([value])
-        if rule := protection_of(columns[name]):
-            typed, inexact = parse_text(text, type_)
-            text = protected(text if inexact is not None else as_text(typed, type_), type_, rule, keyring)
-        parts.append(text)
-    made = encode_key(parts).to_pylist() if len(values) == len(schema.key) else []
-    return list(dict.fromkeys([*made, *(values if len(values) == 1 else ())]))
+        text, rule = _usual_text(value, type_), rules[name]
+        usual.append(protected(text, element_of(type_) or type_, rule, keyring) if rule else text)
+        given.append(usual[-1] if rule else pa.array([value]))
+    is_whole = len(values) == len(schema.key)
+    made: list[str] = encode_key(given).to_pylist() if is_whole else []
+    candidates = dict.fromkeys([*made, *(values if len(values) == 1 else ())])
+    stored = [key for key in candidates if is_stored(tables, [key])]
+    return stored or list(dict.fromkeys([*made, *(encode_key(usual).to_pylist() if is_whole else ())]))
+
+
+def is_stored(tables: Sequence[OwnedTable], keys: Sequence[str]) -> bool:
+    return any(any(places_of(table.draft, keys, with_deleted=True)) for table in tables)
+
+
+def _usual_text(value: str, type_: str) -> pa.Array:
+    """People write a UUID in capitals, and 1.50 as 1.5."""
+    text = pa.array([value])
+    if element_of(type_):
+        return text
+    typed, inexact = parse_text(text, type_)
+    return text if inexact is not None else as_text(typed, type_)
 
 
 def places_of(table: Draft, keys: Sequence[str], *, with_deleted: bool = False) -> Iterator[tuple[str, Vector]]:
