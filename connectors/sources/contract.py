@@ -48,6 +48,8 @@ class Dataset(BaseModel, frozen=True):
     """The columns whose values cannot be read unless the user names their type."""
     holds_rejects: bool = False
     """Whether it is where the log's undecodable messages go, and so is part of any selection."""
+    derived: dict[str, str] = Field(default_factory=dict)
+    """The columns that are made from its others, each with text that names those. Empty text stands for any."""
     detail: dict[str, Any] = Field(default_factory=dict)
     """Whatever else the source needs to read the dataset. Opaque to tasks."""
     estimated_rows: int = Field(default=0, exclude=True)
@@ -57,11 +59,13 @@ class Dataset(BaseModel, frozen=True):
     reads: dict[str, tuple[str, ...] | None] | None = Field(default=None, exclude=True)
     """Of a view, if the source knows: the columns that it reads of each dataset. None stands for all."""
     definition: str = Field(default="", exclude=True)
-    """Of a view, failing that: SQL that names all that it reads. With neither, it may read anything."""
+    """Of a view or virtual table, failing that: SQL that names all that it reads. With neither, it may be anything."""
+    parents: tuple[str, ...] = Field(default=(), exclude=True)
+    """The datasets whose columns it inherits."""
 
     @property
     def is_view(self) -> bool:
-        return self.kind.endswith("view")
+        return self.kind.endswith("view") or bool(self.definition)
 
     @property
     def name(self) -> str:

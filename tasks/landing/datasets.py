@@ -88,6 +88,10 @@ class Datasets:
         """With the rules that hold now, which may be newer than those that its rows were decoded under."""
         return guarded(self._selected[name].privacy, schema)
 
+    def is_withheld(self, name: str) -> bool:
+        """Whether its changes must give way to a reload. A dataset that has only a log waits for its new shape."""
+        return self._selected[name].privacy.has_clear_copy and self._ledger.states[name].is_loadable
+
     def owe(self, name: str, due: Due, cause_at: int | None = None) -> None:
         """Note that a load is owed. One under way will do if it is later than `cause_at`."""
         self._owe(name, due, cause_at)

@@ -81,7 +81,9 @@ class Follower:
         piece = self._stream.read(done, refresh)
         by_dataset = sorted(piece.changes, key=lambda changes: changes.dataset)
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
-            if name in self._ledger.states:
+            if name in self._ledger.states and self._datasets.is_withheld(name):
+                self._datasets.owe(name, Due(reason="it changed while privacy held it"))
+            elif name in self._ledger.states:
                 (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
         for doubt in piece.doubts:
             if doubt.dataset in self._ledger.states:

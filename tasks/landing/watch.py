@@ -47,7 +47,9 @@ class Watch:
         if self._task.method == "cdc" and self._source.log and self.selected:
             uncaptured = self._source.log.capture([each for each in found if each.name in self.selected])
             # Capturing changes the datasets' marks, and a load must start from the new ones.
-            found = self._source.discover()
+            judged, found = found, self._source.discover()
+            if found is not judged:
+                selection = with_guards(selection, selection, found)
         elif self._task.method == "cdc" and self._source.log and self._cdc_log.refresh().states:
             # The last datasets are leaving, maybe because CDC has stopped working.
             with suppress(LakehouseError):

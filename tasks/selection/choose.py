@@ -14,7 +14,7 @@ from tasks.landing_zone.columns import lake_columns
 from tasks.privacy.rules import landed
 from tasks.selection import names
 from tasks.selection.columns import key_of, left_out, remembered_ids, shape_of
-from tasks.selection.guards import is_held, require_no_idle_guards, with_guards
+from tasks.selection.guards import is_held, require_sound_guards, with_guards
 from tasks.selection.rules import first_match, parse_pattern
 from tasks.selection.selection import REJECTS, Guard, Method, Selected, Selection
 from tasks.selection.settings import DatasetSettings, OnboardingSettings
@@ -119,7 +119,7 @@ class Chooser:
                 f"The rules of {self._onboarding} select nothing. {there}.",
                 "Correct include and exclude; lakehouse preview shows what they match.",
             )
-        require_no_idle_guards(selection, list(self._found.values()))
+        require_sound_guards(selection, list(self._found.values()))
         for each in selection.datasets.values():
             if (dataset := self._found.get((each.namespace, each.table))) and dataset.layout.columns:
                 _check_columns(each, dataset)

@@ -1,6 +1,6 @@
 """Which privacy rule protects which column, however tables and columns are renamed. Nothing here does any I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from connectors.errors import LakehouseError, Problem
@@ -10,7 +10,7 @@ from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import Guard, Privacy, Selected, Selection
-from tasks.selection.views import columns_read
+from tasks.selection.views import columns_read, made_from
 
 _WITHHELD = Rule(method="nullify").bound(Keyring())
 
@@ -74,10 +74,17 @@ def with_guards(selection: Selection, previous: Selection | None, found: Sequenc
         is_new = previous is None or name not in previous.datasets
         earlier = (_inherited(by_name.get(name), donors, by_name) if is_new else None) or selected.privacy
         datasets[name] = _revised(selected, earlier, selection.guards, by_name.get(name))
-    revised = selection.model_copy(update={"datasets": datasets})
-    holds = dict(_holds(revised, by_name))
+    renamed = {each.origin: each.privacy for name, each in datasets.items() if name in by_name and each.privacy.aliases}
     for name, selected in datasets.items():
-        privacy = selected.privacy.model_copy(update={"hold": holds.get(name)})
+        if name not in by_name and selected.origin and (later := renamed.get(selected.origin)):
+            datasets[name] = _under_a_former_name(selected, later, selection.guards)
+    revised = selection.model_copy(update={"datasets": datasets})
+    secrets = _Secrets(revised, by_name, idle_guards(revised, by_name))
+    for name, selected in datasets.items():
+        dataset = by_name.get(name)
+        copy = _copied(selected, dataset, secrets) if dataset else None
+        hold = _hold(selected, dataset, secrets) if dataset and dataset.layout.columns else None
+        privacy = selected.privacy.model_copy(update={"hold": hold or copy, "has_clear_copy": copy is not None})
         datasets[name] = selected.model_copy(update={"privacy": privacy})
     return selection.model_copy(update={"datasets": datasets})
 
@@ -98,11 +105,18 @@ def idle_guards(selection: Selection, found: Mapping[str, Dataset]) -> dict[Guar
     }
 
 
-def require_no_idle_guards(selection: Selection, found: Sequence[Dataset]) -> None:
+def require_sound_guards(selection: Selection, found: Sequence[Dataset]) -> None:
+    """Raise for a rule that matches nothing, or that leaves a copy of its column in clear."""
     blank = [(each.namespace, each.table) for each in found if not each.loadable and not each.layout.columns]
-    for guard, problem in idle_guards(selection, {each.name: each for each in found}).items():
+    by_name = {each.name: each for each in found}
+    for guard, problem in idle_guards(selection, by_name).items():
         if not _applying([guard], blank):
             raise LakehouseError(problem.cause, problem.remedy)
+    # Holding a dataset that is already followed would cost it changes.
+    secrets = _Secrets(selection, by_name, {})
+    for name, selected in selection.datasets.items():
+        if name in by_name and (copy := _copied(selected, by_name[name], secrets)):
+            raise LakehouseError(copy.cause, copy.remedy)
 
 
 def require_matched(guards: Iterable[Guard], columns: Sequence[str]) -> None:
@@ -142,6 +156,19 @@ def _revised(selected: Selected, earlier: Privacy, guards: Sequence[Guard], data
     return selected.model_copy(update={"privacy": privacy.model_copy(update=remembered)})
 
 
+def _under_a_former_name(selected: Selected, later: Privacy, guards: Sequence[Guard]) -> Selected:
+    """What a table left in the lake before it was renamed takes the rules that it has now."""
+    own = selected.privacy
+    names = tuple(dict.fromkeys((*own.names, (selected.namespace, selected.table), *later.names)))
+    update = {
+        "guards": tuple(_applying(guards, names)),
+        "names": names,
+        "origin": later.origin,
+        "aliases": (own.aliases if own.origin == later.origin else {}) | later.aliases,
+    }
+    return selected.model_copy(update={"privacy": own.model_copy(update=update)})
+
+
 def _inherited(dataset: Dataset | None, donors: Sequence[Selected], found: Mapping[str, Dataset]) -> Privacy | None:
     """A table that was swapped out, a detached partition, or what may be a table that is gone under a new name."""
     for donor in donors if dataset else ():
@@ -160,11 +187,8 @@ def _doubt(selected: Selected, dataset: Dataset) -> Problem | None:
     if not privacy.aliases:
         return None
     known = {_known_id(privacy, layout, column): column for column in layout.columns}
-    gone = [
-        name
-        for id_, name in privacy.columns.items()
-        if id_ not in known and id_ in privacy.aliases and _rule_by_name(privacy, privacy.aliases[id_])
-    ]
+    protected = {id_ for id_, alias in privacy.aliases.items() if _rule_by_name(privacy, alias)}
+    gone = [name for id_, name in privacy.columns.items() if id_ not in known and id_ in protected]
     bare = [
         column.name
         for column in layout.columns
@@ -172,54 +196,112 @@ def _doubt(selected: Selected, dataset: Dataset) -> Problem | None:
         and not best_guard(privacy.guards, column.name)
         and column.name not in selected.handling.exclude_columns
     ]
-    if not gone or not bare:
+    if gone and bare:
+        cause = f"The protected column {gone[0]} of {dataset.name} is gone, and {bare[0]} is new: it may be the same."
+        return Problem(cause=cause, remedy=_give_a_rule(bare[0]))
+    # Another column may have taken its name since.
+    for (id_, name), column in zip(privacy.columns.items(), layout.columns, strict=False):
+        is_traced = layout.origin == privacy.origin and column.id != column.name
+        if not is_traced and column.name in bare and id_ in protected:
+            cause = f"{column.name} is new where the protected column {name} of {dataset.name} was: it may be the same."
+            return Problem(cause=cause, remedy=_give_a_rule(column.name))
+    return None
+
+
+class _Secrets:
+    """The columns that have protected values, in any of the source's datasets, selected or not."""
+
+    def __init__(self, selection: Selection, found: Mapping[str, Dataset], idle: Mapping[Guard, Problem]) -> None:
+        self._selection, self.found, self.idle = selection, found, idle
+        self._gone = [each for name, each in selection.datasets.items() if name not in found and each.privacy.aliases]
+        names = [(each.namespace, each.table) for each in found.values()]
+        names += [name for each in selection.datasets.values() for name in each.privacy.names]
+        self._astray = [each for each in idle if each.protection and not _applying([each], names)]
+        """Rules whose table is gone, and was not selected, so that nothing tells what it is called now."""
+        self._known: dict[str, set[str]] = {}
+
+    def of(self, name: str) -> set[str]:
+        if name not in self._known and (dataset := self.found.get(name)):
+            selected, privacy = self._selection.datasets.get(name), self._privacy(dataset)
+            is_in_doubt = _doubt(selected, dataset) if selected else self._astray
+            if is_in_doubt or any(each in self.idle for each in privacy.guards):
+                self._known[name] = set(dataset.layout.names)
+            else:
+                self._known[name] = _protected_names(privacy, dataset.layout) | self.copies(dataset).keys()
+        return self._known.get(name, set())
+
+    def copies(self, dataset: Dataset) -> dict[str, str]:
+        """Its columns that have no rule, but the values of a column that has. Each comes with how that is so."""
+        attached = [each for each in self._gone if each.privacy.origin in dataset.relatives[1:]]
+        if not (attached or self._astray or dataset.parents or dataset.derived):
+            return {}
+        privacy, layout = self._privacy(dataset), dataset.layout
+        bare = [
+            each.name for each in layout.columns if not best_guard(privacy.guards, _name_for(privacy, layout, each))
+        ]
+        reasons = {}
+        for name in bare:
+            for guard in (each for each in self._astray if _matches(each, name)):
+                reasons[name] = f"may be what the rule for {guard} was for, whose table is gone"
+            for parent in (each for each in dataset.parents if name in self.of(each)):
+                reasons[name] = f"is inherited from {parent}, where it is protected"
+            for each in attached:
+                if name in {each.privacy.columns.get(id_) for id_ in each.privacy.aliases}:
+                    reasons[name] = f"is protected in {each.name}, which has become a partition of it"
+        secret, derived = _protected_names(privacy, layout), [name for name in bare if name in dataset.derived]
+        # A generated column may be made from another.
+        for name in derived * len(derived):
+            if name not in reasons and (read := [n for n in made_from(dataset, name) if n in secret or n in reasons]):
+                verb = "is" if dataset.derived[name] else "may be"
+                reasons[name] = f"{verb} made from {read[0]}, which is protected"
+        return reasons
+
+    def _privacy(self, dataset: Dataset) -> Privacy:
+        if selected := self._selection.datasets.get(dataset.name):
+            return selected.privacy
+        return Privacy(guards=tuple(_applying(self._selection.guards, [(dataset.namespace, dataset.table)])))
+
+
+def _hold(selected: Selected, dataset: Dataset, secrets: _Secrets) -> Problem | None:
+    if unmatched := [secrets.idle[each] for each in selected.privacy.guards if each in secrets.idle]:
+        return unmatched[0]
+    if not (exposed := _exposed(selected, dataset, secrets)):
         return None
+    certain = "reads" if dataset.reads is not None or dataset.definition else "may read"
     return Problem(
-        cause=f"The protected column {gone[0]} of {dataset.name} is gone, and {bare[0]} is new: it may be the same.",
-        remedy=f"Give {bare[0]} a rule under privacy. If it needs no protection, that is {bare[0]}: keep.",
+        cause=f"The {dataset.kind} {dataset.name} {certain} {'.'.join(min(exposed))}, which is protected.",
+        remedy="Give its own columns rules under privacy, by its exact name, or exclude it. "
+        f"If it shows nothing that needs protection, that is '{dataset.name}': {{\"%\": keep}}.",
     )
 
 
-def _holds(selection: Selection, found: Mapping[str, Dataset]) -> Iterator[tuple[str, Problem]]:
-    idle = idle_guards(selection, found)
-
-    def protected_in(dataset: Dataset) -> set[str]:
-        selected = selection.datasets.get(dataset.name)
-        unselected = Privacy(guards=tuple(_applying(selection.guards, [(dataset.namespace, dataset.table)])))
-        privacy, layout = selected.privacy if selected else unselected, dataset.layout
-        if idle.keys() & privacy.guards or (selected and _doubt(selected, dataset)):
-            return set(layout.names)
-        return {each.name for each in layout.columns if _protection(privacy, layout, each)}
-
-    protected = {name: columns for name, dataset in found.items() if (columns := protected_in(dataset))}
-    for name, selected in selection.datasets.items():
-        if (dataset := found.get(name)) is None or not dataset.layout.columns:
-            continue
-        if unmatched := [idle[each] for each in selected.privacy.guards if each in idle]:
-            yield name, unmatched[0]
-        elif exposed := sorted(_exposed(selected, dataset, found, protected)):
-            certain = "reads" if dataset.reads is not None or dataset.definition else "may read"
-            cause = f"The view {name} {certain} {'.'.join(exposed[0])}, which is protected."
-            remedy = (
-                f"Give its own columns rules under privacy, by its exact name, or exclude it. "
-                f"If it shows nothing that needs protection, that is '{name}': {{\"%\": keep}}."
-            )
-            yield name, Problem(cause=cause, remedy=remedy)
+def _copied(selected: Selected, dataset: Dataset, secrets: _Secrets) -> Problem | None:
+    left_out = {name.casefold() for name in selected.handling.exclude_columns}
+    for column, reason in secrets.copies(dataset).items():
+        if column.casefold() not in left_out:
+            return Problem(cause=f"{column} of {dataset.name} {reason}.", remedy=_give_a_rule(column))
+    return None
 
 
-def _exposed(
-    selected: Selected, view: Dataset, found: Mapping[str, Dataset], protected: Mapping[str, set[str]]
-) -> set[tuple[str, str]]:
+def _exposed(selected: Selected, view: Dataset, secrets: _Secrets) -> set[tuple[str, str]]:
     """The protected columns that a view reads, unless its own rules answer for them."""
     if not view.is_view:
         return set()
     guards = selected.privacy.guards
-    read = {(table, name) for table, name in columns_read(view, found) if name in protected.get(table, ())}
+    read = {(table, name) for table, name in columns_read(view, secrets.found) if name in secrets.of(table)}
     if not any("%" not in guard.tables for guard in guards):
         return read
     left_out = {name.casefold() for name in selected.handling.exclude_columns}
     bare = {name.casefold() for name in view.layout.names if not best_guard(guards, name)} - left_out
     return {(table, name) for table, name in read if name.casefold() in bare}
+
+
+def _give_a_rule(column: str) -> str:
+    return f"Give {column} a rule under privacy. If it needs no protection, that is {column}: keep."
+
+
+def _protected_names(privacy: Privacy, schema: Schema) -> set[str]:
+    return {each.name for each in schema.columns if _protection(privacy, schema, each)}
 
 
 def _protection(privacy: Privacy, schema: Schema, column: Column) -> str:

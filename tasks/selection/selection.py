@@ -63,7 +63,9 @@ class Privacy(BaseModel, frozen=True):
     relatives: tuple[str, ...] = ()
     """The origins that its table and partitions have had."""
     hold: Problem | None = None
-    """Why it must not be read."""
+    """Why it must not be loaded."""
+    has_clear_copy: bool = False
+    """Whether the hold is for a column that has protected values and no rule, so that no change may land either."""
 
 
 class Selected(BaseModel, frozen=True):

@@ -1,7 +1,7 @@
-"""Which columns a view reads. In doubt, it reads them."""
+"""Which columns a view, or a generated column, reads. In doubt, it reads them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from connectors.sources.contract import Dataset
@@ -11,13 +11,27 @@ def columns_read(view: Dataset, found: Mapping[str, Dataset]) -> set[tuple[str, 
     """Each with its dataset's name, through any other views."""
     read: set[tuple[str, str]] = set()
     due, seen = [view], {view.name}
+    heirs: dict[str, list[str]] = {}
+    for each in found.values():
+        for parent in each.parents:
+            heirs.setdefault(parent, []).append(each.name)
     while due:
         for name, columns in _read_directly(due.pop(), found).items():
-            read.update((name, column) for column in columns)
+            # A read of a table is also one of the tables that inherit from it.
+            read.update((each, column) for each in _with_heirs(name, heirs) for column in columns)
             if name not in seen and found[name].is_view:
                 seen.add(name)
                 due.append(found[name])
     return {each for each in read if each[0] != view.name}
+
+
+def made_from(dataset: Dataset, column: str) -> list[str]:
+    text = dataset.derived[column]
+    return [name for name in dataset.layout.names if name != column and (not text or _words(name) <= _words(text))]
+
+
+def _with_heirs(name: str, heirs: Mapping[str, Sequence[str]]) -> set[str]:
+    return {name}.union(*(_with_heirs(each, heirs) for each in heirs.get(name, ())))
 
 
 def _read_directly(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, list[str]]:

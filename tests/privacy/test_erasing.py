@@ -98,19 +98,25 @@ def test_former_columns_former_keys_and_originals_are_rewritten_too(pipeline):
     assert open_project(pipeline.file).query(open_keys)["hdr__key"].to_pylist() == ["1", "2"]
 
 
-@pytest.mark.parametrize("change", ["history is off", "the table is dropped", "the column is left out"])
+@pytest.mark.parametrize(
+    "change", ["history is off", "the table is dropped", "the table is renamed", "the column is left out"]
+)
 def test_what_no_longer_follows_the_source_is_rewritten_too(pipeline, change):
     filled(pipeline).sync()
+    rules = RULES
     if change == "the table is dropped":
         pipeline.configure(privacy={"public.t": {"card": "keep", "email": "keep"}})
         pipeline.sync()
         pipeline.db("DROP TABLE t")
+    elif change == "the table is renamed":
+        pipeline.db("ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME card TO pan")
+        rules = {"public.u": {"email": "tokenize", "pan": MASK}}
     elif change == "history is off":
         pipeline.configure(history=False)
     else:
         pipeline.configure(datasets={"public.t": {"exclude_columns": ["card"]}})
     pipeline.sync()
-    pipeline.configure(privacy=RULES)
+    pipeline.configure(privacy=rules)
     pipeline.sync()
     assert leaks(pipeline.folder, *SECRETS) == []
     assert len(pipeline.changes()) >= 6
@@ -169,6 +175,30 @@ def test_forget_erases_a_deleted_row_and_no_other(pipeline, failpoint):
     pipeline.sync()
     pipeline.assert_equal()
     assert histories(pipeline) == [([7894561111, 7894561112, 7894561113], True), ([None], False)]
+
+
+def test_a_request_to_forget_does_not_have_the_clear_key(pipeline):
+    pipeline.db("CREATE TABLE t(email text PRIMARY KEY); INSERT INTO t VALUES ('SECRETa'), ('SECRETb')")
+    pipeline.configure(privacy={"public.t": {"email": "tokenize"}})
+    pipeline.sync()
+    pipeline.db("DELETE FROM t")
+    pipeline.sync()
+    pipeline.cli("forget", "public.t", "SECRETa", env={"LAKEHOUSE_FAILPOINT": "past_expired"}, status=-signal.SIGKILL)
+    assert leaks(pipeline.folder, "SECRET") == []
+    [(token,)] = {row[1:] for row in pipeline.changes()}
+    assert forget_row(pipeline.project, "public.t", [token]) == 2
+
+
+def test_forget_finds_a_key_however_it_is_written_though_history_is_off(pipeline):
+    id_ = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
+    pipeline.db(f"""CREATE TABLE t(id uuid PRIMARY KEY, v text); INSERT INTO t VALUES ('{id_}', 'SECRET');
+        INSERT INTO t SELECT gen_random_uuid() FROM generate_series(1, 100)""")
+    pipeline.configure(history=False)
+    pipeline.sync()
+    pipeline.db("DELETE FROM t WHERE v = 'SECRET'")
+    pipeline.sync()
+    forget_row(pipeline.project, "public.t", [id_])
+    assert leaks(pipeline.folder, "SECRET") == []
 
 
 def test_a_running_daemon_takes_a_new_rule_and_forgets_by_a_clear_key(pipeline):

@@ -1,17 +1,20 @@
 """Rules apply before landing, and fail closed."""
 
+import hashlib
 import json
 
 import pytest
 
 from connectors.errors import LakehouseError
+from connectors.sources.postgres.log import PostgresLog
+from tasks.landing.watch import Watch
 from tests.support.broker import Broker
 from tests.support.leaks import leaks
 from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 from tests.support.sqlite import SqliteFile
-from tests.support.topics import Topics
+from tests.support.topics import Topics, encoded, key_of
 
 once = pytest.mark.once
 MASK = {"method": "mask", "keep_last": 4}
@@ -79,38 +82,81 @@ def test_a_renamed_column_or_table_and_a_detached_partition_stay_protected(pipel
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-@pytest.mark.parametrize(
-    "definition",
-    [
-        "VIEW w AS SELECT upper(card) AS c FROM t",
-        "VIEW w AS SELECT id, row_to_json(t) AS c FROM t",
-        "MATERIALIZED VIEW w AS SELECT c FROM hidden.inner_view",
-        "VIEW w AS SELECT hidden.first_card() AS c",
-    ],
-)
-def test_a_view_that_reads_a_protected_column_is_held_until_it_has_a_rule(pipeline, definition):
+def test_a_view_that_reads_a_protected_column_is_held_until_it_has_a_rule(pipeline):
     pipeline.db(f"""{CARDS}; CREATE VIEW harmless AS SELECT id FROM t; CREATE SCHEMA hidden;
         CREATE VIEW hidden.inner_view AS SELECT card AS c FROM t;
         CREATE FUNCTION hidden.first_card() RETURNS text LANGUAGE sql AS 'SELECT min(card) FROM public.t';
-        CREATE {definition}""")
+        CREATE TABLE hidden.parent(card text); ALTER TABLE t INHERIT hidden.parent;
+        CREATE VIEW w0 AS SELECT upper(card) AS c FROM t;
+        CREATE VIEW w1 AS SELECT id, row_to_json(t) AS c FROM t;
+        CREATE MATERIALIZED VIEW w2 AS SELECT c FROM hidden.inner_view;
+        CREATE VIEW w3 AS SELECT hidden.first_card() AS c;
+        CREATE VIEW w4 AS SELECT card AS c FROM hidden.parent""")
+    views = [f"w{number}" for number in range(5)]
     pipeline.configure(include=["public.%"], privacy={"public.t": {"card": MASK}})
-    [(held, problem)] = pipeline.try_sync().items()
-    assert (held, "public.t.card, which is protected" in problem) == ("public.w", True)
+    held = {name: "public.t.card, which is protected" in problem for name, problem in pipeline.try_sync().items()}
+    assert held == {f"public.{name}": True for name in views}
     assert pipeline.rows("harmless") == [(1,)]
-    pipeline.configure(privacy={"public.t": {"card": MASK}, "public.w": {"c": "nullify"}})
+    pipeline.configure(privacy={"public.t": {"card": MASK}} | {f"public.{name}": {"c": "nullify"} for name in views})
     pipeline.sync()
-    assert pipeline.rows("w", "c") == [(None,)]
+    assert [pipeline.rows(name, "c") for name in views] == [[(None,)]] * len(views)
     assert leaks(pipeline.folder, "SECRET") == []
 
 
+@pytest.mark.parametrize("scheme", ["postgresql", "postgresql+pg8000"])
+def test_generated_and_inherited_columns_need_rules_of_their_own(db, tmp_path, scheme):
+    db(f"""{CARDS}; CREATE TABLE heir() INHERITS (t); INSERT INTO heir VALUES (2, 'SECRET5678');
+        ALTER TABLE t ADD twice int GENERATED ALWAYS AS (id * 2) STORED""")
+    with Pipeline(db, tmp_path, url=db.url.replace("postgresql", scheme, 1)) as pipeline:
+        pipeline.configure(privacy={"public.t": {"card": MASK}})
+        with pytest.raises(LakehouseError, match=r"card of public\.heir is inherited from public\.t"):
+            pipeline.sync()
+        pipeline.configure(privacy={"public.%": {"card": MASK}})
+        pipeline.sync()
+        db("ALTER TABLE t ADD big text GENERATED ALWAYS AS (upper(card)) STORED")
+        assert "big of public.t is made from card" in pipeline.try_sync()["public.t"]
+        excluded = {"public.heir": {"exclude_columns": ["big"]}}
+        pipeline.configure(privacy={"public.%": {"card": MASK}, "public.t": {"big": "mask"}}, datasets=excluded)
+        pipeline.sync()
+        assert pipeline.rows() == [(1, "******1234", 2, "*" * 10)]
+        assert leaks(pipeline.folder, "SECRET") == []
+
+
+@once
+@pytest.mark.parametrize("moment", ["between polls", "in a poll"])
+def test_a_table_that_a_protected_one_is_attached_to_is_held(pipeline, monkeypatch, moment):
+    pipeline.db(f"{CARDS}; CREATE TABLE p(id int PRIMARY KEY, card text) PARTITION BY RANGE (id)")
+    pipeline.configure(privacy={"public.t": {"card": MASK}})
+    pipeline.sync()
+    due = ["ALTER TABLE p ATTACH PARTITION t FOR VALUES FROM (0) TO (9); INSERT INTO p VALUES (2, 'SECRET')"]
+    owner, name = (Watch, "poll") if moment == "between polls" else (PostgresLog, "capture")
+    original = getattr(owner, name)
+
+    def then_attach(*arguments):
+        result = original(*arguments)
+        if due and (owner is PostgresLog or "public.p" in arguments[0].selected):
+            pipeline.db(due.pop())
+        return result
+
+    monkeypatch.setattr(owner, name, then_attach)
+    assert "card of public.p is protected in public.t" in pipeline.try_sync()["public.p"]
+    assert leaks(pipeline.folder, "SECRET") == []
+    pipeline.configure(privacy={"public.%": {"card": MASK}})
+    pipeline.sync()
+    assert pipeline.rows("p") == [(1, "******1234"), (2, "**CRET")]
+    assert leaks(pipeline.folder, "SECRET") == []
+
+
+@once
 def test_a_view_that_is_redefined_to_read_a_protected_column_is_held_though_its_table_is_not_selected(pipeline):
     pipeline.db(f"{CARDS}; CREATE VIEW w AS SELECT id::text AS c FROM t")
     pipeline.configure(include=["public.w"], privacy={"public.t": {"card": MASK}})
     pipeline.sync()
     pipeline.db("CREATE OR REPLACE VIEW w AS SELECT card AS c FROM t")
     assert "which is protected" in pipeline.try_sync()["public.w"]
-    pipeline.db("ALTER TABLE t RENAME card TO pan")
-    assert "which is protected" in pipeline.try_sync()["public.w"]
+    for rename in ("card TO pan", "TO u"):
+        pipeline.db(f"ALTER TABLE t RENAME {rename}")
+        assert "which is protected" in pipeline.try_sync()["public.w"]
     assert leaks(pipeline.folder, "SECRET") == []
 
 
@@ -157,10 +203,15 @@ def test_where_a_rename_looks_like_a_drop_the_dataset_is_held(tmp_path):
     db = SqliteFile(tmp_path / "source.db")
     db(f"{CARDS}; ALTER TABLE t ADD card2 text; CREATE VIEW w AS SELECT * FROM t; CREATE VIEW ok AS SELECT id FROM t")
     with Pipeline(db, tmp_path / "project") as pipeline:
+        db("CREATE VIRTUAL TABLE search USING fts4(content='t')")
         pipeline.configure(privacy={"main.t": {"card%": MASK}}, new_tables="add")
-        assert list(pipeline.try_sync()) == ["main.w"]
-        db("DROP VIEW w; ALTER TABLE t RENAME card TO pan")
+        assert sorted(pipeline.try_sync()) == ["main.search", "main.w"]
+        db("DROP VIEW w; DROP TABLE search; ALTER TABLE t ADD big AS (upper(card))")
+        assert "big of main.t may be made from card" in pipeline.try_sync()["main.t"]
+        db("ALTER TABLE t DROP big; ALTER TABLE t RENAME card TO pan")
         assert "card of main.t is gone, and pan is new" in pipeline.try_sync()["main.t"]
+        db("ALTER TABLE t ADD card text")
+        assert "pan is new where the protected column card of main.t was" in pipeline.try_sync()["main.t"]
         pipeline.configure(privacy={"main.t": {"card%": MASK, "pan": MASK}})
         pipeline.sync()
         db("ALTER TABLE t RENAME TO u")
@@ -184,6 +235,11 @@ def test_mysql_keeps_cascades_renames_and_views_protected(mysql, tmp_path):
         pipeline.sync()
         assert pipeline.rows("t", "id", "pan") == [(*pipeline.rows("c", "tid")[0], "******5678")]
         assert pipeline.rows("c", "n") == [(1,)]
+        db("ALTER TABLE t ADD big text AS (upper(pan)), ADD copy text AS (big); UPDATE t SET pan = 'SECRET9999'")
+        assert "big of" in pipeline.try_sync()[f"{db.name}.t"]
+        pipeline.configure(datasets={f"{db.name}.t": {"exclude_columns": ["big"]}})
+        with pytest.raises(LakehouseError, match=r"copy of .* is made from big"):
+            pipeline.sync()
         assert leaks(pipeline.folder, "SECRET", "789456") == []
 
 
@@ -206,6 +262,25 @@ def test_a_topic_and_its_rejects_are_rewritten_for_a_new_rule(tmp_path):
         pipeline.sync()
         assert [(len(id_), v) for id_, v in pipeline.rows("t", "id", "v")] == [(20, "******5678")]
         assert leaks(pipeline.folder, "SECRET", "789456") == []
+
+
+@once
+def test_a_messages_key_gives_no_protected_field_away(tmp_path):
+    with Broker() as broker, Pipeline(Topics(broker), tmp_path) as pipeline:
+        db = pipeline.db
+        db.change("t", "c", {"id": 1, "v": "SECRET"})
+        db.change("t", "d", {"id": 1, "v": "SECRET"})
+        db.send("plain", {"n": 1}, b"a")
+        pipeline.configure(privacy={"%": {"v": MASK, "id": "tokenize"}}, include=["t"])
+        pipeline.sync()
+        pipeline.configure(include=["%"])
+        pipeline.sync()
+        db.send("plain", {"n": 2, "v": "SECRET"}, b"SECRET")
+        assert "kafka_key of plain may be made from v" in pipeline.try_sync()["plain"]
+        pipeline.configure(privacy={"%": {"v": MASK, "id": "tokenize", "kafka_key": "mask"}})
+        pipeline.sync()
+        assert pipeline.rows("plain", "kafka_key") == [("*",), ("******",)]
+        assert leaks(pipeline.folder, "SECRET", hashlib.sha256(encoded(key_of(1))).hexdigest()[:32]) == []
 
 
 @once

@@ -1,6 +1,7 @@
 """What a topic's messages mean for its table."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -27,6 +28,8 @@ OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 _ZEROS = [Raw(each) for each in (b"null", b"0", b"0.0", b'""', b"false", b'"AA=="')]
 _PADDING = {"decimal": r"(\.\d*[1-9])0+$|\.0+$", "float": r"(\.\d*[1-9])0+$|\.0+$", "timestamp": r"() 00:00:00\.0+$"}
 """What a key's text gains when its column is widened, and its identity must not."""
+_SALT = os.urandom(16)
+"""Digests are recorded, and a plain one would confirm a guess at a protected key. A restart may repeat one delete."""
 
 
 class _Line(NamedTuple):
@@ -52,6 +55,7 @@ class Interpreter:
         known = {field_name(each) for each in shape.dataset.layout.columns} - {None}
         self._only_fields = known if len(known) >= MOST_FIELDS else None
         self._key_form = key_form(shape.dataset)
+        self._salt = _SALT if any(each.protection for each in shape.wanted.columns) else b""
         self._lines: list[_Line] = []
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
@@ -87,12 +91,12 @@ class Interpreter:
             self._lines.append(_Line(TRUNCATE, message, message.form, {}))
         elif kind == "d":
             self._delete(message)
-            self._deleted[record.partition] = _digest(record.key)
+            self._deleted[record.partition] = _digest(record.key, self._salt)
         elif kind != TOMBSTONE:
             self._write(message)
         elif self._is_by_offset and not self._has_envelopes:
             self._put(INSERT, message, {})
-        elif last_deleted != _digest(record.key):
+        elif last_deleted != _digest(record.key, self._salt):
             self._delete(message)
 
     def _write(self, message: Message) -> None:
@@ -161,8 +165,8 @@ def _is_first_half(delete: Message, create: Message) -> bool:
     return delete.kind == "d" and delete.time == create.time and delete.has_header(NEW_KEY)
 
 
-def _digest(key: bytes | None) -> str:
-    return hashlib.sha256(key or b"").hexdigest()[:32]
+def _digest(key: bytes | None, salt: bytes) -> str:
+    return hashlib.sha256(salt + (key or b"")).hexdigest()[:32]
 
 
 def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int) -> Changes:

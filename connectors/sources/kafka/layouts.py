@@ -81,7 +81,10 @@ def learnt(dataset: Dataset, messages: Sequence[Message], *, is_key_chosen: bool
         return dataset
     names = dataset.layout.key or tuple(columns[_FIELD + name].name for name in key if _FIELD + name in columns)
     layout = Schema(columns=tuple(columns.values()), key=names or PLACE, origin=dataset.layout.origin)
-    return dataset.model_copy(update={"layout": layout, "untyped": tuple(untyped), "detail": detail})
+    # Producers key a message by one of its fields.
+    derived = {KEY.name: ""} if KEY.id in columns else {}
+    update = {"layout": layout, "untyped": tuple(untyped), "detail": detail, "derived": derived}
+    return dataset.model_copy(update=update)
 
 
 def wider(one: str, other: str) -> str:

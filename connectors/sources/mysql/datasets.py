@@ -57,6 +57,8 @@ def describe(table: Table, identity: Identity, tables: Mapping[Name, Table], cas
         problem=None if columns else unreadable,
         relatives=(identity.origin,),
         dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
+        # An expression that is not ASCII may come in any encoding, so its names cannot be trusted.
+        derived={c.name: c.expression if c.expression.isascii() else "" for c in table.columns if c.expression},
         detail={
             "seen": [identity.server, identity.since],
             "kinds": [list(kind) for kind in kinds],

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connectors.sources.mysql.connection import DENIED, Server, ServerError, quoted
 from connectors.sources.mysql.table_map import Name
@@ -15,7 +15,8 @@ _GONE = 1146
 _ACTIONS = ("CASCADE", "SET")
 _TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS, TABLE_COMMENT FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
-_COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, COLUMN_COMMENT
+_COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
+    COLUMN_COMMENT, GENERATION_EXPRESSION
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
 _VIEWS = "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s"
 _KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
@@ -29,6 +30,7 @@ class Attribute(NamedTuple):
     charset: str | None
     collation: str | None
     comment: str
+    expression: str | None
 
     @property
     def source_type(self) -> str:
@@ -92,8 +94,12 @@ def read_columns(server: Server, schema: str, table: str | None = None) -> dict[
     query, parameters = _COLUMNS.format("AND TABLE_NAME = %s" if table else ""), [schema, *filter(None, [table])]
     columns = defaultdict(list)
     for name, *rest in server.ask(query, parameters, "list its columns"):
-        columns[name].append(Attribute(*(each.decode() if isinstance(each, bytes) else each for each in rest)))
+        columns[name].append(Attribute(*(_text(each) for each in rest)))
     return columns
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _tables_in(server: Server, schema: str) -> Iterator[Table]:
@@ -131,7 +137,7 @@ def _links(server: Server, table: Name) -> list[Link] | None:
             raise
         return None
     # A definition that is not UTF-8 comes as bytes.
-    text = definition.decode(errors="replace") if isinstance(definition, bytes) else definition
+    text = _text(definition)
     words, links = Words(list(tokens_of(text)) if "FOREIGN KEY" in text else [], table[0]), []
     while words.skip_past("FOREIGN") and words.take("KEY"):
         columns, _, parent, parent_columns = words.names(), words.take("REFERENCES"), words.table(), words.names()

@@ -19,6 +19,15 @@ _SIGNATURE = """md5(concat_ws('|', c.relname, c.relnamespace, c.relfilenode,
      FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'p'),
     (SELECT string_agg(xmin::text, ',') FROM pg_rewrite WHERE ev_class = c.oid)))"""
 
+# These two are of the relation c and its attribute a. pg_get_expr would take a lock.
+PARENTS = """ARRAY(SELECT ARRAY[pn.nspname::text, p.relname::text]
+    FROM pg_inherits h JOIN pg_class p ON p.oid = h.inhparent JOIN pg_namespace pn ON pn.oid = p.relnamespace
+    WHERE h.inhrelid = c.oid AND NOT c.relispartition ORDER BY h.inhseqno)"""
+MADE_FROM = """(SELECT string_agg(s.attname::text, ', ' ORDER BY s.attnum)
+    FROM pg_attrdef d JOIN pg_attribute s ON s.attrelid = d.adrelid
+    WHERE a.atthasdef AND (d.adrelid, d.adnum) = (a.attrelid, a.attnum) AND strpos(d.adbin::text, ':varattno ') > 0
+      AND strpos(d.adbin::text, ':varattno ' || s.attnum::text || ' ') > 0)"""
+
 _RELATIONS = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
        greatest(c.reltuples, 0)::bigint, c.relispopulated, i.inhparent, i.xmin::text,
@@ -27,17 +36,17 @@ SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident,
        coalesce(has_any_column_privilege(c.oid, 'SELECT'), false),
        coalesce(has_table_privilege(c.oid, 'SELECT'), false),
        pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), {_SIGNATURE},
-       coalesce(obj_description(c.oid, 'pg_class'), '')
+       coalesce(obj_description(c.oid, 'pg_class'), ''), {PARENTS}
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
   AND n.nspname <> 'information_schema' AND NOT starts_with(n.nspname, 'pg_')
 """
-_ATTRIBUTES = """
+_ATTRIBUTES = f"""
 SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
-       attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum)
-FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
+       attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum), {MADE_FROM}
+FROM pg_attribute a WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
 """
 _KEYS = """
 SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate,
@@ -104,6 +113,8 @@ class Attribute:
     generated: bool
     backfilled: bool
     comment: str | None
+    made_from: str | None
+    """The names of the columns that it is generated from."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +148,8 @@ class Relation:
     hides_rows: bool
     signature: str
     comment: str
+    inherits: list[list[str]]
+    """The schema and name of each table that it inherits from, other than as a partition."""
     attributes: list[Attribute] = field(default_factory=list)
     keys: list[Key] = field(default_factory=list)
     partitions: list["Relation"] = field(default_factory=list)

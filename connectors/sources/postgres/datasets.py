@@ -36,6 +36,8 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
         parts={str(leaf.oid): _partition_mark(leaf, relation) for leaf in leaves},
         backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
+        derived={c.name: c.made_from for member in relation.family() for c in member.columns if c.made_from},
+        parents=tuple(qualified_name(*name) for name in relation.inherits),
         detail={
             "oid": relation.oid,
             "forms": {id_: form for id_, (_, form) in held.items() if form},

@@ -157,9 +157,8 @@ class PostgresStream:
         return self._position
 
     def _is_strange(self, messages: Messages, at: int, relation: Relation) -> bool:
-        if self._routes.owners(relation.oid):
-            return self._routes.find(relation) is None
-        return bool(self._parents(messages, at))
+        owners = self._routes.owners(relation.oid)
+        return bool(self._parents(messages, at) - owners or (owners and self._routes.find(relation) is None))
 
     def _parents(self, messages: Messages, at: int) -> set[str]:
         """The partitioned datasets described just before this relation, which is then their partition."""

@@ -116,7 +116,11 @@ class Flavour:
             # Not only the driver's errors: a dialect may fail on a type that it doesn't know.
             return replace(relation, problem=self._survive(connection, f"describe {qualified_name(*names)}", error))
         fields = [
-            replace(self._field(connection, each["name"], each["type"]), comment=each.get("comment"))
+            replace(
+                self._field(connection, each["name"], each["type"]),
+                comment=each.get("comment"),
+                made_from=(each["computed"].get("sqltext") or "") if "computed" in each else None,
+            )
             for each in columns
         ]
         # In the columns' order: Vertica's dialect gives a key in an order that changes from run to run.

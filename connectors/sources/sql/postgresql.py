@@ -13,6 +13,7 @@ from connectors.batch import Rows
 from connectors.errors import Problem
 from connectors.schema import qualified_name, quoted
 from connectors.sources.contract import Dataset, Shape
+from connectors.sources.postgres.catalog import MADE_FROM, PARENTS
 from connectors.sources.postgres.connection import VALUE_SETTINGS
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
@@ -31,17 +32,18 @@ _PINNED = {
     # We read every row, so the plan should not favour the first.
     "cursor_tuple_fraction": "1",
 }
-_COLUMNS = """
+_COLUMNS = f"""
 SELECT n.nspname::text AS namespace, c.relname::text AS relation, c.relkind::text AS kind,
        c.relispopulated AS populated, row_security_active(c.oid) AS hides_rows,
        getdatabaseencoding() = 'SQL_ASCII' AS any_bytes,
        a.attname::text AS name, a.atttypid::int8 AS type, a.atttypmod AS modifier,
-       format_type(a.atttypid, a.atttypmod) AS type_name, array_position(k.conkey, a.attnum) AS key_place
+       format_type(a.atttypid, a.atttypmod) AS type_name, array_position(k.conkey, a.attnum) AS key_place,
+       {MADE_FROM} AS made_from, {PARENTS} AS parents
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
-  AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' {only}
+  AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' {{only}}
 ORDER BY c.oid, a.attnum
 """
 _TYPES = f"""
@@ -131,6 +133,7 @@ def _relations(connection: Connection, only: str) -> Iterator[Relation]:
             [row.name for row in sorted((row for row in rows if row.key_place), key=lambda row: row.key_place)],
             key_enforced=True,
             problem=_problem(first, sql),
+            parents=tuple(qualified_name(*name) for name in first.parents),
         )
 
 
@@ -142,7 +145,7 @@ def _field(row: Row[Any], types: dict[int, PgType]) -> Field:
     if row.any_bytes:
         # Asked for UTF-8, the server would fail on the first odd byte.
         sql = f"pg_catalog.convert_to({sql}, 'SQL_ASCII')"
-    return Field(row.name, type_, row.type_name, sql, form)
+    return Field(row.name, type_, row.type_name, sql, form, made_from=row.made_from)
 
 
 def _problem(row: Row[Any], sql: str) -> Problem | None:

@@ -21,6 +21,8 @@ class Field:
     form: str = ""
     """What else its values' decoder needs to know."""
     comment: str | None = None
+    made_from: str | None = None
+    """As in `Dataset.derived`."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Relation:
     problem: Problem | None = None
     comment: str = ""
     definition: str = ""
+    parents: tuple[str, ...] = ()
 
     def dataset(self) -> Dataset:
         columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in self.fields)
@@ -51,6 +54,8 @@ class Relation:
             problem=self.problem or (None if columns else empty),
             comment=self.comment,
             definition=self.definition,
+            parents=self.parents,
+            derived={each.name: each.made_from for each in self.fields if each.made_from is not None},
             comments={each.name: each.comment for each in self.fields if each.comment},
             detail={
                 "from": self.sql,

@@ -80,9 +80,9 @@ class Sqlite(Flavour):
 
     def _describe(self, connection: Connection, name: str, kind: str) -> Relation:
         relation = Relation("main", name, kind, f"main.{quoted(name)}")
-        if kind == "view":
-            query = f"SELECT sql FROM sqlite_master WHERE type = 'view' AND name = {literal(name)}"
-            relation = replace(relation, definition=connection.exec_driver_sql(query).scalar_one())
+        query = f"SELECT sql FROM sqlite_master WHERE type = {literal(kind)} AND name = {literal(name)}"
+        sql = connection.exec_driver_sql(query).scalar_one() if kind == "view" else ""
+        relation = replace(relation, definition=sql)
         try:
             columns = connection.exec_driver_sql(f"PRAGMA main.table_xinfo({quoted(name)})").all()
             indexes = connection.exec_driver_sql(f"PRAGMA main.index_list({quoted(name)})").all()
@@ -90,10 +90,18 @@ class Sqlite(Flavour):
             doing = f"describe {qualified_name('main', name)}"
             return replace(relation, problem=self._survive(connection, doing, error))
         key = [column.name for column in sorted(columns, key=lambda column: column.pk) if column.pk]
+        # 1 marks a virtual table's hidden arguments. Generated columns have 2 or 3.
+        if any(column.hidden == 1 for column in columns):
+            # A full-text index shows the rows of its content table, whose columns it need not name.
+            sql = " ".join([connection.exec_driver_sql(query).scalar_one(), *(column.name for column in columns)])
         return replace(
             relation,
-            # 1 marks a virtual table's hidden arguments. Generated columns have 2 or 3.
-            fields=[_field(column.name, column.type) for column in columns if column.hidden != 1],
+            definition=sql,
+            fields=[
+                replace(_field(column.name, column.type), made_from="" if column.hidden else None)
+                for column in columns
+                if column.hidden != 1
+            ],
             key=key,
             # A key with no index is the rowid. Any other may hold NULL, or both 1 and '1'.
             key_enforced=len(key) == 1 and all(index.origin != "pk" for index in indexes),
