@@ -31,8 +31,16 @@ _LAKE_TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "int"),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "timestamp"),
     **dict.fromkeys(("HUGEINT", "UHUGEINT"), "decimal(38,0)"),
+    "TIMESTAMPTZ_NS": "timestamptz",
     "UINTEGER": "long",
     "UBIGINT": "decimal(20,0)",
+}
+UNHELD = "lakehouse cannot hold "
+"""In an error, before a column's place."""
+_LOSSES = {
+    **dict.fromkeys(("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", SQL_TYPES["timestamptz"]), "isinf({0})"),
+    **dict.fromkeys(("TIMESTAMP_NS", "TIMESTAMPTZ_NS"), "{0}::VARCHAR SIMILAR TO '.*(inf|[.][0-9]{{7}}).*'"),
+    "TIME": "{0} = '24:00'",
 }
 _NESTED = ("list", "array", "map", "struct", "tuple", "union", "variant")
 
@@ -56,11 +64,13 @@ def lake_type(type_: Any) -> str:
     return str(type_).lower().replace(" ", "") if type_.id == "decimal" else _LAKE_TYPES.get(str(type_), "string")
 
 
-def as_lake_value(sql: str, type_: Any) -> str:
-    """An expression whose Arrow form casts to that of its `lake_type`."""
+def as_lake_value(sql: str, type_: Any, place: int) -> str:
+    """An expression whose Arrow form casts to that of its `lake_type`. It fails on a value that would change."""
     wanted = lake_type(type_)
     if element_of(wanted):
-        return f"list_transform({sql}, lambda item: {as_lake_value('item', type_.children[0][1])})"
+        return f"list_transform({sql}, lambda item: {as_lake_value('item', type_.children[0][1], place)})"
+    if loss := _LOSSES.get(str(type_)):
+        return f"CASE WHEN {loss.format(sql)} THEN error('{UNHELD}{place}') ELSE {sql}::{sql_type(wanted)} END"
     if wanted == "uuid":
         return f"unhex(replace({sql}::VARCHAR, '-', ''))"
     return f"to_json({sql})::VARCHAR" if type_.id in _NESTED else f"{sql}::{sql_type(wanted)}"

@@ -41,10 +41,9 @@ class Resource(BaseModel):
         return all(word.casefold() in text for word in words) and all(tag.casefold() in own for tag in tags)
 
 
-def register(store: Store, resource: Resource, pipe: str, run: int) -> Resource:
-    resource = resource.identified().model_copy(update={"pipe": pipe, "run": run, "time": time.time()})
+def register(store: Store, resource: Resource, pipe: str, run: int) -> None:
+    resource = resource.model_copy(update={"pipe": pipe, "run": run, "time": time.time()})
     store.replace(_key(resource.id), resource.model_dump_json().encode())
-    return resource
 
 
 def find_resource(store: Store, id_: str) -> Resource | None:

@@ -1,8 +1,10 @@
 """Named rows in DuckDB: queries over each other, and streams from Arrow. Nothing runs until rows are asked for."""
 
+import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -134,8 +136,11 @@ class Engine:
 
     def _batches(self, name: str) -> Iterator[pa.Table]:
         types, schema = self._types[name], duck.arrow_schema(self.columns(name))
-        values = ", ".join(f"{duck.as_lake_value(quoted(each), types[each])} AS {quoted(each)}" for each in types)
-        with self._explained():
+        values = ", ".join(
+            f"{duck.as_lake_value(quoted(each), types[each], place)} AS {quoted(each)}"
+            for place, each in enumerate(types)
+        )
+        with self._explained(list(types)):
             reader = self._execute(f"SELECT {values} FROM {quoted(name)}").to_arrow_reader(_FETCH_ROWS)
             for rows in parquet.gathered(map(pa.table, reader), _BATCH_BYTES):
                 yield rows.cast(schema).combine_chunks()
@@ -151,15 +156,20 @@ class Engine:
         if unset := sorted(statement.named_parameters - self.variables.keys()):
             remedy = f"Give it under variables, or --set {unset[0]}=VALUE."
             raise LakehouseError(f"The variable ${unset[0]} has no value.", remedy)
-        return cursor.sql(text, params={name: self.variables[name] for name in statement.named_parameters})
+        return cursor.sql(text, params={name: _bound(self.variables[name]) for name in statement.named_parameters})
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, columns: Sequence[str] = ()) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             if self._fault:
                 raise self._fault from None
+            if unheld := re.search(rf"Error: {duck.UNHELD}(\d+)", str(error)):
+                raise LakehouseError(
+                    f"{columns[int(unheld[1])]} has a value that the lake cannot hold: infinity, 24:00 or nanoseconds.",
+                    "In a sql step, replace it, or cast the column to text.",
+                ) from None
             if any(doubt(error) for doubt in self.doubts):
                 raise AgainError from None
             raise scan_error_in(error) or self._failure(error) from None
@@ -177,6 +187,11 @@ class Engine:
             f"A step failed on a row, with DuckDB's {kind} Error.",
             "Its message may quote the row, so only lakehouse pipe preview --all shows it.",
         )
+
+
+def _bound(value: str) -> str | Decimal:
+    """Text takes the type of what it meets, which for a fraction may be one that rounds it."""
+    return Decimal(value) if re.fullmatch(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}", value) else value
 
 
 def until_settled(work: Callable[[], _T]) -> _T:

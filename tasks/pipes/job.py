@@ -4,11 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import structlog
+
+from connectors.errors import explain
 from tasks.pipes.catalog import Resource, register
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import DeclinedError, Run, Running
 from tasks.pipes.settings import TargetSettings
 from tasks.pipes.targets.contract import Delivery, Target
+
+_logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,12 @@ class Job:
 
     def register(self, resources: Sequence[Resource]) -> None:
         for resource in resources:
-            known = register(self.running.log.store, resource, self.pipe.name, self.run.number)
+            known = resource.identified()
+            try:
+                register(self.running.log.store, known, self.pipe.name, self.run.number)
+            except Exception as error:
+                # The rows are committed. A run that was called failed would be repeated, and append them again.
+                _logger.warning(explain(error).cause, doing="registering in the catalog", pipe=self.pipe.name)
             place = f"{known.folder}{'/' if known.kind in ('export', 'files') else '.'}{known.name}"
             if known.kind != "source":
                 self.run.outputs = list(dict.fromkeys([*self.run.outputs, f"{place} ({known.id})"]))

@@ -22,7 +22,7 @@ def misfits(pipe: PipeSettings, around: Surroundings) -> Faults:
     for place, target in (("target", pipe.target), ("invalid", pipe.invalid)):
         is_one = pipe.scope == "rows" or bool(one_table and target and target.table)
         yield from (((place,), text) for text in (target.misfits(connections, is_one=is_one) if target else ()))
-    if pipe.invalid and str(pipe.invalid) == str(pipe.target):
+    if pipe.invalid and str(pipe.invalid).lower() == str(pipe.target).lower():
         yield ("invalid",), "expected another place than the target"
     yield from (((), f"expected a key that is under keys, which {name} is not") for name in pipe.key_names - keys)
     if pipe.schedule and pipe.action != "duplicate" and not pipe.unattended:

@@ -1,6 +1,7 @@
 """Duplicating, moving and purging tables, between PostgreSQL, MariaDB, SQLite, files and the lake."""
 
 import datetime
+import json
 import sqlite3
 import uuid
 from contextlib import closing
@@ -13,7 +14,9 @@ import pytest
 
 from tasks.pipes.catalog import resources_in
 from tasks.pipes.chores.removal import Removal
+from tasks.pipes.run import run_pipe
 from tasks.pipes.targets.iceberg import IcebergTarget
+from tasks.upkeep.policy import THOROUGH
 from tests.support.database import Database
 from tests.support.failpoints import WHILE_MOVING_ROWS, WHILE_WRITING
 from tests.support.leaks import leaks
@@ -287,6 +290,18 @@ def test_a_copy_stays_if_the_source_has_only_some_of_its_rows_after_a_kill(pipes
     small(change)
     pipes.run()
     assert (pipes.rows(), small("SELECT * FROM t")) == ([(1, "*"), (2, "*")], [])
+
+
+def test_another_pipe_does_not_compact_a_chunk_that_is_in_doubt(pipes, small, monkeypatch):
+    small("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    pipes.kill_at("target_committed", action="move", sources=where(t="true"), target={"table": "out.t"})
+    pipes.write("more.csv", "id\n2\n")
+    adding = {"sources": {"s": {"file": "more.csv"}}, "target": {"table": "out.t", "mode": "append"}}
+    pipes.file.write_text(json.dumps({"pipes": {"other": adding}}))
+    monkeypatch.setattr("tasks.pipes.targets.iceberg.ROUTINE", THOROUGH)
+    assert run_pipe(pipes.project.pipes["other"], "test", bool).state == "done"
+    pipes.run()
+    assert pipes.rows() == [(1,), (2,)]
 
 
 def test_a_child_that_came_while_its_parent_was_being_locked_is_not_deleted_with_it(shop, db):

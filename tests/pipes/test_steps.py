@@ -3,6 +3,7 @@
 import datetime
 import uuid
 from decimal import Decimal
+from unittest import mock
 
 import chdb
 import pytest
@@ -87,6 +88,10 @@ def test_later_steps_see_only_the_rows_that_passed_and_invalid_gets_no_clear_tex
         ({"sql": "SELECT nothing FROM s"}, "The step step_1: Binder Error"),
         ({"python": "own.py:fails"}, "own.py:fails raised ValueError at own.py:2"),
         ({"python": "sys:exit"}, "sys:exit raised SystemExit"),
+        ({"sql": "SELECT id, ['infinity'::DATE] AS ends FROM s"}, "ends has a value that the lake cannot hold"),
+        ({"sql": "SELECT '24:00'::TIME AS ends"}, "ends has a value"),
+        ({"sql": "SELECT '2024-01-01 00:00:00.000000001'::TIMESTAMP_NS AS ends"}, "ends has a value"),
+        ({"sql": "SELECT '2024-01-01 00:00:00.000000001'::TIMESTAMPTZ_NS AS ends"}, "ends has a value"),
         ({"validate": [{"column": "age", "max": "99,5"}]}, "compares numbers with 99,5"),
     ],
 )
@@ -98,6 +103,22 @@ def test_a_failed_run_leaves_the_target_as_it_was_and_quotes_no_value(people, st
     before = people.tree("lake/out")
     people.failure(steps=[step])
     assert people.tree("lake/out") == before
+
+
+def test_a_variable_is_not_rounded_to_the_type_that_it_meets(people):
+    people.run(steps=[{"sql": "SELECT id, id * $x, $x::text FROM s WHERE age > $x"}], variables={"x": "29.50"})
+    assert people.rows() == [(1, Decimal("29.5"), "29.50"), (3, Decimal("88.5"), "29.50")]
+
+
+def test_a_run_that_has_committed_is_done_though_the_catalog_cannot_be_written(people):
+    refusing = mock.Mock(side_effect=OSError("No space left on device"))
+    with mock.patch("tasks.pipes.job.register", refusing):
+        assert (people.run().rows, len(people.rows()), refusing.call_count) == (3, 3, 1)
+
+
+def test_invalid_cannot_be_the_target_in_other_letters(people):
+    with pytest.raises(LakehouseError, match="another place than the target"):
+        people.run(steps=[{"validate": [{"column": "age", "not_null": True}]}], invalid={"table": "OUT.t"})
 
 
 def test_the_users_functions_work_on_batches_and_in_sql(people):

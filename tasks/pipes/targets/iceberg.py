@@ -198,8 +198,9 @@ class IcebergTarget:
 
     def _keep_up(self, name: str) -> None:
         pipe, table = self._delivery.pipe, self._lake.table(name)
-        # A move's chunk that is in doubt is found by its files.
-        if table is None or pipe.around.store().read(note_key(pipe.name)) is not None:
+        store = pipe.around.store()
+        # A move's chunk that is in doubt is found by its files, whichever pipe's it is.
+        if table is None or any(store.read(note_key(writer)) is not None for writer in set(table.notes(WRITER))):
             return
         compactor, settings = Compactor(), pipe.around.lake.upkeep
         while plan := compactor.plan(draft := Draft(table), ROUTINE):
