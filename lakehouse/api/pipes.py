@@ -20,7 +20,7 @@ from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run, RunLog
 from tasks.pipes.settings import PipeSettings, StepSettings
 
-router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["pipes"])
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_reader)], responses=REFUSALS)
 _SIGNED = [Depends(require_token)]
 _previews = threading.BoundedSemaphore(2)
 
@@ -63,12 +63,12 @@ _Name = Annotated[str, Depends(_known)]
 _Pipe = Annotated[Pipe, Depends(_pipe)]
 
 
-@router.get("/pipes")
+@router.get("/pipes", tags=["status"])
 def pipes(service: Running) -> list[PipeStatus]:
     return service.monitor.status().pipes
 
 
-@router.get("/pipes/{name}/graph")
+@router.get("/pipes/{name}/graph", tags=["status"])
 def graph(pipe: _Pipe) -> Graph:
     settings = pipe.settings
     nodes = [
@@ -87,20 +87,20 @@ def graph(pipe: _Pipe) -> Graph:
     return Graph(action=settings.action, nodes=nodes)
 
 
-@router.get("/pipes/{name}/runs")
+@router.get("/pipes/{name}/runs", tags=["status"])
 def runs(service: Running, name: _Name, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[Run]:
     """Newest first."""
     return RunLog(service.project.store(), name).recent(limit)
 
 
-@router.get("/pipes/{name}/preview", dependencies=_SIGNED)
+@router.get("/pipes/{name}/preview", tags=["rows"], dependencies=_SIGNED)
 def preview(pipe: _Pipe, step: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Preview:
     """Some of a source's or step's rows. Later privacy steps already apply, to the columns of the same names."""
     with _previews:
         return Preview.model_validate(preview_apart(pipe, step, limit))
 
 
-@router.post("/pipes/{name}/run", dependencies=_SIGNED, status_code=202)
+@router.post("/pipes/{name}/run", tags=["actions"], dependencies=_SIGNED, status_code=202)
 def run(service: Running, name: _Name) -> Done:
     for pipe in pipes_named(service.project, [name], {}).values():
         if isinstance(pipe, Pipe):
@@ -108,7 +108,7 @@ def run(service: Running, name: _Name) -> Done:
     return Done(message=f"{name} will run.")
 
 
-@router.get("/catalog", response_model_exclude={"__all__": {"target"}})
+@router.get("/catalog", tags=["status"], response_model_exclude={"__all__": {"target"}})
 def catalog(service: Running, search: str = "", tag: str | None = None) -> list[Resource]:
     """Tables, exports and tagged sources."""
     return search_catalog(service.project, search.split(), [tag] if tag else [])

@@ -1,6 +1,5 @@
 """Rewriting a table whose columns have other privacy rules than their values were stored under."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from connectors.schema import Column, Schema
 from connectors.text import parse_text
 from tasks.landing_zone.columns import HEADERS, KEY, ORIGINALS
 from tasks.landing_zone.keys import decode_key, encode_key
+from tasks.landing_zone.originals import joined, members_of
 from tasks.privacy.ciphers import tokens
 from tasks.privacy.keys import Key, Keyring
 from tasks.privacy.methods import as_text, protected, revealed
@@ -68,9 +68,10 @@ class Reprotection:
         is_mixed = bool(table.former.key_fields and (in_key or names.keys() & set(table.former.key_fields)))
 
         def rewritten(rows: pa.Table) -> pa.Table:
-            originals, columns = whole(rows[ORIGINALS]), {}
+            members, columns = members_of(whole(rows[ORIGINALS])), {}
             for change in changes:
-                originals, own = _without(originals, names[change.field.id])
+                texts = [members.pop(name) for name in names[change.field.id] if name in members]
+                own = pc.coalesce(*texts) if texts else None
                 values = whole(rows[change.field.name])
                 columns[change.field.name] = change.convert(values, own if change in present else None, self.keyring)
             keys = whole(rows[KEY])
@@ -79,7 +80,7 @@ class Reprotection:
                 keys = pc.coalesce(self._remade(keys, old.columns, in_key), blinded)
             if must_blind or is_mixed:
                 keys = blinded if must_blind else pc.if_else(self.is_live(keys), keys, blinded)
-            return with_columns(rows, {**columns, KEY: keys, ORIGINALS: originals})
+            return with_columns(rows, {**columns, KEY: keys, ORIGINALS: joined(members, len(rows))})
 
         for change in former:
             schema = table.former.dropped.get(change.field.id, Schema(columns=()))
@@ -108,16 +109,3 @@ class Reprotection:
                 originals = None if inexact is None else pc.if_else(inexact, parts[at], None)
                 parts[at] = change.convert(values, originals, self.keyring)
         return encode_key(parts)
-
-
-def _without(originals: pa.Array, names: set[str]) -> tuple[pa.Array, pa.Array | None]:
-    """hdr__originals without a column's member, and that member's text."""
-    if originals.null_count == len(originals):
-        return originals, None
-    spelt = "|".join(re.escape(json.dumps(name, ensure_ascii=False)) for name in sorted(names))
-    member = rf'[{{,](?:{spelt}):(?P<text>"(?s:[^"\\]|\\.)*")'
-    [found] = pc.extract_regex(originals, member).flatten()
-    distinct = found.dictionary_encode()
-    own = pa.array(map(json.loads, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
-    rest = pc.replace_substring_regex(pc.replace_substring_regex(originals, member, ""), "^,", "{")
-    return pc.if_else(pc.equal(rest, "}"), None, rest), own

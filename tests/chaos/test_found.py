@@ -13,6 +13,7 @@ from lakehouse.status_store import StatusStore
 from tasks.control import Goal
 from tasks.landing.ledger import Ledger
 from tasks.onboarding import Task
+from tasks.selection.selection import METHODS
 from tasks.storage.dataset import StoredDataset
 from tests.support.servers import wait_until
 
@@ -23,8 +24,9 @@ def stalled_storage(pipeline, method):
     """Opens the dataset now, and gives a function that takes its next batch."""
     [shop] = pipeline.project.onboardings
     zone = shop.zone()
-    log, selected = zone.log(method), shop.prepared(zone).datasets["public.t"]
-    stored = StoredDataset(Lake(shop.lake), zone, [log], Task(shop, method, "storage"), selected)
+    logs, selected = [zone.log(each) for each in METHODS], shop.prepared(zone).datasets["public.t"]
+    log = logs[METHODS.index(method)]
+    stored = StoredDataset(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
 
     def wake():
         with suppress(PassingError):

@@ -12,6 +12,7 @@ from lakehouse.api.app import make_app
 from lakehouse.service import Service
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
+from tests.support.stored import run
 
 pytestmark = pytest.mark.once
 SECRET = "daemons-own-secret"
@@ -21,15 +22,19 @@ SECRET = "daemons-own-secret"
 def served(postgres, tmp_path_factory):
     with Database(postgres) as db, Pipeline(db, tmp_path_factory.mktemp("access")) as pipeline:
         db("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'private row')")
+        source = {"connection": "shop_db", "query": "SELECT * FROM t WHERE v = 'private row'"}
+        pipeline.sections["pipes"] = {"copy": {"sources": {"t": source}, "target": {"table": "out.t"}}}
+        pipeline.configure()
         pipeline.sync()
+        run(pipeline, "copy")
         with pipeline.served(env={"PGPASSWORD": SECRET, "NEW_DB_PASSWORD": SECRET}) as api:
             yield pipeline, api
 
 
 def operations(api):
     paths = api.call("GET", "/openapi.json").json()["paths"]
-    filled = {"{table}": "shop_public.t", "{name}": "shop_landing"}
     for path, methods in paths.items():
+        filled = {"{table}": "shop_public.t", "{name}": "copy" if "/pipes/" in path else "shop_landing"}
         for method, operation in methods.items():
             yield method.upper(), "/".join(filled.get(part, part) for part in path.split("/")), operation["tags"][0]
 

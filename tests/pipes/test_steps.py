@@ -6,7 +6,9 @@ from decimal import Decimal
 from unittest import mock
 
 import chdb
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
 from connectors.errors import LakehouseError
 from tests.support.failpoints import WHILE_WRITING
@@ -176,6 +178,17 @@ def test_replace_append_and_merge(people, format_, monkeypatch):
     ]:
         failure, after = run(rows, mode="merge", key="id")
         assert (cause in failure.cause, after) == (True, merged)
+
+
+def test_a_delta_table_is_written_and_merged_on_s3(people, s3):
+    people.sections["lake"] = lake = s3.lake(people.folder)
+    people.run(target={"table": "out.t", "format": "delta"})
+    people.write("in.csv", "id,name,age\n3,cy,41\n")
+    people.run(target={"table": "out.t", "format": "delta", "mode": "merge", "key": ["id"]})
+    table = DeltaTable(
+        f"{lake['location']}/delta/out/t", storage_options={"aws_endpoint_url": s3.endpoint, "allow_http": "true"}
+    )
+    assert ordered(pa.table(table.scan())) == [(1, "SECRETann", 30), (2, "SECRETbo", None), (3, "cy", 41)]
 
 
 def test_many_runs_leave_a_tidy_table(people):

@@ -131,7 +131,7 @@ def test_a_worker_that_was_given_up_for_lost_cannot_commit_its_batch_again(t, tm
     opening = Opening(shop.prepared(zone).datasets["public.t"], 0)
 
     def advance(storer):
-        return storer.advance(opening, [zone.log("cdc").refresh().heads["public.t"], (0, 0)])
+        return storer.advance(opening, [zone.log("cdc").refresh().heads["public.t"], (0, 0)], ())
 
     advance(zombie)
     t.db("INSERT INTO t VALUES (1, 'a')")
