@@ -25,12 +25,11 @@ def stalled_storage(pipeline, method):
     [shop] = pipeline.project.onboardings
     zone = shop.zone()
     logs, selected = [zone.log(each) for each in METHODS], shop.prepared(zone).datasets["public.t"]
-    log = logs[METHODS.index(method)]
     stored = StoredDataset(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
 
     def wake():
         with suppress(PassingError):
-            stored.advance({log: log.refresh().heads["public.t"]})
+            stored.advance({log: log.refresh().heads.get("public.t", (0, 0)) for log in logs})
 
     return wake
 
