@@ -27,7 +27,7 @@ demo: postgres
 
 # By file, so that a file's slow fixtures start in only one worker. Tests wait a lot, so three fill two cores.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

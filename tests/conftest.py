@@ -33,6 +33,14 @@ from tests.support.servers import QUICK, missing, postgres_binaries  # noqa: E40
 
 configure_logs()
 
+# Each takes a minute or more, and if it began last, a core would have nothing to do meanwhile.
+LONGEST_FILES = ["ray", "crashes", "chaos", "real_workloads", "api", "demo", "packaging", "upkeep", "moving_rows"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture(scope="session")
 def postgres():

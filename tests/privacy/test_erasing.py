@@ -78,7 +78,8 @@ def test_no_object_on_s3_keeps_the_clear_text(db, s3, tmp_path):
         assert pipeline.rows("t", "card") == [(None,), ("******1113",)]
         urls = keys_under(s3, pipeline.lake["location"]) | keys_under(s3, pipeline.lake["landing"])
         places = [url.removeprefix("s3://").split("/", 1) for url in urls]
-        objects = [s3.client().get_object(Bucket=bucket, Key=key)["Body"].read() for bucket, key in places]
+        client = s3.client()
+        objects = [client.get_object(Bucket=bucket, Key=key)["Body"].read() for bucket, key in places]
         assert not any(b"SECRET" in each for content in objects for each in decoded(content))
 
 
