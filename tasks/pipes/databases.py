@@ -65,14 +65,15 @@ class Database:
             described = self.session.describe(query)
             if len(set(names := described.layout.names)) < len(names):
                 raise LakehouseError("The query has two columns of one name.", "Name them apart, with AS.")
+            self._require_one_meaning(settings.query, variables)
             return [Part(_shape(described, settings, is_strict=True), f"(\n{query}\n) t", where)]
         datasets = self.source.discover()
         chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
         for name in (*(settings.columns or ()), *settings.types):
             column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
         parts = [Part(_shape(each, settings, is_strict=len(chosen) == 1), self.table(each), where) for each in chosen]
-        for part in parts if settings.where and self.sql.kind == "sqlite" else ():
-            self._require_one_meaning(part, settings.where or "", variables)
+        for part in parts:
+            self._require_one_meaning(settings.where or "", variables, part.table)
         return parts
 
     def table(self, dataset: Dataset) -> str:
@@ -113,17 +114,23 @@ class Database:
         self.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").close()
         return not other.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").scalar()
 
-    def _require_one_meaning(self, part: Part, where: str, variables: Mapping[str, str]) -> None:
-        """SQLite takes every number for less than any text, so length(a) < '5' holds for every row."""
-        for name, value in variables.items():
-            if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}|-?[0-9]+\.[0-9]+", value) or f"${name}" not in where:
+    def _require_one_meaning(self, sql: str, variables: Mapping[str, str], table: str | None = None) -> None:
+        """Of a condition on a table, or else a query.
+
+        SQLite takes every number for less than any text, so length(a) < '5' holds for every row.
+        """
+        for name, value in variables.items() if self.sql.kind == "sqlite" else ():
+            if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}|-?[0-9]+\.[0-9]+", value) or f"${name}" not in sql:
                 continue
             mark = secrets.token_hex()
-            other = self.sql.with_variables(where, {**variables, name: mark}).replace(f"'{mark}'", value)
-            differs = f"SELECT 1 FROM {part.table} WHERE ({part.where} IS TRUE) <> ((\n{other}\n) IS TRUE) LIMIT 1"
-            if self.sql.run(differs, f"read {part}").first():
+            one = f"(\n{self.sql.with_variables(sql, variables)}\n)"
+            other = f"(\n{self.sql.with_variables(sql, {**variables, name: mark})}\n)".replace(f"'{mark}'", value)
+            differences = [f"SELECT 1 FROM {table} WHERE ({one} IS TRUE) <> ({other} IS TRUE)"]
+            if table is None:
+                differences = [f"SELECT * FROM {a} EXCEPT SELECT * FROM {b}" for a, b in ((one, other), (other, one))]
+            if any(self.sql.run(f"{each} LIMIT 1", "read the source").first() for each in differences):
                 raise LakehouseError(
-                    f"The condition takes other rows of {part} if ${name} is a number than if it is text.",
+                    f"The source has other rows if ${name} is a number than if it is text.",
                     f"Write CAST(${name} AS NUMERIC) or CAST(${name} AS TEXT).",
                 )
 

@@ -69,12 +69,15 @@ def test_a_duplicate_or_a_purge_that_is_killed_resumes(tiers, action, failpoint)
     assert (tiers.tree("hot"), tiers.tree("cold")) == ((FILES, FILES) if action == "duplicate" else ({}, {}))
 
 
-def test_our_own_copy_of_a_file_that_changed_after_a_crash_is_replaced(tiers):
+def test_our_own_copy_of_a_file_that_changed_after_a_crash_is_replaced_and_no_other(tiers):
     tiers.write("hot/~$a.xlsx", b"a")
     tiers.kill_at("files_copied")
     tiers.write("hot/~$a.xlsx", b"newer")
-    tiers.run()
-    assert (tiers.tree("hot"), tiers.tree("cold")) == ({}, FILES | {"~$a.xlsx": b"newer"})
+    tiers.write("hot/a.txt", b"newer")
+    theirs = tiers.write("cold/a.txt", b"?" * len(FILES["a.txt"])).read_bytes()
+    assert "a.txt is another file" in tiers.failure()
+    assert tiers.tree("hot") == {"a.txt": b"newer"}
+    assert tiers.tree("cold") == FILES | {"~$a.xlsx": b"newer", "a.txt": theirs}
 
 
 def test_a_duplicate_takes_every_file_and_a_move_says_that_more_are_left(tiers, monkeypatch):

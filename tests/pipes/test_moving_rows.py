@@ -334,3 +334,5 @@ def test_a_number_that_sqlite_would_compare_as_text_purges_nothing(pipes, small)
     small("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)")
     assert "CAST($n AS" in pipes.failure(action="purge", variables={"n": 3}, sources=where(t="id * 2 < $n"))
     assert pipes.run(sources=where(t="id * 2 < CAST($n AS NUMERIC) OR id = $n")).removed == {"main.t": 2}
+    query = {"q": {"connection": "shop", "query": "SELECT * FROM t WHERE id * 2 < $n"}}
+    assert "CAST($n AS" in pipes.failure(action=None, sources=query, target={"table": "out.t"})

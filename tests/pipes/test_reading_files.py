@@ -26,6 +26,7 @@ SAVED = {
     "a title from a spreadsheet": "Customers;;;;\nExported:;today;;;\n;;;;\n" + EUROPEAN,
     "header case": CLEAN.replace("id,zip,last_name", "ID, Zip ,Last Name"),
     "typed with spaces": CLEAN.replace(",", ", "),
+    "typed with spaces and quotes": CLEAN.replace(",", ", ").replace("Núñez", '"Núñez"'),
     "an empty last column": CLEAN.replace("\n", ",\n"),
     "American": CLEAN.replace("1990-01-31", "1/31/1990")
     .replace("2001-02-03", "2/3/2001")

@@ -51,10 +51,18 @@ class Layout:
 
     def texts(self, null_text: Sequence[str]) -> dict[str, str]:
         """By column, an expression on `scan`."""
-        texts = [f"nullif(ltrim(c{at}, ' '), '')" if self.is_spaced else f"c{at}" for at in range(len(self.names))]
+        texts = [self._unspaced(f"c{at}") if self.is_spaced else f"c{at}" for at in range(len(self.names))]
         if nulls := ", ".join(map(literal, null_text)):
             texts = [f"(CASE WHEN {text} NOT IN ({nulls}) THEN {text} END)" for text in texts]
         return dict(zip(self.names, texts, strict=True))
+
+    def _unspaced(self, cell: str) -> str:
+        """DuckDB takes a quote that follows a space for part of the value."""
+        text, quote = f"ltrim({cell}, ' ')", literal(self.quote)
+        if self.quote:
+            is_quoted = f"{cell}[1] = ' ' AND length({text}) > 1 AND {text}[1] = {quote} AND {cell}[-1] = {quote}"
+            text = f"CASE WHEN {is_quoted} THEN replace({text}[2:-2], {quote} || {quote}, {quote}) ELSE {text} END"
+        return f"nullif({text}, '')"
 
     def first_short_row(self, address: str, connection: duckdb.DuckDBPyConnection) -> int | None:
         """Of those that are not blank."""

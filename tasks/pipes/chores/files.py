@@ -8,9 +8,10 @@ import itertools
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 from pydantic import BaseModel
 from rich.filesize import decimal
@@ -95,8 +96,16 @@ class FileChore:
         plan = self.plan()
         if self._removes and self._entries:
             job.ask(plan)
-        store, note = job.running.log.store, f"{job.running.log.folder}/copying.json"
-        self._withdraw(read_document(store, note, _Copying))
+        store, folder = job.running.log.store, f"{job.running.log.folder}/copying"
+        note = f"{folder}.json"
+
+        def marks() -> list[str]:
+            return [each.key for each in store.list(folder)]
+
+        def mark(checksum: str) -> None:
+            store.replace(f"{folder}/{checksum}", b"")
+
+        self._withdraw(read_document(store, note, _Copying), {key.rpartition("/")[2] for key in marks()})
         # A duplicate's files stay, so its next run would begin with the same ones.
         entries = itertools.chain(self._entries, () if self._removes else self._rest)
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -108,14 +117,14 @@ class FileChore:
                     self._require_other_folders([each.path for each in group if there[each]])
                     free = {each.path: each.version for each in group if not there[each]}
                     store.replace(note, _Copying(target=target.place, versions=free).model_dump_json().encode())
-                    records = list(filter(None, pool.map(self._try_copy, group, there.values())))
+                    records = list(filter(None, pool.map(partial(self._try_copy, mark), group, there.values())))
                     job.run.files += len(records)
                     Failpoint.FILES_COPIED.reach()
                 job.run.size += sum(each.size for each in records)
                 audit = AuditPart(source=self.source.url, target=target.url if target else None, files=records)
                 store.replace(job.running.log.details_key(job.run.number, part), audit.model_dump_json().encode())
                 # From here on a source file may be gone, and another may take its name. No copy is withdrawn.
-                store.delete([note])
+                store.delete([note, *marks()])
                 Failpoint.FILES_AUDITED.reach()
                 if self._removes:
                     job.running.require_lead()
@@ -183,8 +192,11 @@ class FileChore:
             f"The target {self.target.url} overlaps the source {self.source.url}.", "Name a folder outside it."
         )
 
-    def _withdraw(self, note: _Copying | None) -> None:
-        """Copies from a run that died before it could delete anything, of files that have changed since."""
+    def _withdraw(self, note: _Copying | None, checksums: set[str]) -> None:
+        """Copies from a run that died before it could delete anything, of files that have changed since.
+
+        That run noted each copy's checksum before it gave it its name, which tells it from another writer's file.
+        """
         if note is None or self.target is None or note.target != self.target.place:
             return
         for path, version in note.versions.items():
@@ -192,18 +204,18 @@ class FileChore:
             require_inside(path.replace("~", "_"))
             self.target.delete(self.target.partial_of(path, self._pipe.name))
             now, copy = self.source.entry(path), self.target.entry(path)
-            if now and now.version != version and copy and version.startswith(f"{copy.size}:"):
+            if now and now.version != version and copy and self.target.checksum(path) in checksums:
                 self._require_other_folders([path])
                 self.target.delete(path)
 
-    def _try_copy(self, entry: Entry, there: Entry | None) -> FileRecord | None:
+    def _try_copy(self, mark: Callable[[str], None], entry: Entry, there: Entry | None) -> FileRecord | None:
         try:
-            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(entry, there))
+            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(entry, there, mark))
         except LakehouseError as error:
             self._faults[self.source.url_of(entry.path)] = explain(error)
             return None
 
-    def _copy(self, entry: Entry, there: Entry | None) -> str:
+    def _copy(self, entry: Entry, there: Entry | None, mark: Callable[[str], None]) -> str:
         source, target, path = self.source, self.target, entry.path
         assert target
         assert self._pipe.settings.target
@@ -219,6 +231,7 @@ class FileChore:
             for block in source.blocks(path):
                 file.write(block)
             self._require_unchanged(entry)
+            mark(file.digest.hexdigest())
             Failpoint.FILE_WRITTEN.reach()
             if not file.publish():
                 raise different
