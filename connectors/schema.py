@@ -14,6 +14,9 @@ PRIMITIVE_TYPES = (
 )  # fmt: skip
 MAX_DECIMAL_DIGITS = 38
 _DECIMAL = re.compile(r"decimal\((\d{1,2}),(\d{1,2})\)")
+NUMBER_TYPES = ("int", "long", "float", "double", "decimal")
+CODE = r"^([+]|-?0[0-9]|[0-9]+E[0-9]+$)"
+"""What would not be the same as a number: +4412, 007 or 12E3."""
 
 
 class Column(BaseModel, frozen=True):

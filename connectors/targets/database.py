@@ -14,8 +14,7 @@ from connectors.dialect import Dialect, Name, joined
 from connectors.errors import LakehouseError
 from connectors.fitting import each_element, fitted, misfit
 from connectors.printing import to_text
-from connectors.schema import Column, Schema, decimal_digits, element_of, qualified_name
-from connectors.sources.files.spellings import CODE, NUMBER_TYPES
+from connectors.schema import CODE, NUMBER_TYPES, Column, Schema, decimal_digits, element_of, qualified_name
 from connectors.text import parse_text
 
 _STATEMENT_BYTES = 1 << 20

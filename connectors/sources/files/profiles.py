@@ -7,13 +7,11 @@ from dataclasses import dataclass, fields, replace
 import duckdb
 
 from connectors.errors import LakehouseError
-from connectors.schema import literal
+from connectors.schema import CODE, NUMBER_TYPES, literal
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.spellings import (
     CLOCK,
-    CODE,
     NAMED_MONTH,
-    NUMBER_TYPES,
     YEAR_FIRST,
     YEAR_LAST,
     ZONE,

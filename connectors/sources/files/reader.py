@@ -13,12 +13,12 @@ import duckdb
 from connectors.duck import lake_type, sql_type
 from connectors.errors import LakehouseError, first_line
 from connectors.folders.folder import Folder
-from connectors.schema import literal, quoted
+from connectors.schema import NUMBER_TYPES, literal, quoted
 from connectors.sources.files.csv_layout import LONGEST_LINE, Layout, layout_of, plain
 from connectors.sources.files.profiles import AmbiguousError, Profile, common_type, profiles_of, settled
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.shelf import File, Shelf
-from connectors.sources.files.spellings import NUMBER_TYPES, Spelling, converted, holds_digits
+from connectors.sources.files.spellings import Spelling, converted, holds_digits
 
 MOST_FILES = 10_000
 _SAMPLE_VALUES = 20_000

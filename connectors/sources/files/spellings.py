@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 
 from connectors.duck import sql_type
-from connectors.schema import decimal_digits, element_of, literal
+from connectors.schema import CODE, NUMBER_TYPES, decimal_digits, element_of, literal
 
-NUMBER_TYPES = ("int", "long", "float", "double", "decimal")
 _MINUS, _SPACES = "\u2212", "\u00a0\u202f'\u2019"
-CODE = r"^([+]|-?0[0-9]|[0-9]+E[0-9]+$)"
-"""What would not be the same as a number: +4412, 007 or 12E3."""
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 ZONE = r"(Z| ?UTC| ?[-+]\d\d(:?\d\d)?)"
 YEAR_FIRST, YEAR_LAST = r"\d{4}[-/.]\d\d?[-/.]\d\d?", r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
