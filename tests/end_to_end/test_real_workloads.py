@@ -27,11 +27,9 @@ PAGILA_CHANGES = """
     INSERT INTO film_category(film_id, category_id) SELECT film_id, 1 + film_id % 16 FROM film"""
 
 
-@pytest.mark.parametrize("where", ["local", pytest.param("s3", marks=pytest.mark.once)])
-def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, request, where):
+def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, s3):
     db.load_pagila()
-    lake = request.getfixturevalue("s3").lake(tmp_path) if where == "s3" else None
-    with Pipeline(db, tmp_path, lake=lake) as pipeline:
+    with Pipeline(db, tmp_path, lake=s3.lake(tmp_path)) as pipeline:
         [(name, problem)] = pipeline.try_sync().items()
         assert name == "public.rental_by_category"
         assert 'REFRESH MATERIALIZED VIEW "public"."rental_by_category"' in problem

@@ -127,6 +127,8 @@ def test_every_example_in_the_docs_and_the_starter_file_fit_the_schema():
     assert "project-file.md" in dict(examples)
     for page, text in examples:
         example = as_an_editor_reads(text)
+        if "parameters" in (example or {}):  # A template's own file, which is no project file.
+            continue
         # An example may show only the keys that its page is about.
         for onboarding in ((example or {}).get("onboardings") or {}).values():
             onboarding.setdefault("source", "db")
