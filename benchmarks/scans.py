@@ -24,8 +24,8 @@ def scan_seconds(reader: str, lake: Path) -> float:
 
 
 def _scan_once(reader: str, lake: Path) -> float:
-    from connectors.lake.draft import Draft
-    from connectors.lake.table import LakeTable
+    from connectors.iceberg.pending_commit import PendingCommit
+    from connectors.iceberg.table import LakeTable
 
     with closing(open_catalog(lake)) as catalog:
         table = catalog.load_table(CURRENT)
@@ -39,7 +39,7 @@ def _scan_once(reader: str, lake: Path) -> float:
         elif reader == "ClickHouse":
             session.query(_EVERY_COLUMN.format(table.location().removeprefix("file://")))
         else:
-            draft = Draft(LakeTable(table))
+            draft = PendingCommit(LakeTable(table))
             for _ in draft.scan(draft.fields):
                 pass
         return time.perf_counter() - began

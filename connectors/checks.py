@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from connectors.errors import FatalError, LakehouseError, PassingError
+from connectors.errors import FatalError, LakehouseError, TransientError
 
 
 def require_all(*checks: Callable[[], object]) -> None:
@@ -10,7 +10,7 @@ def require_all(*checks: Callable[[], object]) -> None:
     for check in checks:
         try:
             check()
-        except (PassingError, FatalError):
+        except (TransientError, FatalError):
             raise
         except LakehouseError as fault:
             faults.append(fault)

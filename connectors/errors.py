@@ -38,7 +38,8 @@ _LAKE = "The lake", "Check the lake's location, catalog, credentials and free sp
 _PARTIES = {
     "connectors.sources": ("The source", "Check that it is up and can be reached."),
     "connectors.targets": ("The target", "Check that it is up and can be reached."),
-    **dict.fromkeys(("connectors.lake", "pyiceberg", "tasks.landing_zone", "tasks.storage", "tasks.upkeep"), _LAKE),
+    **dict.fromkeys(("connectors.iceberg", "connectors.object_store", "pyiceberg", "tasks.documents"), _LAKE),
+    **{f"tasks.{each}": _LAKE for each in ("landing_zone", "storage", "tables", "maintenance", "forget")},
 }
 """What each package talks to, and what to check when that fails."""
 
@@ -52,7 +53,7 @@ class LakehouseError(Exception):
         self.remedy = remedy
 
 
-class PassingError(LakehouseError):
+class TransientError(LakehouseError):
     """A fault that is likely to be gone at the next attempt."""
 
 
@@ -127,10 +128,10 @@ def explain(error: BaseException) -> Problem:
     )
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the next attempt may well work. It will not after a mistake of ours, such as a TypeError."""
     if isinstance(error, LakehouseError):
-        return isinstance(error, PassingError)
+        return isinstance(error, TransientError)
     if _is_input_or_output(error) or getattr(error, _DIAGNOSIS, None) or _shortage(error):
         return True
     kinds = {kind.__name__ for kind in type(error).__mro__}
@@ -142,7 +143,7 @@ def is_passing(error: BaseException) -> bool:
 def in_plain(error: Exception) -> LakehouseError:
     """One that is retried as this one is, and is safe to send to another process and to log there."""
     problem = explain(error)
-    kind = FatalError if isinstance(error, FatalError) else PassingError if is_passing(error) else LakehouseError
+    kind = FatalError if isinstance(error, FatalError) else TransientError if is_transient(error) else LakehouseError
     return kind(problem.cause, problem.remedy)
 
 
@@ -213,6 +214,6 @@ def _party(error: BaseException) -> tuple[str, str]:
     """What we were talking to, judged by the innermost package on the error's way up that talks to one thing."""
     for module in _modules(error):
         for package, party in _PARTIES.items():
-            if module.startswith(f"{package}."):
+            if f"{module}.".startswith(f"{package}."):
                 return party
     return "A file or connection", "Check this machine's disks and network."

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
-from connectors.date_formats import strftime_format
-from connectors.schema import parse_type
+from connectors.types.date_formats import strftime_format
+from connectors.types.schema import parse_type
 
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),

@@ -10,13 +10,13 @@ import pyarrow as pa
 from pyiceberg.table import Table
 
 from connectors.errors import LakehouseError
-from connectors.lake.catalog import Lake
-from connectors.lake.draft import Draft
-from connectors.lake.parquet import file_schema
-from connectors.lake.table import LakeTable
-from lakehouse.project import Project, load_project
-from lakehouse.status import read_status
-from lakehouse.status_model import Status
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.parquet import file_schema
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.table import LakeTable
+from lakehouse.config.project import Project, load_project
+from lakehouse.status.collect import read_status
+from lakehouse.status.model import Status
 from tasks.selection.names import CHANGES
 
 
@@ -37,7 +37,7 @@ class Dataset:
 
     def batches(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
         """The current rows, in bounded memory."""
-        draft = Draft(self._open(self.table))
+        draft = PendingCommit(self._open(self.table))
         if unknown := set(columns or ()) - {field.name for field in draft.fields}:
             names = ", ".join(field.name for field in draft.fields)
             raise LakehouseError(f"{self.table} has no column {min(unknown)}.", f"It has {names}.")
@@ -77,8 +77,8 @@ class Lakehouse:
         """As `lakehouse query` does."""
         import duckdb
 
-        from lakehouse.query import connect, query_error
-        from lakehouse.query_memory import in_bounded_memory
+        from lakehouse.query.engine import connect, query_error
+        from lakehouse.query.memory import in_bounded_memory
 
         try:
             with connect(self._project, sql, as_of) as connection:

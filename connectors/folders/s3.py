@@ -7,8 +7,8 @@ from typing import Any
 from botocore.exceptions import ClientError
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from connectors.lake.aws import Access
-from connectors.lake.settings import file_properties
+from connectors.iceberg.settings import file_properties
+from connectors.object_store.aws import AwsAccess
 
 _PARTS_OF_ONE_SIZE, _LARGEST_PART = 1500, 256 << 20
 """An object has at most 10,000 parts, so they grow."""
@@ -17,7 +17,7 @@ _PARTS_OF_ONE_SIZE, _LARGEST_PART = 1500, 256 << 20
 class S3Files(AbstractFileSystem):  # type: ignore[misc]
     def __init__(self, properties: Mapping[str, str], **options: Any) -> None:
         super().__init__(**options)
-        access = Access.of("s3", file_properties(properties))
+        access = AwsAccess.of("s3", file_properties(properties))
         self.client = access.client()
         self.endpoint = access.endpoint or ""
 

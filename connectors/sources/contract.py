@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError, Problem
-from connectors.schema import Schema, qualified_name
+from connectors.sql.quoting import qualified_name
+from connectors.stored import StoredModel, stored_as
+from connectors.types.schema import Schema
 
 if TYPE_CHECKING:
     import sqlalchemy
 
-    from connectors.batch import Changes, Doubt, Position, Rows
+    from connectors.types.batch import CascadeCheck, Changes, Position, Rows
 
 
 class ForeignKey(BaseModel, frozen=True):
@@ -27,7 +29,7 @@ class ForeignKey(BaseModel, frozen=True):
     """Empty stands for the parent's primary key."""
 
 
-class Dataset(BaseModel, frozen=True):
+class Dataset(StoredModel, frozen=True):
     """A table, view or topic, as the source's catalog describes it."""
 
     namespace: str
@@ -42,7 +44,7 @@ class Dataset(BaseModel, frozen=True):
     """Why the log cannot serve this dataset. None if it can."""
     problem: Problem | None = None
     """Why it cannot be read at all."""
-    marks: dict[str, str] = Field(default_factory=dict)
+    fingerprints: dict[str, str] = stored_as("marks", default_factory=dict)
     """Facts whose change or loss means that rows changed outside the log. A new mark is harmless."""
     parts: dict[str, str] = Field(default_factory=dict)
     """Partitions, each with a mark. A new one may have brought rows with it."""
@@ -91,7 +93,7 @@ class Dataset(BaseModel, frozen=True):
         return qualified_name(self.namespace, self.table)
 
 
-class Shape(BaseModel, frozen=True):
+class SchemaVersion(BaseModel, frozen=True):
     """A dataset at one time, and the columns, types and key that we want of it."""
 
     dataset: Dataset
@@ -115,7 +117,7 @@ class Memory:
 
     datasets: Mapping[str, Dataset] = field(default_factory=dict)
     """Those that the log serves."""
-    bookmark: str | None = None
+    resume_token: str | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Binding:
     readers: int = 1
     """How many chunks are read at once."""
     recall: Callable[[], Memory] = Memory
-    recall_selected: Callable[[], Mapping[tuple[str, str], Shape | None]] = dict
+    recall_selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]] = dict
     """By namespace and table: the selected datasets that are not known to be dropped, each with its last shape.
 
     A catalog that hides what we may not read needs these to tell a revoked table from a dropped one.
@@ -148,7 +150,7 @@ class Missed:
 
 
 @dataclass(frozen=True)
-class Piece:
+class LogBatch:
     """A stretch of the log."""
 
     changes: Sequence[Changes] = ()
@@ -161,9 +163,9 @@ class Piece:
     """Whether it ended because of its size, with more to come."""
     time: int | None = None
     """When its last transaction committed, by the source's clock."""
-    bookmark: str | None = None
+    resume_token: str | None = None
     """What the source needs, beside the position, to resume here. None if that has not changed."""
-    doubts: Sequence[Doubt] = ()
+    doubts: Sequence[CascadeCheck] = ()
     notes: Sequence[tuple[str, str]] = ()
     """Datasets, each with an event to put on record."""
 
@@ -172,10 +174,10 @@ class Stream(Protocol):
     start: Position
     """Where the source really began, which may be later than we asked."""
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
         """Decode these datasets, each of which may be in any of its shapes (oldest first)."""
 
-    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
         """Receive until `done()`, a marker or a size limit.
 
         Calls `refresh`, which may call `follow`, before it gives up on a shape that it doesn't know.
@@ -211,7 +213,7 @@ class Read:
 
 
 class Snapshot(Protocol):
-    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         """Begin to read a dataset, or some partitions of it. Each dataset may have a moment of its own."""
 
     def cancel(self) -> None:
@@ -247,7 +249,7 @@ class ChangeLog(Protocol):
     def release(self) -> list[str]:
         """Remove what we created on the source, and name it."""
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
+    def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
         """Whether the log continues `earlier` at `position`.
 
         After a gap, or with no position, the log must be reserved again.
@@ -280,7 +282,7 @@ class Session(Protocol):
     def describe(self, query: str) -> Dataset:
         """Its rows, as if they were a view's."""
 
-    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
+    def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
         """`rows` is what follows FROM.  Nothing else may use the session meanwhile."""
 
     def close(self) -> None: ...

@@ -3,8 +3,8 @@
 import hashlib
 import time
 
-from connectors.dialect import Dialect, Name
 from connectors.errors import LakehouseError
+from connectors.sql.database import DatabaseSql, Name
 
 MARKS = "lakehouse_commits"
 """In MySQL and SQLite: a table with one row for each pipe and table, which each of their commits changes."""
@@ -13,7 +13,7 @@ _WAIT_SECONDS, _LOOK_EVERY = 10, 0.1
 _STARTED = "extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text"
 
 
-def transaction_id(sql: Dialect) -> str:
+def transaction_id(sql: DatabaseSql) -> str:
     """PostgreSQL's own name for the open transaction, which every row that it writes carries. Otherwise empty."""
     if sql.kind != "postgresql":
         return ""
@@ -21,7 +21,7 @@ def transaction_id(sql: Dialect) -> str:
     return " ".join(sql.run(query, "name its transaction").one())
 
 
-def was_committed(sql: Dialect, transaction: str) -> bool | None:
+def was_committed(sql: DatabaseSql, transaction: str) -> bool | None:
     """None if the server cannot say: it forgets old ids, and after a crash or failover it may give one out again."""
     if sql.kind != "postgresql" or not transaction:
         return None
@@ -43,7 +43,7 @@ def was_committed(sql: Dialect, transaction: str) -> bool | None:
 class CommitMarks:
     """PostgreSQL needs no table of ours, and so no privilege to create one."""
 
-    def __init__(self, sql: Dialect, writer: str) -> None:
+    def __init__(self, sql: DatabaseSql, writer: str) -> None:
         self._sql = sql
         self._writer = writer
 

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import replace_all, text_parts, whole
-from connectors.calendar import DAY
-from connectors.dialect import Dialect, Name, joined
 from connectors.errors import LakehouseError
-from connectors.fitting import each_element, fitted, misfit
-from connectors.printing import to_text
-from connectors.schema import CODE, NUMBER_TYPES, Column, Schema, decimal_digits, element_of, qualified_name
-from connectors.text import parse_text
+from connectors.sql.database import DatabaseSql, Name, joined
+from connectors.sql.quoting import qualified_name
+from connectors.types.arrays import replace_all, text_parts, whole
+from connectors.types.calendar import DAY
+from connectors.types.exact_casts import each_element, fitted, misfit
+from connectors.types.from_text import parse_text
+from connectors.types.schema import CODE, NUMBER_TYPES, Column, Schema, decimal_digits, element_of
+from connectors.types.to_text import to_text
 
 _STATEMENT_BYTES = 1 << 20
 _KINDS = ("postgresql", "mysql", "sqlite")
@@ -42,7 +43,7 @@ _EVERYWHERE = {
 """Types that any database of a kind has, which a copy within that kind keeps."""
 
 
-def create_table(sql: Dialect, name: Name, schema: Schema, *, is_same_kind: bool) -> None:
+def create_table(sql: DatabaseSql, name: Name, schema: Schema, *, is_same_kind: bool) -> None:
     def declared(column: Column) -> str:
         if is_same_kind and re.fullmatch(_EVERYWHERE.get(sql.kind, "(?!)"), column.source_type):
             return column.source_type
@@ -56,7 +57,7 @@ def create_table(sql: Dialect, name: Name, schema: Schema, *, is_same_kind: bool
 
 
 class TableWriter:
-    def __init__(self, sql: Dialect, name: Name, ours: Schema, theirs: Schema) -> None:
+    def __init__(self, sql: DatabaseSql, name: Name, ours: Schema, theirs: Schema) -> None:
         self._sql = sql
         self._name = name
         self._ours = ours

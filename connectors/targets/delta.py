@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from connectors.arrays import lake_type_of, whole
-from connectors.duck import Columns, arrow_schema
 from connectors.errors import LakehouseError, first_line
-from connectors.fitting import fitted
-from connectors.schema import quoted
+from connectors.sql.duck import Columns, arrow_schema
+from connectors.sql.quoting import quoted
+from connectors.types.arrays import lake_type_of, whole
+from connectors.types.exact_casts import fitted
 
 _OWNER = "lakehouse.pipe"
 _AS_TEXT = {"time": "string", "uuid": "string", "list<time>": "list<string>", "list<uuid>": "list<string>"}

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from lakehouse.settings import Address
+from lakehouse.config.settings import Address
 
 MAX_BODY_BYTES = 1 << 20
 _HEADERS = {

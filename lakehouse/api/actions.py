@@ -6,9 +6,9 @@ from pydantic import BaseModel
 from connectors.errors import LakehouseError
 from lakehouse.api.access import require_token
 from lakehouse.api.common import REFUSALS, OneDataset, Running
-from lakehouse.runner import Runner
-from lakehouse.service import Service
-from tasks.resume import resume
+from lakehouse.daemon.service import Service
+from lakehouse.daemon.task_runner import TaskRunner
+from tasks.onboarding.resume import resume
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["actions"])
 
@@ -69,7 +69,7 @@ def verify(service: Running, found: OneDataset) -> Done:
     return Done(message=f"{found[1].name} is being verified.")
 
 
-def _runner(service: Service, name: str) -> Runner:
+def _runner(service: Service, name: str) -> TaskRunner:
     if not service.daemon.has_started:
         raise LakehouseError("The daemon is still starting.", "Try again.")
     if runner := service.daemon.runners.get(name):

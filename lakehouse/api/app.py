@@ -15,7 +15,7 @@ from connectors.errors import Problem, explain
 from lakehouse.api import actions, guiding, health, pipes, reading, rows
 from lakehouse.api.access import Access, guard
 from lakehouse.api.actions import Done
-from lakehouse.service import Service
+from lakehouse.daemon.service import Service
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 
 from connectors.errors import Problem
-from lakehouse.service import Service
-from tasks.onboarding import Onboarding
-from tasks.selection.selection import Selected
+from lakehouse.daemon.service import Service
+from tasks.onboarding.onboarding import Onboarding
+from tasks.selection.selection import SelectedDataset
 
 REFUSALS: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": description}
@@ -30,7 +30,7 @@ def _service(request: Request) -> Service:
 Running = Annotated[Service, Depends(_service)]
 
 
-def _dataset(service: Running, table: str) -> tuple[Onboarding, Selected]:
+def _dataset(service: Running, table: str) -> tuple[Onboarding, SelectedDataset]:
     """`table` is the dataset's current table, which unlike its name is unique and safe in a path."""
     for onboarding, selection in service.monitor.selections():
         for selected in selection.datasets.values():
@@ -39,4 +39,4 @@ def _dataset(service: Running, table: str) -> tuple[Onboarding, Selected]:
     raise HTTPException(404, "No dataset has that table.")
 
 
-OneDataset = Annotated[tuple[Onboarding, Selected], Depends(_dataset)]
+OneDataset = Annotated[tuple[Onboarding, SelectedDataset], Depends(_dataset)]

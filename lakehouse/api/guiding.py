@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 from connectors.sources.contract import Dataset
 from lakehouse.api.access import require_token
 from lakehouse.api.common import REFUSALS, Running
-from lakehouse.guide import draft as drafting
-from lakehouse.guide.draft import Connection, Draft, Text
-from lakehouse.guide.editing import add_onboarding
-from lakehouse.preview import Preview
-from lakehouse.service import Service
+from lakehouse.config import draft as drafting
+from lakehouse.config.draft import Connection, OnboardingDraft, Text
+from lakehouse.config.editing import add_onboarding
+from lakehouse.config.preview import Preview
+from lakehouse.daemon.service import Service
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["onboarding"])
 
@@ -65,12 +65,12 @@ def match(service: Running, query: PatternQuery) -> list[str]:
 
 
 @router.post("/guide/preview")
-def preview(service: Running, draft: Draft) -> Preview:
+def preview(service: Running, draft: OnboardingDraft) -> Preview:
     return drafting.preview_draft(draft, _datasets(service, draft.connection), service.project.lake)
 
 
 @router.post("/onboardings", status_code=201)
-def finish(service: Running, draft: Draft) -> Finished:
+def finish(service: Running, draft: OnboardingDraft) -> Finished:
     """Check that the source is ready, add the onboarding to the project file, and start it."""
     with service.lock:
         written = add_onboarding(service.path, draft, service.check)

@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 from lakehouse.api.access import require_reader, require_token
 from lakehouse.api.actions import Done
 from lakehouse.api.common import REFUSALS, OneDataset, Running
-from lakehouse.status_model import Health, ProblemStatus, RemovedOnboarding
-from tasks import dismissals
+from lakehouse.status.model import Health, ProblemStatus, RemovedOnboarding
+from tasks.onboarding import dismissals
 
 router = APIRouter(prefix="/api/v1", responses=REFUSALS)
 

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.errors import LakehouseError
-from connectors.schema import Column, Schema, element_of
-from connectors.text import parse_text
-from tasks.landing_zone.columns import lake_names
+from connectors.types.from_text import parse_text
+from connectors.types.schema import Column, Schema, element_of
+from tasks.header_columns import lake_names
 from tasks.landing_zone.keys import decode_key
 
 _PADDED = re.compile(r"bpchar|character\(")

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lakehouse.status_model import DatasetStatus, MirrorStatus, ProblemKind, Status, TaskStatus
+from lakehouse.status.model import DatasetStatus, MirrorStatus, ProblemKind, Status, TaskStatus
 
 _TASK_GAUGES: dict[str, tuple[str, Callable[[TaskStatus], float | None]]] = {
     "running": ("1 unless the task is stopped.", lambda task: task.state != "stopped"),

@@ -14,7 +14,7 @@ from lakehouse.api.common import REFUSALS, Running
 from lakehouse.pipes.catalog import search_catalog
 from lakehouse.pipes.instances import pipes_named, recent_runs
 from lakehouse.pipes.worker import preview_apart
-from lakehouse.status_model import PipeStatus
+from lakehouse.status.model import PipeStatus
 from tasks.pipes.catalog import Resource
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run

@@ -11,8 +11,8 @@ from connectors.errors import Problem
 from lakehouse.api.access import require_reader
 from lakehouse.api.common import REFUSALS, OneDataset, Running
 from lakehouse.api.metrics import exposition
-from lakehouse.status_model import DatasetStatus, EventStatus, MirrorStatus, ProblemStatus, TaskStatus
-from tasks.landing_zone.columns import lake_names
+from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, ProblemStatus, TaskStatus
+from tasks.header_columns import lake_names
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
 _Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -127,7 +127,7 @@ def dataset(service: Running, found: OneDataset) -> DatasetDetail:
         is_verifying=is_verifying,
         key=[names[name] for name in schema.key],
         problems=[each for each in status.problems if each.table == selected.target],
-        history=selected.handling.history,
+        history=selected.config.history,
         columns=[
             ColumnDetail(name=name, type=each.type, source_type=each.source_type, is_key=each.name in schema.key)
             for name, each in zip(lake_names(schema), schema.columns, strict=True)

@@ -11,15 +11,15 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
-from connectors.lake.catalog import Lake
-from connectors.lake.draft import Draft
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.pending_commit import PendingCommit
 from lakehouse.api.access import require_token
 from lakehouse.api.common import REFUSALS, OneDataset
 from lakehouse.api.key_lookup import MistypedKeyError, typed_filter
 from lakehouse.api.spelling import LONGEST_KEY, LONGEST_VALUE, Change, Row, changes_between, cut, spelt
-from tasks.landing_zone.columns import KEY, OPERATION, SEQUENCE
+from tasks.header_columns import KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES
-from tasks.storage.owned_table import OwnedTable
+from tasks.tables.target_table import TargetTable
 
 router = APIRouter(prefix="/api/v1/datasets", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["rows"])
 _Limit = Annotated[int, Query(ge=1, le=200)]
@@ -51,7 +51,7 @@ class _Version(NamedTuple):
 def sample(found: OneDataset, limit: _Limit = 20) -> Rows:
     """The rows of the current table that were written last, newest first."""
     with _readers:
-        table = _open(found, "").draft
+        table = _open(found, "").pending
         newest = _newest(table, limit)
         rows = {version: cut(row) for version, row in _read(table, sorted(newest, key=lambda each: each[1:]))}
     return Rows(columns=[field.name for field in table.fields], rows=[rows[version] for version in newest])
@@ -67,7 +67,7 @@ def history(
     """The last versions and delete markers of one row, newest first."""
     with _readers:
         table = _open(found, CHANGES)
-        answer = History(columns=[field.name for field in table.draft.fields], rows=[], changes=[], older=None)
+        answer = History(columns=[field.name for field in table.pending.fields], rows=[], changes=[], older=None)
         try:
             # One more than is shown, to compare the oldest with.
             versions = _versions_of(table, key, limit + 1, before)
@@ -76,7 +76,7 @@ def history(
         previous, formers = None, _former_names(table)
         hidden = {name for names in formers.values() for name in names}
         answer.columns = [name for name in answer.columns if name not in hidden]
-        for _, stored in _read(table.draft, versions[::-1]):
+        for _, stored in _read(table.pending, versions[::-1]):
             row = {name: value for name, value in stored.items() if name not in hidden}
             for name, olds in formers.items():
                 row[name] = next((stored[each] for each in (name, *olds) if stored[each] is not None), None)
@@ -91,34 +91,34 @@ def history(
     return answer
 
 
-def _open(found: OneDataset, suffix: str) -> OwnedTable:
+def _open(found: OneDataset, suffix: str) -> TargetTable:
     onboarding, selected = found
     table = Lake(onboarding.lake).table(selected.target + suffix)
     if table is None:
-        remedy = "Wait for its first load." if selected.handling.history or not suffix else "Its history is off."
+        remedy = "Wait for its first load." if selected.config.history or not suffix else "Its history is off."
         raise LakehouseError(f"The lake has no {selected.target}{suffix}.", remedy)
-    return OwnedTable(table)
+    return TargetTable(table)
 
 
-def _former_names(table: OwnedTable) -> dict[str, list[str]]:
+def _former_names(table: TargetTable) -> dict[str, list[str]]:
     """For each column that has changed type, the fields that held it. As text, all their values fit in one."""
-    names = {field.id: field.name for field in table.draft.fields}
+    names = {field.id: field.name for field in table.pending.fields}
     chains = table.former.predecessors(table.columns, table.layout.columns)
     return {name: [names[old] for old in chains[id_] if old in names] for id_, name in table.columns if id_ in chains}
 
 
-def _versions_of(table: OwnedTable, key: str, count: int, before: int) -> list[_Version]:
-    if versions := _newest(table.draft, count, pc.field(KEY) == key, before=before):
+def _versions_of(table: TargetTable, key: str, count: int, before: int) -> list[_Version]:
+    if versions := _newest(table.pending, count, pc.field(KEY) == key, before=before):
         return versions
     if (typed := typed_filter(key, table.layout.columns)) is None:
         return []
     # The row's own hdr__key also finds its versions from before a key column changed type.
-    keys = [each.key for each in _newest(table.draft, 1, typed, table.layout.identity_names)]
-    return _newest(table.draft, count, pc.field(KEY) == keys[0], before=before) if keys else []
+    keys = [each.key for each in _newest(table.pending, 1, typed, table.layout.identity_names)]
+    return _newest(table.pending, count, pc.field(KEY) == keys[0], before=before) if keys else []
 
 
 def _newest(
-    table: Draft,
+    table: PendingCommit,
     count: int,
     matching: pc.Expression | None = None,
     columns: Sequence[str] = (),
@@ -140,7 +140,7 @@ def _newest(
     return newest
 
 
-def _read(table: Draft, versions: Sequence[_Version]) -> Iterator[tuple[_Version, Row]]:
+def _read(table: PendingCommit, versions: Sequence[_Version]) -> Iterator[tuple[_Version, Row]]:
     """In the order given. Neighbours that follow each other in one file are read together."""
     runs: list[list[_Version]] = []
     for version in versions:

@@ -14,8 +14,8 @@ import uvicorn
 from connectors.errors import LakehouseError, keep_secret
 from lakehouse.api.access import Access
 from lakehouse.api.app import make_app
-from lakehouse.service import Service
-from lakehouse.settings import DEFAULT_ADDRESS, Address, parse_address
+from lakehouse.config.settings import DEFAULT_ADDRESS, Address, parse_address
+from lakehouse.daemon.service import Service
 
 _logger = structlog.get_logger()
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
-from connectors import duck
-from connectors.lake import parquet
-from tasks.landing_zone.columns import HEADERS, KEY, ORIGINALS
+from connectors.iceberg import parquet
+from connectors.sql import duck
+from tasks.header_columns import HEADERS, KEY, ORIGINALS
 
 LONGEST_VALUE, LONGEST_KEY = 500, 10_000
 _VISIBLE_BYTES, _CONTEXT_BYTES = 30, 10
@@ -23,7 +23,7 @@ class Change(BaseModel):
     excerpt: str | None = Field(description="The value from just before its first change, if that is far into it.")
 
 
-def spelt(batches: Iterable[pa.Table], fields: Sequence[parquet.Field]) -> Iterator[Row]:
+def spelt(batches: Iterable[pa.Table], fields: Sequence[parquet.IcebergField]) -> Iterator[Row]:
     """As `lakehouse query` spells the values. One that its type cannot hold, such as NaN, is as the source has it."""
     schema = parquet.file_schema(fields)
     cells = ", ".join(f"#{number + 1}::VARCHAR" for number in range(len(schema)))

@@ -6,15 +6,15 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from lakehouse.config.project import Project, load_project
 from lakehouse.demo import shop
 from lakehouse.demo.commands import Commands
 from lakehouse.demo.folder import PROJECT_FILE, claimed, write_project
 from lakehouse.demo.postgres import ThrowawayPostgres, require_binaries
 from lakehouse.demo.signals import exiting_on_signals
-from lakehouse.display import say
-from lakehouse.project import Project, load_project
-from lakehouse.query import connect
-from lakehouse.status import read_status
+from lakehouse.query.engine import connect
+from lakehouse.status.collect import read_status
+from lakehouse.terminal import say
 
 _HISTORY = f"""SELECT status, hdr__operation AS op, hdr__from_timestamp, hdr__to_timestamp
     FROM shop_public.orders__history WHERE id = {shop.FOLLOWED_ORDER} ORDER BY hdr__change_seq"""

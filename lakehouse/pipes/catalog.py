@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from lakehouse.project import Project
-from tasks.landing_zone.columns import lake_columns
-from tasks.onboarding import Onboarding, Task
+from lakehouse.config.project import Project
+from tasks.header_columns import lake_columns
+from tasks.onboarding.onboarding import Onboarding, Task
+from tasks.onboarding.reports import read_report
 from tasks.pipes.catalog import Resource, resources_in
 from tasks.privacy.rules import landed
-from tasks.reports import read_report
 from tasks.selection.selection import METHODS
 
 
@@ -26,14 +26,14 @@ def _datasets(onboarding: Onboarding) -> Iterator[Resource]:
         states, report = zone.log(method).refresh().states, read_report(zone, Task(onboarding, method, "storage"))
         for name, selected in selection.served_by(method).items():
             layer, _, table = selected.target.partition(".")
-            shapes, stored = states[name].shapes if name in states else (), report.datasets.get(name)
+            schema_versions, stored = states[name].schema_versions if name in states else (), report.datasets.get(name)
             yield Resource(
                 kind="dataset",
                 name=table,
                 folder=layer,
-                columns=lake_columns(landed(shapes[-1].wanted)) if shapes else {},
+                columns=lake_columns(landed(schema_versions[-1].wanted)) if schema_versions else {},
                 rows=stored.counts.rows if stored and stored.counts else None,
-                description=selected.handling.description or selected.comment,
-                tags=list(selected.handling.tags),
+                description=selected.config.description or selected.comment,
+                tags=list(selected.config.tags),
                 time=report.updated_to_of(name),
             ).identified()

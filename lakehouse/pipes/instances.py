@@ -12,9 +12,9 @@ from operator import attrgetter, itemgetter
 from pydantic import TypeAdapter, ValidationError
 
 from connectors.errors import LakehouseError, Problem, explain
-from connectors.lake.store import Store
-from lakehouse.project import Project
-from lakehouse.templates.instances import Templated
+from connectors.object_store.store import ObjectStore
+from lakehouse.config.project import Project
+from lakehouse.config.templates.instances import Templated
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import BusyError, Run, RunLog, announce, folder_of
 from tasks.pipes.settings import NotifySettings
@@ -73,7 +73,7 @@ def instances_of(project: Project, entry: Pipe | Templated, settings: Mapping[st
     return {entry.name: replace(entry, settings=own.model_copy(update={"variables": own.variables | dict(settings)}))}
 
 
-def noted_instances(store: Store, entry: Pipe | Templated) -> list[str]:
+def noted_instances(store: ObjectStore, entry: Pipe | Templated) -> list[str]:
     with suppress(ValidationError):
         if isinstance(entry, Templated) and entry.use.for_each:
             return _NAMES.validate_json(store.read(_key(entry.name)) or b"") or [entry.name]

@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from connectors.errors import LakehouseError
-from connectors.lake.catalog import Lake
+from connectors.iceberg.catalog import Lake
+from lakehouse.config.project import Project
 from lakehouse.pipes.instances import pipes_named
-from lakehouse.project import Project
 from tasks.pipes.catalog import Resource, resources_in
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.run import run_pipe
@@ -20,7 +20,7 @@ from tasks.pipes.settings import QUERY_LABEL
 from tasks.pipes.targets.registry import resolved
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.selection.rules import parse_pattern
-from tasks.storage.copies import Copy
+from tasks.tables.copies import Copy
 
 _PLACES_SHOWN = 3
 

@@ -1,28 +1,28 @@
 """What a change in the source's catalog means for the rows in the lake."""
 
-from connectors.sources.contract import Shape
-from tasks.landing_zone.records import Due
+from connectors.sources.contract import SchemaVersion
+from tasks.landing_zone.records import LoadRequest
 
 
-def load_owed(old: Shape, new: Shape, *, has_originals: bool) -> Due | None:
+def load_owed(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> LoadRequest | None:
     """The load that makes the lake right again. None if the change can be applied in place."""
     if reason := _column_change(old, new, has_originals=has_originals) or _hidden_change(old, new):
-        return Due(reason=reason)
+        return LoadRequest(reason=reason)
     if added := [part for part in new.dataset.parts if part not in old.dataset.parts]:
-        return Due(reason="a partition was added", parts=tuple(added))
+        return LoadRequest(reason="a partition was added", parts=tuple(added))
     return None
 
 
-def replay_owed(old: Shape, new: Shape) -> Due | None:
+def replay_owed(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
     """Why a dataset that has only a log must be read from its start again."""
     if old.wanted.key_ids != new.wanted.key_ids:
-        return Due(reason="the key changed")
+        return LoadRequest(reason="the key changed")
     left_out = {column.id for column in old.dataset.layout.columns} - {column.id for column in old.wanted.columns}
     back = [column.name for column in new.wanted.columns if column.id in left_out]
-    return Due(reason=f"the column {back[0]} is no longer left out") if back else None
+    return LoadRequest(reason=f"the column {back[0]} is no longer left out") if back else None
 
 
-def _column_change(old: Shape, new: Shape, *, has_originals: bool) -> str | None:
+def _column_change(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> str | None:
     if old.wanted.origin != new.wanted.origin:
         return "the table was replaced"
     if old.wanted.key_ids != new.wanted.key_ids:
@@ -43,9 +43,9 @@ def _column_change(old: Shape, new: Shape, *, has_originals: bool) -> str | None
     return f"the column {dropped[0]} was removed" if dropped else None
 
 
-def _hidden_change(old: Shape, new: Shape) -> str | None:
-    for mark, value in old.dataset.marks.items():
-        if new.dataset.marks.get(mark) != value:
+def _hidden_change(old: SchemaVersion, new: SchemaVersion) -> str | None:
+    for mark, value in old.dataset.fingerprints.items():
+        if new.dataset.fingerprints.get(mark) != value:
             return f"{mark} changed"
     if any(new.dataset.parts.get(part) != mark for part, mark in old.dataset.parts.items()):
         return "a partition was removed, emptied or rewritten"

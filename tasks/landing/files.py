@@ -8,28 +8,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from connectors.failpoints import Failpoint
-from connectors.lake import parquet
-from connectors.lake.store import Store
-from connectors.schema import Schema
-from tasks.landing_zone.columns import ORIGINALS, lake_columns
-from tasks.landing_zone.records import File
+from connectors.iceberg import parquet
+from connectors.object_store.store import ObjectStore
+from connectors.types.schema import Schema
+from tasks.header_columns import ORIGINALS, lake_columns
+from tasks.landing_zone.records import LandedFile
 
 LOAD_FILE_BYTES = 128 << 20
 _LOAD_FILE_GROUPS = 4 * parquet.GROUPS_PER_FILE
 """A footer is held whole, and grows with the row groups however well their rows compress."""
 
 
-def write_changes(store: Store, prefix: str, rows: pa.Table) -> File:
+def write_changes(store: ObjectStore, prefix: str, rows: pa.Table) -> LandedFile:
     key = _new_key(prefix)
     with store.writing(key) as path:
         # Read once and soon deleted, so speed matters more than size.
         pq.write_table(rows, path, compression="lz4", use_dictionary=False, write_statistics=False)
         size = os.path.getsize(path)
     Failpoint.CHANGE_FILE_WRITTEN.reach()
-    return File(key=key, rows=len(rows), size=size, originals=_originals(rows))
+    return LandedFile(key=key, rows=len(rows), size=size, originals=_originals(rows))
 
 
-def write_load(store: Store, prefix: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[File]:
+def write_load(store: ObjectStore, prefix: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[LandedFile]:
     """Files with the field ids that new tables for this schema will have."""
     file_schema = parquet.file_schema(parquet.numbered(lake_columns(schema).items()))
     remaining = filter(len, batches)
@@ -46,7 +46,7 @@ def write_load(store: Store, prefix: str, schema: Schema, batches: Iterable[pa.T
                     batch = next(remaining, None)
             size = os.path.getsize(path)
         Failpoint.LOAD_FILE_WRITTEN.reach()
-        yield File(key=key, rows=writer.footer.num_rows, size=size, originals=originals)
+        yield LandedFile(key=key, rows=writer.footer.num_rows, size=size, originals=originals)
 
 
 def _is_full(path: str, writer: parquet.Writer) -> bool:

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import arrow_type, whole
-from connectors.batch import Changes, Rows
-from connectors.schema import Schema
-from tasks.landing_zone import columns
+from connectors.types.arrays import arrow_type, whole
+from connectors.types.batch import Changes, Rows
+from connectors.types.schema import Schema
+from tasks import header_columns as columns
 from tasks.landing_zone.keys import encode_key, escaped
 from tasks.landing_zone.originals import joined
 

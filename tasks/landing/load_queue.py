@@ -1,9 +1,9 @@
 """The loads that have landed and that storage has yet to take. Each is a copy of its table, so they must be few."""
 
-from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import START, Place
-from tasks.onboarding import Task
-from tasks.reports import Report, read_report
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import START, ApplyPosition
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import Report, read_report
 
 _MOST_WAITING = 2
 """One is being compared, and the next is ready."""
@@ -16,21 +16,21 @@ class LoadQueue:
         self._storage = Task(landing.onboarding, landing.method, "storage")
         self._zone = landing.onboarding.zone()
         self._report: Report | None = None
-        self._waiting: dict[str, list[Place]] = {}
+        self._waiting: dict[str, list[ApplyPosition]] = {}
         self._asked_for: set[str] = set()
 
     def expire(self) -> None:
         """Read storage's report again when it is next needed."""
         self._report = None
 
-    def is_stored(self, dataset: str, step: Place) -> bool:
+    def is_stored(self, dataset: str, step: ApplyPosition) -> bool:
         """Whether storage has taken the dataset's steps up to this one."""
         if step == START:
             return True
         stored = self._storage_report().datasets.get(dataset)
         return stored is not None and stored.passed >= step
 
-    def is_backed_up(self, dataset: str, log: Log) -> bool:
+    def is_backed_up(self, dataset: str, log: RecordLog) -> bool:
         """Whether earlier runs have left enough loads waiting for a storage task that is busy or failing.
 
         One that was stopped with no fault is left to whoever runs landing without it.
@@ -44,7 +44,7 @@ class LoadQueue:
         step = record.steps.get(dataset) if (record := log.find(head)) else None
         return bool(step and step.previous and not self.is_stored(dataset, (epoch, step.previous)))
 
-    def add(self, dataset: str, load: Place) -> None:
+    def add(self, dataset: str, load: ApplyPosition) -> None:
         self._waiting[dataset] = [*self._waiting.get(dataset, ()), load][-_MOST_WAITING:]
 
     def clear(self, dataset: str) -> None:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from connectors.errors import PassingError
-from connectors.sources.contract import Chunk, Read, Shape, Snapshot, Waiting
-from tasks.executors.contract import Executor
+from connectors.errors import TransientError
+from connectors.sources.contract import Chunk, Read, SchemaVersion, Snapshot, Waiting
 from tasks.landing.reading import Reading
-from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import Due, File, Loaded
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import LandedFile, Loaded, LoadRequest
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import landed
+from tasks.runtime.executors.contract import Executor
 
 
 @dataclass
@@ -25,15 +25,15 @@ class Attempt:
 
     dataset: str
     epoch: int
-    shape: Shape
-    due: Due
+    schema_version: SchemaVersion
+    due: LoadRequest
     since: int
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     outcome: Future[Loaded] = field(default_factory=Future)
     rows: int = 0
     waiting_for: str | None = None
     cancelled: bool = False
-    owed_since: list[tuple[Due, int | None]] = field(default_factory=list)
+    owed_since: list[tuple[LoadRequest, int | None]] = field(default_factory=list)
     """Loads that became due meanwhile, each with the position of its cause if that is known."""
 
 
@@ -42,7 +42,7 @@ class LoadRun:
         self,
         attempts: Sequence[Attempt],
         take_snapshot: Callable[[Waiting], Snapshot],
-        log: Log,
+        log: RecordLog,
         workers: int,
         scratch: Path,
         executor: Executor,
@@ -84,7 +84,7 @@ class LoadRun:
                 for attempt in self._attempts:
                     attempt.waiting_for = None
                 # Small tables first, so that they don't wait for a large one.
-                for attempt in sorted(self._attempts, key=lambda each: each.shape.dataset.estimated_rows):
+                for attempt in sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows):
                     self._submit(attempt, snapshot, pool)
         finally:
             snapshot.close()
@@ -139,23 +139,23 @@ class LoadRun:
             # A read may hold connections and locks, so it begins only when a worker is free for it.
             with self._free_workers:
                 count(0)
-                read = snapshot.read(attempt.shape, attempt.due.parts)
+                read = snapshot.read(attempt.schema_version, attempt.due.parts)
         except Exception as error:
             self._fail(attempt, error)
             return
         prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
-        reading = Reading(attempt.shape, self._log.store, prefix, read.time, self._keyring)
-        files: dict[int, list[File]] = {}
+        reading = Reading(attempt.schema_version, self._log.store, prefix, read.time, self._keyring)
+        files: dict[int, list[LandedFile]] = {}
         ended: list[int] = []
         for index, chunk in enumerate(read.chunks):
             self._free_workers.acquire()
             pool.submit(read_chunk, index, chunk)
 
-    def _finish(self, attempt: Attempt, read: Read, reading: Reading, files: Sequence[File]) -> None:
+    def _finish(self, attempt: Attempt, read: Read, reading: Reading, files: Sequence[LandedFile]) -> None:
         reading.prove_key(files, self._scratch)
         attempt.outcome.set_result(
             Loaded(
-                columns=landed(attempt.shape.wanted),
+                columns=landed(attempt.schema_version.wanted),
                 files=tuple(files),
                 time=read.time,
                 position=read.position,
@@ -170,5 +170,5 @@ class LoadRun:
                 attempt.outcome.set_exception(error)
 
 
-def _cancelled() -> PassingError:
-    return PassingError("The load was cancelled.")
+def _cancelled() -> TransientError:
+    return TransientError("The load was cancelled.")

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from connectors.batch import Rows
 from connectors.errors import LakehouseError
-from connectors.lake import parquet, runs
-from connectors.lake.digests import digest
-from connectors.lake.store import Store
-from connectors.sources.contract import Chunk, Shape
+from connectors.iceberg import parquet
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
+from connectors.object_store.store import ObjectStore
+from connectors.sources.contract import Chunk, SchemaVersion
+from connectors.types.batch import Rows
+from tasks.header_columns import KEY
 from tasks.landing.files import write_load
 from tasks.landing.headers import loaded_rows
-from tasks.landing_zone.columns import KEY
-from tasks.landing_zone.records import File
+from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rows import protected_rows
 from tasks.privacy.rules import FULL_TOKEN, landed, protection_of
@@ -25,20 +26,22 @@ from tasks.privacy.rules import FULL_TOKEN, landed, protection_of
 
 @dataclass(frozen=True)
 class Reading:
-    shape: Shape
-    store: Store
+    schema_version: SchemaVersion
+    store: ObjectStore
     prefix: str
     time: int
     keyring: Keyring
 
-    def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[File]:
+    def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[LandedFile]:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
-        return list(write_load(self.store, self.prefix, landed(self.shape.wanted), self._batches(chunk, on_rows)))
+        return list(
+            write_load(self.store, self.prefix, landed(self.schema_version.wanted), self._batches(chunk, on_rows))
+        )
 
-    def prove_key(self, files: Sequence[File], scratch: Path) -> None:
+    def prove_key(self, files: Sequence[LandedFile], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
-        wanted, layout = self.shape.wanted, self.shape.dataset.layout
-        is_enforced = self.shape.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
+        wanted, layout = self.schema_version.wanted, self.schema_version.dataset.layout
+        is_enforced = self.schema_version.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
         rules = filter(None, (protection_of(each) for each in wanted.columns if each.name in wanted.key))
         if not wanted.key or (is_enforced and all(rule.length >= FULL_TOKEN for rule in rules)):
             return
@@ -50,7 +53,7 @@ class Reading:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
     def _batches(self, chunk: Chunk, on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
-        wanted = self.shape.wanted
+        wanted = self.schema_version.wanted
 
         def loaded(rows: Rows) -> pa.Table:
             batch = loaded_rows(wanted, protected_rows(wanted, rows, self.keyring), self.time)
@@ -62,15 +65,15 @@ class Reading:
         # Unlike a loop, this keeps no batch while the next is read.
         yield from map(loaded, chunk())
 
-    def _keys(self, files: Sequence[File]) -> Iterator[pa.Array]:
+    def _keys(self, files: Sequence[LandedFile]) -> Iterator[pa.Array]:
         for file in files:
             with parquet.open_file(self.store.open(file.key)) as opened:
                 for batch in opened.iter_batches(columns=[KEY]):
                     yield batch[KEY]
 
     def _bad_key(self, fault: str, search: str) -> LakehouseError:
-        key = ", ".join(self.shape.wanted.key)
+        key = ", ".join(self.schema_version.wanted.key)
         return LakehouseError(
-            f"The key ({key}) of {self.shape.dataset.name} {fault}. Its tables are left as they were.",
+            f"The key ({key}) of {self.schema_version.dataset.name} {fault}. Its tables are left as they were.",
             f"Name another key (key: [] is none), or mend the rows: to find them, GROUP BY {key} {search}.",
         )

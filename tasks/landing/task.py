@@ -5,17 +5,17 @@ import time
 from contextlib import ExitStack
 
 from connectors.sources.contract import Source
-from tasks.control import Control, Goal
 from tasks.landing.datasets import RUN_ONCE, SCHEDULED, Datasets
 from tasks.landing.follower import Follower
-from tasks.landing.ledger import Ledger
+from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.watch import Watch
 from tasks.landing_zone.records import START
-from tasks.landing_zone.zone import Zone
-from tasks.onboarding import Task
-from tasks.owners import note_owner
-from tasks.reports import Report
-from tasks.schedule import next_run
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.owners import note_owner
+from tasks.onboarding.reports import Report
+from tasks.runtime.control import Control, Goal
+from tasks.runtime.schedule import next_run
 
 IDLE_RECORD_INTERVAL = 60.0
 _BUSY_WAIT, _IDLE_WAIT = 0.02, 0.2
@@ -36,18 +36,18 @@ def run_landing(task: Task, control: Control, report: Report) -> None:
 
 
 class _Landing:
-    def __init__(self, task: Task, control: Control, report: Report, zone: Zone, source: Source) -> None:
+    def __init__(self, task: Task, control: Control, report: Report, zone: LandingZone, source: Source) -> None:
         self._control = control
         self._report = report
         self._source = source
         self._interval = task.onboarding.settings.batch_interval
-        self._ledger = Ledger(zone.log(task.method))
+        self._builder = RecordBuilder(zone.log(task.method))
         # Another process may have written the last ones.
         control.pair.announce_record()
-        self._datasets = Datasets(task, self._ledger, control.goal)
+        self._datasets = Datasets(task, self._builder, control.goal)
         self._watch = Watch(task, zone, source, self._datasets, report)
         log = source.log if task.method == "cdc" else None
-        self._follower = Follower(log, self._ledger, self._datasets, control, report) if log else None
+        self._follower = Follower(log, self._builder, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
         self._turn_ends = math.inf
@@ -55,7 +55,7 @@ class _Landing:
     def run(self) -> None:
         self._poll()
         if self._control.goal == Goal.ONCE and self._follower is None:
-            for name in self._ledger.states:
+            for name in self._builder.states:
                 self._datasets.owe(name, RUN_ONCE)
         goal = self._follower.mark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
@@ -66,7 +66,7 @@ class _Landing:
             if self._control.stop.is_set():
                 return
             if self._control.goal != Goal.FOLLOW and caught_up and self._datasets.is_settled():
-                if self._follower and not self._ledger.states:
+                if self._follower and not self._builder.states:
                     self._follower.follow([])
                 return
 
@@ -98,9 +98,9 @@ class _Landing:
         urgent |= self._datasets.finish_loads() or self._watch.has_requests
         if urgent or self._is_record_due():
             self._write()
-        if not self._ledger.has_news and self._ledger.read_to:
-            self._report.position = self._ledger.position
-            self._report.updated_to = self._control.pair.landed_to = self._ledger.read_to / 1e6
+        if not self._builder.has_news and self._builder.read_to:
+            self._report.position = self._builder.position
+            self._report.updated_to = self._control.pair.landed_to = self._builder.read_to / 1e6
 
     def _poll(self) -> None:
         self._datasets.queue.expire()
@@ -112,9 +112,9 @@ class _Landing:
                 self._follower.follow([])
             return
         for name, selected in self._watch.selected.items() if self._control.goal == Goal.FOLLOW else ():
-            state = self._ledger.states[name]
-            last, head = (state.loaded_at or 0) / 1e6, self._ledger.log.state.heads.get(name, START)
-            is_due = not state.due and time.time() >= next_run(selected.handling.reload_schedule, last)
+            state = self._builder.states[name]
+            last, head = (state.loaded_at or 0) / 1e6, self._builder.log.state.heads.get(name, START)
+            is_due = not state.due and time.time() >= next_run(selected.config.reload_schedule, last)
             # A read that waited for storage would only grow stale, and take up room.
             if is_due and self._datasets.queue.is_stored(name, head):
                 self._datasets.owe(name, SCHEDULED)
@@ -134,14 +134,14 @@ class _Landing:
         is_batch_over = now >= self._batch_ends
         if is_batch_over:
             self._batch_ends = now + self._interval
-        if self._ledger.has_news:
+        if self._builder.has_news:
             return is_batch_over or self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
-        moved = self._ledger.position != self._ledger.log.state.position
+        moved = self._builder.position != self._builder.log.state.position
         is_ending = self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
         return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or is_ending)
 
     def _write(self) -> None:
-        self._ledger.write()
+        self._builder.write()
         self._written_at = time.monotonic()
         self._control.pair.announce_record()
         if self._follower:

@@ -9,12 +9,12 @@ import structlog
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset, Source
 from tasks.landing.datasets import Datasets
-from tasks.landing_zone.zone import Zone
-from tasks.onboarding import Task
-from tasks.reports import Report
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import Report
 from tasks.selection.choose import Chooser, revised
-from tasks.selection.guards import with_guards
-from tasks.selection.selection import Selected, Selection
+from tasks.selection.column_policies import with_policies
+from tasks.selection.selection import SelectedDataset, Selection
 
 _POLL_RANGE = (0.2, 5.0)
 """The catalog is polled every batch_interval, within these bounds in seconds."""
@@ -22,8 +22,8 @@ _logger = structlog.get_logger()
 
 
 class Watch:
-    def __init__(self, task: Task, zone: Zone, source: Source, datasets: Datasets, report: Report) -> None:
-        self.selected: Mapping[str, Selected] = {}
+    def __init__(self, task: Task, zone: LandingZone, source: Source, datasets: Datasets, report: Report) -> None:
+        self.selected: Mapping[str, SelectedDataset] = {}
         self._task = task
         self._zone = zone
         self._cdc_log = zone.log("cdc")
@@ -49,7 +49,7 @@ class Watch:
             # Capturing changes the datasets' marks, and a load must start from the new ones.
             judged, found = found, self._source.discover()
             if found is not judged:
-                selection = with_guards(selection, selection, found)
+                selection = with_policies(selection, selection, found)
         elif self._task.method == "cdc" and self._source.log and self._cdc_log.refresh().states:
             # The last datasets are leaving, maybe because CDC has stopped working.
             with suppress(LakehouseError):
@@ -93,12 +93,12 @@ class Watch:
         if selection.settings_digest == settings.digest:
             chooser = Chooser(onboarding.name, settings, found, selection)
             self._report.later_matches = chooser.later_matches()
-            return chooser.choose(selection.source, selection.guards, newcomers=settings.new_tables == "add")
+            return chooser.choose(selection.source, selection.policies, newcomers=settings.new_tables == "add")
         # It was prepared from a newer project file than ours, so our rules must not touch it.
         by_name = {each.name: each for each in found}
         datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
         latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
-        return with_guards(latest, selection, found)
+        return with_policies(latest, selection, found)
 
     def _take_requests(self, selection: Selection) -> None:
         for key, request in self._zone.requests().items():

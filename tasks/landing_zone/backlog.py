@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from connectors.errors import PassingError
-from tasks.landing_zone.log import Log
-from tasks.landing_zone.records import Changed, Doubted, Entry, Place, Reshaped, Step, Truncated
+from connectors.errors import TransientError
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import ApplyPosition, Cascaded, Changed, Entry, SchemaChanged, Step, Truncated
 
 _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
@@ -19,7 +19,7 @@ class Pending:
     read_to: int | None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> ApplyPosition:
         return self.step.epoch, self.number
 
 
@@ -35,7 +35,7 @@ class Action:
 class Backlog:
     """It holds four numbers for each step, and reads the steps themselves only when they are due."""
 
-    def __init__(self, dataset: str, logs: Sequence[Log], after: Place) -> None:
+    def __init__(self, dataset: str, logs: Sequence[RecordLog], after: ApplyPosition) -> None:
         self._dataset = dataset
         self._logs = logs
         self._known = after
@@ -50,7 +50,7 @@ class Backlog:
     def has_group(self) -> bool:
         return not self._steps[:, _HELD].all()
 
-    def extend(self, heads: Mapping[Log, Place]) -> Place | None:
+    def extend(self, heads: Mapping[RecordLog, ApplyPosition]) -> ApplyPosition | None:
         """Take in newer steps: a dataset that changed method has some in each log.
 
         If some are no longer there, gives a place that is past those and before the rest.
@@ -82,7 +82,7 @@ class Backlog:
             yield [self._read(step[_LOG], step[_NUMBER]) for step in self._steps[start:end].tolist()]
             start = end
 
-    def drop_through(self, place: Place) -> None:
+    def drop_through(self, place: ApplyPosition) -> None:
         epochs, numbers = self._steps[:, _EPOCH], self._steps[:, _NUMBER]
         self._steps = self._steps[(epochs > place[0]) | ((epochs == place[0]) & (numbers > place[1]))]
 
@@ -90,10 +90,10 @@ class Backlog:
         return read_step(self._logs[log], number, self._dataset)
 
 
-def read_step(log: Log, number: int, dataset: str) -> Pending:
+def read_step(log: RecordLog, number: int, dataset: str) -> Pending:
     record = log.find(number)
     if record is None:
-        raise PassingError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
+        raise TransientError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
     return Pending(number, record.steps[dataset], record.read_to)
 
 
@@ -109,9 +109,9 @@ def actions(group: Sequence[Pending]) -> list[Action]:
         # Positions from before the load began may be in another log, and so not comparable.
         cut = load.position if pending.step.epoch == epoch and pending.number >= load.since else None
         for entry in pending.step.entries:
-            if entry is load or isinstance(entry, Reshaped):
+            if entry is load or isinstance(entry, SchemaChanged):
                 continue
-            if isinstance(entry, Truncated | Doubted):
+            if isinstance(entry, Truncated | Cascaded):
                 (earlier if cut is None or entry.position < cut else after).append(Action(entry))
             elif isinstance(entry, Changed):
                 earlier += [Action(entry, stop=cut)] if cut is None or entry.first < cut else []

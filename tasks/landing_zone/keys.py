@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import replace_all
+from connectors.types.arrays import replace_all
 
 _PART = r"(?P<part{}>(?s:[^|\\]|\\.)*)"
 

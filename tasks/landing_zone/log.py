@@ -10,9 +10,9 @@ from cachetools import TTLCache
 
 from connectors.errors import FatalError
 from connectors.failpoints import Failpoint
-from connectors.lake.store import Store
-from tasks.landing_zone.documents import numbered_key, numbers_in, parse_document, read_document
-from tasks.landing_zone.records import Checkpoint, Place, Record
+from connectors.object_store.store import ObjectStore
+from tasks.documents import numbered_key, numbers_in, parse_document, read_document
+from tasks.landing_zone.records import ApplyPosition, Checkpoint, Record
 from tasks.selection.names import safe_name
 
 CHECKPOINT_EVERY = 100
@@ -32,8 +32,8 @@ class Link(NamedTuple):
     held: int
 
 
-class Log:
-    def __init__(self, store: Store, folder: str) -> None:
+class RecordLog:
+    def __init__(self, store: ObjectStore, folder: str) -> None:
         self.store = store
         self.data = f"{folder}/data"
         self.records = f"{folder}/records"
@@ -53,7 +53,7 @@ class Log:
         """The folder of a dataset's files."""
         return f"{self.data}/{folder_name(dataset)}"
 
-    def file_prefix(self, dataset: str, place: Place) -> str:
+    def file_prefix(self, dataset: str, place: ApplyPosition) -> str:
         """How keys start for files that will be in the step at this place, or a later one, or none."""
         return f"{self.files_of(dataset)}/{place[0]}-{place[1]}-"
 
@@ -128,7 +128,7 @@ def folder_name(dataset: str) -> str:
     return f"{safe_name(dataset)[:60]}-{hashlib.sha256(dataset.encode()).hexdigest()[:12]}"
 
 
-def place_of_file(key: str) -> Place | None:
-    """The place that `Log.file_prefix` was given."""
+def place_of_file(key: str) -> ApplyPosition | None:
+    """The place that `RecordLog.file_prefix` was given."""
     match = re.search(r"/(\d+)-(\d+)-[^/]+$", key)
     return (int(match[1]), int(match[2])) if match else None

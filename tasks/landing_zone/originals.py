@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from connectors.arrays import replace_all, whole
+from connectors.types.arrays import replace_all, whole
 
 _STRING = r'"(?s:[^"\\]|\\.)*"'
 _CONTROLS = [(chr(code), json.dumps(chr(code))[1:-1]) for code in range(32)]

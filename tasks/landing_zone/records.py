@@ -4,18 +4,19 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from connectors.schema import Schema
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
+from connectors.stored import StoredModel, stored_as
+from connectors.types.schema import Schema
+from tasks.documents import FORMAT
 
-FORMAT = 1
 _EVENTS_KEPT = 200
 
-Place = tuple[int, int]
+ApplyPosition = tuple[int, int]
 """How far a dataset has come: an epoch, and a record in the log of that epoch's method."""
-START: Place = (0, 0)
+START: ApplyPosition = (0, 0)
 
 
-class File(BaseModel, frozen=True):
+class LandedFile(BaseModel, frozen=True):
     key: str
     rows: int
     size: int
@@ -26,7 +27,7 @@ class File(BaseModel, frozen=True):
 class Changed(BaseModel, frozen=True):
     kind: Literal["changed"] = "changed"
     columns: Schema
-    file: File
+    file: LandedFile
     first: int
     """The position of the first change in the file."""
     last: int
@@ -34,12 +35,12 @@ class Changed(BaseModel, frozen=True):
     """Whether no reload could make up for a change that was left out."""
 
 
-class Doubted(BaseModel, frozen=True):
+class Cascaded(BaseModel, frozen=True):
     """Any row that has one of the file's combinations of values has changed, outside the log."""
 
     kind: Literal["doubted"] = "doubted"
     columns: Schema
-    file: File
+    file: LandedFile
     """Its columns are named by their ids."""
     position: int
 
@@ -51,7 +52,7 @@ class Truncated(BaseModel, frozen=True):
     time: int
 
 
-class Reshaped(BaseModel, frozen=True):
+class SchemaChanged(BaseModel, frozen=True):
     """The schema changed, and the rows did not."""
 
     kind: Literal["reshaped"] = "reshaped"
@@ -65,7 +66,7 @@ class Loaded(BaseModel, frozen=True):
 
     kind: Literal["loaded"] = "loaded"
     columns: Schema
-    files: tuple[File, ...]
+    files: tuple[LandedFile, ...]
     time: int
     position: int | None
     since: int
@@ -78,7 +79,7 @@ class Loaded(BaseModel, frozen=True):
     """Whether it has no rows, since the log is about to bring all that there are."""
 
 
-Entry = Annotated[Changed | Doubted | Truncated | Reshaped | Loaded, Field(discriminator="kind")]
+Entry = Annotated[Changed | Cascaded | Truncated | SchemaChanged | Loaded, Field(discriminator="kind")]
 
 
 class Step(BaseModel, frozen=True):
@@ -92,8 +93,8 @@ class Step(BaseModel, frozen=True):
     entries: tuple[Entry, ...]
 
     @property
-    def files(self) -> list[File]:
-        changed = [entry.file for entry in self.entries if isinstance(entry, Changed | Doubted)]
+    def files(self) -> list[LandedFile]:
+        changed = [entry.file for entry in self.entries if isinstance(entry, Changed | Cascaded)]
         return [*changed, *(self.load.files if self.load else ())]
 
     @property
@@ -102,28 +103,28 @@ class Step(BaseModel, frozen=True):
         return last if isinstance(last, Loaded) else None
 
 
-class Due(BaseModel, frozen=True):
+class LoadRequest(BaseModel, frozen=True):
     """A load that is owed."""
 
     reason: str
     parts: tuple[str, ...] | None = None
     """The partitions to read. None is the whole dataset."""
 
-    def including(self, other: "Due | None") -> "Due":
+    def including(self, other: "LoadRequest | None") -> "LoadRequest":
         if other is None or self.parts is None:
             return self
         if other.parts is None:
             return other
-        return Due(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
+        return LoadRequest(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
 
 
-class DatasetState(BaseModel, frozen=True):
+class DatasetState(StoredModel, frozen=True):
     epoch: int
-    shapes: tuple[Shape, ...] = ()
+    schema_versions: tuple[SchemaVersion, ...] = stored_as("shapes", default=())
     """The shapes that changes still in the log may have. The last is the table's own."""
     settles_at: int | None = None
     """The position from which all changes have the last shape."""
-    due: Due | None = None
+    due: LoadRequest | None = None
     loaded_at: int | None = None
     read_at: int | None = None
     """The time of the last load's snapshot."""
@@ -139,12 +140,12 @@ class DatasetState(BaseModel, frozen=True):
 
     @property
     def is_loadable(self) -> bool:
-        return not self.shapes or self.shapes[-1].dataset.loadable
+        return not self.schema_versions or self.schema_versions[-1].dataset.loadable
 
     @property
     def is_blank(self) -> bool:
         """Whether it has only a log, which has shown no columns yet."""
-        return not self.is_loadable and not self.shapes[-1].wanted.columns
+        return not self.is_loadable and not self.schema_versions[-1].wanted.columns
 
 
 class Event(BaseModel, frozen=True):
@@ -153,7 +154,7 @@ class Event(BaseModel, frozen=True):
     text: str
 
 
-class Record(BaseModel, frozen=True):
+class Record(StoredModel, frozen=True):
     format: int = FORMAT
     number: int
     writer: str
@@ -163,7 +164,7 @@ class Record(BaseModel, frozen=True):
     """Every transaction that committed before this is in this record or an earlier one."""
     lineage: str | None
     """Which of the source's logs the position belongs to."""
-    bookmark: str | None
+    resume_token: str | None = stored_as("bookmark")
     """What else the source needs, to resume at the position."""
     read_to: int | None
     """Every transaction that committed before this time is before the position."""
@@ -173,7 +174,7 @@ class Record(BaseModel, frozen=True):
     events: tuple[Event, ...] = ()
 
 
-class Checkpoint(BaseModel):
+class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
     """The sum of the records up to `number`."""
 
     format: int = FORMAT
@@ -181,9 +182,9 @@ class Checkpoint(BaseModel):
     time: int = 0
     position: int | None = None
     lineage: str | None = None
-    bookmark: str | None = None
+    resume_token: str | None = stored_as("bookmark", default=None)
     states: dict[str, DatasetState] = Field(default_factory=dict)
-    heads: dict[str, Place] = Field(default_factory=dict)
+    heads: dict[str, ApplyPosition] = Field(default_factory=dict)
     """Each dataset's latest step."""
     totals: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """How many files, and bytes, each dataset's steps have ever had."""
@@ -202,10 +203,10 @@ class Checkpoint(BaseModel):
             self.totals[name] = files + len(step.files), size + sum(file.size for file in step.files)
         self.events = (*self.events, *record.events)[-_EVENTS_KEPT:]
         self.number, self.time = record.number, record.time
-        self.position, self.lineage, self.bookmark = record.position, record.lineage, record.bookmark
+        self.position, self.lineage, self.resume_token = record.position, record.lineage, record.resume_token
 
 
-class Request(BaseModel, frozen=True):
+class ReloadRequest(BaseModel, frozen=True):
     """Asks landing to reload a dataset."""
 
     format: int = FORMAT
@@ -223,7 +224,7 @@ class Span(NamedTuple):
     last: int
 
 
-class Forgetting(BaseModel, frozen=True):
+class ForgetRequest(BaseModel, frozen=True):
     """Asks storage to erase some versions, with every older file that may have them."""
 
     format: int = FORMAT
@@ -232,12 +233,12 @@ class Forgetting(BaseModel, frozen=True):
     spans: tuple[Span, ...] = ()
 
 
-class Passed(BaseModel, frozen=True):
+class ProgressNote(BaseModel, frozen=True):
     """Storage's note that a dataset's steps are done with, though its tables may not say so."""
 
     format: int = FORMAT
-    through: Place = START
-    tables_at: Place | None = None
+    through: ApplyPosition = START
+    tables_at: ApplyPosition | None = None
     """The tables' own progress, if the steps since then changed nothing. None if they were lost."""
 
 
@@ -246,4 +247,4 @@ class Approval(BaseModel, frozen=True):
 
     format: int = FORMAT
     time: float = 0.0
-    through: Place = START
+    through: ApplyPosition = START

@@ -5,22 +5,22 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from connectors.failpoints import Failpoint
-from connectors.lake.store import Store
-from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
-from tasks.landing_zone.log import Log, folder_name
-from tasks.landing_zone.records import Approval, Forgetting, Passed, Request, Span
+from connectors.object_store.store import ObjectStore
+from tasks.documents import numbered_key, numbers_in, read_document
+from tasks.landing_zone.log import RecordLog, folder_name
+from tasks.landing_zone.records import Approval, ForgetRequest, ProgressNote, ReloadRequest, Span
 from tasks.selection.selection import Method, Selection
 
 
-class Zone:
-    def __init__(self, store: Store, onboarding: str) -> None:
+class LandingZone:
+    def __init__(self, store: ObjectStore, onboarding: str) -> None:
         self.store = store
         self.folder = onboarding
         self._selections = f"{onboarding}/selection"
         self._selection: Selection | None = None
 
-    def log(self, method: Method) -> Log:
-        return Log(self.store, f"{self.folder}/{method}")
+    def log(self, method: Method) -> RecordLog:
+        return RecordLog(self.store, f"{self.folder}/{method}")
 
     def selection(self) -> Selection | None:
         """The latest selection. None before the first prepare."""
@@ -48,18 +48,20 @@ class Zone:
 
     def request(self, dataset: str, reason: str, *, resumes: bool = False) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
-        self.store.replace(key, Request(dataset=dataset, reason=reason, resumes=resumes).model_dump_json().encode())
+        self.store.replace(
+            key, ReloadRequest(dataset=dataset, reason=reason, resumes=resumes).model_dump_json().encode()
+        )
         Failpoint.RELOAD_REQUESTED.reach()
         return key
 
-    def requests(self) -> dict[str, Request]:
+    def requests(self) -> dict[str, ReloadRequest]:
         """The requests that landing has not yet recorded, by key."""
         keys = [item.key for item in self.store.list(f"{self.folder}/requests") if item.key.endswith(".json")]
-        return {key: request for key in keys if (request := read_document(self.store, key, Request))}
+        return {key: request for key in keys if (request := read_document(self.store, key, ReloadRequest))}
 
     def ask_to_forget(self, dataset: str, spans: Sequence[Span]) -> str:
         key = f"{self.folder}/forget/{folder_name(dataset)}/{uuid.uuid4().hex}.json"
-        self.store.replace(key, Forgetting(spans=tuple(spans)).model_dump_json().encode())
+        self.store.replace(key, ForgetRequest(spans=tuple(spans)).model_dump_json().encode())
         return key
 
     def forgettings(self) -> dict[str, tuple[str, ...]]:
@@ -67,10 +69,10 @@ class Zone:
         keys = (item.key for item in self.store.list(f"{self.folder}/forget") if item.key.endswith(".json"))
         return {folder: tuple(some) for folder, some in itertools.groupby(keys, lambda key: key.split("/")[-2])}
 
-    def passed(self, dataset: str) -> Passed:
-        return read_document(self.store, self._note("passed", dataset), Passed) or Passed()
+    def passed(self, dataset: str) -> ProgressNote:
+        return read_document(self.store, self._note("passed", dataset), ProgressNote) or ProgressNote()
 
-    def note_passed(self, dataset: str, passed: Passed) -> None:
+    def note_passed(self, dataset: str, passed: ProgressNote) -> None:
         self.store.replace(self._note("passed", dataset), passed.model_dump_json().encode())
         Failpoint.PASSED_NOTED.reach()
 

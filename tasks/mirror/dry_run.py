@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from connectors.errors import Problem, explain
-from connectors.lake.catalog import Lake
-from connectors.lake.settings import is_amazon
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.settings import is_amazon
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.session import AutoRefresh
 from connectors.targets.snowflake.setup import setup_statements
-from tasks.mirror.notes import Notes
-from tasks.mirror.settings import Mirror
 from tasks.mirror.visit import Setting, Visit
-from tasks.onboarding import Onboarding
+from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.mirror_settings import Mirror
+from tasks.onboarding.onboarding import Onboarding
 
 
 class _Script:

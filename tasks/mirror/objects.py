@@ -7,16 +7,16 @@ from functools import cached_property
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import ancestors_of
 
-from connectors.lake.table import LakeTable
+from connectors.iceberg.table import LakeTable
+from connectors.sql.dialects import Dialect
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.names import found_columns, qualified, shown_columns
-from tasks.dialects import Dialect
-from tasks.history_view import ADDED_COLUMNS, history_query
-from tasks.landing_zone.columns import HEADERS
-from tasks.mirror.notes import Pin
-from tasks.mirror.settings import Mirror
+from tasks.header_columns import HEADERS
+from tasks.onboarding.mirror_pins import Pin
+from tasks.onboarding.mirror_settings import Mirror
 from tasks.selection.names import CHANGES, HISTORY
-from tasks.storage.history import predecessors_in
+from tasks.tables.history import predecessors_in
+from tasks.tables.history_view import ADDED_COLUMNS, history_query
 
 _TABLES = "$ICEBERG"
 """Ends the name of the tables' schema. No namespace of the lake has a $, and Snowflake needs no quotes for it."""

@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tasks.landing_zone.records import START, Place
+from connectors.retry import Failure, failed
+from tasks.landing_zone.records import START, ApplyPosition
 from tasks.mirror.visit import Reach
-from tasks.retry import Failure, failed
-from tasks.selection.selection import Selected
+from tasks.selection.selection import SelectedDataset
 
 
 @dataclass
 class Standing:
-    selected: Selected
+    selected: SelectedDataset
     updated_to: float | None
     failure: Failure | None = None
     visited_at: float = 0.0
-    _level_at: Place | None = None
+    _level_at: ApplyPosition | None = None
     """How far storage had said that it was, before a visit that left Snowflake level."""
     _is_settled: bool = False
     """Whether it has had a second visit there, for the upkeep that follows a batch."""
     _goal: tuple[Sequence[Reach], float | None] | None = None
     """Snapshots that auto-refresh has yet to reach, and the time that they were updated to."""
 
-    def is_level(self, passed: Place) -> bool:
+    def is_level(self, passed: ApplyPosition) -> bool:
         return self._level_at == passed and self.failure is None
 
-    def is_due(self, passed: Place) -> bool:
+    def is_due(self, passed: ApplyPosition) -> bool:
         return self.failure.is_due if self.failure else not (self.is_level(passed) and self._is_settled)
 
     def put_off(self) -> None:
@@ -35,7 +35,7 @@ class Standing:
         self.failure = failed(error, self.failure)
         return self.failure
 
-    def note_visit(self, reaches: Sequence[Reach] | None, passed: Place, updated_to: float | None) -> None:
+    def note_visit(self, reaches: Sequence[Reach] | None, passed: ApplyPosition, updated_to: float | None) -> None:
         """`passed` and `updated_to` are what storage had said before the visit."""
         is_level = passed == START if reaches is None else _has_reached(reaches, reaches)
         self._is_settled = self._level_at == passed

@@ -10,18 +10,18 @@ from functools import cached_property
 
 import structlog
 
-from connectors.lake.catalog import Lake
+from connectors.iceberg.catalog import Lake
+from connectors.retry import Failure, failed
 from connectors.targets.snowflake.session import Session, SignInError
-from tasks.control import Control, Goal
-from tasks.landing_zone.records import Place
-from tasks.mirror.notes import Notes
-from tasks.mirror.settings import Mirror
+from tasks.landing_zone.records import ApplyPosition
 from tasks.mirror.standing import Standing
 from tasks.mirror.visit import Reach, Setting, Visit
-from tasks.onboarding import Task
-from tasks.reports import DatasetReport, Report, read_report
-from tasks.retry import Failure, failed
-from tasks.selection.selection import METHODS, Method, Selected
+from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.mirror_settings import Mirror
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import DatasetReport, Report, read_report
+from tasks.runtime.control import Control, Goal
+from tasks.selection.selection import METHODS, Method, SelectedDataset
 
 _AT_ONCE = 4
 _QUIET_VISIT_EVERY = 6.0
@@ -73,7 +73,7 @@ class _Follower:
         self._storage: dict[Method, Report] = {}
         self._pool = ThreadPoolExecutor(_AT_ONCE, "mirror")
         self._session: Session | None = None
-        self._visits: dict[Future[_Reaches], tuple[Standing, Place, float | None]] = {}
+        self._visits: dict[Future[_Reaches], tuple[Standing, ApplyPosition, float | None]] = {}
         """Those under way, each with what storage had said of its dataset before it."""
         self._next_quiet_visit = time.monotonic() + _QUIET_VISIT_EVERY
 
@@ -106,7 +106,7 @@ class _Follower:
     def _lake(self) -> Lake:
         return Lake(self._onboarding.lake)
 
-    def _follow(self, datasets: Mapping[str, Selected]) -> None:
+    def _follow(self, datasets: Mapping[str, SelectedDataset]) -> None:
         known, self._standings = self._standings, {}
         for name, selected in datasets.items():
             standing = known.get(name)
@@ -133,7 +133,7 @@ class _Follower:
         taken = [each.selected.target for each in self._standings.values()]
         setting = Setting(self._mirror, self._lake, session, self._notes.write, taken, set())
 
-        def visit(selected: Selected) -> _Reaches:
+        def visit(selected: SelectedDataset) -> _Reaches:
             if session.fault or self._stop.is_set():
                 raise session.fault or InterruptedError
             return Visit(setting, selected, self._notes.read(selected.name)).make()

@@ -4,17 +4,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from connectors.errors import PassingError
-from connectors.lake.catalog import Lake
+from connectors.errors import TransientError
+from connectors.iceberg.catalog import Lake
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.session import AutoRefresh, MissingError, RefusedError
-from tasks.mirror.notes import Note, Shown
 from tasks.mirror.objects import Objects, in_snowflake, view_name
-from tasks.mirror.settings import Mirror
+from tasks.onboarding.mirror_pins import Note, Shown
+from tasks.onboarding.mirror_settings import Mirror
 from tasks.selection.names import CHANGES
-from tasks.selection.selection import Selected
-from tasks.storage.owned_table import OWNER
-from tasks.storage.tables import owner_of
+from tasks.selection.selection import SelectedDataset
+from tasks.tables.target_table import OWNER, owner_of
 
 _OFFERS_KEPT = 4
 
@@ -53,7 +52,7 @@ class Setting:
 
 
 class Visit:
-    def __init__(self, setting: Setting, selected: Selected, note: Note) -> None:
+    def __init__(self, setting: Setting, selected: SelectedDataset, note: Note) -> None:
         self._setting = setting
         self._mirror = setting.mirror
         self._target = setting.target
@@ -62,7 +61,7 @@ class Visit:
 
     def make(self) -> list[Reach] | None:
         """None if the lake does not have all of its tables yet."""
-        suffixes = ("", CHANGES) if self._selected.handling.history else ("",)
+        suffixes = ("", CHANGES) if self._selected.config.history else ("",)
         reaches = [self._level(suffix) for suffix in suffixes]
         if None in reaches:
             return None
@@ -97,7 +96,7 @@ class Visit:
         except MissingError:
             return None
         if status.state == "STALLED":
-            raise PassingError(
+            raise TransientError(
                 f"Snowflake's auto-refresh of {objects.table} has stalled: {status.reason}",
                 "It keeps trying. Check that the catalog integration and the volume still have access.",
             )

@@ -16,11 +16,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from connectors.dialect import Name
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
-from connectors.schema import Schema, qualified_name
-from tasks.landing_zone.documents import read_document
+from connectors.sql.database import Name
+from connectors.sql.quoting import qualified_name
+from connectors.types.schema import Schema
+from tasks.documents import read_document
 from tasks.pipes.checksums import (
     Checksum,
     DigestBag,
@@ -89,7 +90,7 @@ class Appends:
         self._notes: list[str] = []
         given = job.pipe.settings.model_dump_json(include={"sources", "variables"}, exclude_defaults=True)
         self._inputs = hashlib.sha256(given.encode()).hexdigest()[:16]
-        rules = (parse_protection(guard.protection) for guards in job.pipe.guards() for guard in guards)
+        rules = (parse_protection(policy.protection) for policies in job.pipe.policies() for policy in policies)
         names = sorted({rule.key for rule in rules if rule and rule.is_random})
         self._keys = [job.pipe.around.keyring.current(name) for name in names]
         self._earlier = _unsettled(self._log)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
-from connectors.lake.store import Store
-from tasks.landing_zone.documents import read_document
+from connectors.object_store.store import ObjectStore
+from tasks.documents import read_document
 
 _FOLDER = "_catalog"
 _READS_AT_ONCE = 16
@@ -46,7 +46,7 @@ class Resource(BaseModel):
         return all(word.casefold() in text for word in words) and all(tag.casefold() in own for tag in tags)
 
 
-def register(store: Store, resource: Resource, pipe: str, run: int, *, is_erased: bool = False) -> None:
+def register(store: ObjectStore, resource: Resource, pipe: str, run: int, *, is_erased: bool = False) -> None:
     """Unless it `is_erased`, it may still have what earlier runs read, if only in its older files."""
     earlier = None if is_erased else find_resource(store, resource.id)
     made_from = sorted({*resource.made_from, *(earlier.made_from if earlier else ())})
@@ -54,17 +54,17 @@ def register(store: Store, resource: Resource, pipe: str, run: int, *, is_erased
     store.replace(_key(resource.id), resource.model_dump_json().encode())
 
 
-def find_resource(store: Store, id_: str) -> Resource | None:
+def find_resource(store: ObjectStore, id_: str) -> Resource | None:
     return read_document(store, _key(id_), Resource) if id_.isalnum() else None
 
 
-def require_resource(store: Store, id_: str) -> Resource:
+def require_resource(store: ObjectStore, id_: str) -> Resource:
     if (resource := find_resource(store, id_)) is None or resource.target is None:
         raise LakehouseError(f"No export or table of a pipe has the id {id_}.", "lakehouse catalog lists them.")
     return resource
 
 
-def resources_in(store: Store) -> list[Resource]:
+def resources_in(store: ObjectStore) -> list[Resource]:
     keys = [each.key for each in store.list(_FOLDER) if each.key.endswith(".json")]
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
         return list(filter(None, pool.map(lambda key: read_document(store, key, Resource), keys)))

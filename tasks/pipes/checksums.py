@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from connectors.arrays import Mask, Vector, whole
-from connectors.fitting import each_element
-from connectors.lake.digests import digest
+from connectors.iceberg.digests import digest
+from connectors.types.arrays import Mask, Vector, whole
+from connectors.types.exact_casts import each_element
 from tasks.privacy.ciphers import decrypted, tokens
 from tasks.privacy.keys import Key
 from tasks.privacy.rules import FULL_TOKEN

@@ -11,12 +11,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from connectors.batch import Rows
-from connectors.dialect import Dialect, Name
 from connectors.errors import LakehouseError
-from connectors.schema import Schema, column_named
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sql.database import DatabaseSql, Name
 from connectors.targets.commit_marks import MARKS
+from connectors.types.batch import Rows
+from connectors.types.schema import Schema, column_named
 from tasks.pipes.pipe import Surroundings
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.rules import first_match, parse_pattern
@@ -28,7 +28,7 @@ _TRY_LOCK = {"postgresql": "SELECT pg_try_advisory_xact_lock({})", "mysql": "SEL
 class Part:
     """Some rows and columns of a table or a query."""
 
-    shape: Shape
+    schema_version: SchemaVersion
     table: str
     """What follows FROM."""
     where: str
@@ -36,14 +36,14 @@ class Part:
 
     @property
     def name(self) -> Name:
-        return self.shape.dataset.namespace, self.shape.dataset.table
+        return self.schema_version.dataset.namespace, self.schema_version.dataset.table
 
     @property
     def rows(self) -> str:
         return f"{self.table} WHERE {self.where}"
 
     def __str__(self) -> str:
-        return self.shape.dataset.name
+        return self.schema_version.dataset.name
 
 
 class Database:
@@ -52,7 +52,7 @@ class Database:
             self.source = stack.enter_context(closing(around.database(name)))
             self.session = stack.enter_context(closing(self.source.session(writes=writes)))
             self._stack = stack.pop_all()
-        self.sql = Dialect(name, self.session.connection)
+        self.sql = DatabaseSql(name, self.session.connection)
 
     def __enter__(self) -> Self:
         return self
@@ -73,8 +73,10 @@ class Database:
         chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
         for name in (*(settings.columns or ()), *settings.types):
             column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
-        shapes = (_shape(each, settings, is_strict=len(chosen) == 1) for each in chosen)
-        parts = [Part(each, self.table(each.dataset), where, tuple(settings.allow_triggers)) for each in shapes]
+        schema_versions = (_shape(each, settings, is_strict=len(chosen) == 1) for each in chosen)
+        parts = [
+            Part(each, self.table(each.dataset), where, tuple(settings.allow_triggers)) for each in schema_versions
+        ]
         for part in parts:
             self._require_one_meaning(settings.where or "", variables, part.table)
         return parts
@@ -86,10 +88,10 @@ class Database:
 
     def read(self, part: Part, rows: str | None = None) -> Iterator[Rows]:
         """Raises for a value that its column's type cannot hold, unless a privacy rule is to replace it."""
-        protected = {column.name for column in part.shape.wanted.columns if column.protection}
-        for batch in self.session.read(part.shape, rows or part.rows):
+        protected = {column.name for column in part.schema_version.wanted.columns if column.protection}
+        for batch in self.session.read(part.schema_version, rows or part.rows):
             if odd := sorted(batch.originals.keys() - protected):
-                type_ = next(each.type for each in part.shape.wanted.columns if each.name == odd[0])
+                type_ = next(each.type for each in part.schema_version.wanted.columns if each.name == odd[0])
                 raise LakehouseError(
                     f"{odd[0]} of {part} has a value that {type_} cannot hold, such as infinity or a zero date.",
                     f"Read it as text, with types: {{{odd[0]}: string}}, or leave those rows out with where.",
@@ -167,7 +169,7 @@ def tables_of(around: Surroundings, connection: str, part: Part) -> Iterator[pa.
         yield from (rows.values for rows in database.read(part))
 
 
-def _shape(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> Shape:
+def _shape(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> SchemaVersion:
     if dataset.problem:
         raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
     layout = dataset.layout
@@ -186,4 +188,4 @@ def _shape(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> Sh
         raise LakehouseError(f"{dataset.name} has none of the columns.", "Exclude it.")
     columns = tuple(each.model_copy(update={"type": types.get(each.name, each.type)}) for each in taken)
     key = layout.key if set(layout.key) <= {each.name for each in columns} else ()
-    return Shape(dataset=dataset, wanted=Schema(columns=columns, key=key))
+    return SchemaVersion(dataset=dataset, wanted=Schema(columns=columns, key=key))

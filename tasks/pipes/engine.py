@@ -11,12 +11,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors import duck
-from connectors.duck import Columns
 from connectors.errors import LakehouseError, redact
-from connectors.lake import parquet
-from connectors.scannable import Scannable, scan_error_in
-from connectors.schema import quoted
+from connectors.iceberg import parquet
+from connectors.sql import duck
+from connectors.sql.duck import Columns
+from connectors.sql.quoting import quoted
+from connectors.sql.scannable import Scannable, scan_error_in
 from tasks.pipes.variables import parameters, with_numbers
 
 _FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from connectors.arrays import whole
-from connectors.duck import Columns, arrow_schema
 from connectors.errors import LakehouseError
-from connectors.scannable import Scannable
-from connectors.schema import column_named, quoted
+from connectors.sql.duck import Columns, arrow_schema
+from connectors.sql.quoting import quoted
+from connectors.sql.scannable import Scannable
+from connectors.types.arrays import whole
+from connectors.types.schema import column_named
 from tasks.pipes import user_code
 from tasks.pipes.engine import Engine, ahead, one_select
 from tasks.pipes.exposure import Exposure, Treatment, Value, copied_by, read_by, stand_in
@@ -22,8 +23,8 @@ from tasks.pipes.settings import StepSettings
 from tasks.pipes.sources import Sources
 from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import Protection, parse_protection
-from tasks.selection.guards import require_matched
-from tasks.selection.matching import best_guard
+from tasks.selection.column_policies import require_matched
+from tasks.selection.matching import best_policy
 from tasks.validation.rules import Check, RuleCount, expression
 
 
@@ -43,7 +44,7 @@ class Flow:
         self._may_quote = may_quote
         has_sql = any(each.sql or each.filter or any(rule.sql for rule in each.checks or ()) for each in settings.steps)
         self._sources = Sources(self.engine, pipe.around, has_structs=has_sql)
-        self._guards = dict(zip(settings.named_steps, pipe.guards()[1:], strict=True))
+        self._guards = dict(zip(settings.named_steps, pipe.policies()[1:], strict=True))
         self._unsplit: list[str] = []
         """The columns of rules whose failing rows are still among the output's."""
         self._failing: list[str] = []
@@ -93,7 +94,7 @@ class Flow:
 
     @property
     def protects(self) -> bool:
-        return any(guard.protection for guards in self._guards.values() for guard in guards)
+        return any(policy.protection for policies in self._guards.values() for policy in policies)
 
     def treatment(self, name: str) -> Treatment:
         """What keeps a source's or step's rows from showing what the pipe protects. Every step must have been built."""
@@ -171,8 +172,8 @@ class Flow:
         return {each: [*filter(None, own)] for each, own in rules.items() if any(own)}
 
     def _rule(self, step: str, column: str) -> Protection | None:
-        guard = None if column in self._rule_columns else best_guard(self._guards[step], column)
-        return parse_protection(guard.protection) if guard else None
+        policy = None if column in self._rule_columns else best_policy(self._guards[step], column)
+        return parse_protection(policy.protection) if policy else None
 
     def _trace(self, exposure: Exposure, name: str, step: StepSettings) -> None:
         rows, columns = self._pipe.settings.input_of(name) or "", self.engine.columns(name)

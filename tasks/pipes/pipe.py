@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Literal
 
 from connectors.connection import Connection
 from connectors.errors import LakehouseError
-from connectors.lake.settings import LakeSettings
-from connectors.lake.store import Store, open_store
+from connectors.iceberg.settings import LakeSettings
+from connectors.object_store.store import ObjectStore, open_store
 from connectors.sources.contract import Binding, Source
 from connectors.sources.registry import open_source
 from tasks.pipes.settings import PipeSettings
 from tasks.privacy.keys import Keyring
-from tasks.selection.guards import bound_guards
-from tasks.selection.selection import Guard
+from tasks.selection.column_policies import bound_policies
+from tasks.selection.selection import ColumnPolicy
 
 if TYPE_CHECKING:
     from connectors.folders.folder import Folder
@@ -33,7 +33,7 @@ class Surroundings:
     lake_of: Callable[[Path], LakeSettings]
     """Reads another project's file."""
 
-    def store(self) -> Store:
+    def store(self) -> ObjectStore:
         """The landing zone, where pipes keep their records."""
         return open_store(self.lake.landing_location, self.lake.file_properties())
 
@@ -59,12 +59,12 @@ class Pipe:
     settings: PipeSettings
     around: Surroundings = field(repr=False)
 
-    def guards(self) -> list[tuple[Guard, ...]]:
+    def policies(self) -> list[tuple[ColumnPolicy, ...]]:
         """Of the pipe itself, and then of each step. It reads the keys."""
         rules = [self.settings.privacy, *({"": each.privacy or {}} for each in self.settings.steps)]
-        return [bound_guards(each, self.around.keyring) for each in rules]
+        return [bound_policies(each, self.around.keyring) for each in rules]
 
     def privacy_digest(self) -> str:
         """Empty if it protects nothing."""
-        rules = sorted(guard.model_dump_json() for some in self.guards() for guard in some)
+        rules = sorted(policy.model_dump_json() for some in self.policies() for policy in some)
         return hashlib.sha256("".join(rules).encode()).hexdigest()[:16] if rules else ""

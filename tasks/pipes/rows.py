@@ -1,7 +1,7 @@
 """Previewing a pipe that reads rows, transforms them and writes them."""
 
 from connectors.errors import LakehouseError
-from connectors.schema import quoted
+from connectors.sql.quoting import quoted
 from tasks.pipes.engine import until_settled
 from tasks.pipes.exposure import Treatment
 from tasks.pipes.flow import Flow

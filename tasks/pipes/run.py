@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from connectors.lake.store import Store, make_folder
+from connectors.object_store.store import ObjectStore, make_folder
 from tasks.pipes.job import Confirm, Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run, RunLog, announce
@@ -41,7 +41,7 @@ def run_pipe(pipe: Pipe, trigger: str, confirm: Confirm, stored: str = "", *, er
     return running.run
 
 
-def sweep_scratch(cache: Path, store: Store) -> None:
+def sweep_scratch(cache: Path, store: ObjectStore) -> None:
     """Delete the rows that killed runs left in the cache, also for pipes that will never run again."""
     for scratch in cache.glob(f"{_SCRATCH}/*/"):
         if (last := RunLog(store, scratch.name).latest()) and last.state != "running":
@@ -56,10 +56,10 @@ def preview_pipe(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
 
         return preview_rows(pipe, step, limit, hides=hides, reads_all=reads_all)
     if pipe.settings.scope == "files":
-        from tasks.pipes.chores.files import FileChore
+        from tasks.pipes.transfers.files import FileTransfer
 
-        return FileChore(pipe).plan(limit)
-    from tasks.pipes.chores.tables import preview_tables
+        return FileTransfer(pipe).plan(limit)
+    from tasks.pipes.transfers.tables import preview_tables
 
     return preview_tables(pipe)
 
@@ -70,10 +70,10 @@ def _carry_out(job: Job) -> None:
 
         run_rows(job)
     elif job.pipe.settings.scope == "files":
-        from tasks.pipes.chores.files import FileChore
+        from tasks.pipes.transfers.files import FileTransfer
 
-        FileChore(job.pipe).carry_out(job)
+        FileTransfer(job.pipe).carry_out(job)
     else:
-        from tasks.pipes.chores.tables import run_tables
+        from tasks.pipes.transfers.tables import run_tables
 
         run_tables(job)

@@ -14,11 +14,11 @@ import structlog
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError, Problem, explain
-from connectors.lake.store import Store
+from connectors.object_store.store import ObjectStore
 from connectors.targets.notifications import notify
-from tasks.landing_zone.documents import numbered_key, numbers_in, read_document
+from tasks.documents import numbered_key, numbers_in, read_document
+from tasks.onboarding.reports import HEARTBEAT, is_alive
 from tasks.pipes.settings import NotifySettings
-from tasks.reports import HEARTBEAT, is_alive
 from tasks.validation.rules import RuleCount
 
 _FOLDER = "_pipes"
@@ -96,13 +96,13 @@ def folder_of(pipe: str) -> str:
     return f"{_FOLDER}/{pipe}"
 
 
-def pipes_on_record(store: Store) -> set[str]:
+def pipes_on_record(store: ObjectStore) -> set[str]:
     """Also those that the project file no longer has."""
     return {each.key.split("/")[1] for each in store.list(_FOLDER)}
 
 
 class RunLog:
-    def __init__(self, store: Store, pipe: str) -> None:
+    def __init__(self, store: ObjectStore, pipe: str) -> None:
         self.store = store
         self.folder = folder_of(pipe)
         self._pipe = pipe

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from connectors.lake.store import Store
-from tasks.landing_zone.documents import parse_document, read_document
+from connectors.object_store.store import ObjectStore
+from tasks.documents import parse_document, read_document
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import folder_of
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.matching import rule_by_name
 from tasks.selection.names import CHANGES, HISTORY
-from tasks.selection.selection import Selected
+from tasks.selection.selection import SelectedDataset
 
 if TYPE_CHECKING:
-    from connectors.lake.table import LakeTable
+    from connectors.iceberg.table import LakeTable
 
 REPROTECTED = "lakehouse.pipe-privacy"
 """A property of a pipe's table. It changes whenever the table is erased and written again under other rules."""
@@ -30,7 +30,7 @@ class SourceRules(BaseModel):
     def is_stricter_than(self, earlier: "SourceRules") -> bool:
         return any(rule and earlier.rules.get(column, rule) != rule for column, rule in self.rules.items())
 
-    def read_in_clear(self, datasets: Iterable[Selected]) -> list[str]:
+    def read_in_clear(self, datasets: Iterable[SelectedDataset]) -> list[str]:
         """The columns that had no rule then, and have one now."""
         return [
             f"{each.target}.{name}"
@@ -45,7 +45,7 @@ class SourceRules(BaseModel):
 def present_rules(pipe: Pipe) -> SourceRules:
     rules: dict[str, str] = {}
     for source in (each for each in pipe.settings.sources.values() if each.table and not each.connection):
-        from connectors.lake.catalog import Lake
+        from connectors.iceberg.catalog import Lake
 
         name = (source.table or "").lower()
         name = name.removesuffix(HISTORY) + CHANGES if name.endswith(HISTORY) else name
@@ -55,11 +55,11 @@ def present_rules(pipe: Pipe) -> SourceRules:
     return SourceRules(rules=rules)
 
 
-def recorded_rules(store: Store, pipe: str) -> SourceRules | None:
+def recorded_rules(store: ObjectStore, pipe: str) -> SourceRules | None:
     return read_document(store, _key(pipe), SourceRules)
 
 
-def record_rules(store: Store, pipe: str, rules: SourceRules) -> None:
+def record_rules(store: ObjectStore, pipe: str, rules: SourceRules) -> None:
     if rules.rules:
         store.replace(_key(pipe), rules.model_dump_json().encode())
     else:
@@ -67,16 +67,16 @@ def record_rules(store: Store, pipe: str, rules: SourceRules) -> None:
 
 
 def _rules_of(table: "LakeTable", source: SourceSettings) -> dict[str, str]:
-    from tasks.storage.former_columns import FORMER, FormerColumns
-    from tasks.storage.layout import Layout
-    from tasks.storage.owned_table import LAYOUT
+    from tasks.tables.former_columns import FORMER, FormerColumns
+    from tasks.tables.layout import TableLayout
+    from tasks.tables.target_table import LAYOUT
 
     properties, taken = table.properties, {each.casefold() for each in source.columns or ()}
     if LAYOUT not in properties:
         return {table.name: properties.get(REPROTECTED, "")}
     text = properties.get(FORMER)
     former = parse_document(text, FormerColumns, f"{FORMER} of {table.name}") if text else FormerColumns()
-    layout = parse_document(properties[LAYOUT], Layout, f"{LAYOUT} of {table.name}")
+    layout = parse_document(properties[LAYOUT], TableLayout, f"{LAYOUT} of {table.name}")
     return {
         f"{table.name} {label}": column.protection
         for schema in (*former.dropped.values(), layout.columns)

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from connectors.errors import LakehouseError
 from connectors.folders.folder import require_inside
-from connectors.lake.catalog import Lake
-from connectors.lake.scan import TableScan
-from connectors.schema import quoted
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.scan import TableScan
+from connectors.sources.files.file_system import DecodingFileSystem
 from connectors.sources.files.reader import FileReader
-from connectors.sources.files.shelf import Shelf
+from connectors.sql.quoting import quoted
 from tasks.pipes.databases import Database, tables_of
 from tasks.pipes.engine import Engine
 from tasks.pipes.pipe import Surroundings
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.names import HISTORY
-from tasks.storage.history import duckdb_history, open_history
+from tasks.tables.history import duckdb_history, open_history
 from tasks.validation.rules import expression
 
 
@@ -30,7 +30,7 @@ class Sources:
         self._as_text = as_text
         self._engine = engine
         self._around = around
-        self._shelf = Shelf()
+        self._shelf = DecodingFileSystem()
         self._readers: dict[str, FileReader] = {}
         engine.connection.register_filesystem(self._shelf)
 
@@ -43,10 +43,10 @@ class Sources:
         elif settings.connection:
             with Database(self._around, settings.connection, writes=False) as database:
                 [part] = database.parts(settings, self._engine.variables)
-            columns = {column.name: column.type for column in part.shape.wanted.columns}
+            columns = {column.name: column.type for column in part.schema_version.wanted.columns}
             stream = partial(tables_of, self._around, settings.connection, part)
             self._engine.define_stream(name, columns, stream, subject)
-            self._engine.estimate(name, part.shape.dataset.estimated_rows)
+            self._engine.estimate(name, part.schema_version.dataset.estimated_rows)
         else:
             self._define_table(name, settings, subject)
 

@@ -17,10 +17,10 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import arrow_type
-from connectors.duck import sql_type
 from connectors.errors import LakehouseError, first_line
-from connectors.scannable import ScanError, Scannable
+from connectors.sql.duck import sql_type
+from connectors.sql.scannable import ScanError, Scannable
+from connectors.types.arrays import arrow_type
 from tasks.pipes.settings import FunctionSettings
 
 

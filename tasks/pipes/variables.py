@@ -11,8 +11,8 @@ from decimal import Decimal
 
 import duckdb
 
-from connectors.scannable import Scannable
-from connectors.schema import quoted
+from connectors.sql.quoting import quoted
+from connectors.sql.scannable import Scannable
 
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}")
 _PARAMETER = re.compile(rb'\$"?(\w+)"?')

@@ -8,7 +8,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.cmac import CMAC
 
-from connectors.arrays import Mask, Vector
+from connectors.types.arrays import Mask, Vector
 
 BLOCK = 16
 _LONG_VALUE = 512

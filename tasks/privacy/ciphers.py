@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts
-from connectors.printing import hex_digits
+from connectors.types.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts
+from connectors.types.to_text import hex_digits
 from tasks.privacy.blocks import BLOCK, cmac, keystream, seal, unseal
 from tasks.privacy.keys import Key
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from connectors.errors import LakehouseError, keep_secret
-from connectors.lake.store import Store
+from connectors.object_store.store import ObjectStore
 from connectors.settings import Folder, Settings, as_list
 
 DEFAULT_KEY, DEFAULT_VARIABLE = "default", "LAKEHOUSE_KEY"
@@ -96,9 +96,9 @@ class _KeyRecord(BaseModel):
     fingerprint: str
 
 
-def require_recorded(keyring: Keyring, names: Iterable[str], store: Store, *, dry_run: bool = False) -> None:
+def require_recorded(keyring: Keyring, names: Iterable[str], store: ObjectStore, *, dry_run: bool = False) -> None:
     """Raise unless each key is the one that the lake knows by that name, or replaces it. Then put it on record."""
-    from tasks.landing_zone.documents import read_document
+    from tasks.documents import read_document
 
     for name in sorted(set(names)):
         place, record = f"_keys/{name}.json", _KeyRecord(fingerprint=keyring.current(name).fingerprint)

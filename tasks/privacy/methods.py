@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import arrow_type, mask, null_where
-from connectors.fitting import each_element
-from connectors.printing import to_text
-from connectors.schema import element_of
-from connectors.text import parse_text
+from connectors.types.arrays import arrow_type, mask, null_where
+from connectors.types.exact_casts import each_element
+from connectors.types.from_text import parse_text
+from connectors.types.schema import element_of
+from connectors.types.to_text import to_text
 from tasks.privacy.ciphers import decrypted, encrypted, tokens
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import Protection

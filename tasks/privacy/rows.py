@@ -5,11 +5,11 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import whole
-from connectors.batch import Changes, Rows
-from connectors.fitting import each_element
-from connectors.schema import Column, Schema, element_of
-from tasks.landing_zone.columns import lake_names
+from connectors.types.arrays import whole
+from connectors.types.batch import Changes, Rows
+from connectors.types.exact_casts import each_element
+from connectors.types.schema import Column, Schema, element_of
+from tasks.header_columns import lake_names
 from tasks.privacy.ciphers import decrypted
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from connectors.schema import Column, Schema, element_of
 from connectors.settings import Name, Settings
+from connectors.types.schema import Column, Schema, element_of
 from tasks.privacy.keys import DEFAULT_KEY, Keyring
 
 FULL_TOKEN, SHORTEST_KEY_TOKEN = 26, 16
@@ -88,7 +88,7 @@ class Protection(Rule):
         if self.method == "constant" and type_ != "string":
             import pyarrow as pa
 
-            from connectors.text import parse_text
+            from connectors.types.from_text import parse_text
 
             return type_ if parse_text(pa.array([self.value]), type_).inexact is None else "string"
         return type_ if self.method == "nullify" else "string"

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from connectors.errors import LakehouseError
-from connectors.schema import qualified_name
 from connectors.sources.contract import Dataset
-from tasks.landing_zone.columns import lake_columns
+from connectors.sql.quoting import qualified_name
+from tasks.header_columns import lake_columns
 from tasks.privacy.rules import landed
 from tasks.selection import names
-from tasks.selection.columns import key_of, left_out, remembered_ids, shape_of
-from tasks.selection.guards import is_held, require_sound_guards, with_guards
+from tasks.selection.column_policies import is_held, require_sound_policies, with_policies
+from tasks.selection.columns import key_of, left_out, remembered_ids, schema_version_of
 from tasks.selection.rules import first_match, parse_pattern
-from tasks.selection.selection import REJECTS, Guard, Method, Selected, Selection
+from tasks.selection.selection import REJECTS, ColumnPolicy, Method, SelectedDataset, Selection
 from tasks.selection.settings import DatasetSettings, OnboardingSettings
 
 _Name = tuple[str, str]
@@ -75,12 +75,12 @@ class Chooser:
         new = [name for name in self._found if name not in self._known]
         return [qualified_name(*name) for name in new if (verdict := self.verdict(name)) and verdict.selected]
 
-    def choose(self, source: str, guards: tuple[Guard, ...], *, newcomers: bool) -> Selection:
+    def choose(self, source: str, policies: tuple[ColumnPolicy, ...], *, newcomers: bool) -> Selection:
         """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
         previous = self._previous
         renames = self._renames()
         candidates = {*self._known, *renames, *(self._found if newcomers else ())}
-        chosen: dict[_Name, Selected] = {}
+        chosen: dict[_Name, SelectedDataset] = {}
         for name in sorted(candidates):
             earlier = self._known.get(name) or renames.get(name)
             renamed_from = earlier.renamed_from if earlier else None
@@ -104,10 +104,10 @@ class Chooser:
             datasets=dict(sorted(datasets.items())),
             retired={name: target for name, target in retired.items() if name not in datasets},
             departed={name: each for name, each in departed.items() if name not in datasets},
-            guards=guards,
+            policies=policies,
             lake_guards=previous.lake_guards if previous else None,
         )
-        return with_guards(selection, previous, list(self._found.values()))
+        return with_policies(selection, previous, list(self._found.values()))
 
     def check(self, selection: Selection) -> None:
         """Raise if the settings name something that isn't there."""
@@ -122,7 +122,7 @@ class Chooser:
                 f"The rules of {self._onboarding} select nothing. {there}.",
                 "Correct include and exclude; lakehouse preview shows what they match.",
             )
-        require_sound_guards(selection, list(self._found.values()))
+        require_sound_policies(selection, list(self._found.values()))
         for each in selection.datasets.values():
             if (dataset := self._found.get((each.namespace, each.table))) and dataset.layout.columns:
                 _check_columns(each, dataset)
@@ -141,7 +141,7 @@ class Chooser:
                 f"Did you mean {close[0]}?" if close else "Correct the name. A partition is no dataset: its parent is.",
             )
 
-    def _renames(self) -> dict[_Name, Selected]:
+    def _renames(self) -> dict[_Name, SelectedDataset]:
         """Selected tables that now have another name. Each becomes a dataset, with the same settings."""
         by_origin = {each.origin: each for each in self._known.values() if each.origin}
         return {
@@ -161,17 +161,17 @@ class Chooser:
         }
 
     def _selected(
-        self, name: _Name, verdict: Verdict, own: DatasetSettings | None, earlier: Selected | None
-    ) -> Selected:
-        handling = self._settings.handling(own)
+        self, name: _Name, verdict: Verdict, own: DatasetSettings | None, earlier: SelectedDataset | None
+    ) -> SelectedDataset:
+        config = self._settings.config(own)
         if name not in self._own_settings:
-            handling = handling.model_copy(update={"table": None})
+            config = config.model_copy(update={"table": None})
         if inherited := self._inherited_exclusions(name, own):
-            handling = handling.model_copy(update={"exclude_columns": inherited})
+            config = config.model_copy(update={"exclude_columns": inherited})
         if earlier is None:
-            return Selected(namespace=name[0], table=name[1], rule=verdict.rule, handling=handling, target="")
-        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": verdict.rule, "handling": handling}
-        if earlier.target and earlier.handling.table != handling.table:
+            return SelectedDataset(namespace=name[0], table=name[1], rule=verdict.rule, config=config, target="")
+        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": verdict.rule, "config": config}
+        if earlier.target and earlier.config.table != config.table:
             update |= {"target": "", "former_targets": (earlier.target, *earlier.former_targets)}
         return earlier.model_copy(update=update)
 
@@ -183,14 +183,16 @@ class Chooser:
         others = (each for other, each in self._guarding.items() if other != name and origin in each.left_out_of)
         return next((each.left_out_of[origin] for each in others), ())
 
-    def _with_targets(self, chosen: Collection[Selected], retired: Mapping[str, str]) -> Iterable[Selected]:
+    def _with_targets(
+        self, chosen: Collection[SelectedDataset], retired: Mapping[str, str]
+    ) -> Iterable[SelectedDataset]:
         owners = {target: name for name, target in retired.items()}
         owners |= {each.target: each.name for each in chosen if each.target}
         # Names that users gave come first, then those that need no change.
-        for each in sorted(chosen, key=lambda e: (not e.handling.table, not names.is_plain(e.namespace, e.table))):
+        for each in sorted(chosen, key=lambda e: (not e.config.table, not names.is_plain(e.namespace, e.table))):
             target, formers = each.target, each.former_targets
-            if not target and each.handling.table:
-                target = names.named_target(self._onboarding, each.namespace, each.handling.table)
+            if not target and each.config.table:
+                target = names.named_target(self._onboarding, each.namespace, each.config.table)
                 formers = (*formers, *filter(None, [retired.get(each.name)]))
             target = target or retired.get(each.name, "")
             target = target or names.target_name(self._onboarding, each.namespace, each.table, owners)
@@ -202,28 +204,28 @@ class Chooser:
             yield each.model_copy(update={"target": target, "former_targets": formers})
 
 
-def _check_columns(selected: Selected, dataset: Dataset) -> None:
+def _check_columns(selected: SelectedDataset, dataset: Dataset) -> None:
     # What privacy holds is that dataset's own error, and the others go on.
     if is_held(selected, dataset):
         return
-    schema = landed(shape_of(selected, dataset).wanted)
-    if selected.handling.checks and dataset.loadable:
-        from connectors.lake.parquet import file_schema, numbered
+    schema = landed(schema_version_of(selected, dataset).wanted)
+    if selected.config.checks and dataset.loadable:
+        from connectors.iceberg.parquet import file_schema, numbered
         from tasks.validation.counting import require_fit
 
-        require_fit(file_schema(numbered(lake_columns(schema).items())), selected.handling.checks, dataset.name)
+        require_fit(file_schema(numbered(lake_columns(schema).items())), selected.config.checks, dataset.name)
 
 
 def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def next_epoch(selected: Selected) -> int:
+def next_epoch(selected: SelectedDataset) -> int:
     """By the clock, so that it also exceeds what an earlier landing zone left in the tables."""
     return max(selected.epoch + 1, time.time_ns() // 1_000_000)
 
 
-def revised(selected: Selected, dataset: Dataset | None) -> Selected:
+def revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDataset:
     """A selected dataset, with the method that suits its table as it is now."""
     if dataset is None:
         return selected
@@ -243,26 +245,26 @@ def revised(selected: Selected, dataset: Dataset | None) -> Selected:
     return selected.model_copy(update=update)
 
 
-def _left_out_of(selected: Selected, dataset: Dataset) -> dict[str, tuple[str, ...]]:
-    if not selected.handling.exclude_columns:
+def _left_out_of(selected: SelectedDataset, dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    if not selected.config.exclude_columns:
         return {}
     names = tuple(left_out(selected, dataset.layout))
     return selected.left_out_of | dict.fromkeys(dataset.relatives if names else (), names)
 
 
-def _method(selected: Selected, dataset: Dataset) -> tuple[Method, str]:
+def _method(selected: SelectedDataset, dataset: Dataset) -> tuple[Method, str]:
     if not dataset.loadable:
         return "cdc", "it holds the messages that cannot be decoded" if dataset.holds_rejects else "it is a log"
-    handling, key = selected.handling, dataset.layout.key
+    config, key = selected.config, dataset.layout.key
     with suppress(LakehouseError):
         key = key_of(selected, dataset)
-    if handling.update_method != "cdc":
+    if config.update_method != "cdc":
         reason = "update_method is reload_and_compare"
     elif dataset.no_cdc:
         reason = dataset.no_cdc
     elif set(key) != set(dataset.layout.key):
         reason = "its key setting is not the key that the log carries"
-    elif handling.missing_rows == "keep":
+    elif config.missing_rows == "keep":
         reason = "missing_rows is keep, and the log would delete them"
     else:
         return "cdc", f"the log carries its key ({', '.join(key)})"

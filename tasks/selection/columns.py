@@ -3,20 +3,20 @@
 from difflib import get_close_matches
 
 from connectors.errors import LakehouseError
-from connectors.schema import Column, Schema
-from connectors.sources.contract import Dataset, Shape
-from connectors.terms import Order, Partition, parse_order, parse_partition
+from connectors.iceberg.partition_terms import Order, Partition, parse_order, parse_partition
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.types.schema import Column, Schema
 from tasks.privacy.rules import landed
-from tasks.selection.guards import guarded, require_safe
-from tasks.selection.selection import Selected
+from tasks.selection.column_policies import require_safe, with_protection
+from tasks.selection.selection import SelectedDataset
 
 
-def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str, ...]]:
-    """`Selected.column_ids`, with the columns that the settings name today."""
-    handling = selected.handling
+def remembered_ids(selected: SelectedDataset, dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    """`SelectedDataset.column_ids`, with the columns that the settings name today."""
+    config = selected.config
     earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
     ids, arranged = {}, [term.column for _, term in _terms(selected)]
-    for name in (*(handling.key or ()), *handling.exclude_columns, *handling.types, *arranged):
+    for name in (*(config.key or ()), *config.exclude_columns, *config.types, *arranged):
         column = _named(dataset, name)
         # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
         today = (column.id,) if column and column.id != column.name else ()
@@ -24,25 +24,25 @@ def remembered_ids(selected: Selected, dataset: Dataset) -> dict[str, tuple[str,
     return ids
 
 
-def column_meant(selected: Selected, schema: Schema, name: str) -> Column | None:
+def column_meant(selected: SelectedDataset, schema: Schema, name: str) -> Column | None:
     """The column that a name in the settings means, in any schema that the dataset has had."""
     ids = selected.column_ids.get(name, ()) if schema.origin == selected.origin else ()
     return _in_schema(schema, name) or next((column for column in schema.columns if column.id in ids), None)
 
 
-def key_of(selected: Selected, dataset: Dataset) -> tuple[str, ...]:
-    if selected.handling.key is None:
+def key_of(selected: SelectedDataset, dataset: Dataset) -> tuple[str, ...]:
+    if selected.config.key is None:
         return dataset.layout.key
-    key = [_meant(selected, dataset, name, "key") for name in selected.handling.key]
-    for name, columns in zip(selected.handling.key, key, strict=True):
+    key = [_meant(selected, dataset, name, "key") for name in selected.config.key]
+    for name, columns in zip(selected.config.key, key, strict=True):
         if not columns:
             raise _unknown(dataset, name, "key")
     return tuple(dict.fromkeys(columns[0].name for columns in key))
 
 
-def left_out(selected: Selected, schema: Schema) -> list[str]:
+def left_out(selected: SelectedDataset, schema: Schema) -> list[str]:
     """The columns of any schema that the dataset has had, that must not be landed now."""
-    names = selected.handling.exclude_columns
+    names = selected.config.exclude_columns
     ids = (
         {id_ for name in names for id_ in selected.column_ids.get(name, ())} if schema.origin == selected.origin else ()
     )
@@ -54,24 +54,24 @@ def left_out(selected: Selected, schema: Schema) -> list[str]:
     ]
 
 
-def shape_of(selected: Selected, dataset: Dataset) -> Shape:
+def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVersion:
     """The columns, types and key that we want of a dataset. Raises if its settings don't fit it."""
-    handling = selected.handling
-    withholds = bool(handling.exclude_columns or selected.privacy.guards) and not dataset.loadable
+    config = selected.config
+    withholds = bool(config.exclude_columns or selected.privacy.policies) and not dataset.loadable
     if not dataset.loadable:
         _require_fit_for_a_log(selected, dataset)
         if not dataset.layout.columns:
-            return Shape(dataset=dataset, wanted=dataset.layout, withholds=withholds)
+            return SchemaVersion(dataset=dataset, wanted=dataset.layout, withholds=withholds)
     omitted = {
         column.name
-        for name in handling.exclude_columns
+        for name in config.exclude_columns
         # A log may not have shown it yet. Naming its type tells that from a misspelling.
-        if dataset.loadable or name not in handling.types or _named(dataset, name)
+        if dataset.loadable or name not in config.types or _named(dataset, name)
         for column in _meant(selected, dataset, name, "exclude_columns")
     }
     types = {
         column.name: type_
-        for name, type_ in handling.types.items()
+        for name, type_ in config.types.items()
         # A log may not have shown the column yet.
         if dataset.loadable or _named(dataset, name)
         for column in _meant(selected, dataset, name, "types")[:1]
@@ -94,21 +94,21 @@ def shape_of(selected: Selected, dataset: Dataset) -> Shape:
         )
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
-    wanted = guarded(selected.privacy, Schema(columns=columns, key=key, origin=dataset.layout.origin))
+    wanted = with_protection(selected.privacy, Schema(columns=columns, key=key, origin=dataset.layout.origin))
     require_safe(selected, dataset, wanted)
     _require_terms_to_fit(selected, dataset, landed(wanted))
-    return Shape(dataset=dataset, wanted=wanted, withholds=withholds)
+    return SchemaVersion(dataset=dataset, wanted=wanted, withholds=withholds)
 
 
-def _terms(selected: Selected) -> list[tuple[str, Partition | Order]]:
-    handling = selected.handling
+def _terms(selected: SelectedDataset) -> list[tuple[str, Partition | Order]]:
+    config = selected.config
     return [
-        *(("partition_by", parse_partition(text)) for text in handling.partition_by),
-        *(("sort_by", parse_order(text)) for text in handling.sort_by),
+        *(("partition_by", parse_partition(text)) for text in config.partition_by),
+        *(("sort_by", parse_order(text)) for text in config.sort_by),
     ]
 
 
-def _require_terms_to_fit(selected: Selected, dataset: Dataset, wanted: Schema) -> None:
+def _require_terms_to_fit(selected: SelectedDataset, dataset: Dataset, wanted: Schema) -> None:
     types = {column.id: column.type for column in wanted.columns}
     for setting, term in _terms(selected):
         # A log may not have shown the column yet.
@@ -123,16 +123,16 @@ def _require_terms_to_fit(selected: Selected, dataset: Dataset, wanted: Schema) 
                 )
 
 
-def _require_fit_for_a_log(selected: Selected, dataset: Dataset) -> None:
-    handling = selected.handling
-    if handling.update_method != "cdc" or handling.missing_rows != "delete":
+def _require_fit_for_a_log(selected: SelectedDataset, dataset: Dataset) -> None:
+    config = selected.config
+    if config.update_method != "cdc" or config.missing_rows != "delete":
         raise LakehouseError(
             f"{dataset.name} has only a log, so it cannot be reloaded and compared.",
             "Remove its update_method and missing_rows settings.",
         )
 
 
-def _meant(selected: Selected, dataset: Dataset, name: str, setting: str) -> list[Column]:
+def _meant(selected: SelectedDataset, dataset: Dataset, name: str, setting: str) -> list[Column]:
     """The column with this name, then any that once had it. None is left if it was dropped."""
     ids = remembered_ids(selected, dataset)[name]
     column = _named(dataset, name)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connectors.schema import Column, element_of
 from connectors.sources.contract import Dataset
+from connectors.types.schema import Column, element_of
 from tasks.privacy.rules import Protection, parse_protection
 from tasks.selection.matching import is_blanket_keep
-from tasks.selection.selection import Guard
+from tasks.selection.selection import ColumnPolicy
 
 _PADDED = re.compile(r"character\((\d+)\)")
 """PostgreSQL's char(n), whose text is padded with spaces that a foreign key ignores."""
@@ -28,7 +28,7 @@ class End(NamedTuple):
 
 @dataclass
 class Followers:
-    guards: dict[End, Guard] = field(default_factory=dict)
+    policies: dict[End, ColumnPolicy] = field(default_factory=dict)
     clashes: dict[End, str] = field(default_factory=dict)
     """The columns that have protected values, and can take no rule by themselves. Each comes with why."""
 
@@ -39,9 +39,9 @@ class Ruling:
 
     column: Column
     is_key: bool
-    guard: Guard | None
+    policy: ColumnPolicy | None
     """The rule that is written for it."""
-    remembered: Guard | None = None
+    remembered: ColumnPolicy | None = None
     """The rule that it took through a foreign key before, which may have been dropped since."""
 
 
@@ -65,32 +65,34 @@ def follow(pairs: Iterable[tuple[End, End]], ruling_of: Callable[[End], Ruling])
         parents[child].append(parent)
         children[parent].append(child)
     rulings = {end: ruling_of(end) for end in sorted({*parents, *children})}
-    written = {end: each.guard for end, each in rulings.items() if each.guard and not is_blanket_keep(each.guard)}
-    known = {end: _led_by(end, guard) for end, guard in written.items() if guard.protection}
+    written = {end: each.policy for end, each in rulings.items() if each.policy and not is_blanket_keep(each.policy)}
+    known = {end: _led_by(end, policy) for end, policy in written.items() if policy.protection}
     bare, found = [end for end in rulings if end not in written], Followers()
 
-    def offers(neighbours: Mapping[End, Sequence[End]], may_go: Callable[[Guard], bool]) -> dict[End, list[Guard]]:
-        going = {end: guard for end, guard in known.items() if may_go(guard)}
+    def offers(
+        neighbours: Mapping[End, Sequence[End]], may_go: Callable[[ColumnPolicy], bool]
+    ) -> dict[End, list[ColumnPolicy]]:
+        going = {end: policy for end, policy in known.items() if may_go(policy)}
         offered = ((end, [going[each] for each in neighbours.get(end, ()) if each in going]) for end in bare)
-        return {end: guards for end, guards in offered if guards}
+        return {end: policies for end, policies in offered if policies}
 
     while True:
         downward = offers(parents, lambda _: True)
         upward = {} if downward else offers(children, _may_go_up)
-        recalled = {end: [guard] for end in bare if (guard := rulings[end].remembered)}
+        recalled = {end: [policy] for end in bare if (policy := rulings[end].remembered)}
         if not (offered := downward or upward or recalled):
             return found
-        for end, guards in offered.items():
+        for end, policies in offered.items():
             bystanders = [each for each in children[end] if each in bare] if upward else []
-            if reason := _misfit(guards, rulings[end], bystanders):
+            if reason := _misfit(policies, rulings[end], bystanders):
                 found.clashes[end] = reason
             else:
-                leader = rulings.get(End(*guards[0].leader or end))
-                known[end] = found.guards[end] = _spelt_as(leader, guards[0], rulings[end].column)
+                leader = rulings.get(End(*policies[0].leader or end))
+                known[end] = found.policies[end] = _spelt_as(leader, policies[0], rulings[end].column)
         bare = [end for end in bare if end not in offered]
 
 
-def with_rule_of(follower: Guard, leader: Guard) -> Guard:
+def with_rule_of(follower: ColumnPolicy, leader: ColumnPolicy) -> ColumnPolicy:
     """A follower under its leader's rule as that is now."""
     was, now = parse_protection(follower.protection), parse_protection(leader.protection)
     assert was
@@ -104,20 +106,20 @@ def _end(dataset: Dataset, column: str) -> End | None:
     return End(dataset.name, column if column in alike else alike[0]) if alike else None
 
 
-def _led_by(end: End, guard: Guard) -> Guard:
-    return guard.model_copy(update={"leader": tuple(end)})
+def _led_by(end: End, policy: ColumnPolicy) -> ColumnPolicy:
+    return policy.model_copy(update={"leader": tuple(end)})
 
 
-def _may_go_up(guard: Guard) -> bool:
+def _may_go_up(policy: ColumnPolicy) -> bool:
     """On a referencing column, `nullify` and `constant` hide which row is referenced, and not that row."""
-    rule = parse_protection(guard.protection)
+    rule = parse_protection(policy.protection)
     return rule is not None and rule.method not in ("nullify", "constant")
 
 
-def _misfit(guards: Sequence[Guard], ruling: Ruling, bystanders: Sequence[End]) -> str | None:
+def _misfit(policies: Sequence[ColumnPolicy], ruling: Ruling, bystanders: Sequence[End]) -> str | None:
     """`bystanders` reference it as the rule's own column does, and may hold only other values."""
-    rules = [rule for each in guards if (rule := parse_protection(each.protection))]
-    leaders = [End(*each.leader) for each in guards if each.leader]
+    rules = [rule for each in policies if (rule := parse_protection(each.protection))]
+    leaders = [End(*each.leader) for each in policies if each.leader]
     shares = f"has the values of {leaders[0]} through a foreign key"
     for rule, leader in zip(rules, leaders, strict=True):
         if _spelt(rule, "") != _spelt(rules[0], ""):
@@ -129,19 +131,19 @@ def _misfit(guards: Sequence[Guard], ruling: Ruling, bystanders: Sequence[End]) 
     return None
 
 
-def _spelt_as(leader: Ruling | None, guard: Guard, column: Column) -> Guard:
+def _spelt_as(leader: Ruling | None, policy: ColumnPolicy, column: Column) -> ColumnPolicy:
     """A rule works on text, so equal values must first be given the text that they have in the leader's type."""
-    rule = parse_protection(guard.protection)
+    rule = parse_protection(policy.protection)
     assert rule
     if leader is None:
-        return guard
+        return policy
     padded, own_padding = (_PADDED.fullmatch(each.source_type) for each in (leader.column, column))
     types, spelling = {leader.column.type, column.type}, ""
     if (padded or own_padding) and leader.column.source_type != column.source_type:
         spelling = f"char({padded[1] if padded else 0})"
     elif len(types) > 1 and types != {"int", "long"} and leader.column.type != "string":
         spelling = "" if any(map(element_of, types)) else leader.column.type
-    return guard.model_copy(update={"protection": _spelt(rule, spelling)})
+    return policy.model_copy(update={"protection": _spelt(rule, spelling)})
 
 
 def _spelt(rule: Protection, spelling: str) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from connectors.errors import LakehouseError, Problem
-from connectors.schema import Column, Schema
 from connectors.sources.contract import Dataset
+from connectors.types.schema import Column, Schema
 from tasks.selection.rules import parse_pattern
-from tasks.selection.selection import Guard, Privacy, Selected
+from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset
 
 
-def best_guard(guards: Iterable[Guard], column: str) -> Guard | None:
+def best_policy(policies: Iterable[ColumnPolicy], column: str) -> ColumnPolicy | None:
     """A column's own name comes before a pattern, and then so does a table's. A foreign key's rule comes last."""
-    matching = sorted((each for each in guards if matches(each, column)), key=_vagueness)
+    matching = sorted((each for each in policies if matches(each, column)), key=_vagueness)
     written = [each for each in matching if not each.follower]
     for other in written[1:]:
         if _vagueness(other) == _vagueness(written[0]) and other.protection != written[0].protection:
@@ -24,9 +24,9 @@ def best_guard(guards: Iterable[Guard], column: str) -> Guard | None:
     return next((each for each in matching if each.follower), written[0] if written else None)
 
 
-def is_blanket_keep(guard: Guard) -> bool:
+def is_blanket_keep(policy: ColumnPolicy) -> bool:
     """A `keep` that names neither the table nor the column says nothing of a foreign key's values."""
-    return not guard.protection and all(_vagueness(guard))
+    return not policy.protection and all(_vagueness(policy))
 
 
 def protection_for(privacy: Privacy, schema: Schema, column: Column) -> str:
@@ -45,19 +45,19 @@ def name_for(privacy: Privacy, schema: Schema, column: Column) -> str:
 
 
 def rule_by_name(privacy: Privacy, name: str) -> str:
-    guard = best_guard(privacy.guards, name)
-    return guard.protection if guard else ""
+    policy = best_policy(privacy.policies, name)
+    return policy.protection if policy else ""
 
 
-def applying(guards: Iterable[Guard], names: Sequence[tuple[str, str]]) -> list[Guard]:
-    return [each for each in guards if any(parse_pattern(each.tables).matches(*name) for name in names)]
+def applying(policies: Iterable[ColumnPolicy], names: Sequence[tuple[str, str]]) -> list[ColumnPolicy]:
+    return [each for each in policies if any(parse_pattern(each.tables).matches(*name) for name in names)]
 
 
-def matches(guard: Guard, column: str) -> bool:
-    return column == guard.follower if guard.follower else parse_pattern(guard.columns).matches("", column)
+def matches(policy: ColumnPolicy, column: str) -> bool:
+    return column == policy.follower if policy.follower else parse_pattern(policy.columns).matches("", column)
 
 
-def rename_doubt(selected: Selected, dataset: Dataset) -> Problem | None:
+def ambiguous_rename(selected: SelectedDataset, dataset: Dataset) -> Problem | None:
     """Where a rename cannot be told from a drop, a protected column may have come back under another name."""
     privacy, layout = selected.privacy, dataset.layout
     if not privacy.aliases:
@@ -69,8 +69,8 @@ def rename_doubt(selected: Selected, dataset: Dataset) -> Problem | None:
         column.name
         for column in layout.columns
         if _known_id(privacy, layout, column) is None
-        and not best_guard(privacy.guards, column.name)
-        and column.name not in selected.handling.exclude_columns
+        and not best_policy(privacy.policies, column.name)
+        and column.name not in selected.config.exclude_columns
     ]
     if gone and bare:
         cause = f"The protected column {gone[0]} of {dataset.name} is gone, and {bare[0]} is new: it may be the same."
@@ -95,5 +95,5 @@ def _known_id(privacy: Privacy, schema: Schema, column: Column) -> str | None:
     return next((id_ for id_, name in privacy.columns.items() if name == column.name), None)
 
 
-def _vagueness(guard: Guard) -> tuple[bool, bool]:
-    return "%" in guard.columns, "%" in guard.tables
+def _vagueness(policy: ColumnPolicy) -> tuple[bool, bool]:
+    return "%" in policy.columns, "%" in policy.tables

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from connectors.schema import qualified_name
+from connectors.sql.quoting import qualified_name
 
 CHANGES, HISTORY = "__changes", "__history"
 _LONGEST = 100

@@ -6,8 +6,8 @@ from functools import cached_property
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from tasks.selection.following import End, Followers, Ruling, follow, links, with_rule_of
-from tasks.selection.matching import applying, best_guard, give_a_rule, name_for
-from tasks.selection.selection import Guard, Privacy, Selected, Selection
+from tasks.selection.matching import applying, best_policy, give_a_rule, name_for
+from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
 
 def tables_of(selection: Selection, found: Mapping[str, Dataset]) -> dict[str, Dataset]:
@@ -21,19 +21,19 @@ def tables_of(selection: Selection, found: Mapping[str, Dataset]) -> dict[str, D
     return tables
 
 
-def remembered_followers(privacy: Privacy, guards: Sequence[Guard]) -> list[Guard]:
+def remembered_followers(privacy: Privacy, policies: Sequence[ColumnPolicy]) -> list[ColumnPolicy]:
     """Dropping a foreign key leaves the values where they are, so a follower lasts for as long as its rule."""
-    rules = {(each.tables, each.columns): each for each in guards if each.protection}
-    followers = (each for each in privacy.guards if each.follower and (each.tables, each.columns) in rules)
+    rules = {(each.tables, each.columns): each for each in policies if each.protection}
+    followers = (each for each in privacy.policies if each.follower and (each.tables, each.columns) in rules)
     return [with_rule_of(each, rules[each.tables, each.columns]) for each in followers]
 
 
 class Rulings:
     def __init__(self, selection: Selection, found: Mapping[str, Dataset]) -> None:
-        self._guards, self._found = selection.guards, found
+        self._guards, self._found = selection.policies, found
         everyone = selection.with_departed
         tables = tables_of(selection, found)
-        self._selected: dict[str, Selected] = {table.name: everyone[name] for name, table in tables.items()}
+        self._selected: dict[str, SelectedDataset] = {table.name: everyone[name] for name, table in tables.items()}
         lost = (each for name, each in selection.departed.items() if name not in tables and each.name not in found)
         self._lost = [each.privacy for each in lost if not each.is_traced]
         """Of tables that are gone, or renamed in a way that the source does not show."""
@@ -46,68 +46,68 @@ class Rulings:
     def privacy_of(self, dataset: Dataset) -> Privacy:
         if dataset.name not in self._privacies:
             own = self._remembered(dataset)
-            guards = (*(each for each in own.guards if not each.follower), *self.followers_in(own, dataset))
-            self._privacies[dataset.name] = own.model_copy(update={"guards": guards})
+            policies = (*(each for each in own.policies if not each.follower), *self.followers_in(own, dataset))
+            self._privacies[dataset.name] = own.model_copy(update={"policies": policies})
         return self._privacies[dataset.name]
 
-    def followers_in(self, privacy: Privacy, dataset: Dataset | None) -> list[Guard]:
+    def followers_in(self, privacy: Privacy, dataset: Dataset | None) -> list[ColumnPolicy]:
         """The rules that a dataset has through foreign keys, present or dropped."""
-        guards = {each.follower: now for each in privacy.guards if each.follower and (now := self._renewed(each))}
-        for column in dataset.layout.columns if dataset and self.followers.guards else ():
+        policies = {each.follower: now for each in privacy.policies if each.follower and (now := self._renewed(each))}
+        for column in dataset.layout.columns if dataset and self.followers.policies else ():
             assert dataset
-            if guard := self.followers.guards.get(End(dataset.name, column.name)):
+            if policy := self.followers.policies.get(End(dataset.name, column.name)):
                 name = name_for(privacy, dataset.layout, column)
-                guards[name] = guard.model_copy(update={"follower": name})
-        return [guards[name] for name in sorted(guards)]
+                policies[name] = policy.model_copy(update={"follower": name})
+        return [policies[name] for name in sorted(policies)]
 
     def _remembered(self, dataset: Dataset) -> Privacy:
         if selected := self._selected.get(dataset.name):
             return selected.privacy
         alike = (each for each in self._lost if each.may_have_become(dataset.layout.names))
         names = [(dataset.namespace, dataset.table), *(name for each in alike for name in each.names)]
-        return Privacy(guards=tuple(applying(self._guards, names)))
+        return Privacy(policies=tuple(applying(self._guards, names)))
 
-    def _renewed(self, follower: Guard) -> Guard | None:
+    def _renewed(self, follower: ColumnPolicy) -> ColumnPolicy | None:
         """None if its leader is still there, and is no longer protected."""
         assert follower.leader
         leader = End(*follower.leader)
         if leader.dataset not in self._found or leader.column not in self._found[leader.dataset].layout.names:
             return follower
-        guard = self._written(leader)
-        return with_rule_of(follower, guard) if guard and guard.protection else None
+        policy = self._written(leader)
+        return with_rule_of(follower, policy) if policy and policy.protection else None
 
-    def _written(self, end: End) -> Guard | None:
+    def _written(self, end: End) -> ColumnPolicy | None:
         layout, own = self._found[end.dataset].layout, self._remembered(self._found[end.dataset])
-        written = own.model_copy(update={"guards": tuple(each for each in own.guards if not each.follower)})
-        return best_guard(written.guards, name_for(written, layout, layout.columns[layout.names.index(end.column)]))
+        written = own.model_copy(update={"policies": tuple(each for each in own.policies if not each.follower)})
+        return best_policy(written.policies, name_for(written, layout, layout.columns[layout.names.index(end.column)]))
 
     def _ruling(self, end: End) -> Ruling:
         dataset, selected = self._found[end.dataset], self._selected.get(end.dataset)
         layout, privacy = dataset.layout, self._remembered(dataset)
         column, key = layout.columns[layout.names.index(end.column)], layout.key
         if selected:
-            types = {name.casefold(): type_ for name, type_ in selected.handling.types.items()}
+            types = {name.casefold(): type_ for name, type_ in selected.config.types.items()}
             column = column.model_copy(update={"type": types.get(column.name.casefold(), column.type)})
-            key = key if selected.handling.key is None else selected.handling.key
+            key = key if selected.config.key is None else selected.config.key
         name = name_for(privacy, layout, column)
-        remembered = next((self._renewed(each) for each in privacy.guards if each.follower == name), None)
+        remembered = next((self._renewed(each) for each in privacy.policies if each.follower == name), None)
         return Ruling(column, end.column.casefold() in map(str.casefold, key), self._written(end), remembered)
 
 
 def followers_among(
-    datasets: Sequence[Dataset], guards_of: Callable[[Dataset], Sequence[Guard]]
-) -> dict[str, list[Guard]]:
+    datasets: Sequence[Dataset], guards_of: Callable[[Dataset], Sequence[ColumnPolicy]]
+) -> dict[str, list[ColumnPolicy]]:
     """By dataset, for tables that are copied once, with nothing to remember. It raises if a rule cannot follow."""
     found = {each.name: each for each in datasets}
 
     def ruling(end: End) -> Ruling:
         layout = found[end.dataset].layout
-        guard = best_guard(guards_of(found[end.dataset]), end.column)
-        return Ruling(layout.columns[layout.names.index(end.column)], end.column in layout.key, guard)
+        policy = best_policy(guards_of(found[end.dataset]), end.column)
+        return Ruling(layout.columns[layout.names.index(end.column)], end.column in layout.key, policy)
 
-    followers, guards = follow(links(found), ruling), {name: list[Guard]() for name in found}
+    followers, policies = follow(links(found), ruling), {name: list[ColumnPolicy]() for name in found}
     for end, reason in followers.clashes.items():
         raise LakehouseError(f"{end.column} of {end.dataset} {reason}.", give_a_rule(end.column))
-    for end, guard in followers.guards.items():
-        guards[end.dataset].append(guard.model_copy(update={"follower": end.column}))
-    return guards
+    for end, policy in followers.policies.items():
+        policies[end.dataset].append(policy.model_copy(update={"follower": end.column}))
+    return policies

@@ -7,16 +7,26 @@ from functools import cached_property
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from tasks.selection.following import End, links
-from tasks.selection.matching import applying, best_guard, give_a_rule, matches, name_for, protected_names, rename_doubt
+from tasks.selection.matching import (
+    ambiguous_rename,
+    applying,
+    best_policy,
+    give_a_rule,
+    matches,
+    name_for,
+    protected_names,
+)
 from tasks.selection.rulings import Rulings
-from tasks.selection.selection import Guard, Selected, Selection
+from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
 from tasks.selection.views import columns_read, made_from
 
 
 class Secrets:
     """The columns that have protected values, in any of the source's datasets, selected or not."""
 
-    def __init__(self, selection: Selection, found: Mapping[str, Dataset], idle: Mapping[Guard, Problem]) -> None:
+    def __init__(
+        self, selection: Selection, found: Mapping[str, Dataset], idle: Mapping[ColumnPolicy, Problem]
+    ) -> None:
         self._selection, self.found, self.idle = selection, found, idle
         self._gone = [each for name, each in selection.datasets.items() if name not in found and each.privacy.aliases]
         names = [(each.namespace, each.table) for each in found.values()]
@@ -34,8 +44,8 @@ class Secrets:
             selected, privacy = self._selection.datasets.get(name), self._rulings.privacy_of(dataset)
             # Foreign keys may lead back here.
             self._known[name] = protected_names(privacy, dataset.layout)
-            is_in_doubt = rename_doubt(selected, dataset) if selected else self._astray
-            if is_in_doubt or any(each in self.idle for each in privacy.guards):
+            is_in_doubt = ambiguous_rename(selected, dataset) if selected else self._astray
+            if is_in_doubt or any(each in self.idle for each in privacy.policies):
                 self._known[name] = set(dataset.layout.names)
             else:
                 self._known[name] = self._known[name] | self.copies(dataset).keys()
@@ -45,15 +55,17 @@ class Secrets:
         """Its columns that have no rule, but the values of a column that has. Each comes with how that is so."""
         attached = [each for each in self._gone if each.privacy.origin in dataset.relatives[1:]]
         privacy, layout = self._rulings.privacy_of(dataset), dataset.layout
-        guards = {each.name: best_guard(privacy.guards, name_for(privacy, layout, each)) for each in layout.columns}
-        bare, secret = [name for name, guard in guards.items() if not guard], protected_names(privacy, layout)
+        policies = {
+            each.name: best_policy(privacy.policies, name_for(privacy, layout, each)) for each in layout.columns
+        }
+        bare, secret = [name for name, policy in policies.items() if not policy], protected_names(privacy, layout)
         clashes = self._rulings.followers.clashes
-        reasons = {name: clashes[End(dataset.name, name)] for name in guards if End(dataset.name, name) in clashes}
+        reasons = {name: clashes[End(dataset.name, name)] for name in policies if End(dataset.name, name) in clashes}
         for name in (each for each in bare if each not in reasons):
             if reason := self._referenced_secret(dataset, name) or _renamed_secret(dataset, name, secret):
                 reasons[name] = reason
-            for guard in (each for each in self._astray if matches(each, name)):
-                reasons[name] = f"may be what the rule for {guard} was for, whose table is gone"
+            for policy in (each for each in self._astray if matches(each, name)):
+                reasons[name] = f"may be what the rule for {policy} was for, whose table is gone"
             for parent in (each for each in dataset.parents if name in self.of(each)):
                 reasons[name] = f"is inherited from {parent}, where it is protected"
             for each in attached:
@@ -76,7 +88,7 @@ class Secrets:
             # A dataset's other columns are no secret just because one of them is in doubt.
             is_known = (
                 selected
-                and rename_doubt(selected, self.found[parent.dataset])
+                and ambiguous_rename(selected, self.found[parent.dataset])
                 and parent.column in selected.privacy.columns.values()
             )
             if not is_known and parent.column in self.of(parent.dataset):
@@ -89,7 +101,7 @@ class Secrets:
         return {
             (name, column.name)
             for name, each in self._selection.datasets.items()
-            for excluded in (each.handling.exclude_columns if name in self.found else ())
+            for excluded in (each.config.exclude_columns if name in self.found else ())
             for column in self.found[name].layout.columns
             if column.name.casefold() == excluded.casefold() or column.id in each.column_ids.get(excluded, ())
         }
@@ -116,8 +128,8 @@ def _renamed_secret(dataset: Dataset, column: str, secret: set[str]) -> str | No
     return f"never came with the protected field {apart[0]}, and may be that, renamed" if apart else None
 
 
-def hold_of(selected: Selected, dataset: Dataset, secrets: Secrets) -> Problem | None:
-    if unmatched := [secrets.idle[each] for each in selected.privacy.guards if each in secrets.idle]:
+def hold_of(selected: SelectedDataset, dataset: Dataset, secrets: Secrets) -> Problem | None:
+    if unmatched := [secrets.idle[each] for each in selected.privacy.policies if each in secrets.idle]:
         return unmatched[0]
     if not (exposed := _exposed(selected, dataset, secrets)):
         return _shows_left_out(selected, dataset, secrets)
@@ -128,8 +140,8 @@ def hold_of(selected: Selected, dataset: Dataset, secrets: Secrets) -> Problem |
     )
 
 
-def clear_copy_in(selected: Selected, dataset: Dataset, secrets: Secrets) -> Problem | None:
-    left_out = {name.casefold() for name in selected.handling.exclude_columns}
+def clear_copy_in(selected: SelectedDataset, dataset: Dataset, secrets: Secrets) -> Problem | None:
+    left_out = {name.casefold() for name in selected.config.exclude_columns}
     for column, reason in secrets.copies(dataset).items():
         if column.casefold() not in left_out:
             typed = "" if dataset.loadable else " A field that has not landed yet must be named under types too."
@@ -137,14 +149,14 @@ def clear_copy_in(selected: Selected, dataset: Dataset, secrets: Secrets) -> Pro
     return None
 
 
-def _shows_left_out(selected: Selected, view: Dataset, secrets: Secrets) -> Problem | None:
+def _shows_left_out(selected: SelectedDataset, view: Dataset, secrets: Secrets) -> Problem | None:
     """A view answers for an excluded column with exclude_columns of its own, or with rules under its exact name."""
     if not view.is_view or not secrets.left_out:
         return None
-    guards, own = selected.privacy.guards, {name.casefold() for name in selected.handling.exclude_columns}
+    policies, own = selected.privacy.policies, {name.casefold() for name in selected.config.exclude_columns}
     read = {each for each in columns_read(view, secrets.found) if each in secrets.left_out}
-    if own or any("%" not in guard.tables for guard in guards):
-        bare = {name.casefold() for name in view.layout.names if not best_guard(guards, name)} - own
+    if own or any("%" not in policy.tables for policy in policies):
+        bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - own
         read = {(table, name) for table, name in read if name.casefold() in bare}
     if not read:
         return None
@@ -159,14 +171,14 @@ def _reads(view: Dataset) -> str:
     return "reads" if view.reads and not view.is_foreign else "may read"
 
 
-def _exposed(selected: Selected, view: Dataset, secrets: Secrets) -> set[tuple[str, str]]:
+def _exposed(selected: SelectedDataset, view: Dataset, secrets: Secrets) -> set[tuple[str, str]]:
     """The protected columns that a view reads, unless its own rules answer for them."""
     if not view.is_view:
         return set()
-    guards = selected.privacy.guards
+    policies = selected.privacy.policies
     read = {(table, name) for table, name in columns_read(view, secrets.found) if name in secrets.of(table)}
-    if not any("%" not in guard.tables for guard in guards):
+    if not any("%" not in policy.tables for policy in policies):
         return read
-    left_out = {name.casefold() for name in selected.handling.exclude_columns}
-    bare = {name.casefold() for name in view.layout.names if not best_guard(guards, name)} - left_out
+    left_out = {name.casefold() for name in selected.config.exclude_columns}
+    bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - left_out
     return {(table, name) for table, name in read if name.casefold() in bare}

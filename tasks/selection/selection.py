@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from connectors.errors import Problem
-from connectors.schema import qualified_name
+from connectors.sql.quoting import qualified_name
+from connectors.stored import StoredModel, stored_as
 from tasks.validation.rules import Check
 
 Method = Literal["cdc", "reload_and_compare"]
@@ -16,7 +17,7 @@ REJECTS = "rejects"
 """The rule that selects the dataset which holds a log's undecodable messages."""
 
 
-class Handling(BaseModel, frozen=True):
+class DatasetConfig(BaseModel, frozen=True):
     """A dataset's settings, with the onboarding's filled in."""
 
     update_method: Method = "cdc"
@@ -38,7 +39,7 @@ class Handling(BaseModel, frozen=True):
     checks: tuple[Check, ...] = ()
 
 
-class Guard(BaseModel, frozen=True):
+class ColumnPolicy(BaseModel, frozen=True):
     """A privacy rule, with the patterns that it is written under."""
 
     tables: str
@@ -54,10 +55,10 @@ class Guard(BaseModel, frozen=True):
         return f"{self.columns} of {self.tables}" if self.tables else self.columns
 
 
-class Privacy(BaseModel, frozen=True):
+class Privacy(StoredModel, frozen=True):
     """A dataset's rules, and what makes them outlive a rename."""
 
-    guards: tuple[Guard, ...] = ()
+    policies: tuple[ColumnPolicy, ...] = stored_as("guards", default=())
     names: tuple[tuple[str, str], ...] = ()
     """Those that its table has had."""
     origin: str = ""
@@ -78,12 +79,12 @@ class Privacy(BaseModel, frozen=True):
         return bool(protected) and protected <= set(columns)
 
 
-class Selected(BaseModel, frozen=True):
+class SelectedDataset(StoredModel, frozen=True):
     namespace: str
     table: str
     rule: str
     """The rule that selected it."""
-    handling: Handling
+    config: DatasetConfig = stored_as("handling")
     target: str
     """The current table's name in the catalog."""
     former_targets: tuple[str, ...] = ()
@@ -120,7 +121,7 @@ class Selected(BaseModel, frozen=True):
         return bool(self.origin) and not self.origin.startswith((f"{self.name}/", f"{first_name}/"))
 
 
-class Selection(BaseModel, frozen=True):
+class Selection(StoredModel, frozen=True):
     format: int = 1
     number: int
     id: str
@@ -131,27 +132,27 @@ class Selection(BaseModel, frozen=True):
     """The lake's location."""
     settings_digest: str
     rules_digest: str
-    datasets: dict[str, Selected]
+    datasets: dict[str, SelectedDataset]
     retired: dict[str, str] = Field(default_factory=dict)
     """The tables of datasets that were removed, which stay theirs."""
-    departed: dict[str, Selected] = Field(default_factory=dict)
+    departed: dict[str, SelectedDataset] = Field(default_factory=dict)
     """Those datasets as they last were, with the privacy rules that hold now.
 
     The datasets of an onboarding that this one replaced are here too, as `onboarding/dataset`.
     """
-    guards: tuple[Guard, ...] = ()
-    lake_guards: tuple[Guard, ...] | None = None
+    policies: tuple[ColumnPolicy, ...] = stored_as("guards", default=())
+    lake_guards: tuple[ColumnPolicy, ...] | None = None
     """Those that match only columns which the lake has, and the source no longer. None until the lake is looked at."""
 
     @property
-    def with_departed(self) -> dict[str, Selected]:
+    def with_departed(self) -> dict[str, SelectedDataset]:
         return self.departed | self.datasets
 
-    def with_datasets(self, revised: Mapping[str, Selected]) -> "Selection":
+    def with_datasets(self, revised: Mapping[str, SelectedDataset]) -> "Selection":
         """With these in the place of its datasets, selected or departed, of the same names."""
         parts = {"datasets": self.datasets, "departed": self.departed}
         update = {part: {name: revised.get(name, each) for name, each in own.items()} for part, own in parts.items()}
         return self.model_copy(update=update)
 
-    def served_by(self, method: Method) -> dict[str, Selected]:
+    def served_by(self, method: Method) -> dict[str, SelectedDataset]:
         return {name: each for name, each in self.datasets.items() if each.method == method}

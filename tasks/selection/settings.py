@@ -7,14 +7,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from connectors.schema import parse_type
+from connectors.iceberg.partition_terms import parse_order, parse_partition
 from connectors.settings import Duration, Name, Settings, Tags, as_list
-from connectors.terms import parse_order, parse_partition
+from connectors.types.schema import parse_type
 from tasks.privacy.rules import Rule
-from tasks.schedule import Schedule
+from tasks.runtime.schedule import Schedule
 from tasks.selection.names import check_target
 from tasks.selection.rules import misspelling, parse_pattern
-from tasks.selection.selection import Handling, Method, WriteMode
+from tasks.selection.selection import DatasetConfig, Method, WriteMode
 from tasks.validation.rules import Check
 
 
@@ -122,10 +122,10 @@ class OnboardingSettings(_Inherited):
             places += [((key, index), text) for index, text in enumerate(getattr(self, key))]
         return [(place, fault) for place, text in places if (fault := misspelling(text, has_schemas=has_schemas))]
 
-    def handling(self, own: DatasetSettings | None) -> Handling:
+    def config(self, own: DatasetSettings | None) -> DatasetConfig:
         inherited = self.model_dump(include=set(_Inherited.model_fields))
         given = own.model_dump(exclude_unset=True) if own else {}
-        return Handling.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
+        return DatasetConfig.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
 
     @property
     def key_names(self) -> set[str]:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Vector, mask
-from connectors.lake import runs
-from connectors.lake.digests import digest
-from connectors.lake.draft import Draft, Scanned
-from connectors.lake.parquet import Field
-from connectors.lake.row_sets import PlaceSet, places_in
-from tasks.landing_zone.columns import KEY, ORIGINALS
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
+from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.pending_commit import PendingCommit, Scanned
+from connectors.iceberg.row_sets import PlaceSet, places_in
+from connectors.types.arrays import Vector, mask
+from tasks.header_columns import KEY, ORIGINALS
 from tasks.storage.load_rows import LoadRows
 
 # An entry is the key's digest, the row's digest, and a place whose top two bits say whose it is.
@@ -50,11 +50,11 @@ class Differences:
 
 def compare(
     load: LoadRows,
-    table: Draft,
+    table: PendingCommit,
     names: Sequence[str],
     scratch: Path,
     ignoring: Iterable[pa.ChunkedArray] = (),
-    retyped: Sequence[Field] = (),
+    retyped: Sequence[IcebergField] = (),
 ) -> Differences:
     """Compare these columns of every row, apart from the rows with the keys in `ignoring`.
 

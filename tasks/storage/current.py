@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Vector, mask
-from connectors.lake import runs
-from connectors.lake.draft import Draft
-from connectors.lake.key_index import NOWHERE, KeyIndex
-from connectors.lake.row_sets import split_places
-from tasks.landing_zone.columns import DELETES, KEY, OPERATION
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.key_index import NOWHERE, KeyIndex
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.row_sets import split_places
+from connectors.types.arrays import Vector, mask
+from tasks.header_columns import DELETES, KEY, OPERATION
 
 
-def apply_versions(table: Draft, index: KeyIndex, versions: pa.Table) -> int:
+def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) -> int:
     """Apply versions and delete markers, given in order. Returns the change in the number of rows."""
     index.follow(table)
     digests, latest = _last_of_each_key(index.digests(versions[KEY]))
@@ -33,7 +33,7 @@ def apply_versions(table: Draft, index: KeyIndex, versions: pa.Table) -> int:
     return len(surviving) - len(replaced)
 
 
-def stored_rows(table: Draft, index: KeyIndex, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
+def stored_rows(table: PendingCommit, index: KeyIndex, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
     """These columns of the live rows that have these keys, in any order."""
     index.follow(table)
     places = index.locate(index.digests(keys))

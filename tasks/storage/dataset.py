@@ -5,24 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from connectors.errors import LakehouseError, PassingError
-from connectors.lake.catalog import Lake
-from connectors.lake.store import MissingError
+from connectors.errors import LakehouseError, TransientError
+from connectors.iceberg.catalog import Lake
+from connectors.object_store.store import MissingObjectError
+from tasks.documents import read_document
 from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
-from tasks.landing_zone.documents import read_document
-from tasks.landing_zone.log import Log, folder_name
-from tasks.landing_zone.records import START, Forgetting, Loaded, Passed, Place
-from tasks.landing_zone.zone import Zone
-from tasks.mirror.notes import pins_of
-from tasks.onboarding import Task
-from tasks.selection.selection import METHODS, Selected
+from tasks.landing_zone.log import RecordLog, folder_name
+from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, Loaded, ProgressNote
+from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.forget_rewrite import erase
+from tasks.maintenance.policy import ROUTINE
+from tasks.maintenance.pruning import prune_files
+from tasks.maintenance.table_maintenance import TableMaintenance
+from tasks.onboarding.mirror_pins import pins_of
+from tasks.onboarding.onboarding import Task
+from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.batch import Batch
-from tasks.storage.forgetting import erase
 from tasks.storage.holds import SuspendedError, hold_for
 from tasks.storage.tables import Tables
-from tasks.upkeep.keeper import Keeper
-from tasks.upkeep.policy import ROUTINE
-from tasks.upkeep.pruning import prune_files
 
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
@@ -48,14 +48,16 @@ class Applied:
 class StoredDataset:
     """After any error but SuspendedError, make a new one."""
 
-    def __init__(self, lake: Lake, zone: Zone, logs: Sequence[Log], task: Task, selected: Selected) -> None:
+    def __init__(
+        self, lake: Lake, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
+    ) -> None:
         self.selected = selected
         self.tables = Tables(lake, task, selected)
         self._zone = zone
         self._logs = dict(zip(METHODS, logs, strict=True))
         self._verify_cache = task.cache().with_name("verify")
         place, note = self.tables.progress.place, zone.passed(selected.name)
-        self.passed: Place = max(place, self.tables.declared, note.through)
+        self.passed: ApplyPosition = max(place, self.tables.declared, note.through)
         """The last step that is done with."""
         self.has_gap = self.passed > place and (note.through, note.tables_at) != (self.passed, place)
         """Whether the tables lack what some steps did: they were rolled back or dropped, or files were lost."""
@@ -65,8 +67,8 @@ class StoredDataset:
         stamp = task.cache("upkeep") / folder_name(selected.name)
         pins = partial(pins_of, task.onboarding, zone, selected.name)
         self._keepers = [
-            Keeper(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
-            for retention in (None, selected.handling.history_retention)
+            TableMaintenance(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
+            for retention in (None, selected.config.history_retention)
         ]
         if self.tables.was_damaged:
             self._ask_for_reload("one of its tables was rolled back or dropped")
@@ -76,7 +78,7 @@ class StoredDataset:
         """Whether it has all that it can take, and yet lacks some of what has landed."""
         return self.has_gap or self._backlog.is_held
 
-    def advance(self, heads: Mapping[Log, Place]) -> bool:
+    def advance(self, heads: Mapping[RecordLog, ApplyPosition]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
         if self.passed[0] > self.selected.epoch:
             raise LakehouseError(
@@ -104,13 +106,13 @@ class StoredDataset:
 
     def forget(self, requests: Sequence[str]) -> None:
         """Those that have been answered are gone."""
-        asked = {key: each for key in requests if (each := read_document(self._zone.store, key, Forgetting))}
+        asked = {key: each for key in requests if (each := read_document(self._zone.store, key, ForgetRequest))}
         # A commit would hide a rollback that is still to be repaired.
         if asked and not any(table.is_rolled_back for table in self.tables.both):
             if keys := [key for request in asked.values() for key in request.keys]:
                 self.tables.forget(keys)
             spans, tables = [span for request in asked.values() for span in request.spans], self.tables
-            if erase(spans, tables.current, tables.changes or tables.dormant, self.selected.handling):
+            if erase(spans, tables.current, tables.changes or tables.dormant, self.selected.config):
                 # The source had no such table when this was asked for. Landing ignores the request if that is still so.
                 self._zone.request(self.selected.name, "a row was forgotten")
             self._erase()
@@ -131,14 +133,14 @@ class StoredDataset:
         """Delete all else that has what a privacy rule or `forget` has taken out of the tables."""
         if not (tables := self.tables.owing_erasure):
             return
-        done = Passed(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
+        done = ProgressNote(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
         prune_files(self._zone, self._logs, self.selected.name, done, 0, dry_run=False, unfinished_age=0)
         self.tables.index.discard()
         shutil.rmtree(self._verify_cache, ignore_errors=True)
         for table in tables:
             table.erase_past()
 
-    def _fill(self, batch: Batch) -> tuple[Place, SuspendedError | None]:
+    def _fill(self, batch: Batch) -> tuple[ApplyPosition, SuspendedError | None]:
         """The last step that went into the batch, and why the next must wait."""
         through, count, loads, hold = START, 0, 0, None
         gathered: list[Action] = []
@@ -162,13 +164,13 @@ class StoredDataset:
         self._apply(batch, gathered, through)
         return through, hold
 
-    def _apply(self, batch: Batch, planned: list[Action], through: Place) -> None:
+    def _apply(self, batch: Batch, planned: list[Action], through: ApplyPosition) -> None:
         """Move the actions from the list into the batch."""
         try:
             batch.apply(planned)
-        except MissingError:
+        except MissingObjectError:
             # From now on these steps are a gap, which the next attempt mends with a reload.
-            self._note(Passed(through=through, tables_at=None))
+            self._note(ProgressNote(through=through, tables_at=None))
             raise
         planned.clear()
 
@@ -179,7 +181,7 @@ class StoredDataset:
         loads = (at for at, each in enumerate(planned) if isinstance(each.entry, Loaded) and not each.entry.partial)
         return planned[next(loads, len(planned)) :]
 
-    def _hold(self, batch: Batch, place: Place, planned: list[Action]) -> SuspendedError | None:
+    def _hold(self, batch: Batch, place: ApplyPosition, planned: list[Action]) -> SuspendedError | None:
         hold = hold_for(self.selected, self.tables.layout, planned) if batch.is_loaded else None
         return hold if hold and self._zone.approval(self.selected.name).through < place else None
 
@@ -188,19 +190,19 @@ class StoredDataset:
         self._zone.request(self.selected.name, reason)
         self._has_asked = True
 
-    def _note(self, passed: Passed) -> None:
+    def _note(self, passed: ProgressNote) -> None:
         self._require_not_overtaken()
         self._zone.note_passed(self.selected.name, passed)
 
     def _require_not_overtaken(self) -> None:
         """A commit asserts what we read, but a note cannot. What looks lost may have been stored and pruned."""
         if self.tables.have_moved() or self._zone.passed(self.selected.name).through > self.passed:
-            raise PassingError(
+            raise TransientError(
                 f"Another storage task has stored {self.selected.name} meanwhile.",
                 "Its tables are read again, and nothing is stored twice. Only one lakehouse should run each task.",
             )
 
-    def _finish(self, batch: Batch, through: Place) -> None:
+    def _finish(self, batch: Batch, through: ApplyPosition) -> None:
         before = self.tables.progress
         if batch.commit(through):
             after = batch.progress
@@ -208,6 +210,6 @@ class StoredDataset:
             self.last_batch = replace(self.last_batch, rows=stored)
         else:
             # An idle source must make no commits, so this progress is noted beside the steps.
-            self._note(Passed(through=through, tables_at=before.place))
+            self._note(ProgressNote(through=through, tables_at=before.place))
         self.passed = through
         self._backlog.drop_through(through)

@@ -8,28 +8,28 @@ from functools import partial
 from pathlib import Path
 
 from connectors.errors import LakehouseError, Problem, explain
-from connectors.lake.catalog import Lake
-from connectors.lake.store import Stored
-from connectors.schema import Column
-from tasks.landing_zone.log import Log, folder_name, place_of_file
-from tasks.landing_zone.zone import Zone
-from tasks.onboarding import Task
+from connectors.iceberg.catalog import Lake
+from connectors.object_store.store import Stored
+from connectors.retry import Failure, failed
+from connectors.types.schema import Column
+from tasks.landing_zone.log import RecordLog, folder_name, place_of_file
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import Task
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import protection_of
-from tasks.retry import Failure, failed
-from tasks.selection.guards import guarded
-from tasks.selection.selection import METHODS, Selected, Selection
-from tasks.storage.copies import Copy, logs_of
+from tasks.selection.column_policies import with_protection
+from tasks.selection.selection import METHODS, SelectedDataset, Selection
 from tasks.storage.tables import Tables
+from tasks.tables.copies import Copy, logs_of
 
 
 class Departures:
     """A storage task's share of them. The work is done beside its batches, and tried again until it succeeds."""
 
-    def __init__(self, task: Task, logs: Sequence[Log], beside: Executor) -> None:
+    def __init__(self, task: Task, logs: Sequence[RecordLog], beside: Executor) -> None:
         self._task, self._logs, self._beside = task, logs, beside
         self._done: dict[str, object] = {}
-        self._due: dict[str, tuple[Selected, object]] = {}
+        self._due: dict[str, tuple[SelectedDataset, object]] = {}
         self._work: Future[None] | None = None
         self._failure: Failure | None = None
 
@@ -43,7 +43,7 @@ class Departures:
             name: (each, seen)
             for name, each in selection.departed.items()
             if each.method == self._task.method
-            and each.privacy.guards
+            and each.privacy.policies
             and name not in busy
             # Landing may write files under the old rules until it has let the dataset go.
             and self._done.get(name) != (seen := (each.privacy, [name in log.state.states for log in self._logs]))
@@ -61,7 +61,7 @@ class Departures:
         if self._due:
             self._beside.submit(self._protect, self._due).result()
 
-    def _protect(self, due: Mapping[str, tuple[Selected, object]]) -> None:
+    def _protect(self, due: Mapping[str, tuple[SelectedDataset, object]]) -> None:
         lake, faults = Lake(self._task.onboarding.lake), []
         for name, (selected, seen) in due.items():
             try:
@@ -78,7 +78,7 @@ class Departures:
             raise faults[0]
 
 
-def protect_departed(lake: Lake, task: Task, selected: Selected) -> None:
+def protect_departed(lake: Lake, task: Task, selected: SelectedDataset) -> None:
     own = task.onboarding.zone()
     task = replace(task, onboarding=replace(task.onboarding, name=selected.onboarding or task.onboarding.name))
     zone = task.onboarding.zone()
@@ -88,7 +88,7 @@ def protect_departed(lake: Lake, task: Task, selected: Selected) -> None:
     if copy.tables:
         tables = Tables(lake, task, selected)
         if current := tables.current:
-            was, now = current.layout.columns, guarded(selected.privacy, current.layout.columns)
+            was, now = current.layout.columns, with_protection(selected.privacy, current.layout.columns)
             columns = tuple(map(partial(_later, task.onboarding.keyring), was.columns, now.columns))
             tables.protect(now.model_copy(update={"columns": columns}))
             if any(each.is_changed for each in tables.both):
@@ -97,7 +97,7 @@ def protect_departed(lake: Lake, task: Task, selected: Selected) -> None:
     erase_remains(copy, Path(task.onboarding.lake.cache))
 
 
-def ended_before(zone: Zone, time: float | None) -> bool:
+def ended_before(zone: LandingZone, time: float | None) -> bool:
     """Whether an onboarding has landed nothing since then. None stands for now."""
     return time is None or all(log.state.time / 1e6 < time for log in logs_of(zone).values())
 

@@ -3,31 +3,31 @@
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.schema import Schema
+from connectors.types.schema import Schema
 from tasks.landing_zone.backlog import Action
-from tasks.selection.selection import Selected
-from tasks.storage.layout import Layout, advance, reprotected
+from tasks.selection.selection import SelectedDataset
+from tasks.tables.layout import TableLayout, advance, reprotected
 
 
 class SuspendedError(LakehouseError):
     """`lakehouse resume` lets the dataset go on."""
 
 
-def hold_for(selected: Selected, layout: Layout | None, actions: Sequence[Action]) -> SuspendedError | None:
+def hold_for(selected: SelectedDataset, layout: TableLayout | None, actions: Sequence[Action]) -> SuspendedError | None:
     """Why these actions must not be applied to tables with this layout, without a person's leave."""
-    handling = selected.handling
+    config = selected.config
     resume = f"lakehouse resume '{selected.name}'"
     for schema in (action.entry.columns for action in actions):
         if layout is None or (schema == layout.columns and not layout.has_stale_keys):
             continue
         # A privacy rule is the user's own doing, and must not wait.
         protected = reprotected(layout, schema)
-        if handling.on_schema_change == "suspend" and (change := describe_change(protected.columns, schema)):
+        if config.on_schema_change == "suspend" and (change := describe_change(protected.columns, schema)):
             return SuspendedError(
                 f"The schema of {selected.name} changed ({change}), and on_schema_change is suspend.",
                 f"Its changes wait in the landing zone. Run {resume} to apply them.",
             )
-        if handling.missing_rows == "keep" and advance(protected, schema).identity != protected.identity:
+        if config.missing_rows == "keep" and advance(protected, schema).identity != protected.identity:
             return SuspendedError(
                 f"What identifies a row of {selected.name} changed, so the rows that missing_rows: keep "
                 "has kept can no longer be told from the source's.",

@@ -9,20 +9,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Vector
-from connectors.lake import parquet, runs
-from connectors.lake.digests import digest
-from connectors.lake.row_sets import PlaceSet
-from connectors.lake.store import Store
-from connectors.schema import Schema
-from tasks.landing_zone.columns import KEY, lake_columns
-from tasks.landing_zone.records import File
+from connectors.iceberg import parquet
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
+from connectors.iceberg.row_sets import PlaceSet
+from connectors.object_store.store import ObjectStore
+from connectors.types.arrays import Vector
+from connectors.types.schema import Schema
+from tasks.header_columns import KEY, lake_columns
+from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rows import comparable
 
 
 class LoadRows:
-    def __init__(self, store: Store, schema: Schema, files: Sequence[File], scratch: Path, keyring: Keyring) -> None:
+    def __init__(
+        self, store: ObjectStore, schema: Schema, files: Sequence[LandedFile], scratch: Path, keyring: Keyring
+    ) -> None:
         self.files = files
         self.comparable = partial(comparable, schema=schema, keyring=keyring)
         self._store = store

@@ -4,19 +4,19 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from connectors.lake.store import MissingError, Store
-from tasks.landing_zone.records import File
+from connectors.object_store.store import MissingObjectError, ObjectStore
+from tasks.landing_zone.records import LandedFile
 
 _FILES_AHEAD = 8
 _BYTES_AHEAD = 8 << 20
 
 
-def read_ahead(store: Store, files: Iterable[File]) -> Iterator[bytes]:
+def read_ahead(store: ObjectStore, files: Iterable[LandedFile]) -> Iterator[bytes]:
     """Each file's content, in order."""
 
-    def read(file: File) -> bytes:
+    def read(file: LandedFile) -> bytes:
         if (content := store.read(file.key)) is None:
-            raise MissingError(store.url(file.key))
+            raise MissingObjectError(store.url(file.key))
         return content
 
     ahead: deque[tuple[int, Future[bytes]]] = deque()

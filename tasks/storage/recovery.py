@@ -8,25 +8,25 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.lake import parquet
-from connectors.lake.draft import Draft
-from connectors.lake.key_index import KeyIndex
-from tasks.landing_zone.columns import DELETES, FROM, KEY, OPERATION, SEQUENCE, lake_columns
+from connectors.iceberg import parquet
+from connectors.iceberg.key_index import KeyIndex
+from connectors.iceberg.pending_commit import PendingCommit
+from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.storage.current import apply_versions
-from tasks.storage.owned_table import TRIMMED, OwnedTable
-from tasks.storage.versions import markers, numbered
+from tasks.tables.target_table import TRIMMED, TargetTable
+from tasks.tables.versions import markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
 
 
-def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) -> None:
+def catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex) -> None:
     """Apply the versions that only the changes table has: after a crash between their commits."""
     is_rewritten = changes.owes_erasure
     current.owes_erasure |= is_rewritten
     if is_rewritten:
         # A protected column may have changed type in place. No old file will stay, so any field can be replaced.
         types = dict(zip(changes.layout.lineages, changes.layout.columns.columns, strict=True))
-        fields = zip(current.draft.named(current.layout.names), current.layout.lineages, strict=True)
+        fields = zip(current.pending.named(current.layout.names), current.layout.lineages, strict=True)
         current.retype({each: types[id_].type for each, id_ in fields if id_ in types}, current.layout)
     current.evolve(changes.layout)
     names = list(lake_columns(changes.layout.columns))
@@ -34,22 +34,22 @@ def catch_up_current(current: OwnedTable, changes: OwnedTable, index: KeyIndex) 
     is_trimmed = current.progress.sequence < int(changes.table.properties.get(TRIMMED, 0))
     from_start = not current.is_loaded or is_trimmed or is_rewritten
     if from_start:
-        current.draft.remove([*current.draft.data_files, *current.draft.delete_files])
-        current.draft.append(_between(changes.draft, names, 0, 0), names)
+        current.pending.remove([*current.pending.data_files, *current.pending.delete_files])
+        current.pending.append(_between(changes.pending, names, 0, 0), names)
     done, window = 0 if from_start else current.progress.sequence, 1 << 18
     while done < changes.progress.sequence:
-        versions = _gather(_between(changes.draft, names, done + 1, done + window), bounded=window > 1)
+        versions = _gather(_between(changes.pending, names, done + 1, done + window), bounded=window > 1)
         if versions is None:
             window //= 2
             continue
         if versions:
-            apply_versions(current.draft, index, pa.concat_tables(versions).sort_by(SEQUENCE))
+            apply_versions(current.pending, index, pa.concat_tables(versions).sort_by(SEQUENCE))
         done += window
     current.commit(changes.progress)
     index.save()
 
 
-def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) -> None:
+def catch_up_changes(changes: TargetTable, current: TargetTable, scratch: Path) -> None:
     """Start or resume history from the current rows: it was off, or its table was lost."""
     progress = current.progress.model_copy(deep=True)
     changes.evolve(current.layout)
@@ -58,23 +58,23 @@ def catch_up_changes(changes: OwnedTable, current: OwnedTable, scratch: Path) ->
     if changes.is_loaded:
         changes.former.end_staleness(time.time_ns() // 1000)
         changes.former.note_gap(last_version_time(changes), time.time_ns() // 1000)
-        for keys in _vanished(changes.draft, current.draft, scratch):
+        for keys in _vanished(changes.pending, current.pending, scratch):
             closing = numbered(markers(keys, "d", time.time_ns() // 1000), progress.sequence)
-            changes.draft.append([closing], closing.column_names)
+            changes.pending.append([closing], closing.column_names)
             progress.sequence += len(closing)
     names = list(lake_columns(current.layout.columns))
     first = changes.progress.sequence + 1 if changes.is_loaded else 0
-    changes.draft.append(_between(current.draft, names, first, current.progress.sequence), names)
+    changes.pending.append(_between(current.pending, names, first, current.progress.sequence), names)
     changes.commit(progress)
 
 
-def last_version_time(changes: OwnedTable) -> int:
+def last_version_time(changes: TargetTable) -> int:
     """As of its last commit. A file that another engine wrote without bounds proves nothing."""
-    times = (changes.draft.bounds(file, FROM)[1] for file in changes.table.files())
+    times = (changes.pending.bounds(file, FROM)[1] for file in changes.table.files())
     return max((each for each in times if each < 2**63), default=0)
 
 
-def _between(table: Draft, names: list[str], first: int, last: int) -> Iterator[pa.Table]:
+def _between(table: PendingCommit, names: list[str], first: int, last: int) -> Iterator[pa.Table]:
     ranges = ((file, table.bounds(file, SEQUENCE)) for file in table.data_files)
     files = [file for file, (least, greatest) in ranges if least <= last and greatest >= first]
     for batch in table.scan(table.named(names), files):
@@ -94,7 +94,7 @@ def _gather(batches: Iterator[pa.Table], *, bounded: bool) -> list[pa.Table] | N
     return held
 
 
-def _vanished(changes: Draft, current: Draft, scratch: Path) -> Iterator[pa.Table]:
+def _vanished(changes: PendingCommit, current: PendingCommit, scratch: Path) -> Iterator[pa.Table]:
     """The keys that have an open version, but no row in the current table."""
     import duckdb
 

@@ -4,21 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, arrow_type, mask, null_where, whole
-from connectors.fitting import as_json, each_element
-from connectors.printing import to_text
-from connectors.schema import element_of
-from connectors.text import parse_text
-from tasks.landing_zone.columns import OPERATION, ORIGINALS
+from connectors.types.arrays import Mask, arrow_type, mask, null_where, whole
+from connectors.types.exact_casts import as_json, each_element
+from connectors.types.from_text import parse_text
+from connectors.types.schema import element_of
+from connectors.types.to_text import to_text
+from tasks.header_columns import OPERATION, ORIGINALS
 from tasks.landing_zone.originals import joined, members_of
-from tasks.storage.layout import Layout
-from tasks.storage.versions import with_columns
+from tasks.tables.layout import TableLayout
+from tasks.tables.versions import with_columns
 
 Retypes = dict[str, tuple[str, str]]
 """By column, its old type and its new one."""
 
 
-def retypes(old: Layout, new: Layout) -> Retypes:
+def retypes(old: TableLayout, new: TableLayout) -> Retypes:
     """The columns that stay, and that their fields can no longer hold."""
     columns = zip(new.names, new.lineages, new.columns.columns, new.columns.counterparts(old.columns), strict=True)
     return {name: (was.type, each.type) for name, lineage, each, was in columns if was and lineage not in old.lineages}

@@ -12,19 +12,19 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any
 
-from connectors.errors import PassingError, Problem
-from connectors.lake.catalog import Lake
-from tasks.control import Control, Goal
-from tasks.executors.registry import open_executor
+from connectors.errors import Problem, TransientError
+from connectors.iceberg.catalog import Lake
 from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.records import START
-from tasks.onboarding import Task
-from tasks.reports import DatasetReport, Report, read_report
-from tasks.selection.selection import METHODS, Selected, Selection
+from tasks.maintenance.cleanup_schedule import CleanupSchedule
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import DatasetReport, Report, read_report
+from tasks.runtime.control import Control, Goal
+from tasks.runtime.executors.registry import open_executor
+from tasks.selection.selection import METHODS, SelectedDataset, Selection
+from tasks.storage.apply_worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
-from tasks.storage.slot import Slot
-from tasks.storage.storer import Heads, Storer
-from tasks.upkeep.rounds import Rounds
+from tasks.storage.table_scheduler import TableScheduler
 
 _MOST_AT_ONCE = 512
 _POLL_RANGE = (0.05, 1.0)
@@ -47,7 +47,7 @@ class _Storage:
         self._control = control
         self._report = report
         self._executor = open_executor(task.onboarding.executor)
-        self._storers = self._executor.residents(partial(Storer, task), _name_on_workers(task), self._check)
+        self._storers = self._executor.residents(partial(ApplyWorker, task), _name_on_workers(task), self._check)
         stack.callback(self._storers.close)
         self._threads = stack.enter_context(ThreadPoolExecutor(_MOST_AT_ONCE, "storage"))
         self._janitor = stack.enter_context(ThreadPoolExecutor(1, "janitor"))
@@ -55,15 +55,15 @@ class _Storage:
         self._logs = [self._zone.log(method) for method in METHODS]
         self._own_log = self._logs[METHODS.index(task.method)]
         self._selection: Selection | None = None
-        self._selected: Mapping[str, Selected] = {}
-        self._slots: dict[str, Slot] = {}
+        self._selected: Mapping[str, SelectedDataset] = {}
+        self._slots: dict[str, TableScheduler] = {}
         self._reports: dict[str, DatasetReport] = {}
         self._news: set[str] = set()
         """The datasets to look at in the next round."""
         self._working: set[str] = set()
         self._waiting: dict[str, None] = {}
         """Those that may have something to start, in the order in which they get their turns."""
-        self._rounds = Rounds(task, report, control.stop)
+        self._rounds = CleanupSchedule(task, report, control.stop)
         self._departures = Departures(task, self._logs, self._janitor)
         self._round: Future[None] | None = None
         self._round_problems: Mapping[str, Problem] = {}
@@ -177,7 +177,7 @@ class _Storage:
             if slot is None or slot.selected != selected:
                 earlier = self._report.datasets.get(name, DatasetReport())
                 earlier = earlier.model_copy(update={"own_time": True, "updated_to": self._report.updated_to_of(name)})
-                self._slots[name] = Slot(selected, earlier, self._zone, self._submit)
+                self._slots[name] = TableScheduler(selected, earlier, self._zone, self._submit)
             self._waiting[name] = None
         self._reports[name] = self._report_of(name, self._slots[name])
 
@@ -190,14 +190,14 @@ class _Storage:
                 slot.ask_to_forget(requests)
                 self._waiting |= {} if slot.is_working else {name: None}
 
-    def _submit(self, name: str, work: Callable[[Storer], Any]) -> Future[Any]:
+    def _submit(self, name: str, work: Callable[[ApplyWorker], Any]) -> Future[Any]:
         future = self._threads.submit(self._storers.call, name, work)
         future.add_done_callback(lambda _: self._control.pair.wake.set())
         return future
 
     def _check(self) -> None:
         if self._control.stop.is_set():
-            raise PassingError("Stopped while a worker had a batch.")
+            raise TransientError("Stopped while a worker had a batch.")
 
     def _start_chores(self) -> None:
         now = time.monotonic()
@@ -217,7 +217,7 @@ class _Storage:
     def _reported_landed_to(self) -> float | None:
         return read_report(self._zone, Task(self._task.onboarding, self._task.method, "landing")).updated_to
 
-    def _report_of(self, name: str, slot: Slot) -> DatasetReport:
+    def _report_of(self, name: str, slot: TableScheduler) -> DatasetReport:
         """A dataset that is level shares the task's time, so that its report changes only when it does."""
         state = self._own_log.state.states.get(name)
         is_cdc, taken = self._task.method == "cdc", slot.report.taken

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, mask, whole
-from connectors.lake.parquet import BATCH_BYTES
-from connectors.sizes import value_sizes
-from tasks.landing_zone.columns import KEY, MOVED, ORIGINALS, UNSENT
+from connectors.iceberg.parquet import BATCH_BYTES
+from connectors.types.arrays import Mask, Vector, mask, whole
+from connectors.types.sizes import value_sizes
+from tasks.header_columns import KEY, MOVED, ORIGINALS, UNSENT
 from tasks.landing_zone.originals import joined, members_of
 
 _FILL_BYTES = 2 * BATCH_BYTES

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
-from connectors import duck
 from connectors.errors import LakehouseError, first_line
+from connectors.sql import duck
 from tasks.validation.rules import Check
 
 

@@ -8,8 +8,9 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from connectors.errors import LakehouseError
-from connectors.schema import column_named, literal, quoted
 from connectors.settings import Settings, as_list
+from connectors.sql.quoting import literal, quoted
+from connectors.types.schema import column_named
 from tasks.privacy.rules import check_regex
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import pytest
 
-from connectors.errors import FatalError, PassingError
-from connectors.lake.catalog import Lake
-from connectors.lake.store import LocalStore
-from lakehouse.daemon import Daemon
-from lakehouse.status_store import StatusStore
-from tasks.control import Goal
-from tasks.landing.ledger import Ledger
-from tasks.onboarding import Task
+from connectors.errors import FatalError, TransientError
+from connectors.iceberg.catalog import Lake
+from connectors.object_store.store import LocalStore
+from lakehouse.daemon.daemon import Daemon
+from lakehouse.status.store import StatusStore
+from tasks.landing.record_builder import RecordBuilder
+from tasks.onboarding.onboarding import Task
+from tasks.runtime.control import Goal
 from tasks.selection.selection import METHODS
 from tasks.storage.dataset import StoredDataset
 from tests.support.servers import wait_until
@@ -28,7 +28,7 @@ def stalled_storage(pipeline, method):
     stored = StoredDataset(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
 
     def wake():
-        with suppress(PassingError):
+        with suppress(TransientError):
             stored.advance({log: log.refresh().heads.get("public.t", (0, 0)) for log in logs})
 
     return wake
@@ -72,11 +72,11 @@ def test_a_daemon_that_starts_while_the_lake_is_down_waits_for_it(t, monkeypatch
 
 def test_of_two_landing_tasks_only_the_earlier_stands_down(t):
     zone = t.project.onboardings[0].zone()
-    earlier, later = Ledger(zone.log("cdc")), Ledger(zone.log("cdc"))
+    earlier, later = RecordBuilder(zone.log("cdc")), RecordBuilder(zone.log("cdc"))
     earlier.write()
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         later.write()
-    Ledger(zone.log("cdc")).write()
+    RecordBuilder(zone.log("cdc")).write()
     with pytest.raises(FatalError):
         earlier.write()
 

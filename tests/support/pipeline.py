@@ -16,13 +16,13 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
 
 from connectors.sources.registry import has_schemas
-from lakehouse.daemon import Daemon
-from lakehouse.project import load_project
-from lakehouse.running import run_tasks
-from lakehouse.status import read_status
-from lakehouse.status_store import StatusStore
-from tasks.control import Goal
-from tasks.upkeep.by_hand import keep_up
+from lakehouse.cli.foreground import run_tasks
+from lakehouse.config.project import load_project
+from lakehouse.daemon.daemon import Daemon
+from lakehouse.status.collect import read_status
+from lakehouse.status.store import StatusStore
+from tasks.maintenance.manual import keep_up
+from tasks.runtime.control import Goal
 from tests.support.api import Api
 from tests.support.servers import ROOT, wait_until
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import yaml
 from pyiceberg.catalog.sql import SqlCatalog
 
+from lakehouse.config.project import load_project
 from lakehouse.pipes.instances import pipes_named
-from lakehouse.project import load_project
 from tasks.pipes.run import preview_pipe, run_pipe
 from tests.support.servers import ROOT
 

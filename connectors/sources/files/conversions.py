@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.duck import lake_type, sql_type
-from connectors.json_text import as_json
-from connectors.schema import MAX_DECIMAL_DIGITS, decimal_digits, quoted
 from connectors.sources.files.groups import TEXT, parts_of
 from connectors.sources.files.spellings import Spelling, converted
+from connectors.sql.duck import lake_type, sql_type
+from connectors.sql.json_text import as_json
+from connectors.sql.quoting import quoted
+from connectors.types.schema import MAX_DECIMAL_DIGITS, decimal_digits
 
 _NESTED = ("list", "struct", "map")
 _INTEGER_DIGITS = {"int": (10, 0), "long": (19, 0)}

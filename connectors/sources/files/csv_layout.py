@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from connectors.errors import LakehouseError
 from connectors.sources.files.csv_syntax import LONGEST_LINE, Row, Syntax, misquoted
+from connectors.sources.files.file_system import File
 from connectors.sources.files.groups import MOST_COLUMNS, plain
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File
 
 _HEAD_CHARACTERS, _HEAD_ROWS = 1 << 18, 1100
 _SEPARATORS = ",;\t|"

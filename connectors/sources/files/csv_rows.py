@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from connectors.arrays import Mask, mask, null_where
 from connectors.errors import LakehouseError
-from connectors.schema import literal
 from connectors.sources.files.csv_layout import VALUE, Layout, layout_of
 from connectors.sources.files.csv_syntax import LONGEST_LINE, Row, misquoted
+from connectors.sources.files.file_system import File
 from connectors.sources.files.groups import FILE, ROW, Column, Group, Streamed
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File
+from connectors.sql.quoting import literal
+from connectors.types.arrays import Mask, mask, null_where
 
 
 def csv_groups(files: Sequence[File], options: ReadOptions, *, infers: bool) -> Iterator[Group]:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
 from connectors.errors import LakehouseError
-from connectors.scannable import Scannable
-from connectors.sources.files.shelf import File
+from connectors.sources.files.file_system import File
+from connectors.sql.scannable import Scannable
 
 MOST_COLUMNS = 5000
 FILE, ROW = "file_index", "file_row_number"

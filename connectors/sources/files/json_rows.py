@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.arrays import mask, text_parts, whole
 from connectors.errors import LakehouseError
-from connectors.schema import NUMBER_TYPES, element_of
+from connectors.sources.files.file_system import File
 from connectors.sources.files.groups import FILE, MOST_COLUMNS, ROW, TEXT, Column, Group, Streamed, plain, twins
 from connectors.sources.files.json_shapes import Shape, spread, typed
 from connectors.sources.files.json_values import computed, members, starts_with
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File
+from connectors.types.arrays import mask, text_parts, whole
+from connectors.types.schema import NUMBER_TYPES, element_of
 
 _LONGEST_LINE = 32 << 20
 _LEAST_BYTES = 1 << 20

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.arrays import Vector, arrow_type, text_parts
-from connectors.duck import lake_type
-from connectors.schema import MAX_DECIMAL_DIGITS
 from connectors.sources.files.groups import TEXT, parts_of, twins
 from connectors.sources.files.json_values import elements, members, starts_with, unquoted
+from connectors.sql.duck import lake_type
+from connectors.types.arrays import Vector, arrow_type, text_parts
+from connectors.types.schema import MAX_DECIMAL_DIGITS
 
 JSON = duckdb.sqltype("JSON")
 _MOST_FIELDS = 1000

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts, whole
+from connectors.types.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts, whole
 
 _IS_MARK = bytes(byte in b'"{}[],: \t' for byte in range(256))
 _DEPTH_CHANGE = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.int8)

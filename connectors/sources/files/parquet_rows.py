@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from connectors.errors import LakehouseError, first_line
-from connectors.scannable import scan_error_in
-from connectors.schema import MAX_DECIMAL_DIGITS, literal
+from connectors.sources.files.file_system import DecodingFileSystem, File
 from connectors.sources.files.groups import FILE, ROW, Column, Group, plain, twins
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File, Shelf
+from connectors.sql.quoting import literal
+from connectors.sql.scannable import scan_error_in
+from connectors.types.schema import MAX_DECIMAL_DIGITS
 
 
 def parquet_groups(
-    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, shelf: Shelf
+    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, shelf: DecodingFileSystem
 ) -> Iterator[Group]:
     alike: dict[str, list[File]] = defaultdict(list)
     names: dict[str, list[str]] = {}
@@ -55,7 +56,9 @@ def parquet_groups(
         yield Group(own, columns, f"(SELECT *, {FILE}, {ROW} FROM {scan})", lambda _, row: f"row {row + 1}")
 
 
-def require_sound(files: Sequence[File], connection: duckdb.DuckDBPyConnection, shelf: Shelf, error: Exception) -> None:
+def require_sound(
+    files: Sequence[File], connection: duckdb.DuckDBPyConnection, shelf: DecodingFileSystem, error: Exception
+) -> None:
     """After DuckDB failed. For a damaged page its error seldom names the file, so each is read by itself."""
     if not re.match("(Invalid( Input)? |IO )?Error: (?!lakehouse)", str(error)) or scan_error_in(error):
         return

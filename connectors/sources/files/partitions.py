@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import duckdb
 
 from connectors.errors import LakehouseError
-from connectors.schema import literal
+from connectors.sources.files.file_system import File
 from connectors.sources.files.groups import FILE, Column, Group, plain
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File
+from connectors.sql.quoting import literal
 
 _NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
 

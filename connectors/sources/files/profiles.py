@@ -8,7 +8,6 @@ from functools import cached_property
 import duckdb
 
 from connectors.errors import LakehouseError
-from connectors.schema import CODE, NUMBER_TYPES, literal
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.spellings import (
     CLOCK,
@@ -21,6 +20,8 @@ from connectors.sources.files.spellings import (
     number_pattern,
     trimmed,
 )
+from connectors.sql.quoting import literal
+from connectors.types.schema import CODE, NUMBER_TYPES
 
 _INSTANTS = ("date", "timestamp", "timestamptz")
 _DAY = f"({YEAR_FIRST}|{YEAR_LAST}|{NAMED_MONTH})"

@@ -12,21 +12,22 @@ from functools import partial
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.duck import lake_type, sql_type
 from connectors.errors import LakehouseError
 from connectors.folders.folder import Folder
-from connectors.scannable import Scannable, scan_error_in
-from connectors.schema import NUMBER_TYPES, literal, quoted
 from connectors.sources.files.conversions import common_type, conformed
 from connectors.sources.files.csv_rows import csv_groups
+from connectors.sources.files.file_system import DecodingFileSystem, File
 from connectors.sources.files.groups import FILE, ROW, TEXT, Column, Group, plain
 from connectors.sources.files.json_rows import json_groups
 from connectors.sources.files.parquet_rows import parquet_groups, require_sound
 from connectors.sources.files.partitions import with_partitions
 from connectors.sources.files.profiles import AmbiguousError, Profile, profiles_of, settled
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.shelf import File, Shelf
 from connectors.sources.files.spellings import Spelling
+from connectors.sql.duck import lake_type, sql_type
+from connectors.sql.quoting import literal, quoted
+from connectors.sql.scannable import Scannable, scan_error_in
+from connectors.types.schema import NUMBER_TYPES
 
 MOST_FILES = 10_000
 _SAMPLE_VALUES = 20_000
@@ -57,7 +58,7 @@ class FileReader:
         pattern: str,
         options: ReadOptions,
         connection: duckdb.DuckDBPyConnection,
-        shelf: Shelf,
+        shelf: DecodingFileSystem,
         *,
         infers: bool,
         has_structs: bool,

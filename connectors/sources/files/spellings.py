@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from connectors.duck import sql_type
-from connectors.schema import CODE, NUMBER_TYPES, decimal_digits, element_of, literal
+from connectors.sql.duck import sql_type
+from connectors.sql.quoting import literal
+from connectors.types.schema import CODE, NUMBER_TYPES, decimal_digits, element_of
 
 _MINUS, _SPACES = "\u2212", "\u00a0\u202f'\u2019"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"

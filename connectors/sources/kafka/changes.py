@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.arrays import Mask, Vector, null_where, patch
-from connectors.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
-from connectors.schema import Column, Schema
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.kafka import tokens
 from connectors.sources.kafka.fields import Field, Form, UndecodableError
 from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
-from connectors.sources.kafka.places import Place, in_era
+from connectors.sources.kafka.offsets import Place, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
-from connectors.text import parse_text, to_rows
+from connectors.types.arrays import Mask, Vector, null_where, patch
+from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
+from connectors.types.from_text import parse_text, to_rows
+from connectors.types.schema import Column, Schema
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 """Headers of the create and the delete that Debezium makes of a changed key."""
@@ -41,21 +41,21 @@ class _Line(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, shape: Shape, place: Place) -> None:
+    def __init__(self, schema_version: SchemaVersion, place: Place) -> None:
         """It keeps `place.deleted` up to date."""
         self.rejected: list[Message] = []
-        self._shape = shape
+        self._shape = schema_version
         self._deleted, self._era = place.deleted, place.era
-        self._has_envelopes = has_envelopes(shape.dataset)
-        key = [each for each in shape.wanted.columns if each.name in shape.wanted.key]
+        self._has_envelopes = has_envelopes(schema_version.dataset)
+        key = [each for each in schema_version.wanted.columns if each.name in schema_version.wanted.key]
         self._key = {name for each in key if (name := field_name(each)) is not None}
         self._is_by_offset = any(each.id == OFFSET.id for each in key)
         self._is_by_message_key = any(each.id == KEY.id for each in key)
-        self._is_key_chosen = shape.wanted.key != shape.dataset.layout.key
-        known = {field_name(each) for each in shape.dataset.layout.columns} - {None}
+        self._is_key_chosen = schema_version.wanted.key != schema_version.dataset.layout.key
+        known = {field_name(each) for each in schema_version.dataset.layout.columns} - {None}
         self._only_fields = known if len(known) >= MOST_FIELDS else None
-        self._key_form = key_form(shape.dataset)
-        self._salt = _SALT if any(each.protection for each in shape.wanted.columns) else b""
+        self._key_form = key_form(schema_version.dataset)
+        self._salt = _SALT if any(each.protection for each in schema_version.wanted.columns) else b""
         self._lines: list[_Line] = []
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
@@ -169,13 +169,13 @@ def _digest(key: bytes | None, salt: bytes) -> str:
     return hashlib.sha256(salt + (key or b"")).hexdigest()[:32]
 
 
-def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int) -> Changes:
-    schema, count = shape.wanted, len(lines)
+def _changes(schema_version: SchemaVersion, lines: Sequence[_Line], position: Position, era: int) -> Changes:
+    schema, count = schema_version.wanted, len(lines)
     operations, messages, forms, rows, moved = zip(*lines, strict=True)
     numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
     codes = np.fromiter(map(numbers.__getitem__, forms), np.int32, count)
     read, unsent, columns = {}, {}, dict(zip(schema.names, schema.columns, strict=True))
-    is_changeable = has_envelopes(shape.dataset) or OFFSET.name not in schema.key
+    is_changeable = has_envelopes(schema_version.dataset) or OFFSET.name not in schema.key
     for column in schema.columns:
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
@@ -185,7 +185,7 @@ def _changes(shape: Shape, lines: Sequence[_Line], position: Position, era: int)
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)
     return Changes(
-        shape.dataset.name,
+        schema_version.dataset.name,
         schema,
         Rows(
             pa.table({name: each.values for name, each in read.items()}),

@@ -12,7 +12,7 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition, errors
 from kafka.protocol.metadata import MetadataRequest
 
-from connectors.errors import LakehouseError, PassingError, first_line
+from connectors.errors import LakehouseError, TransientError, first_line
 from connectors.sources.kafka.url import Address
 
 TIMEOUT = 10.0
@@ -108,7 +108,7 @@ class Client:
                 if self.position(partition) > offset:
                     return None
                 if time.monotonic() > deadline:
-                    raise PassingError(f"{self.name} sent nothing of {partition.topic} for {TIMEOUT:.0f} seconds.")
+                    raise TransientError(f"{self.name} sent nothing of {partition.topic} for {TIMEOUT:.0f} seconds.")
             return int(records[0].timestamp) if records[0].offset == offset else None
         return None
 
@@ -135,7 +135,7 @@ class Client:
             self.close()
             place = re.search(r"topic='([^']+)', partition=(\d+)\) at offset (\d+)", str(error))
             if place is None:
-                raise PassingError(f"{self.name} sent a damaged batch of messages.", "It is read again.") from None
+                raise TransientError(f"{self.name} sent a damaged batch of messages.", "It is read again.") from None
             raise TopicError(
                 {place[1]},
                 f"The batch at offset {place[3]} of partition {place[2]} of {place[1]} fails its checksum.",
@@ -149,7 +149,7 @@ class Client:
             ) from None
         except errors.KafkaError as error:
             self.close()
-            raise PassingError(
+            raise TransientError(
                 f"{self.name} at {self._address} did not answer as it should: {first_line(error)}.",
                 "Check that its brokers are up, and that the URL has tls=true, or a user, if they want one.",
             ) from None
@@ -206,7 +206,7 @@ class Client:
                 f"The certificate of {self.name} is not trusted: {fault.verify_message.rstrip('.')}.",
                 "Name its authority's certificate with ssl-ca in the URL, and use the host name that it has.",
             )
-        raise PassingError(
+        raise TransientError(
             f"{self.name} cannot be reached at {address}: {fault.strerror or fault}.",
             "Check the host and the port." + (" If the brokers have no TLS, add tls=false." if address.tls else ""),
         )

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from connectors.schema import MAX_DECIMAL_DIGITS, decimal_type, element_of
+from connectors.types.schema import MAX_DECIMAL_DIGITS, decimal_type, element_of
 
 LARGEST_SCALE = 20_000
 

@@ -7,12 +7,12 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.schema import Column, Schema, decimal_digits, decimal_type, element_of
 from connectors.sources.contract import Dataset
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, Field, Form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
 from connectors.sources.kafka.tokens import column
-from connectors.text import parse_text
+from connectors.types.from_text import parse_text
+from connectors.types.schema import Column, Schema, decimal_digits, decimal_type, element_of
 
 PARTITION, OFFSET, KEY = OWN = (
     Column(id="partition", name="kafka_partition", type="int", source_type="partition"),

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from connectors.calendar import DAY, LAST_DAY
 from connectors.errors import LakehouseError
 from connectors.sources.kafka.avro import AvroSchema
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, ConnectSchema, Form, UndecodableError, form_of
 from connectors.sources.kafka.registry import Registry
+from connectors.types.calendar import DAY, LAST_DAY
 
 Row = dict[str, Raw]
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 
 from kafka import TopicPartition
 
-from connectors.batch import Changes, Position
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.kafka.changes import Interpreter
 from connectors.sources.kafka.client import Offsets
 from connectors.sources.kafka.lanes import IN_FLIGHT, Lane, horizon, ready
 from connectors.sources.kafka.layouts import OFFSET, has_envelopes
 from connectors.sources.kafka.messages import Message
-from connectors.sources.kafka.places import Place
+from connectors.sources.kafka.offsets import Place
+from connectors.types.batch import Changes, Position
 
 
 class Reader:
-    def __init__(self, shape: Shape, place: Place) -> None:
-        self.shape = shape
+    def __init__(self, schema_version: SchemaVersion, place: Place) -> None:
+        self.schema_version = schema_version
         self.place = place
-        topic = shape.dataset.name
+        topic = schema_version.dataset.name
         self.lanes = {TopicPartition(topic, number): Lane(offset) for number, offset in place.offsets.items()}
         self.limit: int | None = None
         """The order up to which its messages were last ready."""
@@ -31,7 +31,7 @@ class Reader:
     @property
     def is_ordered(self) -> bool:
         """Whether one message can undo another."""
-        return has_envelopes(self.shape.dataset) or OFFSET.name not in self.shape.wanted.key
+        return has_envelopes(self.schema_version.dataset) or OFFSET.name not in self.schema_version.wanted.key
 
     def ready(self, ends: Offsets, now: int) -> list[Message]:
         """The messages that none yet to come can precede."""
@@ -46,7 +46,7 @@ class Reader:
 
     def take(self, messages: Sequence[Message], position: Position) -> tuple[list[Changes], list[Message]]:
         """Hand over messages that were ready, as changes and rejects."""
-        interpreter = Interpreter(self.shape, self.place)
+        interpreter = Interpreter(self.schema_version, self.place)
         changes = list(interpreter.changes(messages, position))
         counts = Counter(each.record.partition for each in messages)
         for partition, lane in self.lanes.items():

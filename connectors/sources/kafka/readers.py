@@ -6,37 +6,39 @@ from collections.abc import Collection, Mapping, Sequence
 from kafka import TopicPartition
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Pass, Shape
+from connectors.sources.contract import Pass, SchemaVersion
 from connectors.sources.kafka.catalog import Catalog
 from connectors.sources.kafka.client import Client, TopicError
-from connectors.sources.kafka.places import Bookmark, Place, Ranges, gap_error, gap_in, is_replaced, past_gap
+from connectors.sources.kafka.offsets import Bookmark, Place, Ranges, gap_error, gap_in, is_replaced, past_gap
 from connectors.sources.kafka.reader import Reader
 
 _RETRY_AFTER = 30.0
 
 
 class Readers:
-    def __init__(self, client: Client, catalog: Catalog, bookmark: Bookmark) -> None:
+    def __init__(self, client: Client, catalog: Catalog, resume_token: Bookmark) -> None:
         self.active: dict[str, Reader] = {}
-        self.bookmark = bookmark
+        self.resume_token = resume_token
         self.faults: dict[str, LakehouseError] = {}
         self.notes: list[tuple[str, str]] = []
-        self.shapes: dict[str, Shape] = {}
+        self.schema_versions: dict[str, SchemaVersion] = {}
         self._client = client
         self._catalog = catalog
         self._passes: Mapping[str, Pass] = {}
         self._retry_at: dict[str, float] = {}
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
-        self.shapes = {name: some[-1] for name, some in shapes.items() if some}
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+        self.schema_versions = {name: some[-1] for name, some in schema_versions.items() if some}
         self._retry_at = {name: at for name, at in self._retry_at.items() if passes.get(name) == self._passes.get(name)}
         self._passes = passes
-        self.bookmark.topics = {name: place for name, place in self.bookmark.topics.items() if name in shapes}
+        self.resume_token.topics = {
+            name: place for name, place in self.resume_token.topics.items() if name in schema_versions
+        }
         self.revise()
 
     def revise(self) -> None:
         """Take in what the catalog, the shapes and the passes now say."""
-        wanted = [name for name in self.shapes if name in self._catalog.topics]
+        wanted = [name for name in self.schema_versions if name in self._catalog.topics]
         self.faults = {name: fault for name, fault in self.faults.items() if name in wanted}
         self.active = {name: each for name, each in self.active.items() if name in wanted and self._goes_on(name, each)}
         now = time.monotonic()
@@ -56,11 +58,11 @@ class Readers:
 
     def _is_shaped(self, name: str) -> bool:
         """Settings that don't fit what the messages show leave a topic in its old shape."""
-        return self.shapes[name].dataset == self._catalog.dataset(name)
+        return self.schema_versions[name].dataset == self._catalog.dataset(name)
 
     def _goes_on(self, name: str, reader: Reader) -> bool:
         place, topic, reading = reader.place, self._catalog.topics[name], self._passes.get(name, Pass())
-        reader.shape = self.shapes[name]
+        reader.schema_version = self.schema_versions[name]
         if place.reading.number is None and place.reading.resumed == reading.resumed:
             place.reading = reading
         is_same = (place.reading, place.topic_id, len(place.offsets)) == (reading, topic.id, len(topic.partitions))
@@ -90,7 +92,7 @@ class Readers:
 
     def _open(self, name: str, ranges: Ranges) -> None:
         topic_id, reading = self._catalog.topics[name].id, self._passes.get(name, Pass())
-        was = self.bookmark.topics.get(name, Place())
+        was = self.resume_token.topics.get(name, Place())
         is_replay = was.reading.number not in (None, reading.number)
         try:
             is_another = is_replaced(was, topic_id, ranges) or self._has_other_messages(name, was, ranges)
@@ -107,6 +109,6 @@ class Readers:
         deleted = {at: key for at, key in was.deleted.items() if offsets.get(at) == was.offsets[at]}
         place = Place(topic_id=topic_id, era=was.era + is_another, reading=reading, offsets=offsets, deleted=deleted)
         place.last_read = {} if gap or topic_id else was.last_read
-        self.bookmark.topics[name] = place
-        self.active[name] = Reader(self.shapes[name], place)
+        self.resume_token.topics[name] = place
+        self.active[name] = Reader(self.schema_versions[name], place)
         self.faults.pop(name, None)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 import requests
 
-from connectors.errors import LakehouseError, PassingError
+from connectors.errors import LakehouseError, TransientError
 from connectors.sources.kafka.client import TIMEOUT
 from connectors.sources.kafka.fields import UndecodableError
 from connectors.sources.kafka.url import RegistryAddress
@@ -58,7 +58,7 @@ class Registry:
                 f"{address.url}/{path}", auth=address.credentials, verify=address.authority or True, timeout=TIMEOUT
             )
         except OSError as error:
-            raise PassingError(
+            raise TransientError(
                 f"{self._name} cannot be reached: {type(error).__name__}.", "Check registry and registry-ca in the URL."
             ) from None
         if response.status_code in (401, 403):
@@ -71,7 +71,7 @@ class Registry:
         if answer.error_code in _NO_SUCH_SCHEMA:
             raise UndecodableError("the registry does not have the schema that it names")
         if answer.schema is None:
-            raise PassingError(
+            raise TransientError(
                 f"{self._name} gave no schema, with the status {response.status_code}.",
                 "Check registry in the URL, and the registry's own log.",
             )

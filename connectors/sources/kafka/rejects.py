@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import arrow_type
-from connectors.batch import INSERT, Changes, Position
-from connectors.printing import to_text
-from connectors.schema import Column, Schema
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.kafka.messages import Message
-from connectors.sources.kafka.places import in_era
-from connectors.text import parse_text, to_rows
+from connectors.sources.kafka.offsets import in_era
+from connectors.types.arrays import arrow_type
+from connectors.types.batch import INSERT, Changes, Position
+from connectors.types.from_text import parse_text, to_rows
+from connectors.types.schema import Column, Schema
+from connectors.types.to_text import to_text
 
 _TYPES = {
     "topic": "string",
@@ -36,7 +36,9 @@ REJECTS = Dataset(
 )
 
 
-def rejections(shape: Shape, messages: Sequence[Message], position: Position, era: int, *, with_bytes: bool) -> Changes:
+def rejections(
+    schema_version: SchemaVersion, messages: Sequence[Message], position: Position, era: int, *, with_bytes: bool
+) -> Changes:
     def text(column: Column) -> pa.Array:
         type_ = _TYPES[column.id]
         if type_ == "binary" and not with_bytes:
@@ -44,7 +46,7 @@ def rejections(shape: Shape, messages: Sequence[Message], position: Position, er
         values = [getattr(each if column.id == "reason" else each.record, column.id) for each in messages]
         return to_text(pa.array(values, arrow_type(type_)), type_).view(pa.binary())
 
-    schema, count = shape.wanted, len(messages)
+    schema, count = schema_version.wanted, len(messages)
     rows = to_rows(schema, list(map(text, schema.columns)), lambda some, column: parse_text(some, column.type))
     rows = replace(rows, identity=[*rows.identity[:-1], in_era(rows.identity[-1], era)])
     times = np.array([each.time for each in messages], np.int64)

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from connectors.batch import Position
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding, Continuity, Dataset, Session, Snapshot, Source, Waiting
 from connectors.sources.kafka.catalog import Catalog
 from connectors.sources.kafka.client import Client
 from connectors.sources.kafka.messages import Opener
-from connectors.sources.kafka.places import Bookmark
+from connectors.sources.kafka.offsets import Bookmark
 from connectors.sources.kafka.registry import Registry
 from connectors.sources.kafka.stream import KafkaStream
 from connectors.sources.kafka.url import Address, parse_url
+from connectors.types.batch import Position
 
 
 class KafkaSource:
@@ -63,10 +63,10 @@ class KafkaLog:
     def release(self) -> list[str]:
         return []
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
+    def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
         """A gap is in one topic, and no reload heals it, so the stream reports it as that topic's fault."""
         cluster = self._catalog.cluster_id
-        kept = Bookmark.model_validate_json(bookmark or "{}")
+        kept = Bookmark.model_validate_json(resume_token or "{}")
         self._bookmark = kept if earlier == cluster else kept.elsewhere()
         return Continuity(cluster, position)
 

@@ -10,19 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 
 from kafka import TopicPartition
 
-from connectors.batch import Changes, Position
-from connectors.errors import LakehouseError, PassingError
-from connectors.sizes import CELL_BYTES
-from connectors.sources.contract import Pass, Piece, Shape
+from connectors.errors import LakehouseError, TransientError
+from connectors.sources.contract import LogBatch, Pass, SchemaVersion
 from connectors.sources.kafka.catalog import Catalog
 from connectors.sources.kafka.client import Client, Offsets, OutOfRangeError, TopicError
 from connectors.sources.kafka.lanes import Lane, shed
 from connectors.sources.kafka.layouts import learnt
 from connectors.sources.kafka.messages import NO_REGISTRY, Message, Opener
-from connectors.sources.kafka.places import Bookmark
+from connectors.sources.kafka.offsets import Bookmark
 from connectors.sources.kafka.reader import Reader
 from connectors.sources.kafka.readers import Readers
 from connectors.sources.kafka.rejects import REJECTS, rejections
+from connectors.types.batch import Changes, Position
+from connectors.types.sizes import CELL_BYTES
 
 PIECE_BYTES = 48 << 20
 _MOST_HELD = 3 * PIECE_BYTES
@@ -33,11 +33,11 @@ _TICKETS_KEPT = 60
 
 class KafkaStream:
     def __init__(
-        self, asker: Client, fetcher: Client, catalog: Catalog, opener: Opener, start: Position, bookmark: Bookmark
+        self, asker: Client, fetcher: Client, catalog: Catalog, opener: Opener, start: Position, resume_token: Bookmark
     ) -> None:
         """A question on the `fetcher`'s connections would wait behind its fetches."""
         self.start = self._position = self._last_ticket = start
-        self.readers = Readers(asker, catalog, bookmark)
+        self.readers = Readers(asker, catalog, resume_token)
         self._asker = asker
         self._fetcher = fetcher
         self._catalog = catalog
@@ -49,8 +49,8 @@ class KafkaStream:
         self._size = 0
         self._received = self._received_bytes = 0
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
-        self.readers.follow(shapes, passes)
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+        self.readers.follow(schema_versions, passes)
 
     def ticket(self, *, is_mark: bool) -> Position:
         self.readers.revise()
@@ -79,7 +79,7 @@ class KafkaStream:
     def close(self) -> None:
         self._fetcher.close()
 
-    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
         self.readers.revise()
         if sum(lane.size for lane in self._lanes.values()) >= _MOST_HELD:
             shed(self._lanes.values(), _MOST_HELD // 2)
@@ -99,13 +99,13 @@ class KafkaStream:
         is_marked = self._advance()
         notes, self.readers.notes = self.readers.notes, []
         times = [messages[-1].time for messages in ready.values() if messages]
-        return Piece(
+        return LogBatch(
             changes,
             position=self._position,
             marked=is_marked,
             full=is_full and bool(changes),
             time=min(times, default=None),
-            bookmark=self.readers.bookmark.model_dump_json(exclude_defaults=True),
+            resume_token=self.readers.resume_token.model_dump_json(exclude_defaults=True),
             notes=notes,
         )
 
@@ -154,7 +154,7 @@ class KafkaStream:
             self._size -= lane.size
             lane.add(messages, now)
             # The columns that a message lacks are filled in.
-            width = len(self.readers.active[partition.topic].shape.wanted.columns)
+            width = len(self.readers.active[partition.topic].schema_version.wanted.columns)
             self._size += lane.size + len(messages) * width * CELL_BYTES
             self._received += len(records)
             self._received_bytes += sum(max(1, each.serialized_value_size) for each in records)
@@ -182,8 +182,8 @@ class KafkaStream:
     def _learn(self, ready: Mapping[Reader, Sequence[Message]]) -> bool:
         has_learnt = False
         for reader, messages in ready.items():
-            dataset = reader.shape.dataset
-            is_chosen = reader.shape.wanted.key != dataset.layout.key
+            dataset = reader.schema_version.dataset
+            is_chosen = reader.schema_version.wanted.key != dataset.layout.key
             if (wider := learnt(dataset, messages, is_key_chosen=is_chosen)) is not dataset:
                 self._catalog.learn(wider)
                 has_learnt = True
@@ -193,14 +193,16 @@ class KafkaStream:
         return has_learnt
 
     def _take(self, reader: Reader, messages: Sequence[Message]) -> list[Changes]:
-        if self.readers.active.get(reader.shape.dataset.name) is not reader:
+        if self.readers.active.get(reader.schema_version.dataset.name) is not reader:
             return []
         changes, rejected = reader.take(messages, self._position)
         if rejected:
-            if (shape := self.readers.shapes.get(REJECTS.name)) is None:
-                raise PassingError(f"{REJECTS.name} cannot take a message.", "See its own error in lakehouse status.")
-            with_bytes = not reader.shape.withholds
-            changes.append(rejections(shape, rejected, self._position, reader.place.era, with_bytes=with_bytes))
+            if (schema_version := self.readers.schema_versions.get(REJECTS.name)) is None:
+                raise TransientError(f"{REJECTS.name} cannot take a message.", "See its own error in lakehouse status.")
+            with_bytes = not reader.schema_version.withholds
+            changes.append(
+                rejections(schema_version, rejected, self._position, reader.place.era, with_bytes=with_bytes)
+            )
         return changes
 
     def _advance(self) -> bool:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.arrays import Vector, binary_from_parts, mask, null_where, patch, text_parts
 from connectors.sources.kafka.messages import Row
+from connectors.types.arrays import Vector, binary_from_parts, mask, null_where, patch, text_parts
 
 NULL = Raw(b"null")
 

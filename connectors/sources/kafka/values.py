@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.arrays import Mask, grouped, mask, null_where, patch, text_parts
-from connectors.calendar import DAY
-from connectors.printing import instant_text, respelt, to_text, with_point
-from connectors.schema import decimal_digits, element_of
 from connectors.sources.kafka.fields import LARGEST_SCALE, Field
 from connectors.sources.kafka.tokens import column, decoded, elements, unquoted
-from connectors.text import parse_text
+from connectors.types.arrays import Mask, grouped, mask, null_where, patch, text_parts
+from connectors.types.calendar import DAY
+from connectors.types.from_text import parse_text
+from connectors.types.schema import decimal_digits, element_of
+from connectors.types.to_text import instant_text, respelt, to_text, with_point
 
 _BASE64 = r'^"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"$'
 _WIDEST = 15

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from connectors.batch import Position
-from connectors.errors import LakehouseError, PassingError
+from connectors.errors import LakehouseError, TransientError
 from connectors.sources.mysql import events
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import (
@@ -29,6 +28,7 @@ from connectors.sources.mysql.statements import effects_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.transactions import Statement, Transactions
 from connectors.sources.mysql.wire import DamagedError
+from connectors.types.batch import Position
 
 _DUMP, _DUMP_BY_GTID = 0x12, 0x1E
 _STOP_AT_END, _THROUGH_GTID = 1, 4
@@ -91,7 +91,7 @@ class Binlog:
         """Reload and compare needs neither a binlog nor the right to see it."""
         try:
             return self.end()
-        except PassingError:
+        except TransientError:
             raise
         except LakehouseError:
             return 0

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from connectors.batch import Position
 from connectors.sources.contract import Binding, Dataset, Memory
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
@@ -17,6 +16,7 @@ from connectors.sources.mysql.positions import Bookmark
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import Table, is_one_database, read_tables
 from connectors.sources.mysql.visibility import revoked
+from connectors.types.batch import Position
 
 _LONGEST_AGE = 60.0
 """The counters move when a statement starts, so they can miss the end of a long one."""
@@ -45,7 +45,7 @@ class Catalog:
         # A stream knows more than has been recorded.
         memory = Memory() if self._streamed else self._binding.recall()
         # Only a revoked dataset has a mark. What it may not read may since have been left out of the selection.
-        has_revoked = any(each.marks for each in self._datasets)
+        has_revoked = any(each.fingerprints for each in self._datasets)
         state = self._server.ask(_COUNTERS), memory.datasets, has_revoked and self._binding.recall_selected()
         if state != self._state or time.monotonic() >= self._expires_at:
             self._expires_at, self._state = time.monotonic() + _LONGEST_AGE, None
@@ -73,8 +73,8 @@ class Catalog:
     def _read(self, memory: Memory) -> list[Dataset]:
         recalled = {self.fold((each.namespace, each.table)): each for each in memory.datasets.values()}
         known = self._known | {name: Identity.of(each) for name, each in recalled.items() if "seen" in each.detail}
-        bookmark = Bookmark.parse(memory.bookmark)
-        recorded = bookmark.position if bookmark and bookmark.server == self._server.id else None
+        resume_token = Bookmark.parse(memory.resume_token)
+        recorded = resume_token.position if resume_token and resume_token.server == self._server.id else None
         followed, start = self._streamed or (recalled, recorded)
         tables, self._known = self._identify(known, [name for name in followed if name in known], start)
         self._has_ddl = False

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Vector
 from connectors.sources.mysql.kinds import Kind
 from connectors.sources.mysql.values import as_text
 from connectors.sources.mysql.wire import DamagedError
+from connectors.types.arrays import Vector
 
 _DIGIT_BYTES = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
 """A decimal is stored in groups of up to nine digits."""
@@ -94,7 +94,10 @@ def _timestamps(cells: Vector, kind: Kind) -> pa.Array:
 
 def _times(cells: Vector, kind: Kind) -> pa.Array:
     # Its fraction is part of one signed number, so a negative time borrows from its seconds.
-    signed, fraction_bits = _big_endian(cells) - (1 << 8 * cells.shape[1] - 1), 8 * (cells.shape[1] - 3)
+    signed, fraction_bits = (
+        _big_endian(cells) - (1 << 8 * cells.shape[1] - 1),
+        8 * (cells.shape[1] - 3),
+    )
     packed, fraction = np.divmod(np.abs(signed), 1 << fraction_bits)
     hundreds, hours = np.divmod(packed >> 12, 100)
     clock = _digits((hours, 2), ":", (packed >> 6 & 63, 2), ":", (packed & 63, 2), *_fraction(fraction, kind.scale))

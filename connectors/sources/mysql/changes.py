@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Mask, Vector, binary_from_parts, mask
-from connectors.batch import TRUNCATE, Changes, Doubt, Position, Rows
-from connectors.schema import Schema
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.cascades import Exposure
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import quoted
@@ -16,12 +13,15 @@ from connectors.sources.mysql.images import DELETE, INSERT, UPDATE, Images
 from connectors.sources.mysql.routes import Route
 from connectors.sources.mysql.table_map import TableMap
 from connectors.sources.mysql.values import kinds_of, typed_rows
-from connectors.text import Parsed, to_rows
+from connectors.types.arrays import Mask, Vector, binary_from_parts, mask
+from connectors.types.batch import TRUNCATE, CascadeCheck, Changes, Position, Rows
+from connectors.types.from_text import Parsed, to_rows
+from connectors.types.schema import Schema
 
 
 def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -> Changes | None:
     """None if the images lack what no earlier version can supply."""
-    wanted, kinds = route.shape.wanted, kinds_of(route.shape)
+    wanted, kinds = route.schema_version.wanted, kinds_of(route.schema_version)
     afters = np.flatnonzero(images.is_after)
     rekeyed = afters[_any_differs(images, [route.places[name] for name in wanted.key], afters)]
     operations, kept = images.operations.copy(), np.ones(len(images.operations), np.bool_)
@@ -40,12 +40,12 @@ def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -
         if absent.any() and (name in wanted.key or not is_after[absent].all()):
             return None
         # A generated column changes with those that it is made from, whether or not the image has it.
-        if name in route.shape.dataset.derived and not images.has(place, rows[~is_delete]).all():
+        if name in route.schema_version.dataset.derived and not images.has(place, rows[~is_delete]).all():
             return None
         unsent |= {name: absent} if absent.any() else {}
         stored.append(images.numbered(place, sources) if kinds[name].twins else images.stored(place, sources, omitted))
     typed = typed_rows(wanted, kinds, stored, charsets)
-    if _has_null_of_zero_date(route.shape, typed):
+    if _has_null_of_zero_date(route.schema_version, typed):
         return None
     return Changes(
         dataset,
@@ -61,9 +61,9 @@ def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -
 
 def updates_virtual(route: Route, virtual: Sequence[str], images: Images) -> bool:
     """Whether we want any of these virtual columns, and an update changed one or what it is made from."""
-    if {*virtual}.isdisjoint(route.shape.wanted.names):
+    if {*virtual}.isdisjoint(route.schema_version.wanted.names):
         return False
-    expressions = [route.shape.dataset.derived.get(name, "") for name in virtual]
+    expressions = [route.schema_version.dataset.derived.get(name, "") for name in virtual]
     places = [
         place
         for name, place in route.places.items()
@@ -72,11 +72,13 @@ def updates_virtual(route: Route, virtual: Sequence[str], images: Images) -> boo
     return bool(places and _any_differs(images, places, np.flatnonzero(images.is_after)).any())
 
 
-def truncation(dataset: str, shape: Shape, position: Position, time: int) -> Changes:
-    nothing = [pa.nulls(1, pa.binary())] * len(shape.wanted.columns)
-    rows = to_rows(shape.wanted, nothing, lambda text, _: Parsed(text))
+def truncation(dataset: str, schema_version: SchemaVersion, position: Position, time: int) -> Changes:
+    nothing = [pa.nulls(1, pa.binary())] * len(schema_version.wanted.columns)
+    rows = to_rows(schema_version.wanted, nothing, lambda text, _: Parsed(text))
     no = np.zeros(1, np.bool_)
-    return Changes(dataset, shape.wanted, rows, pa.array([TRUNCATE]), np.array([position]), np.array([time]), {}, no)
+    return Changes(
+        dataset, schema_version.wanted, rows, pa.array([TRUNCATE]), np.array([position]), np.array([time]), {}, no
+    )
 
 
 def cascading(exposure: Exposure, table: TableMap, images: Images) -> tuple[Vector, Vector]:
@@ -88,37 +90,47 @@ def cascading(exposure: Exposure, table: TableMap, images: Images) -> tuple[Vect
 
 
 def doubt_of(
-    dataset: str, shape: Shape, exposure: Exposure, table: TableMap, images: Images, rows: Vector, charsets: Charsets
-) -> Doubt | None:
+    dataset: str,
+    schema_version: SchemaVersion,
+    exposure: Exposure,
+    table: TableMap,
+    images: Images,
+    rows: Vector,
+    charsets: Charsets,
+) -> CascadeCheck | None:
     """The old values of a parent's rows, as the child holds them. None unless they are all known."""
-    columns, places = doubted_columns(shape, exposure), _places(exposure, table)
+    columns, places = doubted_columns(schema_version, exposure), _places(exposure, table)
     if columns is None or places is None or not all(images.has(place, rows).all() for place in places):
         return None
-    kinds = kinds_of(shape)
+    kinds = kinds_of(schema_version)
     for place, column in zip(places, columns.columns, strict=True):
         theirs, ours = table.slots[place].kind, kinds[column.name].in_log
         if theirs.form in ("enum", "set") or (theirs != ours and not (theirs.charset == ours.charset != "")):
             return None
     typed = typed_rows(columns, kinds, [images.stored(place, rows) for place in places], charsets)
     position = int(images.positions[rows].max())
-    return None if typed.originals else Doubt(dataset, columns, typed.values.drop_null(), position)
+    return None if typed.originals else CascadeCheck(dataset, columns, typed.values.drop_null(), position)
 
 
-def doubted_columns(shape: Shape, exposure: Exposure) -> Schema | None:
+def doubted_columns(schema_version: SchemaVersion, exposure: Exposure) -> Schema | None:
     """The child's columns of a foreign key, if the lake holds them as the source does."""
-    held = {column.name.lower(): column for column in shape.wanted.columns if column in shape.dataset.layout.columns}
+    held = {
+        column.name.lower(): column
+        for column in schema_version.wanted.columns
+        if column in schema_version.dataset.layout.columns
+    }
     if not all(name.lower() in held for name in exposure.columns):
         return None
-    return Schema(columns=tuple(held[name.lower()] for name in exposure.columns), origin=shape.wanted.origin)
+    return Schema(columns=tuple(held[name.lower()] for name in exposure.columns), origin=schema_version.wanted.origin)
 
 
-def _has_null_of_zero_date(shape: Shape, rows: Rows) -> bool:
+def _has_null_of_zero_date(schema_version: SchemaVersion, rows: Rows) -> bool:
     """Whether a generated column may be NULL only because its writer had NO_ZERO_DATE, which a read has not."""
     return any(
         (mask(rows.values[name].is_null()) & mask(original.is_valid())).any()
         for source, original in rows.originals.items()
-        for name, expression in shape.dataset.derived.items()
-        if name in shape.wanted.names and (not expression or quoted(source) in expression)
+        for name, expression in schema_version.dataset.derived.items()
+        if name in schema_version.wanted.names and (not expression or quoted(source) in expression)
     )
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Vector, binary_from_parts, mask, patch, text_parts
 from connectors.sources.mysql.connection import Server, quoted
+from connectors.types.arrays import Vector, binary_from_parts, mask, patch, text_parts
 
 _AS_STORED = ("", "binary", "ascii", "utf8", "utf8mb3", "utf8mb4")
 _UNITS = {"ucs2": 2, "utf16": 2, "utf16le": 2, "utf32": 4}

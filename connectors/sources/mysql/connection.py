@@ -8,7 +8,7 @@ from typing import Any
 
 import pymysql
 
-from connectors.errors import LakehouseError, PassingError, redact
+from connectors.errors import LakehouseError, TransientError, redact
 from connectors.sources.contract import Binding
 from connectors.sources.mysql.url import parse_url
 
@@ -44,7 +44,7 @@ class ServerError(LakehouseError):
     code = 0
 
 
-class PassingServerError(ServerError, PassingError):
+class TransientServerError(ServerError, TransientError):
     pass
 
 
@@ -125,9 +125,9 @@ class Server:
         cause = f"{self.name} could not {doing}: {said if is_lost or code in _ABOUT_OBJECTS else f'error {code}'}."
         failure: ServerError
         if code in LOCKED:
-            failure = PassingServerError(cause, "Another session held a lock for too long. Try again.")
+            failure = TransientServerError(cause, "Another session held a lock for too long. Try again.")
         elif is_lost or code in _PASSING:
-            failure = PassingServerError(cause, "Check that the server is up and can be reached.")
+            failure = TransientServerError(cause, "Check that the server is up and can be reached.")
         elif code in DENIED:
             failure = ServerError(cause, "Grant the privilege, or connect as a user who has it.")
         else:
@@ -174,10 +174,10 @@ class Server:
             raise LakehouseError(cause, f"Check the user and password of {where}, and that it may come from this host.")
         if _NO_TLS in said or "CERTIFICATE" in said:
             raise LakehouseError(cause, f"Check the server's certificate, and ssl-mode and ssl-ca in {where}.")
-        raise PassingError(cause, f"Check the host and port of {where}, that the server runs, and its bind_address.")
+        raise TransientError(cause, f"Check the host and port of {where}, that the server runs, and its bind_address.")
 
 
-class OtherServerError(PassingError):
+class OtherServerError(TransientError):
     pass
 
 

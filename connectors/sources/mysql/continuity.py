@@ -10,26 +10,32 @@ from connectors.sources.mysql.wire import DamagedError
 _BEGUN_AGAIN = "the server was restored to an earlier state, or its binlog was reset"
 
 
-def gap_after(bookmark: Bookmark, server: Server, binlog: Binlog) -> str | None:
+def gap_after(resume_token: Bookmark, server: Server, binlog: Binlog) -> str | None:
     """Why we cannot go on from there. None if we can."""
-    if bookmark.server != server.id:
-        goes_on = _goes_on_by_gtid(bookmark, server, binlog)
+    if resume_token.server != server.id:
+        goes_on = _goes_on_by_gtid(resume_token, server, binlog)
         return None if goes_on else "another server took over, whose binlog does not go on from ours"
-    files, file = binlog.files(), start_of_file(bookmark.position)
+    files, file = binlog.files(), start_of_file(resume_token.position)
     if file < min(files):
-        return None if _goes_on_by_gtid(bookmark, server, binlog) else "the binlog that we needed had been purged"
-    if file not in files or files[file][1] < offset_of(bookmark.position) or has_anchor(bookmark, binlog) is False:
+        return None if _goes_on_by_gtid(resume_token, server, binlog) else "the binlog that we needed had been purged"
+    if (
+        file not in files
+        or files[file][1] < offset_of(resume_token.position)
+        or has_anchor(resume_token, binlog) is False
+    ):
         return _BEGUN_AGAIN
-    if bookmark.gtids is not None and binlog.gtids() is not None:
-        return None if _goes_on_by_gtid(bookmark, server, binlog) else "the server's GTIDs no longer go on from ours"
-    return "our place is over 4 GB into a binlog file" if offset_of(bookmark.position) >> 32 else None
+    if resume_token.gtids is not None and binlog.gtids() is not None:
+        return (
+            None if _goes_on_by_gtid(resume_token, server, binlog) else "the server's GTIDs no longer go on from ours"
+        )
+    return "our place is over 4 GB into a binlog file" if offset_of(resume_token.position) >> 32 else None
 
 
-def has_anchor(bookmark: Bookmark, binlog: Binlog) -> bool | None:
+def has_anchor(resume_token: Bookmark, binlog: Binlog) -> bool | None:
     """Whether the log has the very event that we last saw. None if that cannot be told."""
-    if bookmark.anchor is None:
+    if resume_token.anchor is None:
         return None
-    position, expected = bookmark.anchor
+    position, expected = resume_token.anchor
     if start_of_file(position) not in binlog.files() or offset_of(position) >> 32:
         return None
     try:
@@ -40,9 +46,9 @@ def has_anchor(bookmark: Bookmark, binlog: Binlog) -> bool | None:
     return next((fingerprint(event) for event in found if event[0] in kinds), None) == expected
 
 
-def shares_history(earlier_id: str, bookmark: Bookmark | None, server: Server) -> bool:
+def shares_history(earlier_id: str, resume_token: Bookmark | None, server: Server) -> bool:
     """Whether this server has transactions from the one with that id, or from one that it had them from."""
-    ours = bookmark.gtids if bookmark and bookmark.gtids else ""
+    ours = resume_token.gtids if resume_token and resume_token.gtids else ""
     if server.is_mariadb:
         [(state,)] = server.ask("SELECT @@gtid_binlog_state")
         # Any number of unrelated servers have the id 1, so this one's own transactions prove nothing.
@@ -52,13 +58,17 @@ def shares_history(earlier_id: str, bookmark: Bookmark | None, server: Server) -
     return any(each in executed for each in (earlier_id, *(part[:36] for part in ours.split(","))) if len(each) == 36)
 
 
-def _goes_on_by_gtid(bookmark: Bookmark, server: Server, binlog: Binlog) -> bool:
+def _goes_on_by_gtid(resume_token: Bookmark, server: Server, binlog: Binlog) -> bool:
     theirs = binlog.gtids()
-    if bookmark.gtids is None or theirs is None or (bookmark.gtids and (":" in bookmark.gtids) == server.is_mariadb):
+    if (
+        resume_token.gtids is None
+        or theirs is None
+        or (resume_token.gtids and (":" in resume_token.gtids) == server.is_mariadb)
+    ):
         return False
     # Neither server objects to GTIDs from a domain or an origin that it has never heard of.
     if server.is_mariadb:
-        has_ours = MariaGtids(bookmark.gtids).last.keys() <= MariaGtids(theirs).last.keys()
+        has_ours = MariaGtids(resume_token.gtids).last.keys() <= MariaGtids(theirs).last.keys()
     else:
-        has_ours = server.ask("SELECT GTID_SUBSET(%s, %s)", [bookmark.gtids, theirs])[0][0]
-    return bool(has_ours) and binlog.first_events(bookmark.gtids, 2) is not None
+        has_ours = server.ask("SELECT GTID_SUBSET(%s, %s)", [resume_token.gtids, theirs])[0][0]
+    return bool(has_ours) and binlog.first_events(resume_token.gtids, 2) is not None

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from connectors.errors import Problem
-from connectors.schema import Column, Schema, qualified_name
 from connectors.sources.contract import Dataset, ForeignKey
 from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, kind_of, twins_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import Attribute, Link, Table
+from connectors.sql.quoting import qualified_name
+from connectors.types.schema import Column, Schema
 
 _ENGINES = ("InnoDB", "MyISAM", "Aria", "MEMORY")
 _FOREIGN_ENGINES = ("mrg_myisam", "federated", "connect", "spider", "oqgraph")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from connectors.batch import Changes, Doubt, Position
 from connectors.sources.contract import Missed
 from connectors.sources.mysql import changes
 from connectors.sources.mysql.cascades import Exposure
@@ -14,6 +13,7 @@ from connectors.sources.mysql.images import Images, RowEvent
 from connectors.sources.mysql.routes import Routes
 from connectors.sources.mysql.table_map import Name, TableMap
 from connectors.sources.mysql.transactions import Statement
+from connectors.types.batch import CascadeCheck, Changes, Position
 
 _CASCADED = "a foreign key may have cascaded to its rows"
 
@@ -29,7 +29,7 @@ class Decoding:
         """`unsteady` has the virtual columns whose logged values may not be what a read gives."""
         self._unsteady = unsteady
         self.changes: list[Changes] = []
-        self.doubts: list[Doubt] = []
+        self.doubts: list[CascadeCheck] = []
         self.missed: dict[str, Missed] = {}
         self._routes = routes
         self._charsets = charsets
@@ -53,15 +53,15 @@ class Decoding:
                 if dataset != datasets.get(ddl.table):
                     self.miss(dataset, statement.position, _CASCADED)
         for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
-            dataset, shape = datasets[table], self._routes.shapes_at(datasets[table], statement.position)[0]
+            dataset, schema_version = datasets[table], self._routes.shapes_at(datasets[table], statement.position)[0]
             self._decode(table)
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
-                self.changes.append(changes.truncation(dataset, shape, statement.position, statement.time))
+                self.changes.append(changes.truncation(dataset, schema_version, statement.position, statement.time))
             elif ddl.reason or ddl.is_truncation:
                 self.miss(dataset, statement.position, ddl.reason or "it may have been truncated")
-            elif shape.dataset.detail["index"] in ddl.dropped_indexes:
+            elif schema_version.dataset.detail["index"] in ddl.dropped_indexes:
                 self.miss(dataset, statement.position, "its key was dropped, so equal rows may have come and gone")
-            elif shape.dataset.detail.get("recomputes"):
+            elif schema_version.dataset.detail.get("recomputes"):
                 self.miss(dataset, statement.position, "its generated columns may have been computed again")
 
     def give_up(self, tables: Iterable[Name], position: Position, reason: str) -> None:
@@ -87,7 +87,7 @@ class Decoding:
         if (dataset := self._routes.datasets.get(name)) and len(images.operations):
             route = self._routes.find(dataset, table, last)
             virtual = self._routes.latest(dataset).dataset.detail.get("virtual", ())
-            if route and any(each in route.shape.wanted.names for each in self._unsteady.get(name, ())):
+            if route and any(each in route.schema_version.wanted.names for each in self._unsteady.get(name, ())):
                 self.miss(dataset, last, "the binlog has a virtual column as its writer saw it")
             # An UPDATE with a join computes them before its triggers run, and is logged like any other.
             elif route and table.has_triggers and changes.updates_virtual(route, virtual, images):
@@ -107,8 +107,12 @@ class Decoding:
             is_own = routes.datasets.get(exposure.child) == dataset
             if not len(rows) or (not is_own and link in doubted and exposure.follows_child and not len(updates)):
                 continue
-            shape = routes.latest(dataset)
-            doubt = changes.doubt_of(dataset, shape, exposure, table, images, rows, self._charsets) if is_own else None
+            schema_version = routes.latest(dataset)
+            doubt = (
+                changes.doubt_of(dataset, schema_version, exposure, table, images, rows, self._charsets)
+                if is_own
+                else None
+            )
             if doubt is None:
                 self.miss(dataset, int(images.positions[rows].max()), _CASCADED)
             else:

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from connectors.batch import Position
-from connectors.schema import qualified_name
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql.effects import Ddl
 from connectors.sources.mysql.table_map import Name
+from connectors.sql.quoting import qualified_name
+from connectors.types.batch import Position
 
 
 @dataclass(frozen=True)

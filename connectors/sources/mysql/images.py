@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, mask, null_where
 from connectors.sources.mysql import binary_json, cells
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.table_map import Slot, TableMap
 from connectors.sources.mysql.values import as_text
 from connectors.sources.mysql.wire import Buffer, DamagedError
+from connectors.types.arrays import Mask, Vector, mask, null_where
 
 INSERT, UPDATE, DELETE = b"IUD"
 

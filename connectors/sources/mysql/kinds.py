@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from connectors.schema import decimal_type
+from connectors.types.schema import decimal_type
 
 _INTEGERS = {"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
 _AS_BYTES = {"uuid": 16, "inet6": 16, "inet4": 4}

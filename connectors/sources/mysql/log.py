@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from connectors.batch import Position
 from connectors.checks import require_all
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Continuity, Dataset, Snapshot, Waiting
@@ -15,6 +14,7 @@ from connectors.sources.mysql.continuity import gap_after
 from connectors.sources.mysql.positions import FIRST_OFFSET, Bookmark, offset_of, start_of_file
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
+from connectors.types.batch import Position
 
 
 class MysqlLog:
@@ -42,8 +42,8 @@ class MysqlLog:
     def release(self) -> list[str]:
         return []
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
-        server, start = self._server.id, Bookmark.parse(bookmark)
+    def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
+        server, start = self._server.id, Bookmark.parse(resume_token)
         self._start = None
         if position is None:
             return Continuity(server, None)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, Field, ValidationError
 
-from connectors.batch import Position
 from connectors.errors import LakehouseError
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.wire import Cursor
+from connectors.types.batch import Position
 
 FIRST_OFFSET = 4
 _OFFSET_BITS = 40

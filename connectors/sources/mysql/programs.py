@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from connectors.batch import Position
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.connection import Server
 from connectors.sources.mysql.effects import Ddl, Dml, Redefinition
@@ -12,6 +11,7 @@ from connectors.sources.mysql.statements import qualifiers
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MERGE, SYSTEM_SCHEMAS
 from connectors.sources.mysql.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES, NotUnderstoodError, tokens_of
+from connectors.types.batch import Position
 
 _BODIES = f"""
 SELECT TRIGGER_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT, SQL_MODE, FALSE FROM information_schema.TRIGGERS

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.connection import Connection, quoted, run
 from connectors.sources.mysql.values import kinds_of
 
@@ -13,13 +13,13 @@ CHUNK_BYTES = 64 << 20
 _SIZE = "SELECT DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 
 
-def ranges_of(connection: "Connection[Any]", shape: Shape) -> list[str]:
+def ranges_of(connection: "Connection[Any]", schema_version: SchemaVersion) -> list[str]:
     """Conditions of which each row meets exactly one."""
-    dataset = shape.dataset
+    dataset = schema_version.dataset
     if dataset.detail["engine"] != "InnoDB" or not dataset.detail["ranges"]:
         return ["TRUE"]
     name, collation = dataset.detail["ranges"]
-    kind, column, table = kinds_of(shape)[name], quoted(name), quoted(dataset.namespace, dataset.table)
+    kind, column, table = kinds_of(schema_version)[name], quoted(name), quoted(dataset.namespace, dataset.table)
     size, rows = next(iter(run(connection, _SIZE, [dataset.namespace, dataset.table])), (0, 0))
     count = (size or 0) // CHUNK_BYTES + 1
     edges: list[str] = []

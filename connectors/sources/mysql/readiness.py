@@ -7,7 +7,7 @@ from functools import partial
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import DENIED, LOCKED, PassingServerError, Server, ServerError, quoted, run
+from connectors.sources.mysql.connection import DENIED, LOCKED, Server, ServerError, TransientServerError, quoted, run
 from connectors.sources.mysql.providers import (
     VARIABLES,
     Provider,
@@ -75,7 +75,7 @@ def _rds_configuration(server: Server) -> dict[str, str | None] | None:
     for query in ("SELECT name, value FROM mysql.rds_configuration", "CALL mysql.rds_show_configuration"):
         try:
             return {name: value for name, value, *_ in server.ask(query)}
-        except PassingServerError:
+        except TransientServerError:
             raise
         except ServerError:
             continue

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from connectors.schema import Column
-from connectors.sizes import CELL_BYTES
 from connectors.sources.mysql.connection import quoted
 from connectors.sources.mysql.kinds import Kind
 from connectors.sources.mysql.packets import Packets, is_end
 from connectors.sources.mysql.wire import Buffer, DamagedError
+from connectors.types.schema import Column
+from connectors.types.sizes import CELL_BYTES
 
 BLOCK_BYTES = 12 << 20
 _ROW_COST = 40

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from connectors.batch import Position
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.cascades import Exposure
 from connectors.sources.mysql.table_map import Name, TableMap
 from connectors.sources.mysql.values import kinds_of
+from connectors.types.batch import Position
 
 _HIDDEN = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*|[0-9a-f]{32}|my_row_id")
 """The columns that a server adds for a hashed or functional index, or as a key, and keeps out of its catalog."""
@@ -19,20 +19,20 @@ _HIDDEN = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*|[0-9a-f]{32}|my_row_id")
 class Route:
     """How to read a table map's rows as a dataset."""
 
-    shape: Shape
+    schema_version: SchemaVersion
     places: Mapping[str, int]
     """Of each column in the rows."""
 
 
 class Routes:
-    def __init__(self, shapes: Mapping[str, Sequence[Shape]], fold: Callable[[Name], Name]) -> None:
-        self._shapes = {name: each for name, each in shapes.items() if each}
+    def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], fold: Callable[[Name], Name]) -> None:
+        self._shapes = {name: each for name, each in schema_versions.items() if each}
         self.datasets: dict[Name, str] = {}
         self.exposed: dict[Name, set[tuple[str, Exposure]]] = defaultdict(set)
         """By parent: the datasets that its changes can cascade to."""
         for name, versions in self._shapes.items():
             self.datasets[fold((versions[-1].dataset.namespace, versions[-1].dataset.table))] = name
-            for stored in (each for shape in versions for each in shape.dataset.detail["cascades"]):
+            for stored in (each for schema_version in versions for each in schema_version.dataset.detail["cascades"]):
                 exposure = Exposure.parse(stored)
                 self.exposed[fold(exposure.parent)].add((name, exposure._replace(child=fold(exposure.child))))
         self.watched = {*self.datasets, *self.exposed}
@@ -41,39 +41,45 @@ class Routes:
         self.rekeyed = {name for name, each in self._shapes.items() if _twins(each[0]) != _twins(each[-1])}
         """The datasets whose key tells other values apart than it did."""
 
-    def latest(self, dataset: str) -> Shape:
+    def latest(self, dataset: str) -> SchemaVersion:
         return self._shapes[dataset][-1]
 
-    def shapes_at(self, dataset: str, position: Position) -> list[Shape]:
+    def shapes_at(self, dataset: str, position: Position) -> list[SchemaVersion]:
         """Those that were in force by then, newest first. Then the later ones, which were the first that we saw."""
 
-        def order(shape: Shape) -> tuple[bool, Position]:
-            _, since = shape.dataset.detail["seen"]
+        def order(schema_version: SchemaVersion) -> tuple[bool, Position]:
+            _, since = schema_version.dataset.detail["seen"]
             return (True, since) if since > position + 1 else (False, -since)
 
         newest_first = self._shapes[dataset][::-1]
         return sorted(newest_first, key=order)
 
     def find(self, dataset: str, table: TableMap, position: Position) -> Route | None:
-        return next(filter(None, (_route(shape, table) for shape in self.shapes_at(dataset, position))), None)
+        return next(
+            filter(None, (_route(schema_version, table) for schema_version in self.shapes_at(dataset, position))), None
+        )
 
     def _has_been(self, dataset: str, engine: str) -> bool:
-        return any(shape.dataset.detail["engine"] == engine for shape in self._shapes[dataset])
+        return any(schema_version.dataset.detail["engine"] == engine for schema_version in self._shapes[dataset])
 
 
-def _twins(shape: Shape) -> list[int]:
-    return [kind.twins for kind in kinds_of(shape).values() if kind.twins]
+def _twins(schema_version: SchemaVersion) -> list[int]:
+    return [kind.twins for kind in kinds_of(schema_version).values() if kind.twins]
 
 
-def _route(shape: Shape, table: TableMap) -> Route | None:
+def _route(schema_version: SchemaVersion, table: TableMap) -> Route | None:
     """None unless the rows have just the shape's columns and key.
 
     One more column may be a later one under an earlier name, or mean that the rows are a table's old versions.
     """
-    kinds, dataset = kinds_of(shape), shape.dataset
+    kinds, dataset = kinds_of(schema_version), schema_version.dataset
     places = {name: at for at, name in enumerate(table.names) if name in kinds or not _HIDDEN.fullmatch(name)}
     if [(name, table.slots[at].kind) for name, at in places.items()] != [(n, k.in_log) for n, k in kinds.items()]:
         return None
     if dataset.detail["index"] == "primary" and table.key != {places[name] for name in dataset.layout.key}:
         return None
-    return Route(shape, places) if shape.wanted.key and {*shape.wanted.key} <= {*shape.wanted.names} else None
+    return (
+        Route(schema_version, places)
+        if schema_version.wanted.key and {*schema_version.wanted.key} <= {*schema_version.wanted.names}
+        else None
+    )

@@ -6,9 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from connectors.batch import Rows
-from connectors.schema import Column, Schema
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.mysql import results
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import Server, run
@@ -16,6 +14,8 @@ from connectors.sources.mysql.kinds import Kind
 from connectors.sources.mysql.packets import Packets
 from connectors.sources.mysql.snapshot import QUERY, is_working
 from connectors.sources.mysql.values import kinds_of, typed_rows
+from connectors.types.batch import Rows
+from connectors.types.schema import Column, Schema
 
 _BINARY = 63
 _FORMS = {
@@ -55,12 +55,12 @@ class MysqlSession:
         detail = {"kinds": list(kinds.values())}
         return Dataset(namespace="", table="query", kind="view", layout=Schema(columns=columns), detail=detail)
 
-    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
-        wanted, kinds = shape.wanted, kinds_of(shape)
+    def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
+        wanted, kinds = schema_version.wanted, kinds_of(schema_version)
         query = f"SELECT {', '.join(results.selected(each, kinds[each.name]) for each in wanted.columns)} FROM {rows}"
         # Through SQLAlchemy, so that it knows of the transaction.
         self.connection.exec_driver_sql("SET character_set_results = NULL").close()
-        with self._server.explained(f"read {shape.dataset.name}"):
+        with self._server.explained(f"read {schema_version.dataset.name}"):
             packets = Packets(self._driver, QUERY, query.encode(), lambda: is_working(self._server, self._driver))
             for stored in results.blocks(packets, [kinds[name] for name in wanted.names]):
                 yield typed_rows(wanted, kinds, stored, self._charsets)

@@ -9,10 +9,10 @@ from typing import Any
 
 import pymysql
 
-from connectors.batch import Rows
-from connectors.errors import LakehouseError, PassingError
-from connectors.sources.contract import Read, Shape
-from connectors.sources.mysql import results, tying
+from connectors.errors import LakehouseError, TransientError
+from connectors.sources.contract import Read, SchemaVersion
+from connectors.sources.mysql import consistent_snapshot as tying
+from connectors.sources.mysql import results
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import Catalog
 from connectors.sources.mysql.charsets import Charsets
@@ -30,6 +30,7 @@ from connectors.sources.mysql.packets import Packets
 from connectors.sources.mysql.ranges import ranges_of
 from connectors.sources.mysql.tables import read_columns
 from connectors.sources.mysql.values import kinds_of, typed_rows
+from connectors.types.batch import Rows
 
 QUERY = 3
 STALL_WITH_LOCK, STALL = 120, 600
@@ -59,15 +60,15 @@ class MysqlSnapshot:
         self._running: set[Packets] = set()
         self._cancelled = False
 
-    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         connections = [self._connection()]
         try:
-            with self._server.explained(f"read {shape.dataset.name}"):
-                return self._begin(shape, connections)
+            with self._server.explained(f"read {schema_version.dataset.name}"):
+                return self._begin(schema_version, connections)
         except BaseException as error:
             for connection in connections:
                 close(connection)
-            raise self._diagnosed(error, shape) from None
+            raise self._diagnosed(error, schema_version) from None
 
     def cancel(self) -> None:
         with self._lock:
@@ -79,32 +80,34 @@ class MysqlSnapshot:
         for connection in self._opened:
             close(connection)
 
-    def _begin(self, shape: Shape, connections: list["Connection[Any]"]) -> Read:
+    def _begin(self, schema_version: SchemaVersion, connections: list["Connection[Any]"]) -> Read:
         position, count, ranges = None, 1, ["TRUE"]
         if self._binlog:
-            ranges = ranges_of(connections[0], shape)
+            ranges = ranges_of(connections[0], schema_version)
             connections += [self._connection() for _ in range(min(self._readers, len(ranges)) - 1)]
-        is_locked = shape.dataset.detail["engine"] not in ("InnoDB", "")
+        is_locked = schema_version.dataset.detail["engine"] not in ("InnoDB", "")
         # One connection may idle, with no lock, while others read.
         stall, idle = (STALL_WITH_LOCK, STALL_WITH_LOCK) if is_locked else (STALL, LONGEST_IDLE)
         for connection in connections:
             run(connection, f"SET net_write_timeout = {stall}, wait_timeout = {idle}")
         if self._binlog:
-            position, count = tying.tie(self._server, self._binlog, shape.dataset, connections)
+            position, count = tying.tie(self._server, self._binlog, schema_version.dataset, connections)
         else:
             tying.begin(connections[0])
         [(now,)] = run(connections[0], "SELECT UNIX_TIMESTAMP(NOW(6))")
-        created = self._require_unaltered(shape) if len(ranges) > 1 else None
+        created = self._require_unaltered(schema_version) if len(ranges) > 1 else None
         free: queue.SimpleQueue[Connection[Any]] = queue.SimpleQueue()
         for connection in connections[:count]:
             free.put(connection)
-        chunks = [partial(self._read, shape, each, free, created) for each in ranges]
+        chunks = [partial(self._read, schema_version, each, free, created) for each in ranges]
         # MariaDB logs whole seconds, and no change may seem older than the load before it.
         time = int(now) * 1_000_000 if self._server.is_mariadb else int(now * 1_000_000)
         return Read(chunks, time, position, partial(self._release, connections))
 
-    def _read(self, shape: Shape, scope: str, free: "queue.SimpleQueue[Any]", created: object) -> Iterator[Rows]:
-        dataset, wanted, kinds = shape.dataset, shape.wanted, kinds_of(shape)
+    def _read(
+        self, schema_version: SchemaVersion, scope: str, free: "queue.SimpleQueue[Any]", created: object
+    ) -> Iterator[Rows]:
+        dataset, wanted, kinds = schema_version.dataset, schema_version.wanted, kinds_of(schema_version)
         columns = ", ".join(results.selected(column, kinds[column.name]) for column in wanted.columns)
         query, connection = f"SELECT {columns} FROM {quoted(dataset.namespace, dataset.table)}", free.get()
         try:
@@ -112,22 +115,22 @@ class MysqlSnapshot:
                 # Going back to it lets go of the table's metadata lock, and keeps the snapshot.
                 run(connection, "SAVEPOINT chunk") if created else None
                 run(connection, f"{query} LIMIT 0")
-                if created not in (None, self._require_unaltered(shape)):
-                    raise _altered(shape)
+                if created not in (None, self._require_unaltered(schema_version)):
+                    raise _altered(schema_version)
                 run(connection, "SET character_set_results = NULL")
                 for stored in self._blocks(connection, f"{query} WHERE {scope}", [kinds[n] for n in wanted.names]):
                     yield typed_rows(wanted, kinds, stored, self._charsets)
                 run(connection, "SET character_set_results = utf8mb4")
                 run(connection, "ROLLBACK TO SAVEPOINT chunk") if created else None
         except LakehouseError as error:
-            raise self._diagnosed(error, shape) from None
+            raise self._diagnosed(error, schema_version) from None
         finally:
             free.put(connection)
 
     def _blocks(self, connection: Any, query: str, kinds: Sequence[Any]) -> Iterator[list[Any]]:
         with self._lock:
             if self._cancelled:
-                raise PassingError("The load was cancelled.")
+                raise TransientError("The load was cancelled.")
             packets = Packets(connection, QUERY, query.encode(), partial(is_working, self._server, connection))
             self._running.add(packets)
         try:
@@ -136,20 +139,20 @@ class MysqlSnapshot:
             with self._lock:
                 self._running.discard(packets)
 
-    def _require_unaltered(self, shape: Shape) -> object:
+    def _require_unaltered(self, schema_version: SchemaVersion) -> object:
         """Gives what tells the table from another that is swapped in under its name."""
-        dataset = shape.dataset
+        dataset = schema_version.dataset
         live = read_columns(self._server, dataset.namespace, dataset.table)[dataset.table]
         if [(each.name, each.source_type) for each in live] != [
             (c.name, c.source_type) for c in dataset.layout.columns
         ]:
-            raise _altered(shape)
+            raise _altered(schema_version)
         return [dataset.name, *self._server.ask(_CREATED, [dataset.namespace, dataset.table])]
 
-    def _diagnosed(self, error: BaseException, shape: Shape) -> BaseException:
+    def _diagnosed(self, error: BaseException, schema_version: SchemaVersion) -> BaseException:
         if isinstance(error, _AlteredError) or (isinstance(error, ServerError) and error.code in _ALTERED):
             self._catalog.expire()
-            return _altered(shape)
+            return _altered(schema_version)
         return error
 
     def _connection(self) -> "Connection[Any]":
@@ -178,9 +181,11 @@ def is_working(server: Server, connection: Any) -> bool:
     return bool(server.ask(_IS_WORKING, [connection.thread_id()]))
 
 
-class _AlteredError(PassingError):
+class _AlteredError(TransientError):
     pass
 
 
-def _altered(shape: Shape) -> _AlteredError:
-    return _AlteredError(f"{shape.dataset.name} was altered or rewritten while it was being read.", "Try again.")
+def _altered(schema_version: SchemaVersion) -> _AlteredError:
+    return _AlteredError(
+        f"{schema_version.dataset.name} was altered or rewritten while it was being read.", "Try again."
+    )

@@ -62,12 +62,12 @@ class MysqlSource:
     def _has_taken_over_from(self, identity: str) -> bool:
         if not (match := re.match(r"MySQL server (\S+) at ", identity)):
             return False
-        server, bookmark = self._server, Bookmark.parse(self._binding.recall().bookmark)
-        if server.id not in (match[1], bookmark.server if bookmark else None):
-            return shares_history(match[1], bookmark, server)
+        server, resume_token = self._server, Bookmark.parse(self._binding.recall().resume_token)
+        if server.id not in (match[1], resume_token.server if resume_token else None):
+            return shares_history(match[1], resume_token, server)
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.
         is_same_place = identity.endswith(f" at {server.address}")
-        return not server.is_mariadb or is_same_place or bool(bookmark and has_anchor(bookmark, self._binlog))
+        return not server.is_mariadb or is_same_place or bool(resume_token and has_anchor(resume_token, self._binlog))
 
 
 def open_source(binding: Binding) -> Source:

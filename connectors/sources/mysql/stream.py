@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from connectors.batch import Position
-from connectors.sources.contract import Pass, Piece, Shape
+from connectors.sources.contract import LogBatch, Pass, SchemaVersion
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import Catalog
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import PassingServerError, Server
+from connectors.sources.mysql.connection import Server, TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.effects import Ddl, Dml, Effects
 from connectors.sources.mysql.images import RowEvent
@@ -19,6 +18,7 @@ from connectors.sources.mysql.programs import IndirectWrites
 from connectors.sources.mysql.routes import Routes
 from connectors.sources.mysql.table_map import Name, TableMap, parse_table_map
 from connectors.sources.mysql.transactions import Item, Statement, Transactions
+from connectors.types.batch import Position
 
 PIECE_BYTES = 24 << 20
 _WAIT = 0.05
@@ -47,8 +47,8 @@ class MysqlStream:
         self._indirect = IndirectWrites(server, binlog)
         self._rekeyed: set[str] = set()
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
-        self._routes = Routes(shapes, self._catalog.fold)
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+        self._routes = Routes(schema_versions, self._catalog.fold)
         self._read.merge_parts = {(schema.lower(), table.lower()) for schema, table in self._routes.myisam}
         self._catalog.note_stream(self._routes.datasets.keys(), self._position)
 
@@ -65,7 +65,7 @@ class MysqlStream:
     def close(self) -> None:
         self._dump.close()
 
-    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
         read, size, ddl_at = self._read, 0, None
         items: list[Item] = []
         effects: dict[int, Effects] = {}
@@ -89,14 +89,14 @@ class MysqlStream:
             self._marks = [each for each in self._marks if each > read.position]
             self._position = read.position
             self._catalog.note_stream(self._routes.datasets.keys(), self._position)
-        return Piece(
+        return LogBatch(
             decoding.changes,
             decoding.missed,
             read.position if read.is_between else None,
             marked=is_marked,
             full=size >= PIECE_BYTES,
             time=items[-1].time if items else None,
-            bookmark=read.bookmark().model_dump_json() if read.is_between else None,
+            resume_token=read.resume_token().model_dump_json() if read.is_between else None,
             doubts=decoding.doubts,
         )
 
@@ -106,7 +106,7 @@ class MysqlStream:
         while True:
             for packet in self._dump.receive(_WAIT):
                 if is_end(packet):
-                    raise PassingServerError(f"{self._server.name} ended its binlog's dump.", "It may be stopping.")
+                    raise TransientServerError(f"{self._server.name} ended its binlog's dump.", "It may be stopping.")
                 for _ in read.feed(packet) or _ONCE:
                     if read.has_statement or read.size >= PIECE_BYTES // 8:
                         yield

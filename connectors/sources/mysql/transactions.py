@@ -9,8 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connectors.batch import Position
-from connectors.sizes import CELL_BYTES
 from connectors.sources.mysql import events
 from connectors.sources.mysql.events import Event, Query
 from connectors.sources.mysql.images import RowEvent
@@ -25,6 +23,8 @@ from connectors.sources.mysql.positions import (
 )
 from connectors.sources.mysql.table_map import Name, table_of
 from connectors.sources.mysql.wire import Cursor, DamagedError
+from connectors.types.batch import Position
+from connectors.types.sizes import CELL_BYTES
 
 HELD_BYTES = 12 << 20
 """A larger transaction is handed on in parts, and undecided XA transactions are not held beyond this."""
@@ -113,7 +113,7 @@ class Transactions:
         """Whether `items` ends where a transaction does."""
         return not (self._open and self._open.is_split and not self._open.is_xa)
 
-    def bookmark(self) -> Bookmark:
+    def resume_token(self) -> Bookmark:
         gtids = None if self._gtids is None else str(self._gtids)
         server, prepared = self._start.server, self._prepared
         return Bookmark(server=server, position=self.position, gtids=gtids, anchor=self._anchor, prepared=prepared)

@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Vector, arrow_type, binary_from_parts, mask, null_where, text_parts
-from connectors.batch import Rows
-from connectors.printing import hex_digits, to_text, uuid_text
-from connectors.schema import Column, Schema, element_of
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.kinds import Kind
-from connectors.text import Parsed, parse_text, to_rows
+from connectors.types.arrays import Vector, arrow_type, binary_from_parts, mask, null_where, text_parts
+from connectors.types.batch import Rows
+from connectors.types.from_text import Parsed, parse_text, to_rows
+from connectors.types.schema import Column, Schema, element_of
+from connectors.types.to_text import hex_digits, to_text, uuid_text
 
 NUMBERS = ("int", "year", "float", "double")
 _DURATION = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"
 
 
-def kinds_of(shape: Shape) -> dict[str, Kind]:
+def kinds_of(schema_version: SchemaVersion) -> dict[str, Kind]:
     """By column name."""
-    kinds = shape.dataset.detail["kinds"]
-    return {name: Kind(*kind) for name, kind in zip(shape.dataset.layout.names, kinds, strict=True)}
+    kinds = schema_version.dataset.detail["kinds"]
+    return {name: Kind(*kind) for name, kind in zip(schema_version.dataset.layout.names, kinds, strict=True)}
 
 
 def typed_rows(schema: Schema, kinds: Mapping[str, Kind], stored: Sequence[pa.Array], charsets: Charsets) -> Rows:

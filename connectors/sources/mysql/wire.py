@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
-from connectors.arrays import Mask, Vector, binary_from_parts
-from connectors.errors import PassingError
+from connectors.errors import TransientError
+from connectors.types.arrays import Mask, Vector, binary_from_parts
 
 _PADDING = 64
 """So that a fixed-width read from any offset up to the end stays in the buffer."""
 _LENGTH_WIDTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 
 
-class DamagedError(PassingError):
+class DamagedError(TransientError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"The server sent damaged bytes: {what}.",

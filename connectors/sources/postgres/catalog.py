@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from connectors.schema import qualified_name
 from connectors.sources.contract import ForeignKey
 from connectors.sources.postgres.connection import Connection, Server
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
 from connectors.sources.postgres.object_names import name_digests, with_name_digests
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType
+from connectors.sql.quoting import qualified_name
 
 _FRESH_FOR = 60.0
 """Seconds after which the catalog is read again even if `_VERSION` is the same: it omits roles."""

@@ -10,18 +10,18 @@ import pyarrow as pa
 import pyarrow.csv
 from psycopg import errors
 
-from connectors.arrays import whole
-from connectors.batch import Rows
-from connectors.errors import LakehouseError, PassingError
-from connectors.schema import quoted
-from connectors.sizes import CELL_BYTES, LONG_VALUE_BYTES, copying_long_values
-from connectors.sources.contract import Binding, Shape
+from connectors.errors import LakehouseError, TransientError
+from connectors.sources.contract import Binding, SchemaVersion
 from connectors.sources.postgres.catalog import signatures
 from connectors.sources.postgres.connection import Connection, Server, closed_on_error
 from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
 from connectors.sources.postgres.values import typed_rows
+from connectors.sql.quoting import quoted
+from connectors.types.arrays import whole
+from connectors.types.batch import Rows
+from connectors.types.sizes import CELL_BYTES, LONG_VALUE_BYTES, copying_long_values
 
 BLOCK_BYTES = 14 << 20
 READ_MODES = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -70,47 +70,47 @@ class Sessions:
         for connection in self._idle:
             connection.close()
 
-    def read(self, shape: Shape, part: Range) -> Iterator[Rows]:
+    def read(self, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
         """In the exported snapshot."""
-        with self._session(shape) as connection:
+        with self._session(schema_version) as connection:
             take_bytes_as_stored(connection)
-            _lock(connection, shape, part)
-            self.require_unaltered(shape, part.oids)
-            yield from self._locked_rows(connection, shape, part)
+            _lock(connection, schema_version, part)
+            self.require_unaltered(schema_version, part.oids)
+            yield from self._locked_rows(connection, schema_version, part)
 
-    def read_alone(self, shape: Shape, parts: Sequence[Range]) -> Iterator[Rows]:
+    def read_alone(self, schema_version: SchemaVersion, parts: Sequence[Range]) -> Iterator[Rows]:
         """In a snapshot of their own. It never needs a second connection, which a pool may not have."""
-        oids = list(shape.dataset.detail["signatures"])
-        with self._session(shape) as connection:
-            _require_signatures(connection, shape, oids)
+        oids = list(schema_version.dataset.detail["signatures"])
+        with self._session(schema_version) as connection:
+            _require_signatures(connection, schema_version, oids)
             take_bytes_as_stored(connection)
             connection.execute("SAVEPOINT unlocked")
             for part in parts:
-                _lock(connection, shape, part)
-                yield from self._locked_rows(connection, shape, part)
+                _lock(connection, schema_version, part)
+                yield from self._locked_rows(connection, schema_version, part)
                 connection.execute("ROLLBACK TO unlocked")
         # The transaction saw the catalog as it had been, while its queries used the names of the moment.
-        self.require_unaltered(shape, oids)
+        self.require_unaltered(schema_version, oids)
 
-    def require_unaltered(self, shape: Shape, oids: Sequence[str]) -> None:
+    def require_unaltered(self, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
         """The shape is older than the snapshot, so if it holds now it held then."""
         with self._server.transaction("read its catalog") as connection:
-            _require_signatures(connection, shape, oids)
+            _require_signatures(connection, schema_version, oids)
 
-    def _locked_rows(self, connection: Connection, shape: Shape, part: Range) -> Iterator[Rows]:
-        if shape.dataset.kind == "view":
+    def _locked_rows(self, connection: Connection, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
+        if schema_version.dataset.kind == "view":
             # Functions in a view find their tables through the role's own path.
             connection.execute("SET LOCAL search_path TO DEFAULT")
-        yield from copied_rows(self._server, connection, shape, part.scope)
-        require_not_rewritten(connection, shape)
+        yield from copied_rows(self._server, connection, schema_version, part.scope)
+        require_not_rewritten(connection, schema_version)
 
     @contextmanager
-    def _session(self, shape: Shape) -> Iterator[Connection]:
+    def _session(self, schema_version: SchemaVersion) -> Iterator[Connection]:
         try:
-            with self._server.explained(f"read {shape.dataset.name}"), self._transaction() as connection:
+            with self._server.explained(f"read {schema_version.dataset.name}"), self._transaction() as connection:
                 yield connection
         except _ForbiddenError:
-            raise self._forbidden(shape) from None
+            raise self._forbidden(schema_version) from None
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -120,7 +120,7 @@ class Sessions:
         with closed_on_error(connection):
             with self._lock:
                 if self._cancelled:
-                    raise PassingError("The load was cancelled.")
+                    raise TransientError("The load was cancelled.")
                 self._busy.add(connection)
             try:
                 connection.begin(READ_MODES, self._name)
@@ -132,12 +132,12 @@ class Sessions:
         with self._lock:
             self._idle.append(connection)
 
-    def _forbidden(self, shape: Shape) -> LakehouseError:
+    def _forbidden(self, schema_version: SchemaVersion) -> LakehouseError:
         role = self._server.role()
         return LakehouseError(
-            f"{self._server.name} does not let {role} read all of {shape.dataset.name}.",
-            f"Run GRANT USAGE ON SCHEMA {quoted(shape.dataset.namespace)} TO {role}; "
-            f"GRANT SELECT ON {table_name(shape)} TO {role};\n"
+            f"{self._server.name} does not let {role} read all of {schema_version.dataset.name}.",
+            f"Run GRANT USAGE ON SCHEMA {quoted(schema_version.dataset.namespace)} TO {role}; "
+            f"GRANT SELECT ON {table_name(schema_version)} TO {role};\n"
             f"If row-level security applies: {BYPASS_ROW_SECURITY.format(role=role)}",
         )
 
@@ -153,44 +153,44 @@ class _Visit:
     binding: Binding
     snapshot: str
 
-    def read(self, shape: Shape, part: Range) -> Iterator[Rows]:
+    def read(self, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
         with closing(Server(self.binding)) as server, closing(Sessions(server, self.snapshot)) as sessions:
-            yield from sessions.read(shape, part)
+            yield from sessions.read(schema_version, part)
 
 
-def table_name(shape: Shape) -> str:
-    return f"{quoted(shape.dataset.namespace)}.{quoted(shape.dataset.table)}"
+def table_name(schema_version: SchemaVersion) -> str:
+    return f"{quoted(schema_version.dataset.namespace)}.{quoted(schema_version.dataset.table)}"
 
 
-def require_not_rewritten(connection: Connection, shape: Shape) -> None:
+def require_not_rewritten(connection: Connection, schema_version: SchemaVersion) -> None:
     """After a read, while its transaction still has the locks."""
     if connection.execute(_REWRITTEN).fetchone() != (0,):
-        raise _altered(shape.dataset.name)
+        raise _altered(schema_version.dataset.name)
 
 
-def _require_signatures(connection: Connection, shape: Shape, oids: Sequence[str]) -> None:
+def _require_signatures(connection: Connection, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
     found = signatures(connection, oids)
-    if any(found.get(oid) != shape.dataset.detail["signatures"][oid] for oid in oids):
-        raise _altered(shape.dataset.name)
+    if any(found.get(oid) != schema_version.dataset.detail["signatures"][oid] for oid in oids):
+        raise _altered(schema_version.dataset.name)
 
 
-def _lock(connection: Connection, shape: Shape, part: Range) -> None:
+def _lock(connection: Connection, schema_version: SchemaVersion, part: Range) -> None:
     """A query that returns nothing takes the same locks as LOCK, on any kind of relation."""
-    columns = ", ".join(map(quoted, shape.wanted.names))
+    columns = ", ".join(map(quoted, schema_version.wanted.names))
     try:
         connection.execute(f"SELECT {columns} FROM {part.scope} LIMIT 0".encode(connection.codec))
     except (errors.UndefinedTable, errors.UndefinedColumn):
-        raise _altered(shape.dataset.name) from None
+        raise _altered(schema_version.dataset.name) from None
     except errors.InsufficientPrivilege:
         raise _ForbiddenError from None
 
 
-def copied_rows(server: Server, connection: Connection, shape: Shape, rows: str) -> Iterator[Rows]:
-    names = shape.wanted.names
+def copied_rows(server: Server, connection: Connection, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
+    names = schema_version.wanted.names
     blocks = _copy(server, connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names))
 
     def typed(text: Sequence[pa.Array]) -> Rows:
-        return typed_rows(shape, [transcoded(column, connection.codec) for column in text])
+        return typed_rows(schema_version, [transcoded(column, connection.codec) for column in text])
 
     yield from map(typed, blocks)
 
@@ -239,5 +239,5 @@ def _parse_csv(block: bytearray, width: int) -> list[pa.Array]:
     return [whole(column) for column in table.columns]
 
 
-def _altered(dataset: str) -> PassingError:
-    return PassingError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")
+def _altered(dataset: str) -> TransientError:
+    return TransientError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")

@@ -16,11 +16,11 @@ from psycopg import errors, pq, sql
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
-from connectors.errors import LakehouseError, PassingError, keep_secret, redact
-from connectors.schema import quoted
+from connectors.errors import LakehouseError, TransientError, keep_secret, redact
 from connectors.sources.contract import Binding
 from connectors.sources.postgres.hosting import ALLOW_HOST, FIND_SIGNS, SIGNS, Hosting, recognise
 from connectors.sources.postgres.pooling import pooler_error
+from connectors.sql.quoting import quoted
 
 OLDEST_VERSION = 14
 SILENCE_LIMIT = 30.0
@@ -254,13 +254,13 @@ class Server:
         if from_pooler := pooler_error(cause, said):
             return from_pooler
         if isinstance(error, errors.LockNotAvailable):
-            return PassingError(cause, f"Another session held a lock for over {LOCK_WAIT}. Try again.")
+            return TransientError(cause, f"Another session held a lock for over {LOCK_WAIT}. Try again.")
         if isinstance(error, errors.ConfigurationLimitExceeded):
             return LakehouseError(cause, redact(error.diag.message_hint or "Raise that limit for our role."))
         if isinstance(error, errors.InsufficientPrivilege):
             return LakehouseError(cause, "Grant the privilege, or connect as a role that has it.")
         if not state or state.startswith(("08", "40", "53", "57")):
-            return PassingError(cause, "Check that PostgreSQL is up and can be reached.")
+            return TransientError(cause, "Check that PostgreSQL is up and can be reached.")
         return LakehouseError(cause, redact(error.diag.message_hint or "See PostgreSQL's log."))
 
     def _refusal(self, error: psycopg.Error, *, is_replication: bool) -> LakehouseError:
@@ -284,7 +284,7 @@ class Server:
         for words, remedy in remedies.items():
             if words in str(error):
                 return LakehouseError(cause, remedy)
-        return PassingError(
+        return TransientError(
             cause,
             f"Check the host and port of connections.{self.name}, that PostgreSQL is running, "
             "and its listen_addresses or firewall.",

@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Mapping
 
 from connectors.errors import Problem
-from connectors.schema import Column, Schema, qualified_name, quoted
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.catalog import Contents, Key, Publication, Relation
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.types import PgType, enum_labels, held_as, marks_of
+from connectors.sql.quoting import qualified_name, quoted
+from connectors.types.schema import Column, Schema
 
 _KINDS = {
     "r": "table",
@@ -33,7 +34,7 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation),
         problem=_problem(relation),
-        marks=_marks(relation, contents.types, contents.publication),
+        fingerprints=_marks(relation, contents.types, contents.publication),
         parts={str(leaf.oid): _partition_mark(leaf, relation) for leaf in leaves},
         backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
@@ -132,22 +133,22 @@ def _problem(relation: Relation) -> Problem | None:
 
 
 def _marks(relation: Relation, types: Mapping[int, PgType], publication: Publication | None) -> dict[str, str]:
-    marks = {
+    fingerprints = {
         "the table's identity": str(relation.oid),
         "the table's storage": str(relation.filenode),
         "the set of dropped columns": str([a.number for a in relation.attributes if a.dropped]),
     }
     if key := _identity_key(relation):
         # While there was no key, equal rows may have come and gone.
-        marks["the key's constraint"] = str(key.oid)
+        fingerprints["the key's constraint"] = str(key.oid)
     for number, facts in _nested_facts(relation, types).items():
-        marks[f"the type of column {number}"] = facts
+        fingerprints[f"the type of column {number}"] = facts
     if publication is not None:
         entry = publication.members.get(relation.oid)
-        marks["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
+        fingerprints["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
     for column in relation.columns:
-        marks.update(marks_of(types, column.type))
-    return marks
+        fingerprints.update(marks_of(types, column.type))
+    return fingerprints
 
 
 def _partition_mark(leaf: Relation, root: Relation) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Vector, binary_from_parts, mask, null_where, text_parts
+from connectors.types.arrays import Vector, binary_from_parts, mask, null_where, text_parts
 
 
 def transcoded(text: pa.Array, codec: str) -> pa.Array:

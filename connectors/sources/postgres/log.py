@@ -9,16 +9,16 @@ from dataclasses import dataclass
 
 import psycopg
 
-from connectors.batch import Position
 from connectors.checks import require_all
-from connectors.errors import LakehouseError, PassingError
+from connectors.errors import LakehouseError, TransientError
 from connectors.failpoints import Failpoint
-from connectors.schema import quoted
 from connectors.sources.contract import Continuity, Dataset, Snapshot, Stream, Waiting
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import Catalog
 from connectors.sources.postgres.connection import Connection, Server, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sql.quoting import quoted
+from connectors.types.batch import Position
 
 _RELEASE_WAIT = 5.0
 """Seconds to allow for the server to notice that a slot's last reader has gone."""
@@ -66,7 +66,7 @@ class PostgresLog:
         failures = self._publication.capture(datasets)
         Failpoint.TABLES_PUBLISHED.reach()
         if self._streamed_publication not in (None, self._publication_oid()):
-            raise PassingError(f"The publication on {self._server.name} was replaced.", "The stream starts again.")
+            raise TransientError(f"The publication on {self._server.name} was replaced.", "The stream starts again.")
         return failures
 
     def reserve(self, waiting: Waiting) -> bool:
@@ -85,7 +85,7 @@ class PostgresLog:
         self._streamed_publication = None
         return [*self._drop_slot(), *self._publication.remove(), *self._remove_former_publication()]
 
-    def lineage(self, earlier: str | None, position: Position | None, bookmark: str | None) -> Continuity:
+    def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
         self._streamed_publication = self._publication_oid()
         timeline, end = self._timeline()
         token = f"{self._streamed_publication}:{timeline}"
@@ -103,7 +103,7 @@ class PostgresLog:
             gap = "the publication was replaced"
         elif (shared := end if int(was_timeline) == timeline else self._fork(timeline, int(was_timeline))) is None:
             gap = "the server had failed over or been restored, and would not say from which position"
-        elif position > shared or not self._leads_to(slot, position, bookmark):
+        elif position > shared or not self._leads_to(slot, position, resume_token):
             gap = "the server was restored or failed over to an earlier state"
         else:
             return Continuity(token, position)
@@ -115,7 +115,7 @@ class PostgresLog:
 
         slot = self._unused_slot()
         if slot is None or slot.confirmed is None:
-            raise PassingError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
+            raise TransientError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
         # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
         start = max(position or 0, parse_lsn(slot.confirmed))
         return PostgresStream(self._receiver, start, self._slot_name)
@@ -180,14 +180,14 @@ class PostgresLog:
         self._unused_slot()
         return replication.Receiver(self._server, self._slot_name, self._publication.name, start, self._drop_slot)
 
-    def _leads_to(self, slot: _Slot, position: Position, bookmark: str | None) -> bool:
+    def _leads_to(self, slot: _Slot, position: Position, resume_token: str | None) -> bool:
         from connectors.sources.postgres.replay import replays_to
 
         start = parse_lsn(slot.confirmed or "0/0")
         if start >= position:
             return True
         with closing(self._receiver(start)) as receiver:
-            return replays_to(receiver, start, position, bookmark)
+            return replays_to(receiver, start, position, resume_token)
 
     def _publication_oid(self) -> int:
         publication = self._catalog.contents().publication
@@ -201,7 +201,7 @@ class PostgresLog:
         deadline = time.monotonic() + _RELEASE_WAIT
         while (slot := self._slot()) and slot.reader:
             if time.monotonic() > deadline:
-                raise PassingError(
+                raise TransientError(
                     f"The replication slot {self._slot_name} on {self._server.name} is in use "
                     f"by the backend with pid {slot.reader}.",
                     "Stop the other lakehouse that runs this project.",

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, Vector, binary_from_parts, mask
+from connectors.types.arrays import Mask, Vector, binary_from_parts, mask
 
 HEADER = 25
 """The length of XLogData's header: a tag, two positions and a time."""

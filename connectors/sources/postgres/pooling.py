@@ -1,6 +1,6 @@
 """What a connection pooler, such as PgBouncer, refuses, and what to do about it."""
 
-from connectors.errors import LakehouseError, PassingError
+from connectors.errors import LakehouseError, TransientError
 
 # A pooler's errors all have one SQLSTATE, so the words are all there is.
 UNKNOWN_PARAMETER = "unsupported startup parameter"
@@ -16,7 +16,7 @@ def pooler_error(cause: str, message: str) -> LakehouseError | None:
     """None unless the driver's message is a pooler's."""
     if "query_wait_timeout" in message:
         remedy = "Its pooler had no free connection. Give the pool more, or connect to PostgreSQL itself."
-        return PassingError(cause, remedy)
+        return TransientError(cause, remedy)
     return next((LakehouseError(cause, remedy) for words, remedy in _REMEDIES.items() if words in message), None)
 
 

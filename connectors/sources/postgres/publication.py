@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.schema import quoted
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.catalog import Catalog, Publication, Relation
 from connectors.sources.postgres.connection import Server
 from connectors.sources.postgres.datasets import sql_name
+from connectors.sql.quoting import quoted
 
 _OPTIONS = "WITH (publish_via_partition_root = true)"
 

@@ -6,10 +6,10 @@ and then writes other transactions at positions that we have already passed.
 
 import numpy as np
 
-from connectors.batch import Position
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.pgoutput import Messages
 from connectors.sources.postgres.replication import Receiver
+from connectors.types.batch import Position
 
 _BUFFER_BYTES = 8 << 20
 
@@ -19,9 +19,9 @@ def bookmark_of(position: Position, time: int) -> str:
     return f"{position}@{time}"
 
 
-def replays_to(receiver: Receiver, start: Position, position: Position, bookmark: str | None) -> bool:
+def replays_to(receiver: Receiver, start: Position, position: Position, resume_token: str | None) -> bool:
     """Whether the last transaction from `start` to `position` is the one that we saw there."""
-    expected = bookmark if bookmark and int(bookmark.partition("@")[0]) >= start else None
+    expected = resume_token if resume_token and int(resume_token.partition("@")[0]) >= start else None
     last = None
     while True:
         messages = _receive(receiver)

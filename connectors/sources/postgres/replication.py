@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 from psycopg import errors
 
-from connectors.errors import LakehouseError, PassingError
-from connectors.schema import quoted
+from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Waiting
 from connectors.sources.postgres.connection import (
     SILENCE_LIMIT,
@@ -24,6 +23,7 @@ from connectors.sources.postgres.connection import (
 )
 from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, cannot_stream
 from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
+from connectors.sql.quoting import quoted
 
 POSTGRES_EPOCH = 946_684_800_000_000
 """2000-01-01, in microseconds since 1970."""
@@ -147,7 +147,7 @@ class Receiver:
             self.close()
             self._drop_slot()
             cause = f"{self._server.name} cannot convert a changed value to UTF-8."
-            raise PassingError(cause, "Every dataset will be reloaded and compared.") from None
+            raise TransientError(cause, "Every dataset will be reloaded and compared.") from None
 
     def _take(self, buffer: bytearray, ends: list[int], limit: int) -> None:
         pgconn = self._connection.pgconn

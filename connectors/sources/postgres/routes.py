@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.batch import Changes
-from connectors.schema import element_of
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.pgoutput import Relation
+from connectors.types.batch import Changes
+from connectors.types.schema import element_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Route:
     """How to read one relation's rows as a dataset."""
 
     dataset: str
-    shape: Shape
+    schema_version: SchemaVersion
     width: int
     columns: list[int]
     """For each wanted column, its place in the relation's tuples."""
@@ -26,14 +26,14 @@ class Route:
 
 
 class Routes:
-    def __init__(self, shapes: Mapping[str, Sequence[Shape]]) -> None:
-        self._candidates: dict[int, list[tuple[str, Shape]]] = defaultdict(list)
-        self._shapes = shapes
+    def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
+        self._candidates: dict[int, list[tuple[str, SchemaVersion]]] = defaultdict(list)
+        self._shapes = schema_versions
         self._found: dict[Relation, Route | None] = {}
-        for name, versions in shapes.items():
-            for shape in reversed(versions):
-                for oid in shape.dataset.detail["signatures"]:
-                    self._candidates[int(oid)].append((name, shape))
+        for name, versions in schema_versions.items():
+            for schema_version in reversed(versions):
+                for oid in schema_version.dataset.detail["signatures"]:
+                    self._candidates[int(oid)].append((name, schema_version))
 
     def owners(self, oid: int) -> set[str]:
         """The datasets that this table or partition belongs to."""
@@ -50,10 +50,10 @@ class Routes:
 
     def knows_labels(self, changes: Changes) -> bool:
         """False if a value is no label of its enum: the label is new, or has been renamed since."""
-        shapes = self._shapes.get(changes.dataset)
-        if not shapes or shapes[-1].wanted.origin != changes.schema.origin:
+        schema_versions = self._shapes.get(changes.dataset)
+        if not schema_versions or schema_versions[-1].wanted.origin != changes.schema.origin:
             return True
-        labels = shapes[-1].dataset.detail["labels"]
+        labels = schema_versions[-1].dataset.detail["labels"]
         for column in (each for each in changes.schema.columns if each.id in labels):
             values = changes.rows.values[column.name]
             values = pc.list_flatten(values) if element_of(column.type) else values
@@ -64,15 +64,17 @@ class Routes:
     def find(self, relation: Relation) -> Route | None:
         if relation not in self._found:
             candidates = self._candidates.get(relation.oid, [])
-            whole = (_route(relation, name, shape) for name, shape in candidates)
+            whole = (_route(relation, name, schema_version) for name, schema_version in candidates)
             # Of several columns added between two polls, a row may have only the first few.
-            early = (_route(relation, name, _first_columns(shape, relation)) for name, shape in candidates)
+            early = (
+                _route(relation, name, _first_columns(schema_version, relation)) for name, schema_version in candidates
+            )
             self._found[relation] = next(filter(None, whole), None) or next(filter(None, early), None)
         return self._found[relation]
 
 
-def _route(relation: Relation, name: str, shape: Shape) -> Route | None:
-    dataset = shape.dataset
+def _route(relation: Relation, name: str, schema_version: SchemaVersion) -> Route | None:
+    dataset = schema_version.dataset
     expected = list(zip(dataset.layout.names, map(tuple, dataset.detail["wire"]), strict=False))
     sent = list(zip(relation.columns, relation.types, strict=True))
     if relation.oid != dataset.detail["oid"]:
@@ -80,27 +82,27 @@ def _route(relation: Relation, name: str, shape: Shape) -> Route | None:
         expected, sent = sorted(expected), sorted(sent)
     elif (relation.namespace, relation.name) != (dataset.namespace, dataset.table):
         return None
-    key = set(shape.wanted.key)
+    key = set(schema_version.wanted.key)
     if sent != expected or not (relation.identity == "f" or relation.key == key):
         return None
-    if not key <= set(shape.wanted.names):
+    if not key <= set(schema_version.wanted.names):
         return None
     places = {column: place for place, column in enumerate(relation.columns)}
     return Route(
         name,
-        shape,
+        schema_version,
         len(places),
-        [places[column] for column in shape.wanted.names],
-        [places[column] for column in shape.wanted.key],
+        [places[column] for column in schema_version.wanted.names],
+        [places[column] for column in schema_version.wanted.key],
     )
 
 
-def _first_columns(shape: Shape, relation: Relation) -> Shape:
-    layout = shape.dataset.layout
+def _first_columns(schema_version: SchemaVersion, relation: Relation) -> SchemaVersion:
+    layout = schema_version.dataset.layout
     first = layout.columns[: len(relation.columns)]
     ids = {column.id for column in first}
-    wanted = tuple(column for column in shape.wanted.columns if column.id in ids)
-    return Shape(
-        dataset=shape.dataset.model_copy(update={"layout": layout.model_copy(update={"columns": first})}),
-        wanted=shape.wanted.model_copy(update={"columns": wanted}),
+    wanted = tuple(column for column in schema_version.wanted.columns if column.id in ids)
+    return SchemaVersion(
+        dataset=schema_version.dataset.model_copy(update={"layout": layout.model_copy(update={"columns": first})}),
+        wanted=schema_version.wanted.model_copy(update={"columns": wanted}),
     )

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import psycopg
 import sqlalchemy as sa
 
-from connectors.batch import Rows
-from connectors.schema import Column, Schema
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.chunks import copied_rows, require_not_rewritten
 from connectors.sources.postgres.connection import Server, closed_on_error
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, held_as
+from connectors.types.batch import Rows
+from connectors.types.schema import Column, Schema
 
 
 class PostgresSession:
@@ -48,12 +48,12 @@ class PostgresSession:
             namespace="", table="query", kind="view", layout=Schema(columns=columns), detail={"forms": forms}
         )
 
-    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
+    def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
         self._join_transaction()
-        with self._server.explained(f"read {shape.dataset.name}"):
-            yield from copied_rows(self._server, self._driver, shape, rows)
+        with self._server.explained(f"read {schema_version.dataset.name}"):
+            yield from copied_rows(self._server, self._driver, schema_version, rows)
             if not self._writes:
-                require_not_rewritten(self._driver, shape)
+                require_not_rewritten(self._driver, schema_version)
 
     def close(self) -> None:
         # It may be in the middle of a result.

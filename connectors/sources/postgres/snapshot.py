@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from connectors.batch import Position
-from connectors.sources.contract import Read, Shape
+from connectors.sources.contract import Read, SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, Sessions, table_name
 from connectors.sources.postgres.connection import Server, closed_on_error
+from connectors.types.batch import Position
 
 CHUNK_BYTES = 64 << 20
 """Of the heap. A chunk holds its table's lock, so this also bounds how long DDL waits for us."""
@@ -25,9 +25,11 @@ class PostgresSnapshot:
             [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {_NOW}")
         self._sessions = Sessions(server, name)
 
-    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
-        self._sessions.require_unaltered(shape, list(shape.dataset.detail["signatures"]))
-        chunks = [partial(self._sessions.read, shape, each) for each in _ranges(self._server, shape, parts)]
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
+        self._sessions.require_unaltered(schema_version, list(schema_version.dataset.detail["signatures"]))
+        chunks = [
+            partial(self._sessions.read, schema_version, each) for each in _ranges(self._server, schema_version, parts)
+        ]
         return Read(chunks, self._time, self._position, is_portable=True)
 
     def cancel(self) -> None:
@@ -48,8 +50,8 @@ class PooledSnapshot:
         self._server = server
         self._sessions = Sessions(server, None)
 
-    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
-        chunk = partial(self._sessions.read_alone, shape, _ranges(self._server, shape, parts))
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
+        chunk = partial(self._sessions.read_alone, schema_version, _ranges(self._server, schema_version, parts))
         return Read([chunk], self._server.ask(f"SELECT {_NOW}")[0][0], None)
 
     def cancel(self) -> None:
@@ -59,8 +61,8 @@ class PooledSnapshot:
         self._sessions.close()
 
 
-def _ranges(server: Server, shape: Shape, parts: Sequence[str] | None) -> list[Range]:
-    dataset, table = shape.dataset, table_name(shape)
+def _ranges(server: Server, schema_version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
+    dataset, table = schema_version.dataset, table_name(schema_version)
     heaps = {str(dataset.detail["oid"]): table}
     if dataset.kind == "partitioned table":
         wanted = list(dataset.parts if parts is None else parts)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.schema import quoted
 from connectors.sources.contract import Binding, Dataset, Session, Snapshot, Source
 from connectors.sources.postgres.catalog import Catalog, Contents
 from connectors.sources.postgres.connection import Server
 from connectors.sources.postgres.datasets import describe, sql_name
 from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sql.quoting import quoted
 
 
 class PostgresSource:

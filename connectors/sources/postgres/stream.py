@@ -8,10 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Vector, binary_from_parts
-from connectors.batch import Changes, Position
-from connectors.sizes import CELL_BYTES
-from connectors.sources.contract import Missed, Pass, Piece, Shape
+from connectors.sources.contract import LogBatch, Missed, Pass, SchemaVersion
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.pgoutput import Messages, Relation, Tuples
@@ -19,6 +16,9 @@ from connectors.sources.postgres.replay import bookmark_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver
 from connectors.sources.postgres.routes import Route, Routes
 from connectors.sources.postgres.values import typed_rows
+from connectors.types.arrays import Vector, binary_from_parts
+from connectors.types.batch import Changes, Position
+from connectors.types.sizes import CELL_BYTES
 
 PIECE_BYTES = 24 << 20
 _ROW_OVERHEAD = 40
@@ -42,14 +42,14 @@ class _Decoding:
             self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
 
     def add(self, route: Route, tuples: Tuples) -> None:
-        shape = route.shape
-        unsent = dict(zip(shape.wanted.names, tuples.unsent, strict=True))
+        schema_version = route.schema_version
+        unsent = dict(zip(schema_version.wanted.names, tuples.unsent, strict=True))
         letters = tuples.operations.astype(np.uint8)
         self.changes.append(
             Changes(
                 route.dataset,
-                shape.wanted,
-                typed_rows(shape, [transcoded(text, self.codec) for text in tuples.text]),
+                schema_version.wanted,
+                typed_rows(schema_version, [transcoded(text, self.codec) for text in tuples.text]),
                 binary_from_parts(np.arange(len(letters) + 1), letters).view(pa.string()),
                 self.positions[tuples.messages],
                 self.times[tuples.messages] + POSTGRES_EPOCH,
@@ -75,10 +75,13 @@ class PostgresStream:
         self._transaction: tuple[int, int] | None = None
         """The commit position and time of a transaction that the last piece ended inside."""
 
-    def follow(self, shapes: Mapping[str, Sequence[Shape]], passes: Mapping[str, Pass]) -> None:
-        self._routes = Routes(shapes)
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+        self._routes = Routes(schema_versions)
         # A NULL is one byte of a message, so a piece of a wide table could have too many values to decode at once.
-        width = max((len(shape.wanted.columns) for some in shapes.values() for shape in some), default=0)
+        width = max(
+            (len(schema_version.wanted.columns) for some in schema_versions.values() for schema_version in some),
+            default=0,
+        )
         self._piece_bytes = PIECE_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
 
     @property
@@ -91,11 +94,11 @@ class PostgresStream:
     def close(self) -> None:
         self._receiver.close()
 
-    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> Piece:
+    def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
         self._receiver.receive(self._buffer, self._ends, self._piece_bytes, self._until_marker(done))
         full = len(self._buffer) >= self._piece_bytes
         if not self._ends:
-            return Piece(position=None if self._transaction else self._position)
+            return LogBatch(position=None if self._transaction else self._position)
         messages, count = self._cut()
         kinds = messages.kinds[:count]
         decoding = _Decoding(messages, self._receiver.codec, *self._commits(messages, count))
@@ -111,14 +114,14 @@ class PostgresStream:
         position = self._advance(messages, count)
         if self._must_reconnect and position is not None:
             self._reconnect(position)
-        return Piece(
+        return LogBatch(
             decoding.changes,
             {name: Missed(position) for name, position in decoding.unreadable.items()},
             position,
             marked=any(messages.prefix(at) == self._marker for at in notes),
             full=full,
             time=int(decoding.times[-1]) + POSTGRES_EPOCH if decoding.times[-1] else None,
-            bookmark=bookmark_of(last, int(decoding.times[-1])) if (last := int(decoding.positions[-1])) else None,
+            resume_token=bookmark_of(last, int(decoding.times[-1])) if (last := int(decoding.positions[-1])) else None,
         )
 
     def _reconnect(self, position: Position) -> None:
@@ -193,7 +196,7 @@ class PostgresStream:
         if before < 0 or messages.kinds[before] != pgoutput.RELATION:
             return set()
         route = self._routes.find(messages.relation(before))
-        partitioned = route is not None and route.shape.dataset.kind == "partitioned table"
+        partitioned = route is not None and route.schema_version.dataset.kind == "partitioned table"
         return {route.dataset} if route and partitioned else set()
 
     def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, Relation]) -> None:
@@ -226,7 +229,7 @@ class PostgresStream:
         for oid, indices in zip(distinct.tolist(), np.split(rows[order], firsts[1:]), strict=False):
             route = self._routes.find(self._relations[oid])
             earlier = by_dataset[route.dataset] if route else []
-            if route is None or (earlier and earlier[0][0].shape.wanted != route.shape.wanted):
+            if route is None or (earlier and earlier[0][0].schema_version.wanted != route.schema_version.wanted):
                 decoding.give_up(self._routes.owners(oid), indices[-1])
             else:
                 earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
@@ -236,7 +239,7 @@ class PostgresStream:
     def _decode_truncation(self, decoding: _Decoding, at: int) -> None:
         for oid in decoding.messages.truncated(at):
             route = self._routes.find(self._relations[oid])
-            if route is None or route.shape.dataset.detail["oid"] != oid:
+            if route is None or route.schema_version.dataset.detail["oid"] != oid:
                 decoding.give_up(self._routes.owners(oid), at)
                 continue
             no, width = np.zeros(1, np.bool_), len(route.columns)

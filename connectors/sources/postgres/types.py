@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from connectors.schema import decimal_type, element_of
+from connectors.types.schema import decimal_type, element_of
 
 MONEY_FORM = "money"
 """Followed by the scale."""

@@ -6,22 +6,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, binary_from_parts, mask, null_where, replace_all, text_parts
-from connectors.batch import Rows
-from connectors.schema import Column, element_of
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.types import MONEY_FORM
-from connectors.text import Parsed, parse_text, to_rows
+from connectors.types.arrays import Mask, binary_from_parts, mask, null_where, replace_all, text_parts
+from connectors.types.batch import Rows
+from connectors.types.from_text import Parsed, parse_text, to_rows
+from connectors.types.schema import Column, element_of
 
 # Bytes that UTF-8 never uses stand in for the two escapes while an array is split.
 _BACKSLASH, _QUOTE = b"\xff", b"\xfe"
 _ELEMENT = r'("([^"\\]|\\["\\])*"|[^"\\{},\s]+)'
 
 
-def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
+def typed_rows(schema_version: SchemaVersion, columns: Sequence[pa.Array]) -> Rows:
     """Type the text of each wanted column."""
-    natural = {column.id: column.type for column in shape.dataset.layout.columns}
-    forms: dict[str, str] = shape.dataset.detail["forms"]
+    natural = {column.id: column.type for column in schema_version.dataset.layout.columns}
+    forms: dict[str, str] = schema_version.dataset.detail["forms"]
 
     def parse(text: pa.Array, column: Column) -> Parsed:
         form = forms.get(column.id, "")
@@ -32,7 +32,7 @@ def typed_rows(shape: Shape, columns: Sequence[pa.Array]) -> Rows:
         is_flat = _is_flat if element_of(natural[column.id]) else _looks_flat
         return _arrays(text, is_flat(text), element, form, trusted=trusted)
 
-    return to_rows(shape.wanted, columns, parse)
+    return to_rows(schema_version.wanted, columns, parse)
 
 
 def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:

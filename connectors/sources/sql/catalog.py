@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from connectors.errors import LakehouseError, PassingError, explain
-from connectors.sources.contract import Dataset, Shape
+from connectors.errors import LakehouseError, TransientError, explain
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.database import Database
 from connectors.sources.sql.failures import DeniedError
 from connectors.sources.sql.relation import Relation, select_rows
@@ -15,7 +15,9 @@ MAX_AGE_SECONDS = 300.0
 
 
 class Catalog:
-    def __init__(self, database: Database, selected: Callable[[], Mapping[tuple[str, str], Shape | None]]) -> None:
+    def __init__(
+        self, database: Database, selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]]
+    ) -> None:
         self._selected = selected
         self._database = database
         self._lock = threading.Lock()
@@ -46,16 +48,16 @@ class Catalog:
 
     def _denied(self, listed: Mapping[str, Dataset]) -> Iterator[Dataset]:
         """The datasets that seem to be dropped, or to have lost columns, only because we may no longer read them."""
-        for shape in filter(None, self._selected().values()):
-            known, found = shape.dataset, listed.get(shape.dataset.name)
-            if found and set(shape.wanted.names) <= set(found.layout.names):
+        for schema_version in filter(None, self._selected().values()):
+            known, found = schema_version.dataset, listed.get(schema_version.dataset.name)
+            if found and set(schema_version.wanted.names) <= set(found.layout.names):
                 continue
             try:
                 with self._database.transaction(f"read {known.name}") as connection:
-                    connection.exec_driver_sql(f"{select_rows(shape)} WHERE 1 = 0").close()
+                    connection.exec_driver_sql(f"{select_rows(schema_version)} WHERE 1 = 0").close()
             except DeniedError as error:
                 yield known.model_copy(update={"problem": explain(error)})
-            except PassingError:
+            except TransientError:
                 raise
             except LakehouseError:
                 continue

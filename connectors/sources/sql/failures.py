@@ -4,7 +4,7 @@ import re
 
 from sqlalchemy import exc
 
-from connectors.errors import LakehouseError, PassingError, redact
+from connectors.errors import LakehouseError, TransientError, redact
 from connectors.sources.postgres.hosting import ALLOW_HOST, BYPASS_ROW_SECURITY
 from connectors.sources.postgres.pooling import pooler_error
 
@@ -33,7 +33,9 @@ def refusal(connection: str, error: Exception) -> LakehouseError:
         return LakehouseError(cause, f"Check the user, password and database of connections.{connection}.")
     # pg8000 says only this of an error that ends the connection.
     hint = " Check too that no pooler is in statement mode." if said == "network error" else ""
-    return PassingError(cause, f"Check connections.{connection}, and that the database is up and can be reached.{hint}")
+    return TransientError(
+        cause, f"Check connections.{connection}, and that the database is up and can be reached.{hint}"
+    )
 
 
 def failure(connection: str, doing: str, error: Exception) -> LakehouseError:
@@ -52,9 +54,9 @@ def _classified(cause: str, error: Exception) -> LakehouseError:
     if from_pooler := pooler_error(cause, said):
         return from_pooler
     if _BUSY.search(said):
-        return PassingError(cause, "Another session held a lock for too long. Try again.")
+        return TransientError(cause, "Another session held a lock for too long. Try again.")
     if _LOST.search(said) or isinstance(error, OSError) or getattr(error, "connection_invalidated", False):
-        return PassingError(cause, "Check that the database is up and can be reached.")
+        return TransientError(cause, "Check that the database is up and can be reached.")
     if _HIDDEN.search(said):
         return LakehouseError(cause, BYPASS_ROW_SECURITY.format(role="..."))
     if _DENIED.search(said):

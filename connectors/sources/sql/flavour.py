@@ -11,14 +11,14 @@ import structlog
 from sqlalchemy import URL, Connection, Engine, Inspector, exc
 from sqlalchemy.types import TypeEngine
 
-from connectors.batch import Rows
-from connectors.errors import LakehouseError, PassingError, Problem, explain
-from connectors.schema import qualified_name
-from connectors.sources.contract import Dataset, ForeignKey, Shape
+from connectors.errors import LakehouseError, Problem, TransientError, explain
+from connectors.sources.contract import Dataset, ForeignKey, SchemaVersion
 from connectors.sources.sql.failures import failure
 from connectors.sources.sql.relation import ALIAS, Field, Relation
 from connectors.sources.sql.types import held_as
 from connectors.sources.sql.values import typed_rows
+from connectors.sql.quoting import qualified_name
+from connectors.types.batch import Rows
 
 LOCK_WAIT_SECONDS = 3
 _logger = structlog.get_logger()
@@ -78,8 +78,8 @@ class Flavour:
         """What another thread may call to end this connection's statement."""
         return getattr(connection.connection.dbapi_connection, "cancel", lambda: None)
 
-    def rows(self, shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
-        return typed_rows(shape, columns)
+    def rows(self, schema_version: SchemaVersion, columns: Sequence[Sequence[Any]]) -> Rows:
+        return typed_rows(schema_version, columns)
 
     def held_as(self, type_: TypeEngine[Any]) -> str:
         return held_as(type_)
@@ -150,7 +150,7 @@ class Flavour:
     def _survive(self, connection: Connection, doing: str, error: Exception) -> Problem:
         """Carry on after a fault in one object. A passing fault says nothing of the object, so it is raised."""
         explained = failure(self._name, doing, error)
-        if isinstance(explained, PassingError):
+        if isinstance(explained, TransientError):
             raise explained from None
         connection.rollback()
         self.begin(connection)

@@ -10,10 +10,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, Row, exc
 
-from connectors.batch import Rows
 from connectors.errors import Problem
-from connectors.schema import qualified_name, quoted
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.catalog import MADE_FROM, PARENTS
 from connectors.sources.postgres.connection import VALUE_SETTINGS
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
@@ -22,6 +20,8 @@ from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, he
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
 from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sql.quoting import qualified_name, quoted
+from connectors.types.batch import Rows
 
 _CONNECT_SECONDS = 10
 _KINDS = {"r": "table", "p": "partitioned table", "v": "view", "m": "materialized view", "f": "foreign table"}
@@ -120,8 +120,8 @@ class Postgresql(Flavour):
         # In a thread, since a pool may have no connection for it until the read has ended.
         return lambda: threading.Thread(target=cancel, daemon=True).start()
 
-    def rows(self, shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
-        return typed_rows(shape, [pa.array(column, pa.binary()) for column in columns])
+    def rows(self, schema_version: SchemaVersion, columns: Sequence[Sequence[Any]]) -> Rows:
+        return typed_rows(schema_version, [pa.array(column, pa.binary()) for column in columns])
 
 
 def _relations(connection: Connection, only: str) -> Iterator[Relation]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from connectors.errors import Problem
-from connectors.schema import Column, Schema, qualified_name
-from connectors.sources.contract import Dataset, ForeignKey, Shape
+from connectors.sources.contract import Dataset, ForeignKey, SchemaVersion
+from connectors.sql.quoting import qualified_name
+from connectors.types.schema import Column, Schema
 
 ALIAS = "t"
 """Columns are read as t."name": SQLite takes a bare "name" that it cannot find for a string."""
@@ -71,6 +72,7 @@ class Relation:
         )
 
 
-def select_rows(shape: Shape) -> str:
-    detail = shape.dataset.detail
-    return f"SELECT {', '.join(detail['select'][name] for name in shape.wanted.names)} FROM {detail['from']} {ALIAS}"
+def select_rows(schema_version: SchemaVersion) -> str:
+    detail = schema_version.dataset.detail
+    columns = ", ".join(detail["select"][name] for name in schema_version.wanted.names)
+    return f"SELECT {columns} FROM {detail['from']} {ALIAS}"

@@ -7,14 +7,14 @@ from typing import Any
 
 from sqlalchemy import event, exc
 
-from connectors.batch import Rows
-from connectors.sources.contract import Dataset, Shape
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import batches
 from connectors.sources.sql.database import Database
 from connectors.sources.sql.failures import failure, read_failure
 from connectors.sources.sql.flavour import quoted_name
 from connectors.sources.sql.relation import ALIAS, Field, Relation
 from connectors.sources.sql.values import typed_rows
+from connectors.types.batch import Rows
 
 _SAMPLE_ROWS = 1000
 _TYPES = {(bool,): "boolean", (int,): "long", (float,): "double", (float, int): "double", (bytes,): "binary"}
@@ -45,16 +45,16 @@ class SqlSession:
         ]
         return Relation("", "query", "view", "", fields).dataset()
 
-    def read(self, shape: Shape, rows: str) -> Iterator[Rows]:
-        columns = ", ".join(shape.dataset.detail["select"][name] for name in shape.wanted.names)
+    def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
+        columns = ", ".join(schema_version.dataset.detail["select"][name] for name in schema_version.wanted.names)
         # A flavour reads only what it has described itself.
-        typed = self._database.flavour.rows if shape.dataset.namespace else typed_rows
+        typed = self._database.flavour.rows if schema_version.dataset.namespace else typed_rows
         try:
             with self._run(f"SELECT {columns} FROM (SELECT * FROM {rows}) {ALIAS}") as result:
                 for batch in batches(result.fetchmany):
-                    yield typed(shape, list(zip(*batch, strict=True)))
+                    yield typed(schema_version, list(zip(*batch, strict=True)))
         except exc.DBAPIError as error:
-            raise read_failure(self._database.name, shape.dataset.name, error) from None
+            raise read_failure(self._database.name, schema_version.dataset.name, error) from None
 
     def close(self) -> None:
         with suppress(Exception):

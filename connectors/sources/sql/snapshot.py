@@ -8,14 +8,14 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from connectors.batch import Rows
-from connectors.errors import LakehouseError, PassingError
-from connectors.sources.contract import Dataset, Read, Shape
+from connectors.errors import LakehouseError, TransientError
+from connectors.sources.contract import Dataset, Read, SchemaVersion
 from connectors.sources.sql.batches import Row, batches
 from connectors.sources.sql.catalog import Catalog
 from connectors.sources.sql.database import Database
 from connectors.sources.sql.failures import read_failure
 from connectors.sources.sql.relation import select_rows
+from connectors.types.batch import Rows
 
 
 class SqlSnapshot:
@@ -27,9 +27,9 @@ class SqlSnapshot:
         self._interrupters: dict[Connection, Callable[[], object]] = {}
         self._reads: list[Generator[list[Row], None, None]] = []
 
-    def read(self, shape: Shape, parts: Sequence[str] | None = None) -> Read:
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         # Only one statement is sure to see one state of a table.
-        return Read([partial(self._read, shape)], time.time_ns() // 1000, None)
+        return Read([partial(self._read, schema_version)], time.time_ns() // 1000, None)
 
     def cancel(self) -> None:
         with self._lock:
@@ -44,17 +44,17 @@ class SqlSnapshot:
         for read in self._reads:
             read.close()
 
-    def _read(self, shape: Shape) -> Iterator[Rows]:
-        with closing(self._fetch(shape)) as read:
+    def _read(self, schema_version: SchemaVersion) -> Iterator[Rows]:
+        with closing(self._fetch(schema_version)) as read:
             self._reads.append(read)
             for batch in read:
-                yield self._database.flavour.rows(shape, list(zip(*batch, strict=True)))
+                yield self._database.flavour.rows(schema_version, list(zip(*batch, strict=True)))
 
-    def _fetch(self, shape: Shape) -> Generator[list[Row], None, None]:
-        name = shape.dataset.name
+    def _fetch(self, schema_version: SchemaVersion) -> Generator[list[Row], None, None]:
+        name = schema_version.dataset.name
         with self._database.transaction(f"read {name}") as connection, self._interruptible(connection):
-            self._require_unaltered(connection, shape.dataset)
-            query = select_rows(shape)
+            self._require_unaltered(connection, schema_version.dataset)
+            query = select_rows(schema_version)
             # This finds faults that are not in the rows, whose messages may be shown.
             connection.exec_driver_sql(f"{query} WHERE 1 = 0").close()
             with self._reading(name):
@@ -75,7 +75,7 @@ class SqlSnapshot:
         relation = self._database.flavour.current(connection, dataset)
         if relation is None or relation.dataset() != dataset:
             self._catalog.expire()
-            raise PassingError(f"{dataset.name} was altered just before it was read.", "Try again.")
+            raise TransientError(f"{dataset.name} was altered just before it was read.", "Try again.")
         if dataset.problem:
             raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
 
@@ -100,5 +100,5 @@ class SqlSnapshot:
                 del self._interrupters[connection]
 
 
-def _cancelled() -> PassingError:
-    return PassingError("The load was cancelled.")
+def _cancelled() -> TransientError:
+    return TransientError("The load was cancelled.")

@@ -13,10 +13,11 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, exc
 
 from connectors.errors import LakehouseError
-from connectors.schema import decimal_type, literal, qualified_name, quoted
 from connectors.sources.contract import Dataset, ForeignKey
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
 from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sql.quoting import literal, qualified_name, quoted
+from connectors.types.schema import decimal_type
 
 _TABLES = """SELECT name, type FROM sqlite_master
 WHERE type IN ('table', 'view') AND substr(name, 1, 7) <> 'sqlite_'"""

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from connectors.schema import decimal_type, element_of
+from connectors.types.schema import decimal_type, element_of
 
 # Every integer is a long and every float a double: what INTEGER and REAL hold differs by database.
 _BY_CLASS: tuple[tuple[type, str], ...] = (

@@ -11,22 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.arrays import Mask, arrow_type, mask, null_where
-from connectors.batch import Rows
 from connectors.errors import LakehouseError
-from connectors.schema import Column, element_of
-from connectors.sources.contract import Shape
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.sql.spelling import BYTES, NoTextError, spell, spell_column
-from connectors.text import Parsed, parse_text, to_rows
+from connectors.types.arrays import Mask, arrow_type, mask, null_where
+from connectors.types.batch import Rows
+from connectors.types.from_text import Parsed, parse_text, to_rows
+from connectors.types.schema import Column, element_of
 
 # Arrow converts these exactly, or raises. Given other classes it may round or truncate.
 _EXACT = {"boolean": bool, "int": int, "long": int, "double": float, "binary": bytes, "date": date}
 _OFFSET = r":[0-9.]+[-+](0[1-9]|[1-9][0-9]|00:?(0[1-9]|[1-9]))[0-9:]*$"
 
 
-def typed_rows(shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
+def typed_rows(schema_version: SchemaVersion, columns: Sequence[Sequence[Any]]) -> Rows:
     """Type the driver's objects for each wanted column."""
-    wanted, forms = shape.wanted, shape.dataset.detail["forms"]
+    wanted, forms = schema_version.wanted, schema_version.dataset.detail["forms"]
     identifying = set(wanted.key or wanted.names)
     exact: dict[str, pa.Array | None] = {}
     misfits: dict[str, Mask | None] = {}
@@ -36,7 +36,7 @@ def typed_rows(shape: Shape, columns: Sequence[Sequence[Any]]) -> Rows:
         exact[column.name] = whole = _converted(values, kinds, column.type)
         misfits[column.name] = _misfits(values, kinds, column.type, forms.get(column.id, ""))
         needs_text = whole is None or column.name in identifying
-        texts.append(_text(shape, column, values, kinds) if needs_text else pa.nulls(len(values), pa.binary()))
+        texts.append(_text(schema_version, column, values, kinds) if needs_text else pa.nulls(len(values), pa.binary()))
 
     def parse(text: pa.Array, column: Column) -> Parsed:
         if (whole := exact[column.name]) is not None:
@@ -55,12 +55,12 @@ def _converted(values: Sequence[Any], kinds: set[type], type_: str) -> pa.Array 
     return None
 
 
-def _text(shape: Shape, column: Column, values: Sequence[Any], kinds: set[type]) -> pa.Array:
+def _text(schema_version: SchemaVersion, column: Column, values: Sequence[Any], kinds: set[type]) -> pa.Array:
     try:
         return spell_column(values, kinds)
     except NoTextError as error:
         raise LakehouseError(
-            f"The driver gives {column.name} of {shape.dataset.name} as {error}, which has no text.",
+            f"The driver gives {column.name} of {schema_version.dataset.name} as {error}, which has no text.",
             "Leave it out with exclude_columns, or select a view that casts it to text.",
         ) from None
 

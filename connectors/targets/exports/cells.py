@@ -2,10 +2,11 @@
 
 import re
 
-from connectors.date_formats import strftime_format
 from connectors.errors import LakehouseError
-from connectors.schema import element_of, literal
+from connectors.sql.quoting import literal
 from connectors.targets.exports.fields import ExportField
+from connectors.types.date_formats import strftime_format
+from connectors.types.schema import element_of
 
 _NUMBER_FORMAT = re.compile(r"(?P<before>[^#0,.]*)(?P<whole>[#,0]+)(\.(?P<fraction>0*#*))?(?P<after>[^#0]*)")
 _NUMBERS = ("int", "long", "float", "double", "decimal")

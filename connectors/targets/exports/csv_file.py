@@ -12,16 +12,17 @@ from typing import IO, Any
 import duckdb
 import pyarrow as pa
 
-from connectors import duck
-from connectors.arrays import text_parts
 from connectors.errors import LakehouseError
-from connectors.fitting import fitted, misfit
 from connectors.folders.folder import BLOCK_BYTES
-from connectors.schema import element_of, literal
+from connectors.sql import duck
+from connectors.sql.quoting import literal
 from connectors.targets.exports.cells import is_plain, is_text, spelt
 from connectors.targets.exports.fields import ExportField
 from connectors.targets.exports.settings import CsvSettings
 from connectors.targets.spreadsheets import defused
+from connectors.types.arrays import text_parts
+from connectors.types.exact_casts import fitted, misfit
+from connectors.types.schema import element_of
 
 _TOO_LONG, _UNENCLOSED = "lakehouse: too long", "lakehouse: cannot be enclosed"
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from connectors.duck import Columns
 from connectors.errors import LakehouseError
-from connectors.fitting import fitted
-from connectors.schema import column_named, decimal_digits
+from connectors.sql.duck import Columns
 from connectors.targets.exports.settings import FieldSettings
+from connectors.types.exact_casts import fitted
+from connectors.types.schema import column_named, decimal_digits
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from connectors.arrays import arrow_type
 from connectors.errors import LakehouseError
-from connectors.fitting import fitted
 from connectors.targets.exports.fields import ExportField
 from connectors.targets.exports.settings import ParquetSettings
+from connectors.types.arrays import arrow_type
+from connectors.types.exact_casts import fitted
 
 
 def write_parquet(

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from connectors.errors import PassingError
-from connectors.schema import quoted
+from connectors.errors import TransientError
+from connectors.sql.quoting import quoted
 
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
 _NO_COLUMNS = {"CURRENT_DATE", "CURRENT_ROLE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER"}
@@ -47,7 +47,7 @@ def found_columns(table: str, columns: Sequence[str], described: Sequence[str]) 
     for name in columns:
         match = name if name in exact else folded.get(name.upper()) if alike[name.upper()] == 1 else None
         if match is None:
-            raise PassingError(
+            raise TransientError(
                 f"Snowflake's table {table} has no column {quoted(name)}.",
                 "If it differs from another only in case, rename one, or leave it out with exclude_columns.",
             )

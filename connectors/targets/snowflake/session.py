@@ -14,8 +14,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from connectors.errors import LakehouseError, PassingError, first_line
-from connectors.schema import quoted
+from connectors.errors import LakehouseError, TransientError, first_line
+from connectors.sql.quoting import quoted
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.account import Account
 
@@ -31,7 +31,7 @@ class SignInError(LakehouseError):
     """No statement can be sent, so it is no one table's fault."""
 
 
-class UnreachableError(SignInError, PassingError):
+class UnreachableError(SignInError, TransientError):
     pass
 
 
@@ -111,7 +111,7 @@ class Session:
             outcome = outcome or _in_background(call)
             if wait([outcome], _STOP_CHECK).done:
                 return outcome.result()
-        raise PassingError("Stopped while waiting for Snowflake.")
+        raise TransientError("Stopped while waiting for Snowflake.")
 
 
 def _in_background(call: Callable[[], _Result]) -> Future[_Result]:
@@ -207,7 +207,7 @@ def _execute(connection: Any, statement: str) -> list[tuple[Any, ...]]:
     except Exception as error:
         # Only a statement that reached Snowflake has an id. Class 08 is the connection's, and 57 a cancellation.
         if not getattr(error, "sfqid", None) or str(getattr(error, "sqlstate", "")).startswith(("08", "57")):
-            raise PassingError(f"Snowflake did not finish a statement: {_one_line(error)}") from None
+            raise TransientError(f"Snowflake did not finish a statement: {_one_line(error)}") from None
         kind = MissingError if getattr(error, "errno", None) in _MISSING else RefusedError
         raise kind(
             f"Snowflake refused {statement.splitlines()[0]}: {_one_line(error)}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from connectors.schema import quoted
+from connectors.sql.quoting import quoted
 from connectors.targets.snowflake.account import Account
 from connectors.targets.snowflake.names import literal
 from connectors.targets.snowflake.statements import Access

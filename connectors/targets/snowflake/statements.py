@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from connectors.errors import LakehouseError
-from connectors.schema import quoted
+from connectors.sql.quoting import quoted
 from connectors.targets.snowflake.names import literal
 
 CatalogKind = Literal["object_store", "glue", "rest"]

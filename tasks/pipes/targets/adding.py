@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.errors import LakehouseError
-from connectors.schema import CODE, NUMBER_TYPES
+from connectors.types.schema import CODE, NUMBER_TYPES
 
 _RESPELT = ("boolean", "float", "double", "date", "timestamp", "timestamptz")
 

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Vector
-from connectors.dialect import Name
-from connectors.duck import Columns
 from connectors.errors import LakehouseError
-from connectors.lake import runs
-from connectors.lake.digests import digest
-from connectors.schema import Column, Schema, qualified_name
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
+from connectors.sql.database import Name
+from connectors.sql.duck import Columns
+from connectors.sql.quoting import qualified_name
+from connectors.types.arrays import Vector
+from connectors.types.schema import Column, Schema
 from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import row_digests
 from tasks.pipes.pipe import Pipe

@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 import pyarrow as pa
 
-from connectors.dialect import Name, parents_first
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
-from connectors.lake.digests import digest
-from connectors.schema import qualified_name
-from connectors.sources.contract import Dataset, Shape
+from connectors.iceberg.digests import digest
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sql.database import Name, parents_first
+from connectors.sql.quoting import qualified_name
 from connectors.targets.commit_marks import MARKS, CommitMarks
 from connectors.targets.database import TableWriter, create_table
 from tasks.pipes.catalog import Resource
@@ -187,10 +187,11 @@ class DatabaseTarget:
 
     def _read(self, table: Table, ours: pa.Table, suffix: str = "") -> Iterator[pa.Table]:
         name, writer = self.name_of(table), self._writer(table)
-        shape = Shape(dataset=self._found[name], wanted=writer.schema)
+        schema_version = SchemaVersion(dataset=self._found[name], wanted=writer.schema)
         for keys in writer.among(ours):
             yield from (
-                each.values for each in self.database.session.read(shape, f"{self._table(name)} WHERE {keys}{suffix}")
+                each.values
+                for each in self.database.session.read(schema_version, f"{self._table(name)} WHERE {keys}{suffix}")
             )
 
     def _writer(self, table: Table) -> TableWriter:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from connectors.duck import arrow_schema
 from connectors.failpoints import Failpoint
-from connectors.lake.aws import Access
+from connectors.object_store.aws import AwsAccess
+from connectors.sql.duck import arrow_schema
 from connectors.targets.delta import DeltaTable
 from tasks.pipes.catalog import Resource
 from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
@@ -98,7 +98,7 @@ class DeltaTarget:
     def _open(self, name: str) -> DeltaTable:
         location, options = self._location(name), {}
         if location.startswith("s3://"):
-            access = Access.of("s3", self._delivery.pipe.around.lake.file_properties())
+            access = AwsAccess.of("s3", self._delivery.pipe.around.lake.file_properties())
             keys = access.current_keys()
             given = {
                 "aws_access_key_id": keys.id,

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from connectors.dialect import Name
-from connectors.duck import arrow_schema
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.folders.backends import local_folder
 from connectors.folders.folder import Entry, Folder, NewFile, require_inside
+from connectors.sql.database import Name
+from connectors.sql.duck import arrow_schema
 from connectors.targets.exports.csv_file import CsvExport
 from connectors.targets.exports.fields import bound_fields
 from connectors.targets.exports.parquet_file import write_parquet

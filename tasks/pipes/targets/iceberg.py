@@ -10,17 +10,21 @@ import numpy as np
 import pyarrow as pa
 import structlog
 
-from connectors.arrays import Vector
 from connectors.errors import LakehouseError, explain
 from connectors.failpoints import Failpoint
-from connectors.fitting import fitted
-from connectors.lake.catalog import Lake
-from connectors.lake.draft import Draft
-from connectors.lake.parquet import numbered
-from connectors.lake.row_sets import places_in
-from connectors.lake.table import LakeTable
-from connectors.schema import column_named
-from tasks.landing_zone.zone import Zone
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.parquet import numbered
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.row_sets import places_in
+from connectors.iceberg.table import LakeTable
+from connectors.types.arrays import Vector
+from connectors.types.exact_casts import fitted
+from connectors.types.schema import column_named
+from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.compaction import Compactor, carry_out
+from tasks.maintenance.expiry import expiry
+from tasks.maintenance.policy import ROUTINE
+from tasks.maintenance.sweep import sweep
 from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.source_rules import REPROTECTED
@@ -28,13 +32,9 @@ from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
 from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, require_apart
 from tasks.pipes.targets.merging import replaced_places
 from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
-from tasks.storage.conforming import DESCRIPTION, TAGS
-from tasks.storage.owned_table import OWNER
-from tasks.upkeep.compaction import Compactor, carry_out
-from tasks.upkeep.erasure import ERASING, erase_past
-from tasks.upkeep.expiry import expiry
-from tasks.upkeep.policy import ROUTINE
-from tasks.upkeep.sweep import sweep
+from tasks.tables.conforming import DESCRIPTION, TAGS
+from tasks.tables.erasure import ERASING, erase_past
+from tasks.tables.target_table import OWNER
 
 WRITER = "lakehouse.pipe"
 _MARK = "lakehouse.pipe-commit"
@@ -63,7 +63,7 @@ def merge_key(delivery: Delivery, table: Table) -> list[str]:
 
 @dataclass
 class _Staged:
-    draft: Draft
+    pending: PendingCommit
     written: list[str]
     erases: bool
     mark: str
@@ -83,7 +83,7 @@ class IcebergTarget:
     def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
         around = self._delivery.pipe.around
         require_apart((table, name_in_lake(self._delivery, table)) for table in tables)
-        selections = (Zone(around.store(), name).selection() for name in set(around.storing.values()))
+        selections = (LandingZone(around.store(), name).selection() for name in set(around.storing.values()))
         onboarded = {each.target for selection in selections if selection for each in selection.datasets.values()}
         for name in (name_in_lake(self._delivery, table) for table in tables):
             found = self._lake.table(name)
@@ -103,31 +103,31 @@ class IcebergTarget:
                 name, numbered(columns.items()), {WRITER: self._delivery.pipe.name, **_PROPERTIES}
             )
             self._created.add(name)
-        draft = Draft(found)
+        pending = PendingCommit(found)
         if self._mode == "merge":
-            require_whole_rows(columns, [field.name for field in draft.fields], name)
-        earlier, names = draft.data_files, self._evolve(draft, columns)
+            require_whole_rows(columns, [field.name for field in pending.fields], name)
+        earlier, names = pending.data_files, self._evolve(pending, columns)
         # An empty table's older snapshots may have rows.
         has_past = bool(found.iceberg.snapshots())
         erases = (has_past and self._delivery.has_new_privacy) or (self._delivery.erases and self._mode == "replace")
-        self._staged.append(staged := _Staged(draft, [], erases, uuid.uuid4().hex))
+        self._staged.append(staged := _Staged(pending, [], erases, uuid.uuid4().hex))
         if self._mode == "replace":
-            draft.remove([*earlier, *draft.delete_files])
-        added = draft.append((self._fitted(draft, rows, columns, names) for rows in batches), list(names.values()))
+            pending.remove([*earlier, *pending.delete_files])
+        added = pending.append((self._fitted(pending, rows, columns, names) for rows in batches), list(names.values()))
         staged.written = [file.file_path for file in added]
         if self._mode == "merge":
-            key = draft.named(names[each] for each in merge_key(self._delivery, table))
+            key = pending.named(names[each] for each in merge_key(self._delivery, table))
             numbers = {file.file_path: number for number, file in enumerate(earlier)}
-            old = ((places_in(numbers[each.path], each.positions), each.rows) for each in draft.scan(key, earlier))
-            new = (each.rows for each in draft.scan(key, added, {}))
+            old = ((places_in(numbers[each.path], each.positions), each.rows) for each in pending.scan(key, earlier))
+            new = (each.rows for each in pending.scan(key, added, {}))
             places = replaced_places(new, old, [field.name for field in key], self._delivery.scratch)
-            draft.delete(
+            pending.delete(
                 sorted(((earlier[at].file_path, places.of(at).rows()) for at in places.files()), key=itemgetter(0))
             )
 
     def mark(self, table: Table) -> str:
         name = name_in_lake(self._delivery, table)
-        return next(each.mark for each in self._staged if each.draft.table.name == name)
+        return next(each.mark for each in self._staged if each.pending.table.name == name)
 
     def has_committed(self, table: Table, mark: str) -> bool:
         found = self._lake.table(name_in_lake(self._delivery, table))
@@ -142,25 +142,25 @@ class IcebergTarget:
         while self._staged:
             # Once it has been tried, its files may be the table's.
             staged = self._staged.pop(0)
-            draft, table = staged.draft, staged.draft.table
+            pending, table = staged.pending, staged.pending.table
             self._created.discard(table.name)
             properties = {DESCRIPTION: settings.description or None, TAGS: ",".join(settings.tags) or None}
             properties[self._property] = staged.mark if self.appends else None
             if staged.erases and self._delivery.has_new_privacy:
                 properties[REPROTECTED] = staged.mark
             notes = {WRITER: self._delivery.pipe.name, _MARK: staged.mark}
-            draft.commit(properties | ({ERASING: "true"} if staged.erases else {}), notes)
+            pending.commit(properties | ({ERASING: "true"} if staged.erases else {}), notes)
             Failpoint.TARGET_COMMITTED.reach()
             if ERASING in table.properties:
                 _erase(table)
             self._committed.add(table.name)
-            resources.append(self._resource(Draft(table)))
+            resources.append(self._resource(PendingCommit(table)))
         return resources
 
     def close(self) -> None:
         with suppress(Exception):
             for staged in self._staged:
-                staged.draft.discard()
+                staged.pending.discard()
             for name in self._created:
                 self._lake.catalog.purge_table(name)
         for name in sorted(self._committed) if self._delivery.pipe.around.lake.upkeep.enabled else ():
@@ -172,47 +172,47 @@ class IcebergTarget:
     def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
         self.stage(table, [rows])
         staged = self._staged[-1]
-        written = self._fitted(staged.draft, rows, table.columns, self._evolve(staged.draft, table.columns))
+        written = self._fitted(staged.pending, rows, table.columns, self._evolve(staged.pending, table.columns))
         return Receipt.of(staged.written, rows.select(table.schema.key), written, table, staged.mark)
 
     def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
         found = self._lake.table(name_in_lake(self._delivery, table))
         assert found
-        draft = Draft(found)
-        names = self._evolve(draft, table.columns)
-        files = [file for file in draft.data_files if file.file_path in receipt.places]
-        read = (each.rows for each in draft.scan(draft.named(names.values()), files))
-        return are_same_rows(self._fitted(draft, rows, table.columns, names), read)
+        pending = PendingCommit(found)
+        names = self._evolve(pending, table.columns)
+        files = [file for file in pending.data_files if file.file_path in receipt.places]
+        read = (each.rows for each in pending.scan(pending.named(names.values()), files))
+        return are_same_rows(self._fitted(pending, rows, table.columns, names), read)
 
     def withdraw(self, table: Table, receipt: Receipt) -> None:
         found = self._lake.table(name_in_lake(self._delivery, table))
         if found is None or (receipt.mark and not self.has_committed(table, receipt.mark)):
             return
-        draft = Draft(found)
-        names, fields = self._evolve(draft, table.columns), found.fields
-        files = [file for file in draft.data_files if file.file_path in receipt.places]
+        pending = PendingCommit(found)
+        names, fields = self._evolve(pending, table.columns), found.fields
+        files = [file for file in pending.data_files if file.file_path in receipt.places]
         if len(files) == len(receipt.places):
             key = {name: table.columns[name] for name in receipt.keys.column_names}
-            columns, bag = list(key), DigestBag(row_digests(self._fitted(draft, receipt.keys, key, names)))
+            columns, bag = list(key), DigestBag(row_digests(self._fitted(pending, receipt.keys, key, names)))
         else:
             # They have been compacted, perhaps with an earlier row of the same key.
-            files, columns, bag = draft.data_files[::-1], receipt.digested, DigestBag(receipt.digests.copy())
+            files, columns, bag = pending.data_files[::-1], receipt.digested, DigestBag(receipt.digests.copy())
         positions: dict[str, list[Vector]] = {}
-        for each in draft.scan(draft.named(names[name] for name in columns), files):
+        for each in pending.scan(pending.named(names[name] for name in columns), files):
             if (is_ours := bag.take(row_digests(each.rows))).any():
                 positions.setdefault(each.path, []).append(each.positions[is_ours])
         places = {path: np.concatenate(some) for path, some in sorted(positions.items())}
         emptied = [file for file in files if len(places.get(file.file_path, ())) == file.record_count]
-        draft.delete((path, some) for path, some in places.items() if path not in {e.file_path for e in emptied})
-        draft.remove(emptied)
+        pending.delete((path, some) for path, some in places.items() if path not in {e.file_path for e in emptied})
+        pending.remove(emptied)
         if places:
-            draft.fields = fields
-            draft.commit({self._property: None}, {WRITER: self._delivery.pipe.name})
+            pending.fields = fields
+            pending.commit({self._property: None}, {WRITER: self._delivery.pipe.name})
 
-    def _evolve(self, draft: Draft, columns: dict[str, str]) -> dict[str, str]:
+    def _evolve(self, pending: PendingCommit, columns: dict[str, str]) -> dict[str, str]:
         """Give the table any new columns, or for a replace just these. Returns its name for each."""
-        fields = {field.name.casefold(): field for field in draft.fields} | {
-            field.name: field for field in draft.fields
+        fields = {field.name.casefold(): field for field in pending.fields} | {
+            field.name: field for field in pending.fields
         }
         kept = {
             name: field
@@ -220,27 +220,32 @@ class IcebergTarget:
             if (field := fields.get(name) or (None if name.casefold() in columns else fields.get(name.casefold())))
             and (self._mode != "replace" or field.type == type_)
         }
-        added = numbered(((name, type_) for name, type_ in columns.items() if name not in kept), draft.last_field_id)
+        added = numbered(((name, type_) for name, type_ in columns.items() if name not in kept), pending.last_field_id)
         known = kept | {field.name: field for field in added}
         if self._mode == "replace":
-            draft.fields = [replace(known[name], name=name) for name in columns]
+            pending.fields = [replace(known[name], name=name) for name in columns]
             return {name: name for name in columns}
-        draft.fields = [*draft.fields, *added]
+        pending.fields = [*pending.fields, *added]
         return {name: known[name].name for name in columns}
 
-    def _fitted(self, draft: Draft, rows: pa.Table, columns: dict[str, str], names: dict[str, str]) -> pa.Table:
-        pairs = list(zip(columns, draft.named(names[each] for each in columns), strict=True))
+    def _fitted(
+        self, pending: PendingCommit, rows: pa.Table, columns: dict[str, str], names: dict[str, str]
+    ) -> pa.Table:
+        pairs = list(zip(columns, pending.named(names[each] for each in columns), strict=True))
         for name, field in pairs:
-            require_same_spelling(rows[name], columns[name], field.type, name, draft.table.name)
+            require_same_spelling(rows[name], columns[name], field.type, name, pending.table.name)
         return pa.table(
-            {f.name: fitted(rows[name], columns[name], f.type, f"{name}, for {draft.table.name},") for name, f in pairs}
+            {
+                f.name: fitted(rows[name], columns[name], f.type, f"{name}, for {pending.table.name},")
+                for name, f in pairs
+            }
         )
 
-    def _resource(self, draft: Draft) -> Resource:
-        layer, _, name = draft.table.name.partition(".")
-        rows = sum(file.record_count for file in draft.data_files) - sum(f.record_count for f in draft.delete_files)
-        columns = {field.name: field.type for field in draft.fields}
-        place = {"table": draft.table.name}
+    def _resource(self, pending: PendingCommit) -> Resource:
+        layer, _, name = pending.table.name.partition(".")
+        rows = sum(file.record_count for file in pending.data_files) - sum(f.record_count for f in pending.delete_files)
+        columns = {field.name: field.type for field in pending.fields}
+        place = {"table": pending.table.name}
         return self._delivery.resource(place, kind="table", name=name, folder=layer, columns=columns, rows=rows)
 
     def _keep_up(self, name: str) -> None:
@@ -248,15 +253,15 @@ class IcebergTarget:
         if table is None:
             return
         compactor, settings = Compactor(), pipe.around.lake.upkeep
-        while plan := compactor.plan(draft := Draft(table), ROUTINE):
-            carry_out(plan, draft)
-            draft.commit({}, {}, rewrite=True)
+        while plan := compactor.plan(pending := PendingCommit(table), ROUTINE):
+            carry_out(plan, pending)
+            pending.commit({}, {}, rewrite=True)
         if chore := expiry(table, settings, ROUTINE, list):
             chore.do()
         sweep(self._lake, name, settings.keep_files, (), dry_run=False)
 
 
 def _erase(table: LakeTable) -> None:
-    draft = Draft(table)
-    draft.renews_manifests = True
-    erase_past(table, lambda: draft.commit({}, {}, rewrite=True))
+    pending = PendingCommit(table)
+    pending.renews_manifests = True
+    erase_past(table, lambda: pending.commit({}, {}, rewrite=True))

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from connectors.arrays import Vector
 from connectors.errors import LakehouseError
-from connectors.lake import runs
-from connectors.lake.digests import digest
-from connectors.lake.row_sets import PlaceSet
+from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
+from connectors.iceberg.row_sets import PlaceSet
+from connectors.types.arrays import Vector
 
 _NEW = np.uint64(2**64 - 1)
 

@@ -1,0 +1,110 @@
+"""The files under a table's location: which are ours, and which the table still refers to."""
+
+import json
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow.fs import FileSelector
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import read_manifest_list
+from pyiceberg.table import Table
+
+from connectors.iceberg.snapshot_log import past_snapshots
+
+_REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str
+    """From the table's location."""
+    size: int
+    modified: float
+
+    @property
+    def name(self) -> str:
+        return file_name(self.path)
+
+
+def own_mark(table: Table) -> str:
+    """Part of the name of every file that we write for this table, and of no other file."""
+    return f"lh{table.metadata.table_uuid.hex[:12]}"
+
+
+def own_name(table: Table) -> str:
+    return f"{own_mark(table)}-{uuid.uuid4().hex}"
+
+
+def file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def referenced_names(table: Table) -> set[str]:
+    """By name alone, since one file has many spellings: s3:// and s3a://, file:/ and file:///."""
+    metadata = table.metadata
+    paths = [table.metadata_location, *(entry.metadata_file for entry in metadata.metadata_log)]
+    paths += [each.statistics_path for each in (*metadata.statistics, *metadata.partition_statistics)]
+    return {*map(file_name, paths), *_names_under(table, [snapshot.manifest_list for snapshot in metadata.snapshots])}
+
+
+def names_of_expired(table: Table, since: float) -> set[str]:
+    """Of the files of the expired snapshots that the table remembers, from that time on."""
+    names, live = set[str](), {snapshot.manifest_list for snapshot in table.metadata.snapshots}
+    for each in past_snapshots(table.metadata):
+        if each.time >= since and each.manifest_list not in live:
+            # An erasure, or another engine, may have deleted its files.
+            with suppress(FileNotFoundError):
+                names |= _names_under(table, [each.manifest_list])
+    return names
+
+
+def _names_under(table: Table, manifest_lists: Sequence[str]) -> set[str]:
+    """Of these manifest lists, their manifests, and the files that those list."""
+    manifests = {manifest for path in manifest_lists for manifest in read_manifest_list(table.io.new_input(path))}
+    names = set(map(file_name, manifest_lists))
+    for manifest in manifests:
+        names.add(file_name(manifest.manifest_path))
+        names.update(file_name(entry.data_file.file_path) for entry in manifest.fetch_manifest_entry(table.io))
+    return names
+
+
+class Location:
+    def __init__(self, table: Table) -> None:
+        io = table.io if isinstance(table.io, PyArrowFileIO) else PyArrowFileIO(table.io.properties)
+        scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
+        self._files = io.fs_by_scheme(scheme, netloc)
+
+    def files(self) -> list[Found]:
+        listed = self._files.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
+        return [
+            Found(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
+            for info in listed
+            if info.is_file
+        ]
+
+    def table_uuids(self, metadata_files: Iterable[Found]) -> list[str | None]:
+        """Whose each metadata file is. None if it is gone, or was never written whole."""
+
+        def read(file: Found) -> str | None:
+            compression = "gzip" if ".gz." in f"{file.name}." else None
+            with (
+                suppress(FileNotFoundError, ValueError, pa.ArrowInvalid),
+                self._files.open_input_stream(f"{self._root}/{file.path}", compression) as stream,
+            ):
+                return str(json.loads(stream.read()).get("table-uuid"))
+            return None
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(read, metadata_files))
+
+    def delete(self, files: Iterable[Found]) -> None:
+        def delete(file: Found) -> None:
+            with suppress(FileNotFoundError):
+                self._files.delete_file(f"{self._root}/{file.path}")
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(delete, files))

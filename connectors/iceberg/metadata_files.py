@@ -1,0 +1,83 @@
+"""Reading a table's folder for its metadata files, and telling which of them was the last to be committed."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pyarrow.fs import FileSelector
+from pyiceberg.exceptions import ValidationError
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.serializers import FromInputFile
+
+from connectors.iceberg.location import file_name
+from connectors.iceberg.metadata_writer import is_staged_by_us
+from connectors.iceberg.pointers import Pointer
+
+
+@dataclass(frozen=True)
+class MetadataFile:
+    pointer: Pointer
+    parent: str | None
+    """The file that was current when this one was written, and so had been committed."""
+    is_ours: bool
+
+    @property
+    def path(self) -> str:
+        return self.pointer.metadata_file
+
+
+def last_committed(newest: Sequence[MetadataFile], noted: str | None) -> str | None:
+    """Given the files of the highest version, and the last one that we saw in the catalog. None if it is in doubt.
+
+    A file is written before its commit, which may then fail. A commit of ours counts only once it has been noted,
+    so nothing relies on a later file of ours. Whether another engine's landed, only the catalog knew.
+    """
+    if noted is None:
+        return newest[0].path if len(newest) == 1 else None
+    if not newest or version_of(newest[0].path) <= version_of(noted):
+        return noted
+    parents = {each.parent for each in newest}
+    return parents.pop() if len(parents) == 1 and all(each.is_ours for each in newest) else None
+
+
+def version_of(path: str) -> int:
+    """-1 for any other file."""
+    match = re.fullmatch(r"v?(\d+)[-.].*metadata\.json(\.gz)?", file_name(path))
+    return int(match[1]) if match else -1
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+class MetadataFiles:
+    def __init__(self, io: PyArrowFileIO) -> None:
+        self._io = io
+
+    def names_in(self, folder: str, *, folders: bool = False) -> list[str]:
+        scheme, netloc, path = self._io.parse_location(folder, self._io.properties)
+        with suppress(NotADirectoryError):
+            listed = self._io.fs_by_scheme(scheme, netloc).get_file_info(FileSelector(path, allow_not_found=True))
+            return sorted(each.base_name for each in listed if each.is_file != folders)
+        return []
+
+    def newest(self, name: str, folder: str, uuid: str | None = None) -> list[MetadataFile]:
+        """Those of the highest version that any whole file has, of the table with this UUID or of any."""
+        paths = [f"{folder}/{each}" for each in self.names_in(folder) if version_of(each) >= 0]
+        for version in sorted(set(map(version_of, paths)), reverse=True):
+            files = filter(None, (self.read(name, path) for path in paths if version_of(path) == version))
+            # One that does not follow its parent's version is a copy that someone has left there.
+            in_line = (each for each in files if each.parent is None or version_of(each.parent) == version - 1)
+            if found := [each for each in in_line if uuid in (None, each.pointer.uuid)]:
+                return found
+        return []
+
+    def read(self, name: str, path: str) -> MetadataFile | None:
+        """None if it is gone, or was never written whole."""
+        try:
+            metadata = FromInputFile.table_metadata(self._io.new_input(path))
+        except (FileNotFoundError, ValidationError, ValueError):
+            return None
+        parent = metadata.metadata_log[-1].metadata_file if metadata.metadata_log else None
+        return MetadataFile(Pointer.to(name, path, metadata), parent, is_staged_by_us(path, metadata.table_uuid))

@@ -1,0 +1,243 @@
+"""One Iceberg table: its fields, files and properties, and commits that assert what was read."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from pydantic import BaseModel
+from pyiceberg import types
+from pyiceberg.catalog import MetastoreCatalog
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import ancestors_of
+from pyiceberg.table.update import (
+    AddPartitionSpecUpdate,
+    AddSchemaUpdate,
+    AddSnapshotUpdate,
+    AddSortOrderUpdate,
+    AssertCurrentSchemaId,
+    AssertDefaultSpecId,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    RemovePropertiesUpdate,
+    SetCurrentSchemaUpdate,
+    SetDefaultSortOrderUpdate,
+    SetDefaultSpecUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
+)
+
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.iceberg.manifests import FileChanges, SnapshotWriter
+from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.partitioning import PartitionAndSort
+from connectors.iceberg.pointers import owner_in
+from connectors.iceberg.snapshot_log import unbroken_log
+from connectors.types.schema import element_of
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class LakeTable:
+    """After a commit has failed, for any reason, load the table again: it may have landed."""
+
+    def __init__(
+        self,
+        table: Table,
+        asking: Callable[[], AbstractContextManager[None]] = nullcontext,
+        committed: Callable[[Table], None] = lambda _: None,
+    ) -> None:
+        """`asking` surrounds each request to the catalog, and `committed` ends each commit."""
+        self._committed = committed
+        self.iceberg = table
+        self._asking = asking
+        self._renew_at = _renewal_time(table.io)
+        self.name = ".".join(table.name())
+        self._manifests: list[ManifestFile] | None = None
+        self._entries: dict[str, list[ManifestEntry]] = {}
+
+    @property
+    def io(self) -> FileIO:
+        if time.time() >= self._renew_at:
+            # Only its keys are taken: our commit must still assert the metadata that we planned from.
+            with self._asking():
+                self.iceberg.io = self.iceberg.catalog.load_table(self.iceberg.name()).io
+            self._renew_at = _renewal_time(self.iceberg.io)
+        return self.iceberg.io
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.iceberg.properties
+
+    @property
+    def may_delete(self) -> bool:
+        """False if its owner has said that other tables use its files."""
+        return self.properties.get("gc.enabled", "true").lower() != "false"
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(owner_in(self.properties))
+
+    @property
+    def has_hole_to_mend(self) -> bool:
+        """In `snapshot-log`. A REST catalog keeps that itself, and has no request that edits it."""
+        metadata = self.iceberg.metadata
+        return isinstance(self.iceberg.catalog, MetastoreCatalog) and unbroken_log(metadata) != metadata.snapshot_log
+
+    @property
+    def fields(self) -> list[IcebergField]:
+        return [_field(field) for field in self.iceberg.schema().fields]
+
+    def fitted_doc(self, text: str) -> str:
+        """Glue refuses a comment of several lines, or of over 255 characters."""
+        is_glue = hasattr(self.iceberg.catalog, "glue")
+        return re.sub(r"[\s\x00-\x1f]+", " ", text)[:255] if is_glue else text
+
+    def notes(self, key: str) -> Iterator[str]:
+        """A key's values in the summaries of the current snapshot and its ancestors, newest first."""
+        for snapshot in ancestors_of(self.iceberg.current_snapshot(), self.iceberg.metadata):
+            if snapshot.summary and (value := snapshot.summary[key]) is not None:
+                yield value
+
+    def manifests(self) -> list[ManifestFile]:
+        if self._manifests is None:
+            snapshot = self.iceberg.current_snapshot()
+            self._manifests = snapshot.manifests(self.io) if snapshot else []
+            paths = {manifest.manifest_path for manifest in self._manifests}
+            self._entries = {path: entries for path, entries in self._entries.items() if path in paths}
+        return self._manifests
+
+    def entries(self, manifest: ManifestFile) -> list[ManifestEntry]:
+        """A manifest's live entries."""
+        if manifest.manifest_path not in self._entries:
+            self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(self.io)
+        return self._entries[manifest.manifest_path]
+
+    def files(self) -> list[DataFile]:
+        """The live data and delete files, oldest first."""
+        entries = [entry for manifest in self.manifests() for entry in self.entries(manifest)]
+        files = [entry.data_file for entry in sorted(entries, key=lambda e: e.sequence_number or 0)]
+        for file in files:
+            if file.content == DataFileContent.EQUALITY_DELETES or file.file_format != FileFormat.PARQUET:
+                raise self._foreign("has equality deletes or files that are not Parquet")
+        return files
+
+    def ages(self) -> dict[str, int]:
+        """How many commits each live file has lasted."""
+        last = self.iceberg.metadata.next_sequence_number() - 1
+        entries = (entry for manifest in self.manifests() for entry in self.entries(manifest))
+        return {entry.data_file.file_path: last - (entry.file_sequence_number or 0) for entry in entries}
+
+    def commit(
+        self,
+        changes: FileChanges,
+        fields: Sequence[IcebergField],
+        arrangement: PartitionAndSort,
+        properties: Mapping[str, str | None],
+        notes: Mapping[str, str],
+    ) -> None:
+        """Add a snapshot, with its schema, properties and summary notes, all or nothing. None removes a property."""
+        metadata = self.iceberg.metadata
+        if metadata.format_version != 2:
+            raise self._foreign("is not in Iceberg's format 2")
+        schema = self.iceberg.schema()
+        updates: list[TableUpdate] = []
+        if list(fields) != self.fields:
+            schema = iceberg_schema(fields, max(each.schema_id for each in metadata.schemas) + 1)
+            # A catalog may reuse an equal schema that it already has, under that one's id.
+            same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
+            schema = same[0] if same else schema
+            updates += [] if same else [AddSchemaUpdate(schema=schema)]
+            updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
+        updates += _rearranging(metadata, arrangement)
+        if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
+            updates.append(RemovePropertiesUpdate(removals=removals))
+        writer = SnapshotWriter(self.iceberg, schema, arrangement.spec, self.entries)
+        snapshot = writer.write(self.manifests(), changes, notes)
+        Failpoint.MANIFESTS_WRITTEN.reach()
+        self.update(
+            *updates,
+            AddSnapshotUpdate(snapshot=snapshot),
+            model(
+                SetSnapshotRefUpdate,
+                ref_name=MAIN_BRANCH,
+                type=SnapshotRefType.BRANCH,
+                snapshot_id=snapshot.snapshot_id,
+            ),
+            SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
+        )
+
+    def update(self, *updates: TableUpdate) -> None:
+        # Not through a Transaction: its automatic retry can apply a batch twice.
+        table = self.iceberg
+        requirements = (
+            AssertTableUUID(uuid=table.metadata.table_uuid),
+            model(AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
+            model(AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
+            model(AssertDefaultSpecId, default_spec_id=table.metadata.default_spec_id),
+        )
+        moves = [each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)]
+        expected = moves[-1] if moves else table.metadata.current_snapshot_id
+        with self._asking():
+            response = table.catalog.commit_table(table, requirements, updates)
+            # A catalog may answer with the table as it is by now. What we hold in memory does not reflect that.
+            if response.metadata.current_snapshot_id != expected:
+                raise CommitFailedException(f"{self.name} changed again just after our commit")
+        table.metadata, table.metadata_location = response.metadata, response.metadata_location
+        self._manifests = None
+        self._committed(table)
+
+    def _foreign(self, what: str) -> LakehouseError:
+        return LakehouseError(
+            f"The table {self.name} {what}, which is another writer's doing.",
+            "Undo that change, or drop the table and it will be loaded again.",
+        )
+
+
+def model(kind: type[_Model], **fields: object) -> _Model:
+    """One of PyIceberg's models, whose declared parameters have hyphens in their names."""
+    return kind.model_validate(fields)
+
+
+def _rearranging(metadata: TableMetadata, wanted: PartitionAndSort) -> Iterator[TableUpdate]:
+    if wanted.spec.spec_id != metadata.default_spec_id:
+        is_new = wanted.spec not in metadata.partition_specs
+        yield from [AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []
+        yield model(SetDefaultSpecUpdate, spec_id=-1 if is_new else wanted.spec.spec_id)
+    if wanted.order.order_id != metadata.default_sort_order_id:
+        is_new = wanted.order not in metadata.sort_orders
+        yield from [model(AddSortOrderUpdate, sort_order=wanted.order)] if is_new else []
+        yield model(SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else wanted.order.order_id)
+
+
+def _renewal_time(io: FileIO) -> float:
+    """Halfway through the life of the keys that a catalog handed out. If it didn't say, their failure renews them."""
+    expiry = str(io.properties.get("s3.session-token-expires-at-ms", ""))
+    return (time.time() + int(expiry) / 1000) / 2 if expiry.isdigit() else float("inf")
+
+
+def iceberg_schema(fields: Sequence[IcebergField], schema_id: int = 0) -> Schema:
+    return Schema(*map(_nested_field, fields), schema_id=schema_id)
+
+
+def _nested_field(field: IcebergField) -> types.NestedField:
+    element = element_of(field.type)
+    type_ = types.IcebergType.model_validate(element or field.type)
+    if field.element_id is not None:
+        type_ = types.ListType(field.element_id, type_, element_required=False)
+    return types.NestedField(field.id, field.name, type_, required=False, doc=field.doc)
+
+
+def _field(field: types.NestedField) -> IcebergField:
+    type_ = field.field_type
+    element_id = type_.element_id if isinstance(type_, types.ListType) else None
+    return IcebergField(field.field_id, field.name, str(type_).replace(" ", ""), element_id, field.doc)

@@ -1,0 +1,1 @@
+"""Writing SQL: quoting, each engine's dialect, and the embedded DuckDB."""

@@ -1,0 +1,59 @@
+"""Rows and changes, as sources hand them over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from connectors.types.schema import Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from connectors.types.arrays import Mask, Vector
+
+Position = int
+"""A place in a source's log. Only its order means anything outside the source."""
+
+INSERT, UPDATE, DELETE, TRUNCATE = "I", "U", "D", "T"
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: pa.Table
+    """One column for each column of the schema, in its order."""
+    identity: Sequence[pa.Array]
+    """The source's text for each key column, or for every column if there is no key."""
+    originals: Mapping[str, pa.Array]
+    """By column name: the source's text where the type could not hold the value, else NULL."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Consecutive changes of one dataset, in commit order. A key change is a delete and an insert."""
+
+    dataset: str
+    schema: Schema
+    rows: Rows
+    operations: pa.Array
+    positions: Vector
+    """Where each row's transaction committed."""
+    times: Vector
+    """When, in microseconds since 1970."""
+    unsent: Mapping[str, Mask]
+    """By column name: the rows whose value is unchanged and was left out."""
+    moved: Mask
+    """The inserts that continue, under a new key, the row that was deleted just before them."""
+
+
+@dataclass(frozen=True)
+class CascadeCheck:
+    """Any row that has one of these combinations of values has changed, outside the log."""
+
+    dataset: str
+    schema: Schema
+    """Of only the columns that have values here."""
+    values: pa.Table
+    position: Position
+    """Where the last such change committed."""

@@ -1,0 +1,244 @@
+"""`lakehouse forget`: finding every copy of a row, and erasing it through each dataset's storage task if it has one."""
+
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+
+import structlog
+
+from connectors.errors import LakehouseError
+from connectors.iceberg.catalog import Lake
+from lakehouse.cli.foreground import run_tasks
+from lakehouse.config.project import Project
+from lakehouse.daemon.task_runner import AlreadyRunningError
+from lakehouse.pipes.made_from import readers_of, require_answers, rerun_all
+from lakehouse.query.memory import spill_path, sweep_spills
+from tasks.forget.asked_key import seeds_of
+from tasks.forget.kinship import Family, family_of
+from tasks.forget.landed import has_landed
+from tasks.forget.lives import Life
+from tasks.forget.tracing import Tracer, Trail
+from tasks.landing_zone.records import START, Span
+from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.forget_rewrite import erase, places_of
+from tasks.onboarding.onboarding import Task, is_same_lake
+from tasks.onboarding.reports import read_report
+from tasks.pipes.run import sweep_scratch
+from tasks.prepare.lake_review import removed_zones
+from tasks.runtime.control import Goal
+from tasks.selection.names import CHANGES, HISTORY
+from tasks.selection.rules import parse_pattern
+from tasks.storage.departed import erase_remains
+from tasks.tables.copies import Copy, copies_in
+
+_PATIENCE = 15.0
+"""Seconds for which a fault on record may be older than the request."""
+_DOUBTS_SHOWN = 10
+_logger = structlog.get_logger()
+
+
+def forget_row(
+    project: Project,
+    name: str,
+    values: Sequence[str],
+    same: Sequence[str] = (),
+    other: Sequence[str] = (),
+    *,
+    rerun: Sequence[str] = (),
+    leave: Sequence[str] = (),
+) -> int:
+    """Returns how many rows of changes tables were erased.
+
+    `same` and `other` settle the doubts of an earlier try, and `rerun` and `leave` name the pipes that it asked about.
+    """
+    named, family = _family(project, name)
+    for copy in family:
+        _catch_up(project, copy)
+    if not any(each.tables for each in family):
+        raise LakehouseError(f"{named.selected.name} is not in the lake yet.", "Run lakehouse run.")
+    key = next(each for each in (named, *family) if each.tables).tables[0].layout.columns.key
+    if len(values) not in (1, len(key)):
+        raise LakehouseError(f"The key is ({', '.join(key)}).", "Give one value for each, or the hdr__key.")
+    tracer = Tracer(family, same, other)
+    seeds = seeds_of(tracer, named, values, project.keyring)
+    trail = tracer.trail(seeds)
+    _require_deleted(trail, family)
+    _require_no_doubt(trail, tracer, other)
+    readers = readers_of(project, family, leave)
+    if not trail.lives:
+        _require_an_excuse(named, family, key, has_reruns=bool(readers.keys() & set(rerun)))
+    require_answers(readers, rerun)
+    spans = {copy: _spans(trail.lives, copy) for copy in family}
+    count = sum(
+        len(at) for copy, own in spans.items() if copy.changes for _, at in places_of(copy.changes.pending, own)
+    )
+    # If this is cut off, the dataset that has the key still leads to the rest.
+    last = {each.life.copy for each in seeds}
+    for some in (spans.keys() - last, last):
+        _erase(project, {copy: own for copy, own in spans.items() if copy in some})
+    _require_gone(trail, tracer)
+    sweep_scratch(Path(project.lake.cache), project.store())
+    sweep_spills(spill_path(project.lake.cache))
+    rerun_all(project, readers)
+    return count
+
+
+def _family(project: Project, name: str) -> tuple[Copy, Family]:
+    lake, urls = Lake(project.lake), {each.name: each.url for each in project.onboardings}
+    everyone = []
+    for onboarding in project.onboardings:
+        if selection := (zone := onboarding.zone()).selection():
+            onboarding.require_same_lake(selection)
+            everyone += copies_in(lake, zone, is_in_project=True)
+    for zone in removed_zones(LandingZone(project.store(), ""), list(urls), project.path):
+        if (selection := zone.selection()) and is_same_lake(project.lake, selection):
+            everyone += copies_in(lake, zone, is_in_project=False)
+    named, *others = _named(everyone, name)
+    family = family_of(named, everyone, urls)
+    if any(each not in family for each in others):
+        tables = " or ".join(each.selected.target for each in (named, *others))
+        raise LakehouseError(f"Several onboardings have {name}.", f"Name its table: {tables}.")
+    return named, family
+
+
+def _named(everyone: Sequence[Copy], name: str) -> list[Copy]:
+    """Those that are followed come first."""
+    picked = parse_pattern(name).pick((each.selected.namespace, each.selected.table) for each in everyone)
+    table = name.removesuffix(CHANGES).removesuffix(HISTORY)
+    found = [
+        each
+        for each in everyone
+        if (each.selected.namespace, each.selected.table) in picked or each.selected.target == table
+    ] or [each for each in everyone if table in each.targets]
+    if not found:
+        close = get_close_matches(name, [each.selected.name for each in everyone], 1)
+        hint = f"Did you mean {close[0]}?" if close else "lakehouse status lists them."
+        raise LakehouseError(f"There is no dataset {name}.", hint)
+    return sorted(found, key=lambda each: not each.is_followed)
+
+
+def _catch_up(project: Project, copy: Copy) -> None:
+    """What has landed may have the row, or its delete. What storage cannot take now is searched at the end."""
+    if not copy.is_stored:
+        return
+    task, name, started = _storage_of(project, copy), copy.selected.name, time.monotonic()
+    head = max(each.state.heads.get(name, START) for each in copy.logs.values())
+
+    def is_behind() -> bool:
+        copy.reopen()
+        return copy.passed < head
+
+    while is_behind() and time.monotonic() - started < _PATIENCE:
+        if not read_report(copy.zone, task).is_running:
+            with suppress(AlreadyRunningError):
+                run_tasks(project, [task], Goal.CATCH_UP)
+                copy.reopen()
+                return
+        time.sleep(0.2)
+
+
+def _require_deleted(trail: Trail, family: Family) -> None:
+    if live := next((each for each in trail.lives if each.is_live), None):
+        is_moved = any(each.first.key != live.first.key for each in trail.lives)
+        key = f"the same row, under the key {live.first.key}" if is_moved else "a row with that key"
+        raise LakehouseError(
+            f"{live.copy.name} still has {key}.",
+            "Delete it at the source, and let the lake catch up. The lake always equals its source.",
+        )
+    if unloaded := next(
+        (each for each in family if each.is_followed and not (each.current and each.current.is_loaded)), None
+    ):
+        raise LakehouseError(
+            f"The table goes on as {unloaded.selected.name}, which is not in the lake yet, and may still have the row.",
+            "Run lakehouse run, and then this again.",
+        )
+
+
+def _require_no_doubt(trail: Trail, tracer: Tracer, other: Sequence[str]) -> None:
+    if labels := [shlex.quote(each) for each in dict.fromkeys(life.label for life in trail.doubts)]:
+        raise LakehouseError(
+            f"Nothing was erased, since the lake cannot tell whether this is the same row, under another key or name: "
+            f"{', '.join(labels[:_DOUBTS_SHOWN])}.",
+            f"Look up that hdr__key in the table's history. Then add --same {labels[0]} to erase it too, "
+            f"or --other {labels[0]} to keep it.",
+        )
+    closed = {(each.copy, each.marker.time) for each in trail.lives if each.marker}
+    for life in trail.lives:
+        if life in tracer.unexplained and (life.copy, life.first.time) not in closed and life.label not in other:
+            raise LakehouseError(
+                f"Nothing was erased, since {life.copy.name} may have versions of the row from before its key's "
+                "privacy rule changed, and they cannot be found.",
+                "List the old key under keys.NAME.previous. If the row is newer than that change, "
+                f"add --other {shlex.quote(life.label)}.",
+            )
+
+
+def _require_an_excuse(named: Copy, family: Family, key: Sequence[str], *, has_reruns: bool) -> None:
+    """For finding no version of the key: they may be only in old files, or this may finish what was cut off."""
+    is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in family)
+    if is_in_history and not has_reruns and not any(table.owes_erasure for each in family for table in each.tables):
+        raise LakehouseError(
+            f"{named.selected.name} has no history of that key.",
+            f"Give the values of ({', '.join(key) or 'hdr__key'}) as hdr__key spells them.",
+        )
+    _logger.warning(
+        f"No file that {named.selected.name} uses has that key. Its old snapshots and files are erased all the same.",
+        remedy="If the row was deleted only lately, check how hdr__key spells it.",
+    )
+
+
+def _spans(lives: Sequence[Life], copy: Copy) -> list[Span]:
+    """A marker stays if it is also all that ends another row's last version."""
+    return [
+        each.span._replace(last=each.last.sequence) if each.follows_a_cut not in (None, *lives) else each.span
+        for each in lives
+        if each.copy is copy
+    ]
+
+
+def _erase(project: Project, spans: Mapping[Copy, Sequence[Span]]) -> None:
+    for copy, own in spans.items():
+        if not copy.is_stored:
+            erase(own, copy.current, copy.changes, copy.selected.config)
+            erase_remains(copy, Path(project.lake.cache))
+    requests = {copy: copy.zone.ask_to_forget(copy.selected.name, own) for copy, own in spans.items() if copy.is_stored}
+    for copy, request in requests.items():
+        _await_answer(project, _storage_of(project, copy), copy.selected.name, request)
+
+
+def _storage_of(project: Project, copy: Copy) -> Task:
+    [onboarding] = [each for each in project.onboardings if each.name == copy.zone.folder]
+    return Task(onboarding, copy.selected.method, "storage")
+
+
+def _await_answer(project: Project, task: Task, dataset: str, request: str) -> None:
+    zone, asked_at = task.onboarding.zone(), time.monotonic()
+    while zone.store.read(request) is not None:
+        problems = []
+        if not (report := read_report(zone, task)).is_running:
+            with suppress(AlreadyRunningError):
+                problems = [each for name, each in run_tasks(project, [task], Goal.CATCH_UP) if name in ("", dataset)]
+        if time.monotonic() - asked_at > _PATIENCE:
+            own = report.datasets.get(dataset)
+            problems += filter(None, [report.problem, own.problem if own and not own.suspended else None])
+            if own and own.has_gap:
+                raise LakehouseError(f"{dataset} waits for a reload.", "The row is erased after that.")
+        if problems and zone.store.read(request) is not None:
+            raise LakehouseError(problems[0].cause, f"{problems[0].remedy} The row is erased once that is mended.")
+        time.sleep(0.1)
+
+
+def _require_gone(trail: Trail, tracer: Tracer) -> None:
+    for copy, keys in tracer.spellings.items():
+        copy.reopen()
+        own = _spans(trail.lives, copy)
+        if any(any(places_of(table.pending, own, with_deleted=True)) for table in copy.tables):
+            raise LakehouseError(f"{copy.name} changed meanwhile, and still has the row.", "Run this again.")
+        if has_landed(copy.logs.values(), copy.selected.name, keys, copy.passed):
+            raise LakehouseError(
+                f"The row was erased from {copy.name}, but changes that wait to be stored there have its key.",
+                "See what holds them up in lakehouse status. Once they are stored, run this again.",
+            )

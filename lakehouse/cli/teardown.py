@@ -1,0 +1,88 @@
+"""What `lakehouse teardown` does, for the onboardings in the project file and for those that have left it."""
+
+import time
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.sources.registry import is_log_keeper, keeps_log
+from lakehouse.config.project import Project
+from lakehouse.status.removed import is_own, owner_of, remains_in, unused
+from lakehouse.terminal import say
+from tasks.onboarding.onboarding import Onboarding
+from tasks.onboarding.reports import stored_report
+from tasks.prepare import prepare
+from tasks.prepare.teardown import Remains
+
+_STOP_WAIT = 5.0
+"""A daemon takes a moment to stop an onboarding that has left its file."""
+
+
+def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | Remains]:
+    """With no names, those in the project file. One that has left it must be named: it may be another file's."""
+    present: dict[str, Onboarding | Remains] = {each.name: each for each in project.onboardings}
+    if names and present.keys() >= set(names):
+        return {name: present[name] for name in names}
+    if not names:
+        left = [each.name for each in unused(project) if is_own(project, each)]
+        remedy = f"For those that were removed from it, run lakehouse teardown {' '.join(left)}." if left else ""
+        if not present:
+            raise LakehouseError(f"{project.path.name} has no onboardings.", remedy)
+        if remedy:
+            say(f"This is only for the onboardings in the project file. {remedy}", "yellow")
+        return present
+    known = present | {each.name: each for each in remains_in(project)}
+    if unknown := [name for name in names if name not in known]:
+        raise LakehouseError(f"There is no onboarding {unknown[0]}.", f"The lake has {', '.join(known) or 'none'}.")
+    return {name: known[name] for name in names}
+
+
+def require_own(project: Project, chosen: dict[str, Onboarding | Remains]) -> None:
+    for name, each in chosen.items():
+        if isinstance(each, Remains) and each.may_have_slot() and not is_own(project, each):
+            raise LakehouseError(
+                f"{name} may belong to another project: it was last run from {owner_of(each)}.",
+                f"Run lakehouse teardown {name} there. If no project has it any more, add --force.",
+            )
+
+
+def tear_down(project: Project, chosen: dict[str, Onboarding | Remains], url: str | None) -> list[tuple[str, Problem]]:
+    """One that fails does not stop the others. Returns the failures."""
+    connections, failures = {"url": url} if url else project.connections, []
+    for name, each in chosen.items():
+        try:
+            _require_stopped(each)
+            removed = each.tear_down(connections) if isinstance(each, Remains) else prepare.teardown(each)
+        except Exception as error:
+            failures.append((name, explain(error)))
+        else:
+            say(f"{name}: removed {', '.join(removed) or 'nothing, as nothing was there'}.")
+    return failures
+
+
+def _require_stopped(chosen: Onboarding | Remains) -> None:
+    """The source refuses only while the slot is being read, which a task that is retrying or starting does not do."""
+    if isinstance(chosen, Remains):
+        zone, is_exempt = chosen.zone, chosen.is_replaced or not is_log_keeper(chosen.selection.source)
+    else:
+        zone, is_exempt = chosen.zone(), not keeps_log(chosen.url)
+    deadline = time.monotonic() + _STOP_WAIT
+    while not is_exempt and (landing := stored_report(zone, "landing")).is_running:
+        if time.monotonic() > deadline:
+            raise LakehouseError(
+                f"{zone.folder} is in use: its landing task is running on {landing.host}.",
+                "Stop that lakehouse first. One that was killed on another machine counts as running for a minute.",
+            )
+        time.sleep(0.2)
+
+
+def only_removed(chosen: dict[str, Onboarding | Remains], option: str) -> list[Remains]:
+    for name, each in chosen.items():
+        if isinstance(each, Onboarding):
+            raise LakehouseError(f"{name} is in the project file.", f"{option} is for an onboarding that was removed.")
+    return [each for each in chosen.values() if isinstance(each, Remains)]
+
+
+def forget(removed: Sequence[Remains]) -> None:
+    for each in removed:
+        each.forget()
+        say(f"{each.name}: forgotten. If its database lives on, drop the slot and the publication {each.slot}.")

@@ -1,0 +1,73 @@
+"""`lakehouse verify`: showing findings as they come, and repairing."""
+
+from collections.abc import Sequence
+
+from lakehouse.cli.foreground import reload_datasets
+from lakehouse.config.project import Project
+from lakehouse.terminal import complain, console, plain, say, state_label
+from tasks.onboarding.onboarding import Onboarding
+from tasks.selection.selection import SelectedDataset
+from tasks.verify.findings import Finding
+from tasks.verify.verify import verify
+
+_Datasets = Sequence[tuple[Onboarding, SelectedDataset]]
+
+
+def verify_datasets(project: Project, names: list[str], wait: float, *, repair: bool, quiet: bool) -> list[Finding]:
+    """Each dataset's last finding: after its repair, if it had one."""
+    datasets = project.datasets(names)
+    findings = _verify(datasets, wait, quiet=quiet)
+    differing = [each for each in datasets if _differs(findings[each[0].name, each[1].name])]
+    if differing and repair:
+        for subject, problem in reload_datasets(project, differing, "verify --repair"):
+            complain(problem, subject)
+        if not quiet:
+            say("After reloading:")
+        findings |= _verify(differing, wait, quiet=quiet)
+    elif not quiet and (different := [each for each in findings.values() if each.result == "different"]):
+        if not all(finding.is_live for finding in different):
+            say("The tasks are not running, so changes since their last run count as differences.")
+        say("lakehouse verify --repair reloads the datasets that differ.")
+    if not quiet and {each.result for each in findings.values()} <= {"dropped", "skipped"}:
+        say("Nothing was compared, so nothing was proved.")
+    return list(findings.values())
+
+
+def _differs(finding: Finding) -> bool:
+    return finding.result == "different" or finding.differing > 0
+
+
+def _verify(datasets: _Datasets, wait: float, *, quiet: bool) -> dict[tuple[str, str], Finding]:
+    findings = {}
+    for onboarding in {onboarding.name: onboarding for onboarding, _ in datasets}.values():
+        for finding in verify(onboarding, [each.name for owner, each in datasets if owner is onboarding], wait):
+            findings[onboarding.name, finding.dataset] = finding
+            if not quiet:
+                show_finding(finding)
+    return findings
+
+
+def show_finding(finding: Finding) -> None:
+    counts = {
+        "missing from the lake": finding.missing,
+        "only in the lake": finding.extra,
+        "with other values": finding.changed,
+        "in the lake twice": finding.doubled,
+        "left out, as they had just changed": finding.left_out,
+    }
+    rows = f"{finding.rows:,} rows" + (", after a reload as the source had changed" if finding.was_reloaded else "")
+    if finding.compared < finding.rows:
+        rows = f"{finding.compared:,} of {rows} compared"
+    details = (
+        {
+            "dropped": "at the source, so not compared",
+            "skipped": "it has only a log, so there is nothing to compare it with",
+            "error": str(finding.problem),
+            "unproved": f"nothing was proved. {finding.problem}",
+        }.get(finding.result)
+        or finding.schema_change
+        or ", ".join([rows, *(f"{count:,} {what}" for what, count in counts.items() if count)])
+    )
+    console.print(state_label(finding.result, 10) + plain(f"{finding.dataset}: {details}"), soft_wrap=True)
+    for example in finding.examples:
+        say(f"{'':12}{example.fault} key {example.key}{': ' if example.columns else ''}{', '.join(example.columns)}")

@@ -1,0 +1,1 @@
+"""The project file: reading it, explaining its mistakes, and editing it."""

@@ -1,0 +1,110 @@
+"""What `prepare` would select, and why."""
+
+from pydantic import BaseModel
+
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.sources.contract import Dataset
+from lakehouse.config.project import Project
+from tasks.prepare.prepare import Plan, plan
+from tasks.privacy.rules import protection_of
+from tasks.selection.column_policies import with_protection
+from tasks.selection.matching import best_policy, name_for
+from tasks.selection.selection import Method, SelectedDataset
+
+
+class DatasetPreview(BaseModel):
+    name: str
+    onboarding: str
+    kind: str
+    rule: str
+    method: Method
+    reason: str
+    table: str
+    protected: dict[str, str]
+    """The method of each column that has a privacy rule."""
+    follows: dict[str, str]
+    """Of those that have it through a foreign key: the column whose rule it is."""
+    is_new: bool
+    """Whether `prepare` would add it."""
+    estimated_rows: int
+    error: Problem | None
+
+
+class Excluded(BaseModel):
+    name: str
+    onboarding: str
+    rule: str
+
+
+class TaskPreview(BaseModel):
+    name: str
+    onboarding: str
+    kind: str
+    datasets: list[str]
+
+
+class Preview(BaseModel):
+    datasets: list[DatasetPreview] = []
+    excluded: list[Excluded] = []
+    tasks: list[TaskPreview] = []
+    warnings: list[str] = []
+    errors: list[Problem] = []
+    """What would make `prepare` refuse the settings."""
+
+
+def preview_of(project: Project) -> Preview:
+    preview = Preview()
+    for onboarding in project.onboardings:
+        add_plan(preview, plan(onboarding))
+    return preview
+
+
+def add_plan(preview: Preview, planned: Plan) -> None:
+    onboarding, selection = planned.onboarding.name, planned.selection
+    before = planned.previous.datasets if planned.previous else {}
+    found = {each.name: each for each in planned.found}
+    for name, selected in selection.datasets.items():
+        dataset = found.get(name)
+        preview.datasets.append(
+            DatasetPreview(
+                **selected.model_dump(include={"rule", "method", "reason"}),
+                name=name,
+                onboarding=onboarding,
+                kind=dataset.kind if dataset else "dropped at the source",
+                table=selected.target,
+                protected={
+                    each.name: rule.method
+                    for each in (with_protection(selected.privacy, dataset.layout).columns if dataset else ())
+                    if (rule := protection_of(each))
+                },
+                follows=_leaders(selected, dataset) if dataset else {},
+                is_new=name not in before,
+                estimated_rows=dataset.estimated_rows if dataset else 0,
+                error=selected.privacy.hold or (dataset.problem if dataset else None),
+            )
+        )
+    verdicts = ((each.name, planned.chooser.verdict((each.namespace, each.table))) for each in planned.found)
+    preview.excluded += [
+        Excluded(name=name, onboarding=onboarding, rule=verdict.rule)
+        for name, verdict in verdicts
+        if verdict and not verdict.selected
+    ]
+    preview.tasks += [
+        TaskPreview(name=task.name, onboarding=onboarding, kind=task.kind, datasets=list(datasets))
+        for task in planned.onboarding.tasks
+        if (datasets := selection.served_by(task.method))
+    ]
+    preview.warnings += [f"{onboarding}: the rule {rule} matches nothing." for rule in planned.chooser.idle_rules()]
+    preview.warnings += [
+        f"{onboarding}: {name} would be removed. Its tables stay." for name in before if name not in selection.datasets
+    ]
+    try:
+        planned.chooser.check(selection)
+    except LakehouseError as error:
+        preview.errors.append(explain(error))
+
+
+def _leaders(selected: SelectedDataset, dataset: Dataset) -> dict[str, str]:
+    privacy, layout = selected.privacy, dataset.layout
+    policies = {each.name: best_policy(privacy.policies, name_for(privacy, layout, each)) for each in layout.columns}
+    return {name: ".".join(policy.leader) for name, policy in policies.items() if policy and policy.leader}

@@ -1,0 +1,1 @@
+"""The long-running process: it runs the tasks and pipes, watches them, and sends alerts."""

@@ -1,0 +1,215 @@
+"""Keeping the daemon's view of the status fresh, and what follows from it: history, samples and alerts."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+
+import structlog
+
+from connectors.errors import Problem, explain
+from connectors.types.schema import Schema
+from lakehouse.config.project import Project
+from lakehouse.daemon.alerts import Alerts, alert_name
+from lakehouse.daemon.daemon import Daemon
+from lakehouse.status.collect import ProjectStatus, limits_of
+from lakehouse.status.daemon_socket import DaemonState
+from lakehouse.status.health import judge
+from lakehouse.status.model import Status
+from lakehouse.status.store import Row
+from tasks.onboarding.onboarding import Onboarding
+from tasks.onboarding.reports import Report
+from tasks.runtime.control import Goal
+from tasks.selection.selection import SelectedDataset, Selection
+
+RECORD_EVERY = 5.0
+_DATASETS_PER_SECOND = 100
+"""Many datasets are recorded less often, so that an idle daemon stays idle."""
+_FETCH_EVERY = 1.0
+_WATCHED_FOR = 15.0
+"""For this long after someone has asked, fetching is frequent."""
+_ANSWER_LASTS = 0.5
+_SAVE_EVERY = 20.0
+_FORGET_EVERY = 3600.0
+_logger = structlog.get_logger()
+
+
+class Monitor:
+    def __init__(
+        self,
+        project: Callable[[], Project],
+        daemon: Daemon,
+        owns_pipe: Callable[[str], bool] = lambda _: False,
+        refusal: Callable[[], Problem | None] = lambda: None,
+        task_names: Sequence[str] = (),
+    ) -> None:
+        """`owns_pipe` says whether a pipe is this daemon's, and `refusal` why the edited project file is not in use.
+
+        `task_names` are those that it was started with, which tell it from other daemons of this machine.
+        """
+        self.has_fetched = False
+        self.rates: Mapping[str, float] = {}
+        """By onboarding, the rows stored a second since the sample before. One that is not known is absent."""
+        self._project = project
+        self._daemon = daemon
+        self._store = daemon.store
+        self._alerts = Alerts(daemon.store, " ".join(["daemon", socket.gethostname(), *sorted(task_names)]))
+        self._known = ProjectStatus()
+        self._owns_pipe = owns_pipe
+        self._refusal = refusal
+        self._lock = threading.Lock()
+        self._answer: tuple[float, Status] | None = None
+        self._asked_at = -_WATCHED_FOR
+        self._recorded: set[tuple[object, ...]] = set()
+        self._totals: tuple[float, dict[str, int | None]] | None = None
+        self._next: dict[str, float] = {}
+
+    def status(self) -> Status:
+        """With no I/O, so it is quick whatever state the source and the lake are in."""
+        self._asked_at = time.monotonic()
+        with self._lock:
+            answer = self._answer
+            if answer is None or time.monotonic() - answer[0] > _ANSWER_LASTS:
+                self._answer = answer = time.monotonic(), self._now()
+            return answer[1]
+
+    def daemon_state(self) -> DaemonState:
+        daemon = self._daemon
+        return DaemonState(
+            project_file=str(self._project().path),
+            is_starting=not self.has_fetched,
+            waits=daemon.waits,
+            unfit=daemon.unfit,
+            project_error=self._refusal(),
+            status_store_error=self._store.fault,
+            unstored={name: report for name, report in daemon.reports.items() if report.unstored},
+        )
+
+    def selections(self) -> list[tuple[Onboarding, Selection]]:
+        return [(each.onboarding, each.selection) for each in self._known.onboardings if each.selection]
+
+    def schema(self, onboarding: Onboarding, selected: SelectedDataset) -> Schema:
+        own = (each.schema(selected) for each in self._known.onboardings if each.onboarding == onboarding)
+        return next(own, None) or Schema(columns=())
+
+    def fetch(self) -> None:
+        has_started = self._daemon.has_started
+        self._known.fetch(self._project(), self._live)
+        self._answer, self.has_fetched = None, has_started
+        if has_started and self._totals is None:
+            self._totals = time.time(), _totals(self._now())
+
+    def keep_fetching(self, stop: threading.Event) -> None:
+        while True:
+            is_watched = time.monotonic() - self._asked_at < _WATCHED_FOR
+            if self._is_due("fetch", RECORD_EVERY) or is_watched or not self.has_fetched:
+                _safely(self.fetch)
+            if stop.wait(_FETCH_EVERY):
+                return
+
+    def keep_recording(self, stop: threading.Event) -> None:
+        """Apart from fetching, so that a lake that hangs still raises the alarm."""
+        while not stop.wait(max(RECORD_EVERY, min(self._dataset_count / _DATASETS_PER_SECOND, _SAVE_EVERY))):
+            _safely(self._record_and_alert)
+
+    def record_last(self) -> None:
+        """When the tasks have ended."""
+        _safely(self.fetch)
+        status = self._now()
+        status.daemon = "stopped"
+        self._record_events(status)
+        self._store.save_status(status.model_dump_json())
+        if self._daemon.has_halted and self._daemon.goal == Goal.FOLLOW:
+            self._alerts.check(status, self._project().alerts, self._intervals(status), at_once=True)
+            self._alerts.send()
+        self._alerts.hand_over()
+
+    @property
+    def _live(self) -> dict[str, Report]:
+        """Until a task has been started, its stored report stands."""
+        return {name: report for name, report in self._daemon.reports.items() if report.time}
+
+    @property
+    def _dataset_count(self) -> int:
+        return sum(len(selection.datasets) for _, selection in self.selections())
+
+    def _intervals(self, status: Status) -> dict[str, float]:
+        own = (each for each in self._project().onboardings if each.name in self._daemon.onboardings)
+        pipes = {alert_name(each.name): 0.0 for each in status.pipes if self._owns_pipe(each.instance_of or each.name)}
+        return pipes | {each.name: each.settings.batch_interval for each in own}
+
+    def _now(self) -> Status:
+        return judge(self._known.now(self._live, [self.daemon_state()]), limits_of(self._project()))
+
+    def _record_and_alert(self) -> None:
+        # Tasks that stop because the daemon does are no news.
+        if self._daemon.is_stopped:
+            return
+        status = self._now()
+        own = self._daemon.onboardings
+        self._record_events(status)
+        self._sample(status, own)
+        now = time.time()
+        news = self._alerts.check(status, self._project().alerts, self._intervals(status))
+        self._store.add_events([{"time": now, **asdict(each)} for each in news])
+        if self._is_due("save", _SAVE_EVERY) or news:
+            self._store.save_status(status.model_dump_json())
+        if self._is_due("forget", _FORGET_EVERY):
+            self._store.forget_old()
+        self._alerts.send()
+
+    def _record_events(self, status: Status) -> None:
+        events = {(each.time.timestamp(), each.onboarding, each.dataset, each.text) for each in status.events}
+        for each in status.datasets:
+            if each.loaded_at and each.method != "cdc":
+                events.add((each.loaded_at.timestamp(), each.onboarding, each.name, "Read whole, to be compared."))
+            if verified := each.last_verification:
+                events.add((verified.time, each.onboarding, each.name, f"Verified: {verified.result}."))
+        keys = ("time", "onboarding", "dataset", "text")
+        if self._store.add_events([dict(zip(keys, event, strict=True)) for event in events - self._recorded]):
+            self._recorded = set(events)
+
+    def _sample(self, status: Status, own: set[str]) -> None:
+        if self._totals is None:
+            return
+        now, totals = status.time.timestamp(), _totals(status)
+        then, before = self._totals
+        # While a count is unknown, the last that was known stands. What a first one adds was not stored just now.
+        totals = {table: before.get(table, 0) if total is None else total for table, total in totals.items()}
+        self._totals = now, totals
+        added = {
+            table: max(0, total - earlier)
+            for table, total in totals.items()
+            if total is not None and (earlier := before.get(table, 0)) is not None
+        }
+        rates: dict[str, float] = {}
+        samples: list[Row] = []
+        # An onboarding that cannot be read has no figures, which is not to say zeros.
+        for name in {each.onboarding for each in status.datasets} - status.faults.keys():
+            datasets = [each for each in status.datasets if each.onboarding == name]
+            stored = sum(added.get(each.table, 0) for each in datasets)
+            rates[name] = stored / max(now - then, _FETCH_EVERY)
+            lag = max(each.lag_seconds or 0 for each in datasets)
+            if name in own:
+                samples.append({"time": now, "onboarding": name, "lag": lag, "rows_per_second": rates[name]})
+        self.rates = rates
+        self._store.add_samples(samples)
+
+    def _is_due(self, what: str, seconds: float) -> bool:
+        if time.monotonic() < self._next.get(what, 0):
+            return False
+        self._next[what] = time.monotonic() + seconds
+        return True
+
+
+def _totals(status: Status) -> dict[str, int | None]:
+    counts = {each.table: (each.loaded, each.inserts, each.updates, each.deletes) for each in status.datasets}
+    return {table: None if None in own else sum(filter(None, own)) for table, own in counts.items()}
+
+
+def _safely(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        _logger.warning(explain(error).cause, doing="status")

@@ -1,0 +1,197 @@
+"""The daemon's running of pipes: when they are due, and when someone asks."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import structlog
+
+from connectors.errors import LakehouseError, Problem, explain
+from lakehouse.config.project import Project
+from lakehouse.config.templates.instances import Templated
+from lakehouse.pipes.instances import Pipes, listed_instances, pipes_to_run, record_fault
+from lakehouse.pipes.worker import start_run
+from tasks.onboarding.reports import Report, read_report
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import Run, RunLog, announce
+
+_AT_ONCE = 2
+_TICK, _LOOK_EVERY, _EXPAND_EVERY, _RETRY_AFTER = 0.25, 5.0, 60.0, 30.0
+_logger = structlog.get_logger()
+
+
+@dataclass
+class _Watched:
+    log: RunLog
+    since: float = field(default_factory=time.time)
+    last: Run | None = None
+    looked_at: float = -_LOOK_EVERY
+    waits_until: float = 0.0
+
+
+class PipeScheduler:
+    def __init__(
+        self, project: Callable[[], Project], live: Callable[[], Mapping[str, Report]], own: Collection[str] | None
+    ) -> None:
+        """`live` gives the reports of this process's tasks. With no `own`, every pipe is this daemon's."""
+        self.pipes: Pipes = {}
+        """Those that have a schedule. It is replaced whole."""
+        self._project = project
+        self._live = live
+        self._own = own
+        self._expanded: tuple[Project, float] | None = None
+        self._watched: dict[tuple[str, str], _Watched] = {}
+        self._running: dict[str, tuple[Pipe, subprocess.Popen[bytes]]] = {}
+        self._asked: dict[str, Pipe] = {}
+        self._reports: dict[str, tuple[float, Report]] = {}
+        self._fault: Problem | None = None
+
+    def owns(self, entry: str) -> bool:
+        """Whether a pipe, or a template's use, is this daemon's to run."""
+        return self._own is None or entry in self._own
+
+    def ask(self, name: str) -> str:
+        """Run a pipe, or each instance of a template's use, as soon as there is room. Says what will happen."""
+        pipes = pipes_to_run(self._project(), name, {}, "dashboard")
+        made = [each for each in pipes.values() if isinstance(each, Pipe)]
+        faults = [each for each in pipes.values() if isinstance(each, Problem)]
+        if not made:
+            fault = faults[0] if faults else Problem(cause=f"The for_each of {name} has no rows, so nothing runs.")
+            raise LakehouseError(fault.cause, fault.remedy)
+        if any(each.settings.action != "duplicate" and not each.settings.unattended for each in made):
+            raise LakehouseError(
+                f"{name} deletes at its source, and must show what first.", f"Run lakehouse pipe run {name}."
+            )
+        if not (idle := {each.name: each for each in made if each.name not in self._running}):
+            raise LakehouseError(f"{name} is already running.", "Wait for that run.")
+        self._asked.update(idle)
+        if list(pipes) == [name]:
+            return f"{name} will run."
+        others = {"could not be made": len(faults), "already running": len(made) - len(idle)}
+        rest = "".join(f", {count} {text}" for text, count in others.items() if count)
+        return f"Instances of {name}: {len(idle)} will run{rest}."
+
+    def keep_running(self, stop: threading.Event) -> None:
+        while not stop.wait(_TICK):
+            try:
+                self._tick()
+                self._fault = None
+            except Exception as error:
+                if (problem := explain(error)) != self._fault:
+                    _logger.warning(problem.cause, remedy=problem.remedy, doing="pipes")
+                self._fault = problem
+                stop.wait(_LOOK_EVERY)
+        # A run can be cut off anywhere.
+        for _, process in self._running.values():
+            process.kill()
+            process.wait()
+
+    def _tick(self) -> None:
+        project = self._project()
+        self._collect(project)
+        if self._expanded is None or self._expanded[0] is not project or time.monotonic() > self._expanded[1]:
+            self.pipes = self._expand(project)
+            self._expanded = project, time.monotonic() + _EXPAND_EVERY
+        scheduled = [each for each in self.pipes.values() if isinstance(each, Pipe)]
+        # The one that has waited longest goes first.
+        scheduled.sort(key=lambda pipe: last.started if (last := self._watch(pipe).last) else 0)
+        for pipe in [*self._asked.values(), *scheduled]:
+            if len(self._running) >= _AT_ONCE or pipe.name in self._running:
+                continue
+            stored, is_asked = self._stored(project, pipe), self._asked.pop(pipe.name, None) is not None
+            if is_asked or self._is_due(pipe, stored):
+                trigger = "schedule" if _has_turn(pipe, self._watch(pipe), stored) else "retry"
+                self._running[pipe.name] = pipe, start_run(pipe, "dashboard" if is_asked else trigger, stored)
+
+    def _collect(self, project: Project) -> None:
+        for name, (pipe, process) in list(self._running.items()):
+            if process.poll() is None:
+                continue
+            watched = self._watch(pipe)
+            watched.waits_until = time.monotonic() + (_RETRY_AFTER if process.returncode else 0)
+            watched.looked_at, watched.last = time.monotonic(), watched.log.latest_begun()
+            if watched.last and watched.last.pid == process.pid:
+                if watched.last.state == "interrupted":
+                    _logger.error("The pipe's process was killed.", pipe=name, status=process.returncode)
+                    announce(pipe.settings.notify, watched.last)
+            elif process.returncode:
+                cause = f"Its process ended with status {process.returncode} before the run began."
+                record_fault(project, name, "schedule", Problem(cause=cause, remedy="See the daemon's log."))
+            del self._running[name]
+
+    def _expand(self, project: Project) -> Pipes:
+        found: Pipes = {}
+        for name, entry in project.pipes.items():
+            if self.owns(name) and _may_have_schedule(entry):
+                found |= listed_instances(project, entry, {})
+        for name, each in found.items():
+            if isinstance(each, Problem):
+                if each != self.pipes.get(name):
+                    _logger.error(each.cause, remedy=each.remedy, pipe=name)
+                record_fault(project, name, "schedule", each)
+        return found
+
+    def _is_due(self, pipe: Pipe, stored: str) -> bool:
+        watched, schedule = self._watch(pipe), pipe.settings.schedule
+        if schedule is None or time.monotonic() < watched.waits_until:
+            return False
+
+        def is_due() -> bool:
+            last = watched.last
+            if last and last.state == "running":
+                return False
+            is_unfinished = bool(schedule.after and stored) and last is not None and last.state == "interrupted"
+            return is_unfinished or _was_cut_off(pipe, last) or _has_turn(pipe, watched, stored)
+
+        is_busy = watched.last is not None and watched.last.state == "running"
+        # Another daemon, or a person, may have run it.
+        if is_due() or (is_busy and time.monotonic() - watched.looked_at > _LOOK_EVERY):
+            watched.looked_at, watched.last = time.monotonic(), watched.log.latest_begun()
+        return is_due()
+
+    def _stored(self, project: Project, pipe: Pipe) -> str:
+        """It changes with each commit of the storage tasks that the pipe follows, and is empty before the first."""
+        names = pipe.settings.schedule.after if pipe.settings.schedule else []
+        totals = {}
+        for task in (each for each in project.tasks(names) if each.role == "storage") if names else ():
+            if task.name not in self._live() and time.monotonic() > self._reports.get(task.name, (0,))[0]:
+                self._reports[task.name] = time.monotonic() + _LOOK_EVERY, read_report(task.onboarding.zone(), task)
+            report = self._live().get(task.name) or self._reports[task.name][1]
+            counts = [each.counts for each in report.datasets.values() if each.counts]
+            totals[task.name] = sum(each.loaded + each.inserts + each.updates + each.deletes for each in counts)
+        return " ".join(f"{name}:{total}" for name, total in totals.items() if total)
+
+    def _watch(self, pipe: Pipe) -> _Watched:
+        key = pipe.around.lake.landing_location, pipe.name
+        if key not in self._watched:
+            log = RunLog(pipe.around.store(), pipe.name)
+            self._watched[key] = _Watched(log, last=log.latest_begun())
+        return self._watched[key]
+
+
+def _has_turn(pipe: Pipe, watched: _Watched, stored: str) -> bool:
+    """Whether its schedule has come round since its last run began."""
+    schedule, last = pipe.settings.schedule, watched.last
+    if schedule and schedule.after:
+        return bool(stored) and (last is None or last.stored != stored)
+    due = schedule.next_run(last.started if last else None, watched.since) if schedule else None
+    return due is not None and due <= time.time()
+
+
+def _was_cut_off(pipe: Pipe, last: Run | None) -> bool:
+    """Then it is tried once more, or a restart would cost a monthly pipe its month."""
+    if last is None or (last.state, last.trigger) != ("interrupted", "schedule"):
+        return False
+    targets = filter(None, (pipe.settings.target, pipe.settings.invalid))
+    return last.marks_commits or not any("append" in (each.mode, each.if_exists) for each in targets)
+
+
+def _may_have_schedule(entry: Pipe | Templated) -> bool:
+    if isinstance(entry, Pipe):
+        return entry.settings.schedule is not None
+    try:
+        return "schedule" in entry.written or "schedule" in (entry.template()[0].pipe or {})
+    except LakehouseError:
+        return True

@@ -1,0 +1,166 @@
+"""The running daemon and its project file: taking in edits, and acting on requests."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from connectors.errors import LakehouseError, Problem, explain
+from lakehouse.config.mistakes import read_file
+from lakehouse.config.project import Project, parse_project
+from lakehouse.daemon.daemon import Daemon
+from lakehouse.daemon.monitor import Monitor
+from lakehouse.daemon.pipe_scheduler import PipeScheduler
+from lakehouse.status.daemon_socket import keep_answering
+from lakehouse.status.store import StatusStore
+from tasks.onboarding.onboarding import Onboarding, Task
+from tasks.prepare import prepare
+from tasks.runtime.control import Goal
+from tasks.verify.scheduled import Verifications
+
+_LOOK_EVERY = 0.5
+_RETRY_EVERY = 10.0
+_STOP_WAIT = 1.0
+_logger = structlog.get_logger()
+
+
+class Service:
+    def __init__(self, path: Path, task_names: Sequence[str]) -> None:
+        """With no `task_names`, it runs every task, including those of onboardings that are added later."""
+        self.path = path
+        self._content = read_file(path)
+        self.project = parse_project(self._content, path)
+        self.problem: Problem | None = None
+        """Why the project file, as it is now, is not the one in use."""
+        pipes = [name for name in task_names if name in self.project.pipes]
+        others = [name for name in task_names if name not in pipes]
+        tasks = self.project.tasks(others) if others or not pipes else []
+        self.daemon = Daemon(tasks, Goal.FOLLOW, StatusStore(self.project.status_store))
+        self.scheduler = PipeScheduler(lambda: self.project, lambda: self.daemon.reports, pipes if task_names else None)
+        self.monitor = Monitor(lambda: self.project, self.daemon, self.scheduler.owns, lambda: self.problem, task_names)
+        self.verifications = Verifications()
+        self.lock = threading.RLock()
+        """Held while the project, or the set of tasks, changes."""
+        # By kind, so that renaming a task doesn't take it from this process.
+        self._own = {(task.onboarding.name, task.kind) for task in tasks} if task_names else None
+
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        """Run, beside the tasks, all that watches over them."""
+        stop = threading.Event()
+        duties: tuple[Callable[[threading.Event], None], ...] = (
+            self._keep_watching,
+            self.monitor.keep_fetching,
+            self.monitor.keep_recording,
+            self.scheduler.keep_running,
+            partial(keep_answering, self.project.lake.cache, self.monitor.daemon_state),
+        )
+        threads = [threading.Thread(target=duty, args=(stop,), daemon=True) for duty in duties]
+        threading.Thread(target=self.verifications.keep_running, args=(stop,), daemon=True).start()
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join(_STOP_WAIT)
+
+    def adopt(self, content: bytes) -> None:
+        """Start again the onboardings that differ, and no others. Raises, with the old ones running, if it is unfit."""
+        with self.lock:
+            if content == self._content:
+                return
+            old, new = self.project, parse_project(content, self.path)
+            if old.onboardings and not content.strip():
+                raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
+            self.check(new)
+            self.project, self._content, self.problem = new, content, None
+            _logger.info("The project file was read again.")
+            for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
+                _logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
+            if (old.api, old.status_store) != (new.api, new.status_store):
+                _logger.warning("Changes to api and status_store take effect at the next start.")
+            self._reconcile()
+
+    def check(self, new: Project) -> None:
+        """Raise unless the sources and the lake are ready for what a project would change."""
+        arriving = [each for each in new.onboardings if each not in self.project.onboardings and self._tasks(each)]
+        # Planning connects, and so also tries a connection that was edited.
+        prepare.check([prepare.plan(each, newcomers=False) for each in arriving if self._needs_source(each)])
+
+    def prepare_again(self, onboarding: Onboarding) -> None:
+        """Let in later matches. The running tasks find the new selection by themselves."""
+        plan = prepare.plan(onboarding)
+        prepare.check([plan])
+        prepare.fix(plan)
+        self.monitor.fetch()
+
+    def _keep_watching(self, stop: threading.Event) -> None:
+        previous, refused, retry_at = self._content, None, time.monotonic() + _RETRY_EVERY
+        while not stop.wait(_LOOK_EVERY):
+            if not self.daemon.has_started:
+                continue
+            if is_retry := time.monotonic() > retry_at:
+                retry_at = time.monotonic() + _RETRY_EVERY
+                if self.daemon.unfit:
+                    self._reconcile()
+            try:
+                content = read_file(self.path)
+                # An editor may be half way through writing, so the content must hold still.
+                is_still, previous = content == previous, content
+                if content == self._content:
+                    self.problem = refused = None
+                elif is_still and (content != refused or is_retry):
+                    refused = content
+                    self.adopt(content)
+            except Exception as error:
+                problem = explain(error)
+                if problem != self.problem:
+                    _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
+                self.problem = problem
+
+    def _reconcile(self) -> None:
+        """Make the running tasks those of the project, one onboarding at a time."""
+        daemon = self.daemon
+        with self.lock:
+            wanted = {each.name: each for each in self.project.onboardings if self._tasks(each)}
+            running = {runner.task.onboarding.name: runner.task.onboarding for runner in daemon.runners.values()}
+            daemon.onboardings = set(wanted)
+            for name in sorted({*running, *wanted, *daemon.unfit}):
+                if daemon.is_stopped or (name in running and running[name] == wanted.get(name)):
+                    continue
+                daemon.dismiss(name)
+                try:
+                    if name in wanted:
+                        self._start(wanted[name])
+                    daemon.unfit = {each: problem for each, problem in daemon.unfit.items() if each != name}
+                except Exception as error:
+                    daemon.note_unfit(name, error)
+        self.monitor.fetch()
+
+    def _start(self, onboarding: Onboarding) -> None:
+        tasks = self._tasks(onboarding)
+        self.daemon.admit(tasks)
+        if prepare.is_due(onboarding, tasks):
+            plan = prepare.plan(onboarding, newcomers=False)
+            if onboarding.name in self.daemon.unfit:
+                prepare.check([plan])
+            # The slot is left to the landing task, which can wait for it without holding up others.
+            prepare.fix(plan)
+        self.daemon.start(task.name for task in tasks)
+
+    def _tasks(self, onboarding: Onboarding) -> list[Task]:
+        own = self._own
+        return [task for task in onboarding.all_tasks if own is None or (onboarding.name, task.kind) in own]
+
+    def _needs_source(self, onboarding: Onboarding) -> bool:
+        before = next((each for each in self.project.onboardings if each.name == onboarding.name), None)
+        lands = any(task.role == "landing" for task in self._tasks(onboarding))
+        return prepare.is_due(onboarding, self._tasks(onboarding)) or (
+            lands and before is not None and before.url != onboarding.url
+        )

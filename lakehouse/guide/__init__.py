@@ -1,1 +1,0 @@
-"""Guided onboarding, which the dashboard and `lakehouse init` share."""

@@ -1,0 +1,1 @@
+"""The state of each task and dataset, and the problems that follow from it."""

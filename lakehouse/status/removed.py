@@ -1,0 +1,120 @@
+"""Onboardings that the project file no longer has, and whose replication slots may still make a source keep its log."""
+
+import threading
+import time
+from collections.abc import Mapping
+from queue import Empty, SimpleQueue
+
+from connectors.errors import Problem, explain
+from lakehouse.config.project import Project
+from lakehouse.status.model import IdleSlot, RemovedOnboarding
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import is_same_lake
+from tasks.onboarding.owners import is_ours, read_owner
+from tasks.onboarding.reports import stored_report
+from tasks.prepare.teardown import REPLACED, NoConnectionError, Remains, replaced_in
+
+_LOOK_EVERY = 10.0
+_SOURCE_WAIT = 3.0
+
+
+class RemovedOnboardings:
+    """It looks only now and then, and at once when the file's onboardings or connections change."""
+
+    def __init__(self) -> None:
+        self.found: list[RemovedOnboarding] = []
+        self.others: list[IdleSlot] = []
+        self.problem: Problem | None = None
+        """Why `found` may be out of date."""
+        self._looked_for: object = None
+        self._next_look = 0.0
+
+    def fetch(self, project: Project) -> None:
+        key = [each.name for each in project.onboardings], project.connections, project.lake.landing_location
+        if key == self._looked_for and time.monotonic() < self._next_look:
+            return
+        self._looked_for, self._next_look = key, time.monotonic() + _LOOK_EVERY
+        try:
+            found, others = [], []
+            for remains in unused(project):
+                if not (asked := _ask_source(remains, project.connections)):
+                    continue
+                if is_own(project, remains):
+                    found.append(asked)
+                elif asked.retained_log_bytes is not None:
+                    owner = owner_of(remains)
+                    others.append(IdleSlot(name=asked.name, owner=owner, retained_log_bytes=asked.retained_log_bytes))
+            self.found, self.others, self.problem = found, others, None
+        except Exception as error:
+            self.problem = explain(error)
+
+
+def remains_in(project: Project) -> list[Remains]:
+    """This lake's onboardings that the project file does not have, and the sources that --replace-source left."""
+    store, present = project.store(), {each.name for each in project.onboardings}
+    folders = store.folders()
+    zones = [LandingZone(store, name) for name in folders if name not in present and not name.startswith("_")]
+    found = [Remains(zone, selection) for zone in zones if (selection := zone.selection())]
+    found += replaced_in(store) if REPLACED in folders else ()
+    # A lake that was copied still names the original's slots.
+    return [each for each in found if is_same_lake(project.lake, each.selection)]
+
+
+def unused(project: Project) -> list[Remains]:
+    """Those that may have a slot, which no task is reading now."""
+    return [
+        each
+        for each in remains_in(project)
+        if each.may_have_slot() and (each.is_replaced or not stored_report(each.zone, "landing").is_running)
+    ]
+
+
+def is_own(project: Project, remains: Remains) -> bool:
+    """False if it may be another project's, which could be live though nothing runs now."""
+    present = [each.name for each in project.onboardings]
+    return remains.zone.folder in present or is_ours(remains.zone, project.path, project.lake.cache, present)
+
+
+def owner_of(remains: Remains) -> str:
+    owner = read_owner(remains.zone)
+    return f"{owner.project_file} on {owner.host}" if owner else "a project file that is not known"
+
+
+def _ask_source(remains: Remains, connections: Mapping[str, str]) -> RemovedOnboarding | None:
+    """None if the source says that it keeps nothing."""
+    unknown = RemovedOnboarding(
+        name=remains.zone.folder, slot=remains.slot, source=remains.selection.source, is_replaced=remains.is_replaced
+    )
+    answers: SimpleQueue[RemovedOnboarding | None] = SimpleQueue()
+
+    def ask(some: Mapping[str, str]) -> None:
+        try:
+            with remains.log_among(some) as (connection, log):
+                size = log.retained_bytes()
+            known = unknown.model_copy(update={"connection": connection, "retained_log_bytes": size})
+            answers.put(None if size is None else known)
+        except NoConnectionError:
+            answers.put(unknown)
+        except Exception as error:
+            answers.put(unknown.model_copy(update={"error": explain(error)}))
+
+    # All at once, so that a server which is down does not hide the one that has the slot.
+    for name, url in connections.items():
+        threading.Thread(target=ask, args=({name: url},), daemon=True).start()
+    error, is_gone, deadline = None, False, time.monotonic() + _SOURCE_WAIT
+    for _ in connections:
+        try:
+            answer = answers.get(timeout=max(0, deadline - time.monotonic()))
+        except Empty:
+            error = Problem(cause=f"A source did not answer within {_SOURCE_WAIT:.0f} seconds.")
+            break
+        if answer is None:
+            # That may be a replica, which has none of its primary's slots.
+            is_gone = True
+        elif answer.connection:
+            return answer
+        else:
+            error = error or answer.error
+    if is_gone:
+        return None
+    return unknown.model_copy(update={"error": error or Problem(cause="No connection in the file leads there.")})

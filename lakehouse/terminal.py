@@ -1,0 +1,232 @@
+"""Showing things on a terminal. Names and values are always text, never markup or control codes."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console, Group
+from rich.filesize import decimal
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from lakehouse.units import duration
+
+if TYPE_CHECKING:
+    from connectors.errors import Problem
+    from lakehouse.config.preview import Preview
+    from lakehouse.status.model import DatasetStatus, MirrorStatus, Status, TaskStatus
+
+_COLOURS = {
+    **dict.fromkeys(("running", "current", "equal", "done", "ok"), "green"),
+    **dict.fromkeys(("new", "declined"), ""),
+    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped", "skipped"), "yellow"),
+    **dict.fromkeys(("unproved", "warning", "starting"), "yellow"),
+    **dict.fromkeys(("error", "suspended", "different", "failed", "interrupted"), "red"),
+}
+_VERDICTS = {
+    "ok": "Nothing needs attention.",
+    "loading": "No problem is known, but some datasets have yet to be loaded.",
+    "starting": "The daemon is starting, so its health is not known yet.",
+}
+_WATCH_EVERY = 1.0
+_MOST_FOLDED = 100
+"""Longer tables are only aligned, since rich takes a third of a second to lay out a thousand rows."""
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+# Piped output is for programs and files, where a folded name could not be searched for.
+console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+error_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_printable(value), style)
+
+
+def _printable(value: object) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
+
+
+def say(text: object, style: str = "") -> None:
+    console.print(plain(text, style), soft_wrap=True)
+
+
+def complain(problem: Problem, subject: str = "") -> None:
+    error_console.print(plain(f"{subject}: {problem.cause}" if subject else problem.cause, "red"), soft_wrap=True)
+    if problem.remedy:
+        error_console.print(plain(problem.remedy), soft_wrap=True)
+
+
+def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table | Text:
+    """Columns that are `whole` are not broken across lines, so that a name can be copied."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    rows = list(rows)
+    if len(rows) > _MOST_FOLDED:
+        return _aligned([headers, *rows])
+    for index, header in enumerate(headers):
+        is_number = any(isinstance(row[index], int) for row in rows)
+        table.add_column(
+            plain(header), justify="right" if is_number else "left", overflow="fold", no_wrap=header in whole
+        )
+    for row in rows:
+        table.add_row(*(c if isinstance(c, Text) else plain(f"{c:,}" if isinstance(c, int) else c) for c in row))
+    return table
+
+
+def _aligned(rows: Sequence[Sequence[object]]) -> Text:
+    cells = [[_printable(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]
+    lines = (
+        "   ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)).rstrip() for row in cells
+    )
+    return Text("\n".join(lines), no_wrap=True, overflow="ignore")
+
+
+def show_preview(preview: Preview) -> None:
+    rows: list[Sequence[str]] = [
+        (each.name, each.rule, "cdc" if each.method == "cdc" else "reload", each.reason, each.table)
+        for each in preview.datasets
+    ]
+    rows += [(each.name, each.rule, "not selected", "", "") for each in preview.excluded]
+    console.print(grid(["Dataset", "Rule", "Method", "Why", "Table"], rows, ["Table"]), "")
+    protected = [
+        (each.name, column, f"{method}, which follows {each.follows[column]}" if column in each.follows else method)
+        for each in preview.datasets
+        for column, method in each.protected.items()
+    ]
+    if protected:
+        console.print(grid(["Dataset", "Protected column", "By"], protected), "")
+    tasks = [(each.name, each.kind.replace("_", " "), len(each.datasets)) for each in preview.tasks]
+    console.print(grid(["Task", "Does", "Datasets"], tasks))
+    for warning in (*preview.warnings, *(each.error for each in preview.datasets if each.error)):
+        say(warning, "yellow")
+
+
+def show_status(status: Status) -> None:
+    for part in (*_tables(status), *_notes(status), *_verdict(status)):
+        console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
+    """In place on a terminal, and otherwise one after another."""
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        in_place = console.is_terminal and not as_json
+        live = stack.enter_context(Live(console=console, auto_refresh=False)) if in_place else None
+        for status in statuses:
+            if live:
+                # The screen may cut it short, so what is wrong comes first.
+                status.datasets.sort(key=lambda each: (each.state == "current", -(each.lag_seconds or 0) // 10))
+                live.update(Group(*_verdict(status), *_notes(status), *_tables(status)), refresh=True)
+            elif as_json:
+                print(status.model_dump_json(), flush=True)
+            else:
+                console.print(Group(*_tables(status), *_notes(status), *_verdict(status)), "")
+            time.sleep(_WATCH_EVERY)
+
+
+def _verdict(status: Status) -> Iterator[Text]:
+    count = len(status.problems)
+    heading = _VERDICTS.get(status.health) or f"{count:,} problem{'' if count == 1 else 's'}:"
+    yield from (Text(), plain(heading, _COLOURS[status.health]))
+    for problem in status.problems:
+        yield plain(f"- {problem}".replace("\n", "\n  "), _COLOURS[problem.severity])
+
+
+def _tables(status: Status) -> Iterator[Text | Table]:
+    places = {task.host for task in status.tasks} | {mirror.host for mirror in status.mirrors}
+    hosts = ", ".join(sorted(filter(None, places)))
+    if status.daemon == "running":
+        yield plain(f"The daemon is running on {hosts}." if hosts else "The daemon is running.")
+    elif status.tasks and all(task.runs_once for task in status.tasks):
+        yield plain("The daemon is not running. The tables are as run --once left them.")
+    if status.tasks:
+        tasks = [(each.name, state_label(each.state), each.datasets, _lag(each), _kept(each)) for each in status.tasks]
+        datasets = [
+            (
+                each.table,
+                "cdc" if each.method == "cdc" else "reload",
+                _progress(each),
+                _lag(each),
+                Text("unknown", justify="right") if each.rows is None else each.rows,
+                _changes(each),
+            )
+            for each in status.datasets
+        ]
+        yield from (Text(), grid(["Task", "State", "Datasets", "Lag", "Log kept at source"], tasks))
+        if mirrors := [
+            (each.name, state_label(each.state), each.datasets, _lag(each), each.database) for each in status.mirrors
+        ]:
+            yield from (Text(), grid(["Mirror", "State", "Datasets", "Lag", "Snowflake database"], mirrors))
+        yield from (Text(), grid(["Table", "Method", "State", "Lag", "Rows", "Ins / upd / del"], datasets, ["Table"]))
+    if status.pipes:
+        pipes = [
+            (
+                each.name,
+                state_label(each.state),
+                f"{duration(time.time() - each.last_run.started)} ago" if each.last_run else "",
+                each.summary,
+                each.schedule or "",
+            )
+            for each in status.pipes
+        ]
+        yield from (Text(), grid(["Pipe", "State", "Last run", "Outcome", "Schedule"], pipes, ["Pipe"]))
+
+
+def _lag(subject: TaskStatus | DatasetStatus | MirrorStatus) -> str:
+    """What is reloaded has no lag until its next reload is due, however old its rows are."""
+    lag, age = subject.lag_seconds, subject.age_seconds
+    is_reloaded = getattr(subject, "method", None) == "reload_and_compare" or (age or 0) > (lag or 0) + 1
+    return f"{duration(lag)}, rows {duration(age)} old" if is_reloaded and age is not None else duration(lag)
+
+
+def _kept(task: TaskStatus) -> str:
+    if task.retained_log_bytes is None:
+        return "unknown" if task.keeps_log else ""
+    return decimal(task.retained_log_bytes)
+
+
+def _notes(status: Status) -> Iterator[Text]:
+    """What is worth knowing, and is no problem."""
+    notes = {}
+    for dataset in status.datasets:
+        if dataset.waiting_for and dataset.load_rows is None:
+            notes[f"Waiting for {dataset.waiting_for}."] = ""
+        for count in (each for each in dataset.validation if each.failed is not None):
+            text = f"{dataset.name}, {count.rule} ({count.test}): {count.failed:,} versions failed."
+            notes[text] = "yellow" if count.failed else ""
+        if dataset.originals:
+            notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
+    for run in filter(None, (pipe.last_run for pipe in status.pipes)):
+        for count in run.rules:
+            text = f"{run.pipe}, {count.rule} ({count.test}): {count.failed:,} rows failed."
+            notes[text] = "yellow" if count.failed else ""
+    for event in [event for event in status.events if event.dataset is None][-3:]:
+        notes[f"{event.onboarding}, {duration((status.time - event.time).total_seconds())} ago: {event.text}"] = ""
+    notes |= {str(slot): "" for slot in status.idle_slots}
+    for onboarding, names in status.later_matches.items():
+        notes[f"New tables match the rules of {onboarding}: {', '.join(names)}. lakehouse prepare adds them."] = ""
+    return (plain(note, style) for note, style in notes.items())
+
+
+def state_label(state: str, width: int = 0) -> Text:
+    return Text().append(state.ljust(width), _COLOURS[state])
+
+
+def _progress(dataset: DatasetStatus) -> Text:
+    if dataset.load_rows is None:
+        return state_label(dataset.state)
+    estimate = f" of about {dataset.load_estimate:,}" if dataset.load_estimate else ""
+    return state_label(dataset.state) + Text(f" {dataset.load_rows:,}{estimate}")
+
+
+def _changes(dataset: DatasetStatus) -> str:
+    if dataset.rows is None:
+        return "unknown"
+    return f"{dataset.inserts:,} / {dataset.updates:,} / {dataset.deletes:,}"

@@ -1,0 +1,41 @@
+"""Reading and naming the landing zone's JSON documents."""
+
+import json
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from connectors.errors import FatalError, LakehouseError
+from connectors.object_store.store import ObjectStore
+
+FORMAT = 1
+"""The version of everything that is stored in a landing zone. docs/landing-format.md describes it."""
+Document = TypeVar("Document", bound=BaseModel)
+
+
+def read_document(store: ObjectStore, key: str, kind: type[Document]) -> Document | None:
+    content = store.read(key)
+    return None if content is None else parse_document(content, kind, store.url(key))
+
+
+def parse_document(content: bytes | str, kind: type[Document], where: str) -> Document:
+    """Read anything that we stored with a format version."""
+    try:
+        fields = json.loads(content)
+        if (found := fields["format"]) > FORMAT:
+            raise FatalError(
+                f"{where} is in format {found}, and this lakehouse knows only up to {FORMAT}.",
+                "Upgrade lakehouse.",
+            )
+        return kind.model_validate(fields)
+    except (ValueError, TypeError, KeyError, ValidationError):
+        raise LakehouseError(f"{where} is damaged.", "Restore it from a backup.") from None
+
+
+def numbered_key(folder: str, number: int) -> str:
+    return f"{folder}/{number:020}.json"
+
+
+def numbers_in(store: ObjectStore, folder: str, after: int = 0) -> list[int]:
+    names = (item.key.rpartition("/")[2] for item in store.list(folder, numbered_key(folder, after)))
+    return [int(name.removesuffix(".json")) for name in names if name[0].isdigit()]

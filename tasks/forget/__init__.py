@@ -1,0 +1,1 @@
+"""Finding every version of a row that `lakehouse forget` must erase."""

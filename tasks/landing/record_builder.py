@@ -1,0 +1,109 @@
+"""The next record, while it is being put together. Nothing in it counts until it is written."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+
+import structlog
+
+from connectors.errors import FatalError, TransientError
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import START, DatasetState, Entry, Event, Loaded, Record, Step
+
+_logger = structlog.get_logger()
+
+
+class RecordBuilder:
+    def __init__(self, log: RecordLog) -> None:
+        self.log = log
+        written = log.refresh()
+        self.position = written.position
+        self.lineage = written.lineage
+        self.resume_token = written.resume_token
+        self.read_to: int | None = None
+        self._states = dict(written.states)
+        self._writer = uuid.uuid4().hex
+        self._has_written = False
+        self._changed: set[str] = set()
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        self._events: list[Event] = []
+
+    @property
+    def states(self) -> Mapping[str, DatasetState]:
+        return self._states
+
+    @property
+    def next_number(self) -> int:
+        return self.log.state.number + 1
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._changed or self._entries or self._events)
+
+    def has_entries(self, dataset: str) -> bool:
+        return dataset in self._entries
+
+    def admit(self, dataset: str, state: DatasetState) -> None:
+        self.dismiss(dataset)
+        self._states[dataset] = state
+
+    def dismiss(self, dataset: str) -> None:
+        self._states.pop(dataset, None)
+        self._entries.pop(dataset, None)
+        self._changed.add(dataset)
+
+    def update(self, dataset: str, **changes: object) -> None:
+        state = self._states[dataset]
+        if any(getattr(state, name) != value for name, value in changes.items()):
+            self._states[dataset] = state.model_copy(update=changes)
+            self._changed.add(dataset)
+
+    def add(self, dataset: str, *entries: Entry) -> None:
+        """With no entries, the dataset still gets a step, which can end a hold."""
+        self._entries[dataset].extend(entries)
+
+    def note(self, dataset: str | None, text: str) -> None:
+        self._events.append(Event(time=time.time_ns() // 1000, dataset=dataset, text=text))
+
+    def write(self) -> None:
+        self._append(
+            Record(
+                number=self.next_number,
+                writer=self._writer,
+                time=time.time_ns() // 1000,
+                position=self.position,
+                lineage=self.lineage,
+                resume_token=self.resume_token,
+                read_to=self.read_to,
+                states={name: self._states.get(name) for name in sorted(self._changed)},
+                steps={name: self._step(name, entries) for name, entries in self._entries.items()},
+                events=tuple(self._events),
+            )
+        )
+        for event in self._events:
+            _logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
+        self._changed.clear()
+        self._entries.clear()
+        self._events.clear()
+
+    def _append(self, record: Record) -> None:
+        try:
+            self.log.append(record)
+        except FatalError as error:
+            if self._has_written:
+                raise
+            # It may be the last word of the writer that we succeed. If both stood down, none would be left.
+            raise TransientError(
+                error.cause, "This one goes on from there. If the other still runs, it stops."
+            ) from None
+        self._has_written = True
+
+    def _step(self, dataset: str, entries: list[Entry]) -> Step:
+        state = self._states[dataset]
+        return Step(
+            epoch=state.epoch,
+            previous=self.log.state.heads.get(dataset, START)[1],
+            held=state.due is not None and not any(isinstance(entry, Loaded) for entry in entries),
+            entries=tuple(entries),
+        )

@@ -1,0 +1,82 @@
+"""When a storage task's janitor makes its rounds."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from threading import Event
+
+import structlog
+
+from connectors.errors import Problem, explain
+from connectors.iceberg.catalog import Lake
+from tasks.landing_zone.records import ApplyPosition
+from tasks.maintenance.file_cleanup import FileCleanup, Outcome
+from tasks.maintenance.idle_tables import idle_tables_of, mend
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import Report
+
+_ROUNDS_PER_WINDOW = 4
+_QUIET_VISIT = 86_400
+"""How often a dataset that doesn't change is looked at, for other writers' orphans."""
+_logger = structlog.get_logger()
+
+
+class CleanupSchedule:
+    def __init__(self, task: Task, report: Report, stop: Event) -> None:
+        self.problems: dict[str, Problem] = {}
+        self._task = task
+        self._report = report
+        self._stop = stop
+        self._settings = task.onboarding.lake.upkeep
+        # On disk, so that a task that is run with --once, however often, keeps the same pace.
+        self._stamp = task.cache() / "last-round"
+        self._changed: dict[str, tuple[ApplyPosition, float]] = {}
+        self._visited: dict[str, float] = {}
+        self._mended: set[str] = set()
+
+    def is_due(self) -> bool:
+        if not self._stamp.exists():
+            self._stamp_now()
+        return time.time() - self._stamp.stat().st_mtime >= self._settings.keep_files / _ROUNDS_PER_WINDOW
+
+    def make(self, lake: Lake) -> None:
+        onboarding, method = self._task.onboarding, self._task.method
+        self._stamp_now()
+        try:
+            janitor = FileCleanup(onboarding, lake, self._settings, landing_delay=self._settings.keep_files)
+            selection = onboarding.prepared(onboarding.zone())
+            for name, selected in selection.served_by(method).items():
+                if self._needs_visit(name) and not self._stop.is_set():
+                    self._visit(name, janitor.tidy_dataset(selected))
+            idle = set(idle_tables_of(selection)) - self._mended
+            self._mended |= idle
+            mending = mend(lake, idle, self._settings, [onboarding], dry_run=False)
+            for subject, outcome in itertools.chain(mending, janitor.tidy_log(method)):
+                _logger.debug(f"Upkeep: {outcome}.", of=subject)
+                self._mended -= {subject} if isinstance(outcome, Problem) else set()
+        except Exception as error:
+            _logger.warning(explain(error).cause, doing="upkeep")
+
+    def _visit(self, name: str, outcomes: Iterator[Outcome]) -> None:
+        try:
+            problem = next(iter([outcome for _, outcome in outcomes if isinstance(outcome, Problem)]), None)
+            self._visited[name] = time.time()
+        except Exception as error:
+            problem = explain(error)
+        if problem and problem != self.problems.get(name):
+            _logger.warning(problem.cause, dataset=name, doing="upkeep")
+        others = {each: found for each, found in self.problems.items() if each != name}
+        self.problems = others | ({name: problem} if problem else {})
+
+    def _needs_visit(self, name: str) -> bool:
+        """Files become needless for about a window after a dataset's last change."""
+        report = self._report.datasets.get(name)
+        if report is None:
+            return False
+        if name not in self._changed or self._changed[name][0] != report.passed:
+            self._changed[name] = report.passed, time.time()
+        visited = self._visited.get(name, 0)
+        return visited < self._changed[name][1] + self._settings.keep_files or visited < time.time() - _QUIET_VISIT
+
+    def _stamp_now(self) -> None:
+        (self._task.cache() / self._stamp.name).touch()

@@ -1,0 +1,139 @@
+"""Rewriting a table's small and worn files, a bounded step at a time."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pyiceberg.manifest import DataFile
+
+from connectors.failpoints import Failpoint
+from connectors.iceberg.key_index import KeyIndex
+from connectors.iceberg.parquet import GROUPS_PER_FILE
+from connectors.iceberg.partitioning import partition_of
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.row_sets import RowSet
+from connectors.types.arrays import Vector
+from tasks.maintenance.policy import (
+    TIERS,
+    Effort,
+    FileFacts,
+    crowded,
+    one_step,
+    own_delete_files,
+    to_rewrite,
+    to_set_apart,
+)
+from tasks.tables.target_table import TargetTable
+
+_DELETES_PER_FILE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    data: list[DataFile]
+    deletes: list[list[DataFile]]
+    """Each group is merged, without what it says of data files that are gone."""
+    apart: Collection[str]
+    """The data files that get a delete file of their own."""
+
+    def __str__(self) -> str:
+        return f"rewrite {len(self.data)} data files and {sum(map(len, self.deletes))} delete files"
+
+
+class Compactor:
+    def __init__(self) -> None:
+        self._named: dict[str, dict[str, int]] = {}
+        """For each delete file, how many rows it names in each data file."""
+
+    def plan(self, table: PendingCommit, effort: Effort) -> Rewrite | None:
+        delete_files = {file.file_path: file for file in table.delete_files}
+        self._named = {
+            path: self._named.get(path) or {data: len(rows) for data, rows in table.deleted([file]).items()}
+            for path, file in delete_files.items()
+        }
+        deleted = self._rows_named(delete_files)
+        data_files = {file.file_path: file for file in table.data_files}
+        ages = table.table.ages()
+        known = [_facts(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
+        misplaced = [file for file in known if not table.arrangement.suits(data_files[file.path])]
+        data = one_step(misplaced or _in_each_partition(to_rewrite, known, effort))
+        staying = data_files.keys() - {file.path for file in data}
+        facts = {path: _facts(file, 0, 0) for path, file in delete_files.items()}
+        # Some engines refuse a delete file that names a data file which the table no longer has.
+        dangling = [file for path, file in facts.items() if not self._named[path].keys() <= staying]
+        own = own_delete_files(self._named)
+        others = facts.keys() - own.values()
+        groups = defaultdict(list)
+        shared = [file for path, file in facts.items() if path in others]
+        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(crowded, shared, effort))]):
+            groups[file.tier if effort.by_tier else 0].append(file.path)
+        apart: set[str] = set()
+        for group in groups.values():
+            merging = {path: n for path, n in self._rows_named(group).items() if path in staying and path not in apart}
+            chosen = to_set_apart(merging, self._rows_named(own.values()))
+            group += [own[path] for path in chosen if path in own]
+            apart.update(chosen)
+        deletes = [[delete_files[path] for path in group] for group in groups.values()]
+        return Rewrite([data_files[file.path] for file in data], deletes, apart) if data or groups else None
+
+    def rewrite(self, table: TargetTable, plan: Rewrite, index: KeyIndex | None) -> None:
+        pending = table.pending
+        index = index if index and index.reflects(pending) else None
+        carry_out(plan, pending)
+        Failpoint.COMPACTION_WRITTEN.reach()
+        table.commit(table.progress, rewrite=True)
+        Failpoint.COMPACTION_COMMITTED.reach()
+        if index:
+            index.note_rewrites(table.pending)
+            index.follow(table.pending)
+            index.save()
+
+    def _rows_named(self, delete_files: Iterable[str]) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for path in delete_files:
+            rows.update(self._named[path])
+        return rows
+
+
+def carry_out(plan: Rewrite, pending: PendingCommit) -> None:
+    gone: dict[str, RowSet] = {}
+    rewritten = {file.file_path for file in plan.data}
+    staying = {file.file_path for file in pending.data_files} - rewritten
+    for group in plan.deletes:
+        deleted = pending.deleted(group)
+        for path in rewritten & deleted.keys():
+            gone.setdefault(path, RowSet()).add(deleted[path].rows())
+        for path in deleted.keys() & plan.apart:
+            pending.delete([(path, deleted.pop(path).rows())])
+        _write_deletes(pending, deleted, staying)
+        pending.remove(group)
+    pending.rewrite(plan.data, gone)
+
+
+def _in_each_partition(
+    choose: Callable[[Sequence[FileFacts], Effort], list[FileFacts]], files: Sequence[FileFacts], effort: Effort
+) -> list[FileFacts]:
+    """A batch can add a file to every partition, so one step must tend them all."""
+    partitions = defaultdict(list)
+    for file in files:
+        partitions[file.partition].append(file)
+    return [file for some in partitions.values() for file in choose(some, effort)]
+
+
+def _write_deletes(table: PendingCommit, deleted: Mapping[str, RowSet], live: Collection[str]) -> None:
+    paths = sorted(path for path in deleted if path in live)
+    totals = dict(zip(paths, itertools.accumulate(len(deleted[path]) for path in paths), strict=True))
+
+    def places(some: Iterator[str]) -> Iterator[tuple[str, Vector]]:
+        return ((path, deleted[path].rows()) for path in some)
+
+    for _, some in itertools.groupby(paths, lambda path: totals[path] // _DELETES_PER_FILE):
+        table.delete(places(some))
+
+
+def _facts(file: DataFile, deleted: int, age: int) -> FileFacts:
+    rows, size = file.record_count, file.file_size_in_bytes
+    # Merging full files, whose rows compress well, would give the same files for ever.
+    is_full = len(file.split_offsets or ()) >= GROUPS_PER_FILE
+    return FileFacts(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file), age)

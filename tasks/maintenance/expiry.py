@@ -1,0 +1,67 @@
+"""Expiring snapshots, so that those which stay follow one another and time travel finds no hole."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pyiceberg.table.update import RemoveSnapshotsUpdate, SetPropertiesUpdate
+
+from connectors.failpoints import Failpoint
+from connectors.iceberg.settings import UpkeepSettings
+from connectors.iceberg.snapshot_log import past_snapshots, remembering
+from connectors.iceberg.table import LakeTable, model
+from tasks.maintenance.policy import Effort, held_by, spanning, to_expire
+from tasks.onboarding.mirror_pins import Pin
+
+Pins = Callable[[], Collection[Pin]]
+"""Reads the mirrors' notes."""
+
+
+@dataclass(frozen=True)
+class MaintenanceJob:
+    description: str
+    do: Callable[[], object]
+
+
+def expiry(table: LakeTable, settings: UpkeepSettings, effort: Effort, pins: Pins) -> MaintenanceJob | None:
+    return _expiry(table, settings, settings.keep_snapshots, effort.expire_at, pins) or log_repair(table)
+
+
+def hole_repair(table: LakeTable, settings: UpkeepSettings, pins: Pins) -> MaintenanceJob | None:
+    """For a table that gets no other upkeep. Only the snapshots before a hole expire."""
+    count = len(table.iceberg.metadata.snapshots)
+    return (_expiry(table, settings, count, 1, pins) if settings.enabled else None) or log_repair(table)
+
+
+def log_repair(table: LakeTable) -> MaintenanceJob | None:
+    """Any commit of ours mends the log, so an empty one does."""
+    commit = partial(table.update, SetPropertiesUpdate(updates={}))
+    return MaintenanceJob("mend the snapshot log", commit) if table.has_hole_to_mend else None
+
+
+def _expiry(table: LakeTable, settings: UpkeepSettings, count: int, worth: int, pins: Pins) -> MaintenanceJob | None:
+    """`worth` is how many snapshots are worth a commit. One that is followed by a hole always is."""
+    metadata = table.iceberg.metadata
+    sequences = {snapshot.snapshot_id: snapshot.sequence_number or 0 for snapshot in metadata.snapshots}
+    numbers = {*sequences.values(), metadata.next_sequence_number()}
+
+    def is_due(expired: Sequence[int]) -> bool:
+        return len(expired) >= worth or any(sequences[each] + 1 not in numbers for each in expired)
+
+    expired = to_expire(sequences, {ref.snapshot_id for ref in metadata.refs.values()}, count)
+    if not table.may_delete or not is_due(expired):
+        return None
+    held = held_by({pin.snapshot for pin in pins()}, sequences)
+    expired = [each for each in expired if each not in held]
+
+    def expire() -> None:
+        past = past_snapshots(metadata)
+        staying = {each.manifest_list for each in metadata.snapshots if each.snapshot_id not in expired}
+        times = spanning([each.time for each in past], settings.keep_files, time.time())
+        remembered = (each for each in past if each.time in times and each.manifest_list not in staying)
+        removal = model(RemoveSnapshotsUpdate, snapshot_ids=expired)
+        table.update(removal, SetPropertiesUpdate(updates=dict(remembering(remembered))))
+        Failpoint.SNAPSHOTS_EXPIRED.reach()
+
+    return MaintenanceJob(f"expire {len(expired)} snapshots", expire) if is_due(expired) else None

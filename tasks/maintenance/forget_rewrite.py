@@ -1,0 +1,75 @@
+"""Taking some versions of some keys out of a dataset's tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.row_sets import RowSet
+from connectors.types.arrays import Vector, mask
+from tasks.header_columns import KEY, SEQUENCE
+from tasks.landing_zone.records import Span
+from tasks.selection.selection import DatasetConfig
+from tasks.tables.target_table import TRIMMED, TargetTable
+
+EVER = 2**63 - 1
+
+
+def places_of(
+    table: PendingCommit, spans: Sequence[Span], *, with_deleted: bool = False
+) -> Iterator[tuple[str, Vector]]:
+    keys = pa.array([each.key for each in spans], pa.string())
+    for each in table.scan(table.named([KEY, SEQUENCE]), deleted={} if with_deleted else None) if spans else ():
+        if not (is_near := mask(pc.is_in(each.rows[KEY], keys))).any():
+            continue
+        near = each.rows.filter(is_near)
+        sequences, is_within = near[SEQUENCE].to_numpy(), np.zeros(len(near), np.bool_)
+        for key, first, last in spans:
+            is_within |= mask(pc.equal(near[KEY], key)) & (sequences >= first) & (sequences <= last)
+        if is_within.any():
+            yield each.path, each.positions[is_near][is_within]
+
+
+def forget(keys: Sequence[str], current: TargetTable | None, changes: TargetTable | None) -> None:
+    """A key that has come back since it was asked for is left alone."""
+    spans = (Span(key, 0, EVER) for key in keys)
+    erase(
+        [each for each in spans if not (current and any(places_of(current.pending, [each])))],
+        current,
+        changes,
+        DatasetConfig(),
+    )
+
+
+def erase(
+    spans: Sequence[Span], current: TargetTable | None, changes: TargetTable | None, config: DatasetConfig
+) -> int:
+    """Returns how many of the current table's live rows went. Afterwards the tables owe an erasure of their past."""
+    live = sum(len(positions) for _, positions in places_of(current.pending, spans)) if current else 0
+    has_every_version = changes and config.history and not config.history_retention and not changes.former.gaps
+    for table in filter(None, (changes, current)):
+        pending = table.pending
+        deleted = pending.deleted()
+        # A deleted row stays in its data file until that is rewritten. With no history to tell which of them were this
+        # row under an earlier key, they all go.
+        holding = set() if has_every_version else set(deleted)
+        for path, positions in places_of(pending, spans, with_deleted=True):
+            deleted.setdefault(path, RowSet()).add(positions)
+            holding.add(path)
+        pending.rewrite([file for file in pending.data_files if file.file_path in holding], deleted)
+        stale = [file for file in pending.delete_files if holding & pending.deleted([file]).keys()]
+        kept = pending.deleted(stale)
+        pending.remove(stale)
+        pending.delete((path, kept[path].rows()) for path in sorted(kept.keys() & _paths(pending)))
+        # Older snapshots may have it even if this one does not.
+        table.owes_erasure = True
+        progress = table.progress.model_copy(deep=True)
+        progress.counts.rows = max(progress.counts.rows - live, 0)
+        table.commit(progress, properties={TRIMMED: str(progress.sequence)} if table is changes else {})
+    return live
+
+
+def _paths(table: PendingCommit) -> set[str]:
+    return {file.file_path for file in table.data_files}

@@ -1,0 +1,63 @@
+"""`lakehouse upkeep`. Beside a running daemon it is safe, since whoever commits second plans again."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from pyiceberg.exceptions import CommitFailedException
+
+from connectors.errors import Problem, explain
+from connectors.iceberg.catalog import Lake
+from tasks.maintenance.file_cleanup import FileCleanup, Outcome
+from tasks.maintenance.policy import THOROUGH
+from tasks.maintenance.table_maintenance import TableMaintenance
+from tasks.onboarding.mirror_pins import pins_of
+from tasks.onboarding.onboarding import Onboarding, Task
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import METHODS, SelectedDataset
+from tasks.tables.target_table import TargetTable, owner_of
+
+_CONFLICTS = 5
+_BUSY = Problem(
+    cause="The table kept changing before its upkeep could be committed.",
+    remedy="The running storage task does its own upkeep. Stop it to run this by hand.",
+)
+
+
+def keep_up(datasets: Sequence[tuple[Onboarding, SelectedDataset]], *, dry_run: bool) -> Iterator[Outcome]:
+    for onboarding in {each.name: each for each, _ in datasets}.values():
+        lake, settings = Lake(onboarding.lake), onboarding.lake.upkeep.model_copy(update={"enabled": True})
+        janitor = FileCleanup(onboarding, lake, settings, landing_delay=0, dry_run=dry_run)
+        zone = onboarding.zone()
+        for selected in (each for owner, each in datasets if owner is onboarding):
+            pins = partial(pins_of, onboarding, zone, selected.name)
+            try:
+                with tempfile.TemporaryDirectory(dir=Task(onboarding, selected.method, "storage").cache()) as folder:
+                    for suffix, retention in (("", None), (CHANGES, selected.config.history_retention)):
+                        keeper = TableMaintenance(settings, THOROUGH, retention, Path(folder, "stamp"), pins)
+                        owner = owner_of(onboarding.name, selected.name)
+                        yield from _chores(lake, selected.target + suffix, owner, keeper, dry_run=dry_run)
+                yield from janitor.tidy_dataset(selected)
+            except Exception as error:
+                yield selected.name, explain(error)
+        for method in METHODS:
+            yield from janitor.tidy_log(method)
+
+
+def _chores(lake: Lake, name: str, owner: str, keeper: TableMaintenance, *, dry_run: bool) -> Iterator[Outcome]:
+    for _ in range(_CONFLICTS):
+        table = TargetTable.find(lake, name, owner)
+        if table is None:
+            return
+        if dry_run:
+            yield from ((name, chore.description) for chore in keeper.chores(table, None) if chore)
+            return
+        try:
+            while chore := keeper.next_chore(table, None):
+                chore.do()
+                yield name, chore.description
+            return
+        except CommitFailedException:
+            continue
+    yield name, _BUSY

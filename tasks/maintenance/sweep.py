@@ -1,0 +1,64 @@
+"""Deleting the files under a table's location that no snapshot needs."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from connectors.errors import Problem
+from connectors.failpoints import Failpoint
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.location import Found, Location, file_name, names_of_expired, own_mark, referenced_names
+from connectors.iceberg.snapshot_log import past_snapshots
+from tasks.maintenance.policy import anchor_time
+
+ORPHAN_AGE = 3 * 86_400
+"""Another writer's file may be part of a commit that is still to come, for this many seconds."""
+_FOLDERS = ("data/", "metadata/")
+_METADATA = (".metadata.json", ".metadata.json.gz")
+_SUFFIXES = (".parquet", ".avro", ".puffin", ".stats", *_METADATA)
+_CLOCK_SLACK = 2.0
+"""S3 gives times in whole seconds."""
+
+
+@dataclass(frozen=True)
+class Swept:
+    files: list[Found]
+    refusal: Problem | None = None
+
+
+def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> Swept:
+    """Safe beside a writer: a file of ours that is older than a snapshot can never be committed.
+
+    `pinned` are the metadata files that mirrors have given out.
+    """
+    table = lake.table(name)
+    if table is None or not table.may_delete:
+        return Swept([])
+    iceberg, now = table.iceberg, time.time()
+    location = Location(iceberg)
+    anchor = anchor_time([each.time for each in past_snapshots(iceberg.metadata)], window, now)
+    live = referenced_names(iceberg) | names_of_expired(iceberg, anchor or 0) | set(map(file_name, pinned))
+    strays = [file for file in location.files() if file.name not in live]
+    metadata_files = [file for file in strays if file.name.endswith(_METADATA)]
+    owners = dict(zip(metadata_files, location.table_uuids(metadata_files), strict=True))
+    own_uuid = str(iceberg.metadata.table_uuid)
+    is_shared = any(owner not in (None, own_uuid) for owner in owners.values())
+    anyones_before = now - max(ORPHAN_AGE, window)
+    ours_before = anchor - _CLOCK_SLACK if anchor else 0
+
+    def is_needless(file: Found) -> bool:
+        if not (file.path.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
+            return False
+        if own_mark(iceberg) in file.name or owners.get(file) == own_uuid:
+            return file.modified < max(ours_before, anyones_before)
+        return not is_shared and file.modified < anyones_before
+
+    needless = list(filter(is_needless, strays))
+    if needless and not dry_run:
+        location.delete(needless)
+        Failpoint.FILES_SWEPT.reach()
+    refusal = Problem(
+        cause=f"{name} shares its location with another table, so only files that we wrote are removed from it.",
+        remedy=f"Move that table out of {iceberg.location()}, or delete its files if it was dropped.",
+    )
+    return Swept(needless, refusal if is_shared else None)

@@ -1,0 +1,161 @@
+"""What each task says of itself, kept in the landing zone. Losing a report loses no data."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+from pydantic import BaseModel, Field, ValidationError
+
+from connectors.errors import Problem, explain
+from tasks.landing_zone.records import START, ApplyPosition
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import Task
+
+_WRITE_EVERY = 1.0
+_WRITE_EVERY_REMOTE = 3.0
+HEARTBEAT = 10.0
+_DATASETS_PER_SECOND = 200
+"""A long report is written less often, so that an idle daemon stays idle."""
+_logger = structlog.get_logger()
+
+
+class Counts(BaseModel):
+    rows: int = 0
+    """In the current table."""
+    loaded: int = 0
+    inserts: int = 0
+    updates: int = 0
+    deletes: int = 0
+    originals: int = 0
+    """Versions that were stored with a value in hdr__originals."""
+
+    @property
+    def overwritten(self) -> int:
+        """How many more rows the changes should have left than there are."""
+        return self.loaded + self.inserts - self.deletes - self.rows
+
+
+class DatasetReport(BaseModel, frozen=True):
+    problem: Problem | None = None
+    upkeep_problem: Problem | None = None
+    suspended: bool = False
+    has_gap: bool = False
+    """Whether its tables have lost data, and wait for a reload."""
+    loaded_rows: int | None = None
+    """Set while a load is under way."""
+    estimated_rows: int | None = None
+    waiting_for: str | None = None
+    passed: ApplyPosition = START
+    counts: Counts | None = None
+    failures: dict[str, int | None] = Field(default_factory=dict)
+    taken: tuple[int, int] = (0, 0)
+    """How much of the logs' `totals` storage has applied."""
+    own_time: bool = True
+    """Whether `updated_to` here stands in for the task's."""
+    updated_to: float | None = None
+
+
+class Report(BaseModel):
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = Field(default_factory=os.getpid)
+    time: float = 0.0
+    stopped: bool = False
+    runs_once: bool = False
+    """Whether it was started by run --once, and so is meant to stop."""
+    problem: Problem | None = None
+    unstored: Problem | None = None
+    """Why this report could not be written. A stored one never has it."""
+    waiting_for: str | None = None
+    retained_bytes: int | None = None
+    unread_bytes: int | None = None
+    updated_to: float | None = None
+    """All that the source committed before this time has been landed, or stored."""
+    position: int | None = None
+    """All before this has been landed, though no record may say so yet."""
+    later_matches: list[str] = Field(default_factory=list)
+    datasets: dict[str, DatasetReport] = Field(default_factory=dict)
+
+    def updated_to_of(self, dataset: str) -> float | None:
+        report = self.datasets.get(dataset)
+        if report is None:
+            return None
+        return report.updated_to if report.own_time else self.updated_to
+
+    @property
+    def ends_as_meant(self) -> bool:
+        return self.runs_once and (self.stopped or self.is_running)
+
+    def problem_of(self, dataset: str) -> Problem | None:
+        return self.problem or (self.datasets[dataset].problem if dataset in self.datasets else None)
+
+    @property
+    def is_running(self) -> bool:
+        return not self.stopped and is_alive(self.host, self.pid, self.time)
+
+
+def is_alive(host: str, pid: int, seen: float) -> bool:
+    """Of a process that showed life at the time `seen`."""
+    if time.time() - seen > 6 * HEARTBEAT:
+        return False
+    if host == socket.gethostname():
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return False
+        except PermissionError:
+            pass
+    return True
+
+
+def read_report(zone: LandingZone, task: Task) -> Report:
+    return stored_report(zone, task.kind)
+
+
+def stored_report(zone: LandingZone, kind: str) -> Report:
+    with suppress(ValidationError):
+        return Report.model_validate_json(zone.store.read(_key(zone, kind)) or b"")
+    return Report(stopped=True)
+
+
+@contextmanager
+def publishing(task: Task, report: Report) -> Iterator[None]:
+    """Keep the report stored. Its owner replaces `datasets` whole, since a thread reads it."""
+    zone, ended = task.onboarding.zone(), threading.Event()
+    pause = _WRITE_EVERY_REMOTE if zone.store.url("").startswith("s3://") else _WRITE_EVERY
+
+    def write() -> None:
+        report.time = time.time()
+        try:
+            zone.store.replace(_key(zone, task.kind), report.model_dump_json(exclude={"unstored"}).encode())
+            report.unstored = None
+        except Exception as error:
+            report.unstored = explain(error)
+            _logger.debug("The status could not be stored.", cause=report.unstored.cause)
+
+    def keep_writing() -> None:
+        written = None
+        while True:
+            if report != written or report.unstored or time.time() - report.time > HEARTBEAT:
+                seen = report.model_copy()
+                write()
+                written = seen.model_copy(update={"time": report.time})
+            if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT))):
+                return
+
+    thread = threading.Thread(target=keep_writing, name="report", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        report.stopped = True
+        write()
+
+
+def _key(zone: LandingZone, kind: str) -> str:
+    return f"{zone.folder}/status/{kind}.json"

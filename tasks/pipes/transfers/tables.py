@@ -1,0 +1,130 @@
+"""A scope of tables: what is in it, and duplicating it. Moving and purging are in `removal`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.types.schema import Schema
+from tasks.pipes.appends import Appends, Output
+from tasks.pipes.databases import Database, Part
+from tasks.pipes.engine import ahead
+from tasks.pipes.job import Job, Sample
+from tasks.pipes.pipe import Pipe
+from tasks.pipes.targets.contract import Target
+from tasks.pipes.targets.database import DatabaseTarget, own_source
+from tasks.pipes.targets.registry import open_target
+from tasks.pipes.transfers.chunks import table_of
+from tasks.pipes.transfers.removal import Removal
+from tasks.privacy.rows import protected_rows
+from tasks.selection.column_policies import require_distinct, require_matched, with_protection
+from tasks.selection.rules import parse_pattern
+from tasks.selection.rulings import followers_among
+from tasks.selection.selection import ColumnPolicy, Privacy
+
+
+def preview_tables(pipe: Pipe) -> Sample:
+    with _open(pipe) as database:
+        parts = _parts(pipe, database)
+        if pipe.settings.action != "duplicate":
+            return Removal(pipe, database, parts).plan()
+        rows = [[str(each), f"{database.count(each.rows):,}", _protected(each) or None] for each in parts]
+        return Sample(["Table", "Rows", "Protected"], rows, f"To duplicate to {pipe.settings.target}.")
+
+
+def run_tables(job: Job) -> None:
+    pipe, settings = job.pipe, job.pipe.settings
+    with _open(pipe) as database:
+        parts = _parts(pipe, database)
+        if settings.target is None:
+            Removal(pipe, database, parts).carry_out(job, None)
+        else:
+            with closing(open_target(job.delivery(settings.target, database.sql.kind))) as target:
+                _require_apart(pipe, database, parts, target)
+                if settings.action == "move":
+                    Removal(pipe, database, parts).carry_out(job, target)
+                else:
+                    _duplicate(job, database, parts, target)
+    for source in settings.sources:
+        job.register_source(source, {})
+
+
+def _duplicate(job: Job, database: Database, parts: Sequence[Part], target: Target) -> None:
+    def batches(part: Part) -> Iterator[pa.Table]:
+        for rows in database.read(part):
+            yield protected_rows(part.schema_version.wanted, rows, job.pipe.around.keyring).values
+
+    by_table, count = {table_of(each): each for each in parts}, 0
+    appends = Appends(job, [target], lambda: (Output(target, each, batches(by_table[each])) for each in by_table))
+    for table in target.expect(list(by_table)):
+        with closing(ahead(batches(by_table[table]))) as rows:
+            count += appends.stage(Output(target, table, rows))
+        Failpoint.TARGET_STAGED.reach()
+    appends.commit()
+    job.run.rows = count
+
+
+def _open(pipe: Pipe) -> Database:
+    connection, removes = next(iter(pipe.settings.sources.values())).connection, pipe.settings.action != "duplicate"
+    assert connection
+    if removes:
+        pipe.around.require(connection, "delete")
+    if pipe.settings.target:
+        pipe.around.require(pipe.settings.target.connection, "write")
+    if removes:
+        # Before a connection that may write: it would create a SQLite file that is not there.
+        with closing(pipe.around.database(connection)) as source:
+            source.discover()
+    return Database(pipe.around, connection, writes=removes)
+
+
+def _parts(pipe: Pipe, database: Database) -> list[Part]:
+    """With their privacy rules."""
+    parts = [
+        each for source in pipe.settings.sources.values() for each in database.parts(source, pipe.settings.variables)
+    ]
+    names = [str(each) for each in parts]
+    if twice := [name for at, name in enumerate(names) if name in names[:at]]:
+        raise LakehouseError(f"{twice[0]} is in two sources.", "Leave it out of one, with exclude.")
+    policies = [each for some in pipe.policies() for each in some]
+    for policy in policies:
+        require_matched(
+            [policy], [name for part in parts if _applies(policy, part) for name in part.schema_version.wanted.names]
+        )
+    ranked = [each if each.tables else each.model_copy(update={"tables": "%.%"}) for each in policies]
+    own = {part.schema_version.dataset.name: [each for each in ranked if _applies(each, part)] for part in parts}
+    followers = followers_among([part.schema_version.dataset for part in parts], lambda dataset: own[dataset.name])
+    return [
+        _with_rules(part, own[(name := part.schema_version.dataset.name)] + followers[name], pipe) for part in parts
+    ]
+
+
+def _with_rules(part: Part, policies: Sequence[ColumnPolicy], pipe: Pipe) -> Part:
+    wanted: Schema = with_protection(Privacy(policies=tuple(policies)), part.schema_version.wanted)
+    require_distinct(str(part), wanted)
+    if pipe.settings.action == "move" and any(each.protection for each in wanted.columns if each.name in wanted.key):
+        raise LakehouseError(
+            f"A privacy rule is on the key of {part}, which a move must keep on record until its rows are gone.",
+            "Remove that rule, or duplicate the rows and then purge them.",
+        )
+    return replace(part, schema_version=part.schema_version.model_copy(update={"wanted": wanted}))
+
+
+def _applies(policy: ColumnPolicy, part: Part) -> bool:
+    return policy.tables in ("", "%.%") or parse_pattern(policy.tables).matches(*part.name)
+
+
+def _protected(part: Part) -> str:
+    return ", ".join(each.name for each in part.schema_version.wanted.columns if each.protection)
+
+
+def _require_apart(pipe: Pipe, database: Database, parts: Sequence[Part], target: Target) -> None:
+    if not isinstance(target, DatabaseTarget):
+        return
+    sources = {each.name for each in parts}
+    same = [each for each in parts if target.name_of(table_of(each)) in sources]
+    if same and database.is_also(target.database):
+        raise own_source(str(same[0]))

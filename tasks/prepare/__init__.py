@@ -1,0 +1,1 @@
+"""Setting an onboarding up at its source, and tearing it down."""

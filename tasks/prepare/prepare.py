@@ -1,0 +1,192 @@
+"""Checking the source and the lake, fixing the selection, and creating or removing what we need."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+
+import structlog
+
+from connectors.checks import require_all
+from connectors.errors import LakehouseError, TransientError
+from connectors.sources.contract import ChangeLog, Dataset, Source, Waiting
+from tasks.onboarding.onboarding import Onboarding, Task
+from tasks.onboarding.owners import note_owner, read_owner
+from tasks.prepare.former_slots import note_slot
+from tasks.prepare.lake_review import is_review_due, reviewed
+from tasks.prepare.teardown import Remains, forget_teardown, note_replaced
+from tasks.privacy.keys import require_recorded
+from tasks.selection.choose import Chooser, new_id, next_epoch
+from tasks.selection.selection import Selection
+
+_logger = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `prepare` would do."""
+
+    onboarding: Onboarding
+    previous: Selection | None
+    selection: Selection
+    found: Sequence[Dataset]
+    chooser: Chooser
+
+    def datasets(self, method: str | None = None) -> list[Dataset]:
+        chosen = self.selection.datasets
+        return [each for each in self.found if each.name in chosen and method in (None, chosen[each.name].method)]
+
+
+def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
+    """Storage alone follows the selection as it is: it may have no way to the source, or an old project file."""
+    selection = onboarding.zone().selection()
+    if selection is None:
+        return True
+    onboarding.require_same_lake(selection)
+    lands = any(task.onboarding.name == onboarding.name and task.role == "landing" for task in tasks)
+    return lands and (
+        (selection.settings_digest, selection.policies) != (onboarding.settings.digest, onboarding.policies())
+        or is_review_due(selection)
+    )
+
+
+def log_waiting(reason: str) -> None:
+    _logger.info(f"Waiting for {reason}.")
+
+
+def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool = False) -> Plan:
+    """Changes nothing. Without `newcomers`, unchanged rules let in no table that came later."""
+    previous, settings = onboarding.zone().selection(), onboarding.settings
+    if previous:
+        onboarding.require_same_lake(previous)
+    require_recorded(onboarding.keyring, settings.key_names, onboarding.zone().store, dry_run=True)
+    with closing(onboarding.source(previous)) as source:
+        if previous and not replace_source:
+            onboarding.require_same_source(previous, source)
+        is_replaced = replace_source and previous is not None and not source.recognises(previous.source)
+        identity, found = source.identity(), source.discover()
+    if previous and is_replaced:
+        # Nothing that we knew of the old database's tables holds for this one's.
+        fresh = {"origin": "", "column_ids": {}, "left_out_of": {}}
+        datasets = {
+            name: each.model_copy(update=fresh | {"epoch": next_epoch(each)})
+            for name, each in previous.datasets.items()
+        }
+        own_name = onboarding.own_name(previous)
+        _logger.warning(
+            f"The lake leaves {previous.source}, which may still keep its log for us.",
+            remedy="If that database is PostgreSQL and lives on, and no copy of this lake reads it, "
+            f"run lakehouse teardown {own_name} --url URL, which drops that slot and publication.",
+        )
+        # Slots' names are shared by a whole server, and the old one may be there.
+        previous = previous.model_copy(update={"datasets": datasets, "id": new_id()})
+    chooser = Chooser(onboarding.name, settings, found, previous)
+    new_rules = previous is None or previous.rules_digest != settings.rules_digest
+    newcomers = newcomers or new_rules or settings.new_tables == "add"
+    selection = reviewed(onboarding, chooser.choose(identity, onboarding.policies(), newcomers=newcomers), found)
+    return Plan(onboarding, previous, selection.model_copy(update={"lake": onboarding.lake.location}), found, chooser)
+
+
+def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
+    """All the onboardings are checked before any is touched. A failure leaves no new slot."""
+    check(plans)
+    with ExitStack() as sources, ExitStack() as undo:
+        opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
+        for each, source in opened:
+            fix(each)
+            if source.log:
+                _set_up_log(each, source.log, undo, waiting)
+        undo.pop_all()
+
+
+def check(plans: Sequence[Plan]) -> None:
+    """Raise, with the remedy, unless the sources and the lake are ready. It leaves the sources as they are."""
+    for each in plans:
+        with closing(each.onboarding.source(each.selection)) as source:
+            _check(each, source)
+    for each in plans:
+        _check_lake(each)
+
+
+def teardown(onboarding: Onboarding) -> list[str]:
+    """Remove what we created on the source, and name it."""
+    selection = onboarding.zone().selection()
+    if selection:
+        onboarding.require_same_lake(selection)
+    with closing(onboarding.source(selection)) as source:
+        if not source.log or not selection:
+            return []
+        removed = source.log.release()
+        if removed or source.recognises(selection.source):
+            # A full disk must not keep a source from being relieved.
+            with suppress(OSError):
+                Remains(onboarding.zone(), selection).forget()
+        else:
+            _logger.warning(
+                f"{onboarding.settings.source} does not lead to the {selection.source}, which the lake follows.",
+                remedy="If that database lives on, correct the connection and run this again.",
+            )
+        return removed
+
+
+def _check(plan: Plan, source: Source) -> None:
+    plan.chooser.check(plan.selection)
+    for rule in plan.chooser.idle_rules():
+        _logger.warning(f"The rule {rule} matches nothing.", onboarding=plan.onboarding.name)
+    log, captured = source.log, plan.datasets("cdc")
+    require_all(lambda: source.check(plan.datasets()), lambda: log.check(captured) if log and captured else None)
+
+
+def _check_lake(plan: Plan) -> None:
+    from connectors.iceberg.catalog import Lake
+
+    store, probe = plan.onboarding.zone().store, f"{plan.onboarding.name}/probe-{uuid.uuid4().hex}"
+    is_exclusive = store.create(probe, b"") and not store.create(probe, b"")
+    store.delete([probe])
+    if not is_exclusive:
+        raise LakehouseError(
+            f"The store at {plan.onboarding.lake.landing_location} ignores If-None-Match, "
+            "so two writers could overwrite each other.",
+            "Upgrade it, or set lake.landing to a store that has conditional writes.",
+        )
+    lake = Lake(plan.onboarding.lake)
+    for namespace in {each.target.partition(".")[0] for each in plan.selection.datasets.values()}:
+        lake.create_namespace(namespace)
+
+
+def fix(plan: Plan) -> None:
+    require_recorded(plan.onboarding.keyring, plan.onboarding.settings.key_names, plan.onboarding.zone().store)
+    zone = plan.onboarding.zone()
+    if (stored := zone.selection()) and stored.id != plan.selection.id:
+        note_replaced(Remains(zone, stored))
+    if read_owner(zone) is None:
+        note_owner(plan.onboarding, zone)
+    # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
+    unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
+    if not unchanged and not zone.fix(plan.selection):
+        raise TransientError(
+            f"Another lakehouse changed the selection of {plan.onboarding.name} just now.", "Try again."
+        )
+
+
+def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -> None:
+    # Once landing has begun, the slot is its to let go of, after its last changes, and a missing one is a gap.
+    has_begun = plan.onboarding.zone().log("cdc").refresh().position is not None
+    if not plan.selection.served_by("cdc"):
+        if not has_begun:
+            log.release()
+        return
+    forget_teardown(plan.onboarding.zone())
+    note_slot(plan.onboarding, plan.selection)
+    if plan.previous is None:
+        undo.callback(_release_quietly, log)
+    for error in log.capture(plan.datasets("cdc")).values():
+        raise error
+    if not has_begun:
+        undo.callback(_release_quietly, log)
+        log.reserve(waiting)
+
+
+def _release_quietly(log: ChangeLog) -> None:
+    with suppress(LakehouseError):
+        log.release()

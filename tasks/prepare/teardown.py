@@ -1,0 +1,138 @@
+"""Removing what we created on a source, and finding what an onboarding left there when it left the project file."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from connectors.errors import LakehouseError
+from connectors.object_store.store import ObjectStore
+from connectors.sources.contract import Binding, ChangeLog
+from connectors.sources.registry import is_log_keeper, keeps_log, open_source
+from tasks.documents import FORMAT, numbered_key, read_document
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.onboarding import own_name
+from tasks.selection.selection import Selection
+
+REPLACED = "_replaced"
+
+
+class NoConnectionError(LakehouseError):
+    """Every connection answered, and none leads to the database."""
+
+
+class TornDown(BaseModel, frozen=True):
+    """Says that the source had nothing of ours as of a record in the CDC log. A later record means a new slot."""
+
+    format: int = FORMAT
+    record: int
+
+
+class Replaced(BaseModel, frozen=True):
+    """Names the last selection of an onboarding before --replace-source, whose slot stayed on the old database."""
+
+    format: int = FORMAT
+    onboarding: str
+    selection: int
+
+
+@dataclass(frozen=True)
+class Remains:
+    """An onboarding as the landing zone remembers it, which needs nothing from the project file."""
+
+    zone: LandingZone
+    selection: Selection
+    is_replaced: bool = False
+    """Whether the onboarding has since gone on with another database, and another slot."""
+
+    @property
+    def name(self) -> str:
+        """What teardown is given."""
+        return self.slot if self.is_replaced else self.zone.folder
+
+    @property
+    def slot(self) -> str:
+        return own_name(self.zone.folder, self.selection)
+
+    def may_have_slot(self) -> bool:
+        if not is_log_keeper(self.selection.source):
+            return False
+        if self.is_replaced:
+            return True
+        log = self.zone.log("cdc").refresh()
+        note = read_document(self.zone.store, _key(self.zone), TornDown)
+        is_torn_down = note is not None and note.record == log.number
+        return not is_torn_down and (log.position is not None or bool(self.selection.served_by("cdc")))
+
+    @contextmanager
+    def log_among(self, connections: Mapping[str, str]) -> Iterator[tuple[str, ChangeLog]]:
+        """The connection that has its slot, or else the first that leads to its database, and the log there."""
+        failure: LakehouseError | None = None
+        found: tuple[str, ChangeLog] | None = None
+        with ExitStack() as stack:
+            for name, url in connections.items():
+                if not keeps_log(url):
+                    continue
+                source = stack.enter_context(closing(open_source(Binding(name, url, self.slot))))
+                try:
+                    # An upgrade gives a database a new identity, and may keep its slots.
+                    if source.log and source.log.retained_bytes() is not None:
+                        found = name, source.log
+                        break
+                    # A replica or a restored copy has the identity, but not the slot.
+                    if source.log and not found and source.recognises(self.selection.source):
+                        found = name, source.log
+                except LakehouseError as error:
+                    failure = failure or error
+            if found:
+                yield found
+                return
+        raise failure or NoConnectionError(
+            f"No connection leads to the {self.selection.source}.",
+            f"Give its URL with --url. If that database is gone, run lakehouse teardown {self.name} --forget.",
+        )
+
+    def tear_down(self, connections: Mapping[str, str]) -> list[str]:
+        """Remove what we created on the source, and name it."""
+        if not is_log_keeper(self.selection.source):
+            return []
+        with self.log_among(connections) as (_, log):
+            removed = log.release()
+        self.forget()
+        return removed
+
+    def forget(self) -> None:
+        """Take it that the source has nothing of ours."""
+        if self.is_replaced:
+            self.zone.store.delete([f"{REPLACED}/{self.slot}.json"])
+        else:
+            note = TornDown(record=self.zone.log("cdc").refresh().number)
+            self.zone.store.replace(_key(self.zone), note.model_dump_json().encode())
+
+
+def note_replaced(remains: Remains) -> None:
+    """Before the selection that names another database is stored."""
+    if remains.may_have_slot():
+        note = Replaced(onboarding=remains.zone.folder, selection=remains.selection.number)
+        remains.zone.store.replace(f"{REPLACED}/{remains.slot}.json", note.model_dump_json().encode())
+
+
+def replaced_in(store: ObjectStore) -> Iterator[Remains]:
+    for item in store.list(REPLACED):
+        if item.key.endswith(".json") and (note := read_document(store, item.key, Replaced)):
+            zone = LandingZone(store, note.onboarding)
+            old = read_document(store, numbered_key(f"{zone.folder}/selection", note.selection), Selection)
+            # A prepare that was cut short has noted a slot that is still in use.
+            if old and (latest := zone.selection()) and latest.id != old.id:
+                yield Remains(zone, old, is_replaced=True)
+
+
+def forget_teardown(zone: LandingZone) -> None:
+    """Before a slot or a publication is created again."""
+    if zone.store.read(_key(zone)) is not None:
+        zone.store.delete([_key(zone)])
+
+
+def _key(zone: LandingZone) -> str:
+    return f"{zone.folder}/torn-down.json"

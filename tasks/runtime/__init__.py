@@ -1,0 +1,1 @@
+"""What every task runs on: signals between tasks, schedules, and executors."""

@@ -1,0 +1,230 @@
+"""Which privacy rule protects which column, however tables and columns are renamed. Nothing here does any I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+
+from connectors.errors import LakehouseError, Problem
+from connectors.sources.contract import Dataset
+from connectors.types.schema import Schema
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
+from tasks.selection.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
+from tasks.selection.rulings import Rulings, remembered_followers, tables_of
+from tasks.selection.secrets import Secrets, clear_copy_in, hold_of
+from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
+
+_WITHHELD = Rule(method="nullify").bound(Keyring())
+
+
+def bound_policies(rules: Mapping[str, Mapping[str, Rule]], keyring: Keyring) -> tuple[ColumnPolicy, ...]:
+    return tuple(
+        ColumnPolicy(tables=tables, columns=columns, protection=rule.bound(keyring))
+        for tables, own in rules.items()
+        for columns, rule in own.items()
+    )
+
+
+def with_protection(privacy: Privacy, schema: Schema) -> Schema:
+    """Any schema that the dataset has had, with the rules that hold now."""
+    if not privacy.policies and not any(column.protection for column in schema.columns):
+        return schema
+    columns = (each.model_copy(update={"protection": protection_for(privacy, schema, each)}) for each in schema.columns)
+    return schema.model_copy(update={"columns": tuple(columns)})
+
+
+def is_held(selected: SelectedDataset, dataset: Dataset) -> bool:
+    return bool(selected.privacy.hold or ambiguous_rename(selected, dataset))
+
+
+def require_safe(selected: SelectedDataset, dataset: Dataset, wanted: Schema) -> None:
+    """Raise unless these columns may be landed. `wanted` has its rules."""
+    if problem := selected.privacy.hold or ambiguous_rename(selected, dataset):
+        raise LakehouseError(problem.cause, problem.remedy)
+    require_distinct(dataset.name, wanted)
+
+
+def require_distinct(table: str, schema: Schema) -> None:
+    for column in schema.columns:
+        if column.name in schema.key and (rule := protection_of(column)) and not rule.keeps_distinct:
+            raise LakehouseError(
+                f"{column.name} is part of the key of {table}, and its rule ({rule.method}) would not keep keys apart.",
+                f"Use tokenize with a length of at least {SHORTEST_KEY_TOKEN}, or encrypt with deterministic: true.",
+            )
+
+
+def with_policies(selection: Selection, previous: Selection | None, found: Sequence[Dataset]) -> Selection:
+    """Each dataset with its share of `selection.guards`, and with what must be remembered of the source as it is."""
+    everyone = selection.with_departed
+    if not selection.policies and all(_is_unguarded(each) for each in everyone.values()):
+        return selection
+    by_name = {each.name: each for each in found}
+    tables, earlier = tables_of(selection, by_name), _earlier(selection, previous, by_name)
+
+    def revised(followers: Mapping[str, Sequence[ColumnPolicy]]) -> Selection:
+        own = {
+            name: _revised(each, earlier[name], selection.policies, followers.get(name, ()), tables.get(name))
+            for name, each in everyone.items()
+        }
+        return selection.with_datasets(own)
+
+    # Which columns the written rules protect decides where foreign keys carry them.
+    written = revised({name: remembered_followers(each, selection.policies) for name, each in earlier.items()})
+    rulings = Rulings(written, by_name)
+    known = written.with_departed
+    followed = revised({name: rulings.followers_in(each.privacy, tables.get(name)) for name, each in known.items()})
+    followed = followed.with_datasets(_under_former_names(followed, tables))
+    secrets, datasets = Secrets(followed, by_name, unused_policies(followed, by_name)), {}
+    for name, selected in followed.datasets.items():
+        dataset = by_name.get(name)
+        copy = clear_copy_in(selected, dataset, secrets) if dataset else None
+        hold = hold_of(selected, dataset, secrets) if dataset and dataset.layout.columns else None
+        privacy = selected.privacy.model_copy(update={"hold": hold or copy, "has_clear_copy": copy is not None})
+        datasets[name] = selected.model_copy(update={"privacy": privacy})
+    return followed.with_datasets(datasets)
+
+
+def unused_policies(selection: Selection, found: Mapping[str, Dataset]) -> dict[ColumnPolicy, Problem]:
+    """The rules that match no column that the source has, or had while they protected it."""
+    names: dict[ColumnPolicy, set[str]] = {policy: set() for policy in selection.policies}
+    for dataset in found.values():
+        for policy in applying(selection.policies, [(dataset.namespace, dataset.table)]):
+            names[policy].update(dataset.layout.names)
+    for name, selected in selection.with_departed.items():
+        # A log may not have shown a column yet. Naming its type tells that from a misspelling.
+        promised = selected.config.types if name in found and not found[name].loadable else ()
+        for policy in names.keys() & selected.privacy.policies:
+            names[policy].update(selected.privacy.aliases.values(), selected.privacy.columns.values(), promised)
+    return {
+        policy: _idle(policy, some)
+        for policy, some in names.items()
+        if policy not in (selection.lake_guards or ()) and not any(matches(policy, each) for each in some)
+    }
+
+
+def require_sound_policies(selection: Selection, found: Sequence[Dataset]) -> None:
+    """Raise for a rule that matches nothing, or that leaves a copy of its column in clear."""
+    blank = [(each.namespace, each.table) for each in found if not each.loadable and not each.layout.columns]
+    by_name = {each.name: each for each in found}
+    for policy, problem in unused_policies(selection, by_name).items():
+        if not applying([policy], blank):
+            raise LakehouseError(problem.cause, problem.remedy)
+    # Holding a dataset that is already followed would cost it changes.
+    secrets = Secrets(selection, by_name, {})
+    for name, selected in selection.datasets.items():
+        if name in by_name and (copy := clear_copy_in(selected, by_name[name], secrets)):
+            raise LakehouseError(copy.cause, copy.remedy)
+
+
+def require_matched(policies: Iterable[ColumnPolicy], columns: Sequence[str]) -> None:
+    for policy in policies:
+        if not any(matches(policy, each) for each in columns):
+            problem = _idle(policy, set(columns))
+            raise LakehouseError(problem.cause, problem.remedy)
+
+
+def _revised(
+    selected: SelectedDataset,
+    earlier: Privacy,
+    policies: Sequence[ColumnPolicy],
+    followers: Sequence[ColumnPolicy],
+    dataset: Dataset | None,
+) -> SelectedDataset:
+    present = [(dataset.namespace, dataset.table)] if dataset else []
+    names = tuple(dict.fromkeys((*earlier.names, (selected.namespace, selected.table), *present)))
+    own = applying(policies, names)
+    if dataset and dataset.holds_rejects and policies:
+        # A message that could not be decoded cannot be protected.
+        own = [ColumnPolicy(tables=selected.name, columns=name, protection=_WITHHELD) for name in ("key", "value")]
+    if not own and not followers:
+        return selected.model_copy(update={"privacy": Privacy()})
+    # A new rule under a column's present name takes over from the one for its old name.
+    newly_named = [each for each in own if each not in earlier.policies and "%" not in each.columns]
+    aliases = {
+        id_: alias
+        for id_, alias in earlier.aliases.items()
+        if not (id_ in earlier.columns and best_policy(newly_named, earlier.columns[id_]))
+    }
+    privacy = earlier.model_copy(update={"policies": (*own, *followers), "names": names, "aliases": aliases})
+    selected = selected.model_copy(update={"privacy": privacy})
+    if dataset is None or ambiguous_rename(selected, dataset):
+        return selected
+    layout = dataset.layout
+    remembered = {
+        "origin": layout.origin,
+        "columns": {column.id: column.name for column in layout.columns},
+        "aliases": (aliases if layout.origin == privacy.origin else {})
+        | {
+            each.id: name_for(privacy, layout, each) for each in layout.columns if protection_for(privacy, layout, each)
+        },
+        "relatives": tuple(dict.fromkeys((*privacy.relatives, *dataset.relatives))),
+    }
+    return selected.model_copy(update={"privacy": privacy.model_copy(update=remembered)})
+
+
+def _is_unguarded(selected: SelectedDataset) -> bool:
+    return selected.privacy == Privacy() and not selected.config.exclude_columns
+
+
+def _earlier(selection: Selection, previous: Selection | None, found: Mapping[str, Dataset]) -> dict[str, Privacy]:
+    """What each dataset remembers, or takes over from the one that its table was. A rule may use any of its names."""
+    known = previous.datasets | previous.departed if previous else {}
+    donors = [each for each in known.values() if each.privacy.policies]
+    everyone, former_names = selection.with_departed, defaultdict(list)
+    for each in everyone.values():
+        if each.name not in found and each.origin:
+            former_names[each.origin].append((each.namespace, each.table))
+    earlier = {}
+    for name, each in everyone.items():
+        privacy = each.privacy
+        if name in selection.datasets and (previous is None or name not in previous.datasets):
+            returning = previous.departed.get(name) if previous else None
+            privacy = _inherited(found.get(name), donors, found) or (returning or each).privacy
+        names = tuple(dict.fromkeys((*privacy.names, *former_names[each.origin])))
+        earlier[name] = privacy.model_copy(update={"names": names})
+    return earlier
+
+
+def _under_former_names(selection: Selection, tables: Mapping[str, Dataset]) -> dict[str, SelectedDataset]:
+    """What a table left in the lake before it was renamed takes the rules that it has now."""
+    everyone = selection.with_departed
+    present = [each for name, each in everyone.items() if name in tables and each.privacy.aliases]
+    by_origin = {each.privacy.origin: each for each in present if each.privacy.origin}
+    by_name = {(each.namespace, each.table): each for each in present}
+    revised = {}
+    for name, selected in everyone.items():
+        own = selected.privacy
+        names = (*own.names, (selected.namespace, selected.table))
+        named = (by_name[each] for each in names if each in by_name)
+        if name in tables or (later := by_origin.get(selected.origin) or next(named, None)) is None:
+            continue
+        names = tuple(dict.fromkeys((*names, *later.privacy.names)))
+        followers = {each.follower: each for each in (*own.policies, *later.privacy.policies) if each.follower}
+        update: dict[str, object] = {
+            "policies": (*applying(selection.policies, names), *followers.values()),
+            "names": names,
+        }
+        if selected.origin == later.privacy.origin:
+            aliases = (own.aliases if own.origin == selected.origin else {}) | later.privacy.aliases
+            update |= {"origin": selected.origin, "aliases": aliases}
+        revised[name] = selected.model_copy(update={"privacy": own.model_copy(update=update)})
+    return revised
+
+
+def _inherited(
+    dataset: Dataset | None, donors: Sequence[SelectedDataset], found: Mapping[str, Dataset]
+) -> Privacy | None:
+    """A table that was swapped out, a detached partition, or what may be a table that is gone under a new name."""
+    for donor in donors if dataset else ():
+        assert dataset
+        privacy = donor.privacy
+        is_successor = donor.name not in found and privacy.may_have_become(dataset.layout.names)
+        if is_successor or dataset.layout.origin in privacy.relatives:
+            return privacy
+    return None
+
+
+def _idle(policy: ColumnPolicy, columns: set[str]) -> Problem:
+    close = get_close_matches(policy.columns, columns, 1)
+    hint = f"Did you mean {close[0]}?" if close else "Correct it." if columns else f"No table matches {policy.tables}."
+    return Problem(cause=f"The privacy rule for {policy} matches no column.", remedy=hint)

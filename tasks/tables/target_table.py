@@ -1,0 +1,207 @@
+"""One of a dataset's two tables, with the progress and layout that are committed with its data."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from pydantic import BaseModel, Field
+
+from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.parquet import IcebergField as LakeField
+from connectors.iceberg.parquet import numbered
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.table import LakeTable
+from connectors.types.schema import Column, Schema
+from tasks.documents import parse_document
+from tasks.header_columns import FROM, HEADERS, lake_columns
+from tasks.landing_zone.records import START, ApplyPosition
+from tasks.onboarding.reports import Counts
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import SelectedDataset
+from tasks.tables.conforming import arrange, describe
+from tasks.tables.erasure import ERASING, erase_past
+from tasks.tables.former_columns import FORMER, Columns, FormerColumns
+from tasks.tables.layout import TableLayout, evolved_fields
+
+OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
+TRIMMED = "lakehouse.trimmed"
+"""Of a changes table: its last sequence number when history_retention last removed versions."""
+_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
+
+
+def owner_of(onboarding: str, dataset: str) -> str:
+    return f"{onboarding}/{dataset}"
+
+
+class Progress(BaseModel):
+    format: int = 1
+    place: ApplyPosition = START
+    sequence: int = 0
+    """The last hdr__change_seq that was given."""
+    counts: Counts = Field(default_factory=Counts)
+    failures: dict[str, int | None] = Field(default_factory=dict)
+    """By validation rule."""
+    moves_marked_after: int | None = None
+    """From the sequence number after this one, a delete marker says whether the row only changed its key."""
+
+    @property
+    def order(self) -> tuple[ApplyPosition, int]:
+        return self.place, self.sequence
+
+
+class TargetTable:
+    def __init__(self, table: LakeTable) -> None:
+        self.table = table
+        self.pending = PendingCommit(table)
+        self.layout = parse_document(table.properties[LAYOUT], TableLayout, f"{LAYOUT} of {table.name}")
+        self._committed_layout = self.layout
+        former = table.properties.get(FORMER)
+        self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
+        self.owes_erasure = ERASING in table.properties
+        self._selected: SelectedDataset | None = None
+        self._described: Mapping[str, str | None] = {}
+        # The property survives the expiry of snapshots. Their summaries reveal a rollback.
+        declared = table.properties.get(PROGRESS)
+        self.declared = self._progress(declared)
+        self.progress = self._progress(next(table.notes(PROGRESS), declared))
+        fields = {field.name: field.type for field in self.pending.fields}
+        for name, type_ in lake_columns(self.layout.columns).items():
+            if fields.get(name) != type_:
+                raise LakehouseError(
+                    f"The column {name} of {table.name} was renamed, retyped or dropped in the lake.",
+                    "Undo that change, or drop the table and it will be loaded again.",
+                )
+
+    @classmethod
+    def find(cls, lake: Lake, name: str, owner: str) -> "TargetTable | None":
+        table = lake.table(name)
+        if table is None:
+            return None
+        if (found := table.properties.get(OWNER)) != owner:
+            raise LakehouseError(
+                f"The table {name} exists, and belongs to {found or 'something other than lakehouse'}.",
+                "Give the dataset another name with table, under datasets, or drop that table.",
+            )
+        return cls(table)
+
+    @classmethod
+    def create(cls, lake: Lake, name: str, owner: str, layout: TableLayout) -> "TargetTable":
+        fields = numbered(lake_columns(layout.columns).items())
+        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json(), **_PROPERTIES})
+        Failpoint.TABLE_CREATED.reach()
+        return cls(table)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.progress.place != START
+
+    @property
+    def is_rolled_back(self) -> bool:
+        return self.progress.order != self.declared.order
+
+    @property
+    def is_changed(self) -> bool:
+        is_described = all(self.table.properties.get(key) == value for key, value in self._described.items())
+        return self.pending.is_changed or self.layout != self._committed_layout or not is_described
+
+    @property
+    def columns(self) -> Columns:
+        return [(field.id, field.name) for field in self.pending.named(self.layout.names)]
+
+    @property
+    def former_fields(self) -> dict[LakeField, Schema]:
+        """Those whose column the source no longer has, each with a schema of that column alone."""
+        present, fields = {*self.layout.names, *HEADERS}, {}
+        for field in (each for each in self.pending.fields if each.name not in present):
+            unrecorded = Column(id="", name=re.sub(r"__v\d+$", "", field.name), type=field.type, source_type="")
+            fields[field] = self.former.dropped.get(field.id, Schema(columns=(unrecorded,)))
+        return fields
+
+    @property
+    def source_fields(self) -> dict[LakeField, Schema]:
+        """As `former_fields`, after those whose column the source still has."""
+        schema = self.layout.columns
+        pairs = zip(self.pending.named(self.layout.names), schema.columns, strict=True)
+        return {field: Schema(columns=(each,), origin=schema.origin) for field, each in pairs} | self.former_fields
+
+    @property
+    def history_starts(self) -> int:
+        """Of a changes table. That of a log starts with its oldest change."""
+        if self.former.starts is not None:
+            return self.former.starts
+        return min((self.pending.bounds(file, FROM)[0] for file in self.pending.data_files), default=0)
+
+    def conform(self, selected: SelectedDataset) -> None:
+        """Follow these settings from now on. It takes a commit."""
+        self._selected, self._described = selected, describe(self.pending, self.layout, selected)
+        if self.table.name.endswith(CHANGES):
+            self.pending.arrange([], [])
+        else:
+            arrange(self.pending, self.layout, selected)
+
+    def evolve(self, layout: TableLayout) -> None:
+        if layout == self.layout:
+            return
+        pending, before = self.pending, self.columns
+        has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or bool(pending.data_files))
+        if has_history:
+            self._note_what_goes(layout)
+        pending.fields = evolved_fields(
+            pending.fields, pending.last_field_id, self.layout, layout, keep_dropped=has_history
+        )
+        pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in pending.fields))
+        self.layout = layout
+        if has_history:
+            self.former.note(before, self.columns, time.time_ns() // 1000)
+        if self._selected:
+            self.conform(self._selected)
+
+    def retype(self, types: Mapping[LakeField, str], layout: TableLayout) -> None:
+        """Put new fields in the place of those that change type. Every file must then be rewritten."""
+        pending, self.layout = self.pending, layout
+        changing = [field for field, type_ in types.items() if type_ != field.type]
+        added = numbered(((field.name, types[field]) for field in changing), pending.last_field_id)
+        fields = {old.id: replace(new, doc=old.doc) for old, new in zip(changing, added, strict=True)}
+        pending.fields = [fields.get(field.id, field) for field in pending.fields]
+        pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in pending.fields))
+        self.former.renumber({id_: field.id for id_, field in fields.items()})
+        if self._selected:
+            self.conform(self._selected)
+
+    def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
+        notes = {PROGRESS: progress.model_dump_json()}
+        layout = {} if self.layout == self._committed_layout else {LAYOUT: self.layout.model_dump_json()}
+        former = {FORMER: self.former.model_dump_json()} if self.former != FormerColumns() else {}
+        kept = {
+            key: value
+            for key, value in {**self._described, **former, ERASING: "true" if self.owes_erasure else None}.items()
+            if self.table.properties.get(key) != value
+        }
+        self.pending.commit({**notes, **layout, **kept, **properties}, notes, rewrite=rewrite)
+        self.pending = PendingCommit(self.table)
+        if self._selected:
+            self.conform(self._selected)
+        self.progress = self.declared = progress.model_copy(deep=True)
+        self._committed_layout = self.layout
+
+    def erase_past(self) -> None:
+        """Delete its older snapshots and files, which have what the last commit took out."""
+        self.pending.renews_manifests = True
+        erase_past(self.table, partial(self.commit, self.progress, rewrite=True))
+        self.owes_erasure = False
+
+    def _note_what_goes(self, layout: TableLayout) -> None:
+        old = self.layout
+        for (id_, _), lineage, column in zip(self.columns, old.lineages, old.columns.columns, strict=True):
+            if lineage not in layout.lineages:
+                self.former.dropped[id_] = Schema(columns=(column,), origin=old.columns.origin)
+        if old.identity != layout.identity:
+            ids = (field.id for field in self.pending.named(old.identity_names))
+            self.former.key_fields = sorted({*self.former.key_fields, *ids})
+
+    def _progress(self, text: str | None) -> Progress:
+        return parse_document(text, Progress, f"{PROGRESS} of {self.table.name}") if text else Progress()

@@ -1,0 +1,123 @@
+"""What verifying found for one dataset."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from connectors.errors import Problem
+from connectors.iceberg.digests import digest
+from connectors.iceberg.row_sets import PlaceSet
+from tasks.header_columns import KEY, ORIGINALS
+from tasks.selection.selection import DatasetConfig
+from tasks.storage.compare import Differences
+from tasks.storage.load_rows import LoadRows
+from tasks.tables.target_table import TargetTable
+
+EXAMPLES = 10
+
+
+class Example(BaseModel, frozen=True):
+    key: str
+    fault: Literal["missing", "extra", "changed", "doubled"]
+    columns: tuple[str, ...] = ()
+
+
+class Finding(BaseModel, frozen=True):
+    onboarding: str
+    dataset: str
+    result: Literal["equal", "different", "unproved", "dropped", "skipped", "error"] = "equal"
+    is_live: bool = False
+    """Whether its tasks were running."""
+    rows: int = 0
+    """At the source."""
+    compared: int = 0
+    """Of those, the rows that were compared."""
+    was_reloaded: bool = False
+    """Whether it was reloaded first, since the source had changed after its last read."""
+    missing: int = 0
+    extra: int = 0
+    changed: int = 0
+    doubled: int = 0
+    left_out: int = 0
+    """Keys that were not compared, because their changes were still on the way."""
+    examples: tuple[Example, ...] = ()
+    schema_change: str | None = None
+    problem: Problem | None = None
+
+    @property
+    def differing(self) -> int:
+        return self.missing + self.extra + self.changed + self.doubled
+
+    def unproved(self, problem: Problem) -> "Finding":
+        return self.model_copy(update={"result": "unproved", "problem": problem})
+
+
+def proves_equal(findings: Sequence[Finding], *, were_named: bool) -> bool:
+    """Whether `verify` passes. What cannot be compared is passed over, unless it was named or there is nothing else."""
+    passed_over = () if were_named else ("dropped", "skipped")
+    return {each.result for each in findings if each.result not in passed_over} == {"equal"}
+
+
+def allowing_for_stopped(finding: Finding, task: str) -> Finding:
+    """While a task is stopped, changes wait for it and look like differences. A doubled row is never one of those."""
+    if finding.result != "different" or finding.doubled:
+        return finding
+    return finding.unproved(
+        Problem(
+            cause=f"{task} is stopped, so what differs from the source may only be waiting for it.",
+            remedy=f"Start {task}, and verify again.",
+        )
+    )
+
+
+def describe_differences(
+    finding: Finding, found: Differences, source: LoadRows, table: TargetTable, config: DatasetConfig
+) -> Finding:
+    extra = found.missing if config.missing_rows == "delete" else PlaceSet()
+    names = [KEY, *table.layout.names, ORIGINALS]
+
+    def in_lake(places: PlaceSet, columns: list[str]) -> Iterator[pa.Table]:
+        for path, positions in found.in_table(places):
+            yield from table.pending.take(path, positions, table.pending.named(columns))
+
+    missing = (rows.filter(~found.changed.of(file).holds(at)) for file, at, rows in source.chosen(found.new, [KEY]))
+    changed = _first_rows(source.comparable(rows) for _, _, rows in source.chosen(found.changed, names))
+    examples = [
+        *(Example(key=_key(row), fault="missing") for row in _first_rows(missing)),
+        *(Example(key=_key(row), fault="extra") for row in _first_rows(in_lake(extra, [KEY]))),
+        *(Example(key=_key(row), fault="doubled") for row in _first_rows(in_lake(found.doubled, [KEY]))),
+        *_changed_columns({_key(row): row for row in changed}, map(source.comparable, in_lake(found.stale, names))),
+    ]
+    return finding.model_copy(
+        update={
+            "result": "different" if len(found.new) + len(extra) + len(found.doubled) else "equal",
+            "rows": sum(file.rows for file in source.files),
+            "compared": found.compared,
+            "missing": len(found.new) - len(found.changed),
+            "extra": len(extra),
+            "changed": len(found.changed),
+            "doubled": len(found.doubled),
+            "left_out": found.ignored,
+            "examples": tuple(examples),
+        }
+    )
+
+
+def _changed_columns(source: dict[str, pa.Table], lake: Iterable[pa.Table]) -> Iterator[Example]:
+    keys = pa.array(list(source), pa.string())
+    for row in _first_rows(rows.filter(pc.is_in(rows[KEY], keys)) for rows in lake):
+        theirs = source[_key(row)]
+        columns = [name for name in row.column_names if (digest([row[name]], b"") != digest([theirs[name]], b"")).any()]
+        yield Example(key=_key(row), fault="changed", columns=tuple(columns))
+
+
+def _first_rows(batches: Iterable[pa.Table]) -> list[pa.Table]:
+    return list(itertools.islice((rows.take([at]) for rows in batches for at in range(len(rows))), EXAMPLES))
+
+
+def _key(row: pa.Table) -> str:
+    return str(row[KEY][0].as_py())

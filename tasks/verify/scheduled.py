@@ -1,0 +1,110 @@
+"""Verifying beside the running tasks: on `verify_schedule`, and when a person asks."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from threading import Event
+
+import structlog
+
+from connectors.errors import explain
+from tasks.onboarding.onboarding import Onboarding
+from tasks.onboarding.reports import read_report
+from tasks.runtime.schedule import next_run
+from tasks.selection.selection import SelectedDataset
+from tasks.verify.results import Verification, note_verifications, read_verifications
+from tasks.verify.verify import verification_of, verify
+
+_WAIT = 600.0
+_START_WAIT = 30.0
+"""Seconds that a verification which is overdue at the start gives the tasks to report that they are running."""
+_logger = structlog.get_logger()
+
+_Subject = tuple[str, str]
+"""An onboarding's name and a dataset's."""
+# What this process is verifying and has found. Status learns of a result later, when it has been stored and fetched.
+_under_way: list[_Subject] = []
+_found: dict[_Subject, Verification] = {}
+
+
+def verify_on_schedule(onboarding: Onboarding, stop: Event) -> None:
+    schedule, last = onboarding.settings.verify_schedule, time.time()
+    if schedule is None:
+        return
+    with suppress(Exception):
+        zone = onboarding.zone()
+        last = last_round(onboarding.prepared(zone).datasets, read_verifications(zone)) or last
+    while not stop.wait(next_run(schedule, last) - time.time()):
+        try:
+            _await_tasks(onboarding, stop)
+            datasets = list(onboarding.prepared(onboarding.zone()).datasets)
+        except Exception as error:
+            _logger.warning("Could not verify.", cause=explain(error).cause)
+        else:
+            if not stop.is_set():
+                _under_way.extend((onboarding.name, name) for name in datasets)
+                _verify(onboarding, datasets)
+        last = time.time()
+
+
+def last_round(datasets: Mapping[str, SelectedDataset], verifications: Mapping[str, Verification]) -> float | None:
+    """The time from which the schedule counts, so that a daemon that is often restarted still verifies.
+
+    It is that of the selected dataset that has waited longest: since it was verified, or else since it was added.
+    """
+    times = (
+        verifications[name].time if name in verifications else each.epoch / 1000 for name, each in datasets.items()
+    )
+    return min(times, default=None)
+
+
+class Verifications:
+    """Those that people ask for, run one after another. Asking twice for a dataset runs it once."""
+
+    def __init__(self) -> None:
+        self._asked: dict[_Subject, Onboarding] = {}
+
+    def ask(self, onboarding: Onboarding, dataset: str) -> None:
+        self._asked[onboarding.name, dataset] = onboarding
+
+    def progress(self, onboarding: str, dataset: str, stored: Verification | None) -> tuple[bool, Verification | None]:
+        """Whether the dataset is being verified or waits to be, and its last result."""
+        subject = onboarding, dataset
+        is_running = subject in self._asked or subject in _under_way
+        return is_running, _found[subject].after(stored) if subject in _found else stored
+
+    def keep_running(self, stop: Event) -> None:
+        while not stop.wait(0.25):
+            for subject in list(self._asked):
+                _under_way.append(subject)
+                _verify(self._asked.pop(subject), [subject[1]])
+
+
+def _await_tasks(onboarding: Onboarding, stop: Event) -> None:
+    zone, deadline = onboarding.zone(), time.monotonic() + _START_WAIT
+    tasks = [task for task in onboarding.tasks if onboarding.prepared(zone).served_by(task.method)]
+    while not all(read_report(zone, task).is_running for task in tasks) and time.monotonic() < deadline:
+        if stop.wait(0.5):
+            return
+
+
+def _verify(onboarding: Onboarding, datasets: Sequence[str]) -> None:
+    """Of datasets that are under way. Each gets a result, even if the source cannot be reached."""
+    remaining = dict.fromkeys(datasets)
+    try:
+        for finding in verify(onboarding, datasets, _WAIT, in_daemon=True):
+            if finding.result == "different":
+                _logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
+            _found[onboarding.name, finding.dataset] = verification_of(finding)
+            _under_way.remove((onboarding.name, finding.dataset))
+            del remaining[finding.dataset]
+    except Exception as error:
+        problem = explain(error)
+        _logger.warning("Could not verify.", cause=problem.cause)
+        failure = Verification(time=time.time(), result="error", differing=0, problem=problem)
+        _found.update(((onboarding.name, name), failure) for name in remaining)
+        with suppress(Exception):
+            note_verifications(onboarding.zone(), dict.fromkeys(remaining, failure))
+    finally:
+        for name in remaining:
+            _under_way.remove((onboarding.name, name))
