@@ -9,7 +9,7 @@ from connectors.errors import FatalError, LakehouseError
 from connectors.object_store.store import ObjectStore
 
 FORMAT = 1
-"""The version of everything that is stored in a landing zone. docs/landing-format.md describes it."""
+"""The version of everything that is stored in a landing zone. docs/reference/landing-format.md describes it."""
 Document = TypeVar("Document", bound=BaseModel)
 
 

@@ -1,4 +1,4 @@
-# lakehouse with a sample source, a catalog and S3, on one machine. docs/deploy.md says how to start it.
+# lakehouse with a sample source, a catalog and S3, on one machine. docs/guides/deploy.md says how to start it.
 name: lakehouse
 
 x-s3-keys: &s3-keys

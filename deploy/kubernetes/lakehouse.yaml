@@ -1,4 +1,4 @@
-# Needs your image, your project file, and the Secret that docs/deploy.md describes.
+# Needs your image, your project file, and the Secret that docs/guides/deploy.md describes.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,1 +1,1 @@
-"""The versioned format that landing writes and storage reads: see docs/landing-format.md."""
+"""The versioned format that landing writes and storage reads: see docs/reference/landing-format.md."""

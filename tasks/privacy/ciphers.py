@@ -1,4 +1,4 @@
-"""Tokens and ciphertexts of a column of text. docs/privacy.md has their formats."""
+"""Tokens and ciphertexts of a column of text. docs/guides/privacy.md has their formats."""
 
 import binascii
 import os

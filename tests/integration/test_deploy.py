@@ -139,7 +139,7 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
         ),
         pytest.param(
             KUBERNETES["ConfigMap"]["data"]["lakehouse.yaml"],
-            re.findall(r"--from-literal=(\w+)=", (ROOT / "docs/deploy.md").read_text()),
+            re.findall(r"--from-literal=(\w+)=", (ROOT / "docs/guides/deploy.md").read_text()),
             next(each["mountPath"] for each in POD["containers"][0]["volumeMounts"] if each["name"] == "cache"),
             id="kubernetes",
         ),

@@ -73,7 +73,7 @@ def _import_driver(connection: str, url: URL) -> None:
         if dialect.is_async:
             raise LakehouseError(
                 f"connections.{connection} names {url.drivername}, a driver for asyncio.",
-                "Name a blocking driver, such as those in docs/sql-sources.md.",
+                "Name a blocking driver, such as those in docs/guides/sql-sources.md.",
             )
         package = package or _DRIVER_PACKAGES.get(dialect.driver)
         # A dialect written for SQLAlchemy 1 has a method named dbapi in place of import_dbapi.
