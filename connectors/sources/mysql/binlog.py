@@ -14,8 +14,8 @@ from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import (
     DENIED,
     LOG_UNREADABLE,
+    MysqlServer,
     Row,
-    Server,
     ServerError,
     close,
     closed_on_error,
@@ -23,7 +23,14 @@ from connectors.sources.mysql.connection import (
 )
 from connectors.sources.mysql.effects import Ddl, Effects
 from connectors.sources.mysql.packets import Packets, is_end
-from connectors.sources.mysql.positions import FIRST_OFFSET, Bookmark, MysqlGtids, offset_of, position_of, start_of_file
+from connectors.sources.mysql.positions import (
+    FIRST_OFFSET,
+    BinlogResumeToken,
+    MysqlGtids,
+    offset_of,
+    position_of,
+    start_of_file,
+)
 from connectors.sources.mysql.statements import effects_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.transactions import Statement, Transactions
@@ -39,7 +46,9 @@ _SESSION = f"""SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 
 
 
 class Dump:
-    def __init__(self, server: Server, start: tuple[str, int] | str, *, stops: bool) -> None:
+    """A replica's connection, on which the server sends its binlog from a given place."""
+
+    def __init__(self, server: MysqlServer, start: tuple[str, int] | str, *, stops: bool) -> None:
         """`start` is a file and an offset, or the GTIDs that we have."""
         self._server = server
         self._connection = server.connect()
@@ -74,7 +83,9 @@ class Dump:
 
 
 class Binlog:
-    def __init__(self, server: Server, charsets: Charsets) -> None:
+    """One server's binlog: where it ends, which files it has, and the DDL between two positions."""
+
+    def __init__(self, server: MysqlServer, charsets: Charsets) -> None:
         self._server = server
         self._charsets = charsets
 
@@ -120,7 +131,7 @@ class Binlog:
 
     def first_events(self, start: Position | str, count: int) -> list[events.Event] | None:
         """Up to `count` of those that a dump begins with. None if the server refuses to begin there."""
-        checker = events.Checker()
+        checker = events.EventChecker()
         try:
             with closing(self.dump(start, stops=True)) as dump:
                 return [checker.event(packet) for _, packet in zip(range(count), dump.to_its_end(), strict=False)]
@@ -131,7 +142,7 @@ class Binlog:
 
     def ddl_between(self, start: Position, end: Position, fold: Callable[[Name], Name]) -> list[tuple[Position, Ddl]]:
         """Nothing, if that part of the log cannot be read."""
-        begun, found = Bookmark(server="", position=start), []
+        begun, found = BinlogResumeToken(server="", position=start), []
         read = Transactions(begun, lambda _: False, is_mariadb=self._server.is_mariadb, has_gtids=False)
         try:
             with closing(self.dump(start, stops=True)) as dump:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from connectors.sources.mysql.table_map import Name
-from connectors.sources.mysql.tables import Link
+from connectors.sources.mysql.tables import MysqlForeignKey
 
 
-class Exposure(NamedTuple):
-    """A foreign key, of a table or of one above it, through which the table's rows can change."""
+class CascadePath(NamedTuple):
+    """A foreign key, of a table or of one above it, whose cascade can change the table's rows."""
 
     parent: Name
     parent_columns: tuple[str, ...]
@@ -21,7 +21,7 @@ class Exposure(NamedTuple):
     """Whether a delete reaches the table only by deleting rows of the child."""
 
     @classmethod
-    def parse(cls, stored: list[object]) -> "Exposure":
+    def parse(cls, stored: list[object]) -> "CascadePath":
         return cls._make(tuple(each) if isinstance(each, list) else each for each in stored)
 
     def stored(self) -> list[object]:
@@ -29,11 +29,13 @@ class Exposure(NamedTuple):
 
 
 class Cascades:
-    def __init__(self, links: Iterable[Link]) -> None:
-        self._below: dict[Name, list[Link]] = defaultdict(list)
+    """The graph of cascading foreign keys: for each table, the paths by which a cascade can reach it."""
+
+    def __init__(self, links: Iterable[MysqlForeignKey]) -> None:
+        self._below: dict[Name, list[MysqlForeignKey]] = defaultdict(list)
         for link in links:
             self._below[link.parent].append(link)
-        self.exposures: dict[Name, list[Exposure]] = defaultdict(list)
+        self.paths: dict[Name, list[CascadePath]] = defaultdict(list)
         self.dependants: dict[Name, set[Name]] = defaultdict(set)
         """The tables that a cascade into each can go on to."""
         for link in [link for links in self._below.values() for link in links]:
@@ -42,7 +44,7 @@ class Cascades:
             by_update = self._reach(link.child, link.columns) if link.on_update else set()
             for table in sorted(by_delete | by_update):
                 path = link.parent, link.parent_columns, link.child, link.columns
-                self.exposures[table].append(Exposure(*path, table in by_delete, table in by_update, deletes))
+                self.paths[table].append(CascadePath(*path, table in by_delete, table in by_update, deletes))
             self.dependants[link.child] |= by_delete - {link.child} if deletes else set()
 
     def _reach(self, table: Name, columns: tuple[str, ...] | None) -> set[Name]:

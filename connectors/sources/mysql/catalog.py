@@ -8,13 +8,13 @@ from functools import cached_property
 from connectors.sources.contract import Binding, Dataset, Memory
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
-from connectors.sources.mysql.connection import Server
+from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.datasets import describe, is_shadow
 from connectors.sources.mysql.generated import depends_on_session
 from connectors.sources.mysql.identities import Identity, after_ddl, first_identity
-from connectors.sources.mysql.positions import Bookmark
+from connectors.sources.mysql.positions import BinlogResumeToken
 from connectors.sources.mysql.table_map import Name
-from connectors.sources.mysql.tables import Table, is_one_database, read_tables
+from connectors.sources.mysql.tables import MysqlTable, is_one_database, read_tables
 from connectors.sources.mysql.visibility import revoked
 from connectors.types.batch import Position
 
@@ -25,8 +25,10 @@ _COUNTERS = """SHOW GLOBAL STATUS WHERE Variable_name RLIKE
 _TRIES = 3
 
 
-class Catalog:
-    def __init__(self, server: Server, binlog: Binlog, binding: Binding) -> None:
+class MysqlCatalog:
+    """The server's tables and views as datasets, cached until DDL may have changed them."""
+
+    def __init__(self, server: MysqlServer, binlog: Binlog, binding: Binding) -> None:
         self.read_to: Position = 0
         """The datasets reflect all DDL before this."""
         self.unsteady: dict[Name, list[str]] = {}
@@ -44,7 +46,7 @@ class Catalog:
     def datasets(self) -> Sequence[Dataset]:
         # A stream knows more than has been recorded.
         memory = Memory() if self._streamed else self._binding.recall()
-        # Only a revoked dataset has a mark. What it may not read may since have been left out of the selection.
+        # Only a revoked dataset has a fingerprint. What it may not read may since have been left out of the selection.
         has_revoked = any(each.fingerprints for each in self._datasets)
         state = self._server.ask(_COUNTERS), memory.datasets, has_revoked and self._binding.recall_selected()
         if state != self._state or time.monotonic() >= self._expires_at:
@@ -73,7 +75,7 @@ class Catalog:
     def _read(self, memory: Memory) -> list[Dataset]:
         recalled = {self.fold((each.namespace, each.table)): each for each in memory.datasets.values()}
         known = self._known | {name: Identity.of(each) for name, each in recalled.items() if "seen" in each.detail}
-        resume_token = Bookmark.parse(memory.resume_token)
+        resume_token = BinlogResumeToken.parse(memory.resume_token)
         recorded = resume_token.position if resume_token and resume_token.server == self._server.id else None
         followed, start = self._streamed or (recalled, recorded)
         tables, self._known = self._identify(known, [name for name in followed if name in known], start)
@@ -86,7 +88,7 @@ class Catalog:
                 self._known |= {folded: Identity.of(hidden)} if "seen" in hidden.detail else {}
         return [datasets[name] for name in sorted(datasets)]
 
-    def _described(self, tables: Mapping[Name, Table]) -> dict[Name, Dataset]:
+    def _described(self, tables: Mapping[Name, MysqlTable]) -> dict[Name, Dataset]:
         spelt = {name: table.name for name, table in tables.items()}
         links = (link for table in tables.values() for link in table.links or ())
         cascades = Cascades(link._replace(parent=spelt.get(self.fold(link.parent), link.parent)) for link in links)
@@ -111,7 +113,7 @@ class Catalog:
 
     def _identify(
         self, known: Mapping[Name, Identity], followed: Sequence[Name], start: Position | None
-    ) -> tuple[dict[Name, Table], dict[Name, Identity]]:
+    ) -> tuple[dict[Name, MysqlTable], dict[Name, Identity]]:
         server, carried = self._server.id, {}
         tracked = {name: known[name] for name in followed if known[name].server == server}
         for _ in range(_TRIES):

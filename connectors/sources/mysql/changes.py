@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.mysql.cascades import Exposure
+from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import quoted
 from connectors.sources.mysql.images import DELETE, INSERT, UPDATE, Images
-from connectors.sources.mysql.routes import Route
+from connectors.sources.mysql.routes import MysqlRoute
 from connectors.sources.mysql.table_map import TableMap
 from connectors.sources.mysql.values import kinds_of, typed_rows
 from connectors.types.arrays import Mask, Vector, binary_from_parts, mask
@@ -19,7 +19,7 @@ from connectors.types.from_text import Parsed, to_rows
 from connectors.types.schema import Schema
 
 
-def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -> Changes | None:
+def changes_of(dataset: str, route: MysqlRoute, images: Images, charsets: Charsets) -> Changes | None:
     """None if the images lack what no earlier version can supply."""
     wanted, kinds = route.schema_version.wanted, kinds_of(route.schema_version)
     afters = np.flatnonzero(images.is_after)
@@ -59,7 +59,7 @@ def changes_of(dataset: str, route: Route, images: Images, charsets: Charsets) -
     )
 
 
-def updates_virtual(route: Route, virtual: Sequence[str], images: Images) -> bool:
+def updates_virtual(route: MysqlRoute, virtual: Sequence[str], images: Images) -> bool:
     """Whether we want any of these virtual columns, and an update changed one or what it is made from."""
     if {*virtual}.isdisjoint(route.schema_version.wanted.names):
         return False
@@ -81,30 +81,30 @@ def truncation(dataset: str, schema_version: SchemaVersion, position: Position, 
     )
 
 
-def cascading(exposure: Exposure, table: TableMap, images: Images) -> tuple[Vector, Vector]:
+def cascading(path: CascadePath, table: TableMap, images: Images) -> tuple[Vector, Vector]:
     """The images from before the deletes that could cascade, and before the updates."""
-    none, places = np.zeros(0, np.int64), _places(exposure, table)
-    deletes = np.flatnonzero(images.operations == DELETE) if exposure.to_deletes else none
-    afters = np.flatnonzero(images.is_after & (images.operations == UPDATE)) if exposure.to_updates else none
+    none, places = np.zeros(0, np.int64), _places(path, table)
+    deletes = np.flatnonzero(images.operations == DELETE) if path.to_deletes else none
+    afters = np.flatnonzero(images.is_after & (images.operations == UPDATE)) if path.to_updates else none
     return deletes, (afters if places is None else afters[_any_differs(images, places, afters)]) - 1
 
 
-def doubt_of(
+def cascade_check(
     dataset: str,
     schema_version: SchemaVersion,
-    exposure: Exposure,
+    path: CascadePath,
     table: TableMap,
     images: Images,
     rows: Vector,
     charsets: Charsets,
 ) -> CascadeCheck | None:
     """The old values of a parent's rows, as the child holds them. None unless they are all known."""
-    columns, places = doubted_columns(schema_version, exposure), _places(exposure, table)
+    columns, places = checked_columns(schema_version, path), _places(path, table)
     if columns is None or places is None or not all(images.has(place, rows).all() for place in places):
         return None
     kinds = kinds_of(schema_version)
     for place, column in zip(places, columns.columns, strict=True):
-        theirs, ours = table.slots[place].kind, kinds[column.name].in_log
+        theirs, ours = table.encodings[place].kind, kinds[column.name].in_log
         if theirs.form in ("enum", "set") or (theirs != ours and not (theirs.charset == ours.charset != "")):
             return None
     typed = typed_rows(columns, kinds, [images.stored(place, rows) for place in places], charsets)
@@ -112,16 +112,16 @@ def doubt_of(
     return None if typed.originals else CascadeCheck(dataset, columns, typed.values.drop_null(), position)
 
 
-def doubted_columns(schema_version: SchemaVersion, exposure: Exposure) -> Schema | None:
+def checked_columns(schema_version: SchemaVersion, path: CascadePath) -> Schema | None:
     """The child's columns of a foreign key, if the lake holds them as the source does."""
     held = {
         column.name.lower(): column
         for column in schema_version.wanted.columns
         if column in schema_version.dataset.layout.columns
     }
-    if not all(name.lower() in held for name in exposure.columns):
+    if not all(name.lower() in held for name in path.columns):
         return None
-    return Schema(columns=tuple(held[name.lower()] for name in exposure.columns), origin=schema_version.wanted.origin)
+    return Schema(columns=tuple(held[name.lower()] for name in path.columns), origin=schema_version.wanted.origin)
 
 
 def _has_null_of_zero_date(schema_version: SchemaVersion, rows: Rows) -> bool:
@@ -134,9 +134,9 @@ def _has_null_of_zero_date(schema_version: SchemaVersion, rows: Rows) -> bool:
     )
 
 
-def _places(exposure: Exposure, table: TableMap) -> list[int] | None:
+def _places(path: CascadePath, table: TableMap) -> list[int] | None:
     places = {name.lower(): place for place, name in enumerate(table.names)}
-    names = [name.lower() for name in exposure.parent_columns]
+    names = [name.lower() for name in path.parent_columns]
     return [places[name] for name in names] if places.keys() >= {*names} else None
 
 

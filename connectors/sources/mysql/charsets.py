@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.sources.mysql.connection import Server, quoted
+from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.types.arrays import Vector, binary_from_parts, mask, patch, text_parts
 
 _AS_STORED = ("", "binary", "ascii", "utf8", "utf8mb3", "utf8mb4")
@@ -35,7 +35,9 @@ _ASKED_AT_ONCE = 500
 
 
 class Charsets:
-    def __init__(self, server: Server) -> None:
+    """A converter from the server's character sets to UTF-8, which remembers each character that it has met."""
+
+    def __init__(self, server: MysqlServer) -> None:
         self._server = server
         self._meanings: dict[str, dict[bytes, tuple[bytes, bytes]]] = defaultdict(dict)
         """For each character: its UTF-8, and the same only if no other character has it."""

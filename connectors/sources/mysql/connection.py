@@ -11,6 +11,7 @@ import pymysql
 from connectors.errors import LakehouseError, TransientError, redact
 from connectors.sources.contract import Binding
 from connectors.sources.mysql.url import parse_url
+from connectors.sql import quoting
 
 SILENCE_LIMIT = 30.0
 """Seconds without a word after which a connection is suspected of being dead."""
@@ -41,15 +42,17 @@ Row = tuple[Any, ...]
 
 
 class ServerError(LakehouseError):
+    """An error that the server or the driver reported, with MySQL's number for it in `code`."""
+
     code = 0
 
 
 class TransientServerError(ServerError, TransientError):
-    pass
+    """A server's error that may pass by itself, such as a lost connection."""
 
 
-class Server:
-    """One server: new connections to it, and a shared one for short questions."""
+class MysqlServer:
+    """One MySQL or MariaDB server: new connections to it, and a shared one for short queries."""
 
     def __init__(self, binding: Binding) -> None:
         self.name = binding.connection
@@ -178,7 +181,7 @@ class Server:
 
 
 class OtherServerError(TransientError):
-    pass
+    """The address now leads to another server than the one that we first reached, as after a failover."""
 
 
 def run(connection: "Connection[Any]", query: str, parameters: Sequence[object] | None = None) -> list[Row]:
@@ -202,7 +205,7 @@ def closed_on_error(connection: "Connection[Any]") -> Iterator[None]:
 
 
 def quoted(*names: str) -> str:
-    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
+    return quoting.quoted(*names, marks="``")
 
 
 def _parts(error: pymysql.MySQLError) -> tuple[int, str]:

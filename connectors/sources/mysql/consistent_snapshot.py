@@ -8,7 +8,16 @@ from typing import Any
 from connectors.errors import TransientError
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import DENIED, LOCK_WAIT, LOCKED, Connection, Server, ServerError, quoted, run
+from connectors.sources.mysql.connection import (
+    DENIED,
+    LOCK_WAIT,
+    LOCKED,
+    Connection,
+    MysqlServer,
+    ServerError,
+    quoted,
+    run,
+)
 from connectors.sources.mysql.positions import position_of
 from connectors.sources.mysql.readiness import locks_innodb, may_not_lock
 from connectors.types.batch import Position
@@ -24,8 +33,8 @@ def begin(connection: "Connection[Any]") -> None:
     run(connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
 
-def tie(
-    server: Server, binlog: Binlog, dataset: Dataset, connections: Sequence["Connection[Any]"]
+def begin_at_position(
+    server: MysqlServer, binlog: Binlog, dataset: Dataset, connections: Sequence["Connection[Any]"]
 ) -> tuple[Position, int]:
     """The position, and how many of the connections are tied to it."""
     if dataset.detail["engine"] != "InnoDB":
@@ -61,7 +70,11 @@ def _without_lock(binlog: Binlog, connections: Sequence["Connection[Any]"]) -> P
 
 
 def _under_lock(
-    server: Server, binlog: Binlog, dataset: Dataset, connections: Sequence["Connection[Any]"], modes: Sequence[str]
+    server: MysqlServer,
+    binlog: Binlog,
+    dataset: Dataset,
+    connections: Sequence["Connection[Any]"],
+    modes: Sequence[str],
 ) -> Position:
     """While the table is locked, none of its changes is between being logged and being visible."""
     with _locked(server, dataset, modes):
@@ -73,7 +86,7 @@ def _under_lock(
 
 
 @contextmanager
-def _locked(server: Server, dataset: Dataset, modes: Sequence[str]) -> Iterator[None]:
+def _locked(server: MysqlServer, dataset: Dataset, modes: Sequence[str]) -> Iterator[None]:
     """A read lock holds up nobody while it waits, so writers that overlap can starve it. A write lock queues."""
     with server.connect() as connection:
         run(connection, f"SET wait_timeout = {_LONGEST_LOCK}")
@@ -89,7 +102,7 @@ def _locked(server: Server, dataset: Dataset, modes: Sequence[str]) -> Iterator[
         run(connection, "UNLOCK TABLES")
 
 
-def _lock(server: Server, dataset: Dataset, connection: "Connection[Any]", mode: str, wait: int) -> None:
+def _lock(server: MysqlServer, dataset: Dataset, connection: "Connection[Any]", mode: str, wait: int) -> None:
     try:
         with server.explained(f"lock {dataset.name} for a moment"):
             run(connection, f"SET lock_wait_timeout = {wait}")

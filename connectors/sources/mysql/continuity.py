@@ -1,16 +1,16 @@
-"""Whether a server's binlog goes on from our bookmark."""
+"""Whether a server's binlog goes on from our resume token."""
 
 from connectors.sources.mysql import events
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import Server
-from connectors.sources.mysql.positions import FIRST_OFFSET, Bookmark, MariaGtids, offset_of, start_of_file
+from connectors.sources.mysql.connection import MysqlServer
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MariaGtids, offset_of, start_of_file
 from connectors.sources.mysql.transactions import fingerprint
 from connectors.sources.mysql.wire import DamagedError
 
 _BEGUN_AGAIN = "the server was restored to an earlier state, or its binlog was reset"
 
 
-def gap_after(resume_token: Bookmark, server: Server, binlog: Binlog) -> str | None:
+def gap_after(resume_token: BinlogResumeToken, server: MysqlServer, binlog: Binlog) -> str | None:
     """Why we cannot go on from there. None if we can."""
     if resume_token.server != server.id:
         goes_on = _goes_on_by_gtid(resume_token, server, binlog)
@@ -31,7 +31,7 @@ def gap_after(resume_token: Bookmark, server: Server, binlog: Binlog) -> str | N
     return "our place is over 4 GB into a binlog file" if offset_of(resume_token.position) >> 32 else None
 
 
-def has_anchor(resume_token: Bookmark, binlog: Binlog) -> bool | None:
+def has_anchor(resume_token: BinlogResumeToken, binlog: Binlog) -> bool | None:
     """Whether the log has the very event that we last saw. None if that cannot be told."""
     if resume_token.anchor is None:
         return None
@@ -46,7 +46,7 @@ def has_anchor(resume_token: Bookmark, binlog: Binlog) -> bool | None:
     return next((fingerprint(event) for event in found if event[0] in kinds), None) == expected
 
 
-def shares_history(earlier_id: str, resume_token: Bookmark | None, server: Server) -> bool:
+def shares_history(earlier_id: str, resume_token: BinlogResumeToken | None, server: MysqlServer) -> bool:
     """Whether this server has transactions from the one with that id, or from one that it had them from."""
     ours = resume_token.gtids if resume_token and resume_token.gtids else ""
     if server.is_mariadb:
@@ -58,7 +58,7 @@ def shares_history(earlier_id: str, resume_token: Bookmark | None, server: Serve
     return any(each in executed for each in (earlier_id, *(part[:36] for part in ours.split(","))) if len(each) == 36)
 
 
-def _goes_on_by_gtid(resume_token: Bookmark, server: Server, binlog: Binlog) -> bool:
+def _goes_on_by_gtid(resume_token: BinlogResumeToken, server: MysqlServer, binlog: Binlog) -> bool:
     theirs = binlog.gtids()
     if (
         resume_token.gtids is None

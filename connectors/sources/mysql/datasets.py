@@ -9,7 +9,7 @@ from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, kind_of, twins_of
 from connectors.sources.mysql.table_map import Name
-from connectors.sources.mysql.tables import Attribute, Link, Table
+from connectors.sources.mysql.tables import MysqlColumn, MysqlForeignKey, MysqlTable
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Column, Schema
 
@@ -26,13 +26,13 @@ def is_shadow(name: Name, others: Collection[Name]) -> bool:
 
 
 def describe(
-    table: Table,
+    table: MysqlTable,
     identity: Identity,
-    tables: Mapping[Name, Table],
+    tables: Mapping[Name, MysqlTable],
     cascades: Cascades,
     *,
     merged_in: Name | None,
-    by_session: Sequence[Attribute],
+    by_session: Sequence[MysqlColumn],
 ) -> Dataset:
     """`by_session` are its generated columns whose values depend on the session that computes them."""
     kinds = [_kind(each, table.key.columns if table.key else ()) for each in table.columns]
@@ -45,8 +45,8 @@ def describe(
     key = table.key if table.key and {*table.key.columns} <= {column.name for column in columns} else None
     first = next((each for each in table.columns if key and key.is_ordered and each.name == key.columns[0]), None)
     unknown = [column.name for column, kind in zip(columns, kinds, strict=True) if kind.form == "unknown"]
-    exposures = cascades.exposures.get(table.name, [])
-    above = [name for each in exposures for name in (each.parent, each.child)]
+    paths = cascades.paths.get(table.name, [])
+    above = [name for each in paths for name in (each.parent, each.child)]
     hidden = [name for name in (table.name, *above) if name not in tables or tables[name].links is None]
     versioned = [name for name in above if name in tables and tables[name].type == "SYSTEM VERSIONED"]
     faults = {
@@ -83,7 +83,7 @@ def describe(
             "engine": table.engine,
             "index": key.name.lower() if key else None,
             "ranges": [first.name, first.collation] if first else None,
-            "cascades": [each.stored() for each in exposures],
+            "cascades": [each.stored() for each in paths],
             **({"recomputes": True} if by_session else {}),
             **({"virtual": virtual} if virtual else {}),
         },
@@ -97,10 +97,10 @@ def describe(
     )
 
 
-def _kind(column: Attribute, key: Collection[str]) -> Kind:
+def _kind(column: MysqlColumn, key: Collection[str]) -> Kind:
     kind = kind_of(column.data_type, column.column_type, column.charset)
     return kind._replace(twins=twins_of(column.data_type, column.column_type)) if column.name in key else kind
 
 
-def _foreign_key(link: Link) -> ForeignKey:
+def _foreign_key(link: MysqlForeignKey) -> ForeignKey:
     return ForeignKey(columns=link.columns, parent=link.parent, parent_columns=link.parent_columns)

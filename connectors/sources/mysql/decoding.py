@@ -1,4 +1,4 @@
-"""One piece of the log while it is being decoded: from what committed, to what it means for each dataset."""
+"""From the events that committed, to what they mean for each dataset."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from connectors.sources.contract import Missed
 from connectors.sources.mysql import changes
-from connectors.sources.mysql.cascades import Exposure
+from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.effects import Ddl
 from connectors.sources.mysql.images import Images, RowEvent
-from connectors.sources.mysql.routes import Routes
+from connectors.sources.mysql.routes import MysqlRoutes
 from connectors.sources.mysql.table_map import Name, TableMap
 from connectors.sources.mysql.transactions import Statement
 from connectors.types.batch import CascadeCheck, Changes, Position
@@ -19,9 +19,11 @@ _CASCADED = "a foreign key may have cascaded to its rows"
 
 
 class Decoding:
+    """A log batch while it is decoded: each dataset's changes, the cascade checks, and what needs a reload."""
+
     def __init__(
         self,
-        routes: Routes,
+        routes: MysqlRoutes,
         charsets: Charsets,
         map_of: Callable[[bytes], TableMap],
         unsteady: Mapping[Name, Collection[str]],
@@ -29,7 +31,7 @@ class Decoding:
         """`unsteady` has the virtual columns whose logged values may not be what a read gives."""
         self._unsteady = unsteady
         self.changes: list[Changes] = []
-        self.doubts: list[CascadeCheck] = []
+        self.cascade_checks: list[CascadeCheck] = []
         self.missed: dict[str, Missed] = {}
         self._routes = routes
         self._charsets = charsets
@@ -49,11 +51,14 @@ class Decoding:
         datasets = self._routes.datasets
         if ddl.is_gone or ddl.is_truncation or ddl.hides_cascades:
             # It may have cascaded under another name, or by a key that we never saw.
-            for dataset, _ in self._routes.exposed.get(ddl.table, ()):
+            for dataset, _ in self._routes.cascades_from.get(ddl.table, ()):
                 if dataset != datasets.get(ddl.table):
                     self.miss(dataset, statement.position, _CASCADED)
         for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
-            dataset, schema_version = datasets[table], self._routes.shapes_at(datasets[table], statement.position)[0]
+            dataset, schema_version = (
+                datasets[table],
+                self._routes.schema_versions_at(datasets[table], statement.position)[0],
+            )
             self._decode(table)
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
                 self.changes.append(changes.truncation(dataset, schema_version, statement.position, statement.time))
@@ -69,7 +74,7 @@ class Decoding:
         for table in tables:
             if dataset := self._routes.datasets.get(table):
                 self.miss(dataset, position, reason)
-            for dataset, _ in self._routes.exposed.get(table, ()):
+            for dataset, _ in self._routes.cascades_from.get(table, ()):
                 self.miss(dataset, position, _CASCADED)
 
     def finish(self) -> None:
@@ -96,28 +101,28 @@ class Decoding:
                 self.changes.append(decoded)
             else:
                 self.miss(dataset, last, "the binlog has only part of a row" if route else Missed(last).reason)
-        self._cascade(table, images, sorted(self._routes.exposed.get(name, ())))
+        self._cascade(table, images, sorted(self._routes.cascades_from.get(name, ())))
 
-    def _cascade(self, table: TableMap, images: Images, exposed: Sequence[tuple[str, Exposure]]) -> None:
-        routes, doubted = self._routes, set()
+    def _cascade(self, table: TableMap, images: Images, cascades_from: Sequence[tuple[str, CascadePath]]) -> None:
+        routes, checked = self._routes, set()
         # A table's own foreign keys first: what lies below it is reloaded whenever it is.
-        for dataset, exposure in sorted(exposed, key=lambda each: routes.datasets.get(each[1].child) != each[0]):
-            deletes, updates = changes.cascading(exposure, table, images)
-            rows, link = np.concatenate([deletes, updates]), (exposure.child, exposure.columns)
-            is_own = routes.datasets.get(exposure.child) == dataset
-            if not len(rows) or (not is_own and link in doubted and exposure.follows_child and not len(updates)):
+        for dataset, path in sorted(cascades_from, key=lambda each: routes.datasets.get(each[1].child) != each[0]):
+            deletes, updates = changes.cascading(path, table, images)
+            rows, link = np.concatenate([deletes, updates]), (path.child, path.columns)
+            is_own = routes.datasets.get(path.child) == dataset
+            if not len(rows) or (not is_own and link in checked and path.follows_child and not len(updates)):
                 continue
             schema_version = routes.latest(dataset)
-            doubt = (
-                changes.doubt_of(dataset, schema_version, exposure, table, images, rows, self._charsets)
+            check = (
+                changes.cascade_check(dataset, schema_version, path, table, images, rows, self._charsets)
                 if is_own
                 else None
             )
-            if doubt is None:
+            if check is None:
                 self.miss(dataset, int(images.positions[rows].max()), _CASCADED)
             else:
-                doubted.add(link)
-                self.doubts += [doubt] if len(doubt.values) else []
+                checked.add(link)
+                self.cascade_checks += [check] if len(check.values) else []
 
     def miss(self, dataset: str, position: Position, reason: str) -> None:
         earlier = self.missed.get(dataset, Missed(position, reason))

@@ -9,6 +9,8 @@ REPLACED = "the table was dropped or replaced"
 
 @dataclass
 class Ddl:
+    """What a DDL statement did to one table."""
+
     table: Name
     """With no table's name, every table of the schema."""
     reason: str | None = None

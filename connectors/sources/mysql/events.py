@@ -39,6 +39,8 @@ Event = tuple[int, int, int, int, int, bytes]
 
 
 class Query(NamedTuple):
+    """A query event: a statement's text, with the session's settings that decide what it means."""
+
     schema: str
     text: bytes
     sql_mode: int
@@ -47,8 +49,8 @@ class Query(NamedTuple):
     """A statement that failed is logged if it had done part of its work."""
 
 
-class Checker:
-    """For the packets of one dump, in order."""
+class EventChecker:
+    """A validator of one dump's packets, which it must be given in order: it checks lengths and checksums."""
 
     def __init__(self) -> None:
         self.trailer = 4

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from connectors.sources.mysql.tables import Attribute
+from connectors.sources.mysql.tables import MysqlColumn
 from connectors.sources.mysql.tokens import NotUnderstoodError, Token, tokens_of
 
 # As the server spells them. `/` is missing, since div_precision_increment decides its digits.
@@ -27,7 +27,7 @@ _BY_SESSION = ("timestamp", "time", "char")
 """Types that are read by the time zone, the day's date, and PAD_CHAR_TO_FULL_LENGTH."""
 
 
-def depends_on_session(column: Attribute, columns: Sequence[Attribute], *, is_mariadb: bool) -> bool:
+def depends_on_session(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_mariadb: bool) -> bool:
     """True too if its expression has anything that is not known to be independent."""
     if not column.expression:
         return False

@@ -13,6 +13,8 @@ from connectors.types.batch import Position
 
 @dataclass(frozen=True)
 class Identity:
+    """Stable ids for a table and its columns, which follow them through renames."""
+
     origin: str
     ids: Mapping[str, str]
     """By the column's name in lower case."""

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from connectors.sources.mysql import binary_json, cells
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.table_map import Slot, TableMap
+from connectors.sources.mysql.table_map import ColumnEncoding, TableMap
 from connectors.sources.mysql.values import as_text
 from connectors.sources.mysql.wire import Buffer, DamagedError
 from connectors.types.arrays import Mask, Vector, mask, null_where
@@ -24,6 +24,8 @@ INSERT, UPDATE, DELETE = b"IUD"
 
 
 class RowEvent(NamedTuple):
+    """One write, update or delete event, with its rows still encoded."""
+
     table_map: bytes
     operation: int
     columns: tuple[bytes, bytes]
@@ -41,17 +43,20 @@ class _Column:
 
 
 class Images:
-    """An insert or a delete has one image, and an update has two. The events all have the same `columns`."""
+    """The row images of several events that have the same table map and `columns`.
+
+    An insert or a delete has one image. An update has two: the row before it, and after.
+    """
 
     def __init__(self, table: TableMap, events: Sequence[RowEvent], charsets: Charsets) -> None:
-        self._slots = table.slots
+        self._encodings = table.encodings
         self._charsets = charsets
         _, operations, _, images, positions, times = zip(*events, strict=True)
         self._buffer = Buffer(list(images))
         bitmaps = [np.unpackbits(np.frombuffer(each, np.uint8), bitorder="little") for each in events[0].columns]
-        if len(bitmaps[0]) != -(-len(table.slots) // 8) * 8:
+        if len(bitmaps[0]) != -(-len(table.encodings) // 8) * 8:
             raise DamagedError("a row event has other columns than its table map")
-        self.present: Mask = np.column_stack(bitmaps)[: len(table.slots)].astype(np.bool_)
+        self.present: Mask = np.column_stack(bitmaps)[: len(table.encodings)].astype(np.bool_)
         """For each column: whether it is there before a change, and after."""
         if not self.present.any(axis=0).all():
             raise DamagedError("a row event has no columns")
@@ -80,17 +85,21 @@ class Images:
         return self.has(column, afters) & ~(self.has(column, afters - 1) & is_same)
 
     def stored(self, column: int, images: Vector, omitted: Mask | None = None) -> pa.Array:
-        slot, found = self._slots[column], self._columns[column]
+        encoding, found = self._encodings[column], self._columns[column]
         null = ~found.has_value[images] if omitted is None else ~found.has_value[images] | omitted
-        if slot.prefix or slot.kind.form == "bit":
-            return _strings(self._buffer.slices(found.starts, found.ends, images, null), slot)
-        matrix = self._buffer.matrix(found.starts[images[~null]], slot.size)
-        values = self._labels(matrix, slot) if slot.kind.form in ("enum", "set") else cells.decode(matrix, slot.kind)
+        if encoding.prefix or encoding.kind.form == "bit":
+            return _strings(self._buffer.slices(found.starts, found.ends, images, null), encoding)
+        matrix = self._buffer.matrix(found.starts[images[~null]], encoding.size)
+        values = (
+            self._labels(matrix, encoding)
+            if encoding.kind.form in ("enum", "set")
+            else cells.decode(matrix, encoding.kind)
+        )
         return values.take(pa.array(np.cumsum(~null) - 1, mask=null)) if null.any() else values
 
     def numbered(self, column: int, images: Vector) -> pa.Array:
         """An ENUM or SET that is never NULL, with its number and a colon before each value."""
-        matrix = self._buffer.matrix(self._columns[column].starts[images], self._slots[column].size)
+        matrix = self._buffer.matrix(self._columns[column].starts[images], self._encodings[column].size)
         numbers = pa.array(cells.little_endian(matrix).astype(np.uint64)).cast(pa.string()).view(pa.binary())
         return pc.binary_join_element_wise(numbers, self.stored(column, images), b":")
 
@@ -115,42 +124,44 @@ class Images:
         buffer = self._buffer
         beyond = buffer.size + 1
         offsets = np.minimum(bitmaps + self._bitmap_sizes[side], beyond)
-        for slot, present, null_bits in zip(self._slots, self.present, self._null_bits, strict=True):
+        for encoding, present, null_bits in zip(self._encodings, self.present, self._null_bits, strict=True):
             bit = null_bits[side]
             nulls = buffer.bytes.take(bitmaps + (bit >> 3), mode="clip")
             has_value = (nulls & (1 << (bit & 7)) == 0) & present[side]
-            size = buffer.numbers(offsets, slot.prefix) if slot.prefix else slot.size
-            starts = offsets + slot.prefix * has_value if slot.prefix else offsets
+            size = buffer.numbers(offsets, encoding.prefix) if encoding.prefix else encoding.size
+            starts = offsets + encoding.prefix * has_value if encoding.prefix else offsets
             offsets = np.minimum(starts + size * has_value, beyond)
             yield _Column(starts, offsets, has_value)
 
-    def _labels(self, matrix: Vector, slot: Slot) -> pa.Array:
+    def _labels(self, matrix: Vector, encoding: ColumnEncoding) -> pa.Array:
         numbers = cells.little_endian(matrix)
-        labels = self._charsets.to_utf8(pa.array([b"", *slot.labels], pa.binary()), slot.label_charset)
-        if int(numbers.max(initial=0)) >= (len(labels) if slot.kind.form == "enum" else 2 ** len(slot.labels)):
+        labels = self._charsets.to_utf8(pa.array([b"", *encoding.labels], pa.binary()), encoding.label_charset)
+        if int(numbers.max(initial=0)) >= (len(labels) if encoding.kind.form == "enum" else 2 ** len(encoding.labels)):
             raise DamagedError("a value is none of its column's labels")
-        if slot.kind.form == "enum":
+        if encoding.kind.form == "enum":
             return labels.take(numbers)
         rows, members = np.nonzero(np.unpackbits(matrix, axis=1, bitorder="little"))
         starts = pa.array(np.searchsorted(rows, np.arange(len(matrix) + 1)), pa.int32())
         joined = pc.binary_join(pa.ListArray.from_arrays(starts, labels.take(members + 1)), b",")
         # The server puts a comma only after some text.
-        return pc.replace_substring_regex(joined, b"^,+", b"") if b"" in slot.labels else joined
+        return pc.replace_substring_regex(joined, b"^,+", b"") if b"" in encoding.labels else joined
 
 
-def _strings(values: pa.Array, slot: Slot) -> pa.Array:
-    if slot.is_compressed or slot.kind.form == "json":
+def _strings(values: pa.Array, encoding: ColumnEncoding) -> pa.Array:
+    if encoding.is_compressed or encoding.kind.form == "json":
         expand = (
-            _inflated if slot.is_compressed else lambda data: binary_json.spell(data).encode(errors="surrogateescape")
+            _inflated
+            if encoding.is_compressed
+            else lambda data: binary_json.spell(data).encode(errors="surrogateescape")
         )
         coded = values.dictionary_encode()
         return pa.array(map(expand, coded.dictionary.to_pylist()), pa.binary()).take(coded.indices)
-    if slot.kind.form != "binary":
+    if encoding.kind.form != "binary":
         return values
     # The log leaves out the zeros at its end.
-    zeros = as_text(np.zeros((len(values), slot.kind.size), np.uint8)).view(pa.binary())
+    zeros = as_text(np.zeros((len(values), encoding.kind.size), np.uint8)).view(pa.binary())
     padded = pc.binary_join_element_wise(values.fill_null(b""), zeros, b"")
-    return null_where(pc.binary_slice(padded, 0, slot.kind.size), mask(values.is_null()))
+    return null_where(pc.binary_slice(padded, 0, encoding.kind.size), mask(values.is_null()))
 
 
 def _inflated(value: bytes) -> bytes:

@@ -7,7 +7,7 @@ from connectors.types.schema import decimal_type
 
 _INTEGERS = {"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
 _AS_BYTES = {"uuid": 16, "inet6": 16, "inet4": 4}
-_SHAPES = ("geometry", "point", "linestring", "polygon", "multi", "geomcollection", "vector")
+_SPATIAL = ("geometry", "point", "linestring", "polygon", "multi", "geomcollection", "vector")
 _TYPES = {
     **dict.fromkeys(("binary", "bytes"), "binary"),
     "float": "float",
@@ -23,6 +23,8 @@ _TYPES = {
 
 
 class Kind(NamedTuple):
+    """A column's type, in the form that both the catalog and the binlog's table maps are reduced to."""
+
     form: str
     size: int = 0
     """Bytes of an integer or a fixed binary, digits of a decimal, or bits."""
@@ -77,7 +79,7 @@ def kind_of(data_type: str, column_type: str, charset: str | None) -> Kind:
         return Kind(data_type, size)
     if data_type in _AS_BYTES:
         return Kind(data_type, _AS_BYTES[data_type])
-    if data_type.endswith(("blob", "varbinary")) or data_type.startswith(_SHAPES):
+    if data_type.endswith(("blob", "varbinary")) or data_type.startswith(_SPATIAL):
         return Kind("bytes")
     if data_type.endswith(("char", "text")) and charset:
         return Kind("char" if data_type == "char" else "text", charset=charset)

@@ -7,24 +7,26 @@ from connectors.errors import LakehouseError
 from connectors.sources.contract import Continuity, Dataset, Snapshot, Waiting
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.catalog import Catalog
+from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import Server
+from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.continuity import gap_after
-from connectors.sources.mysql.positions import FIRST_OFFSET, Bookmark, offset_of, start_of_file
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, offset_of, start_of_file
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
 from connectors.types.batch import Position
 
 
 class MysqlLog:
-    def __init__(self, server: Server, binlog: Binlog, catalog: Catalog, charsets: Charsets, readers: int) -> None:
+    def __init__(
+        self, server: MysqlServer, binlog: Binlog, catalog: MysqlCatalog, charsets: Charsets, readers: int
+    ) -> None:
         self._server = server
         self._binlog = binlog
         self._catalog = catalog
         self._charsets = charsets
         self._readers = readers
-        self._start: Bookmark | None = None
+        self._start: BinlogResumeToken | None = None
         self._stream: MysqlStream | None = None
 
     def check(self, datasets: Sequence[Dataset]) -> None:
@@ -43,7 +45,7 @@ class MysqlLog:
         return []
 
     def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
-        server, start = self._server.id, Bookmark.parse(resume_token)
+        server, start = self._server.id, BinlogResumeToken.parse(resume_token)
         self._start = None
         if position is None:
             return Continuity(server, None)
@@ -59,7 +61,9 @@ class MysqlLog:
 
     def open(self, position: Position | None) -> MysqlStream:
         # In this order, no transaction from the position on is among the GTIDs.
-        start = self._start or Bookmark(server=self._server.id, gtids=self._binlog.gtids(), position=self._binlog.end())
+        start = self._start or BinlogResumeToken(
+            server=self._server.id, gtids=self._binlog.gtids(), position=self._binlog.end()
+        )
         self._stream = MysqlStream(self._server, self._binlog, self._catalog, self._charsets, start)
         return self._stream
 

@@ -11,6 +11,7 @@ import pymysql
 from pymysql.err import raise_mysql_exception
 
 from connectors.sources.mysql.connection import SILENCE_LIMIT
+from connectors.sources.mysql.driver_internals import send_command
 
 _GULP = 1 << 20
 _LONGEST = 0xFFFFFF
@@ -24,10 +25,11 @@ def is_end(packet: bytes) -> bool:
 
 
 class Packets:
+    """The server's answer to one command, read from the socket as raw packets."""
+
     def __init__(self, connection: Any, command: int, payload: bytes, is_working: Callable[[], bool] = bool) -> None:
         """`is_working` is asked, after a long silence, whether to go on waiting."""
-        connection._execute_command(command, payload)
-        self._socket: socket.socket = connection._sock
+        self._socket = send_command(connection, command, payload)
         self._timeout = self._socket.gettimeout()
         self._is_working = is_working
         self._buffer = bytearray()

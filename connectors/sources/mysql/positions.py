@@ -34,7 +34,9 @@ def start_of_file(position: Position) -> Position:
     return position - offset_of(position)
 
 
-class Bookmark(BaseModel):
+class BinlogResumeToken(BaseModel):
+    """What we store beside a position, to find that place again, perhaps on another server."""
+
     server: str
     position: Position
     gtids: str | None = None
@@ -45,7 +47,7 @@ class Bookmark(BaseModel):
     """The XA transactions that are undecided, each with its tables."""
 
     @classmethod
-    def parse(cls, text: str | None) -> "Bookmark | None":
+    def parse(cls, text: str | None) -> "BinlogResumeToken | None":
         """None also for another kind of source's."""
         try:
             return cls.model_validate_json(text or "")
@@ -54,7 +56,7 @@ class Bookmark(BaseModel):
 
 
 class MariaGtids:
-    """The last transaction of each domain."""
+    """A MariaDB GTID position: the last transaction of each replication domain."""
 
     def __init__(self, text: str) -> None:
         spelt = (map(int, each.split("-")) for each in text.split(",") if each.strip())
@@ -68,7 +70,7 @@ class MariaGtids:
 
 
 class MysqlGtids:
-    """Every transaction, as ranges of numbers for each server."""
+    """A MySQL GTID set: every transaction so far, as ranges of numbers for each server."""
 
     def __init__(self, text: str = "") -> None:
         self._edges: dict[int, list[int]] = {}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import Server
+from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.effects import Ddl, Dml, Redefinition
 from connectors.sources.mysql.statements import qualifiers
 from connectors.sources.mysql.table_map import Name
@@ -86,9 +86,12 @@ def _mode_bits(sql_mode: str) -> int:
 
 
 class IndirectWrites:
-    """Judges writes in the log by the catalog, which may be later than they are."""
+    """A finder of the tables that a logged statement may have written through a trigger, routine or view.
 
-    def __init__(self, server: Server, binlog: Binlog) -> None:
+    It goes by the catalog, which may be newer than the statement.
+    """
+
+    def __init__(self, server: MysqlServer, binlog: Binlog) -> None:
         self._server = server
         self._binlog = binlog
         self._programs: Programs | None = None

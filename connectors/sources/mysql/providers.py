@@ -8,6 +8,8 @@ VARIABLES = ("aurora_version", "basedir", "version", "version_comment", "aad_aut
 
 
 class Provider(Enum):
+    """Who runs the server, which decides how its settings are changed."""
+
     NONE = "self-managed"
     RDS = "Amazon RDS"
     AURORA = "Amazon Aurora"

@@ -7,7 +7,15 @@ from functools import partial
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import DENIED, LOCKED, Server, ServerError, TransientServerError, quoted, run
+from connectors.sources.mysql.connection import (
+    DENIED,
+    LOCKED,
+    MysqlServer,
+    ServerError,
+    TransientServerError,
+    quoted,
+    run,
+)
 from connectors.sources.mysql.providers import (
     VARIABLES,
     Provider,
@@ -28,7 +36,7 @@ _NEEDED = {
 _REFUSED_DUMP = 1045
 
 
-def checks(server: Server, binlog: Binlog, datasets: Sequence[Dataset]) -> list[Callable[[], None]]:
+def checks(server: MysqlServer, binlog: Binlog, datasets: Sequence[Dataset]) -> list[Callable[[], None]]:
     if server.variables("log_bin")["log_bin"] != "ON":
         return [partial(require_settings, server)]
     return [
@@ -39,7 +47,7 @@ def checks(server: Server, binlog: Binlog, datasets: Sequence[Dataset]) -> list[
     ]
 
 
-def require_settings(server: Server) -> None:
+def require_settings(server: MysqlServer) -> None:
     found = server.variables("log_bin", *_NEEDED)
     wrong = {name: value for name, value in _NEEDED.items() if found.get(name, value) != value}
     if found["log_bin"] != "ON":
@@ -50,7 +58,7 @@ def require_settings(server: Server) -> None:
         raise _cannot(server, f"{said}.", f"{how} Have applications connect again. {_INSTEAD}")
 
 
-def _require_retention(server: Server) -> None:
+def _require_retention(server: MysqlServer) -> None:
     provider, configured = _provider(server), _rds_configuration(server)
     if provider in (Provider.RDS, Provider.AURORA) and configured is None:
         raise _cannot(
@@ -65,12 +73,12 @@ def _require_retention(server: Server) -> None:
         raise _cannot(server, f"{fault}. A short stop would mean reloading every table.", remedy)
 
 
-def _provider(server: Server) -> Provider:
+def _provider(server: MysqlServer) -> Provider:
     variables, is_rds = server.variables(*VARIABLES), _rds_configuration(server) is not None
     return provider_of(variables, server.address.host, has_rds_configuration=is_rds)
 
 
-def _rds_configuration(server: Server) -> dict[str, str | None] | None:
+def _rds_configuration(server: MysqlServer) -> dict[str, str | None] | None:
     """None if the server has none, or does not show it."""
     for query in ("SELECT name, value FROM mysql.rds_configuration", "CALL mysql.rds_show_configuration"):
         try:
@@ -82,7 +90,7 @@ def _rds_configuration(server: Server) -> dict[str, str | None] | None:
     return None
 
 
-def _require_replication(server: Server, binlog: Binlog, schemas: set[str]) -> None:
+def _require_replication(server: MysqlServer, binlog: Binlog, schemas: set[str]) -> None:
     try:
         binlog.first_events(binlog.end(), 1)
     except ServerError as error:
@@ -103,7 +111,7 @@ def _require_replication(server: Server, binlog: Binlog, schemas: set[str]) -> N
             raise _cannot(server, "it is a replica that does not log what it applies.", remedy.strip())
 
 
-def require_unfiltered(server: Server, binlog: Binlog, schemas: set[str]) -> None:
+def require_unfiltered(server: MysqlServer, binlog: Binlog, schemas: set[str]) -> None:
     only, ignored = binlog.filters()
     if left_out := sorted(name for name in schemas if (name not in only if only else name in ignored)):
         remedy = _on_restart(
@@ -116,7 +124,7 @@ def require_unfiltered(server: Server, binlog: Binlog, schemas: set[str]) -> Non
         )
 
 
-def _require_locks(server: Server, datasets: Sequence[Dataset]) -> None:
+def _require_locks(server: MysqlServer, datasets: Sequence[Dataset]) -> None:
     """The privilege is a schema's, so one table of each is tried. A read lock that waits holds up nobody."""
     locks_all = locks_innodb(server)
     locked = [each for each in datasets if locks_all or each.detail["engine"] != "InnoDB"]
@@ -132,22 +140,22 @@ def _require_locks(server: Server, datasets: Sequence[Dataset]) -> None:
                 raise
 
 
-def locks_innodb(server: Server) -> bool:
+def locks_innodb(server: MysqlServer) -> bool:
     """Only MariaDB's snapshots report their position, and that does not wait for an XA COMMIT to become visible."""
     return not server.is_mariadb or server.ask("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0"
 
 
-def may_not_lock(server: Server, schema: str) -> LakehouseError:
+def may_not_lock(server: MysqlServer, schema: str) -> LakehouseError:
     return LakehouseError(
         f"{server.name} does not let the user lock a table of {schema}, which ties its load to the binlog.",
         f"Run GRANT SELECT, LOCK TABLES ON {quoted(schema)}.* TO {server.account()};",
     )
 
 
-def _on_restart(server: Server, change: str, if_managed: str) -> str:
+def _on_restart(server: MysqlServer, change: str, if_managed: str) -> str:
     """A managed server has no option file."""
     return f"{change} in its option file and restart it." if _provider(server) is Provider.NONE else if_managed
 
 
-def _cannot(server: Server, cause: str, remedy: str) -> LakehouseError:
+def _cannot(server: MysqlServer, cause: str, remedy: str) -> LakehouseError:
     return LakehouseError(f"{server.name} cannot stream changes: {cause}", remedy)

@@ -1,4 +1,4 @@
-"""Matching the log's table maps to datasets' shapes, and to the foreign keys that cascade from them."""
+"""Matching the log's table maps to schema versions, and to the foreign keys that cascade from them."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.mysql.cascades import Exposure
+from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.table_map import Name, TableMap
 from connectors.sources.mysql.values import kinds_of
 from connectors.types.batch import Position
@@ -16,70 +16,77 @@ _HIDDEN = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*|[0-9a-f]{32}|my_row_id")
 
 
 @dataclass(frozen=True)
-class Route:
-    """How to read a table map's rows as a dataset."""
+class MysqlRoute:
+    """How to read the rows of one table map as a dataset's."""
 
     schema_version: SchemaVersion
     places: Mapping[str, int]
     """Of each column in the rows."""
 
 
-class Routes:
+class MysqlRoutes:
+    """The followed datasets, looked up by the table that an event names."""
+
     def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], fold: Callable[[Name], Name]) -> None:
-        self._shapes = {name: each for name, each in schema_versions.items() if each}
+        self._schema_versions = {name: each for name, each in schema_versions.items() if each}
         self.datasets: dict[Name, str] = {}
-        self.exposed: dict[Name, set[tuple[str, Exposure]]] = defaultdict(set)
+        self.cascades_from: dict[Name, set[tuple[str, CascadePath]]] = defaultdict(set)
         """By parent: the datasets that its changes can cascade to."""
-        for name, versions in self._shapes.items():
+        for name, versions in self._schema_versions.items():
             self.datasets[fold((versions[-1].dataset.namespace, versions[-1].dataset.table))] = name
             for stored in (each for schema_version in versions for each in schema_version.dataset.detail["cascades"]):
-                exposure = Exposure.parse(stored)
-                self.exposed[fold(exposure.parent)].add((name, exposure._replace(child=fold(exposure.child))))
-        self.watched = {*self.datasets, *self.exposed}
+                path = CascadePath.parse(stored)
+                self.cascades_from[fold(path.parent)].add((name, path._replace(child=fold(path.child))))
+        self.watched = {*self.datasets, *self.cascades_from}
         self.myisam = [table for table, name in self.datasets.items() if self._has_been(name, "MyISAM")]
         """The tables that can be parts of a MERGE table."""
-        self.rekeyed = {name for name, each in self._shapes.items() if _twins(each[0]) != _twins(each[-1])}
+        self.rekeyed = {name for name, each in self._schema_versions.items() if _twins(each[0]) != _twins(each[-1])}
         """The datasets whose key tells other values apart than it did."""
 
     def latest(self, dataset: str) -> SchemaVersion:
-        return self._shapes[dataset][-1]
+        return self._schema_versions[dataset][-1]
 
-    def shapes_at(self, dataset: str, position: Position) -> list[SchemaVersion]:
+    def schema_versions_at(self, dataset: str, position: Position) -> list[SchemaVersion]:
         """Those that were in force by then, newest first. Then the later ones, which were the first that we saw."""
 
         def order(schema_version: SchemaVersion) -> tuple[bool, Position]:
             _, since = schema_version.dataset.detail["seen"]
             return (True, since) if since > position + 1 else (False, -since)
 
-        newest_first = self._shapes[dataset][::-1]
+        newest_first = self._schema_versions[dataset][::-1]
         return sorted(newest_first, key=order)
 
-    def find(self, dataset: str, table: TableMap, position: Position) -> Route | None:
+    def find(self, dataset: str, table: TableMap, position: Position) -> MysqlRoute | None:
         return next(
-            filter(None, (_route(schema_version, table) for schema_version in self.shapes_at(dataset, position))), None
+            filter(
+                None, (_route(schema_version, table) for schema_version in self.schema_versions_at(dataset, position))
+            ),
+            None,
         )
 
     def _has_been(self, dataset: str, engine: str) -> bool:
-        return any(schema_version.dataset.detail["engine"] == engine for schema_version in self._shapes[dataset])
+        return any(
+            schema_version.dataset.detail["engine"] == engine for schema_version in self._schema_versions[dataset]
+        )
 
 
 def _twins(schema_version: SchemaVersion) -> list[int]:
     return [kind.twins for kind in kinds_of(schema_version).values() if kind.twins]
 
 
-def _route(schema_version: SchemaVersion, table: TableMap) -> Route | None:
-    """None unless the rows have just the shape's columns and key.
+def _route(schema_version: SchemaVersion, table: TableMap) -> MysqlRoute | None:
+    """None unless the rows have just the schema version's columns and key.
 
     One more column may be a later one under an earlier name, or mean that the rows are a table's old versions.
     """
     kinds, dataset = kinds_of(schema_version), schema_version.dataset
     places = {name: at for at, name in enumerate(table.names) if name in kinds or not _HIDDEN.fullmatch(name)}
-    if [(name, table.slots[at].kind) for name, at in places.items()] != [(n, k.in_log) for n, k in kinds.items()]:
+    if [(name, table.encodings[at].kind) for name, at in places.items()] != [(n, k.in_log) for n, k in kinds.items()]:
         return None
     if dataset.detail["index"] == "primary" and table.key != {places[name] for name in dataset.layout.key}:
         return None
     return (
-        Route(schema_version, places)
+        MysqlRoute(schema_version, places)
         if schema_version.wanted.key and {*schema_version.wanted.key} <= {*schema_version.wanted.names}
         else None
     )

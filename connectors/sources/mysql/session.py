@@ -9,7 +9,8 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.mysql import results
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import Server, run
+from connectors.sources.mysql.connection import MysqlServer, run
+from connectors.sources.mysql.driver_internals import lift_read_timeout, result_fields
 from connectors.sources.mysql.kinds import Kind
 from connectors.sources.mysql.packets import Packets
 from connectors.sources.mysql.snapshot import QUERY, is_working
@@ -30,7 +31,7 @@ _FORMS = {
 
 
 class MysqlSession:
-    def __init__(self, server: Server, charsets: Charsets, *, writes: bool) -> None:
+    def __init__(self, server: MysqlServer, charsets: Charsets, *, writes: bool) -> None:
         self._server = server
         self._charsets = charsets
         driver: Any = server.connect()
@@ -44,13 +45,13 @@ class MysqlSession:
                 driver.select_db(server.address.database)
             driver.autocommit(False)
         # A statement may take any time. TCP's keepalive notices a server that is gone.
-        driver._read_timeout = None
+        lift_read_timeout(driver)
         self.connection = sa.create_engine("mysql+pymysql://", creator=lambda: driver, poolclass=sa.NullPool).connect()
 
     def describe(self, query: str) -> Dataset:
         with self._server.explained("run the query"), self._driver.cursor() as cursor:
             cursor.execute(f"SELECT * FROM (\n{query}\n) t LIMIT 0")
-            kinds = {field.name: _kind(field) for field in cursor._result.fields}
+            kinds = {field.name: _kind(field) for field in result_fields(cursor)}
         columns = tuple(Column(id=name, name=name, type=k.type, source_type=k.form) for name, k in kinds.items())
         detail = {"kinds": list(kinds.values())}
         return Dataset(namespace="", table="query", kind="view", layout=Schema(columns=columns), detail=detail)

@@ -11,15 +11,14 @@ import pymysql
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Read, SchemaVersion
-from connectors.sources.mysql import consistent_snapshot as tying
-from connectors.sources.mysql import results
+from connectors.sources.mysql import consistent_snapshot, results
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.catalog import Catalog
+from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import (
     LONGEST_IDLE,
     Connection,
-    Server,
+    MysqlServer,
     ServerError,
     close,
     closed_on_error,
@@ -45,8 +44,10 @@ WHERE ID = %s AND COMMAND = 'Query' AND STATE NOT IN ('Writing to net', 'Sending
 
 
 class MysqlSnapshot:
+    """A reader of whole tables, each in a consistent snapshot of its own."""
+
     def __init__(
-        self, server: Server, catalog: Catalog, charsets: Charsets, readers: int, binlog: Binlog | None = None
+        self, server: MysqlServer, catalog: MysqlCatalog, charsets: Charsets, readers: int, binlog: Binlog | None = None
     ) -> None:
         """Without a binlog, reads have no position, and each is one query."""
         self._server = server
@@ -91,9 +92,11 @@ class MysqlSnapshot:
         for connection in connections:
             run(connection, f"SET net_write_timeout = {stall}, wait_timeout = {idle}")
         if self._binlog:
-            position, count = tying.tie(self._server, self._binlog, schema_version.dataset, connections)
+            position, count = consistent_snapshot.begin_at_position(
+                self._server, self._binlog, schema_version.dataset, connections
+            )
         else:
-            tying.begin(connections[0])
+            consistent_snapshot.begin(connections[0])
         [(now,)] = run(connections[0], "SELECT UNIX_TIMESTAMP(NOW(6))")
         created = self._require_unaltered(schema_version) if len(ranges) > 1 else None
         free: queue.SimpleQueue[Connection[Any]] = queue.SimpleQueue()
@@ -177,7 +180,7 @@ class MysqlSnapshot:
                     self._idle.append(connection)
 
 
-def is_working(server: Server, connection: Any) -> bool:
+def is_working(server: MysqlServer, connection: Any) -> bool:
     return bool(server.ask(_IS_WORKING, [connection.thread_id()]))
 
 

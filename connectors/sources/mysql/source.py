@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding, Dataset, Session, Source
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.catalog import Catalog
+from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import Server, quoted
+from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.continuity import has_anchor, shares_history
 from connectors.sources.mysql.log import MysqlLog
-from connectors.sources.mysql.positions import Bookmark
+from connectors.sources.mysql.positions import BinlogResumeToken
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.visibility import may_read
 
@@ -19,10 +19,10 @@ from connectors.sources.mysql.visibility import may_read
 class MysqlSource:
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._server = server = Server(binding)
+        self._server = server = MysqlServer(binding)
         self._charsets = Charsets(server)
         self._binlog = Binlog(server, self._charsets)
-        self._catalog = Catalog(server, self._binlog, binding)
+        self._catalog = MysqlCatalog(server, self._binlog, binding)
         self.log = MysqlLog(server, self._binlog, self._catalog, self._charsets, binding.readers)
         self._recognised: set[str] = set()
 
@@ -62,7 +62,7 @@ class MysqlSource:
     def _has_taken_over_from(self, identity: str) -> bool:
         if not (match := re.match(r"MySQL server (\S+) at ", identity)):
             return False
-        server, resume_token = self._server, Bookmark.parse(self._binding.recall().resume_token)
+        server, resume_token = self._server, BinlogResumeToken.parse(self._binding.recall().resume_token)
         if server.id not in (match[1], resume_token.server if resume_token else None):
             return shares_history(match[1], resume_token, server)
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.

@@ -6,16 +6,16 @@ from functools import lru_cache
 
 from connectors.sources.contract import LogBatch, Pass, SchemaVersion
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.catalog import Catalog
+from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import Server, TransientServerError
+from connectors.sources.mysql.connection import MysqlServer, TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.effects import Ddl, Dml, Effects
 from connectors.sources.mysql.images import RowEvent
 from connectors.sources.mysql.packets import is_end
-from connectors.sources.mysql.positions import Bookmark, start_of_file
+from connectors.sources.mysql.positions import BinlogResumeToken, start_of_file
 from connectors.sources.mysql.programs import IndirectWrites
-from connectors.sources.mysql.routes import Routes
+from connectors.sources.mysql.routes import MysqlRoutes
 from connectors.sources.mysql.table_map import Name, TableMap, parse_table_map
 from connectors.sources.mysql.transactions import Item, Statement, Transactions
 from connectors.types.batch import Position
@@ -28,13 +28,15 @@ _UNSEEN = f"{_IN_PLACE_OF_ROWS}, and we cannot see all that it may have fired or
 
 
 class MysqlStream:
-    def __init__(self, server: Server, binlog: Binlog, catalog: Catalog, charsets: Charsets, start: Bookmark) -> None:
+    def __init__(
+        self, server: MysqlServer, binlog: Binlog, catalog: MysqlCatalog, charsets: Charsets, start: BinlogResumeToken
+    ) -> None:
         self.start = start.position
         self._server = server
         self._binlog = binlog
         self._catalog = catalog
         self._charsets = charsets
-        self._routes = Routes({}, catalog.fold)
+        self._routes = MysqlRoutes({}, catalog.fold)
         has_gtids = binlog.gtids() is not None
         self._read = Transactions(start, self._is_wanted, is_mariadb=server.is_mariadb, has_gtids=has_gtids)
         self._dump = binlog.dump(start.gtids if has_gtids and start.gtids is not None else start.position, stops=False)
@@ -48,7 +50,7 @@ class MysqlStream:
         self._rekeyed: set[str] = set()
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
-        self._routes = Routes(schema_versions, self._catalog.fold)
+        self._routes = MysqlRoutes(schema_versions, self._catalog.fold)
         self._read.merge_parts = {(schema.lower(), table.lower()) for schema, table in self._routes.myisam}
         self._catalog.note_stream(self._routes.datasets.keys(), self._position)
 
@@ -97,7 +99,7 @@ class MysqlStream:
             full=size >= PIECE_BYTES,
             time=items[-1].time if items else None,
             resume_token=read.resume_token().model_dump_json() if read.is_between else None,
-            doubts=decoding.doubts,
+            doubts=decoding.cascade_checks,
         )
 
     def _receive(self) -> Iterator[None]:

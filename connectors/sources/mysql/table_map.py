@@ -22,8 +22,8 @@ _HAS_TRIGGERS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Slot:
-    """One column of a row."""
+class ColumnEncoding:
+    """How one column is encoded in a row image."""
 
     kind: Kind
     size: int = 0
@@ -37,8 +37,10 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class TableMap:
+    """A parsed table map event: a table's name, and the encoding of its columns."""
+
     table: Name
-    slots: Sequence[Slot]
+    encodings: Sequence[ColumnEncoding]
     names: Sequence[str]
     """Empty unless the rows can be read: binlog_row_metadata was FULL, and every type is known."""
     key: frozenset[int] = frozenset()
@@ -61,35 +63,35 @@ def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb
     while not cursor.is_at_end:
         tag = cursor.number(1)
         extra[tag] = cursor.sized()
-    slots = []
+    encodings = []
     for type_ in types:
-        if (slot := _slot(type_, details)) is None or _NAMES not in extra:
+        if (encoding := _encoding(type_, details)) is None or _NAMES not in extra:
             return TableMap(table, (), ())
-        slots.append(slot)
+        encodings.append(encoding)
     names = [name.decode(errors="replace") for name in _all_sized(Cursor(extra[_NAMES]))]
-    if len(names) != len(slots) or not details.is_at_end:
+    if len(names) != len(encodings) or not details.is_at_end:
         raise DamagedError("a table map's parts do not agree")
-    numeric = _places(slots, "int", "year", "float", "double", "decimal")
+    numeric = _places(encodings, "int", "year", "float", "double", "decimal")
     signs = Cursor(extra.get(_SIGNS, b"")).take(-(-len(numeric) // 8))
     for order, at in enumerate(numeric):
-        if slots[at].kind.form == "int" and signs[order // 8] << order % 8 & 0x80:
-            slots[at] = replace(slots[at], kind=slots[at].kind._replace(unsigned=True))
+        if encodings[at].kind.form == "int" and signs[order // 8] << order % 8 & 0x80:
+            encodings[at] = replace(encodings[at], kind=encodings[at].kind._replace(unsigned=True))
     # Only MariaDB gives geometry a character set.
-    textual = _places(slots, "char", "text", *(["bytes"] if is_mariadb else []))
+    textual = _places(encodings, "char", "text", *(["bytes"] if is_mariadb else []))
     for at, collation in zip(textual, _collations(extra, _CHARSET, _CHARSETS, len(textual)), strict=True):
-        slots[at] = replace(slots[at], kind=_in_charset(slots[at].kind, charset_of(collation)))
+        encodings[at] = replace(encodings[at], kind=_in_charset(encodings[at].kind, charset_of(collation)))
     labels = {"enum": Cursor(extra.get(_ENUM_LABELS, b"")), "set": Cursor(extra.get(_SET_LABELS, b""))}
-    labelled = _places(slots, *labels)
+    labelled = _places(encodings, *labels)
     for at, collation in zip(labelled, _collations(extra, _LABEL_CHARSET, _LABEL_CHARSETS, len(labelled)), strict=True):
-        form, charset = slots[at].kind.form, charset_of(collation)
+        form, charset = encodings[at].kind.form, charset_of(collation)
         own = tuple(labels[form].sized() for _ in range(labels[form].length()))
         kind = Kind(form, charset="binary" if charset == "binary" else "")
-        slots[at] = replace(slots[at], kind=kind, labels=own, label_charset=charset)
+        encodings[at] = replace(encodings[at], kind=kind, labels=own, label_charset=charset)
     key = [
         *_all_lengths(Cursor(extra.get(_KEY, b""))),
         *[*_all_lengths(Cursor(extra.get(_KEY_WITH_PREFIXES, b"")))][::2],
     ]
-    return TableMap(table, slots, names, frozenset(key), is_mariadb and bool(flags & _HAS_TRIGGERS))
+    return TableMap(table, encodings, names, frozenset(key), is_mariadb and bool(flags & _HAS_TRIGGERS))
 
 
 def _table(cursor: Cursor) -> Name:
@@ -97,23 +99,25 @@ def _table(cursor: Cursor) -> Name:
     return schema, table
 
 
-def _slot(type_: int, details: Cursor) -> Slot | None:
+def _encoding(type_: int, details: Cursor) -> ColumnEncoding | None:
     if type_ in _BLOBS:
-        return Slot(
+        return ColumnEncoding(
             Kind(_BLOBS[type_]), prefix=_within(details.number(1), 1, 4), is_compressed=type_ == _COMPRESSED_BLOB
         )
     if type_ in (_VARCHAR, _COMPRESSED_VARCHAR):
-        return Slot(Kind("text"), prefix=1 + (details.number(2) > 255), is_compressed=type_ == _COMPRESSED_VARCHAR)
+        return ColumnEncoding(
+            Kind("text"), prefix=1 + (details.number(2) > 255), is_compressed=type_ == _COMPRESSED_VARCHAR
+        )
     if type_ == _STRING:
         real, size = details.take(2)
         if real in (_ENUM, _SET):
-            return Slot(Kind("enum" if real == _ENUM else "set"), _within(size, 1, 8))
+            return ColumnEncoding(Kind("enum" if real == _ENUM else "set"), _within(size, 1, 8))
         # The two high bits of the length are hidden in the type.
         size += (real & 0x30 ^ 0x30) << 4
-        return Slot(Kind("char", size), prefix=1 + (size > 255))
+        return ColumnEncoding(Kind("char", size), prefix=1 + (size > 255))
     if type_ == _BIT:
         bits = _within(details.number(1) + 8 * details.number(1), 1, 64)
-        return Slot(Kind("bit", bits), -(-bits // 8))
+        return ColumnEncoding(Kind("bit", bits), -(-bits // 8))
     if type_ == _DECIMAL:
         digits = _within(details.number(1), 1, 65)
         kind = Kind("decimal", digits, _within(details.number(1), 0, digits))
@@ -126,7 +130,7 @@ def _slot(type_: int, details: Cursor) -> Slot | None:
         kind = Kind(_PLAIN[type_]) if type_ in _PLAIN else Kind("int", _INTEGERS[type_])
     else:
         return None
-    return Slot(kind, cells.size_of(kind))
+    return ColumnEncoding(kind, cells.size_of(kind))
 
 
 def _within(number: int, least: int, most: int) -> int:
@@ -135,8 +139,8 @@ def _within(number: int, least: int, most: int) -> int:
     return number
 
 
-def _places(slots: Sequence[Slot], *forms: str) -> list[int]:
-    return [at for at, slot in enumerate(slots) if slot.kind.form in forms]
+def _places(encodings: Sequence[ColumnEncoding], *forms: str) -> list[int]:
+    return [at for at, encoding in enumerate(encodings) if encoding.kind.form in forms]
 
 
 def _all_sized(cursor: Cursor) -> Iterator[bytes]:

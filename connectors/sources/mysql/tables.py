@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from connectors.sources.mysql.connection import DENIED, Server, ServerError, quoted
+from connectors.sources.mysql.connection import DENIED, MysqlServer, ServerError, quoted
 from connectors.sources.mysql.statements import merged_tables
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tokens import NotUnderstoodError, Words, tokens_of
@@ -24,7 +24,9 @@ _KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PAR
 FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = %s AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX"""
 
 
-class Attribute(NamedTuple):
+class MysqlColumn(NamedTuple):
+    """A column, as information_schema describes it."""
+
     name: str
     data_type: str
     column_type: str
@@ -44,14 +46,16 @@ class Attribute(NamedTuple):
         return f"{self.column_type} {self.charset}" if self.charset else self.column_type
 
 
-class Key(NamedTuple):
+class MysqlKey(NamedTuple):
+    """The index that identifies a table's rows."""
+
     name: str
     columns: tuple[str, ...]
     is_ordered: bool
     """Whether its index can find a range of its first column."""
 
 
-class Link(NamedTuple):
+class MysqlForeignKey(NamedTuple):
     """A foreign key."""
 
     child: Name
@@ -64,14 +68,16 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class MysqlTable:
+    """A table or view, as information_schema describes it."""
+
     name: Name
     type: str
     engine: str
     rows: int
-    columns: list[Attribute]
-    key: Key | None
-    foreign_keys: list[Link] | None
+    columns: list[MysqlColumn]
+    key: MysqlKey | None
+    foreign_keys: list[MysqlForeignKey] | None
     """None if we are not allowed to see them."""
     comment: str
     definition: str
@@ -80,17 +86,17 @@ class Table:
     """Of a MERGE table."""
 
     @property
-    def links(self) -> list[Link] | None:
+    def links(self) -> list[MysqlForeignKey] | None:
         """The foreign keys that change its own rows."""
         return self.foreign_keys and [each for each in self.foreign_keys if each.on_delete or each.on_update]
 
 
-def read_tables(server: Server) -> dict[Name, Table]:
+def read_tables(server: MysqlServer) -> dict[Name, MysqlTable]:
     """Those of the URL's database or of all, and of any schema that cascades into them."""
     own = server.address.database
     names = [name for (name,) in server.ask("SHOW DATABASES") if name.lower() not in SYSTEM_SCHEMAS]
     due, done = [own] if is_one_database(server) else names, set()
-    tables: dict[Name, Table] = {}
+    tables: dict[Name, MysqlTable] = {}
     while due:
         if (schema := due.pop()) not in done:
             done.add(schema)
@@ -100,15 +106,15 @@ def read_tables(server: Server) -> dict[Name, Table]:
     return tables
 
 
-def is_one_database(server: Server) -> bool:
+def is_one_database(server: MysqlServer) -> bool:
     return server.address.database.lower() not in ("", *SYSTEM_SCHEMAS)
 
 
-def read_columns(server: Server, schema: str, table: str | None = None) -> dict[str, list[Attribute]]:
+def read_columns(server: MysqlServer, schema: str, table: str | None = None) -> dict[str, list[MysqlColumn]]:
     query, parameters = _COLUMNS.format("AND TABLE_NAME = %s" if table else ""), [schema, *filter(None, [table])]
     columns = defaultdict(list)
     for name, *rest in server.ask(query, parameters, "list its columns"):
-        columns[name].append(Attribute(*(_text(each) for each in rest)))
+        columns[name].append(MysqlColumn(*(_text(each) for each in rest)))
     return columns
 
 
@@ -116,7 +122,7 @@ def _text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _tables_in(server: Server, schema: str) -> Iterator[Table]:
+def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
     columns = read_columns(server, schema)
     indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
     for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
@@ -124,7 +130,7 @@ def _tables_in(server: Server, schema: str) -> Iterator[Table]:
     definitions = {name: text for name, text in server.ask(_VIEWS, [schema]) if isinstance(text, str)}
     for table, type_, engine, rows, comment in server.ask(_TABLES, [schema], "list its tables"):
         keys = [
-            Key(index, tuple(str(column) for column, _, _ in indexed), not indexed[0][2])
+            MysqlKey(index, tuple(str(column) for column, _, _ in indexed), not indexed[0][2])
             for index, indexed in sorted(indexes[table].items(), key=lambda each: (each[0] != "PRIMARY", each[0]))
             if all(column and not is_nullable for column, is_nullable, _ in indexed)
         ]
@@ -133,10 +139,10 @@ def _tables_in(server: Server, schema: str) -> Iterator[Table]:
         is_merge = (engine or "").lower() == MERGE.lower()
         parts = merged_tables(_definition(server, (schema, table), "UNION") or Words([], schema)) if is_merge else []
         described = (links, comment or "", definitions.get(table, ""), parts)
-        yield Table((schema, table), type_, engine or "", rows or 0, columns[table], key, *described)
+        yield MysqlTable((schema, table), type_, engine or "", rows or 0, columns[table], key, *described)
 
 
-def _definition(server: Server, table: Name, phrase: str) -> Words | None:
+def _definition(server: MysqlServer, table: Name, phrase: str) -> Words | None:
     """Its words, or none if it lacks the phrase. None if we may not see it."""
     try:
         definition = server.ask(f"SHOW CREATE TABLE {quoted(*table)}", doing="describe a table")[0][1]
@@ -149,7 +155,7 @@ def _definition(server: Server, table: Name, phrase: str) -> Words | None:
     return Words(list(tokens_of(text)) if phrase in text else [], table[0])
 
 
-def _links(server: Server, table: Name) -> list[Link] | None:
+def _links(server: MysqlServer, table: Name) -> list[MysqlForeignKey] | None:
     # MariaDB's information_schema hides a foreign key's rules from a user who can only read.
     try:
         words = _definition(server, table, "FOREIGN KEY")
@@ -158,7 +164,7 @@ def _links(server: Server, table: Name) -> list[Link] | None:
         return None
 
 
-def _parsed_links(words: Words, table: Name) -> list[Link]:
+def _parsed_links(words: Words, table: Name) -> list[MysqlForeignKey]:
     links = []
     while words.skip_past("FOREIGN") and words.take("KEY"):
         columns, _, parent, parent_columns = words.names(), words.take("REFERENCES"), words.table(), words.names()
@@ -169,5 +175,5 @@ def _parsed_links(words: Words, table: Name) -> list[Link]:
             words.take("CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION", "RESTRICT")
         on_delete, on_update = (rules.get(each, "") for each in ("DELETE", "UPDATE"))
         on_delete, updates = on_delete if on_delete in _ACTIONS else "", on_update in _ACTIONS
-        links.append(Link(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates))
+        links.append(MysqlForeignKey(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates))
     return links

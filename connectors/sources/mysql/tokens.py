@@ -14,6 +14,8 @@ class NotUnderstoodError(Exception):
 
 
 class Token(NamedTuple):
+    """A word, quoted name, literal or sign of a statement."""
+
     text: str
     keyword: str
     """In upper case. Empty for what was in quotes."""
@@ -57,7 +59,7 @@ def tokens_of(text: str, sql_mode: int = 0, *, is_mariadb: bool = True) -> Itera
 
 
 class Words:
-    """Tokens that are taken from the front."""
+    """A cursor over a statement's tokens."""
 
     def __init__(self, tokens: Sequence[Token], schema: str) -> None:
         self._tokens = tokens

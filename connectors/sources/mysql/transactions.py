@@ -14,7 +14,7 @@ from connectors.sources.mysql.events import Event, Query
 from connectors.sources.mysql.images import RowEvent
 from connectors.sources.mysql.positions import (
     FIRST_OFFSET,
-    Bookmark,
+    BinlogResumeToken,
     MariaGtids,
     MysqlGtids,
     offset_of,
@@ -36,6 +36,8 @@ _CONTROL = re.compile(rb"(BEGIN$|COMMIT$|ROLLBACK$|ROLLBACK TO|SAVEPOINT|XA \w+)
 
 
 class Statement(NamedTuple):
+    """A committed statement that the binlog has as text, such as DDL."""
+
     query: Query
     uses_temporary: bool
     position: Position
@@ -83,8 +85,10 @@ class _Open:
 
 
 class Transactions:
+    """An assembler of events into transactions. It gives only what committed, in commit order."""
+
     def __init__(
-        self, start: Bookmark, is_wanted: Callable[[Name], bool], *, is_mariadb: bool, has_gtids: bool
+        self, start: BinlogResumeToken, is_wanted: Callable[[Name], bool], *, is_mariadb: bool, has_gtids: bool
     ) -> None:
         self.position = start.position
         """Every transaction before this has been put in `items`."""
@@ -101,7 +105,7 @@ class Transactions:
         self._anchor = start.anchor
         self._prepared = dict(start.prepared)
         self._held: dict[str, _Open] = {}
-        self._checker = events.Checker()
+        self._checker = events.EventChecker()
         self._file = b""
         self._at = 0
         """Where the last event ended."""
@@ -113,10 +117,12 @@ class Transactions:
         """Whether `items` ends where a transaction does."""
         return not (self._open and self._open.is_split and not self._open.is_xa)
 
-    def resume_token(self) -> Bookmark:
+    def resume_token(self) -> BinlogResumeToken:
         gtids = None if self._gtids is None else str(self._gtids)
         server, prepared = self._start.server, self._prepared
-        return Bookmark(server=server, position=self.position, gtids=gtids, anchor=self._anchor, prepared=prepared)
+        return BinlogResumeToken(
+            server=server, position=self.position, gtids=gtids, anchor=self._anchor, prepared=prepared
+        )
 
     def take(self) -> list[Item]:
         items, self.items, self.size, self.has_statement = self.items, [], 0, False

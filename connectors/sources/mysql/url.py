@@ -12,7 +12,9 @@ _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "unix-socket")
 
 
 @dataclass(frozen=True)
-class Address:
+class MysqlUrl:
+    """The parts of a mysql:// URL."""
+
     host: str
     port: int
     socket: str | None
@@ -26,7 +28,7 @@ class Address:
         return self.socket or f"{self.host}:{self.port}"
 
 
-def parse_url(binding: Binding) -> Address:
+def parse_url(binding: Binding) -> MysqlUrl:
     where = f"connections.{binding.connection}"
     try:
         url = urlsplit(binding.url)
@@ -52,7 +54,7 @@ def parse_url(binding: Binding) -> Address:
         ) from None
     user, database = unquote(url.username or ""), unquote(url.path.strip("/"))
     host, socket = url.hostname or "localhost", options.get("unix-socket")
-    return Address(host, port, socket, user, password, database, tls, needs_tls=mode in _MODES[2:])
+    return MysqlUrl(host, port, socket, user, password, database, tls, needs_tls=mode in _MODES[2:])
 
 
 def _context(mode: str, options: dict[str, str]) -> ssl.SSLContext:

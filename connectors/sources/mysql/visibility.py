@@ -2,16 +2,16 @@
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.mysql.connection import DENIED, LOCKED, Server, ServerError, TransientServerError, quoted
+from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, quoted
 from connectors.sources.mysql.table_map import Name
-from connectors.sources.mysql.tables import Table
+from connectors.sources.mysql.tables import MysqlTable
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
 
 _MARK = "the user's right to read it"
 
 
-def may_read(server: Server, name: Name, column: str | None = None) -> bool:
+def may_read(server: MysqlServer, name: Name, column: str | None = None) -> bool:
     """True also for what is not there, if the server lets us know that."""
     try:
         server.ask(f"SELECT {quoted(column) if column else 1} FROM {quoted(*name)} LIMIT 0")
@@ -24,7 +24,7 @@ def may_read(server: Server, name: Name, column: str | None = None) -> bool:
     return True
 
 
-def revoked(server: Server, name: Name, last: SchemaVersion | None, table: Table | None) -> Dataset | None:
+def revoked(server: MysqlServer, name: Name, last: SchemaVersion | None, table: MysqlTable | None) -> Dataset | None:
     """A selected dataset as we last saw it, with its problem, if we may no longer read all that we did."""
     readable = {each.name.lower() for each in table.columns if "select" in each.privileges} if table else set()
     lacking = [each for each in last.wanted.names if each.lower() not in readable] if last else []
@@ -42,7 +42,7 @@ def revoked(server: Server, name: Name, last: SchemaVersion | None, table: Table
     if last is None:
         layout, no_cdc = Schema(columns=()), "we may not read it"
         return Dataset(namespace=name[0], table=name[1], kind="table", layout=layout, no_cdc=no_cdc, problem=problem)
-    # The mark is lost when we see it again. That reloads it, since it may have been altered meanwhile.
+    # The fingerprint is lost when we see it again. That reloads it, since it may have been altered meanwhile.
     return last.dataset.model_copy(
         update={"problem": problem, "fingerprints": {_MARK: "revoked"}, "foreign_keys": None}
     )

@@ -13,6 +13,8 @@ _LENGTH_WIDTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 
 
 class DamagedError(TransientError):
+    """The server's bytes fail a checksum, or contradict their own lengths."""
+
     def __init__(self, what: str) -> None:
         super().__init__(
             f"The server sent damaged bytes: {what}.",
@@ -21,7 +23,7 @@ class DamagedError(TransientError):
 
 
 class Cursor:
-    """For the few fields of one event."""
+    """A reader of one event's fields, from the front."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
         self._data = data
@@ -52,7 +54,7 @@ class Cursor:
 
 
 class Buffer:
-    """Many rows, joined, and read at a vector of offsets."""
+    """The bytes of many rows, joined, to be read at a vector of offsets."""
 
     def __init__(self, parts: list[bytes]) -> None:
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from connectors.sources.contract import ForeignKey
-from connectors.sources.postgres.connection import Connection, Server
+from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
 from connectors.sources.postgres.object_names import name_digests, with_name_digests
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType
@@ -107,7 +107,9 @@ SELECT count(*), sum(hashtext(xmin::text)) FROM (
 
 
 @dataclass(frozen=True)
-class Attribute:
+class PgAttribute:
+    """A row of pg_attribute: one column, perhaps a dropped one."""
+
     number: int
     name: str
     type: int
@@ -122,7 +124,9 @@ class Attribute:
 
 
 @dataclass(frozen=True)
-class Key:
+class PgKey:
+    """A primary key's index, or the index that is the replica identity."""
+
     numbers: list[int]
     primary: bool
     identity: bool
@@ -131,7 +135,9 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Relation:
+class PgRelation:
+    """A row of pg_class, with its columns, keys and partitions, and what our role may do with it."""
+
     oid: int
     namespace: str
     name: str
@@ -154,21 +160,23 @@ class Relation:
     comment: str
     inherits: list[list[str]]
     """The schema and name of each table that it inherits from, other than as a partition."""
-    attributes: list[Attribute] = field(default_factory=list)
-    keys: list[Key] = field(default_factory=list)
-    partitions: list["Relation"] = field(default_factory=list)
+    attributes: list[PgAttribute] = field(default_factory=list)
+    keys: list[PgKey] = field(default_factory=list)
+    partitions: list["PgRelation"] = field(default_factory=list)
 
     @property
-    def columns(self) -> list[Attribute]:
+    def columns(self) -> list[PgAttribute]:
         return [attribute for attribute in self.attributes if not attribute.dropped]
 
-    def family(self) -> list["Relation"]:
+    def family(self) -> list["PgRelation"]:
         """This relation and its partitions at every level."""
         return [self, *(member for child in self.partitions for member in child.family())]
 
 
 @dataclass(frozen=True)
 class Publication:
+    """A publication, and the tables that it publishes."""
+
     oid: int
     version: str
     all_tables: bool
@@ -181,7 +189,9 @@ class Publication:
 
 @dataclass(frozen=True)
 class Contents:
-    relations: list[Relation]
+    """All that we know of one database's catalog at one time."""
+
+    relations: list[PgRelation]
     """Every relation that is not a partition."""
     types: dict[int, PgType]
     publication: Publication | None
@@ -192,10 +202,10 @@ class Contents:
     foreign_keys: dict[tuple[str, str], tuple[ForeignKey, ...]]
 
 
-class Catalog:
-    """The catalog's contents, read again only when they have changed."""
+class PostgresCatalog:
+    """A cache of one database's catalog, which is read again only when DDL has changed it."""
 
-    def __init__(self, server: Server, publication: str) -> None:
+    def __init__(self, server: PostgresServer, publication: str) -> None:
         self._server = server
         self._publication = publication
         self._cached: tuple[object, float, Contents] | None = None
@@ -213,13 +223,13 @@ class Catalog:
                 self._cached = version, time.monotonic() + _FRESH_FOR, kept
             return self._cached[2]
 
-    def _read(self, connection: Connection) -> Contents:
-        relations = {row[0]: Relation(*row) for row in connection.execute(_RELATIONS.encode())}
+    def _read(self, connection: PostgresConnection) -> Contents:
+        relations = {row[0]: PgRelation(*row) for row in connection.execute(_RELATIONS.encode())}
         for oid, *row in connection.execute(_ATTRIBUTES, [list(relations)]):
-            relations[oid].attributes.append(Attribute(*row))
+            relations[oid].attributes.append(PgAttribute(*row))
         keys = defaultdict(list)
         for oid, *row in connection.execute(_KEYS):
-            keys[oid].append(Key(*row))
+            keys[oid].append(PgKey(*row))
         for relation in sorted(relations.values(), key=lambda relation: relation.oid):
             relation.keys.extend(keys[relation.oid])
             if relation.parent in relations:
@@ -237,7 +247,7 @@ class Catalog:
             foreign_keys_by_table(connection.execute(FOREIGN_KEYS.encode())),
         )
 
-    def _read_publication(self, connection: Connection) -> Publication | None:
+    def _read_publication(self, connection: PostgresConnection) -> Publication | None:
         row = connection.execute(_PUBLICATION, [self._publication]).fetchone()
         if row is None:
             return None
@@ -250,14 +260,14 @@ class Catalog:
         return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered)
 
 
-def signatures(connection: Connection, oids: Sequence[str]) -> dict[str, str]:
+def signatures(connection: PostgresConnection, oids: Sequence[str]) -> dict[str, str]:
     """Each relation's `signature`, as the connection's transaction sees it."""
     query = f"SELECT c.oid::text, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])"
     return dict(connection.execute(query, [[int(oid) for oid in oids]]).fetchall())
 
 
 def _reads(
-    connection: Connection, relations: dict[int, Relation]
+    connection: PostgresConnection, relations: dict[int, PgRelation]
 ) -> dict[int, dict[str, tuple[str, ...] | None] | None]:
     reads: dict[int, dict[str, tuple[str, ...] | None] | None] = defaultdict(dict)
     for view, oid, column, has_whole_rows, calls_function in connection.execute(_VIEW_READS):
@@ -272,5 +282,5 @@ def _reads(
     return dict(reads)
 
 
-def _publishes_schemas(connection: Connection) -> bool:
+def _publishes_schemas(connection: PostgresConnection) -> bool:
     return connection.info.server_version >= 150_000

@@ -13,7 +13,7 @@ from psycopg import errors
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Binding, SchemaVersion
 from connectors.sources.postgres.catalog import signatures
-from connectors.sources.postgres.connection import Connection, Server, closed_on_error
+from connectors.sources.postgres.connection import PostgresConnection, PostgresServer, closed_on_error
 from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
@@ -48,12 +48,14 @@ class Range:
 
 
 class Sessions:
-    def __init__(self, server: Server, snapshot: str | None) -> None:
+    """A pool of connections that read chunks by COPY, in an exported snapshot if there is one."""
+
+    def __init__(self, server: PostgresServer, snapshot: str | None) -> None:
         self._server = server
         self._name = snapshot
         self._lock = threading.Lock()
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
+        self._idle: list[PostgresConnection] = []
+        self._busy: set[PostgresConnection] = set()
         self._cancelled = False
 
     def __reduce__(self) -> tuple[type["_Visit"], tuple[Binding, str | None]]:
@@ -93,11 +95,13 @@ class Sessions:
         self.require_unaltered(schema_version, oids)
 
     def require_unaltered(self, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
-        """The shape is older than the snapshot, so if it holds now it held then."""
+        """The schema version is older than the snapshot, so if it holds now it held then."""
         with self._server.transaction("read its catalog") as connection:
             _require_signatures(connection, schema_version, oids)
 
-    def _locked_rows(self, connection: Connection, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
+    def _locked_rows(
+        self, connection: PostgresConnection, schema_version: SchemaVersion, part: Range
+    ) -> Iterator[Rows]:
         if schema_version.dataset.kind == "view":
             # Functions in a view find their tables through the role's own path.
             connection.execute("SET LOCAL search_path TO DEFAULT")
@@ -105,7 +109,7 @@ class Sessions:
         require_not_rewritten(connection, schema_version)
 
     @contextmanager
-    def _session(self, schema_version: SchemaVersion) -> Iterator[Connection]:
+    def _session(self, schema_version: SchemaVersion) -> Iterator[PostgresConnection]:
         try:
             with self._server.explained(f"read {schema_version.dataset.name}"), self._transaction() as connection:
                 yield connection
@@ -113,7 +117,7 @@ class Sessions:
             raise self._forbidden(schema_version) from None
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def _transaction(self) -> Iterator[PostgresConnection]:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._server.connect()
@@ -154,27 +158,27 @@ class _Visit:
     snapshot: str
 
     def read(self, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
-        with closing(Server(self.binding)) as server, closing(Sessions(server, self.snapshot)) as sessions:
+        with closing(PostgresServer(self.binding)) as server, closing(Sessions(server, self.snapshot)) as sessions:
             yield from sessions.read(schema_version, part)
 
 
 def table_name(schema_version: SchemaVersion) -> str:
-    return f"{quoted(schema_version.dataset.namespace)}.{quoted(schema_version.dataset.table)}"
+    return quoted(schema_version.dataset.namespace, schema_version.dataset.table)
 
 
-def require_not_rewritten(connection: Connection, schema_version: SchemaVersion) -> None:
+def require_not_rewritten(connection: PostgresConnection, schema_version: SchemaVersion) -> None:
     """After a read, while its transaction still has the locks."""
     if connection.execute(_REWRITTEN).fetchone() != (0,):
         raise _altered(schema_version.dataset.name)
 
 
-def _require_signatures(connection: Connection, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
+def _require_signatures(connection: PostgresConnection, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
     found = signatures(connection, oids)
     if any(found.get(oid) != schema_version.dataset.detail["signatures"][oid] for oid in oids):
         raise _altered(schema_version.dataset.name)
 
 
-def _lock(connection: Connection, schema_version: SchemaVersion, part: Range) -> None:
+def _lock(connection: PostgresConnection, schema_version: SchemaVersion, part: Range) -> None:
     """A query that returns nothing takes the same locks as LOCK, on any kind of relation."""
     columns = ", ".join(map(quoted, schema_version.wanted.names))
     try:
@@ -185,7 +189,9 @@ def _lock(connection: Connection, schema_version: SchemaVersion, part: Range) ->
         raise _ForbiddenError from None
 
 
-def copied_rows(server: Server, connection: Connection, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
+def copied_rows(
+    server: PostgresServer, connection: PostgresConnection, schema_version: SchemaVersion, rows: str
+) -> Iterator[Rows]:
     names = schema_version.wanted.names
     blocks = _copy(server, connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names))
 
@@ -195,7 +201,7 @@ def copied_rows(server: Server, connection: Connection, schema_version: SchemaVe
     yield from map(typed, blocks)
 
 
-def _copy(server: Server, connection: Connection, query: str, width: int) -> Iterator[list[pa.Array]]:
+def _copy(server: PostgresServer, connection: PostgresConnection, query: str, width: int) -> Iterator[list[pa.Array]]:
     """The text of a query's columns, a block at a time. A row may be huge, so no copy is kept longer than needed."""
     pgconn = connection.pgconn
     # psycopg's own COPY reader costs several times as much for each row as libpq's.

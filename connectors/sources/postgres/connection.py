@@ -66,8 +66,8 @@ WHERE pid = %s AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event_type
 _Result = TypeVar("_Result")
 
 
-class Connection(psycopg.Connection[tuple[Any, ...]]):
-    """Its queries are short ones, and fail if no answer comes: a dead proxy can keep TCP content."""
+class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
+    """A connection whose short queries fail if no answer comes: a dead proxy can keep TCP open for ever."""
 
     backend: int
     """The process that serves its current transaction."""
@@ -111,8 +111,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return super().wait(gen if self.is_patient else bounded(), *arguments, **options)
 
 
-class Server:
-    """One database: new connections to it, and a shared one for short questions."""
+class PostgresServer:
+    """One PostgreSQL database: new connections to it, and a shared one for short queries."""
 
     def __init__(self, binding: Binding) -> None:
         self.name = binding.connection
@@ -133,12 +133,14 @@ class Server:
         # Not sent at login: PgBouncer would leave it on the session, for any client that has no name of its own.
         self._application = str(given.get("application_name") or "lakehouse")
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8", "application_name": ""}
-        self._shared: Connection | None = None
+        self._shared: PostgresConnection | None = None
         self._lock = threading.Lock()
 
-    def connect(self, **extra: str) -> Connection:
+    def connect(self, **extra: str) -> PostgresConnection:
         try:
-            connection = Connection.connect(autocommit=True, prepare_threshold=None, **{**self._parameters, **extra})
+            connection = PostgresConnection.connect(
+                autocommit=True, prepare_threshold=None, **{**self._parameters, **extra}
+            )
         except psycopg.Error as error:
             raise self._refusal(error, is_replication="replication" in extra) from None
         with self.explained("start a session"), closed_on_error(connection):
@@ -159,7 +161,7 @@ class Server:
         return connection
 
     @contextmanager
-    def transaction(self, doing: str, modes: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[Connection]:
+    def transaction(self, doing: str, modes: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[PostgresConnection]:
         """On the shared connection, for one thread at a time."""
         with self._lock, self.explained(doing):
             if self._shared is None or self._shared.closed:
@@ -181,7 +183,7 @@ class Server:
         with self.transaction("read its catalog") as connection:
             return connection.execute(query.encode(), parameters).fetchall()
 
-    def await_input(self, connection: Connection, waiting: Callable[[], None] = lambda: None) -> None:
+    def await_input(self, connection: PostgresConnection, waiting: Callable[[], None] = lambda: None) -> None:
         """Take in what the server sends next. `waiting` is called each second until it does."""
         with selectors.PollSelector() as selector:
             selector.register(connection.pgconn.socket, selectors.EVENT_READ)
@@ -194,11 +196,13 @@ class Server:
                     heard_at = time.monotonic()
         connection.pgconn.consume_input()
 
-    def is_working(self, connection: Connection) -> bool:
+    def is_working(self, connection: PostgresConnection) -> bool:
         """Whether a silent backend is busy, rather than gone or waiting for us."""
         return bool(self.ask(_IS_WORKING, [connection.backend]))
 
-    def command(self, connection: Connection, text: str, waiting: Callable[[], None] = lambda: None) -> pq.abc.PGresult:
+    def command(
+        self, connection: PostgresConnection, text: str, waiting: Callable[[], None] = lambda: None
+    ) -> pq.abc.PGresult:
         """Run, through libpq itself, a command that may be slow or that starts a copy."""
         connection.pgconn.send_query(text.encode(connection.codec))
         while connection.pgconn.flush():
@@ -206,7 +210,9 @@ class Server:
         [result] = self.results(connection, waiting)
         return result
 
-    def results(self, connection: Connection, waiting: Callable[[], None] = lambda: None) -> list[pq.abc.PGresult]:
+    def results(
+        self, connection: PostgresConnection, waiting: Callable[[], None] = lambda: None
+    ) -> list[pq.abc.PGresult]:
         """Those of a command that has been sent. Raises if it failed."""
         results: list[pq.abc.PGresult] = []
         while not results or results[-1].status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
@@ -315,7 +321,7 @@ def format_lsn(position: int) -> str:
 
 
 @contextmanager
-def closed_on_error(connection: Connection) -> Iterator[None]:
+def closed_on_error(connection: PostgresConnection) -> Iterator[None]:
     try:
         yield
     except BaseException:

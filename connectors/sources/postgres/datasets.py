@@ -1,13 +1,13 @@
-"""From the catalog's rows to datasets: their schemas, whether CDC can serve them, and their marks."""
+"""From the catalog's rows to datasets: their schemas, whether CDC can serve them, and their fingerprints."""
 
 import hashlib
 from collections.abc import Mapping
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from connectors.sources.postgres.catalog import Contents, Key, Publication, Relation
+from connectors.sources.postgres.catalog import Contents, PgKey, PgRelation, Publication
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
-from connectors.sources.postgres.types import PgType, enum_labels, held_as, marks_of
+from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_of, held_as
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.schema import Column, Schema
 
@@ -20,7 +20,7 @@ _KINDS = {
 }
 
 
-def describe(relation: Relation, contents: Contents) -> Dataset:
+def describe(relation: PgRelation, contents: Contents) -> Dataset:
     held = {str(column.number): held_as(contents.types, column.type, column.modifier) for column in relation.columns}
     columns = tuple(
         Column(id=str(c.number), name=c.name, type=held[str(c.number)][0], source_type=c.type_name)
@@ -34,8 +34,8 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation),
         problem=_problem(relation),
-        fingerprints=_marks(relation, contents.types, contents.publication),
-        parts={str(leaf.oid): _partition_mark(leaf, relation) for leaf in leaves},
+        fingerprints=_fingerprints(relation, contents.types, contents.publication),
+        parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
         backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
         derived={c.name: c.made_from for member in relation.family() for c in member.columns if c.made_from},
@@ -65,11 +65,11 @@ def describe(relation: Relation, contents: Contents) -> Dataset:
     )
 
 
-def sql_name(relation: Relation) -> str:
-    return f"{quoted(relation.namespace)}.{quoted(relation.name)}"
+def sql_name(relation: PgRelation) -> str:
+    return quoted(relation.namespace, relation.name)
 
 
-def _identity_key(relation: Relation) -> Key | None:
+def _identity_key(relation: PgRelation) -> PgKey | None:
     """The key that the log carries for updates and deletes, else the primary key."""
     for key in relation.keys:
         if key.identity if relation.identity == "i" else key.primary:
@@ -77,13 +77,13 @@ def _identity_key(relation: Relation) -> Key | None:
     return next((key for key in relation.keys if key.primary), None)
 
 
-def _key_names(relation: Relation) -> tuple[str, ...]:
+def _key_names(relation: PgRelation) -> tuple[str, ...]:
     key = _identity_key(relation)
     names = {column.number: column.name for column in relation.columns}
     return tuple(names[number] for number in key.numbers) if key else ()
 
 
-def _why_not_cdc(relation: Relation) -> str | None:
+def _why_not_cdc(relation: PgRelation) -> str | None:
     if relation.kind not in "rp":
         return f"a {_KINDS[relation.kind]} has no change log"
     for member in relation.family():
@@ -98,7 +98,7 @@ def _why_not_cdc(relation: Relation) -> str | None:
     return None
 
 
-def _unfit(relation: Relation) -> str | None:
+def _unfit(relation: PgRelation) -> str | None:
     key = _identity_key(relation)
     if relation.kind == "f":
         return "is a foreign table"
@@ -115,7 +115,7 @@ def _unfit(relation: Relation) -> str | None:
     return None
 
 
-def _problem(relation: Relation) -> Problem | None:
+def _problem(relation: PgRelation) -> Problem | None:
     name = qualified_name(relation.namespace, relation.name)
     if not relation.populated:
         return Problem(
@@ -132,7 +132,7 @@ def _problem(relation: Relation) -> Problem | None:
     return None
 
 
-def _marks(relation: Relation, types: Mapping[int, PgType], publication: Publication | None) -> dict[str, str]:
+def _fingerprints(relation: PgRelation, types: Mapping[int, PgType], publication: Publication | None) -> dict[str, str]:
     fingerprints = {
         "the table's identity": str(relation.oid),
         "the table's storage": str(relation.filenode),
@@ -147,19 +147,19 @@ def _marks(relation: Relation, types: Mapping[int, PgType], publication: Publica
         entry = publication.members.get(relation.oid)
         fingerprints["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
     for column in relation.columns:
-        fingerprints.update(marks_of(types, column.type))
+        fingerprints.update(fingerprints_of(types, column.type))
     return fingerprints
 
 
-def _partition_mark(leaf: Relation, root: Relation) -> str:
+def _partition_fingerprint(leaf: PgRelation, root: PgRelation) -> str:
     members = {member.oid: member for member in root.family()}
-    mark, member = str(leaf.filenode), leaf
+    fingerprint, member = str(leaf.filenode), leaf
     while member.parent is not None:
-        mark, member = f"{mark}:{member.attached_by}", members[member.parent]
-    return mark
+        fingerprint, member = f"{fingerprint}:{member.attached_by}", members[member.parent]
+    return fingerprint
 
 
-def _was_handled(leaf: Relation, root: Relation) -> bool:
+def _was_handled(leaf: PgRelation, root: PgRelation) -> bool:
     members = {member.oid: member for member in root.family()}
     member = leaf
     while member.parent is not None and member.made_in_place:
@@ -167,13 +167,17 @@ def _was_handled(leaf: Relation, root: Relation) -> bool:
     return member is not root or leaf.filenode != leaf.oid
 
 
-def _nested_facts(relation: Relation, types: Mapping[int, PgType]) -> dict[str, str]:
+def _nested_facts(relation: PgRelation, types: Mapping[int, PgType]) -> dict[str, str]:
     """By column: a digest of what decides its text, where the stream cannot check the values themselves."""
-    facts = {str(c.number): sorted(marks_of(types, c.type)) for c in relation.columns if not enum_labels(types, c.type)}
+    facts = {
+        str(c.number): sorted(fingerprints_of(types, c.type))
+        for c in relation.columns
+        if not enum_labels(types, c.type)
+    }
     return {number: hashlib.sha256(repr(each).encode()).hexdigest()[:16] for number, each in facts.items() if each}
 
 
-def _backfilled(relation: Relation) -> tuple[str, ...]:
+def _backfilled(relation: PgRelation) -> tuple[str, ...]:
     # A partitioned table stores no rows, so only its partitions record a default for old ones.
     names = {c.name for member in relation.family() for c in member.columns if c.backfilled}
     return tuple(str(column.number) for column in relation.columns if column.name in names)

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Hosting:
-    """Each remedy is a sentence without its full stop, so that an alternative can follow."""
+    """A provider, and how its users make each change that we ask for.
+
+    Each remedy is a sentence without its full stop, so that an alternative can follow.
+    """
 
     signs: tuple[str, ...]
     """Roles, settings and functions that only this service has."""

@@ -14,8 +14,8 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.failpoints import Failpoint
 from connectors.sources.contract import Continuity, Dataset, Snapshot, Stream, Waiting
 from connectors.sources.postgres import readiness, replication
-from connectors.sources.postgres.catalog import Catalog
-from connectors.sources.postgres.connection import Connection, Server, parse_lsn
+from connectors.sources.postgres.catalog import PostgresCatalog
+from connectors.sources.postgres.connection import PostgresConnection, PostgresServer, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
 from connectors.sql.quoting import quoted
 from connectors.types.batch import Position
@@ -42,7 +42,11 @@ class _Slot:
 
 class PostgresLog:
     def __init__(
-        self, server: Server, catalog: Catalog, slot: str, publication: OwnPublication | GivenPublication
+        self,
+        server: PostgresServer,
+        catalog: PostgresCatalog,
+        slot: str,
+        publication: OwnPublication | GivenPublication,
     ) -> None:
         self._server = server
         self._catalog = catalog
@@ -152,7 +156,7 @@ class PostgresLog:
             [(position,)] = connection.execute("SELECT pg_logical_emit_message(true, %s, '')::text", [prefix])
         return parse_lsn(position)
 
-    def _renew_sender(self, connection: Connection, slot: str, waiting: Waiting) -> None:
+    def _renew_sender(self, connection: PostgresConnection, slot: str, waiting: Waiting) -> None:
         """Have the stream connect again, after every transaction that is open now and before the load's position."""
         # Making a slot waits for those transactions.
         replication.create_slot(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from connectors.sources.postgres.connection import Connection
+from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.types import PgType
 
 _FIRST_USER_OID = 16384
@@ -25,7 +25,7 @@ _CATALOGS = {
 _LASTING = "{0} NOT IN ('pg_toast'::regnamespace, 'pg_catalog'::regnamespace) AND NOT pg_is_other_temp_schema({0})"
 
 
-def name_digests(connection: Connection, types: Mapping[int, PgType]) -> dict[int, str]:
+def name_digests(connection: PostgresConnection, types: Mapping[int, PgType]) -> dict[int, str]:
     """For each such type among these, a digest of every name that it can print."""
     printed_as = {oid: each.name.replace("aclitem", "regrole") for oid, each in types.items() if oid < _FIRST_USER_OID}
     return {oid: _digest(connection, name) for oid, name in printed_as.items() if name in _CATALOGS}
@@ -36,7 +36,7 @@ def with_name_digests(types: Mapping[int, PgType], digests: Mapping[int, str]) -
     return {**types, **{oid: replace(types[oid], facts={"names": digest}) for oid, digest in digests.items()}}
 
 
-def _digest(connection: Connection, type_: str) -> str:
+def _digest(connection: PostgresConnection, type_: str) -> str:
     catalog, schema = _CATALOGS[type_]
     names = f"string_agg(oid::text || ':' || oid::{type_}::text, ',' ORDER BY oid)"
     query = f"SELECT md5(coalesce({names}, '')) FROM {catalog} WHERE {_LASTING.format(schema) if schema else 'true'}"

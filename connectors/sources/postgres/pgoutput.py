@@ -24,7 +24,9 @@ _NEW, _TEXT, _UNSENT = b"Ntu"
 
 
 @dataclass(frozen=True)
-class Relation:
+class RelationMessage:
+    """A Relation message, which describes a table before the first of its rows, and again after DDL."""
+
     oid: int
     namespace: str
     name: str
@@ -47,6 +49,8 @@ class Tuples:
 
 
 class Messages:
+    """Replication messages, joined in one buffer. Each is known by its index in `ends`."""
+
     def __init__(self, buffer: bytearray, ends: Vector, codec: str = "utf-8") -> None:
         """`buffer` ends with PADDING."""
         self.buffer = buffer
@@ -75,7 +79,7 @@ class Messages:
     def body(self, index: int) -> bytes:
         return bytes(self.buffer[self.bodies[index] : self.ends[index]])
 
-    def relation(self, index: int) -> Relation:
+    def relation(self, index: int) -> RelationMessage:
         body = self.body(index)
         namespace, at = self._string(body, 4)
         name, at = self._string(body, at)
@@ -90,7 +94,7 @@ class Messages:
             types.append(struct.unpack_from(">Ii", body, after))
             at = after + 8
         oid = int.from_bytes(body[:4])
-        return Relation(oid, namespace, name, identity.decode(), tuple(columns), tuple(types), frozenset(key))
+        return RelationMessage(oid, namespace, name, identity.decode(), tuple(columns), tuple(types), frozenset(key))
 
     def truncated(self, index: int) -> tuple[int, ...]:
         body = self.body(index)

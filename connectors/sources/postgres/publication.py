@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
-from connectors.sources.postgres.catalog import Catalog, Publication, Relation
-from connectors.sources.postgres.connection import Server
+from connectors.sources.postgres.catalog import PgRelation, PostgresCatalog, Publication
+from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import sql_name
 from connectors.sql.quoting import quoted
 
@@ -13,7 +13,9 @@ _OPTIONS = "WITH (publish_via_partition_root = true)"
 
 
 class OwnPublication:
-    def __init__(self, server: Server, catalog: Catalog, name: str) -> None:
+    """The publication that we create, and keep equal to the datasets that we capture."""
+
+    def __init__(self, server: PostgresServer, catalog: PostgresCatalog, name: str) -> None:
         self.name = name
         self._server = server
         self._catalog = catalog
@@ -64,7 +66,7 @@ class OwnPublication:
         with self._server.transaction(doing) as connection:
             connection.execute(statement.encode())
 
-    def _not_allowed(self, lack: str, tables: Sequence[Relation], grant: str = "") -> LakehouseError:
+    def _not_allowed(self, lack: str, tables: Sequence[PgRelation], grant: str = "") -> LakehouseError:
         names = ", ".join(f"ONLY {sql_name(table)}" for table in tables)
         return LakehouseError(
             f"{self._server.name} cannot publish changes: the role {self._server.role()} {lack}.",
@@ -75,9 +77,9 @@ class OwnPublication:
 
 
 class GivenPublication:
-    """We only ever look at it."""
+    """A publication that a DBA keeps. We check it, and never alter it."""
 
-    def __init__(self, server: Server, catalog: Catalog, name: str) -> None:
+    def __init__(self, server: PostgresServer, catalog: PostgresCatalog, name: str) -> None:
         self.name = name
         self._server = server
         self._catalog = catalog
@@ -111,7 +113,7 @@ class GivenPublication:
     def remove(self) -> list[str]:
         return []
 
-    def _fault(self, publication: Publication, table: Relation) -> LakehouseError | None:
+    def _fault(self, publication: Publication, table: PgRelation) -> LakehouseError | None:
         alter, target = f"ALTER PUBLICATION {quoted(self.name)}", f"TABLE ONLY {sql_name(table)}"
         if not (publication.all_tables or table.oid in publication.members):
             return LakehouseError(
@@ -126,6 +128,6 @@ class GivenPublication:
         return None
 
 
-def _relations(relations: Sequence[Relation], datasets: Sequence[Dataset]) -> list[Relation]:
+def _relations(relations: Sequence[PgRelation], datasets: Sequence[Dataset]) -> list[PgRelation]:
     oids = {dataset.detail["oid"] for dataset in datasets}
     return [relation for relation in relations if relation.oid in oids]

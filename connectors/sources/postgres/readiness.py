@@ -7,7 +7,7 @@ from functools import partial
 
 from connectors.errors import LakehouseError
 from connectors.sources.postgres import replication
-from connectors.sources.postgres.connection import Server
+from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.pooling import cannot_stream
 
 _INSTEAD = "or set update_method: reload_and_compare."
@@ -20,7 +20,7 @@ SELECT extract(epoch FROM clock_timestamp() - backend_start) FROM pg_catalog.pg_
 """
 
 
-def require_no_pooler(server: Server) -> None:
+def require_no_pooler(server: PostgresServer) -> None:
     """A proxy that gives each client a new session, as some hosts have in front of every server, is no pooler."""
     if not server.is_proxied():
         return
@@ -34,7 +34,7 @@ def require_no_pooler(server: Server) -> None:
     replication.connect(server).close()
 
 
-def checks(server: Server, *, has_slot: bool) -> list[Callable[[], None]]:
+def checks(server: PostgresServer, *, has_slot: bool) -> list[Callable[[], None]]:
     [(slots, senders, taken)] = server.ask(_CAPACITY)
     # One slot streams, and another ties each load to a position for a moment.
     needed = 1 if has_slot else 2
@@ -46,7 +46,7 @@ def checks(server: Server, *, has_slot: bool) -> list[Callable[[], None]]:
     ]
 
 
-def require_not_synchronous(server: Server) -> None:
+def require_not_synchronous(server: PostgresServer) -> None:
     """Any replication connection can be chosen, and we confirm a commit only once it has landed."""
     [(setting, own)] = server.ask(
         "SELECT current_setting('synchronous_standby_names'), current_setting('application_name')"
@@ -64,7 +64,7 @@ def require_not_synchronous(server: Server) -> None:
     raise _cannot(server, cause, f"{remedy}, {_INSTEAD}")
 
 
-def _require_logical(server: Server) -> None:
+def _require_logical(server: PostgresServer) -> None:
     [(level, is_standby)] = server.ask("SELECT current_setting('wal_level'), pg_is_in_recovery()")
     if is_standby:
         raise _cannot(server, "it is a standby.", f"Connect to {server.hosting().primary}, {_INSTEAD}")
@@ -73,18 +73,18 @@ def _require_logical(server: Server) -> None:
         raise _cannot(server, f'wal_level is "{level}".', remedy)
 
 
-def _require_slots(server: Server, slots: int, taken: int, needed: int) -> None:
+def _require_slots(server: PostgresServer, slots: int, taken: int, needed: int) -> None:
     if slots - taken < needed:
         cause = f"it has {slots - taken} free replication slots, and we need {needed}."
         raise _cannot(server, cause, server.more_of("max_replication_slots"))
 
 
-def _require_senders(server: Server, senders: int) -> None:
+def _require_senders(server: PostgresServer, senders: int) -> None:
     if senders < 2:
         raise _cannot(server, f"max_wal_senders is {senders}, and we need 2.", server.more_of("max_wal_senders"))
     # Managed services grant replication in ways of their own, so trying is the only test.
     replication.connect(server).close()
 
 
-def _cannot(server: Server, cause: str, remedy: str) -> LakehouseError:
+def _cannot(server: PostgresServer, cause: str, remedy: str) -> LakehouseError:
     return LakehouseError(f"{server.name} cannot stream changes: {cause}", remedy)

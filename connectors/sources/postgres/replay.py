@@ -14,7 +14,7 @@ from connectors.types.batch import Position
 _BUFFER_BYTES = 8 << 20
 
 
-def bookmark_of(position: Position, time: int) -> str:
+def resume_token_of(position: Position, time: int) -> str:
     """A transaction, by where and when it committed."""
     return f"{position}@{time}"
 
@@ -28,7 +28,7 @@ def replays_to(receiver: Receiver, start: Position, position: Position, resume_t
         begins = messages.bodies[messages.kinds == pgoutput.BEGIN]
         commits, times = messages.integers(begins, ">i8"), messages.integers(begins + 8, ">i8")
         if earlier := np.count_nonzero(commits < position):
-            last = bookmark_of(int(commits[earlier - 1]), int(times[earlier - 1]))
+            last = resume_token_of(int(commits[earlier - 1]), int(times[earlier - 1]))
         if earlier < len(commits) or messages.reached(len(messages.kinds)) >= position:
             return last == expected
 

@@ -14,8 +14,8 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Waiting
 from connectors.sources.postgres.connection import (
     SILENCE_LIMIT,
-    Connection,
-    Server,
+    PostgresConnection,
+    PostgresServer,
     closed_on_error,
     format_lsn,
     gone_silent,
@@ -23,7 +23,8 @@ from connectors.sources.postgres.connection import (
 )
 from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, cannot_stream
 from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
-from connectors.sql.quoting import quoted
+from connectors.sql.quoting import literal, quoted
+from connectors.threads import start_thread
 
 POSTGRES_EPOCH = 946_684_800_000_000
 """2000-01-01, in microseconds since 1970."""
@@ -39,7 +40,7 @@ FROM pg_stat_activity WHERE pid = ANY(pg_blocking_pids(%s))
 """
 
 
-def connect(server: Server) -> Connection:
+def connect(server: PostgresServer) -> PostgresConnection:
     """A connection to a WAL sender. That serves nobody else, so its settings are the session's."""
     try:
         connection = server.connect(replication="database")
@@ -55,7 +56,9 @@ def connect(server: Server) -> Connection:
     return connection
 
 
-def create_slot(server: Server, connection: Connection, clause: str, waiting: Waiting) -> tuple[int, str]:
+def create_slot(
+    server: PostgresServer, connection: PostgresConnection, clause: str, waiting: Waiting
+) -> tuple[int, str]:
     """Run CREATE_REPLICATION_SLOT. Gives the slot's first position and the snapshot it exported."""
     with server.explained("create a replication slot"):
         try:
@@ -72,7 +75,7 @@ def create_slot(server: Server, connection: Connection, clause: str, waiting: Wa
     return parse_lsn(result.get_value(0, 1) or b""), (result.get_value(0, 2) or b"").decode()
 
 
-def _blockers(server: Server, backend: int) -> str:
+def _blockers(server: PostgresServer, backend: int) -> str:
     blockers = [
         f"pid {pid} ({user}, {application or 'no application name'}, since {since or 'unknown'})"
         for pid, user, application, since in server.ask(_BLOCKERS, [backend])
@@ -81,10 +84,10 @@ def _blockers(server: Server, backend: int) -> str:
 
 
 class Receiver:
-    """A started stream. A thread sends feedback, so that a slow reader never times it out."""
+    """A started replication stream. A thread sends feedback, so that a slow reader never times it out."""
 
     def __init__(
-        self, server: Server, slot: str, publication: str, position: int, drop_slot: Callable[[], object]
+        self, server: PostgresServer, slot: str, publication: str, position: int, drop_slot: Callable[[], object]
     ) -> None:
         self._server = server
         self._drop_slot = drop_slot
@@ -95,17 +98,15 @@ class Receiver:
         self._silent_for = 0.0
         with server.explained("stream changes"), closed_on_error(self._connection):
             take_bytes_as_stored(self._connection, is_local=False)
-            names = quoted(publication).replace("'", "''")
             command = (
                 f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {format_lsn(position)} "
-                f"(proto_version '1', publication_names '{names}', messages 'true')"
+                f"(proto_version '1', publication_names {literal(quoted(publication))}, messages 'true')"
             )
             server.command(self._connection, command)
         self.codec = self._connection.codec
         self._input = select.poll()
         self._input.register(self._connection.pgconn.socket, select.POLLIN)
-        self._thread = threading.Thread(target=self._keep_alive, name="feedback", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("feedback", self._keep_alive)
 
     def receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
         """Append messages to `buffer`, and their ends to `ends`, until it is full or `done()`."""

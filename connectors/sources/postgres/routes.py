@@ -1,4 +1,4 @@
-"""Matching the log's Relation messages, which carry only names and types, to datasets' shapes."""
+"""Matching the log's Relation messages, which carry only names and types, to schema versions."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.postgres.pgoutput import Relation
+from connectors.sources.postgres.pgoutput import RelationMessage
 from connectors.types.batch import Changes
 from connectors.types.schema import element_of
 
 
 @dataclass(frozen=True)
-class Route:
+class PostgresRoute:
     """How to read one relation's rows as a dataset."""
 
     dataset: str
@@ -25,11 +25,13 @@ class Route:
     key: list[int]
 
 
-class Routes:
+class PostgresRoutes:
+    """The followed datasets, looked up by the table or partition that a Relation message describes."""
+
     def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._candidates: dict[int, list[tuple[str, SchemaVersion]]] = defaultdict(list)
-        self._shapes = schema_versions
-        self._found: dict[Relation, Route | None] = {}
+        self._schema_versions = schema_versions
+        self._found: dict[RelationMessage, PostgresRoute | None] = {}
         for name, versions in schema_versions.items():
             for schema_version in reversed(versions):
                 for oid in schema_version.dataset.detail["signatures"]:
@@ -44,13 +46,13 @@ class Routes:
         return {
             name
             for name in self.owners(oid)
-            if oid in self._shapes[name][-1].dataset.detail["handled"]
-            and str(oid) not in self._shapes[name][0].dataset.parts
+            if oid in self._schema_versions[name][-1].dataset.detail["handled"]
+            and str(oid) not in self._schema_versions[name][0].dataset.parts
         }
 
     def knows_labels(self, changes: Changes) -> bool:
         """False if a value is no label of its enum: the label is new, or has been renamed since."""
-        schema_versions = self._shapes.get(changes.dataset)
+        schema_versions = self._schema_versions.get(changes.dataset)
         if not schema_versions or schema_versions[-1].wanted.origin != changes.schema.origin:
             return True
         labels = schema_versions[-1].dataset.detail["labels"]
@@ -61,7 +63,7 @@ class Routes:
                 return False
         return True
 
-    def find(self, relation: Relation) -> Route | None:
+    def find(self, relation: RelationMessage) -> PostgresRoute | None:
         if relation not in self._found:
             candidates = self._candidates.get(relation.oid, [])
             whole = (_route(relation, name, schema_version) for name, schema_version in candidates)
@@ -73,7 +75,7 @@ class Routes:
         return self._found[relation]
 
 
-def _route(relation: Relation, name: str, schema_version: SchemaVersion) -> Route | None:
+def _route(relation: RelationMessage, name: str, schema_version: SchemaVersion) -> PostgresRoute | None:
     dataset = schema_version.dataset
     expected = list(zip(dataset.layout.names, map(tuple, dataset.detail["wire"]), strict=False))
     sent = list(zip(relation.columns, relation.types, strict=True))
@@ -88,7 +90,7 @@ def _route(relation: Relation, name: str, schema_version: SchemaVersion) -> Rout
     if not key <= set(schema_version.wanted.names):
         return None
     places = {column: place for place, column in enumerate(relation.columns)}
-    return Route(
+    return PostgresRoute(
         name,
         schema_version,
         len(places),
@@ -97,7 +99,7 @@ def _route(relation: Relation, name: str, schema_version: SchemaVersion) -> Rout
     )
 
 
-def _first_columns(schema_version: SchemaVersion, relation: Relation) -> SchemaVersion:
+def _first_columns(schema_version: SchemaVersion, relation: RelationMessage) -> SchemaVersion:
     layout = schema_version.dataset.layout
     first = layout.columns[: len(relation.columns)]
     ids = {column.id for column in first}

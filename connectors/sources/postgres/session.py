@@ -7,14 +7,14 @@ import sqlalchemy as sa
 
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.chunks import copied_rows, require_not_rewritten
-from connectors.sources.postgres.connection import Server, closed_on_error
+from connectors.sources.postgres.connection import PostgresServer, closed_on_error
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, held_as
 from connectors.types.batch import Rows
 from connectors.types.schema import Column, Schema
 
 
 class PostgresSession:
-    def __init__(self, server: Server, *, writes: bool) -> None:
+    def __init__(self, server: PostgresServer, *, writes: bool) -> None:
         self._server = server
         self._driver = driver = server.connect()
         self._writes = writes

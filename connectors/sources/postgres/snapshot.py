@@ -6,7 +6,7 @@ from functools import partial
 
 from connectors.sources.contract import Read, SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, Sessions, table_name
-from connectors.sources.postgres.connection import Server, closed_on_error
+from connectors.sources.postgres.connection import PostgresServer, closed_on_error
 from connectors.types.batch import Position
 
 CHUNK_BYTES = 64 << 20
@@ -15,7 +15,9 @@ _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 
 class PostgresSnapshot:
-    def __init__(self, server: Server, exported: str | None = None, position: Position | None = None) -> None:
+    """One snapshot of the whole database, which several connections share to read chunks side by side."""
+
+    def __init__(self, server: PostgresServer, exported: str | None = None, position: Position | None = None) -> None:
         """Take a snapshot, or adopt one that was `exported`, whose exporter may then go."""
         self._position = position
         self._server = server
@@ -41,12 +43,9 @@ class PostgresSnapshot:
 
 
 class PooledSnapshot:
-    """Each dataset in one transaction of its own.
+    """A stand-in for a snapshot behind a pooler, which cannot share one: each dataset is one transaction."""
 
-    To share a snapshot, we would hold one connection while we wait for others, which a small pool never gives.
-    """
-
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: PostgresServer) -> None:
         self._server = server
         self._sessions = Sessions(server, None)
 
@@ -61,7 +60,7 @@ class PooledSnapshot:
         self._sessions.close()
 
 
-def _ranges(server: Server, schema_version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
+def _ranges(server: PostgresServer, schema_version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
     dataset, table = schema_version.dataset, table_name(schema_version)
     heaps = {str(dataset.detail["oid"]): table}
     if dataset.kind == "partitioned table":

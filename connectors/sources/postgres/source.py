@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding, Dataset, Session, Snapshot, Source
-from connectors.sources.postgres.catalog import Catalog, Contents
-from connectors.sources.postgres.connection import Server
+from connectors.sources.postgres.catalog import Contents, PostgresCatalog
+from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import describe, sql_name
 from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
@@ -14,9 +14,9 @@ from connectors.sql.quoting import quoted
 
 class PostgresSource:
     def __init__(self, binding: Binding) -> None:
-        self._server = Server(binding)
+        self._server = PostgresServer(binding)
         name = binding.publication or binding.name
-        self._catalog = Catalog(self._server, name)
+        self._catalog = PostgresCatalog(self._server, name)
         kind = GivenPublication if binding.publication else OwnPublication
         publication = kind(self._server, self._catalog, name)
         self.log = PostgresLog(self._server, self._catalog, binding.name, publication)

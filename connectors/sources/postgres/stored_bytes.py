@@ -4,7 +4,7 @@ The server converts for us, but fails a whole stream on one byte that it cannot 
 encoding has such bytes and is simple enough, we take them as they are stored.
 """
 
-from connectors.sources.postgres.connection import Connection
+from connectors.sources.postgres.connection import PostgresConnection
 
 _CODECS = {
     "SQL_ASCII": "utf-8",
@@ -15,7 +15,7 @@ _CODECS = {
 }
 
 
-def take_bytes_as_stored(connection: Connection, *, is_local: bool = True) -> None:
+def take_bytes_as_stored(connection: PostgresConnection, *, is_local: bool = True) -> None:
     """Until the transaction ends, or else for the session."""
     encoding = (connection.pgconn.parameter_status(b"server_encoding") or b"").decode()
     if encoding in _CODECS:

@@ -11,10 +11,10 @@ import pyarrow as pa
 from connectors.sources.contract import LogBatch, Missed, Pass, SchemaVersion
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.encodings import transcoded
-from connectors.sources.postgres.pgoutput import Messages, Relation, Tuples
-from connectors.sources.postgres.replay import bookmark_of
+from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
+from connectors.sources.postgres.replay import resume_token_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver
-from connectors.sources.postgres.routes import Route, Routes
+from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
 from connectors.sources.postgres.values import typed_rows
 from connectors.types.arrays import Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
@@ -41,7 +41,7 @@ class _Decoding:
         for dataset in datasets:
             self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
 
-    def add(self, route: Route, tuples: Tuples) -> None:
+    def add(self, route: PostgresRoute, tuples: Tuples) -> None:
         schema_version = route.schema_version
         unsent = dict(zip(schema_version.wanted.names, tuples.unsent, strict=True))
         letters = tuples.operations.astype(np.uint8)
@@ -67,16 +67,16 @@ class PostgresStream:
         self._must_reconnect = False
         self._marker = marker
         self._position = start
-        self._routes = Routes({})
+        self._routes = PostgresRoutes({})
         self._piece_bytes = PIECE_BYTES
-        self._relations: dict[int, Relation] = {}
+        self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
         self._ends: list[int] = []
         self._transaction: tuple[int, int] | None = None
         """The commit position and time of a transaction that the last piece ended inside."""
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
-        self._routes = Routes(schema_versions)
+        self._routes = PostgresRoutes(schema_versions)
         # A NULL is one byte of a message, so a piece of a wide table could have too many values to decode at once.
         width = max(
             (len(schema_version.wanted.columns) for some in schema_versions.values() for schema_version in some),
@@ -121,7 +121,9 @@ class PostgresStream:
             marked=any(messages.prefix(at) == self._marker for at in notes),
             full=full,
             time=int(decoding.times[-1]) + POSTGRES_EPOCH if decoding.times[-1] else None,
-            resume_token=bookmark_of(last, int(decoding.times[-1])) if (last := int(decoding.positions[-1])) else None,
+            resume_token=resume_token_of(last, int(decoding.times[-1]))
+            if (last := int(decoding.positions[-1]))
+            else None,
         )
 
     def _reconnect(self, position: Position) -> None:
@@ -184,7 +186,7 @@ class PostgresStream:
         self._position = max(self._position, messages.reached(count))
         return self._position
 
-    def _is_strange(self, messages: Messages, at: int, relation: Relation) -> bool:
+    def _is_strange(self, messages: Messages, at: int, relation: RelationMessage) -> bool:
         owners = self._routes.owners(relation.oid)
         return bool(self._parents(messages, at) - owners or (owners and self._routes.find(relation) is None))
 
@@ -199,7 +201,7 @@ class PostgresStream:
         partitioned = route is not None and route.schema_version.dataset.kind == "partitioned table"
         return {route.dataset} if route and partitioned else set()
 
-    def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, Relation]) -> None:
+    def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, RelationMessage]) -> None:
         """Decode the rows between each truncation or change of shape and the next."""
         messages, start = decoding.messages, 0
         truncations = np.flatnonzero(messages.kinds[:count] == pgoutput.TRUNCATE).tolist()
@@ -225,7 +227,7 @@ class PostgresStream:
         oids = messages.integers(messages.bodies[rows], ">u4")
         order = np.argsort(oids, kind="stable")
         distinct, firsts = np.unique(oids[order], return_index=True)
-        by_dataset: dict[str, list[tuple[Route, Tuples]]] = defaultdict(list)
+        by_dataset: dict[str, list[tuple[PostgresRoute, Tuples]]] = defaultdict(list)
         for oid, indices in zip(distinct.tolist(), np.split(rows[order], firsts[1:]), strict=False):
             route = self._routes.find(self._relations[oid])
             earlier = by_dataset[route.dataset] if route else []

@@ -55,6 +55,8 @@ FROM pg_type t JOIN used USING (oid)
 
 @dataclass(frozen=True)
 class PgType:
+    """A row of pg_type."""
+
     name: str
     base: int
     """The type under a domain, else 0."""
@@ -97,10 +99,10 @@ def enum_labels(types: Mapping[int, PgType], oid: int) -> list[str] | None:
     return sorted(labels) or None
 
 
-def marks_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:
+def fingerprints_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:
     """The facts of a type and of every type in it."""
     type_ = types[oid]
     for fact, value in (type_.facts or {}).items():
         yield f"type {oid} ({fact})", value
     for inner in type_.contains:
-        yield from marks_of(types, inner)
+        yield from fingerprints_of(types, inner)

@@ -8,7 +8,7 @@ from connectors.sources.mysql.kinds import twins_of
 from connectors.sources.mysql.programs import Programs
 from connectors.sources.mysql.providers import Provider, how_to_set, provider_of
 from connectors.sources.mysql.statements import effects_of
-from connectors.sources.mysql.tables import Attribute
+from connectors.sources.mysql.tables import MysqlColumn
 
 pytestmark = pytest.mark.once
 
@@ -98,7 +98,7 @@ def test_a_statement_reaches_every_table_unless_all_on_its_way_can_be_seen(state
 )
 def test_an_expression_follows_from_its_row_only_if_every_word_is_known_to(expression, expected):
     def column(name, type_, text=None):
-        return Attribute(name, type_.split()[0], type_, None, None, "", text, "", "select")
+        return MysqlColumn(name, type_.split()[0], type_, None, None, "", text, "", "select")
 
     columns = [column("j", "json"), column("u", "int unsigned"), column("g", "text", expression)]
     assert depends_on_session(columns[-1], columns, is_mariadb=False) == expected

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from connectors.errors import LakehouseError
-from connectors.sources.mysql import consistent_snapshot as tying
+from connectors.sources.mysql import consistent_snapshot
 from tests.support.mysql import MysqlDatabase, mysql_server, only_mysql
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
@@ -97,7 +97,7 @@ def test_a_long_query_holds_up_neither_the_load_nor_writers(pipeline):
 def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch):
     db, waits = pipeline.db, []
     db("CREATE TABLE t(id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")
-    tie = tying.tie
+    tie = consistent_snapshot.tie
 
     def stalling(*arguments):
         tied = tie(*arguments)
@@ -106,7 +106,7 @@ def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monk
         return tied
 
     monkeypatch.setattr("connectors.sources.mysql.snapshot.STALL_WITH_LOCK", 1)
-    monkeypatch.setattr(tying, "tie", stalling)
+    monkeypatch.setattr(consistent_snapshot, "tie", stalling)
     pipeline.sync()
     assert (len(waits), pipeline.changes()) == (1, [("L", 1), ("L", 2)])
 

@@ -96,7 +96,7 @@ def test_a_socket_that_fails_in_a_source_is_blamed_on_the_source(t, monkeypatch)
     def reset(*_):
         raise ConnectionResetError(errno.ECONNRESET, "Connection reset by peer")
 
-    monkeypatch.setattr("connectors.sources.postgres.catalog.Catalog.contents", reset)
+    monkeypatch.setattr("connectors.sources.postgres.catalog.PostgresCatalog.contents", reset)
     assert t.try_sync("shop_landing")[""].startswith("The source could not be read")
 
 
