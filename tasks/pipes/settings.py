@@ -11,8 +11,8 @@ from connectors.settings import Duration, Folder, Location, Name, Settings, Tags
 from connectors.sources.files.settings import ReadOptions
 from connectors.targets.exports.settings import CSV_ONLY, PARQUET_ONLY, CsvSettings, FieldSettings, ParquetSettings
 from connectors.targets.notifications import Destinations
-from tasks.pipes.schedule import PipeSchedule
 from tasks.privacy.rules import Rule
+from tasks.runtime.schedule import PipeSchedule
 from tasks.selection.settings import PrivacyRules, Rules
 from tasks.validation.rules import Check
 

@@ -11,7 +11,7 @@ from connectors.iceberg.partition_terms import parse_order, parse_partition
 from connectors.settings import Duration, Name, Settings, Tags, as_list
 from connectors.types.schema import parse_type
 from tasks.privacy.rules import Rule
-from tasks.runtime.schedule import Schedule
+from tasks.runtime.schedule import ScheduleText
 from tasks.selection.names import check_target
 from tasks.selection.rules import misspelling, parse_pattern
 from tasks.selection.selection import DatasetConfig, Method, WriteMode
@@ -58,7 +58,7 @@ class _Inherited(Settings):
     update_method: Method = "cdc"
     history: bool = True
     history_retention: Duration | None = None
-    reload_schedule: Schedule = "1h"
+    reload_schedule: ScheduleText = "1h"
     missing_rows: Literal["delete", "keep"] = "delete"
     on_schema_change: Literal["apply", "suspend"] = "apply"
     write_mode: WriteMode = Field(
@@ -98,7 +98,7 @@ class OnboardingSettings(_Inherited):
     tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(default_factory=list)
     new_tables: Literal["list", "add"] = "list"
     batch_interval: Duration = 5.0
-    verify_schedule: Schedule | None = None
+    verify_schedule: ScheduleText | None = None
     publication: str | None = None
     load_workers: int = Field(default=min(4, max(2, os.cpu_count() or 2)), ge=1, le=64)
     tasks: TaskNames = TaskNames()

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from connectors.settings import Folder, Settings
-from tasks.pipes.schedule import PipeSchedule
 from tasks.pipes.settings import NotifySettings, SourceSettings
+from tasks.runtime.schedule import PipeSchedule
 
 ParameterType = Literal["text", "integer", "number", "boolean", "date", "path", "sql", "list", "mapping", "layout"]
 

@@ -1,57 +1,17 @@
-"""Schedules, and pipes in the running daemon."""
+"""Pipes in the running daemon."""
 
 import json
 import threading
-from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from pydantic import ValidationError
 
 from connectors.errors import LakehouseError
 from lakehouse.daemon import pipe_scheduler as scheduler
 from tasks.pipes.runs import BusyError, RunLog
-from tasks.pipes.schedule import PipeSchedule
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
-
-PARIS = {"time_zone": "Europe/Paris"}
-
-
-def at(text):
-    return text and datetime.fromisoformat(text).timestamp()
-
-
-@pytest.mark.parametrize(
-    ("schedule", "last", "expected"),
-    [
-        ("90m", "2027-01-01 10:00Z", "2027-01-01 11:30Z"),
-        ("1h", None, "2027-01-01 00:00Z"),
-        ("30 2 * * *", None, "2027-01-01 02:30Z"),
-        ({"at": "2027-03-01 09:00", **PARIS}, "2027-02-01 00:00Z", "2027-03-01 08:00Z"),
-        ({"at": "2027-03-01 09:00"}, "2027-03-01 09:00Z", None),
-        ({"daily": "2:30", **PARIS}, "2027-03-27 01:30Z", "2027-03-28 01:00Z"),
-        ({"daily": "02:30", **PARIS}, "2027-10-30 00:30:01Z", "2027-10-31 00:30Z"),
-        ({"daily": "02:30", **PARIS}, "2027-10-31 00:30:01Z", "2027-11-01 01:30Z"),
-        ({"cron": "0,30 1,2 * * *", **PARIS}, "2027-10-31 00:30:01Z", "2027-11-01 00:00Z"),
-        ({"cron": "30 * * * *", **PARIS}, "2027-10-31 00:30:01Z", "2027-10-31 01:30Z"),
-        ({"weekly": "Mon at 06:00"}, "2027-01-01 00:00Z", "2027-01-04 06:00Z"),
-        ({"monthly": "last 23:00"}, "2027-02-01 00:00Z", "2027-02-28 23:00Z"),
-        ({"monthly": "15 00:00"}, "2026-06-15 00:00:01Z", "2026-07-15 00:00Z"),
-    ],
-)
-def test_when_a_schedule_is_next_due(schedule, last, expected):
-    assert PipeSchedule.model_validate(schedule).next_run(at(last), at("2027-01-01 00:00Z")) == at(expected)
-
-
-@pytest.mark.parametrize(
-    "schedule",
-    [{"daily": "25:00"}, {"weekly": "06:00"}, {"monthly": "31 00:00"}, {"every": "1h", "daily": "1:00"}, "soon"],
-)
-def test_a_schedule_that_cannot_be_kept_is_refused(schedule):
-    with pytest.raises(ValidationError, match="expected"):
-        PipeSchedule.model_validate(schedule)
 
 
 def test_runs_never_overlap_and_nothing_is_deleted_on_a_schedule_without_leave(pipes):
@@ -75,7 +35,7 @@ def test_a_scheduled_run_that_was_cut_off_is_tried_once_more(pipes, monkeypatch,
         raise KeyboardInterrupt
     triggers = []
     monkeypatch.setattr(scheduler, "start_run", lambda _, trigger, __: triggers.append(trigger))
-    scheduler.Scheduler(lambda: pipes.project, dict, None)._tick()
+    scheduler.PipeScheduler(lambda: pipes.project, dict, None)._tick()
     assert triggers == started
 
 

@@ -148,7 +148,7 @@ def test_the_daemon_gives_each_turn_of_a_schedule_one_append(pipes, appended, mo
     pipes.write("in.csv", "id,v\n1,changed\n")
     runs = []
     monkeypatch.setattr(scheduler, "start_run", lambda pipe, trigger, _: runs.append(run_pipe(pipe, trigger, bool)))
-    scheduler.Scheduler(lambda: pipes.project, dict, None)._tick()
+    scheduler.PipeScheduler(lambda: pipes.project, dict, None)._tick()
     assert ([(run.trigger, run.state) for run in runs], appended()) == ([("retry", "done")], expected)
 
 

@@ -34,7 +34,7 @@ def use(pipes):
 def tick(use, monkeypatch):
     """Reads for_each again, and gives the pipes whose processes are started. Those die at once."""
     started, project = [], use.project
-    daemon = scheduler.Scheduler(lambda: project, dict, None)
+    daemon = scheduler.PipeScheduler(lambda: project, dict, None)
 
     def start(pipe, *_):
         started.append(pipe.name)
