@@ -17,6 +17,7 @@ from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import Report, read_report
 from tasks.prepare.prepare import is_due, log_waiting, plan, prepare
 from tasks.runtime.control import Goal, Pair
+from tasks.verify.scheduled import Verifications
 
 _ROUNDS = 4
 _TICK = 0.25
@@ -27,6 +28,7 @@ class Daemon:
     def __init__(self, tasks: Sequence[Task], goal: Goal, store: StatusStore) -> None:
         self.goal = goal
         self.store = store
+        self.verifications = Verifications()
         self.runners: dict[str, TaskRunner] = {}
         """By task name. It is replaced whole, since other threads read it."""
         self.has_started = False
@@ -84,7 +86,9 @@ class Daemon:
     def admit(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             pair = self._pairs[task.onboarding.name, task.method]
-            self.runners = self.runners | {task.name: TaskRunner(task, pair, self.store, self._halt)}
+            self.runners = self.runners | {
+                task.name: TaskRunner(task, pair, self.store, self.verifications, self._halt)
+            }
 
     def dismiss(self, onboarding: str) -> None:
         leaving = [each for each in self.runners.values() if each.task.onboarding.name == onboarding]

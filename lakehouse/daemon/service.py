@@ -20,7 +20,6 @@ from lakehouse.status.store import StatusStore
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.prepare import prepare
 from tasks.runtime.control import Goal
-from tasks.verify.scheduled import Verifications
 
 _LOOK_EVERY = 0.5
 _RETRY_EVERY = 10.0
@@ -42,7 +41,7 @@ class Service:
         self.daemon = Daemon(tasks, Goal.FOLLOW, StatusStore(self.project.status_store))
         self.scheduler = PipeScheduler(lambda: self.project, lambda: self.daemon.reports, pipes if task_names else None)
         self.monitor = Monitor(lambda: self.project, self.daemon, self.scheduler.owns, lambda: self.problem, task_names)
-        self.verifications = Verifications()
+        self.verifications = self.daemon.verifications
         self.lock = threading.RLock()
         """Held while the project, or the set of tasks, changes."""
         # By kind, so that renaming a task doesn't take it from this process.

@@ -11,14 +11,15 @@ import structlog
 
 from connectors.errors import FatalError, LakehouseError, explain
 from connectors.retry import Failure, failed
+from connectors.threads import start_thread
 from lakehouse.status.store import StatusStore
 from tasks.landing.task import run_landing
 from tasks.mirror.task import run_mirror
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report, publishing, read_report
 from tasks.runtime.control import Control, Goal, Pair
-from tasks.storage.task import run_storage
-from tasks.verify.scheduled import verify_on_schedule
+from tasks.storage.scheduler.task import run_storage
+from tasks.verify.scheduled import Verifications
 
 _LONGEST_RETRY_WAIT = 30.0
 _RELAPSE = 2.0
@@ -33,11 +34,14 @@ class AlreadyRunningError(LakehouseError):
 class TaskRunner:
     """From its making until `close`, no other process on this machine can run the task or use its cache."""
 
-    def __init__(self, task: Task, pair: Pair, store: StatusStore, on_fatal: Callable[[Task], None]) -> None:
+    def __init__(
+        self, task: Task, pair: Pair, store: StatusStore, verifications: Verifications, on_fatal: Callable[[Task], None]
+    ) -> None:
         self.task = task
         self.report = Report(stopped=True)
         self._control = Control(Goal.FOLLOW, pair)
         self._store = store
+        self._verifications = verifications
         self._on_fatal = on_fatal
         self._thread: threading.Thread | None = None
         self._lock = (task.cache() / "lock").open("w")
@@ -66,7 +70,7 @@ class TaskRunner:
         self._thread = threading.Thread(target=self._run, args=(control,), name=self.task.name)
         self._thread.start()
         if goal == Goal.FOLLOW and self.task.kind == "storage":
-            threading.Thread(target=verify_on_schedule, args=(self.task.onboarding, control.stop), daemon=True).start()
+            start_thread("verify", self._verifications.follow_schedule, self.task.onboarding, control.stop)
 
     def stop(self) -> None:
         """It lands or commits what it holds first, so `join` to wait for that."""

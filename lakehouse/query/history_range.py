@@ -11,7 +11,6 @@ from tasks.landing_zone.records import DatasetState
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import DatasetReport, Report, read_report
 from tasks.selection.selection import SelectedDataset
-from tasks.storage.recovery import last_version_time
 from tasks.tables.history import open_changes
 from tasks.tables.target_table import TargetTable
 
@@ -64,7 +63,7 @@ def changes_reaching(
     owned = TargetTable(changes)
     # Versions are stored in order of time, but for a topic's, whose partitions are read side by side.
     is_ordered = not is_log_only and (dataset is not None or owned.former.starts is not None)
-    proved = max(last_version_time(owned), owned.former.starts or 0) if is_ordered else 0
+    proved = max(owned.last_version_time(), owned.former.starts or 0) if is_ordered else 0
     reached = max(proved, reach.time if is_level else 0)
     if then <= reached:
         return changes

@@ -19,7 +19,7 @@ from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import protection_of
 from tasks.selection.column_policies import with_protection
 from tasks.selection.selection import METHODS, SelectedDataset, Selection
-from tasks.storage.tables import Tables
+from tasks.storage.apply.dataset import open_tables
 from tasks.tables.copies import Copy, logs_of
 
 
@@ -86,7 +86,7 @@ def protect_departed(lake: Lake, task: Task, selected: SelectedDataset) -> None:
     if selected.onboarding and not ended_before(zone, own.prepared_at()):
         return
     if copy.tables:
-        tables = Tables(lake, task, selected)
+        tables = open_tables(lake, task, selected)
         if current := tables.current:
             was, now = current.layout.columns, with_protection(selected.privacy, current.layout.columns)
             columns = tuple(map(partial(_later, task.onboarding.keyring), was.columns, now.columns))

@@ -135,6 +135,11 @@ class TargetTable:
             return self.former.starts
         return min((self.pending.bounds(file, FROM)[0] for file in self.pending.data_files), default=0)
 
+    def last_version_time(self) -> int:
+        """As of its last commit. A file that another engine wrote without bounds proves nothing."""
+        times = (self.pending.bounds(file, FROM)[1] for file in self.table.files())
+        return max((each for each in times if each < 2**63), default=0)
+
     def conform(self, selected: SelectedDataset) -> None:
         """Follow these settings from now on. It takes a commit."""
         self._selected, self._described = selected, describe(self.pending, self.layout, selected)

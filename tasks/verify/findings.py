@@ -13,8 +13,8 @@ from connectors.iceberg.digests import digest
 from connectors.iceberg.row_sets import PlaceSet
 from tasks.header_columns import KEY, ORIGINALS
 from tasks.selection.selection import DatasetConfig
-from tasks.storage.compare import Differences
-from tasks.storage.load_rows import LoadRows
+from tasks.storage.target.compare import Differences
+from tasks.storage.target.load_rows import LoadRows
 from tasks.tables.target_table import TargetTable
 
 EXAMPLES = 10

@@ -22,29 +22,73 @@ _logger = structlog.get_logger()
 
 _Subject = tuple[str, str]
 """An onboarding's name and a dataset's."""
-# What this process is verifying and has found. Status learns of a result later, when it has been stored and fetched.
-_under_way: list[_Subject] = []
-_found: dict[_Subject, Verification] = {}
 
 
-def verify_on_schedule(onboarding: Onboarding, stop: Event) -> None:
-    schedule, last = onboarding.settings.verify_schedule, time.time()
-    if schedule is None:
-        return
-    with suppress(Exception):
-        zone = onboarding.zone()
-        last = last_round(onboarding.prepared(zone).datasets, read_verifications(zone)) or last
-    while not stop.wait(next_run(schedule, last) - time.time()):
+class Verifications:
+    """The verifications of one daemon: those that people ask for, and those that are scheduled."""
+
+    def __init__(self) -> None:
+        self._asked: dict[_Subject, Onboarding] = {}
+        self._under_way: list[_Subject] = []
+        self._found: dict[_Subject, Verification] = {}
+        """Status would learn of a result only later, when it has been stored and fetched."""
+
+    def ask(self, onboarding: Onboarding, dataset: str) -> None:
+        """Asking twice for a dataset that still waits verifies it once."""
+        self._asked[onboarding.name, dataset] = onboarding
+
+    def progress(self, onboarding: str, dataset: str, stored: Verification | None) -> tuple[bool, Verification | None]:
+        """Whether the dataset is being verified or waits to be, and its last result."""
+        subject = onboarding, dataset
+        is_running = subject in self._asked or subject in self._under_way
+        return is_running, self._found[subject].after(stored) if subject in self._found else stored
+
+    def keep_running(self, stop: Event) -> None:
+        """Run those that were asked for, one after another."""
+        while not stop.wait(0.25):
+            for subject in list(self._asked):
+                self._under_way.append(subject)
+                self._verify(self._asked.pop(subject), [subject[1]])
+
+    def follow_schedule(self, onboarding: Onboarding, stop: Event) -> None:
+        schedule, last = onboarding.settings.verify_schedule, time.time()
+        if schedule is None:
+            return
+        with suppress(Exception):
+            zone = onboarding.zone()
+            last = last_round(onboarding.prepared(zone).datasets, read_verifications(zone)) or last
+        while not stop.wait(next_run(schedule, last) - time.time()):
+            try:
+                _await_tasks(onboarding, stop)
+                datasets = list(onboarding.prepared(onboarding.zone()).datasets)
+            except Exception as error:
+                _logger.warning("Could not verify.", cause=explain(error).cause)
+            else:
+                if not stop.is_set():
+                    self._under_way.extend((onboarding.name, name) for name in datasets)
+                    self._verify(onboarding, datasets)
+            last = time.time()
+
+    def _verify(self, onboarding: Onboarding, datasets: Sequence[str]) -> None:
+        """Verify datasets that are noted as under way. Each gets a result, even if the source cannot be reached."""
+        remaining = dict.fromkeys(datasets)
         try:
-            _await_tasks(onboarding, stop)
-            datasets = list(onboarding.prepared(onboarding.zone()).datasets)
+            for finding in verify(onboarding, datasets, _WAIT, in_daemon=True):
+                if finding.result == "different":
+                    _logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
+                self._found[onboarding.name, finding.dataset] = verification_of(finding)
+                self._under_way.remove((onboarding.name, finding.dataset))
+                del remaining[finding.dataset]
         except Exception as error:
-            _logger.warning("Could not verify.", cause=explain(error).cause)
-        else:
-            if not stop.is_set():
-                _under_way.extend((onboarding.name, name) for name in datasets)
-                _verify(onboarding, datasets)
-        last = time.time()
+            problem = explain(error)
+            _logger.warning("Could not verify.", cause=problem.cause)
+            failure = Verification(time=time.time(), result="error", differing=0, problem=problem)
+            self._found.update(((onboarding.name, name), failure) for name in remaining)
+            with suppress(Exception):
+                note_verifications(onboarding.zone(), dict.fromkeys(remaining, failure))
+        finally:
+            for name in remaining:
+                self._under_way.remove((onboarding.name, name))
 
 
 def last_round(datasets: Mapping[str, SelectedDataset], verifications: Mapping[str, Verification]) -> float | None:
@@ -58,53 +102,9 @@ def last_round(datasets: Mapping[str, SelectedDataset], verifications: Mapping[s
     return min(times, default=None)
 
 
-class Verifications:
-    """Those that people ask for, run one after another. Asking twice for a dataset runs it once."""
-
-    def __init__(self) -> None:
-        self._asked: dict[_Subject, Onboarding] = {}
-
-    def ask(self, onboarding: Onboarding, dataset: str) -> None:
-        self._asked[onboarding.name, dataset] = onboarding
-
-    def progress(self, onboarding: str, dataset: str, stored: Verification | None) -> tuple[bool, Verification | None]:
-        """Whether the dataset is being verified or waits to be, and its last result."""
-        subject = onboarding, dataset
-        is_running = subject in self._asked or subject in _under_way
-        return is_running, _found[subject].after(stored) if subject in _found else stored
-
-    def keep_running(self, stop: Event) -> None:
-        while not stop.wait(0.25):
-            for subject in list(self._asked):
-                _under_way.append(subject)
-                _verify(self._asked.pop(subject), [subject[1]])
-
-
 def _await_tasks(onboarding: Onboarding, stop: Event) -> None:
     zone, deadline = onboarding.zone(), time.monotonic() + _START_WAIT
     tasks = [task for task in onboarding.tasks if onboarding.prepared(zone).served_by(task.method)]
     while not all(read_report(zone, task).is_running for task in tasks) and time.monotonic() < deadline:
         if stop.wait(0.5):
             return
-
-
-def _verify(onboarding: Onboarding, datasets: Sequence[str]) -> None:
-    """Of datasets that are under way. Each gets a result, even if the source cannot be reached."""
-    remaining = dict.fromkeys(datasets)
-    try:
-        for finding in verify(onboarding, datasets, _WAIT, in_daemon=True):
-            if finding.result == "different":
-                _logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
-            _found[onboarding.name, finding.dataset] = verification_of(finding)
-            _under_way.remove((onboarding.name, finding.dataset))
-            del remaining[finding.dataset]
-    except Exception as error:
-        problem = explain(error)
-        _logger.warning("Could not verify.", cause=problem.cause)
-        failure = Verification(time=time.time(), result="error", differing=0, problem=problem)
-        _found.update(((onboarding.name, name), failure) for name in remaining)
-        with suppress(Exception):
-            note_verifications(onboarding.zone(), dict.fromkeys(remaining, failure))
-    finally:
-        for name in remaining:
-            _under_way.remove((onboarding.name, name))

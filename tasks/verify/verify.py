@@ -27,9 +27,9 @@ from tasks.privacy.rules import landed
 from tasks.selection.column_policies import with_policies
 from tasks.selection.columns import schema_version_of
 from tasks.selection.selection import METHODS, Method, SelectedDataset
-from tasks.storage.compare import compare
-from tasks.storage.holds import describe_change
-from tasks.storage.load_rows import LoadRows
+from tasks.storage.schema.holds import describe_change
+from tasks.storage.target.compare import compare
+from tasks.storage.target.load_rows import LoadRows
 from tasks.tables.target_table import TargetTable, owner_of
 from tasks.verify.findings import Finding, allowing_for_stopped, describe_differences
 from tasks.verify.results import Verification, note_verifications

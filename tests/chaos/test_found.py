@@ -14,7 +14,7 @@ from tasks.landing.record_builder import RecordBuilder
 from tasks.onboarding.onboarding import Task
 from tasks.runtime.control import Goal
 from tasks.selection.selection import METHODS
-from tasks.storage.dataset import StoredDataset
+from tasks.storage.apply.dataset import DatasetApplier
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -25,7 +25,7 @@ def stalled_storage(pipeline, method):
     [shop] = pipeline.project.onboardings
     zone = shop.zone()
     logs, selected = [zone.log(each) for each in METHODS], shop.prepared(zone).datasets["public.t"]
-    stored = StoredDataset(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
+    stored = DatasetApplier(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
 
     def wake():
         with suppress(TransientError):

@@ -12,7 +12,7 @@ import pytest
 
 from lakehouse.demo.postgres import free_port
 from tasks.onboarding.onboarding import Task
-from tasks.storage.apply_worker import ApplyWorker, Opening
+from tasks.storage.apply.worker import ApplyWorker, DatasetHandle
 from tests.support.catalogs import lake_on
 from tests.support.pipeline import Pipeline
 from tests.support.servers import ROOT, wait_until
@@ -128,10 +128,10 @@ def test_a_worker_that_was_given_up_for_lost_cannot_commit_its_batch_again(t, tm
     [shop] = t.project.onboardings
     zone, task = shop.zone(), Task(shop, "cdc", "storage")
     zombie, successor = (ApplyWorker(task, tmp_path / name) for name in ("zombie", "successor"))
-    opening = Opening(shop.prepared(zone).datasets["public.t"], 0)
+    handle = DatasetHandle(shop.prepared(zone).datasets["public.t"], 0)
 
-    def advance(storer):
-        return storer.advance(opening, [zone.log("cdc").refresh().heads["public.t"], (0, 0)], ())
+    def advance(worker):
+        return worker.advance(handle, [zone.log("cdc").refresh().heads["public.t"], (0, 0)], ())
 
     advance(zombie)
     t.db("INSERT INTO t VALUES (1, 'a')")

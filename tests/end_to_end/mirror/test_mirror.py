@@ -187,7 +187,7 @@ def test_upkeep_keeps_what_snowflake_reads_even_after_a_lost_answer_and_then_let
 
 
 def test_the_storage_task_keeps_the_snapshot_that_snowflake_reads(forgetful, monkeypatch):
-    monkeypatch.setattr("tasks.storage.dataset.ROUTINE", THOROUGH)
+    monkeypatch.setattr("tasks.storage.apply.dataset.ROUTINE", THOROUGH)
     m = forgetful
     m.sync()
     seen = m.table().metadata.current_snapshot_id

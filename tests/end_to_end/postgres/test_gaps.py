@@ -190,7 +190,7 @@ def test_tables_that_were_rolled_back_or_dropped(started, damage, names, pruned)
 
 
 def test_a_running_daemon_notices_a_dropped_table_on_an_idle_source(started, monkeypatch):
-    monkeypatch.setattr("tasks.storage.task._REOPEN_AFTER", 0.1)
+    monkeypatch.setattr("tasks.storage.scheduler.task._REOPEN_AFTER", 0.1)
     with started.daemon_in_a_thread():
         wait_until(lambda: started.status().tasks[1].state == "running")
         started.catalog.drop_table("shop_public.t")

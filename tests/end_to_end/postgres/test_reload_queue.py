@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from tasks.landing.watch import Watch
-from tasks.storage import batch
+from tasks.storage.target import writer
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
@@ -35,13 +35,13 @@ def let_landing_poll(times=12):
 
 @contextmanager
 def comparing_stuck():
-    may_go_on, compare = threading.Event(), batch.compare
+    may_go_on, compare = threading.Event(), writer.compare
 
     def stuck(*arguments, **options):
         may_go_on.wait()
         return compare(*arguments, **options)
 
-    with mock.patch.object(batch, "compare", stuck):
+    with mock.patch.object(writer, "compare", stuck):
         try:
             yield may_go_on.set
         finally:
@@ -63,7 +63,7 @@ def test_a_scheduled_reload_waits_until_the_last_has_been_compared(often):
 
 
 def test_while_storage_fails_only_a_reload_that_is_asked_for_is_read(often):
-    with mock.patch.object(batch, "compare", side_effect=OSError("no room")), often.daemon_in_a_thread():
+    with mock.patch.object(writer, "compare", side_effect=OSError("no room")), often.daemon_in_a_thread():
         wait_until(lambda: often.dataset().state == "error")
         let_landing_poll()
         assert loads(often) == 2
@@ -76,7 +76,7 @@ def test_while_storage_fails_only_a_reload_that_is_asked_for_is_read(often):
 
 
 def test_runs_from_cron_land_no_more_reads_while_storage_fails_and_then_catch_up_in_one(often):
-    with mock.patch.object(batch, "compare", side_effect=TypeError):
+    with mock.patch.object(writer, "compare", side_effect=TypeError):
         for value in "bcde":
             often.db(f"UPDATE t SET v = '{value}'")
             assert list(often.try_sync()) == ["public.t"]
@@ -88,7 +88,7 @@ def test_runs_from_cron_land_no_more_reads_while_storage_fails_and_then_catch_up
 def test_reloads_that_the_source_causes_wait_for_storage_too(t):
     t.db("INSERT INTO t VALUES (1, '')")
     t.sync()
-    with mock.patch.object(batch, "compare", side_effect=OSError("no room")), t.daemon_in_a_thread():
+    with mock.patch.object(writer, "compare", side_effect=OSError("no room")), t.daemon_in_a_thread():
         for count in (2, 3, 3):
             t.db("ALTER TABLE t ALTER v TYPE text USING v || 'x'")
             let_landing_poll(6)

@@ -4,7 +4,7 @@ import pytest
 
 from connectors.errors import LakehouseError
 from lakehouse.cli.forget import forget_row
-from tasks.storage import batch
+from tasks.storage.target import writer
 from tasks.tables.target_table import Progress
 from tests.support.leaks import leaks
 from tests.support.mysql import MysqlDatabase
@@ -115,7 +115,7 @@ def test_a_delete_and_an_insert_of_equal_values_are_two_rows(pipeline):
 def test_forget_follows_keys_in_history_that_has_no_marks(pipeline, monkeypatch, has_landing_files):
     with monkeypatch.context() as unmarked:
         dump = Progress.model_dump_json
-        unmarked.setattr(batch, "with_moves_marked", lambda versions, _: versions, raising=False)
+        unmarked.setattr(writer, "with_moves_marked", lambda versions, _: versions)
         unmarked.setattr(Progress, "model_dump_json", lambda self: dump(self, exclude={"moves_marked_after"}))
         after(
             pipeline,

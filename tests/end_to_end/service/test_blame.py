@@ -108,7 +108,9 @@ def test_a_full_catalog_is_not_blamed_on_its_address(tmp_path):
     assert "is out of space" in catalog_problem("c.db", raised.value).cause
 
 
-@pytest.mark.parametrize("where", ["tasks.landing.watch.Watch.poll", "tasks.storage.dataset.StoredDataset.advance"])
+@pytest.mark.parametrize(
+    "where", ["tasks.landing.watch.Watch.poll", "tasks.storage.apply.dataset.DatasetApplier.advance"]
+)
 def test_a_mistake_of_ours_is_not_retried_as_if_it_would_pass(t, monkeypatch, where):
     attempts = []
 

@@ -14,8 +14,8 @@ from tasks.landing_zone.records import ApplyPosition
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Counts
 from tasks.selection.selection import METHODS, SelectedDataset
-from tasks.storage.dataset import Applied, StoredDataset
-from tasks.storage.holds import SuspendedError
+from tasks.storage.apply.dataset import Applied, DatasetApplier
+from tasks.storage.schema.holds import SuspendedError
 
 _KEPT_OPEN = 1024
 
@@ -24,7 +24,7 @@ Heads = Sequence[ApplyPosition]
 
 
 @dataclass(frozen=True)
-class Opening:
+class DatasetHandle:
     """A dataset's tables are read again whenever this is another."""
 
     selected: SelectedDataset
@@ -32,7 +32,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Standing:
+class BatchResult:
     """Where a dataset is after an attempt at a batch."""
 
     passed: ApplyPosition
@@ -52,17 +52,17 @@ class ApplyWorker:
         self._task = replace(task, onboarding=replace(task.onboarding, lake=lake))
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
-        self._open: LRUCache[str, tuple[int, StoredDataset]] = LRUCache(_KEPT_OPEN)
+        self._open: LRUCache[str, tuple[int, DatasetApplier]] = LRUCache(_KEPT_OPEN)
         self._lock = threading.Lock()
 
-    def advance(self, opening: Opening, heads: Heads, forgettings: Sequence[str]) -> Standing:
+    def advance(self, opening: DatasetHandle, heads: Heads, forgettings: Sequence[str]) -> BatchResult:
         stored, has_more, fault = self._dataset(opening), False, None
         try:
             stored.forget(forgettings)
             has_more = stored.advance(dict(zip(self._logs, heads, strict=True)))
         except Exception as error:
             fault = error
-        return Standing(
+        return BatchResult(
             stored.passed,
             stored.tables.progress.counts,
             stored.tables.progress.failures,
@@ -74,18 +74,18 @@ class ApplyWorker:
             is_suspended=isinstance(fault, SuspendedError),
         )
 
-    def keep_up(self, opening: Opening) -> bool:
+    def keep_up(self, opening: DatasetHandle) -> bool:
         return self._dataset(opening).keep_up()
 
     @cached_property
     def _lake(self) -> Lake:
         return Lake(self._task.onboarding.lake)
 
-    def _dataset(self, opening: Opening) -> StoredDataset:
+    def _dataset(self, opening: DatasetHandle) -> DatasetApplier:
         with self._lock:
             lake, (number, stored) = self._lake, self._open.get(opening.selected.name, (None, None))
         if stored is None or number != opening.number:
-            stored = StoredDataset(lake, self._zone, self._logs, self._task, opening.selected)
+            stored = DatasetApplier(lake, self._zone, self._logs, self._task, opening.selected)
             with self._lock:
                 self._open[opening.selected.name] = opening.number, stored
         return stored

@@ -16,7 +16,7 @@ from connectors.iceberg.pending_commit import PendingCommit, Scanned
 from connectors.iceberg.row_sets import PlaceSet, places_in
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import KEY, ORIGINALS
-from tasks.storage.load_rows import LoadRows
+from tasks.storage.target.load_rows import LoadRows
 
 # An entry is the key's digest, the row's digest, and a place whose top two bits say whose it is.
 _ROW, _PLACE = slice(2, 4), 4

@@ -20,9 +20,9 @@ from tasks.maintenance.table_maintenance import TableMaintenance
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Task
 from tasks.selection.selection import METHODS, SelectedDataset
-from tasks.storage.batch import Batch
-from tasks.storage.holds import SuspendedError, hold_for
-from tasks.storage.tables import Tables
+from tasks.storage.schema.holds import SuspendedError, hold_for
+from tasks.storage.target.pair import TablePair
+from tasks.storage.target.writer import Batch
 
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
@@ -45,14 +45,18 @@ class Applied:
         return Applied(self.files + len(files), self.size + sum(file.size for file in files), read_to)
 
 
-class StoredDataset:
+def open_tables(lake: Lake, task: Task, selected: SelectedDataset) -> TablePair:
+    return TablePair(lake, task, selected)
+
+
+class DatasetApplier:
     """After any error but SuspendedError, make a new one."""
 
     def __init__(
         self, lake: Lake, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
     ) -> None:
         self.selected = selected
-        self.tables = Tables(lake, task, selected)
+        self.tables = open_tables(lake, task, selected)
         self._zone = zone
         self._logs = dict(zip(METHODS, logs, strict=True))
         self._verify_cache = task.cache().with_name("verify")

@@ -24,16 +24,16 @@ from tasks.onboarding.reports import read_report
 from tasks.privacy.keys import Key
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import SelectedDataset
-from tasks.storage.checking import counted
-from tasks.storage.compare import Differences
-from tasks.storage.recovery import catch_up_changes, catch_up_current, last_version_time
+from tasks.storage.target.checking import counted
+from tasks.storage.target.compare import Differences
+from tasks.storage.target.recovery import catch_up_changes, catch_up_current
 from tasks.tables.former_columns import Reshaping, retyped_names
 from tasks.tables.layout import TableLayout, reprotected
 from tasks.tables.registered_view import register_history, unregister_history
 from tasks.tables.target_table import OWNER, Progress, TargetTable, owner_of
 
 
-class Tables:
+class TablePair:
     """After any error, open them again: that reads what was really committed."""
 
     def __init__(self, lake: Lake, task: Task, selected: SelectedDataset) -> None:
@@ -183,7 +183,7 @@ class Tables:
         """A time up to which the history was whole before this batch."""
         seconds = read_report(self._task.onboarding.zone(), self._task).updated_to_of(self.selected.name) or 0
         reported = round(seconds * 1e6)
-        return max(last_version_time(changes), changes.former.starts or 0, reported if reported < before else 0)
+        return max(changes.last_version_time(), changes.former.starts or 0, reported if reported < before else 0)
 
     def _protect_history(self, changes: TargetTable | None) -> None:
         """For a changes table that is behind, and for columns that only it has."""

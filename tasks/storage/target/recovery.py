@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from connectors.iceberg import parquet
 from connectors.iceberg.key_index import KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
-from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE, lake_columns
-from tasks.storage.current import apply_versions
+from tasks.header_columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
+from tasks.storage.target.current import apply_versions
 from tasks.tables.target_table import TRIMMED, TargetTable
 from tasks.tables.versions import markers, numbered
 
@@ -57,7 +57,7 @@ def catch_up_changes(changes: TargetTable, current: TargetTable, scratch: Path) 
         changes.former.starts = time.time_ns() // 1000
     if changes.is_loaded:
         changes.former.end_staleness(time.time_ns() // 1000)
-        changes.former.note_gap(last_version_time(changes), time.time_ns() // 1000)
+        changes.former.note_gap(changes.last_version_time(), time.time_ns() // 1000)
         for keys in _vanished(changes.pending, current.pending, scratch):
             closing = numbered(markers(keys, "d", time.time_ns() // 1000), progress.sequence)
             changes.pending.append([closing], closing.column_names)
@@ -66,12 +66,6 @@ def catch_up_changes(changes: TargetTable, current: TargetTable, scratch: Path) 
     first = changes.progress.sequence + 1 if changes.is_loaded else 0
     changes.pending.append(_between(current.pending, names, first, current.progress.sequence), names)
     changes.commit(progress)
-
-
-def last_version_time(changes: TargetTable) -> int:
-    """As of its last commit. A file that another engine wrote without bounds proves nothing."""
-    times = (changes.pending.bounds(file, FROM)[1] for file in changes.table.files())
-    return max((each for each in times if each < 2**63), default=0)
 
 
 def _between(table: PendingCommit, names: list[str], first: int, last: int) -> Iterator[pa.Table]:

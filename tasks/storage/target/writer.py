@@ -19,15 +19,15 @@ from connectors.types.schema import Schema
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, POSITION, lake_columns
 from tasks.landing_zone.backlog import Action
 from tasks.landing_zone.records import ApplyPosition, Cascaded, Changed, Entry, Loaded, SchemaChanged, Truncated
-from tasks.storage.cascade_checks import any_row_matches
-from tasks.storage.checking import counted
-from tasks.storage.compare import compare
-from tasks.storage.current import apply_versions, stored_rows
-from tasks.storage.load_rows import LoadRows
-from tasks.storage.read_ahead import read_ahead
-from tasks.storage.retyping import Retypes, retyped, retypes
-from tasks.storage.tables import Tables
-from tasks.storage.unsent import filled
+from tasks.storage.schema.retyping import Retypes, retyped, retypes
+from tasks.storage.target.cascade_checks import any_row_matches
+from tasks.storage.target.checking import counted
+from tasks.storage.target.compare import compare
+from tasks.storage.target.current import apply_versions, stored_rows
+from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.pair import TablePair
+from tasks.storage.target.read_ahead import read_ahead
+from tasks.storage.target.unsent import filled
 from tasks.tables.key_changes import with_moves_marked
 from tasks.tables.layout import TableLayout, advance
 from tasks.tables.target_table import TargetTable
@@ -35,7 +35,7 @@ from tasks.tables.versions import markers, numbered, with_columns
 
 
 class Batch:
-    def __init__(self, tables: Tables, landing: ObjectStore) -> None:
+    def __init__(self, tables: TablePair, landing: ObjectStore) -> None:
         self.progress = tables.progress.model_copy(deep=True)
         self.is_loaded = tables.current is not None and tables.current.is_loaded
         self.lacks_values = False

@@ -15,7 +15,7 @@ from tasks.landing_zone.records import Approval
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.reports import DatasetReport
 from tasks.selection.selection import SelectedDataset
-from tasks.storage.apply_worker import ApplyWorker, Heads, Opening, Standing
+from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads
 
 _UPKEEP_RETRY = 30.0
 _openings = itertools.count()
@@ -38,7 +38,7 @@ class TableScheduler:
         self.may_need_upkeep = False
         self._zone = zone
         self._submit = partial(submit, selected.name)
-        self._opening = Opening(selected, next(_openings))
+        self._opening = DatasetHandle(selected, next(_openings))
         self._work: Future[Any] | None = None
         self._heads: Heads | None = None
         """The heads whose steps it has all taken. None if it has work regardless."""
@@ -93,7 +93,7 @@ class TableScheduler:
 
     def reopen(self) -> None:
         """Read the tables again: after a fault, or to notice what others did to them while the source was idle."""
-        self._opening, self._heads = Opening(self.selected, next(_openings)), None
+        self._opening, self._heads = DatasetHandle(self.selected, next(_openings)), None
         self.opened_at, self.may_need_upkeep = time.monotonic(), False
 
     def notice_resume(self) -> None:
@@ -104,7 +104,7 @@ class TableScheduler:
         if is_approved or seen not in (None, self._approval):
             self.failure = None
 
-    def _after_batch(self, standing: Standing | None, error: Exception | None) -> None:
+    def _after_batch(self, standing: BatchResult | None, error: Exception | None) -> None:
         is_suspended = standing is not None and standing.is_suspended
         news: dict[str, object] = {"problem": None, "suspended": is_suspended}
         self._taken = self._heads if standing and not (error or standing.has_more or standing.is_waiting) else None

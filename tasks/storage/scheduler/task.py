@@ -22,9 +22,9 @@ from tasks.onboarding.reports import DatasetReport, Report, read_report
 from tasks.runtime.control import Control, Goal
 from tasks.runtime.executors.registry import open_executor
 from tasks.selection.selection import METHODS, SelectedDataset, Selection
-from tasks.storage.apply_worker import ApplyWorker, Heads
+from tasks.storage.apply.worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
-from tasks.storage.table_scheduler import TableScheduler
+from tasks.storage.scheduler.table_scheduler import TableScheduler
 
 _MOST_AT_ONCE = 512
 _POLL_RANGE = (0.05, 1.0)
