@@ -97,7 +97,7 @@ def test_a_long_query_holds_up_neither_the_load_nor_writers(pipeline):
 def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch):
     db, waits = pipeline.db, []
     db("CREATE TABLE t(id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")
-    tie = consistent_snapshot.tie
+    tie = consistent_snapshot.begin_at_position
 
     def stalling(*arguments):
         tied = tie(*arguments)
@@ -106,7 +106,7 @@ def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monk
         return tied
 
     monkeypatch.setattr("connectors.sources.mysql.snapshot.STALL_WITH_LOCK", 1)
-    monkeypatch.setattr(consistent_snapshot, "tie", stalling)
+    monkeypatch.setattr(consistent_snapshot, "begin_at_position", stalling)
     pipeline.sync()
     assert (len(waits), pipeline.changes()) == (1, [("L", 1), ("L", 2)])
 

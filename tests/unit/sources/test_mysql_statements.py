@@ -10,8 +10,6 @@ from connectors.sources.mysql.providers import Provider, how_to_set, provider_of
 from connectors.sources.mysql.statements import effects_of
 from connectors.sources.mysql.tables import MysqlColumn
 
-pytestmark = pytest.mark.once
-
 HARMLESS = [
     "ADD c int",
     "ADD COLUMN IF NOT EXISTS `a``b` decimal(9,2) unsigned DEFAULT NULL COMMENT 'it''s, NOT NULL' AFTER id",
