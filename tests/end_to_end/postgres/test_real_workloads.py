@@ -9,8 +9,6 @@ from connectors.sources.postgres.snapshot import PostgresSnapshot
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 PAGILA_CHANGES = """
     UPDATE film SET rating = 'NC-17', special_features = special_features || '{"a,b",NULL}', rental_rate = 0.01
     WHERE film_id % 7 = 0;
@@ -27,9 +25,11 @@ PAGILA_CHANGES = """
     INSERT INTO film_category(film_id, category_id) SELECT film_id, 1 + film_id % 16 FROM film"""
 
 
-def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, s3):
+@pytest.mark.parametrize("where", ["local", pytest.param("s3", marks=pytest.mark.once)])
+def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, request, where):
     db.load_pagila()
-    with Pipeline(db, tmp_path, lake=s3.lake(tmp_path)) as pipeline:
+    lake = request.getfixturevalue("s3").lake(tmp_path) if where == "s3" else None
+    with Pipeline(db, tmp_path, lake=lake) as pipeline:
         [(name, problem)] = pipeline.try_sync().items()
         assert name == "public.rental_by_category"
         assert 'REFRESH MATERIALIZED VIEW "public"."rental_by_category"' in problem
