@@ -1,1 +1,1 @@
-"""Databases that we read. `contract` says what each one provides; `registry` lists them."""
+"""Systems that we read. `contract` and `capabilities` say what one provides, and `registry` lists them."""

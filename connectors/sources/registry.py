@@ -1,52 +1,64 @@
-"""Which source serves which URL."""
+"""Which source serves which URL, and what must be known of it before its driver is imported."""
 
 import re
 import shlex
 import sys
-from importlib import import_module
+from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding, Source
 
-# Modules are named, not imported, so that a project loads only the drivers that it uses.
-_BY_SCHEME = {
-    "postgresql": "connectors.sources.postgres.source",
-    "postgres": "connectors.sources.postgres.source",
-    "mysql": "connectors.sources.mysql.source",
-    "mariadb": "connectors.sources.mysql.source",
-    "kafka": "connectors.sources.kafka.source",
-}
-_ANY_OTHER = "connectors.sources.sql.source"
+
+@dataclass(frozen=True)
+class SourceKind:
+    """One entry of the registry."""
+
+    package: str
+    """Under connectors/sources. It is also the name of the extra that installs its driver."""
+    class_name: str
+    """In that package's `source` module. It is named, not imported, so that a project loads only its own drivers."""
+    schemes: tuple[str, ...]
+    has_schemas: bool = True
+    """Whether its datasets are named schema.table."""
+    dataset_noun: str = "table"
+    retaining_identity: str | None = None
+    """If its log is a `RetainingLog`: a pattern that matches its identities, and no other source's."""
+
+    @property
+    def keeps_log(self) -> bool:
+        """Whether its server keeps its log until we have read it, and so can run out of disk for our sake."""
+        return self.retaining_identity is not None
+
+
+KINDS = (
+    SourceKind(
+        "postgres", "PostgresSource", ("postgresql", "postgres"), retaining_identity=r"database .* of system -?\d+"
+    ),
+    SourceKind("mysql", "MysqlSource", ("mysql", "mariadb")),
+    SourceKind("kafka", "KafkaSource", ("kafka",), has_schemas=False, dataset_noun="topic"),
+)
+_ANY_OTHER = SourceKind("sql", "SqlSource", ())
+
+
+def kind_of(url: str) -> SourceKind:
+    scheme = url.partition("://")[0].lower()
+    return next((kind for kind in KINDS if scheme in kind.schemes), _ANY_OTHER)
 
 
 def open_source(binding: Binding) -> Source:
     """The source for a connection. Nothing connects until it is used."""
-    module = _BY_SCHEME.get(_scheme(binding.url), _ANY_OTHER)
+    kind = kind_of(binding.url)
     try:
-        source: Source = import_module(module).open_source(binding)
+        source: Source = resolve_name(f"connectors.sources.{kind.package}.source:{kind.class_name}")(binding)
     except ModuleNotFoundError as error:
-        extra = module.split(".")[2]
         raise LakehouseError(
-            f"connections.{binding.connection} needs the {extra} extra: {error.name} is not installed.",
-            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'",
+            f"connections.{binding.connection} needs the {kind.package} extra: {error.name} is not installed.",
+            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{kind.package}]'",
         ) from None
     return source
 
 
-def has_schemas(url: str) -> bool:
-    """Whether its datasets are named schema.table."""
-    return _scheme(url) != "kafka"
-
-
-def keeps_log(url: str) -> bool:
-    """Whether its server keeps its log until we have read it, and so can run out of disk for our sake."""
-    return _scheme(url) in ("postgresql", "postgres")
-
-
 def is_log_keeper(identity: str) -> bool:
-    """As `keeps_log`, of a source that is known only by what `Source.identity` once gave."""
-    return bool(re.fullmatch(r"database .* of system -?\d+", identity, re.DOTALL))
-
-
-def _scheme(url: str) -> str:
-    return url.partition("://")[0].lower()
+    """`SourceKind.keeps_log`, of a source that is known only by what `Source.identity` once gave."""
+    return any(kind.retaining_identity and re.fullmatch(kind.retaining_identity, identity, re.DOTALL) for kind in KINDS)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError, Problem, explain
-from connectors.sources.registry import is_log_keeper, keeps_log
+from connectors.sources.registry import is_log_keeper, kind_of
 from lakehouse.config.project import Project
 from lakehouse.status.removed import is_own, owner_of, remains_in, unused
 from lakehouse.terminal import say
@@ -64,7 +64,7 @@ def _require_stopped(chosen: Onboarding | Remains) -> None:
     if isinstance(chosen, Remains):
         zone, is_exempt = chosen.zone, chosen.is_replaced or not is_log_keeper(chosen.selection.source)
     else:
-        zone, is_exempt = chosen.zone(), not keeps_log(chosen.url)
+        zone, is_exempt = chosen.zone(), not kind_of(chosen.url).keeps_log
     deadline = time.monotonic() + _STOP_WAIT
     while not is_exempt and (landing := stored_report(zone, "landing")).is_running:
         if time.monotonic() > deadline:

@@ -18,7 +18,7 @@ from connectors.iceberg.settings import LakeSettings
 from connectors.local_faults import LocalFolder, name_folder
 from connectors.object_store.store import ObjectStore, open_store
 from connectors.settings import Name, Settings
-from connectors.sources.registry import has_schemas
+from connectors.sources.registry import kind_of
 from connectors.targets.snowflake.account import parse_account
 from lakehouse.config.mistakes import read_file, require_no_faults, validated
 from lakehouse.config.settings import AlertSettings, ApiSettings, check_store_url
@@ -266,7 +266,8 @@ def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
         elif file.connections[each.settings.source].is_folder:
             faults.append(((*path, "source"), "expected a database or Kafka: a folder's files are read by a pipe"))
         faults += [
-            ((*path, *place), text) for place, text in each.settings.misspellings(has_schemas=has_schemas(each.url))
+            ((*path, *place), text)
+            for place, text in each.settings.misspellings(has_schemas=kind_of(each.url).has_schemas)
         ]
         faults += [
             ((*path, "privacy"), f"expected a key that is under keys, which {name} is not")

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from connectors.connection import check_url
 from connectors.errors import LakehouseError
-from connectors.sources.registry import has_schemas
+from connectors.sources.registry import kind_of
 from lakehouse.config.project import anchored
 from tasks.selection.names import safe_name
 
@@ -83,5 +83,5 @@ def starter_for(url: str) -> Starter:
     url += parameter + _IN_AUTHORITY.sub(hidden, registry if "://" in registry else unquote(registry)) + rest
     # A relative path was typed from here, which need not be the project's folder.
     url = anchored(url, Path.cwd())
-    choices = _FOR_TABLES if has_schemas(url) else _FOR_TOPICS
+    choices = _FOR_TABLES if kind_of(url).has_schemas else _FOR_TOPICS
     return Starter(_TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False), choices=choices), variables)

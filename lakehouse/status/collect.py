@@ -10,7 +10,8 @@ from functools import lru_cache, partial
 
 from connectors.errors import Problem, explain, full_disk
 from connectors.local_faults import LocalFolder
-from connectors.sources.registry import keeps_log
+from connectors.sources.capabilities.log_options import retaining_log_of
+from connectors.sources.registry import kind_of
 from connectors.types.schema import Schema
 from lakehouse.config.project import Project
 from lakehouse.status.daemon_socket import DaemonState, ask_daemons
@@ -138,11 +139,11 @@ class OnboardingStatus:
             retained = None
             # Whatever keeps us from asking, the answer is that we do not know.
             with suppress(Exception), closing(self.onboarding.source(selection)) as source:
-                if source.log and source.recognises(selection.source):
-                    retained = source.log.retained_bytes() or 0
+                if (log := retaining_log_of(source)) and source.recognises(selection.source):
+                    retained = log.retained_bytes() or 0
             self._retained = retained
 
-        if keeps_log(self.onboarding.url) and time.monotonic() >= self._next_ask:
+        if kind_of(self.onboarding.url).keeps_log and time.monotonic() >= self._next_ask:
             self._next_ask = time.monotonic() + _SOURCE_ASKED_EVERY
             asking = threading.Thread(target=ask, daemon=True)
             asking.start()
@@ -183,7 +184,7 @@ class OnboardingStatus:
             unread_bytes=pair.unread_bytes,
             files_waiting=sum(each.files_waiting for each in waiting),
             last_record_at=_moment(log.time / 1e6) if task.role == "landing" and log.time else None,
-            keeps_log=task.kind == "landing" and keeps_log(self.onboarding.url),
+            keeps_log=task.kind == "landing" and kind_of(self.onboarding.url).keeps_log,
             retained_log_bytes=self._retained_bytes(report) if task.kind == "landing" else None,
             waiting_for=report.waiting_for if is_running else None,
             error=report.problem or report.unstored,

@@ -7,7 +7,8 @@ import structlog
 
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.retry import Failure, failed
-from connectors.sources.contract import Dataset, SchemaVersion, Snapshot, Waiting
+from connectors.sources.capabilities.read import Snapshot, Waiting
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing.drift import load_owed, replay_owed
 from tasks.landing.load_queue import LoadQueue

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from connectors.errors import TransientError
-from connectors.sources.contract import Chunk, Read, SchemaVersion, Snapshot, Waiting
+from connectors.sources.capabilities.read import Chunk, Read, Snapshot, Waiting
+from connectors.sources.contract import SchemaVersion
 from tasks.landing.reading import Reading
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded, LoadRequest

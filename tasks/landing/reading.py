@@ -13,7 +13,8 @@ from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.digests import digest
 from connectors.object_store.store import ObjectStore
-from connectors.sources.contract import Chunk, SchemaVersion
+from connectors.sources.capabilities.read import Chunk
+from connectors.sources.contract import SchemaVersion
 from connectors.types.batch import Rows
 from tasks.header_columns import KEY
 from tasks.landing.files import write_load

@@ -4,6 +4,9 @@ import math
 import time
 from contextlib import ExitStack
 
+from connectors.errors import LakehouseError
+from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
+from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
 from tasks.landing.datasets import RUN_ONCE, SCHEDULED, Datasets
 from tasks.landing.follower import Follower
@@ -28,7 +31,7 @@ def run_landing(task: Task, control: Control, report: Report) -> None:
         stack.callback(source.close)
         if task.method == "cdc":
             note_owner(task.onboarding, zone)
-        if task.method == "cdc" and source.log is None:
+        if task.method == "cdc" and log_of(source) is None:
             return
         landing = _Landing(task, control, report, zone, source)
         stack.callback(landing.close)
@@ -46,7 +49,7 @@ class _Landing:
         control.pair.announce_record()
         self._datasets = Datasets(task, self._builder, control.goal)
         self._watch = Watch(task, zone, source, self._datasets, report)
-        log = source.log if task.method == "cdc" else None
+        self._log = log = log_of(source) if task.method == "cdc" else None
         self._follower = Follower(log, self._builder, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
@@ -57,7 +60,7 @@ class _Landing:
         if self._control.goal == Goal.ONCE and self._follower is None:
             for name in self._builder.states:
                 self._datasets.owe(name, RUN_ONCE)
-        goal = self._follower.mark() if self._follower and self._control.goal != Goal.FOLLOW else 0
+        goal = self._follower.emit_watermark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
             self._turn()
             self._report.problem = None
@@ -77,18 +80,18 @@ class _Landing:
 
     def _turn(self) -> None:
         follower = self._follower
-        self._datasets.start_loads(follower.log.snapshot if follower else lambda _: self._source.snapshot())
+        self._datasets.start_loads(self._snapshot)
         urgent = False
         if follower and follower.is_open:
             # Turns are short during loads, whose progress is reported between them.
             self._turn_ends = math.inf if self._datasets.is_settled() else time.monotonic() + 1
-            piece = follower.read(self._has_work, self._poll)
-            urgent = piece.full or piece.marked
-            # Whoever left a marker waits for all that came before it, schema changes included.
-            if piece.marked or self._watch.is_due:
+            batch = follower.read(self._has_work, self._poll)
+            urgent = batch.is_full or batch.has_watermark
+            # Whoever emitted a watermark waits for all that came before it, schema changes included.
+            if batch.has_watermark or self._watch.is_due:
                 self._poll()
-            follower.sound()
-            if piece.position is None:
+            follower.probe_lag()
+            if batch.position is None:
                 return
             follower.settle()
         else:
@@ -102,11 +105,21 @@ class _Landing:
             self._report.position = self._builder.position
             self._report.updated_to = self._control.pair.landed_to = self._builder.read_to / 1e6
 
+    def _snapshot(self, waiting: Waiting) -> Snapshot:
+        if isinstance(self._log, SnapshotLog):
+            return self._log.consistent_snapshot(waiting)
+        if self._log is None and isinstance(self._source, Readable):
+            return self._source.snapshot()
+        needed = "SnapshotLog" if self._log else "Readable"
+        raise LakehouseError(
+            f"{type(self._source).__name__} has a loadable dataset, but lacks the capability {needed}."
+        )
+
     def _poll(self) -> None:
         self._datasets.queue.expire()
-        reshaped = self._watch.poll()
+        altered = self._watch.poll(self._follower.stream_faults() if self._follower else {})
         if self._follower:
-            self._follower.follow(reshaped)
+            self._follower.follow(altered)
             if self._datasets.begin_passes():
                 self._write()
                 self._follower.follow([])
@@ -124,7 +137,7 @@ class _Landing:
         return (
             time.monotonic() >= min(self._batch_ends, self._turn_ends)
             or self._watch.is_due
-            or (self._follower is not None and self._follower.wants_sounding)
+            or (self._follower is not None and self._follower.wants_lag_probe)
             or self._datasets.has_outcome()
             or self._control.stop.is_set()
         )

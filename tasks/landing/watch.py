@@ -7,6 +7,8 @@ from contextlib import suppress
 import structlog
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.log_options import CapturingLog
+from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, Source
 from tasks.landing.datasets import Datasets
 from tasks.landing_zone.zone import LandingZone
@@ -22,6 +24,8 @@ _logger = structlog.get_logger()
 
 
 class Watch:
+    """The poller of one landing task, which tells its datasets what it finds."""
+
     def __init__(self, task: Task, zone: LandingZone, source: Source, datasets: Datasets, report: Report) -> None:
         self.selected: Mapping[str, SelectedDataset] = {}
         self._task = task
@@ -39,28 +43,29 @@ class Watch:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_poll
 
-    def poll(self) -> list[str]:
+    def poll(self, stream_faults: Mapping[str, LakehouseError]) -> list[str]:
         """Returns the datasets that wait for the stream to get here."""
         selection, found = self._look()
         self.selected = selection.served_by(self._task.method)
-        uncaptured: Mapping[str, LakehouseError] = {}
-        if self._task.method == "cdc" and self._source.log and self.selected:
-            uncaptured = self._source.log.capture([each for each in found if each.name in self.selected])
-            # Capturing changes the datasets' marks, and a load must start from the new ones.
+        uncaptured = stream_faults if self.selected else {}
+        log = log_of(self._source) if self._task.method == "cdc" else None
+        if isinstance(log, CapturingLog) and self.selected:
+            uncaptured = log.capture([each for each in found if each.name in self.selected])
+            # Capturing changes the datasets' fingerprints, and a load must start from the new ones.
             judged, found = found, self._source.discover()
             if found is not judged:
                 selection = with_policies(selection, selection, found)
-        elif self._task.method == "cdc" and self._source.log and self._cdc_log.refresh().states:
+        elif isinstance(log, CapturingLog) and self._cdc_log.refresh().states:
             # The last datasets are leaving, maybe because CDC has stopped working.
             with suppress(LakehouseError):
-                self._source.log.capture([])
+                log.capture([])
         streamed = set(self._cdc_log.refresh().states) if self._task.method != "cdc" and self.selected else ()
-        reshaped = self._datasets.observe(selection, {each.name: each for each in found}, uncaptured, streamed)
+        altered = self._datasets.observe(selection, {each.name: each for each in found}, uncaptured, streamed)
         self._take_requests(selection)
         self._log_new_problems()
         interval = self._task.onboarding.settings.batch_interval
         self._next_poll = time.monotonic() + min(max(interval, _POLL_RANGE[0]), _POLL_RANGE[1])
-        return reshaped
+        return altered
 
     def recorded(self) -> None:
         """A record has been written, so the requests that it answers may go."""

@@ -12,7 +12,9 @@ from typing import Self
 import pyarrow as pa
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.query import Queryable
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.registry import kind_of
 from connectors.sql.database import DatabaseSql, Name
 from connectors.targets.commit_marks import MARKS
 from connectors.types.batch import Rows
@@ -50,6 +52,9 @@ class Database:
     def __init__(self, around: Surroundings, name: str, *, writes: bool) -> None:
         with ExitStack() as stack:
             self.source = stack.enter_context(closing(around.database(name)))
+            if not isinstance(self.source, Queryable):
+                cause = f"A pipe cannot read or write a {kind_of(around.connections[name].url).dataset_noun}."
+                raise LakehouseError(cause, "Onboard it, and read its table in the lake.")
             self.session = stack.enter_context(closing(self.source.session(writes=writes)))
             self._stack = stack.pop_all()
         self.sql = DatabaseSql(name, self.session.connection)

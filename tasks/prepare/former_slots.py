@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from connectors.sources.capabilities.log_options import retaining_log_of
 from connectors.sources.contract import Binding
 from connectors.sources.registry import open_source
 from tasks.onboarding.onboarding import Onboarding
@@ -30,7 +31,7 @@ def note_slot(onboarding: Onboarding, selection: Selection) -> None:
         names = sorted(each.name for each in folder.iterdir() if each.name != own)
     for name in names:
         with closing(open_source(Binding(onboarding.settings.source, onboarding.url, name))) as source:
-            kept = source.log.retained_bytes() if source.log else None
+            kept = log.retained_bytes() if (log := retaining_log_of(source)) else None
         if kept is not None:
             _logger.warning(
                 f"This project made the replication slot {name} on {onboarding.settings.source}, for a landing zone "

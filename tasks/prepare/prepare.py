@@ -1,15 +1,19 @@
 """Checking the source and the lake, fixing the selection, and creating or removing what we need."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
 from connectors.checks import require_all
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.contract import ChangeLog, Dataset, Source, Waiting
+from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
+from connectors.sources.capabilities.read import Readable, Waiting
+from connectors.sources.capabilities.stream import ChangeLog, log_of
+from connectors.sources.contract import Dataset, Source
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.owners import note_owner, read_owner
 from tasks.prepare.former_slots import note_slot
@@ -94,8 +98,8 @@ def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
         opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
         for each, source in opened:
             fix(each)
-            if source.log:
-                _set_up_log(each, source.log, undo, waiting)
+            if log := log_of(source):
+                _set_up_log(each, log, undo, waiting)
         undo.pop_all()
 
 
@@ -114,9 +118,9 @@ def teardown(onboarding: Onboarding) -> list[str]:
     if selection:
         onboarding.require_same_lake(selection)
     with closing(onboarding.source(selection)) as source:
-        if not source.log or not selection:
+        if not log_of(source) or not selection:
             return []
-        removed = source.log.release()
+        removed = _release(log_of(source))
         if removed or source.recognises(selection.source):
             # A full disk must not keep a source from being relieved.
             with suppress(OSError):
@@ -133,8 +137,12 @@ def _check(plan: Plan, source: Source) -> None:
     plan.chooser.check(plan.selection)
     for rule in plan.chooser.idle_rules():
         _logger.warning(f"The rule {rule} matches nothing.", onboarding=plan.onboarding.name)
-    log, captured = source.log, plan.datasets("cdc")
-    require_all(lambda: source.check(plan.datasets()), lambda: log.check(captured) if log and captured else None)
+    checks: list[Callable[[], None]] = []
+    if isinstance(source, Readable):
+        checks.append(partial(source.check_readable, plan.datasets()))
+    if isinstance(log := log_of(source), CapturingLog) and (captured := plan.datasets("cdc")):
+        checks.append(partial(log.check_capturable, captured))
+    require_all(*checks)
 
 
 def _check_lake(plan: Plan) -> None:
@@ -174,19 +182,24 @@ def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -
     has_begun = plan.onboarding.zone().log("cdc").refresh().position is not None
     if not plan.selection.served_by("cdc"):
         if not has_begun:
-            log.release()
+            _release(log)
         return
     forget_teardown(plan.onboarding.zone())
     note_slot(plan.onboarding, plan.selection)
     if plan.previous is None:
         undo.callback(_release_quietly, log)
-    for error in log.capture(plan.datasets("cdc")).values():
-        raise error
-    if not has_begun:
+    if isinstance(log, CapturingLog):
+        for error in log.capture(plan.datasets("cdc")).values():
+            raise error
+    if isinstance(log, RetainingLog) and not has_begun:
         undo.callback(_release_quietly, log)
         log.reserve(waiting)
 
 
+def _release(log: ChangeLog | None) -> list[str]:
+    return log.release() if isinstance(log, RetainingLog) else []
+
+
 def _release_quietly(log: ChangeLog) -> None:
     with suppress(LakehouseError):
-        log.release()
+        _release(log)

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
-from connectors.sources.contract import Binding, ChangeLog
-from connectors.sources.registry import is_log_keeper, keeps_log, open_source
+from connectors.sources.capabilities.log_options import RetainingLog, retaining_log_of
+from connectors.sources.contract import Binding
+from connectors.sources.registry import is_log_keeper, kind_of, open_source
 from tasks.documents import FORMAT, numbered_key, read_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import own_name
@@ -66,23 +67,24 @@ class Remains:
         return not is_torn_down and (log.position is not None or bool(self.selection.served_by("cdc")))
 
     @contextmanager
-    def log_among(self, connections: Mapping[str, str]) -> Iterator[tuple[str, ChangeLog]]:
+    def log_among(self, connections: Mapping[str, str]) -> Iterator[tuple[str, RetainingLog]]:
         """The connection that has its slot, or else the first that leads to its database, and the log there."""
         failure: LakehouseError | None = None
-        found: tuple[str, ChangeLog] | None = None
+        found: tuple[str, RetainingLog] | None = None
         with ExitStack() as stack:
             for name, url in connections.items():
-                if not keeps_log(url):
+                if not kind_of(url).keeps_log:
                     continue
                 source = stack.enter_context(closing(open_source(Binding(name, url, self.slot))))
+                log = retaining_log_of(source)
                 try:
                     # An upgrade gives a database a new identity, and may keep its slots.
-                    if source.log and source.log.retained_bytes() is not None:
-                        found = name, source.log
+                    if log and log.retained_bytes() is not None:
+                        found = name, log
                         break
                     # A replica or a restored copy has the identity, but not the slot.
-                    if source.log and not found and source.recognises(self.selection.source):
-                        found = name, source.log
+                    if log and not found and source.recognises(self.selection.source):
+                        found = name, log
                 except LakehouseError as error:
                     failure = failure or error
             if found:

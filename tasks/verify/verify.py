@@ -16,7 +16,9 @@ from connectors.errors import LakehouseError, Problem, TransientError, explain
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
 from connectors.object_store.store import LocalStore
-from connectors.sources.contract import Dataset, SchemaVersion, Snapshot, Source
+from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog
+from connectors.sources.capabilities.stream import log_of
+from connectors.sources.contract import Dataset, SchemaVersion, Source
 from tasks.header_columns import KEY, POSITION
 from tasks.landing.reading import Reading
 from tasks.landing_zone.backlog import read_step
@@ -95,7 +97,7 @@ class _Verifier:
         self._is_live = not stopped
         # With no daemon, as after `run --once`, nothing is on its way to the lake, so every difference counts.
         self._waits_for = stopped[0] if stopped and (in_daemon or len(stopped) == 1) else None
-        self._change_log = source.log if method == "cdc" and self._is_live else None
+        self._change_log = log_of(source) if method == "cdc" and self._is_live else None
 
     def run(
         self, datasets: Sequence[SelectedDataset], *, may_retry: bool
@@ -107,7 +109,7 @@ class _Verifier:
         selection = self._onboarding.prepared(self._zone)
         latest = with_policies(selection, selection, list(found.values())).datasets
         datasets = [latest.get(each.name, each) for each in datasets]
-        if not any(each.loadable for each in found.values()) and found:
+        if not isinstance(source := self._source, Readable):
             yield from (self._finding(each).model_copy(update={"result": "skipped"}) for each in datasets)
             return []
         log, again, behind = self._change_log, [], []
@@ -129,9 +131,10 @@ class _Verifier:
                 else:
                     yield allowing_for_stopped(finding, self._waits_for) if self._waits_for else finding
 
-        snapshot = (
-            log.snapshot(lambda reason: _logger.info(f"Waiting for {reason}.")) if log else self._source.snapshot()
-        )
+        if isinstance(log, SnapshotLog):
+            snapshot = log.consistent_snapshot(lambda reason: _logger.info(f"Waiting for {reason}."))
+        else:
+            snapshot = source.snapshot()
         with closing(snapshot):
             for selected in datasets:
                 yield from attempt(selected, partial(self._compare, selected, found.get(selected.name), snapshot))

@@ -15,7 +15,7 @@ from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
 
-from connectors.sources.registry import has_schemas
+from connectors.sources.registry import kind_of
 from lakehouse.cli.foreground import run_tasks
 from lakehouse.config.project import load_project
 from lakehouse.daemon.daemon import Daemon
@@ -36,7 +36,7 @@ class Pipeline:
         self.file = folder / "lakehouse.yaml"
         self.lake = lake or {"location": "./lake"}
         self.url = url or db.url
-        everything = "%.%" if has_schemas(self.url) else "%"
+        everything = "%.%" if kind_of(self.url).has_schemas else "%"
         self.settings = {"source": "shop_db", "include": [everything], "batch_interval": "200ms"}
         self.sections = {}
         self.others = {}

@@ -7,14 +7,14 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Pass
+from connectors.sources.capabilities.log_options import Replay
 
 
 class Place(BaseModel):
     topic_id: str | None = None
     era: int = 0
     """How often the topic has been replaced. An offset tells messages apart only within one era."""
-    reading: Pass = Pass()
+    reading: Replay = Replay()
     offsets: dict[int, int] = Field(default_factory=dict)
     """By partition, the next to read. Empty before the topic's oldest messages have been looked for."""
     deleted: dict[int, str] = Field(default_factory=dict)

@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from kafka import TopicPartition
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Pass, SchemaVersion
+from connectors.sources.capabilities.log_options import Replay
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.kafka.catalog import Catalog
 from connectors.sources.kafka.client import Client, TopicError
+from connectors.sources.kafka.lanes import Lane
 from connectors.sources.kafka.offsets import Bookmark, Place, Ranges, gap_error, gap_in, is_replaced, past_gap
 from connectors.sources.kafka.reader import Reader
 
@@ -24,13 +26,20 @@ class Readers:
         self.schema_versions: dict[str, SchemaVersion] = {}
         self._client = client
         self._catalog = catalog
-        self._passes: Mapping[str, Pass] = {}
+        self._replays: Mapping[str, Replay] = {}
         self._retry_at: dict[str, float] = {}
 
-    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+    def lanes(self) -> dict[TopicPartition, Lane]:
+        return {partition: lane for each in self.active.values() for partition, lane in each.lanes.items()}
+
+    def set_replays(self, replays: Mapping[str, Replay]) -> None:
+        self._retry_at = {
+            name: at for name, at in self._retry_at.items() if replays.get(name) == self._replays.get(name)
+        }
+        self._replays = replays
+
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self.schema_versions = {name: some[-1] for name, some in schema_versions.items() if some}
-        self._retry_at = {name: at for name, at in self._retry_at.items() if passes.get(name) == self._passes.get(name)}
-        self._passes = passes
         self.resume_token.topics = {
             name: place for name, place in self.resume_token.topics.items() if name in schema_versions
         }
@@ -61,7 +70,7 @@ class Readers:
         return self.schema_versions[name].dataset == self._catalog.dataset(name)
 
     def _goes_on(self, name: str, reader: Reader) -> bool:
-        place, topic, reading = reader.place, self._catalog.topics[name], self._passes.get(name, Pass())
+        place, topic, reading = reader.place, self._catalog.topics[name], self._replays.get(name, Replay())
         reader.schema_version = self.schema_versions[name]
         if place.reading.number is None and place.reading.resumed == reading.resumed:
             place.reading = reading
@@ -91,7 +100,7 @@ class Readers:
         )
 
     def _open(self, name: str, ranges: Ranges) -> None:
-        topic_id, reading = self._catalog.topics[name].id, self._passes.get(name, Pass())
+        topic_id, reading = self._catalog.topics[name].id, self._replays.get(name, Replay())
         was = self.resume_token.topics.get(name, Place())
         is_replay = was.reading.number not in (None, reading.number)
         try:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from connectors.errors import Problem
-from connectors.sources.contract import Dataset, ForeignKey
+from connectors.sources.contract import Dataset
+from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, kind_of, twins_of

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from connectors.sources.contract import Missed
+from connectors.sources.capabilities.stream import MissedChanges
 from connectors.sources.mysql import changes
 from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.charsets import Charsets
@@ -32,7 +32,7 @@ class Decoding:
         self._unsteady = unsteady
         self.changes: list[Changes] = []
         self.cascade_checks: list[CascadeCheck] = []
-        self.missed: dict[str, Missed] = {}
+        self.missed: dict[str, MissedChanges] = {}
         self._routes = routes
         self._charsets = charsets
         self._map_of = map_of
@@ -100,7 +100,7 @@ class Decoding:
             elif route and (decoded := changes.changes_of(dataset, route, images, self._charsets)):
                 self.changes.append(decoded)
             else:
-                self.miss(dataset, last, "the binlog has only part of a row" if route else Missed(last).reason)
+                self.miss(dataset, last, "the binlog has only part of a row" if route else MissedChanges(last).reason)
         self._cascade(table, images, sorted(self._routes.cascades_from.get(name, ())))
 
     def _cascade(self, table: TableMap, images: Images, cascades_from: Sequence[tuple[str, CascadePath]]) -> None:
@@ -125,5 +125,5 @@ class Decoding:
                 self.cascade_checks += [check] if len(check.values) else []
 
     def miss(self, dataset: str, position: Position, reason: str) -> None:
-        earlier = self.missed.get(dataset, Missed(position, reason))
-        self.missed[dataset] = Missed(max(position, earlier.position), earlier.reason)
+        earlier = self.missed.get(dataset, MissedChanges(position, reason))
+        self.missed[dataset] = MissedChanges(max(position, earlier.position), earlier.reason)

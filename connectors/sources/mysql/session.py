@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 
+from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.mysql import results
 from connectors.sources.mysql.charsets import Charsets
@@ -30,7 +31,9 @@ _FORMS = {
 }
 
 
-class MysqlSession:
+class MysqlSession(Session):
+    """A PyMySQL connection under SQLAlchemy, whose results we decode ourselves."""
+
     def __init__(self, server: MysqlServer, charsets: Charsets, *, writes: bool) -> None:
         self._server = server
         self._charsets = charsets
@@ -66,11 +69,6 @@ class MysqlSession:
             for stored in results.blocks(packets, [kinds[name] for name in wanted.names]):
                 yield typed_rows(wanted, kinds, stored, self._charsets)
             run(self._driver, "SET character_set_results = utf8mb4")
-
-    def close(self) -> None:
-        # It may be in the middle of a result.
-        self.connection.invalidate()
-        self.connection.close()
 
 
 def _kind(field: Any) -> Kind:

@@ -10,7 +10,8 @@ from typing import Any
 import pymysql
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.contract import Read, SchemaVersion
+from connectors.sources.capabilities.read import Read
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql import consistent_snapshot, results
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog

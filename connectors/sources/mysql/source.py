@@ -4,7 +4,10 @@ import re
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Binding, Dataset, Session, Source
+from connectors.sources.capabilities.query import Queryable, Session
+from connectors.sources.capabilities.read import Readable
+from connectors.sources.capabilities.stream import Streamable
+from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
@@ -16,7 +19,9 @@ from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.visibility import may_read
 
 
-class MysqlSource:
+class MysqlSource(Source, Readable, Streamable, Queryable):
+    """One MySQL or MariaDB server, each of whose databases is a namespace."""
+
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._server = server = MysqlServer(binding)
@@ -37,7 +42,7 @@ class MysqlSource:
     def discover(self) -> Sequence[Dataset]:
         return self._catalog.datasets()
 
-    def check(self, datasets: Sequence[Dataset]) -> None:
+    def check_readable(self, datasets: Sequence[Dataset]) -> None:
         closed = [each for each in datasets if not may_read(self._server, (each.namespace, each.table))]
         if closed:
             account, schemas = self._server.account(), sorted({each.namespace for each in closed})
@@ -68,7 +73,3 @@ class MysqlSource:
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.
         is_same_place = identity.endswith(f" at {server.address}")
         return not server.is_mariadb or is_same_place or bool(resume_token and has_anchor(resume_token, self._binlog))
-
-
-def open_source(binding: Binding) -> Source:
-    return MysqlSource(binding)

@@ -1,10 +1,11 @@
-"""Receiving the binlog, and cutting it into pieces at transaction boundaries."""
+"""Receiving the binlog, and cutting it into batches at transaction boundaries."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from connectors.sources.contract import LogBatch, Pass, SchemaVersion
+from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
@@ -13,21 +14,23 @@ from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.effects import Ddl, Dml, Effects
 from connectors.sources.mysql.images import RowEvent
 from connectors.sources.mysql.packets import is_end
-from connectors.sources.mysql.positions import BinlogResumeToken, start_of_file
+from connectors.sources.mysql.positions import BinlogResumeToken, offset_of, start_of_file
 from connectors.sources.mysql.programs import IndirectWrites
 from connectors.sources.mysql.routes import MysqlRoutes
 from connectors.sources.mysql.table_map import Name, TableMap, parse_table_map
 from connectors.sources.mysql.transactions import Item, Statement, Transactions
 from connectors.types.batch import Position
 
-PIECE_BYTES = 24 << 20
+BATCH_BYTES = 24 << 20
 _WAIT = 0.05
 _ONCE = (None,)
 _IN_PLACE_OF_ROWS = "the binlog has a statement in place of its rows"
 _UNSEEN = f"{_IN_PLACE_OF_ROWS}, and we cannot see all that it may have fired or called"
 
 
-class MysqlStream:
+class MysqlStream(Stream):
+    """A binlog dump's events, as batches of changes."""
+
     def __init__(
         self, server: MysqlServer, binlog: Binlog, catalog: MysqlCatalog, charsets: Charsets, start: BinlogResumeToken
     ) -> None:
@@ -42,27 +45,33 @@ class MysqlStream:
         self._dump = binlog.dump(start.gtids if has_gtids and start.gtids is not None else start.position, stops=False)
         self._steps = self._receive()
         self._position = start.position
-        self._marks: list[Position] = []
+        self._watermarks: list[Position] = []
         self._map_of = lru_cache(maxsize=4096)(self._parse_map)
         self._asked_about: set[TableMap] = set()
         self._holds_changes = False
         self._indirect = IndirectWrites(server, binlog)
         self._rekeyed: set[str] = set()
 
-    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._routes = MysqlRoutes(schema_versions, self._catalog.fold)
         self._read.merge_parts = {(schema.lower(), table.lower()) for schema, table in self._routes.myisam}
         self._catalog.note_stream(self._routes.datasets.keys(), self._position)
 
-    def mark(self, position: Position) -> None:
-        self._marks.append(position)
+    def emit_watermark(self) -> Position:
+        """Nothing need be written, since the dump has every event of the binlog."""
+        self._watermarks.append(self._binlog.end())
+        return self._watermarks[-1]
+
+    def probe_lag(self) -> Lag:
+        end = self._binlog.end()
+        first, last = start_of_file(self._position), start_of_file(end)
+        files = self._binlog.files() if first < last else {}
+        whole = sum(size for file, (_, size) in files.items() if first <= file < last)
+        return Lag(end, whole + offset_of(end) - offset_of(self._position))
 
     @property
     def holds_changes(self) -> bool:
         return self._holds_changes
-
-    def acknowledge(self, position: Position) -> None:
-        """The server keeps its binlog for a time, whoever needs it."""
 
     def close(self) -> None:
         self._dump.close()
@@ -76,51 +85,51 @@ class MysqlStream:
             for item in read.take():
                 if isinstance(item, Statement):
                     effects[len(items)] = found = self._binlog.effects(item, self._catalog.fold)
-                    ddl_at = item.position if self._may_reshape(found) else ddl_at
+                    ddl_at = item.position if self._may_change_schema(found) else ddl_at
                 items.append(item)
             self._holds_changes = bool(items)
             # After DDL, other tables may be wanted.
-            if size >= PIECE_BYTES or ddl_at or self._is_marked() or done():
+            if size >= BATCH_BYTES or ddl_at or self._is_at_watermark() or done():
                 break
         self._holds_changes = False
         self._catch_up_with_catalog(items, ddl_at, refresh)
         decoding = self._decode(items, effects)
         # Without GTIDs, only a record of the new file lets the old one be purged.
-        is_marked = self._is_marked() or (read.is_between and start_of_file(read.position) > self._position)
+        has_watermark = self._is_at_watermark() or (read.is_between and start_of_file(read.position) > self._position)
         if read.is_between:
-            self._marks = [each for each in self._marks if each > read.position]
+            self._watermarks = [each for each in self._watermarks if each > read.position]
             self._position = read.position
             self._catalog.note_stream(self._routes.datasets.keys(), self._position)
         return LogBatch(
             decoding.changes,
-            decoding.missed,
             read.position if read.is_between else None,
-            marked=is_marked,
-            full=size >= PIECE_BYTES,
+            has_watermark=has_watermark,
+            is_full=size >= BATCH_BYTES,
             time=items[-1].time if items else None,
             resume_token=read.resume_token().model_dump_json() if read.is_between else None,
-            doubts=decoding.cascade_checks,
+            missed=decoding.missed,
+            cascade_checks=decoding.cascade_checks,
         )
 
     def _receive(self) -> Iterator[None]:
-        """Pauses whenever the piece may have to end."""
+        """Pauses whenever the batch may have to end."""
         read = self._read
         while True:
             for packet in self._dump.receive(_WAIT):
                 if is_end(packet):
                     raise TransientServerError(f"{self._server.name} ended its binlog's dump.", "It may be stopping.")
                 for _ in read.feed(packet) or _ONCE:
-                    if read.has_statement or read.size >= PIECE_BYTES // 8:
+                    if read.has_statement or read.size >= BATCH_BYTES // 8:
                         yield
             yield
 
     def _is_wanted(self, table: Name) -> bool:
         return self._catalog.fold(table) in self._routes.watched
 
-    def _is_marked(self) -> bool:
-        return self._read.is_between and any(each <= self._read.position for each in self._marks)
+    def _is_at_watermark(self) -> bool:
+        return self._read.is_between and any(each <= self._read.position for each in self._watermarks)
 
-    def _may_reshape(self, effects: Effects) -> bool:
+    def _may_change_schema(self, effects: Effects) -> bool:
         if any(isinstance(each, Dml) and each.schemas is None for each in effects):
             return True
         watched = self._routes.watched

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from connectors.sources.contract import ForeignKey
+from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
 from connectors.sources.postgres.object_names import name_digests, with_name_digests

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from connectors.sources.contract import ForeignKey
+from connectors.sources.dataset_facts import ForeignKey
 
 _NAMES = """ARRAY(SELECT a.attname::text FROM unnest(k.{numbers}) WITH ORDINALITY u(number, place)
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.{table}, u.number) ORDER BY u.place)"""

@@ -12,11 +12,15 @@ import psycopg
 from connectors.checks import require_all
 from connectors.errors import LakehouseError, TransientError
 from connectors.failpoints import Failpoint
-from connectors.sources.contract import Continuity, Dataset, Snapshot, Stream, Waiting
+from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
+from connectors.sources.capabilities.read import Snapshot, SnapshotLog, Waiting
+from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
+from connectors.sources.contract import Dataset
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import PostgresCatalog
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer, parse_lsn
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.postgres.watermarks import emit_watermark
 from connectors.sql.quoting import quoted
 from connectors.types.batch import Position
 
@@ -40,7 +44,9 @@ class _Slot:
     retained_bytes: int | None
 
 
-class PostgresLog:
+class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
+    """Logical decoding of the WAL, through one publication and one replication slot."""
+
     def __init__(
         self,
         server: PostgresServer,
@@ -56,7 +62,7 @@ class PostgresLog:
         self._one_temporary_slot = threading.Lock()
         self._is_direct = False
 
-    def check(self, datasets: Sequence[Dataset]) -> None:
+    def check_capturable(self, datasets: Sequence[Dataset]) -> None:
         self._require_no_pooler()
         checks = readiness.checks(self._server, has_slot=self._slot() is not None)
         require_all(*checks, lambda: self._publication.check(datasets))
@@ -73,9 +79,9 @@ class PostgresLog:
             raise TransientError(f"The publication on {self._server.name} was replaced.", "The stream starts again.")
         return failures
 
-    def reserve(self, waiting: Waiting) -> bool:
+    def reserve(self, waiting: Waiting) -> None:
         if self._slot():
-            return False
+            return
         with replication.connect(self._server) as connection:
             # A failover slot is copied to standbys that are set up for it.
             modern = connection.info.server_version >= 170_000
@@ -83,18 +89,17 @@ class PostgresLog:
             clause = f"{quoted(self._slot_name)} LOGICAL pgoutput {options}"
             replication.create_slot(self._server, connection, clause, waiting)
         Failpoint.SLOT_CREATED.reach()
-        return True
 
     def release(self) -> list[str]:
         self._streamed_publication = None
         return [*self._drop_slot(), *self._publication.remove(), *self._remove_former_publication()]
 
-    def lineage(self, earlier: str | None, position: Position | None, resume_token: str | None) -> Continuity:
+    def check_continuity(self, lineage: str | None, position: Position | None, resume_token: str | None) -> Continuity:
         self._streamed_publication = self._publication_oid()
         timeline, end = self._timeline()
         token = f"{self._streamed_publication}:{timeline}"
         slot = self._unused_slot()
-        was_publication, _, was_timeline = (earlier or token).partition(":")
+        was_publication, _, was_timeline = (lineage or token).partition(":")
         if position is None:
             # Nothing depends on the slot yet, and it might be older than the publication.
             gap = None
@@ -112,19 +117,19 @@ class PostgresLog:
         else:
             return Continuity(token, position)
         self._drop_slot()
-        return Continuity(token, None, gap)
+        return Continuity(token, None, gap=gap)
 
-    def open(self, position: Position | None) -> Stream:
+    def open(self, continuity: Continuity) -> Stream:
         from connectors.sources.postgres.stream import PostgresStream
 
         slot = self._unused_slot()
         if slot is None or slot.confirmed is None:
             raise TransientError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
         # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
-        start = max(position or 0, parse_lsn(slot.confirmed))
-        return PostgresStream(self._receiver, start, self._slot_name)
+        start = max(continuity.position or 0, parse_lsn(slot.confirmed))
+        return PostgresStream(self._receiver, start, self._slot_name, self._server)
 
-    def snapshot(self, waiting: Waiting) -> Snapshot:
+    def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
         from connectors.sources.postgres.snapshot import PostgresSnapshot
 
         name = f"lakehouse_load_{uuid.uuid4().hex}"
@@ -134,27 +139,12 @@ class PostgresLog:
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
             position, exported = replication.create_slot(self._server, connection, clause, waiting)
             snapshot = PostgresSnapshot(self._server, exported, position)
-        self.mark()
+        emit_watermark(self._server, self._slot_name)
         return snapshot
-
-    def position(self) -> Position:
-        return parse_lsn(self._server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
-
-    def bytes_between(self, start: Position, end: Position) -> int:
-        return end - start
-
-    def mark(self) -> Position:
-        return self._emit(self._slot_name)
 
     def retained_bytes(self) -> int | None:
         slot = self._slot()
         return slot.retained_bytes if slot else None
-
-    def _emit(self, prefix: str) -> Position:
-        with self._server.transaction("mark its log", "READ WRITE") as connection:
-            connection.execute("SET LOCAL synchronous_commit = local")
-            [(position,)] = connection.execute("SELECT pg_logical_emit_message(true, %s, '')::text", [prefix])
-        return parse_lsn(position)
 
     def _renew_sender(self, connection: PostgresConnection, slot: str, waiting: Waiting) -> None:
         """Have the stream connect again, after every transaction that is open now and before the load's position."""
@@ -164,7 +154,7 @@ class PostgresLog:
         )
         with self._server.explained("drop a temporary replication slot"):
             self._server.command(connection, f"DROP_REPLICATION_SLOT {slot}")
-        self._emit(self._slot_name + replication.RECONNECT)
+        emit_watermark(self._server, self._slot_name + replication.RECONNECT)
 
     def _require_no_pooler(self) -> None:
         if not self._is_direct:

@@ -11,7 +11,7 @@ import psycopg
 from psycopg import errors
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.contract import Waiting
+from connectors.sources.capabilities.read import Waiting
 from connectors.sources.postgres.connection import (
     SILENCE_LIMIT,
     PostgresConnection,

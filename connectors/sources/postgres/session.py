@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import psycopg
 import sqlalchemy as sa
 
+from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.chunks import copied_rows, require_not_rewritten
 from connectors.sources.postgres.connection import PostgresServer, closed_on_error
@@ -13,7 +14,9 @@ from connectors.types.batch import Rows
 from connectors.types.schema import Column, Schema
 
 
-class PostgresSession:
+class PostgresSession(Session):
+    """A psycopg connection under SQLAlchemy, whose results are read by COPY."""
+
     def __init__(self, server: PostgresServer, *, writes: bool) -> None:
         self._server = server
         self._driver = driver = server.connect()
@@ -54,11 +57,6 @@ class PostgresSession:
             yield from copied_rows(self._server, self._driver, schema_version, rows)
             if not self._writes:
                 require_not_rewritten(self._driver, schema_version)
-
-    def close(self) -> None:
-        # It may be in the middle of a result.
-        self.connection.invalidate()
-        self.connection.close()
 
     def _join_transaction(self) -> None:
         """Before the driver is used by itself, so that SQLAlchemy knows of the transaction."""

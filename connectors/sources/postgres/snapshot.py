@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from connectors.sources.contract import Read, SchemaVersion
+from connectors.sources.capabilities.read import Read
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, Sessions, table_name
 from connectors.sources.postgres.connection import PostgresServer, closed_on_error
 from connectors.types.batch import Position

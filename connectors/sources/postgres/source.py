@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Binding, Dataset, Session, Snapshot, Source
+from connectors.sources.capabilities.query import Queryable, Session
+from connectors.sources.capabilities.read import Readable, Snapshot
+from connectors.sources.capabilities.stream import Streamable
+from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.postgres.catalog import Contents, PostgresCatalog
 from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import describe, sql_name
@@ -12,7 +15,9 @@ from connectors.sources.postgres.publication import GivenPublication, OwnPublica
 from connectors.sql.quoting import quoted
 
 
-class PostgresSource:
+class PostgresSource(Source, Readable, Streamable, Queryable):
+    """One PostgreSQL database."""
+
     def __init__(self, binding: Binding) -> None:
         self._server = PostgresServer(binding)
         name = binding.publication or binding.name
@@ -26,9 +31,6 @@ class PostgresSource:
         [(system, database)] = self._server.ask("SELECT system_identifier, current_database() FROM pg_control_system()")
         return f"database {quoted(database)} of system {system}"
 
-    def recognises(self, identity: str) -> bool:
-        return identity == self.identity()
-
     def discover(self) -> Sequence[Dataset]:
         contents = self._catalog.contents()
         if contents is not self._described[0]:
@@ -36,7 +38,7 @@ class PostgresSource:
             self._described = contents, sorted(datasets, key=lambda dataset: dataset.name)
         return self._described[1]
 
-    def check(self, datasets: Sequence[Dataset]) -> None:
+    def check_readable(self, datasets: Sequence[Dataset]) -> None:
         oids = {dataset.detail["oid"] for dataset in datasets}
         relations = [relation for relation in self._catalog.contents().relations if relation.oid in oids]
         closed = [relation for relation in relations if not (relation.schema_usable and relation.readable)]
@@ -65,7 +67,3 @@ class PostgresSource:
 
     def close(self) -> None:
         self._server.close()
-
-
-def open_source(binding: Binding) -> Source:
-    return PostgresSource(binding)

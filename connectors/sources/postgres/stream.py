@@ -8,26 +8,30 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from connectors.sources.contract import LogBatch, Missed, Pass, SchemaVersion
+from connectors.sources.capabilities.log_options import AcknowledgingStream
+from connectors.sources.capabilities.stream import Lag, LogBatch, MissedChanges, Stream
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres import pgoutput
+from connectors.sources.postgres.connection import PostgresServer, parse_lsn
 from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
 from connectors.sources.postgres.values import typed_rows
+from connectors.sources.postgres.watermarks import emit_watermark
 from connectors.types.arrays import Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
 
-PIECE_BYTES = 24 << 20
+BATCH_BYTES = 24 << 20
 _ROW_OVERHEAD = 40
 """About the bytes of a row's message that are not its values."""
 
 
 @dataclass
 class _Decoding:
-    """One piece while it is being decoded."""
+    """One batch while it is being decoded."""
 
     messages: Messages
     codec: str
@@ -59,34 +63,43 @@ class _Decoding:
         )
 
 
-class PostgresStream:
-    def __init__(self, connect: Callable[[Position], Receiver], start: Position, marker: str) -> None:
+class PostgresStream(Stream, AcknowledgingStream):
+    """A replication connection's messages, as batches of changes. `prefix` is that of our own watermarks."""
+
+    def __init__(
+        self, connect: Callable[[Position], Receiver], start: Position, prefix: str, server: PostgresServer
+    ) -> None:
         self.start = start
+        self._server = server
         self._connect = connect
         self._receiver = connect(start)
         self._must_reconnect = False
-        self._marker = marker
+        self._prefix = prefix
         self._position = start
         self._routes = PostgresRoutes({})
-        self._piece_bytes = PIECE_BYTES
+        self._batch_bytes = BATCH_BYTES
         self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
         self._ends: list[int] = []
         self._transaction: tuple[int, int] | None = None
-        """The commit position and time of a transaction that the last piece ended inside."""
+        """The commit position and time of a transaction that the last batch ended inside."""
 
-    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], passes: Mapping[str, Pass]) -> None:
+    def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._routes = PostgresRoutes(schema_versions)
-        # A NULL is one byte of a message, so a piece of a wide table could have too many values to decode at once.
-        width = max(
-            (len(schema_version.wanted.columns) for some in schema_versions.values() for schema_version in some),
-            default=0,
-        )
-        self._piece_bytes = PIECE_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
+        # A NULL is one byte of a message, so a batch of a wide table could have too many values to decode at once.
+        width = max((len(each.wanted.columns) for some in schema_versions.values() for each in some), default=0)
+        self._batch_bytes = BATCH_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
 
     @property
     def holds_changes(self) -> bool:
         return len(self._buffer) > len(self._ends) * pgoutput.KEEPALIVE_LENGTH
+
+    def emit_watermark(self) -> Position:
+        return emit_watermark(self._server, self._prefix)
+
+    def probe_lag(self) -> Lag:
+        end = parse_lsn(self._server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
+        return Lag(end, end - self._position)
 
     def acknowledge(self, position: Position) -> None:
         self._receiver.acknowledge(position)
@@ -95,8 +108,8 @@ class PostgresStream:
         self._receiver.close()
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
-        self._receiver.receive(self._buffer, self._ends, self._piece_bytes, self._until_marker(done))
-        full = len(self._buffer) >= self._piece_bytes
+        self._receiver.receive(self._buffer, self._ends, self._batch_bytes, self._until_watermark(done))
+        is_full = len(self._buffer) >= self._batch_bytes
         if not self._ends:
             return LogBatch(position=None if self._transaction else self._position)
         messages, count = self._cut()
@@ -116,14 +129,14 @@ class PostgresStream:
             self._reconnect(position)
         return LogBatch(
             decoding.changes,
-            {name: Missed(position) for name, position in decoding.unreadable.items()},
             position,
-            marked=any(messages.prefix(at) == self._marker for at in notes),
-            full=full,
+            has_watermark=any(messages.prefix(at) == self._prefix for at in notes),
+            is_full=is_full,
             time=int(decoding.times[-1]) + POSTGRES_EPOCH if decoding.times[-1] else None,
             resume_token=resume_token_of(last, int(decoding.times[-1]))
             if (last := int(decoding.positions[-1]))
             else None,
+            missed={name: MissedChanges(at) for name, at in decoding.unreadable.items()},
         )
 
     def _reconnect(self, position: Position) -> None:
@@ -132,14 +145,14 @@ class PostgresStream:
         self._receiver = self._connect(position)
         self._buffer, self._ends, self._must_reconnect = bytearray(), [], False
 
-    def _until_marker(self, done: Callable[[], bool]) -> Callable[[], bool]:
-        """`done`, or a hint that a marker has come. A false hint only ends a piece early."""
-        searched, needle = 0, self._marker.encode() + b"\0"
+    def _until_watermark(self, done: Callable[[], bool]) -> Callable[[], bool]:
+        """`done`, or a hint that a watermark has come. A false hint only ends a batch early."""
+        searched, needle = 0, self._prefix.encode() + b"\0"
 
         def finished() -> bool:
             nonlocal searched
             found = self._buffer.find(needle, searched) >= 0
-            # The marker's commit may still be on its way.
+            # The watermark's commit may still be on its way.
             committed = bool(self._ends) and _is_between_transactions(self._buffer, self._ends)
             searched = searched if found else len(self._buffer)
             return (found and committed) or done()
@@ -158,7 +171,7 @@ class PostgresStream:
             count = int(begins[-1])
         notes = np.flatnonzero(messages.kinds[:count] == pgoutput.MESSAGE).tolist()
         asked = (
-            [-1] if self._must_reconnect else [at for at in notes if messages.prefix(at) == self._marker + RECONNECT]
+            [-1] if self._must_reconnect else [at for at in notes if messages.prefix(at) == self._prefix + RECONNECT]
         )
         if asked:
             self._must_reconnect = True
@@ -202,7 +215,7 @@ class PostgresStream:
         return {route.dataset} if route and partitioned else set()
 
     def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, RelationMessage]) -> None:
-        """Decode the rows between each truncation or change of shape and the next."""
+        """Decode the rows between each truncation or change of columns and the next."""
         messages, start = decoding.messages, 0
         truncations = np.flatnonzero(messages.kinds[:count] == pgoutput.TRUNCATE).tolist()
         for at in sorted([*relations, *truncations]):

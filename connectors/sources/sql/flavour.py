@@ -12,7 +12,8 @@ from sqlalchemy import URL, Connection, Engine, Inspector, exc
 from sqlalchemy.types import TypeEngine
 
 from connectors.errors import LakehouseError, Problem, TransientError, explain
-from connectors.sources.contract import Dataset, ForeignKey, SchemaVersion
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
 from connectors.sources.sql.relation import ALIAS, Field, Relation
 from connectors.sources.sql.types import held_as

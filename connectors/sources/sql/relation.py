@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from connectors.errors import Problem
-from connectors.sources.contract import Dataset, ForeignKey, SchemaVersion
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.dataset_facts import ForeignKey
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Column, Schema
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import event, exc
 
+from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import batches
 from connectors.sources.sql.database import Database
@@ -20,7 +21,9 @@ _SAMPLE_ROWS = 1000
 _TYPES = {(bool,): "boolean", (int,): "long", (float,): "double", (float, int): "double", (bytes,): "binary"}
 
 
-class SqlSession:
+class SqlSession(Session):
+    """A SQLAlchemy connection, whose results are read through its driver."""
+
     def __init__(self, database: Database, *, writes: bool) -> None:
         self._database = database
         self.connection = database.connect(writes=writes)

@@ -9,7 +9,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.contract import Dataset, Read, SchemaVersion
+from connectors.sources.capabilities.read import Read
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import Row, batches
 from connectors.sources.sql.catalog import Catalog
 from connectors.sources.sql.database import Database

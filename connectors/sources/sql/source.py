@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.query import Queryable
+from connectors.sources.capabilities.read import Readable
 from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.sql.catalog import Catalog
 from connectors.sources.sql.database import Database
@@ -11,8 +13,8 @@ from connectors.sources.sql.session import SqlSession
 from connectors.sources.sql.snapshot import SqlSnapshot
 
 
-class SqlSource:
-    log = None
+class SqlSource(Source, Readable, Queryable):
+    """A database that we reach through SQLAlchemy, and whose log we cannot read."""
 
     def __init__(self, binding: Binding) -> None:
         self._database = Database(binding)
@@ -22,13 +24,10 @@ class SqlSource:
         with self._database.transaction("say which database it is") as connection:
             return self._database.flavour.identity(connection)
 
-    def recognises(self, identity: str) -> bool:
-        return identity == self.identity()
-
     def discover(self) -> Sequence[Dataset]:
         return self._catalog.datasets()
 
-    def check(self, datasets: Sequence[Dataset]) -> None:
+    def check_readable(self, datasets: Sequence[Dataset]) -> None:
         for dataset in datasets:
             try:
                 with self._database.transaction(f"read {dataset.name}") as connection:
@@ -47,7 +46,3 @@ class SqlSource:
 
     def close(self) -> None:
         self._database.close()
-
-
-def open_source(binding: Binding) -> Source:
-    return SqlSource(binding)

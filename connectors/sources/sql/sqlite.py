@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, exc
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Dataset, ForeignKey
+from connectors.sources.contract import Dataset
+from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
 from connectors.sources.sql.relation import ALIAS, Field, Relation
 from connectors.sql.quoting import literal, qualified_name, quoted

@@ -181,7 +181,7 @@ def test_a_topic_is_learnt_afresh_when_it_is_selected_again(pipeline, db):
 
 
 def test_partitions_keep_their_order_when_more_messages_wait_than_memory_holds(pipeline, db, broker, monkeypatch):
-    monkeypatch.setattr("connectors.sources.kafka.stream.PIECE_BYTES", 20_000)
+    monkeypatch.setattr("connectors.sources.kafka.stream.BATCH_BYTES", 20_000)
     monkeypatch.setattr("connectors.sources.kafka.stream._MOST_HELD", 8_000)
     broker.create("t", 8)
     for id_ in range(200):

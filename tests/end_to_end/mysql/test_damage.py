@@ -56,8 +56,8 @@ def recorded():
     ):
         db(TABLE)
         [dataset] = source.discover()
-        source.log.lineage(None, None, None)
-        start = source.log.position()
+        continuity = source.log.check_continuity(None, None, None)
+        start = source.log._binlog.end()
         db(WRITES)
         db("SET GLOBAL log_bin_compress = ON" if server.is_mariadb else "SET binlog_transaction_compression = ON")
         db(WRITES)
@@ -69,11 +69,11 @@ def recorded():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(type(source.log._binlog), "dump", lambda *_, **__: replay)
                 stream = type(first)(first._server, first._binlog, first._catalog, first._charsets, resume_token)
-            stream.follow({dataset.name: [SchemaVersion(dataset=dataset, wanted=dataset.layout)]}, {})
+            stream.follow({dataset.name: [SchemaVersion(dataset=dataset, wanted=dataset.layout)]})
             pieces = [stream.read(lambda: True, lambda: None) for _ in range(6)]
             return [each.operations.to_pylist() for piece in pieces for each in piece.changes]
 
-        with closing(source.log.open(None)) as first:
+        with closing(source.log.open(continuity)) as first:
             resume_token = first._read.resume_token().model_copy(update={"position": start})
         assert "".join(map("".join, decode(whole))) == "IIIDIDIDIDT" * 2
         yield whole, decode

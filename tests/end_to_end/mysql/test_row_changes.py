@@ -142,7 +142,7 @@ def test_a_key_that_changes_only_in_case_is_another_key_and_chunks_miss_nothing(
 
 def test_a_transaction_larger_than_a_piece_is_stored_whole_and_once(t, monkeypatch):
     monkeypatch.setattr("connectors.sources.mysql.transactions.HELD_BYTES", 20_000)
-    monkeypatch.setattr("connectors.sources.mysql.stream.PIECE_BYTES", 40_000)
+    monkeypatch.setattr("connectors.sources.mysql.stream.BATCH_BYTES", 40_000)
     t.db("INSERT INTO t VALUES " + ", ".join(f"({n}, '')" for n in range(5000)))
     t.db("UPDATE t SET v = REPEAT('n', 200)")
     died = t.cli("run", "--once", status=None, env={"LAKEHOUSE_FAILPOINT": "change_file_written"})

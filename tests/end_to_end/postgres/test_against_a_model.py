@@ -68,7 +68,7 @@ def by_key(log):
 @pytest.mark.parametrize("seed", seeds(4))
 def test_current_and_history_match_the_model(pipeline, monkeypatch, seed):
     rng, model = random.Random(seed), Model()
-    monkeypatch.setattr("connectors.sources.postgres.stream.PIECE_BYTES", rng.choice([300, 10_000, 10**7]))
+    monkeypatch.setattr("connectors.sources.postgres.stream.BATCH_BYTES", rng.choice([300, 10_000, 10**7]))
     monkeypatch.setattr("connectors.iceberg.sorted_runs.ENTRIES_AT_ONCE", rng.choice([4, 10**5]))
     monkeypatch.setattr("tasks.storage.target.unsent._FILL_BYTES", rng.choice([5000, 10**7]))
     pipeline.db("CREATE TABLE t(a int, b text, big text, n int, PRIMARY KEY (a, b))")

@@ -199,7 +199,7 @@ def test_transactions_are_ordered_by_commit_across_a_restart(t):
 
 
 def test_a_transaction_larger_than_a_piece_is_one_record_and_one_commit(t, monkeypatch):
-    monkeypatch.setattr("connectors.sources.postgres.stream.PIECE_BYTES", 20_000)
+    monkeypatch.setattr("connectors.sources.postgres.stream.BATCH_BYTES", 20_000)
     snapshots = len(t.table().snapshots())
     t.db("INSERT INTO t SELECT g, repeat('x', 50) FROM generate_series(1, 2000) g; UPDATE t SET id = -id")
     t.sync()

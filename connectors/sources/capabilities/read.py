@@ -1,0 +1,58 @@
+"""The capability to read whole datasets, for loads, reloads and `verify`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.types.batch import Position, Rows
+
+Chunk = Callable[[], Iterator[Rows]]
+"""Reads part of a dataset. It raises unless it has read that part whole."""
+Waiting = Callable[[str], None]
+"""Told, about once a second, what a slow call waits for. It may raise to give up."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """One dataset's rows at one moment."""
+
+    chunks: Sequence[Chunk]
+    """At least one. Threads may read them at once."""
+    time: int
+    """By the source's clock, in microseconds since 1970."""
+    position: Position | None
+    """It holds exactly the transactions that committed before this. None if not tied to the log."""
+    close: Callable[[], None] = lambda: None
+    is_portable: bool = False
+    """Whether its chunks can be pickled, and read in another process while the snapshot is open."""
+
+
+class Snapshot(Protocol):
+    """A view of the source in which each dataset holds still while it is read."""
+
+    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
+        """Begin to read a dataset, or some partitions of it. Each dataset may have a moment of its own."""
+
+    def cancel(self) -> None:
+        """Make reads in other threads end soon, with an error."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Readable(Protocol):
+    """A source whose datasets can be read whole."""
+
+    def check_readable(self, datasets: Sequence[Dataset]) -> None:
+        """Raise, with the remedy, unless we are allowed to read these datasets."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+@runtime_checkable
+class SnapshotLog(Protocol):
+    """A change log that can tie a read to a position. A log needs this to serve `loadable` datasets."""
+
+    def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
+        """A snapshot whose reads have a position, which the stream is sure to reach."""

@@ -1,0 +1,71 @@
+"""The optional fields of a `Dataset`, grouped by who needs them. A source sets only those that it knows."""
+
+from pydantic import BaseModel, Field
+
+from connectors.stored import StoredModel, stored_as
+
+
+class ForeignKey(BaseModel, frozen=True):
+    """A reference to another table. Names are as declared, which may be in another letter case than the tables'."""
+
+    columns: tuple[str, ...]
+    parent: tuple[str, str]
+    """The namespace and name of the table that it references."""
+    parent_columns: tuple[str, ...]
+    """Empty stands for the parent's primary key."""
+
+
+class UnloggedChangeFacts(StoredModel, frozen=True):
+    """What landing compares from poll to poll, to notice rows that changed outside the log."""
+
+    fingerprints: dict[str, str] = stored_as("marks", default_factory=dict)
+    """Facts whose change or loss calls for a reload, such as the table's file. A new fingerprint is harmless."""
+    parts: dict[str, str] = Field(default_factory=dict)
+    """Partitions, each with a fingerprint. A new one may have brought rows with it."""
+    backfilled: tuple[str, ...] = ()
+    """The ids of columns that gave a value to the rows that were there when they were added."""
+    dependants: tuple[str, ...] = ()
+    """The datasets that may change outside the log whenever this one does."""
+
+
+class LogOnlyFacts(StoredModel, frozen=True):
+    """What describes a dataset that cannot be read whole, such as a topic."""
+
+    loadable: bool = True
+    """False if its log is all there is. It may have no columns until the log has shown some."""
+    untyped: tuple[str, ...] = ()
+    """The columns whose values cannot be read unless the user names their type."""
+    holds_rejects: bool = False
+    """Whether it is where the log's undecodable messages go, and so is part of any selection."""
+    variants: tuple[tuple[str, ...], ...] = ()
+    """Of a log that shows no renames: sets of columns seen together. Two that share none may be one, renamed."""
+
+
+class ProvenanceFacts(StoredModel, frozen=True):
+    """Where else a dataset's values appear, so that a privacy rule can follow them."""
+
+    relatives: tuple[str, ...] = ()
+    """The origins that it, or a partition, would have as a dataset under another name."""
+    derived: dict[str, str] = Field(default_factory=dict)
+    """The columns that are made from its others, each with text that names those. Empty text stands for any."""
+    reads: dict[str, tuple[str, ...] | None] | None = Field(default=None, exclude=True)
+    """Of a view, if the source knows: the columns that it reads of each dataset. None stands for all."""
+    definition: str = Field(default="", exclude=True)
+    """Of a view or virtual table, failing that: SQL that names all that it reads. With neither, it may be anything."""
+    dialect: str = Field(default="", exclude=True)
+    """Of `definition`, as sqlglot names it."""
+    parents: tuple[str, ...] = Field(default=(), exclude=True)
+    """The datasets whose columns it inherits."""
+    foreign_keys: tuple[ForeignKey, ...] | None = Field(default=(), exclude=True)
+    """None if we are not allowed to see them."""
+    is_foreign: bool = Field(default=False, exclude=True)
+    """Whether some of its rows are kept elsewhere, which may be in another of the source's tables."""
+
+
+class DisplayFacts(StoredModel, frozen=True):
+    """What is shown to people. None of it is stored in records."""
+
+    estimated_rows: int = Field(default=0, exclude=True)
+    comment: str = Field(default="", exclude=True)
+    comments: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """By column id."""

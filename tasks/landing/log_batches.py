@@ -1,0 +1,83 @@
+"""Landing what one batch of a log brings: files of changes, and entries for the next record."""
+
+import itertools
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from connectors.sources.capabilities.stream import LogBatch
+from connectors.types.batch import TRUNCATE, CascadeCheck, Changes, Rows
+from tasks.landing.datasets import Datasets
+from tasks.landing.files import write_changes
+from tasks.landing.headers import changed_rows
+from tasks.landing.record_builder import RecordBuilder
+from tasks.landing_zone.records import Cascaded, Changed, LandedFile, LoadRequest, Truncated
+from tasks.privacy.rows import can_be_matched, protected_changes, protected_rows
+from tasks.privacy.rules import landed
+
+
+class BatchWriter:
+    """The writer of log batches. It passes over the changes of datasets that are no longer followed."""
+
+    def __init__(self, builder: RecordBuilder, datasets: Datasets) -> None:
+        self._builder = builder
+        self._datasets = datasets
+
+    def land(self, batch: LogBatch) -> None:
+        by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
+        for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
+            if name in self._builder.states and self._datasets.is_withheld(name):
+                self._datasets.owe(name, LoadRequest(reason="it changed while privacy held it"))
+            elif name in self._builder.states:
+                (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
+        for check in batch.cascade_checks:
+            if check.dataset in self._builder.states:
+                self._land_cascade_check(check)
+        for name, missed in batch.missed.items():
+            if name in self._builder.states:
+                self._datasets.owe(name, LoadRequest(reason=missed.reason), missed.position)
+        for name, text in batch.notes:
+            self._builder.note(name, text)
+
+    def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
+        schema = self._datasets.with_protection(name, alike[0].schema)
+        alike = [protected_changes(each, schema, self._datasets.keyring) for each in alike]
+        rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
+        file, is_log_only = self._write(name, rows), not self._builder.states[name].is_loadable
+        first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
+        self._builder.add(
+            name, Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_log_only)
+        )
+        if file.originals:
+            self._builder.update(name, has_originals=True)
+            names = {column.id: column.name for column in self._builder.states[name].schema_versions[-1].wanted.columns}
+            if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
+                self._datasets.owe(name, LoadRequest(reason="hdr__originals names a column as it was"), last)
+
+    def _land_cascade_check(self, check: CascadeCheck) -> None:
+        name, state = check.dataset, self._builder.states[check.dataset]
+        schema = self._datasets.with_protection(name, check.schema)
+        if not all(map(can_be_matched, schema.columns)):
+            self._datasets.owe(name, LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position)
+            return
+        values = protected_rows(schema, Rows(check.values, (), {}), self._datasets.keyring).values
+        file = self._write(name, values.rename_columns([column.id for column in schema.columns]))
+        self._builder.add(
+            name, Cascaded(columns=landed(state.schema_versions[-1].wanted), file=file, position=check.position)
+        )
+        if state.due:
+            # The load may hide whether any row had these values.
+            self._datasets.owe_dependants(name, check.position)
+
+    def _write(self, name: str, rows: pa.Table) -> LandedFile:
+        log, place = self._builder.log, (self._builder.states[name].epoch, self._builder.next_number)
+        return write_changes(log.store, log.file_prefix(name, place), rows)
+
+    def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
+        for each in alike:
+            schema = landed(self._datasets.with_protection(name, each.schema))
+            self._builder.add(name, Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0])))
+
+
+def _kind(changes: Changes) -> tuple[str, object, bool]:
+    return changes.dataset, changes.schema, changes.operations[0].as_py() == TRUNCATE
