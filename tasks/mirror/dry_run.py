@@ -6,16 +6,16 @@ from typing import Any
 from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.settings import is_amazon
-from connectors.targets.snowflake import statements
-from connectors.targets.snowflake.session import AutoRefresh
 from connectors.targets.snowflake.setup import setup_statements
-from tasks.mirror.visit import Setting, Visit
+from tasks.mirror.sync import DatasetSync, SyncContext
 from tasks.onboarding.mirror_pins import Notes
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.onboarding.onboarding import Onboarding
 
 
 class _Script:
+    """Collects statements. It answers as if auto-refresh were running, and Snowflake's columns were the lake's."""
+
     def __init__(self) -> None:
         self.statements: list[str] = []
 
@@ -24,14 +24,7 @@ class _Script:
 
     def run(self, statement: str) -> list[tuple[Any, ...]]:
         self.statements.append(statement)
-        return []
-
-    def columns(self, table: str) -> None:
-        self.run(statements.describe(table))
-
-    def auto_refresh(self, table: str) -> AutoRefresh:
-        self.run(statements.auto_refresh_status(table))
-        return AutoRefresh("RUNNING", "", None)
+        return [('{"executionState": "RUNNING"}',)] if statement.startswith("SELECT") else []
 
 
 def script(onboarding: Onboarding, mirror: Mirror) -> Iterator[str | tuple[str, Problem]]:
@@ -45,12 +38,12 @@ def script(onboarding: Onboarding, mirror: Mirror) -> Iterator[str | tuple[str, 
     if zone.selection() is None:
         yield f"-- {onboarding.name} has no tables yet. Their statements are shown after lakehouse run."
         return
-    datasets, target, notes = onboarding.prepared(zone).datasets, _Script(), Notes(zone, mirror.name)
+    datasets, target, states = onboarding.prepared(zone).datasets, _Script(), Notes(zone, mirror.name)
     taken = [each.target for each in datasets.values()]
-    setting = Setting(mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set())
+    context = SyncContext(mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set())
     for name, selected in datasets.items():
         try:
-            Visit(setting, selected, notes.read(name)).make()
+            DatasetSync(context, selected, states.read(name)).run()
         except Exception as error:
             yield name, explain(error)
     yield f"-- {mirror.name}: {'what its next pass sends' if target.statements else 'it has nothing to send'}."

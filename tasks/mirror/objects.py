@@ -9,8 +9,9 @@ from pyiceberg.table.snapshots import ancestors_of
 
 from connectors.iceberg.table import LakeTable
 from connectors.sql.dialects import Dialect
+from connectors.sql.quoting import quoted
 from connectors.targets.snowflake import statements
-from connectors.targets.snowflake.names import found_columns, qualified, shown_columns
+from connectors.targets.snowflake.names import found_columns, shown_columns
 from tasks.header_columns import HEADERS
 from tasks.onboarding.mirror_pins import Pin
 from tasks.onboarding.mirror_settings import Mirror
@@ -28,10 +29,12 @@ def view_name(lake_name: str) -> str:
 
 def in_snowflake(mirror: Mirror, name: str) -> str:
     """The SQL for a namespace, or a name in one."""
-    return qualified(mirror.account.database, *name.upper().split("."))
+    return quoted(mirror.account.database, *name.upper().split("."))
 
 
-class Objects:
+class MirroredTable:
+    """One snapshot of a lake table, with the names and definitions that it has in Snowflake."""
+
     def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, snapshot: int) -> None:
         namespace, _, name = lake_name.partition(".")
         self.lake_name = lake_name
@@ -50,7 +53,7 @@ class Objects:
 
     @cached_property
     def view(self) -> str:
-        """With the types, since a view keeps those that its columns had when it was made."""
+        """A digest of the view and the column types, since a view keeps the types that it was created with."""
         types = (str(field.field_type) for field in self._iceberg.schema().fields)
         return _digest(self.create_view(self.columns), *types)
 

@@ -1,10 +1,10 @@
-"""The mirror task: in each pass, visit the datasets that storage says have moved. One's fault stops no other."""
+"""The mirror task: each pass syncs the datasets that storage has changed. One dataset's fault stops no other."""
 
 import heapq
 import math
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, as_completed
 from contextlib import closing, suppress
 from functools import cached_property
 
@@ -12,10 +12,11 @@ import structlog
 
 from connectors.iceberg.catalog import Lake
 from connectors.retry import Failure, failed
-from connectors.targets.snowflake.session import Session, SignInError
+from connectors.targets.snowflake.session import SignInError, SnowflakeSession
+from connectors.threads import thread_pool
 from tasks.landing_zone.records import ApplyPosition
-from tasks.mirror.standing import Standing
-from tasks.mirror.visit import Reach, Setting, Visit
+from tasks.mirror.freshness import DatasetFreshness
+from tasks.mirror.sync import DatasetSync, SyncContext, SyncPosition
 from tasks.onboarding.mirror_pins import Notes
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.onboarding.onboarding import Task
@@ -24,74 +25,71 @@ from tasks.runtime.control import Control, Goal
 from tasks.selection.selection import METHODS, Method, SelectedDataset
 
 _AT_ONCE = 4
-_QUIET_VISIT_EVERY = 6.0
-"""Seconds. Quiet datasets take turns to be looked at in the catalog, for commits that no batch made."""
-_PATIENCE = 30.0
+_IDLE_CHECK_EVERY = 6.0
+"""Seconds. Idle datasets take turns to be checked in the catalog, for commits that no batch made."""
+_PASS_TIMEOUT = 30.0
 """How long a slow table can put off the next pass. It is longer than a sign-in, so a pass sees that fail."""
 _PUBLISH_EVERY = 2.0
-_LEVEL, _NO_REPORT = DatasetReport(own_time=False), DatasetReport()
+_CAUGHT_UP, _NO_REPORT = DatasetReport(own_time=False), DatasetReport()
 _logger = structlog.get_logger()
 
-_Reaches = list[Reach] | None
+_Positions = list[SyncPosition] | None
 
 
 def run_mirror(task: Task, control: Control, report: Report) -> None:
     assert task.mirror
-    with closing(_Follower(task, task.mirror, control, report)) as follower:
-        _keep_passing(follower, task.mirror.settings.interval, control, report)
+    with closing(_MirrorTask(task, task.mirror, control, report)) as mirror:
+        mirror.run(follows=control.goal == Goal.FOLLOW)
 
 
-def _keep_passing(follower: "_Follower", interval: float, control: Control, report: Report) -> None:
-    failure: Failure | None = None
-    while not control.stop.is_set():
-        next_pass = time.monotonic() + interval
-        try:
-            follower.make_pass(_PATIENCE if control.goal == Goal.FOLLOW else None)
-            failure = report.problem = None
-        except SignInError as error:
-            # Not left to the runner, which would have every table loaded again at each attempt.
-            failure = failed(error, failure)
-            report.problem = failure.problem
-            _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
-        if control.goal == Goal.FOLLOW:
-            control.stop.wait((failure.retry_at if failure else next_pass) - time.monotonic())
-        elif retries := [each.retry_at for each in ([failure] if failure else follower.failures) if not each.is_final]:
-            control.stop.wait(min(retries) - time.monotonic())
-        else:
-            return
-
-
-class _Follower:
+class _MirrorTask:
     def __init__(self, task: Task, mirror: Mirror, control: Control, report: Report) -> None:
         self._onboarding = task.onboarding
         self._mirror = mirror
         self._stop = control.stop
         self._report = report
         self._zone = task.onboarding.zone()
-        self._notes = Notes(self._zone, mirror.name)
-        self._standings: dict[str, Standing] = {}
+        self._states = Notes(self._zone, mirror.name)
+        self._datasets: dict[str, DatasetFreshness] = {}
         self._storage: dict[Method, Report] = {}
-        self._pool = ThreadPoolExecutor(_AT_ONCE, "mirror")
-        self._session: Session | None = None
-        self._visits: dict[Future[_Reaches], tuple[Standing, ApplyPosition, float | None]] = {}
-        """Those under way, each with what storage had said of its dataset before it."""
-        self._next_quiet_visit = time.monotonic() + _QUIET_VISIT_EVERY
+        self._pool = thread_pool("mirror", _AT_ONCE)
+        self._session: SnowflakeSession | None = None
+        self._syncs: dict[Future[_Positions], tuple[DatasetFreshness, ApplyPosition, float | None]] = {}
+        """The syncs under way, each with what storage had reported of its dataset before it began."""
+        self._next_idle_check = time.monotonic() + _IDLE_CHECK_EVERY
 
-    @property
-    def failures(self) -> list[Failure]:
-        return [each.failure for each in self._standings.values() if each.failure]
+    def run(self, *, follows: bool) -> None:
+        """Unless it `follows`, it ends once no failure is worth another try."""
+        failure: Failure | None = None
+        while not self._stop.is_set():
+            next_pass = time.monotonic() + self._mirror.settings.interval
+            try:
+                self._make_pass(_PASS_TIMEOUT if follows else None)
+                failure = self._report.problem = None
+            except SignInError as error:
+                # Not left to the runner, which would have every table loaded again at each attempt.
+                failure = failed(error, failure)
+                self._report.problem = failure.problem
+                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+            failures = [failure] if failure else [each.failure for each in self._datasets.values() if each.failure]
+            if follows:
+                self._stop.wait((failure.retry_at if failure else next_pass) - time.monotonic())
+            elif retries := [each.retry_at for each in failures if not each.is_final]:
+                self._stop.wait(min(retries) - time.monotonic())
+            else:
+                return
 
-    def make_pass(self, patience: float | None) -> None:
-        """Visits that outlast `patience` go on, and a later pass collects them."""
+    def _make_pass(self, timeout: float | None) -> None:
+        """Syncs that outlast `timeout` go on, and a later pass collects them."""
         # Read before any table, so that the tables have all that it speaks of.
         self._storage = {each: read_report(self._zone, Task(self._onboarding, each, "storage")) for each in METHODS}
-        self._follow(self._onboarding.prepared(self._zone).datasets)
-        for done in [each for each in self._visits if each.done()]:
+        self._track(self._onboarding.prepared(self._zone).datasets)
+        for done in [each for each in self._syncs if each.done()]:
             self._collect(done)
         if due := self._due():
-            self._await(self._start(due), patience)
+            self._await(self._start(due), timeout)
         self._publish()
-        if (session := self._session) and (session.fault or not self._visits):
+        if (session := self._session) and (session.fault or not self._syncs):
             self._session = None
             session.close()
             if session.fault:
@@ -106,81 +104,85 @@ class _Follower:
     def _lake(self) -> Lake:
         return Lake(self._onboarding.lake)
 
-    def _follow(self, datasets: Mapping[str, SelectedDataset]) -> None:
-        known, self._standings = self._standings, {}
+    def _track(self, datasets: Mapping[str, SelectedDataset]) -> None:
+        known, self._datasets = self._datasets, {}
         for name, selected in datasets.items():
-            standing = known.get(name)
-            if standing is None or (standing.selected is not selected and standing.selected != selected):
-                standing = Standing(selected, self._report.updated_to_of(name))
-            self._standings[name] = standing
+            freshness = known.get(name)
+            if freshness is None or (freshness.selected is not selected and freshness.selected != selected):
+                freshness = DatasetFreshness(selected, self._report.updated_to_of(name))
+            self._datasets[name] = freshness
 
     def _due(self) -> list[str]:
-        due, quiet, now = [], [], time.monotonic()
-        busy = {standing.selected.name for standing, _, _ in self._visits.values()}
-        for name, standing in self._standings.items():
+        due, idle, now = [], [], time.monotonic()
+        busy = {freshness.selected.name for freshness, _, _ in self._syncs.values()}
+        for name, freshness in self._datasets.items():
             if name in busy:
                 continue
-            if standing.is_due(self._stored(name).passed):
+            if freshness.is_due(self._stored(name).passed):
                 due.append(name)
-            elif standing.failure is None:
-                quiet.append(name)
-        turns = max(0, math.ceil((now - self._next_quiet_visit) / _QUIET_VISIT_EVERY))
-        self._next_quiet_visit += turns * _QUIET_VISIT_EVERY
-        return due + heapq.nsmallest(turns, quiet, key=lambda name: self._standings[name].visited_at)
+            elif freshness.failure is None:
+                idle.append(name)
+        turns = max(0, math.ceil((now - self._next_idle_check) / _IDLE_CHECK_EVERY))
+        self._next_idle_check += turns * _IDLE_CHECK_EVERY
+        return due + heapq.nsmallest(turns, idle, key=lambda name: self._datasets[name].synced_at)
 
-    def _start(self, due: list[str]) -> list[Future[_Reaches]]:
-        self._session = session = self._session or Session(self._mirror.account, self._stop)
-        taken = [each.selected.target for each in self._standings.values()]
-        setting = Setting(self._mirror, self._lake, session, self._notes.write, taken, set())
+    def _start(self, due: list[str]) -> list[Future[_Positions]]:
+        self._session = session = self._session or SnowflakeSession(self._mirror.account, self._stop)
+        taken = [each.selected.target for each in self._datasets.values()]
+        context = SyncContext(self._mirror, self._lake, session, self._states.write, taken, set())
 
-        def visit(selected: SelectedDataset) -> _Reaches:
+        def sync_dataset(selected: SelectedDataset) -> _Positions:
             if session.fault or self._stop.is_set():
                 raise session.fault or InterruptedError
-            return Visit(setting, selected, self._notes.read(selected.name)).make()
+            return DatasetSync(context, selected, self._states.read(selected.name)).run()
 
         started = {}
         for name in due:
-            standing = self._standings[name]
-            updated_to = self._storage[standing.selected.method].updated_to_of(name)
-            started[self._pool.submit(visit, standing.selected)] = standing, self._stored(name).passed, updated_to
-        self._visits |= started
+            freshness = self._datasets[name]
+            updated_to = self._storage[freshness.selected.method].updated_to_of(name)
+            started[self._pool.submit(sync_dataset, freshness.selected)] = (
+                freshness,
+                self._stored(name).passed,
+                updated_to,
+            )
+        self._syncs |= started
         return list(started)
 
-    def _await(self, visits: list[Future[_Reaches]], patience: float | None) -> None:
+    def _await(self, syncs: list[Future[_Positions]], timeout: float | None) -> None:
         published_at = time.monotonic()
         with suppress(TimeoutError):
-            for done in as_completed(visits, patience):
+            for done in as_completed(syncs, timeout):
                 self._collect(done)
                 if time.monotonic() - published_at > _PUBLISH_EVERY:
                     published_at = time.monotonic()
                     self._publish()
 
-    def _collect(self, done: Future[_Reaches]) -> None:
-        standing, passed, updated_to = self._visits.pop(done)
+    def _collect(self, done: Future[_Positions]) -> None:
+        freshness, passed, updated_to = self._syncs.pop(done)
         try:
-            standing.note_visit(done.result(), passed, updated_to)
-            standing.visited_at = time.monotonic()
+            freshness.record_sync(done.result(), passed, updated_to)
+            freshness.synced_at = time.monotonic()
         except SignInError:
-            standing.put_off()
+            freshness.request_sync()
         except Exception as error:
             if not self._stop.is_set():
-                problem = standing.note_fault(error).problem
-                _logger.warning(problem.cause, dataset=standing.selected.name, remedy=problem.remedy)
+                problem = freshness.record_failure(error).problem
+                _logger.warning(problem.cause, dataset=freshness.selected.name, remedy=problem.remedy)
 
     def _stored(self, name: str) -> DatasetReport:
-        return self._storage[self._standings[name].selected.method].datasets.get(name, _NO_REPORT)
+        return self._storage[self._datasets[name].selected.method].datasets.get(name, _NO_REPORT)
 
     def _publish(self) -> None:
-        """A dataset that is level with the log shares the task's time, so that its report seldom changes."""
+        """A dataset that has caught up with the log shares the task's time, so that its report seldom changes."""
         datasets = {}
-        for name, standing in self._standings.items():
-            stored, storage = self._stored(name), self._storage[standing.selected.method]
-            if is_level := standing.is_level(stored.passed):
-                standing.updated_to = storage.updated_to_of(name) or standing.updated_to
-            if is_level and not stored.own_time and standing.selected.method == "cdc":
-                datasets[name] = _LEVEL
+        for name, freshness in self._datasets.items():
+            stored, storage = self._stored(name), self._storage[freshness.selected.method]
+            if is_caught_up := freshness.is_caught_up(stored.passed):
+                freshness.updated_to = storage.updated_to_of(name) or freshness.updated_to
+            if is_caught_up and not stored.own_time and freshness.selected.method == "cdc":
+                datasets[name] = _CAUGHT_UP
             else:
-                problem = standing.failure.problem if standing.failure else None
-                datasets[name] = DatasetReport(problem=problem, updated_to=standing.updated_to)
+                problem = freshness.failure.problem if freshness.failure else None
+                datasets[name] = DatasetReport(problem=problem, updated_to=freshness.updated_to)
         self._report.datasets = datasets
         self._report.updated_to = self._storage["cdc"].updated_to

@@ -9,7 +9,7 @@ from connectors.iceberg.settings import LakeSettings
 from connectors.settings import Duration, Location, Settings
 from connectors.targets.snowflake.account import Account
 from connectors.targets.snowflake.names import given_name
-from connectors.targets.snowflake.statements import Access, CatalogKind
+from connectors.targets.snowflake.statements import CatalogKind, LakeAccess
 
 _OWN_KINDS: dict[str, CatalogKind] = {"glue": "glue", "rest": "rest"}
 
@@ -31,8 +31,8 @@ class MirrorSettings(Settings):
         default=False, description="Whether a REST catalog gives Snowflake access to the files, with no volume."
     )
 
-    def access(self, lake: LakeSettings) -> Access:
-        return Access(
+    def access(self, lake: LakeSettings) -> LakeAccess:
+        return LakeAccess(
             self.catalog or _OWN_KINDS.get(lake.catalog_type, "object_store"),
             given_name(self.catalog_integration),
             None if self.vended_credentials else given_name(self.external_volume),
@@ -61,4 +61,4 @@ class Mirror:
     name: str
     settings: MirrorSettings
     account: Account
-    access: Access
+    access: LakeAccess

@@ -15,6 +15,8 @@ _DOMAIN = ".snowflakecomputing.com"
 
 @dataclass(frozen=True)
 class Account:
+    """The parts of a `snowflake://` URL, with names in the letter case that Snowflake stores them in."""
+
     identifier: str
     user: str
     database: str

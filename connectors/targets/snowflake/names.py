@@ -3,13 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from connectors.errors import TransientError
-from connectors.sql.quoting import quoted
+from connectors.sql import quoting
 
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
 _NO_COLUMNS = {"CURRENT_DATE", "CURRENT_ROLE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER"}
 """Snowflake keeps these for its functions."""
+
+literal = partial(quoting.literal, backslash_escapes=True)
 
 
 def given_name(text: str) -> str:
@@ -17,14 +20,6 @@ def given_name(text: str) -> str:
     if re.fullmatch(r'"([^"]|"")+"', text):
         return text[1:-1].replace('""', '"')
     return text.upper() if _PLAIN.fullmatch(text) else text
-
-
-def qualified(*parts: str) -> str:
-    return ".".join(map(quoted, parts))
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def shown_columns(columns: Sequence[str]) -> dict[str, str]:
@@ -48,7 +43,7 @@ def found_columns(table: str, columns: Sequence[str], described: Sequence[str]) 
         match = name if name in exact else folded.get(name.upper()) if alike[name.upper()] == 1 else None
         if match is None:
             raise TransientError(
-                f"Snowflake's table {table} has no column {quoted(name)}.",
+                f"Snowflake's table {table} has no column {quoting.quoted(name)}.",
                 "If it differs from another only in case, rename one, or leave it out with exclude_columns.",
             )
         found[name] = match

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 
 from connectors.errors import LakehouseError, TransientError, first_line
 from connectors.sql.quoting import quoted
-from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.account import Account
+from connectors.threads import start_thread
 
 _SIGN_IN_SECONDS, _STATEMENT_SECONDS, _CLOSE_SECONDS = 20, 600, 2
 _STOP_CHECK = 0.1
@@ -28,30 +28,40 @@ _Result = TypeVar("_Result")
 
 
 class SignInError(LakehouseError):
-    """No statement can be sent, so it is no one table's fault."""
+    """A failure to sign in. No statement can be sent, so it is no one table's fault."""
 
 
 class UnreachableError(SignInError, TransientError):
-    pass
+    """A failure to sign in that is the network's or the service's, and not the user's."""
 
 
 class RefusedError(LakehouseError):
-    """Snowflake answered that it did not run a statement. After any other error, it may have."""
+    """Snowflake's answer that it did not run a statement. After any other error, it may have."""
 
 
 class MissingError(RefusedError):
-    pass
+    """A refusal because an object does not exist, or the role may not see it."""
 
 
 @dataclass(frozen=True)
 class AutoRefresh:
+    """The state of a table's auto-refresh, and the snapshot that it has reached."""
+
     state: str
     reason: str
     snapshot: int | None
 
+    @classmethod
+    def of(cls, rows: list[tuple[Any, ...]]) -> "AutoRefresh":
+        """From the answer to `statements.auto_refresh_status`."""
+        status = json.loads(rows[0][0])
+        snapshot = str(status.get("currentSnapshotId"))
+        reason = _one_line(status.get("invalidExecutionStateReason") or "it gives no reason")
+        return cls(status.get("executionState", ""), reason, int(snapshot) if snapshot.lstrip("-").isdigit() else None)
 
-class Session:
-    """It signs in only when it has a statement to send, and waits for nothing once `stop` is set."""
+
+class SnowflakeSession:
+    """Connections to one account, opened as statements need them. Nothing is waited for once `stop` is set."""
 
     def __init__(self, account: Account, stop: threading.Event) -> None:
         self.fault: SignInError | None = None
@@ -76,18 +86,6 @@ class Session:
             raise
         self._idle.append(connection)
         return rows
-
-    def columns(self, table: str) -> list[str]:
-        return [row[0] for row in self.run(statements.describe(table))]
-
-    def auto_refresh(self, table: str) -> AutoRefresh:
-        status = json.loads(self.run(statements.auto_refresh_status(table))[0][0])
-        snapshot = str(status.get("currentSnapshotId"))
-        return AutoRefresh(
-            status.get("executionState", ""),
-            _one_line(status.get("invalidExecutionStateReason") or "it gives no reason"),
-            int(snapshot) if snapshot.lstrip("-").isdigit() else None,
-        )
 
     def close(self) -> None:
         wait([_in_background(connection.close) for connection in self._idle], _CLOSE_SECONDS)
@@ -124,7 +122,7 @@ def _in_background(call: Callable[[], _Result]) -> Future[_Result]:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=work, name="snowflake", daemon=True).start()
+    start_thread("snowflake", work)
     return outcome
 
 

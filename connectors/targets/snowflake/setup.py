@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 from connectors.sql.quoting import quoted
 from connectors.targets.snowflake.account import Account
 from connectors.targets.snowflake.names import literal
-from connectors.targets.snowflake.statements import Access
+from connectors.targets.snowflake.statements import LakeAccess
 
 _ROLE = literal("<IAM role ARN>")
 _API_TYPES = {"glue": "AWS_GLUE", "execute-api": "AWS_API_GATEWAY"}
 
 
 def setup_statements(
-    account: Account, access: Access, properties: Mapping[str, str], endpoint: str | None
+    account: Account, access: LakeAccess, properties: Mapping[str, str], endpoint: str | None
 ) -> Iterator[str]:
     """`properties` are PyIceberg's, of the lake's catalog. `endpoint` is that of a store other than Amazon's."""
     database, integration = quoted(account.database), quoted(access.integration)
@@ -48,7 +48,7 @@ def _volume(name: str, url: str, endpoint: str | None) -> str:
     return "\n  ".join([f"CREATE EXTERNAL VOLUME IF NOT EXISTS {quoted(name)}", *lines, "ALLOW_WRITES = FALSE"])
 
 
-def _catalog(access: Access, properties: Mapping[str, str]) -> list[str]:
+def _catalog(access: LakeAccess, properties: Mapping[str, str]) -> list[str]:
     source = {"object_store": "OBJECT_STORE", "glue": "GLUE", "rest": "ICEBERG_REST"}[access.catalog]
     lines = [f"CATALOG_SOURCE = {source}", "TABLE_FORMAT = ICEBERG"]
     if access.catalog == "glue":
@@ -66,7 +66,7 @@ def _catalog(access: Access, properties: Mapping[str, str]) -> list[str]:
     return lines
 
 
-def _rest_config(access: Access, properties: Mapping[str, str]) -> Iterator[str]:
+def _rest_config(access: LakeAccess, properties: Mapping[str, str]) -> Iterator[str]:
     yield f"CATALOG_URI = {_address(properties.get('uri', ''))}"
     if "prefix" in properties:
         yield f"PREFIX = {literal(properties['prefix'])}"

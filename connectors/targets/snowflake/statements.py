@@ -12,8 +12,8 @@ CatalogKind = Literal["object_store", "glue", "rest"]
 
 
 @dataclass(frozen=True)
-class Access:
-    """How Snowflake reaches the lake."""
+class LakeAccess:
+    """The catalog integration and the external volume through which Snowflake reaches the lake."""
 
     catalog: CatalogKind
     integration: str
@@ -35,7 +35,7 @@ def create_schema(schema: str) -> str:
     return f"CREATE SCHEMA IF NOT EXISTS {schema}"
 
 
-def create_table(table: str, access: Access, lake_name: str, metadata_file: str) -> str:
+def create_table(table: str, access: LakeAccess, lake_name: str, metadata_file: str) -> str:
     namespace, _, name = lake_name.partition(".")
     options = {"EXTERNAL_VOLUME": quoted(access.volume)} if access.volume else {}
     options["CATALOG"] = quoted(access.integration)
@@ -47,7 +47,7 @@ def create_table(table: str, access: Access, lake_name: str, metadata_file: str)
     return "\n".join([f"CREATE OR REPLACE ICEBERG TABLE {table}", *lines])
 
 
-def refresh(table: str, access: Access, metadata_file: str) -> str:
+def refresh(table: str, access: LakeAccess, metadata_file: str) -> str:
     path = f" {literal(access.relative(metadata_file))}" if access.catalog == "object_store" else ""
     return f"ALTER ICEBERG TABLE {table} REFRESH{path}"
 

@@ -274,7 +274,7 @@ def test_an_idle_mirror_sends_nothing_and_finds_a_commit_that_no_batch_made(m, o
     m.server.requests.clear()
     loads, load = [], Lake.table
     monkeypatch.setattr(Lake, "table", lambda lake, name: loads.append(name) or load(lake, name))
-    monkeypatch.setattr("tasks.mirror.task._QUIET_VISIT_EVERY", 1.5)
+    monkeypatch.setattr("tasks.mirror.task._IDLE_CHECK_EVERY", 1.5)
     only_the_mirror()
     # Both tables at the start, and once more for upkeep that may have followed.
     wait_until(lambda: len(loads) >= 4)
@@ -285,7 +285,7 @@ def test_an_idle_mirror_sends_nothing_and_finds_a_commit_that_no_batch_made(m, o
 
 
 def test_a_table_that_hangs_in_snowflake_holds_up_no_later_pass(m, only_the_mirror, monkeypatch):
-    monkeypatch.setattr("tasks.mirror.task._PATIENCE", 0.1)
+    monkeypatch.setattr("tasks.mirror.task._PASS_TIMEOUT", 0.1)
     m.db("CREATE TABLE u(id integer PRIMARY KEY)")
     m.store()
     released = threading.Event()

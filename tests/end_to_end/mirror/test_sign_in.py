@@ -6,7 +6,7 @@ import pytest
 
 from connectors.errors import TransientError
 from connectors.targets.snowflake.account import parse_account
-from connectors.targets.snowflake.session import Session, SignInError
+from connectors.targets.snowflake.session import SignInError, SnowflakeSession
 from lakehouse.demo.postgres import free_port
 from tests.support.mirrored import private_key, write_key
 from tests.support.snowflake_server import ACCOUNT, PASSWORD, USER, SnowflakeServer
@@ -26,7 +26,7 @@ def server(tmp_path):
 def session_of(address, folder, password, key):
     options = address + (f"&private_key_file={key}" if key else "")
     url = f"snowflake://{USER}:{quote(password, safe='')}@{ACCOUNT}/lake?{options}"
-    return closing(Session(parse_account(url, folder), threading.Event()))
+    return closing(SnowflakeSession(parse_account(url, folder), threading.Event()))
 
 
 @pytest.mark.parametrize(("password", "key"), [("", "plain.p8"), ("pass phrase&", "locked.p8"), (PASSWORD, None)])

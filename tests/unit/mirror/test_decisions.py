@@ -9,11 +9,9 @@ from connectors.targets.snowflake.names import found_columns, literal, shown_col
 from connectors.targets.snowflake.setup import setup_statements
 from lakehouse.config.project import parse_project
 from tasks.maintenance.policy import held_by
-from tasks.mirror.standing import Standing
-from tasks.mirror.visit import Reach
+from tasks.mirror.freshness import DatasetFreshness
+from tasks.mirror.sync import SyncPosition
 from tests.support.snowflake_account import SnowflakeAccount
-
-pytestmark = pytest.mark.once
 
 SQL_LAKE = "{location: 's3://bucket/lake', catalog: {uri: 'sqlite:///c.db'}}"
 URL = "snowflake://me@org-account/lake?private_key_file=key.p8"
@@ -109,9 +107,9 @@ def test_a_backslash_cannot_end_a_string():
 
 
 def test_auto_refresh_that_is_always_one_pass_behind_still_moves_the_time():
-    standing, times = Standing(None, None), []
+    standing, times = DatasetFreshness(None, None), []
     for record, (lake, snowflake) in enumerate([(2, 1), (3, 2), (4, 2), (5, 4)], 1):
-        standing.note_visit([Reach(lake, snowflake)], (1, record), record * 10.0)
+        standing.record_sync([SyncPosition(lake, snowflake)], (1, record), record * 10.0)
         times.append(standing.updated_to)
     assert times == [None, 10, 10, 20]
 

@@ -13,8 +13,6 @@ from tasks.pipes.transfers.mysql_reads import mentions
 from tasks.pipes.transfers.triggers import is_granted
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize(
     ("stage", "was_deleted", "withdrawn", "doubtful"),
