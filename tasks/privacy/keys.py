@@ -20,6 +20,8 @@ _MAKE_ONE = "To make one: openssl rand -hex 32. Keep a copy: without it, nothing
 
 
 class KeyPlace(Settings):
+    """Where a key is read from: a variable or a file."""
+
     env: str | None = Field(
         default=None, pattern=r"^[A-Z_][A-Z0-9_]{0,62}$", description="The name of a variable that holds the key."
     )
@@ -33,6 +35,8 @@ class KeyPlace(Settings):
 
 
 class KeySettings(KeyPlace):
+    """One entry under `keys`: where the key is, and where the ones that it replaces are."""
+
     previous: Annotated[list[KeyPlace], BeforeValidator(as_list)] = Field(
         default_factory=list, description="The keys that this one replaces."
     )
@@ -40,6 +44,8 @@ class KeySettings(KeyPlace):
 
 @dataclass(frozen=True)
 class Key:
+    """A user's secret, from which the keys for tokens and ciphertexts are derived."""
+
     secret: bytes = field(repr=False)
 
     def derived(self, purpose: str, length: int) -> bytes:
@@ -55,7 +61,7 @@ class Key:
 
 @dataclass(frozen=True)
 class Keyring:
-    """Each key is read once, when it is first needed."""
+    """A project's keys, by name. Each is read once, when it is first needed."""
 
     settings: Mapping[str, KeySettings] = field(default_factory=dict)
     _read: dict[str, list[Key]] = field(default_factory=dict, compare=False, repr=False)

@@ -23,19 +23,21 @@ _OPTIONS = {
 
 
 class Rule(Settings):
+    """A privacy rule as the project file has it: a method, with its options."""
+
     short = "method"
 
     method: Literal["mask", "regex", "constant", "nullify", "tokenize", "encrypt", "keep"] = Field(
-        description="keep leaves a column as it is, to exempt it from a pattern."
+        description="How the values are protected. keep leaves a column as it is, to exempt it from a pattern."
     )
-    character: str = Field(default="*", min_length=1, max_length=1, description="For mask.")
-    keep_first: int = Field(default=0, ge=0, le=10_000, description="For mask.")
-    keep_last: int = Field(default=0, ge=0, le=10_000, description="For mask.")
+    character: str = Field(default="*", min_length=1, max_length=1, description="For mask: what hides a character.")
+    keep_first: int = Field(default=0, ge=0, le=10_000, description="For mask: how many characters show at the start.")
+    keep_last: int = Field(default=0, ge=0, le=10_000, description="For mask: how many characters show at the end.")
     pattern: str | None = Field(default=None, description="For regex, in RE2's syntax. Every match is replaced.")
-    replacement: str = Field(default="*", description=r"For regex. \1 is the first group.")
-    value: str | None = Field(default=None, description="For constant.")
+    replacement: str = Field(default="*", description=r"For regex: what replaces a match. \1 is the first group.")
+    value: str | None = Field(default=None, description="For constant: what replaces every value but NULL.")
     key: Name = Field(default=DEFAULT_KEY, description="For tokenize and encrypt: a name under keys.")
-    length: int = Field(default=FULL_TOKEN, ge=4, le=64, description="For tokenize: its characters.")
+    length: int = Field(default=FULL_TOKEN, ge=4, le=64, description="For tokenize: how many characters a token has.")
     deterministic: bool = Field(default=False, description="For encrypt: equal values then look equal.")
 
     @model_validator(mode="after")
@@ -74,6 +76,8 @@ class Rule(Settings):
 
 
 class Protection(Rule):
+    """A privacy rule as `Column.protection` stores it: bound to one version of its key."""
+
     fingerprint: str = ""
     spelling: str = ""
     """The type whose text a value is given first, so that it joins with a column of that type.

@@ -15,9 +15,10 @@ from tasks.privacy.rules import landed
 from tasks.selection import names
 from tasks.selection.column_policies import is_held, require_sound_policies, with_policies
 from tasks.selection.columns import key_of, left_out, remembered_ids, schema_version_of
+from tasks.selection.dataset_settings import DatasetSettings
 from tasks.selection.rules import first_match, parse_pattern
 from tasks.selection.selection import REJECTS, ColumnPolicy, Method, SelectedDataset, Selection
-from tasks.selection.settings import DatasetSettings, OnboardingSettings
+from tasks.selection.settings import OnboardingSettings
 
 _Name = tuple[str, str]
 

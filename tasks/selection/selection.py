@@ -1,42 +1,37 @@
-"""The selection, as it is fixed in the landing zone."""
+"""The selection as it is stored in the landing zone: which datasets an onboarding has, and how each is served."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from connectors.errors import Problem
 from connectors.sql.quoting import qualified_name
 from connectors.stored import StoredModel, stored_as
-from tasks.validation.rules import Check
+from tasks.selection.dataset_settings import DatasetSettings
 
 Method = Literal["cdc", "reload_and_compare"]
-WriteMode = Literal["merge_on_read", "copy_on_write"]
 METHODS: tuple[Method, ...] = ("cdc", "reload_and_compare")
 REJECTS = "rejects"
 """The rule that selects the dataset which holds a log's undecodable messages."""
+_STORED_LAST = ("write_mode", "partition_by", "sort_by", "description", "tags", "checks")
+"""A stored selection has its keys in another order than the one that the settings' digest is made in."""
 
 
-class DatasetConfig(BaseModel, frozen=True):
-    """A dataset's settings, with the onboarding's filled in."""
+class DatasetConfig(DatasetSettings, extra="ignore", validate_by_name=True):
+    """A dataset's settings with the onboarding's filled in, as the selection stores them."""
 
-    update_method: Method = "cdc"
-    history: bool = True
-    history_retention: float | None = None
-    reload_schedule: str = "1h"
-    missing_rows: Literal["delete", "keep"] = "delete"
-    on_schema_change: Literal["apply", "suspend"] = "apply"
-    key: tuple[str, ...] | None = None
-    """None for the source's own, and empty for none at all."""
-    exclude_columns: tuple[str, ...] = ()
-    types: dict[str, str] = Field(default_factory=dict)
-    table: str | None = None
-    write_mode: WriteMode = "merge_on_read"
-    partition_by: tuple[str, ...] = ()
-    sort_by: tuple[str, ...] = ()
-    description: str = ""
-    tags: tuple[str, ...] = ()
-    checks: tuple[Check, ...] = ()
+    @field_validator("reload_schedule", mode="wrap")
+    @classmethod
+    def _as_stored(cls, text: str, _check: object) -> str:
+        """The project file's was checked. Checking again is slow, and fails on a machine with no time zone database."""
+        return text
+
+    @model_serializer(mode="wrap")
+    def _in_stored_order(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        fields: dict[str, object] = dump(self)
+        last = {name: fields.pop(name) for name in _STORED_LAST if name in fields}
+        return fields | last
 
 
 class ColumnPolicy(BaseModel, frozen=True):

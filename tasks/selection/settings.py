@@ -2,20 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from connectors.iceberg.partition_terms import parse_order, parse_partition
-from connectors.settings import Duration, Name, Settings, Tags, as_list
-from connectors.types.schema import parse_type
+from connectors.settings import Duration, Name, Settings, as_list
 from tasks.privacy.rules import Rule
 from tasks.runtime.schedule import ScheduleText
-from tasks.selection.names import check_target
+from tasks.selection.dataset_settings import DatasetSettings, InheritedSettings
 from tasks.selection.rules import misspelling, parse_pattern
-from tasks.selection.selection import DatasetConfig, Method, WriteMode
-from tasks.validation.rules import Check
+from tasks.selection.selection import DatasetConfig
 
 
 def _rule(text: str) -> str:
@@ -30,79 +26,56 @@ def _one_table(text: str) -> str:
     return text.strip()
 
 
-def _of_one_row(check: Check) -> Check:
-    if check.unique:
-        raise ValueError("expected no unique, since changes are checked one by one: a dataset's key is proved unique")
-    return check
-
-
-def _checked(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        parse(text)
-        return text
-
-    return AfterValidator(check)
-
-
 _Table = Annotated[str, AfterValidator(_one_table)]
 _Rule = Annotated[str, AfterValidator(_rule)]
 Rules = Annotated[list[_Rule], BeforeValidator(as_list)]
 PrivacyRules = dict[_Rule, Annotated[dict[str, Rule], Field(min_length=1)]]
 """By table, then by column."""
-_Columns = Annotated[list[str], BeforeValidator(as_list)]
-
-
-class _Inherited(Settings):
-    """What an onboarding sets for all its datasets, and each may set for itself."""
-
-    update_method: Method = "cdc"
-    history: bool = True
-    history_retention: Duration | None = None
-    reload_schedule: ScheduleText = "1h"
-    missing_rows: Literal["delete", "keep"] = "delete"
-    on_schema_change: Literal["apply", "suspend"] = "apply"
-    write_mode: WriteMode = Field(
-        default="merge_on_read", description="copy_on_write writes no delete files, and rewrites data files instead."
-    )
-    description: str = ""
-    tags: Tags = Field(default_factory=list, description="They become the table property lakehouse.tags.")
-
-
-class DatasetSettings(_Inherited):
-    key: _Columns | None = None
-    exclude_columns: _Columns = Field(default_factory=list)
-    types: dict[str, Annotated[str, AfterValidator(parse_type)]] = Field(default_factory=dict)
-    table: Annotated[str, AfterValidator(check_target)] | None = None
-    partition_by: Annotated[list[Annotated[str, _checked(parse_partition)]], BeforeValidator(as_list)] = Field(
-        default_factory=list, description='Columns or Iceberg transforms, such as ["month(at)", "bucket(16, id)"].'
-    )
-    sort_by: Annotated[list[Annotated[str, _checked(parse_order)]], BeforeValidator(as_list)] = Field(
-        default_factory=list, description="The columns that each file is sorted by, such as [customer_id, at desc]."
-    )
-    checks: Annotated[list[Annotated[Check, AfterValidator(_of_one_row)]], BeforeValidator(as_list)] = Field(
-        default_factory=list, alias="validate", description="Rules whose failures are counted in the status."
-    )
 
 
 class TaskNames(Settings):
-    landing: Name | None = None
-    storage: Name | None = None
-    reload_landing: Name | None = None
-    reload_storage: Name | None = None
+    """The names that a user gives to an onboarding's four tasks."""
+
+    landing: Name | None = Field(default=None, description="The name of the task that lands the source's log.")
+    storage: Name | None = Field(default=None, description="The name of the task that stores the CDC datasets.")
+    reload_landing: Name | None = Field(
+        default=None, description="The name of the task that reads the reload-and-compare datasets."
+    )
+    reload_storage: Name | None = Field(default=None, description="The name of the task that compares and stores them.")
 
 
-class OnboardingSettings(_Inherited):
-    source: str
-    include: Rules = Field(default_factory=list)
-    exclude: Rules = Field(default_factory=list)
-    tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(default_factory=list)
-    new_tables: Literal["list", "add"] = "list"
-    batch_interval: Duration = 5.0
-    verify_schedule: ScheduleText | None = None
-    publication: str | None = None
-    load_workers: int = Field(default=min(4, max(2, os.cpu_count() or 2)), ge=1, le=64)
-    tasks: TaskNames = TaskNames()
-    datasets: dict[_Table, DatasetSettings] = Field(default_factory=dict)
+class OnboardingSettings(InheritedSettings):
+    """One entry under `onboardings`: a connection, the rules that select its datasets, and their settings."""
+
+    source: str = Field(description="A connection's name.")
+    include: Rules = Field(
+        default_factory=list, description='Rules that select datasets, such as "public.%". % is the only wildcard.'
+    )
+    exclude: Rules = Field(default_factory=list, description="Rules that leave out datasets that include matches.")
+    tables: Annotated[list[_Table], BeforeValidator(as_list)] = Field(
+        default_factory=list, description="Datasets that are selected whatever the rules say, as schema.table."
+    )
+    new_tables: Literal["list", "add"] = Field(
+        default="list", description="Whether tables that match the rules later are only listed in the status, or added."
+    )
+    batch_interval: Duration = Field(default=5.0, description="How often changes are landed and stored, such as 5s.")
+    verify_schedule: ScheduleText | None = Field(
+        default=None, description='When the daemon verifies, such as 12h, daily or "30 2 * * *". By default never.'
+    )
+    publication: str | None = Field(
+        default=None, description="A PostgreSQL publication that a DBA keeps. By default we create our own."
+    )
+    load_workers: int = Field(
+        default_factory=lambda: min(4, max(2, os.cpu_count() or 2)),
+        ge=1,
+        le=64,
+        description="Connections that read at once in a load. By default the number of cores, from 2 to 4.",
+    )
+    tasks: TaskNames = Field(default=TaskNames(), description="Names for the tasks. By default <onboarding>_<key>.")
+    datasets: dict[_Table, DatasetSettings] = Field(
+        default_factory=dict,
+        description="Settings for single datasets, by schema.table. They come before the onboarding's.",
+    )
     privacy: PrivacyRules = Field(
         default_factory=dict, description="By table, then by column: how values are protected before they land."
     )
@@ -123,7 +96,8 @@ class OnboardingSettings(_Inherited):
         return [(place, fault) for place, text in places if (fault := misspelling(text, has_schemas=has_schemas))]
 
     def config(self, own: DatasetSettings | None) -> DatasetConfig:
-        inherited = self.model_dump(include=set(_Inherited.model_fields))
+        """A dataset's own settings, with the onboarding's filled in. It has the tags of both."""
+        inherited = self.model_dump(include=set(InheritedSettings.model_fields))
         given = own.model_dump(exclude_unset=True) if own else {}
         return DatasetConfig.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
 
@@ -137,9 +111,9 @@ class OnboardingSettings(_Inherited):
 
     @property
     def digest(self) -> str:
-        """Changes whenever `prepare` is due."""
+        """Changes whenever `prepare` is due. It is stored, and depends on the order of the fields."""
         decisive = {"include", "exclude", "tables", "new_tables", "publication", "datasets", "privacy"}
-        return self._digest(decisive | set(_Inherited.model_fields))
+        return self._digest(decisive | set(InheritedSettings.model_fields))
 
     def _digest(self, keys: set[str]) -> str:
         text = self.model_dump_json(include=keys, exclude_unset=True)

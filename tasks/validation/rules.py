@@ -18,12 +18,14 @@ _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|D
 
 
 class Check(Settings):
+    """A validation rule: tests of some columns, or a condition in SQL, that each row should pass."""
+
     column: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
-        default=(), description="Several must each pass, and for unique are taken together."
+        default=(), description="The column to test. Several must each pass, and for unique are taken together."
     )
-    not_null: bool = Field(default=False, description="NULL passes every other test of a column.")
-    min_length: int | None = Field(default=None, ge=0, description="In characters.")
-    max_length: int | None = Field(default=None, ge=0, description="In characters.")
+    not_null: bool = Field(default=False, description="Whether NULL fails. It passes every other test of a column.")
+    min_length: int | None = Field(default=None, ge=0, description="The fewest characters that pass.")
+    max_length: int | None = Field(default=None, ge=0, description="The most characters that pass.")
     min: str | None = Field(default=None, description="The least value that passes.")
     max: str | None = Field(default=None, description="The greatest value that passes.")
     pattern: str | None = Field(default=None, description="It must match the whole value, in RE2's syntax.")
@@ -97,6 +99,8 @@ class Check(Settings):
 
 
 class RuleCount(BaseModel, frozen=True):
+    """How many rows have failed one validation rule."""
+
     rule: str
     """Its column: rule_1, rule_2, ..."""
     test: str
