@@ -1,6 +1,6 @@
 """Taking some versions of some keys out of a dataset's tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import RowSet
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import KEY, SEQUENCE
-from tasks.landing_zone.records import Span
+from tasks.landing_zone.records import ForgetRequest, Span
 from tasks.selection.selection import DatasetConfig
 from tasks.tables.target_table import TRIMMED, TargetTable
 
@@ -30,6 +30,15 @@ def places_of(
             is_within |= mask(pc.equal(near[KEY], key)) & (sequences >= first) & (sequences <= last)
         if is_within.any():
             yield each.path, each.positions[is_near][is_within]
+
+
+def answer_forget_requests(
+    requests: Collection[ForgetRequest], current: TargetTable | None, changes: TargetTable | None, config: DatasetConfig
+) -> int:
+    """Erase what they name, and commit. Returns how many of the current table's live rows went."""
+    if keys := [key for request in requests for key in request.keys]:
+        forget(keys, current, changes)
+    return erase([span for request in requests for span in request.spans], current, changes, config)
 
 
 def forget(keys: Sequence[str], current: TargetTable | None, changes: TargetTable | None) -> None:

@@ -1,6 +1,10 @@
-"""Rewriting a table whose columns have other privacy rules than their values were stored under."""
+"""The one place where stored values change under privacy: `reprotect` rewrites a table whose rules have changed.
 
-from collections.abc import Callable
+Rows are protected before they land, so storage applies them like any others. What it already holds needs this.
+"""
+
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,13 +23,31 @@ from tasks.privacy.methods import as_text, protected, revealed
 from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed_column, protection_of
 from tasks.selection.column_policies import with_protection
 from tasks.selection.selection import Privacy
-from tasks.tables.layout import TableLayout
+from tasks.tables.layout import TableLayout, reprotected
 from tasks.tables.target_table import TargetTable
 from tasks.tables.versions import with_columns
 
 
+def reprotect(
+    privacy: Privacy,
+    keyring: Keyring,
+    tables: Iterable[TargetTable],
+    schema: Schema,
+    is_live: Callable[[pa.Array], Mask],
+) -> None:
+    """Bring each table's values under the rules of `schema`, in its pending commit. Usually there is nothing to do.
+
+    `is_live` says which keys the current table has.
+    """
+    reprotection = Reprotection(privacy, keyring, Key(os.urandom(32)), is_live)
+    for table in tables:
+        reprotection.apply(table, reprotected(table.layout, schema))
+
+
 @dataclass(frozen=True)
 class _Change:
+    """A field whose values must go from one column's rule to another's."""
+
     field: IcebergField
     was: Column
     now: Column
@@ -43,6 +65,8 @@ class _Change:
 
 @dataclass(frozen=True)
 class Reprotection:
+    """One rewrite of a dataset's tables. They share its blinding key, so that their keys still match."""
+
     privacy: Privacy
     keyring: Keyring
     blinding: Key
