@@ -1,44 +1,59 @@
-"""Tokens and ciphertexts of a column of text. docs/guides/privacy.md has their formats."""
+"""Tokens and ciphertexts of a column of text. docs/guides/privacy.md has their formats.
 
-import binascii
+`cryptography` takes one value at a time, so this is the one place where data goes through a Python loop.
+"""
+
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from cryptography.hazmat.primitives.cmac import CMAC
 
-from connectors.types.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts
+from connectors.types.arrays import Mask, mask, null_where
 from connectors.types.to_text import hex_digits
-from tasks.privacy.blocks import BLOCK, cmac, keystream, seal, unseal
 from tasks.privacy.keys import Key
 
-_ALPHABET = np.frombuffer(b"abcdefghijklmnopqrstuvwxyz234567" * 8, np.uint8)
+_BLOCK = 16
+_ALPHABET = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+"""A token's character for each byte."""
 _CIPHERTEXT = r"^(enc1d:[0-9a-f]{12}:|enc1r:[0-9a-f]{12}:[0-9a-f]{32})[0-9a-f]{32}([0-9a-f]{2})*$"
-_HEADING = len("enc1d:0123456789ab:")
+_SLICE = 16_384
+"""How many values are Python objects at once."""
 
 
 def tokens(text: pa.Array, key: Key, length: int) -> pa.Array:
-    secret = key.derived("tokenize", 64)
+    """Each value's CMAC starts a stream in counter mode, whose bytes pick the token's characters."""
+    secret, zeros = key.derived("tokenize", 64), bytes(length)
+    unused_mac = CMAC(algorithms.AES(secret[:32]))
+    stream = Cipher(algorithms.AES(secret[32:]), modes.CTR(bytes(_BLOCK))).encryptor()
 
-    def token(values: Vector) -> pa.Array:
-        return _rows(_ALPHABET.take(keystream(secret[32:], cmac(secret[:32], values), length)))
+    def token(value: bytes) -> bytes:
+        mac = unused_mac.copy()
+        mac.update(value)
+        counter = bytearray(mac.finalize())
+        # The two bits that SIV clears too (RFC 5297, section 2.5).
+        counter[8] &= 0x7F
+        counter[12] &= 0x7F
+        stream.reset_nonce(bytes(counter))
+        return stream.update(zeros).translate(_ALPHABET)
 
-    return _by_length(text, token).view(pa.string())
+    return _each_distinct(text, token).view(pa.string())
 
 
 def encrypted(text: pa.Array, key: Key, *, is_random: bool) -> pa.Array:
-    secret = key.derived("encrypt", 64)
+    cipher = _cipher(key)
 
-    def sealed(values: Vector) -> pa.Array:
-        if not is_random:
-            return _rows(seal(secret, values, None))
-        nonces = np.frombuffer(os.urandom(len(values) * BLOCK), np.uint8).reshape(-1, BLOCK)
-        return _rows(np.hstack([nonces, seal(secret, values, nonces)]))
+    def with_nonce(value: bytes) -> bytes:
+        nonce = os.urandom(_BLOCK)
+        return nonce + cipher.encrypt(value, [nonce])
 
-    heading = f"enc1{'r' if is_random else 'd'}:{key.fingerprint}:"
-    return pc.binary_join_element_wise(heading, hex_digits(_by_length(text, sealed)), "")
+    sealed = _each(text, with_nonce) if is_random else _each_distinct(text, lambda value: cipher.encrypt(value, None))
+    return pc.binary_join_element_wise(f"enc1{'r' if is_random else 'd'}:{key.fingerprint}:", hex_digits(sealed), "")
 
 
 def is_ciphertext(text: pa.Array) -> Mask:
@@ -47,37 +62,35 @@ def is_ciphertext(text: pa.Array) -> Mask:
 
 def decrypted(text: pa.Array, keys: Mapping[str, Key]) -> pa.Array:
     """NULL for what none of these keys, given by fingerprint, has encrypted."""
-    clear = pa.nulls(len(text), pa.binary())
-    headings = pc.utf8_slice_codeunits(null_where(text, ~is_ciphertext(text)), 0, _HEADING)
-    for heading in headings.unique().drop_null().to_pylist():
-        kind, fingerprint, _ = heading.split(":")
-        if key := keys.get(fingerprint):
-            where = mask(pc.equal(headings, heading))
-            offsets, digits = text_parts(pc.utf8_slice_codeunits(text.filter(where), _HEADING))
-            sealed = binary_from_parts(offsets // 2, binascii.unhexlify(digits.data))
-            opening = partial(_opened, key.derived("encrypt", 64), BLOCK if kind == "enc1r" else 0)
-            clear = patch(clear, where, _by_length(sealed, opening))
-    return clear.view(pa.string())
+    ciphers = {fingerprint: _cipher(key) for fingerprint, key in keys.items()}
+    return _each_distinct(null_where(text, ~is_ciphertext(text)), partial(_decrypted, ciphers)).view(pa.string())
 
 
-def _opened(secret: bytes, nonce: int, sealed: Vector) -> pa.Array:
-    values, is_authentic = unseal(secret, sealed[:, nonce:], sealed[:, :nonce] if nonce else None)
-    return null_where(_rows(values), ~is_authentic)
+def _decrypted(ciphers: Mapping[str, AESSIV], ciphertext: bytes) -> bytes | None:
+    kind, fingerprint, digits = ciphertext.decode().split(":")
+    if (cipher := ciphers.get(fingerprint)) is None:
+        return None
+    sealed = bytes.fromhex(digits)
+    try:
+        return cipher.decrypt(sealed[_BLOCK:], [sealed[:_BLOCK]]) if kind == "enc1r" else cipher.decrypt(sealed, None)
+    except InvalidTag:
+        return None
 
 
-def _by_length(values: pa.Array, convert: Callable[[Vector], pa.Array]) -> pa.Array:
-    """Give `convert` a matrix of the values of each length. NULL stays NULL."""
-    is_valid = mask(values.is_valid())
-    if not is_valid.any():
-        return pa.nulls(len(values), pa.binary())
-    parts, sources, done = [], np.zeros(len(values), np.int64), 0
-    for length, rows in grouped(pc.binary_length(values).drop_null().to_numpy(), np.flatnonzero(is_valid)):
-        parts.append(convert(text_parts(values.take(rows))[1].reshape(len(rows), length)))
-        sources[rows] = np.arange(done, done + len(rows))
-        done += len(rows)
-    return pa.concat_arrays(parts).take(pa.array(sources, mask=~is_valid))
+def _cipher(key: Key) -> AESSIV:
+    return AESSIV(key.derived("encrypt", 64))
 
 
-def _rows(matrix: Vector) -> pa.Array:
-    count, width = matrix.shape
-    return binary_from_parts(np.arange(count + 1) * width, np.ascontiguousarray(matrix).reshape(-1))
+def _each_distinct(text: pa.Array, convert: Callable[[bytes], bytes | None]) -> pa.Array:
+    """As `_each`, with one call for values that are equal."""
+    encoded = text.dictionary_encode()
+    return _each(encoded.dictionary, convert).take(encoded.indices)
+
+
+def _each(text: pa.Array, convert: Callable[[bytes], bytes | None]) -> pa.Array:
+    """What `convert` makes of each value's bytes. NULL stays NULL."""
+    values, parts = text.cast(pa.binary()), [pa.array([], pa.binary())]
+    for start in range(0, len(values), _SLICE):
+        some = values.slice(start, _SLICE).to_pylist()
+        parts.append(pa.array([None if value is None else convert(value) for value in some], pa.binary()))
+    return pa.concat_arrays(parts)

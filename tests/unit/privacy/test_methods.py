@@ -1,4 +1,4 @@
-"""The methods, and our many-at-once AES against the library's own."""
+"""What each privacy method makes of a column, and that the docs' recipes give the same."""
 
 import datetime
 import os
