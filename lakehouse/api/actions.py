@@ -5,8 +5,8 @@ from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
 from lakehouse.api.access import require_token
-from lakehouse.api.common import REFUSALS, OneDataset, Running
-from lakehouse.daemon.service import Service
+from lakehouse.api.common import REFUSALS, OneDataset, ThisDaemon
+from lakehouse.daemon.daemon import Daemon
 from lakehouse.daemon.task_runner import TaskRunner
 from tasks.onboarding.resume import resume
 
@@ -24,32 +24,32 @@ async def check_token() -> Done:
 
 
 @router.post("/onboardings/{name}/prepare")
-def prepare(service: Running, name: str) -> Done:
+def prepare(daemon: ThisDaemon, name: str) -> Done:
     """Check the source and the lake, and take in the tables that match the rules now."""
-    onboarding = next((each for each in service.project.onboardings if each.name == name), None)
+    onboarding = next((each for each in daemon.project.onboardings if each.name == name), None)
     if onboarding is None:
         raise HTTPException(404, "There is no such onboarding.")
-    service.prepare_again(onboarding)
+    daemon.prepare_again(onboarding)
     return Done(message=f"{name} is prepared.")
 
 
 @router.post("/tasks/{name}/start")
-def start(service: Running, name: str) -> Done:
-    with service.lock:
-        service.daemon.start([_runner(service, name).task.name])
+def start(daemon: ThisDaemon, name: str) -> Done:
+    with daemon.lock:
+        daemon.supervisor.start([_runner(daemon, name).task.name])
     return Done(message=f"{name} has started.")
 
 
 @router.post("/tasks/{name}/stop", status_code=202)
-def stop(service: Running, name: str) -> Done:
+def stop(daemon: ThisDaemon, name: str) -> Done:
     """It stays stopped until it is started, its onboarding is edited, or the daemon starts again."""
-    _runner(service, name).stop()
+    _runner(daemon, name).stop()
     return Done(message=f"{name} is stopping.")
 
 
 @router.post("/datasets/{table}/resume")
-def resume_dataset(service: Running, found: OneDataset) -> Done:
-    was_waiting = resume(*found, service.daemon.reports)
+def resume_dataset(daemon: ThisDaemon, found: OneDataset) -> Done:
+    was_waiting = resume(*found, daemon.supervisor.reports)
     return Done(message=f"{found[1].name} will go on." if was_waiting else f"{found[1].name} was not waiting.")
 
 
@@ -63,15 +63,15 @@ def reload(found: OneDataset) -> Done:
 
 
 @router.post("/datasets/{table}/verify", status_code=202)
-def verify(service: Running, found: OneDataset) -> Done:
+def verify(daemon: ThisDaemon, found: OneDataset) -> Done:
     """The dataset's is_verifying is true until the result appears as its last_verification."""
-    service.verifications.ask(found[0], found[1].name)
+    daemon.supervisor.verifications.ask(found[0], found[1].name)
     return Done(message=f"{found[1].name} is being verified.")
 
 
-def _runner(service: Service, name: str) -> TaskRunner:
-    if not service.daemon.has_started:
+def _runner(daemon: Daemon, name: str) -> TaskRunner:
+    if not daemon.supervisor.has_started:
         raise LakehouseError("The daemon is still starting.", "Try again.")
-    if runner := service.daemon.runners.get(name):
+    if runner := daemon.supervisor.runners.get(name):
         return runner
     raise HTTPException(404, "This daemon runs no such task.")

@@ -15,15 +15,15 @@ from connectors.errors import Problem, explain
 from lakehouse.api import actions, guiding, health, pipes, reading, rows
 from lakehouse.api.access import Access, guard
 from lakehouse.api.actions import Done
-from lakehouse.daemon.service import Service
+from lakehouse.daemon.daemon import Daemon
 
 _DASHBOARD = Path(__file__).parent.parent / "dashboard"
 
 
-def make_app(service: Service, access: Access) -> FastAPI:
+def make_app(daemon: Daemon, access: Access) -> FastAPI:
     # FastAPI's own pages for the schema load their scripts from other hosts.
     app = FastAPI(title="lakehouse", version=version("lakehouse"), docs_url=None, redoc_url=None)
-    app.state.service, app.state.access = service, access
+    app.state.daemon, app.state.access = daemon, access
     for router in (reading.router, health.router, actions.router, rows.router, pipes.router, guiding.router):
         app.include_router(router)
 
@@ -35,7 +35,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
     @app.get("/readyz", tags=["probes"], response_model=Done, responses={503: {"model": Done}})
     async def readiness() -> Response:
         """The project is prepared and its tasks have been started."""
-        is_ready = service.daemon.has_started and service.monitor.has_fetched and not service.daemon.is_stopped
+        is_ready = daemon.supervisor.has_started and daemon.monitor.has_fetched and not daemon.supervisor.is_stopped
         return JSONResponse({"message": "ready" if is_ready else "not ready"}, 200 if is_ready else 503)
 
     @app.get("/", include_in_schema=False)

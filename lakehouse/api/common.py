@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 
 from connectors.errors import Problem
-from lakehouse.daemon.service import Service
+from lakehouse.daemon.daemon import Daemon
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.selection import SelectedDataset
 
@@ -22,17 +22,17 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+def _daemon(request: Request) -> Daemon:
+    daemon: Daemon = request.app.state.daemon
+    return daemon
 
 
-Running = Annotated[Service, Depends(_service)]
+ThisDaemon = Annotated[Daemon, Depends(_daemon)]
 
 
-def _dataset(service: Running, table: str) -> tuple[Onboarding, SelectedDataset]:
+def _dataset(daemon: ThisDaemon, table: str) -> tuple[Onboarding, SelectedDataset]:
     """`table` is the dataset's current table, which unlike its name is unique and safe in a path."""
-    for onboarding, selection in service.monitor.selections():
+    for onboarding, selection in daemon.monitor.selections():
         for selected in selection.datasets.values():
             if selected.target == table:
                 return onboarding, selected

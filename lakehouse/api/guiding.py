@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from connectors.sources.contract import Dataset
 from lakehouse.api.access import require_token
-from lakehouse.api.common import REFUSALS, Running
+from lakehouse.api.common import REFUSALS, ThisDaemon
 from lakehouse.config import draft as drafting
 from lakehouse.config.draft import Connection, OnboardingDraft, Text
 from lakehouse.config.editing import add_onboarding
 from lakehouse.config.preview import Preview
-from lakehouse.daemon.service import Service
+from lakehouse.daemon.daemon import Daemon
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["onboarding"])
 
@@ -46,40 +46,40 @@ class Finished(BaseModel):
 
 
 @router.get("/connections")
-def connections(service: Running) -> list[KnownConnection]:
+def connections(daemon: ThisDaemon) -> list[KnownConnection]:
     return [
-        KnownConnection(name=name, kind=url.partition("://")[0]) for name, url in service.project.connections.items()
+        KnownConnection(name=name, kind=url.partition("://")[0]) for name, url in daemon.project.connections.items()
     ]
 
 
 @router.post("/guide/connect")
-def connect(service: Running, connection: Connection) -> list[Found]:
+def connect(daemon: ThisDaemon, connection: Connection) -> list[Found]:
     """Test a connection, and list its tables and views."""
-    found = _datasets(service, connection, fresh=True)
+    found = _datasets(daemon, connection, fresh=True)
     return [Found(name=d.name, kind=d.kind, estimated_rows=d.estimated_rows, no_cdc=d.no_cdc) for d in found]
 
 
 @router.post("/guide/match")
-def match(service: Running, query: PatternQuery) -> list[str]:
-    return drafting.matches(query.pattern, _datasets(service, query.connection))
+def match(daemon: ThisDaemon, query: PatternQuery) -> list[str]:
+    return drafting.matches(query.pattern, _datasets(daemon, query.connection))
 
 
 @router.post("/guide/preview")
-def preview(service: Running, draft: OnboardingDraft) -> Preview:
-    return drafting.preview_draft(draft, _datasets(service, draft.connection), service.project.lake)
+def preview(daemon: ThisDaemon, draft: OnboardingDraft) -> Preview:
+    return drafting.preview_draft(draft, _datasets(daemon, draft.connection), daemon.project.lake)
 
 
 @router.post("/onboardings", status_code=201)
-def finish(service: Running, draft: OnboardingDraft) -> Finished:
+def finish(daemon: ThisDaemon, draft: OnboardingDraft) -> Finished:
     """Check that the source is ready, add the onboarding to the project file, and start it."""
-    with service.lock:
-        written = add_onboarding(service.path, draft, service.check)
-        service.adopt(written.content)
-    return Finished(file=str(service.path), variable=written.variable)
+    with daemon.lock:
+        written = add_onboarding(daemon.path, draft, daemon.check)
+        daemon.adopt(written.content)
+    return Finished(file=str(daemon.path), variable=written.variable)
 
 
-def _datasets(service: Service, connection: Connection, *, fresh: bool = False) -> Sequence[Dataset]:
-    url = drafting.url_of(connection, service.project.connections)
+def _datasets(daemon: Daemon, connection: Connection, *, fresh: bool = False) -> Sequence[Dataset]:
+    url = drafting.url_of(connection, daemon.project.connections)
     with _found_lock:
         found = None if fresh else _found.get(url)
     if found is None:

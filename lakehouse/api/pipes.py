@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from connectors.errors import LakehouseError, Problem
 from lakehouse.api.access import require_reader, require_token
 from lakehouse.api.actions import Done
-from lakehouse.api.common import REFUSALS, Running
+from lakehouse.api.common import REFUSALS, ThisDaemon
 from lakehouse.pipes.catalog import search_catalog
 from lakehouse.pipes.instances import pipes_named, recent_runs
 from lakehouse.pipes.worker import preview_apart
@@ -44,15 +44,15 @@ class Preview(BaseModel):
     note: str
 
 
-def _known(service: Running, name: str) -> str:
-    if name not in service.project.pipes and all(each.name != name for each in service.monitor.status().pipes):
+def _known(daemon: ThisDaemon, name: str) -> str:
+    if name not in daemon.project.pipes and all(each.name != name for each in daemon.monitor.status().pipes):
         raise HTTPException(404, "There is no such pipe.")
     return name
 
 
-def _pipe(service: Running, name: Annotated[str, Depends(_known)]) -> Pipe:
+def _pipe(daemon: ThisDaemon, name: Annotated[str, Depends(_known)]) -> Pipe:
     """For a template's use, its first instance that can be made."""
-    pipes = sorted(pipes_named(service.project, [name], {}).values(), key=lambda each: isinstance(each, Problem))
+    pipes = sorted(pipes_named(daemon.project, [name], {}).values(), key=lambda each: isinstance(each, Problem))
     pipe = next(iter(pipes), Problem(cause="for_each has no rows."))
     if isinstance(pipe, Problem):
         raise LakehouseError(pipe.cause, pipe.remedy)
@@ -64,8 +64,8 @@ _Pipe = Annotated[Pipe, Depends(_pipe)]
 
 
 @router.get("/pipes", tags=["status"])
-def pipes(service: Running) -> list[PipeStatus]:
-    return service.monitor.status().pipes
+def pipes(daemon: ThisDaemon) -> list[PipeStatus]:
+    return daemon.monitor.status().pipes
 
 
 @router.get("/pipes/{name}/graph", tags=["status"])
@@ -88,9 +88,9 @@ def graph(pipe: _Pipe) -> Graph:
 
 
 @router.get("/pipes/{name}/runs", tags=["status"])
-def runs(service: Running, name: _Name, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[Run]:
+def runs(daemon: ThisDaemon, name: _Name, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[Run]:
     """Newest first. A template's use has those of its instances."""
-    return recent_runs(service.project, name, limit)
+    return recent_runs(daemon.project, name, limit)
 
 
 @router.get("/pipes/{name}/preview", tags=["rows"], dependencies=_SIGNED)
@@ -101,15 +101,15 @@ def preview(pipe: _Pipe, step: str | None = None, limit: Annotated[int, Query(ge
 
 
 @router.post("/pipes/{name}/run", tags=["actions"], dependencies=_SIGNED, status_code=202)
-def run(service: Running, name: _Name) -> Done:
+def run(daemon: ThisDaemon, name: _Name) -> Done:
     """A template's use runs each of its instances. One that cannot be made has a failed run on record."""
-    return Done(message=service.scheduler.ask(name))
+    return Done(message=daemon.scheduler.ask(name))
 
 
 @router.get("/catalog", tags=["status"], response_model_exclude={"__all__": {"target"}})
-def catalog(service: Running, search: str = "", tag: str | None = None) -> list[Resource]:
+def catalog(daemon: ThisDaemon, search: str = "", tag: str | None = None) -> list[Resource]:
     """Tables, exports and tagged sources."""
-    return search_catalog(service.project, search.split(), [tag] if tag else [])
+    return search_catalog(daemon.project, search.split(), [tag] if tag else [])
 
 
 def _inputs(settings: PipeSettings, name: str, earlier: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from connectors.errors import Problem
 from lakehouse.api.access import require_reader
-from lakehouse.api.common import REFUSALS, OneDataset, Running
+from lakehouse.api.common import REFUSALS, OneDataset, ThisDaemon
 from lakehouse.api.metrics import exposition
 from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, ProblemStatus, TaskStatus
 from tasks.header_columns import lake_names
@@ -74,13 +74,13 @@ class DatasetDetail(DatasetStatus):
 
 
 @router.get("/api/v1/overview")
-def overview(service: Running) -> Overview:
-    status, project = service.monitor.status(), service.project
+def overview(daemon: ThisDaemon) -> Overview:
+    status, project = daemon.monitor.status(), daemon.project
     return Overview(
         lake=project.lake.location,
-        project_error=service.problem,
-        status_store_error=service.daemon.store.fault,
-        own_tasks=list(service.daemon.runners),
+        project_error=daemon.problem,
+        status_store_error=daemon.supervisor.store.fault,
+        own_tasks=list(daemon.supervisor.runners),
         onboardings=[
             OnboardingOverview(
                 name=each.name,
@@ -89,7 +89,7 @@ def overview(service: Running) -> Overview:
                 source_kind=each.url.partition("://")[0],
                 is_prepared=each.name not in status.unprepared,
                 later_matches=status.later_matches.get(each.name, []),
-                rows_per_second=service.monitor.rates.get(each.name),
+                rows_per_second=daemon.monitor.rates.get(each.name),
                 error=status.faults.get(each.name),
             )
             for each in project.onboardings
@@ -98,29 +98,30 @@ def overview(service: Running) -> Overview:
 
 
 @router.get("/api/v1/tasks")
-def tasks(service: Running) -> list[TaskStatus]:
-    return service.monitor.status().tasks
+def tasks(daemon: ThisDaemon) -> list[TaskStatus]:
+    return daemon.monitor.status().tasks
 
 
 @router.get("/api/v1/mirrors")
-def mirrors(service: Running) -> list[MirrorStatus]:
-    return service.monitor.status().mirrors
+def mirrors(daemon: ThisDaemon) -> list[MirrorStatus]:
+    return daemon.monitor.status().mirrors
 
 
 @router.get("/api/v1/datasets", response_model=list[DatasetStatus])
-def datasets(service: Running) -> Response:
-    return Response(_DATASETS.dump_json(service.monitor.status().datasets), media_type="application/json")
+def datasets(daemon: ThisDaemon) -> Response:
+    return Response(_DATASETS.dump_json(daemon.monitor.status().datasets), media_type="application/json")
 
 
 @router.get("/api/v1/datasets/{table}")
-def dataset(service: Running, found: OneDataset) -> DatasetDetail:
+def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
     onboarding, selected = found
-    status = service.monitor.status()
+    status = daemon.monitor.status()
     own = next((each for each in status.datasets if each.table == selected.target), None)
     if own is None:
         raise HTTPException(404, "No dataset has that table.")
-    schema = service.monitor.schema(onboarding, selected)
-    is_verifying, verified = service.verifications.progress(onboarding.name, selected.name, own.last_verification)
+    schema = daemon.monitor.schema(onboarding, selected)
+    verifications = daemon.supervisor.verifications
+    is_verifying, verified = verifications.progress(onboarding.name, selected.name, own.last_verification)
     names = dict(zip(schema.names, lake_names(schema), strict=True))
     return DatasetDetail(
         **vars(own.model_copy(update={"last_verification": verified})),
@@ -132,32 +133,34 @@ def dataset(service: Running, found: OneDataset) -> DatasetDetail:
             ColumnDetail(name=name, type=each.type, source_type=each.source_type, is_key=each.name in schema.key)
             for name, each in zip(lake_names(schema), schema.columns, strict=True)
         ],
-        events=list(map(EventStatus.model_validate, service.daemon.store.events(50, onboarding.name, selected.name))),
+        events=list(
+            map(EventStatus.model_validate, daemon.supervisor.store.events(50, onboarding.name, selected.name))
+        ),
     )
 
 
 @router.get("/api/v1/events")
-def events(service: Running, limit: _Limit = 100) -> list[EventStatus]:
+def events(daemon: ThisDaemon, limit: _Limit = 100) -> list[EventStatus]:
     """Loads, schema changes, gaps, verifications, faults and recoveries, newest first."""
-    return list(map(EventStatus.model_validate, service.daemon.store.events(limit)))
+    return list(map(EventStatus.model_validate, daemon.supervisor.store.events(limit)))
 
 
 @router.get("/api/v1/runs")
-def runs(service: Running, limit: _Limit = 100) -> list[Run]:
+def runs(daemon: ThisDaemon, limit: _Limit = 100) -> list[Run]:
     """Each start of a task, newest first."""
-    return list(map(Run.model_validate, service.daemon.store.runs(limit)))
+    return list(map(Run.model_validate, daemon.supervisor.store.runs(limit)))
 
 
 @router.get("/api/v1/samples")
-def samples(service: Running, seconds: Annotated[int, Query(ge=60, le=172_800)] = 900) -> list[Sample]:
+def samples(daemon: ThisDaemon, seconds: Annotated[int, Query(ge=60, le=172_800)] = 900) -> list[Sample]:
     """Each onboarding's greatest lag and its throughput, over the last `seconds`."""
-    store, now = service.daemon.store, time.time()
+    store, now = daemon.supervisor.store, time.time()
     # A range that is longer than the samples go back keeps their detail. Whole seconds keep the steps still.
     span = now - (store.first_sample_time(now - seconds) or now)
     return list(map(Sample.model_validate, store.samples(now - seconds, min(seconds / _POINTS, 1 + span // _POINTS))))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(service: Running) -> Response:
-    text = exposition(service.monitor.status())
+def metrics(daemon: ThisDaemon) -> Response:
+    text = exposition(daemon.monitor.status())
     return Response(text, media_type="text/plain; version=0.0.4")

@@ -3,7 +3,6 @@
 import secrets
 import socket
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -12,18 +11,19 @@ import structlog
 import uvicorn
 
 from connectors.errors import LakehouseError, keep_secret
+from connectors.threads import start_thread
 from lakehouse.api.access import Access
 from lakehouse.api.app import make_app
 from lakehouse.config.settings import DEFAULT_ADDRESS, Address, parse_address
-from lakehouse.daemon.service import Service
+from lakehouse.daemon.daemon import Daemon
 
 _logger = structlog.get_logger()
 
 
 @contextmanager
-def serving(service: Service, listen: str | None) -> Iterator[None]:
+def serving(daemon: Daemon, listen: str | None) -> Iterator[None]:
     """`listen` is from the command line, and comes before the project file's."""
-    settings = service.project.api
+    settings = daemon.project.api
     given = listen or settings.listen
     try:
         address = parse_address(given or DEFAULT_ADDRESS)
@@ -43,11 +43,10 @@ def serving(service: Service, listen: str | None) -> Iterator[None]:
         # Connections inherit it. Without it, each answer on a kept connection waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
-            make_app(service, access), log_config=None, access_log=False, timeout_graceful_shutdown=1
+            make_app(daemon, access), log_config=None, access_log=False, timeout_graceful_shutdown=1
         )
         server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
-        thread.start()
+        thread = start_thread("api", server.run, [listener])
         # A token that the user set outlives this run, so it is shown only on a terminal, never in a log.
         _announce(address._replace(port=listener.getsockname()[1]), access, sys.stdout.isatty() or not settings.token)
         try:

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: `main` lists the commands, `commands/` reads their arguments, and `display/` prints results."""

@@ -11,10 +11,11 @@ from prompt_toolkit.application import get_app
 from connectors.errors import LakehouseError, explain
 from connectors.settings import plain_name
 from connectors.sources.contract import Dataset
+from lakehouse.cli.display.preview import show_preview
 from lakehouse.config.draft import Connection, OnboardingDraft, are_in_schemas, discover, matches, preview_draft, url_of
 from lakehouse.config.editing import add_onboarding
 from lakehouse.config.project import Project, load_project, parse_project
-from lakehouse.terminal import complain, plain, say, show_preview
+from lakehouse.terminal.output import complain, plain, say
 
 _MATCHES_SHOWN = 12
 

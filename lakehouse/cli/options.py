@@ -1,40 +1,54 @@
-"""What the commands share."""
+"""The options that many commands have, and how a command begins and ends."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from connectors.errors import LakehouseError, Problem
+from lakehouse.terminal.output import complain
 
 if TYPE_CHECKING:
     from lakehouse.config.project import Project
 
-File = Annotated[Path | None, typer.Option("--project", "-p", help="The project file.", show_default="lakehouse.yaml")]
+DEFAULT_FILE = Path("lakehouse.yaml")
+
+
+def _nearest_file(context: typer.Context, file: Path) -> Path:
+    """-p may come before a command's name or after it. A command's context inherits `obj` from its parent's."""
+    source = context.get_parameter_source("file")
+    if context.obj is None or (source and source.name == "COMMANDLINE"):
+        context.obj = file
+    return Path(context.obj)
+
+
+File = Annotated[
+    Path, typer.Option("--project", "-p", metavar="FILE", help="The project file.", callback=_nearest_file)
+]
 Datasets = Annotated[list[str], typer.Argument(help="As schema.table, or by the table's name in the lake.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def any_project(context: typer.Context, file: Path | None) -> "Project":
+def any_project(file: Path) -> "Project":
     """Even one with nothing in it."""
     from lakehouse.config.project import load_project
     from lakehouse.logs import configure_logs
 
     configure_logs()
-    return load_project(file or context.obj)
+    return load_project(file)
 
 
-def project_of(context: typer.Context, file: Path | None, *, needs_onboardings: bool = True) -> "Project":
-    project = any_project(context, file)
+def project_of(file: Path, *, needs_onboardings: bool = True) -> "Project":
+    project = any_project(file)
     if not project.onboardings and (needs_onboardings or not project.pipes):
         remedy = "Its pipes are run by lakehouse pipe run NAME." if project.pipes else "Add one with lakehouse init."
-        raise LakehouseError(f"{file or context.obj} has no onboardings.", remedy)
+        raise LakehouseError(f"{file} has no onboardings.", remedy)
     return project
 
 
-def exit_on(problems: list[tuple[str, Problem]]) -> None:
-    from lakehouse.terminal import complain
-
+def exit_on(problems: Sequence[tuple[str, Problem]]) -> None:
+    """Print each problem after its subject, and exit with 1 if there is any."""
     for subject, problem in problems:
         complain(problem, subject)
     if problems:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lakehouse.cli.foreground import reload_datasets
 from lakehouse.config.project import Project
-from lakehouse.terminal import complain, console, plain, say, state_label
+from lakehouse.operations.reload import reload_datasets
+from lakehouse.terminal.output import complain, console, plain, say, state_label
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.selection import SelectedDataset
 from tasks.verify.findings import Finding

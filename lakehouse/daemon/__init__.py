@@ -1,1 +1,1 @@
-"""The long-running process: it runs the tasks and pipes, watches them, and sends alerts."""
+"""Running tasks: for good in a `Daemon`, with its pipes, status and alerts, or for one command in `foreground`."""

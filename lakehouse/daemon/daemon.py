@@ -1,197 +1,170 @@
-"""The tasks that this process runs."""
+"""The process that `lakehouse run` starts, and how it takes in edits of its project file."""
 
-import sys
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import structlog
 
-from connectors.errors import LakehouseError, Problem, TransientError, explain
-from connectors.retry import Failure, failed
-from lakehouse.daemon.task_runner import TaskRunner
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.threads import start_thread
+from lakehouse.config.mistakes import read_file
+from lakehouse.config.project import Project, parse_project
+from lakehouse.daemon.monitor import StatusMonitor
+from lakehouse.daemon.pipe_scheduler import PipeScheduler
+from lakehouse.daemon.supervisor import TaskSupervisor
+from lakehouse.status.daemon_socket import keep_answering
 from lakehouse.status.store import StatusStore
 from tasks.onboarding.onboarding import Onboarding, Task
-from tasks.onboarding.reports import Report, read_report
-from tasks.prepare.prepare import is_due, log_waiting, plan, prepare
-from tasks.runtime.control import Goal, Pair
-from tasks.verify.scheduled import Verifications
+from tasks.prepare import prepare
+from tasks.runtime.control import Goal
 
-_ROUNDS = 4
-_TICK = 0.25
+_LOOK_EVERY = 0.5
+_RETRY_EVERY = 10.0
+_STOP_WAIT = 1.0
 _logger = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, tasks: Sequence[Task], goal: Goal, store: StatusStore) -> None:
-        self.goal = goal
-        self.store = store
-        self.verifications = Verifications()
-        self.runners: dict[str, TaskRunner] = {}
-        """By task name. It is replaced whole, since other threads read it."""
-        self.has_started = False
-        self.onboardings = {task.onboarding.name for task in tasks}
-        """Those that it is meant to run, even while their tasks are being replaced."""
-        self.unfit: dict[str, Problem] = {}
-        """Those that could not be started, and why. It is replaced whole."""
-        self.waits: dict[str, str] = {}
-        """By onboarding, what preparing it is waiting for. It is replaced whole."""
-        self._first_tasks = tasks
-        self._pairs: dict[tuple[str, str], Pair] = defaultdict(Pair)
-        self._halted: set[str] = set()
-        self._stop = threading.Event()
+    """A project that runs until it is stopped: its tasks, its scheduled pipes, its status and its alerts.
 
-    @property
-    def reports(self) -> dict[str, Report]:
-        return {name: runner.report for name, runner in self.runners.items()}
+    The main thread runs `supervisor`, and `background_threads` runs the rest. The HTTP API acts on this object.
+    """
 
-    @property
-    def is_stopped(self) -> bool:
-        return self._stop.is_set()
+    def __init__(self, path: Path, task_names: Sequence[str]) -> None:
+        """With no `task_names`, it runs every task, including those of onboardings that are added later."""
+        self.path = path
+        self._content = read_file(path)
+        self.project = parse_project(self._content, path)
+        self.problem: Problem | None = None
+        """Why the project file, as it is now, is not the one in use."""
+        pipes = [name for name in task_names if name in self.project.pipes]
+        others = [name for name in task_names if name not in pipes]
+        tasks = self.project.tasks(others) if others or not pipes else []
+        self.supervisor = TaskSupervisor(tasks, Goal.FOLLOW, StatusStore(self.project.status_store))
+        self.scheduler = PipeScheduler(
+            lambda: self.project, lambda: self.supervisor.reports, pipes if task_names else None
+        )
+        self.monitor = StatusMonitor(
+            lambda: self.project, self.supervisor, self.scheduler.owns, lambda: self.problem, task_names
+        )
+        self.lock = threading.RLock()
+        """Held while the project, or the set of tasks, changes."""
+        # By kind, so that renaming a task doesn't take it from this process.
+        self._own = {(task.onboarding.name, task.kind) for task in tasks} if task_names else None
 
-    @property
-    def has_halted(self) -> bool:
-        """Whether every onboarding was stopped by a fault that must not be retried."""
-        return bool(self._halted) and self.onboardings <= self._halted
-
-    def run(self, tick: Callable[[], None] = lambda: None) -> None:
-        """Until the goal is met or `stop` is called. `tick` is called a few times a second."""
-        # The stream's reader is a tight loop. Others need the interpreter only between long calls.
-        sys.setswitchinterval(0.0005)
+    @contextmanager
+    def background_threads(self) -> Iterator[None]:
+        stop, monitor = threading.Event(), self.monitor
+        threads = [
+            start_thread("project file", self._keep_watching, stop),
+            start_thread("status fetcher", monitor.keep_fetching, stop),
+            start_thread("status recorder", monitor.keep_recording, stop),
+            start_thread("pipe scheduler", self.scheduler.keep_running, stop),
+            start_thread("status socket", keep_answering, self.project.lake.cache, monitor.daemon_state, stop),
+        ]
+        # It is not waited for, since a verification can take hours and changes nothing.
+        start_thread("verifications", self.supervisor.verifications.keep_running, stop)
         try:
-            self.admit(self._first_tasks)
-            self._prepare()
-            # A run that must end mirrors last, when storage has caught up.
-            last = [name for name, each in self.runners.items() if each.task.mirror and self.goal != Goal.FOLLOW]
-            first = [name for name in self.runners if name not in last]
-            self._round(first, self.goal, tick)
-            for _ in range(_ROUNDS if self.goal != Goal.FOLLOW else 0):
-                if self.is_stopped or not any(map(_is_owed, self.runners.values())):
-                    break
-                self._round(first, Goal.CATCH_UP, tick)
-            if last := [name for name in last if self.runners[name].task.onboarding.name not in self._halted]:
-                self._round(last, self.goal, tick)
+            yield
         finally:
-            self.stop()
-            for runner in self.runners.values():
-                runner.close()
+            stop.set()
+            for thread in threads:
+                thread.join(_STOP_WAIT)
 
-    def stop(self) -> None:
-        self._stop.set()
-        for runner in self.runners.values():
-            runner.stop()
-
-    def admit(self, tasks: Iterable[Task]) -> None:
-        for task in tasks:
-            pair = self._pairs[task.onboarding.name, task.method]
-            self.runners = self.runners | {
-                task.name: TaskRunner(task, pair, self.store, self.verifications, self._halt)
-            }
-
-    def dismiss(self, onboarding: str) -> None:
-        leaving = [each for each in self.runners.values() if each.task.onboarding.name == onboarding]
-        for runner in leaving:
-            runner.stop()
-        for runner in leaving:
-            runner.close()
-        self._halted.discard(onboarding)
-        self.runners = {name: each for name, each in self.runners.items() if each not in leaving}
-
-    def start(self, names: Iterable[str], goal: Goal = Goal.FOLLOW) -> None:
-        # Landing first, so that a storage task that must end knows to wait for it.
-        for runner in sorted((self.runners[name] for name in names), key=lambda each: each.task.role):
-            self._halted.discard(runner.task.onboarding.name)
-            if not self.is_stopped:
-                runner.start(goal)
-
-    def note_unfit(self, onboarding: str, error: Exception) -> None:
-        problem = explain(error)
-        if problem != self.unfit.get(onboarding):
-            _logger.error(problem.cause, onboarding=onboarding, remedy=problem.remedy)
-        self.dismiss(onboarding)
-        self.unfit = self.unfit | {onboarding: problem}
-
-    def task_problems(self) -> list[Problem]:
-        return list(dict.fromkeys(report.problem for report in self.reports.values() if report.problem))
-
-    def dataset_problems(self) -> list[tuple[str, Problem]]:
-        reports = (each for report in self.reports.values() for each in report.datasets.items())
-        return [(name, report.problem) for name, report in reports if report.problem]
-
-    def _prepare(self) -> None:
-        """A daemon starts the onboardings that are fit, unless none is."""
-        onboardings = list({task.onboarding.name: task.onboarding for task in self._first_tasks}.values())
-        for together in [[each] for each in onboardings] if self.goal == Goal.FOLLOW else [onboardings]:
-            try:
-                plans = [plan(each, newcomers=False) for each in together if self._is_due(each)]
-                prepare(plans, partial(self._wait, together))
-            except LakehouseError as error:
-                if self.is_stopped:
-                    return
-                if len(self.unfit) + len(together) == len(onboardings):
-                    raise
-                self.note_unfit(together[0].name, error)
-            finally:
-                self.waits = {}
-
-    def _is_due(self, onboarding: Onboarding) -> bool:
-        """A daemon waits out a lake that is down at its start, as at any other time."""
-        failure: Failure | None = None
-        while not self.is_stopped:
-            try:
-                return is_due(onboarding, self._first_tasks)
-            except Exception as error:
-                failure = failed(error, failure)
-                if self.goal != Goal.FOLLOW or not failure.passing:
-                    raise
-                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
-                self._stop.wait(failure.retry_at - time.monotonic())
-        return False
-
-    def _wait(self, onboardings: Sequence[Onboarding], reason: str) -> None:
-        self.waits = {each.name: reason for each in onboardings}
-        if self.is_stopped:
-            raise TransientError(f"Stopped while waiting for {reason}.")
-        log_waiting(reason)
-
-    def _round(self, names: Iterable[str], goal: Goal, tick: Callable[[], None]) -> None:
-        self.start(names, goal)
-        self.has_started = True
-        while not self.is_stopped and not self.has_halted:
-            tick()
-            if goal == Goal.FOLLOW:
-                self._stop.wait(_TICK)
-            elif busy := [runner for runner in self.runners.values() if runner.is_running]:
-                busy[-1].join(_TICK)
-            else:
+    def adopt(self, content: bytes) -> None:
+        """Start again the onboardings that differ, and no others. Raises, with the old ones running, if it is unfit."""
+        with self.lock:
+            if content == self._content:
                 return
+            old, new = self.project, parse_project(content, self.path)
+            if old.onboardings and not content.strip():
+                raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
+            self.check(new)
+            self.project, self._content, self.problem = new, content, None
+            _logger.info("The project file was read again.")
+            for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
+                _logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
+            if (old.api, old.status_store) != (new.api, new.status_store):
+                _logger.warning("Changes to api and status_store take effect at the next start.")
+            self._reconcile()
 
-    def _halt(self, task: Task) -> None:
-        self._halted.add(task.onboarding.name)
-        for runner in self.runners.values():
-            if runner.task.onboarding.name == task.onboarding.name:
-                runner.stop()
+    def check(self, new: Project) -> None:
+        """Raise unless the sources and the lake are ready for what a project would change."""
+        arriving = [each for each in new.onboardings if each not in self.project.onboardings and self._tasks(each)]
+        # Planning connects, and so also tries a connection that was edited.
+        prepare.check([prepare.plan(each, newcomers=False) for each in arriving if self._needs_source(each)])
 
+    def prepare_again(self, onboarding: Onboarding) -> None:
+        """Let in later matches. The running tasks find the new selection by themselves."""
+        plan = prepare.plan(onboarding)
+        prepare.check([plan])
+        prepare.fix(plan)
+        self.monitor.fetch()
 
-def _is_owed(runner: TaskRunner) -> bool:
-    """Whether storage asked for a reload, or a dataset changed method, after landing had ended."""
-    task = runner.task
-    if task.role != "landing" or runner.report.problem:
-        return False
-    zone = task.onboarding.zone()
-    selected = task.onboarding.prepared(zone).served_by(task.method)
-    states = zone.log(task.method).refresh().states
-    moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
-    storage = read_report(zone, Task(task.onboarding, task.method, "storage"))
-    waited = any(
-        state.due and not (state.is_blank or name in runner.report.datasets or storage.problem_of(name))
-        for name, state in states.items()
-    )
-    return (
-        moved
-        or waited
-        or bool(states.keys() - selected.keys())
-        or any(request.dataset in selected for request in zone.requests().values())
-    )
+    def _keep_watching(self, stop: threading.Event) -> None:
+        previous, refused, retry_at = self._content, None, time.monotonic() + _RETRY_EVERY
+        while not stop.wait(_LOOK_EVERY):
+            if not self.supervisor.has_started:
+                continue
+            if is_retry := time.monotonic() > retry_at:
+                retry_at = time.monotonic() + _RETRY_EVERY
+                if self.supervisor.unfit:
+                    self._reconcile()
+            try:
+                content = read_file(self.path)
+                # An editor may be half way through writing, so the content must hold still.
+                is_still, previous = content == previous, content
+                if content == self._content:
+                    self.problem = refused = None
+                elif is_still and (content != refused or is_retry):
+                    refused = content
+                    self.adopt(content)
+            except Exception as error:
+                problem = explain(error)
+                if problem != self.problem:
+                    _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
+                self.problem = problem
+
+    def _reconcile(self) -> None:
+        """Make the running tasks those of the project, one onboarding at a time."""
+        supervisor = self.supervisor
+        with self.lock:
+            wanted = {each.name: each for each in self.project.onboardings if self._tasks(each)}
+            running = {runner.task.onboarding.name: runner.task.onboarding for runner in supervisor.runners.values()}
+            supervisor.onboardings = set(wanted)
+            for name in sorted({*running, *wanted, *supervisor.unfit}):
+                if supervisor.is_stopped or (name in running and running[name] == wanted.get(name)):
+                    continue
+                supervisor.remove(name)
+                try:
+                    if name in wanted:
+                        self._start(wanted[name])
+                    supervisor.unfit = {each: problem for each, problem in supervisor.unfit.items() if each != name}
+                except Exception as error:
+                    supervisor.note_unfit(name, error)
+        self.monitor.fetch()
+
+    def _start(self, onboarding: Onboarding) -> None:
+        tasks = self._tasks(onboarding)
+        self.supervisor.add(tasks)
+        if prepare.is_due(onboarding, tasks):
+            plan = prepare.plan(onboarding, newcomers=False)
+            if onboarding.name in self.supervisor.unfit:
+                prepare.check([plan])
+            # The slot is left to the landing task, which can wait for it without holding up others.
+            prepare.fix(plan)
+        self.supervisor.start(task.name for task in tasks)
+
+    def _tasks(self, onboarding: Onboarding) -> list[Task]:
+        own = self._own
+        return [task for task in onboarding.all_tasks if own is None or (onboarding.name, task.kind) in own]
+
+    def _needs_source(self, onboarding: Onboarding) -> bool:
+        before = next((each for each in self.project.onboardings if each.name == onboarding.name), None)
+        lands = any(task.role == "landing" for task in self._tasks(onboarding))
+        return prepare.is_due(onboarding, self._tasks(onboarding)) or (
+            lands and before is not None and before.url != onboarding.url
+        )

@@ -12,7 +12,7 @@ from connectors.errors import Problem, explain
 from connectors.types.schema import Schema
 from lakehouse.config.project import Project
 from lakehouse.daemon.alerts import Alerts, alert_name
-from lakehouse.daemon.daemon import Daemon
+from lakehouse.daemon.supervisor import TaskSupervisor
 from lakehouse.status.collect import ProjectStatus, limits_of
 from lakehouse.status.daemon_socket import DaemonState
 from lakehouse.status.health import judge
@@ -35,11 +35,13 @@ _FORGET_EVERY = 3600.0
 _logger = structlog.get_logger()
 
 
-class Monitor:
+class StatusMonitor:
+    """The project's status in memory. It fetches it from the landing zone, records it, and sends its alerts."""
+
     def __init__(
         self,
         project: Callable[[], Project],
-        daemon: Daemon,
+        supervisor: TaskSupervisor,
         owns_pipe: Callable[[str], bool] = lambda _: False,
         refusal: Callable[[], Problem | None] = lambda: None,
         task_names: Sequence[str] = (),
@@ -52,9 +54,9 @@ class Monitor:
         self.rates: Mapping[str, float] = {}
         """By onboarding, the rows stored a second since the sample before. One that is not known is absent."""
         self._project = project
-        self._daemon = daemon
-        self._store = daemon.store
-        self._alerts = Alerts(daemon.store, " ".join(["daemon", socket.gethostname(), *sorted(task_names)]))
+        self._supervisor = supervisor
+        self._store = supervisor.store
+        self._alerts = Alerts(supervisor.store, " ".join(["daemon", socket.gethostname(), *sorted(task_names)]))
         self._known = ProjectStatus()
         self._owns_pipe = owns_pipe
         self._refusal = refusal
@@ -75,15 +77,15 @@ class Monitor:
             return answer[1]
 
     def daemon_state(self) -> DaemonState:
-        daemon = self._daemon
+        supervisor = self._supervisor
         return DaemonState(
             project_file=str(self._project().path),
             is_starting=not self.has_fetched,
-            waits=daemon.waits,
-            unfit=daemon.unfit,
+            waits=supervisor.waits,
+            unfit=supervisor.unfit,
             project_error=self._refusal(),
             status_store_error=self._store.fault,
-            unstored={name: report for name, report in daemon.reports.items() if report.unstored},
+            unstored={name: report for name, report in supervisor.reports.items() if report.unstored},
         )
 
     def selections(self) -> list[tuple[Onboarding, Selection]]:
@@ -94,7 +96,7 @@ class Monitor:
         return next(own, None) or Schema(columns=())
 
     def fetch(self) -> None:
-        has_started = self._daemon.has_started
+        has_started = self._supervisor.has_started
         self._known.fetch(self._project(), self._live)
         self._answer, self.has_fetched = None, has_started
         if has_started and self._totals is None:
@@ -120,7 +122,7 @@ class Monitor:
         status.daemon = "stopped"
         self._record_events(status)
         self._store.save_status(status.model_dump_json())
-        if self._daemon.has_halted and self._daemon.goal == Goal.FOLLOW:
+        if self._supervisor.has_halted and self._supervisor.goal == Goal.FOLLOW:
             self._alerts.check(status, self._project().alerts, self._intervals(status), at_once=True)
             self._alerts.send()
         self._alerts.hand_over()
@@ -128,14 +130,14 @@ class Monitor:
     @property
     def _live(self) -> dict[str, Report]:
         """Until a task has been started, its stored report stands."""
-        return {name: report for name, report in self._daemon.reports.items() if report.time}
+        return {name: report for name, report in self._supervisor.reports.items() if report.time}
 
     @property
     def _dataset_count(self) -> int:
         return sum(len(selection.datasets) for _, selection in self.selections())
 
     def _intervals(self, status: Status) -> dict[str, float]:
-        own = (each for each in self._project().onboardings if each.name in self._daemon.onboardings)
+        own = (each for each in self._project().onboardings if each.name in self._supervisor.onboardings)
         pipes = {alert_name(each.name): 0.0 for each in status.pipes if self._owns_pipe(each.instance_of or each.name)}
         return pipes | {each.name: each.settings.batch_interval for each in own}
 
@@ -144,10 +146,10 @@ class Monitor:
 
     def _record_and_alert(self) -> None:
         # Tasks that stop because the daemon does are no news.
-        if self._daemon.is_stopped:
+        if self._supervisor.is_stopped:
             return
         status = self._now()
-        own = self._daemon.onboardings
+        own = self._supervisor.onboardings
         self._record_events(status)
         self._sample(status, own)
         now = time.time()

@@ -28,11 +28,11 @@ _logger = structlog.get_logger()
 
 
 class AlreadyRunningError(LakehouseError):
-    pass
+    """Another process on this machine holds a task's lock."""
 
 
 class TaskRunner:
-    """From its making until `close`, no other process on this machine can run the task or use its cache."""
+    """One task's thread and its lock. Until `close`, no other process on this machine can run it or use its cache."""
 
     def __init__(
         self, task: Task, pair: Pair, store: StatusStore, verifications: Verifications, on_fatal: Callable[[Task], None]
@@ -67,8 +67,7 @@ class TaskRunner:
         if self.task.role == "landing":
             control.pair.is_landing = True
         self.report = self._resumed_report(goal)
-        self._thread = threading.Thread(target=self._run, args=(control,), name=self.task.name)
-        self._thread.start()
+        self._thread = start_thread(self.task.name, self._run, control, daemon=False)
         if goal == Goal.FOLLOW and self.task.kind == "storage":
             start_thread("verify", self._verifications.follow_schedule, self.task.onboarding, control.stop)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from connectors.errors import LakehouseError
 from lakehouse.demo.folder import LOG_FILE, PROJECT_FILE
-from lakehouse.terminal import say
+from lakehouse.terminal.output import say
 
 _PATIENCE = 120
 _PROGRAM = (sys.executable, "-m", "lakehouse")

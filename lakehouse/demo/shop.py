@@ -3,10 +3,11 @@
 import random
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psycopg
+
+from connectors.threads import thread_pool
 
 CUSTOMERS, PRODUCTS, ORDERS = 5000, 200, 40_000
 FOLLOWED_ORDER = 1
@@ -85,7 +86,7 @@ def set_followed_status(url: str, status: str) -> None:
 def traffic(url: str) -> Iterator[None]:
     """Up to a hundred small transactions a second."""
     closed = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool("shop", 1) as pool:
         trading = pool.submit(_trade, url, closed)
         try:
             yield

@@ -14,7 +14,7 @@ from lakehouse.demo.postgres import ThrowawayPostgres, require_binaries
 from lakehouse.demo.signals import exiting_on_signals
 from lakehouse.query.engine import connect
 from lakehouse.status.collect import read_status
-from lakehouse.terminal import say
+from lakehouse.terminal.output import say
 
 _HISTORY = f"""SELECT status, hdr__operation AS op, hdr__from_timestamp, hdr__to_timestamp
     FROM shop_public.orders__history WHERE id = {shop.FOLLOWED_ORDER} ORDER BY hdr__change_seq"""

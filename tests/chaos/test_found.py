@@ -8,7 +8,7 @@ import pytest
 from connectors.errors import FatalError, TransientError
 from connectors.iceberg.catalog import Lake
 from connectors.object_store.store import LocalStore
-from lakehouse.daemon.daemon import Daemon
+from lakehouse.daemon.supervisor import TaskSupervisor
 from lakehouse.status.store import StatusStore
 from tasks.landing.record_builder import RecordBuilder
 from tasks.onboarding.onboarding import Task
@@ -58,7 +58,7 @@ def test_a_daemon_that_starts_while_the_lake_is_down_waits_for_it(t, monkeypatch
         return listing(*arguments)
 
     t.db("INSERT INTO t VALUES (1, 'a')")
-    daemon = Daemon(t.project.tasks([]), Goal.FOLLOW, StatusStore(t.project.status_store))
+    daemon = TaskSupervisor(t.project.tasks([]), Goal.FOLLOW, StatusStore(t.project.status_store))
     monkeypatch.setattr(LocalStore, "list", list_)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(daemon.run)

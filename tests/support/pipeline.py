@@ -16,9 +16,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchTableError
 
 from connectors.sources.registry import kind_of
-from lakehouse.cli.foreground import run_tasks
 from lakehouse.config.project import load_project
-from lakehouse.daemon.daemon import Daemon
+from lakehouse.daemon.foreground import run_tasks
+from lakehouse.daemon.supervisor import TaskSupervisor
 from lakehouse.status.collect import read_status
 from lakehouse.status.store import StatusStore
 from tasks.maintenance.manual import keep_up
@@ -111,7 +111,7 @@ class Pipeline:
     @contextmanager
     def daemon_in_a_thread(self):
         """Quicker to start than the real command, and it sees what a test has patched."""
-        daemon = Daemon(self.project.tasks([]), Goal.FOLLOW, StatusStore(self.project.status_store))
+        daemon = TaskSupervisor(self.project.tasks([]), Goal.FOLLOW, StatusStore(self.project.status_store))
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(daemon.run)
             try:

@@ -15,7 +15,7 @@ from connectors.iceberg.catalog import Lake
 from lakehouse.cli.main import app
 from lakehouse.config.settings import AlertSettings
 from lakehouse.daemon.alerts import incidents_in
-from lakehouse.daemon.daemon import Daemon
+from lakehouse.daemon.supervisor import TaskSupervisor
 from lakehouse.status.store import StatusStore
 from tasks.maintenance.policy import THOROUGH
 from tasks.runtime.control import Goal
@@ -260,7 +260,7 @@ def only_the_mirror(m):
 
     def start():
         tasks = m.project.tasks(["snow"])
-        daemon = Daemon(tasks, Goal.FOLLOW, StatusStore(m.project.status_store))
+        daemon = TaskSupervisor(tasks, Goal.FOLLOW, StatusStore(m.project.status_store))
         running = stack.enter_context(ThreadPoolExecutor(1)).submit(daemon.run)
         stack.callback(running.result)
         stack.callback(daemon.stop)

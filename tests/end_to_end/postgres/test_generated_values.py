@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from lakehouse.cli.foreground import reload_datasets
+from lakehouse.operations.reload import reload_datasets
 from tests.support.database import Database
 from tests.support.oracle import assert_equals_source
 from tests.support.pipeline import Pipeline

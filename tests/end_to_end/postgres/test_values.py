@@ -16,8 +16,8 @@ import psycopg
 import pytest
 
 from connectors.sql.quoting import quoted
-from lakehouse.cli.foreground import reload_datasets
 from lakehouse.demo.postgres import ThrowawayPostgres, find_binaries
+from lakehouse.operations.reload import reload_datasets
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import QUICK, missing, postgres_binaries

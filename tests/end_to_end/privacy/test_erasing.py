@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from connectors.errors import LakehouseError
-from lakehouse.cli.forget import forget_row
+from lakehouse.operations.forget import forget_row
 from lakehouse.python_api import open_project
 from lakehouse.query.decrypt import decrypted_lines
 from tests.support.catalogs import assert_whole, keys_under, rest_lake

@@ -3,7 +3,7 @@
 import pytest
 
 from connectors.errors import LakehouseError
-from lakehouse.cli.forget import forget_row
+from lakehouse.operations.forget import forget_row
 from tasks.storage.target import writer
 from tasks.tables.target_table import Progress
 from tests.support.leaks import leaks

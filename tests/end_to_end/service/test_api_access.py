@@ -9,7 +9,7 @@ import pytest
 
 from lakehouse.api.access import Access
 from lakehouse.api.app import make_app
-from lakehouse.daemon.service import Service
+from lakehouse.daemon.daemon import Daemon
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.stored import run
@@ -137,7 +137,7 @@ def test_beyond_loopback_a_token_must_be_set(t):
 
 def test_beyond_loopback_status_needs_the_token_too(t):
     """The application alone, so that nothing really listens beyond loopback."""
-    app, answers = make_app(Service(t.file, []), Access("set-by-hand", is_loopback=False)), []
+    app, answers = make_app(Daemon(t.file, []), Access("set-by-hand", is_loopback=False)), []
 
     async def status_of(path, *headers):
         async def send(message):

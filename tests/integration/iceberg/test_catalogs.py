@@ -11,8 +11,8 @@ import pytest
 from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.parquet import numbered
-from lakehouse.cli.foreground import reload_datasets
 from lakehouse.cli.verify import verify_datasets
+from lakehouse.operations.reload import reload_datasets
 from lakehouse.query.engine import connect
 from tests.support.catalogs import assert_whole, glue_lake, keys_under, lake_on, live_files, moto, rest_lake
 from tests.support.database import Database

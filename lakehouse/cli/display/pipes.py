@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from lakehouse.terminal import complain, console, grid, plain, say
+from lakehouse.terminal.output import complain, console, grid, plain, say
 
 if TYPE_CHECKING:
     from tasks.pipes.catalog import Resource

@@ -14,7 +14,7 @@ from rich.text import Text
 from connectors.sql.quoting import literal, quoted
 from connectors.targets.spreadsheets import defused, defused_name
 from lakehouse.query.memory import Output, in_bounded_memory, output_in_bounded_memory
-from lakehouse.terminal import console, grid, plain
+from lakehouse.terminal.output import console, grid, plain
 
 TABLE_ROWS = 1000
 _TABLE_VALUE, _TABLE_SIZE, _CELL_SIZE = 10_000, 8_000_000, 100

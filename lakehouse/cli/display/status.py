@@ -1,112 +1,25 @@
-"""Showing things on a terminal. Names and values are always text, never markup or control codes."""
+"""A project's status: its tasks, datasets, pipes and problems."""
 
-from __future__ import annotations
-
-import re
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console, Group
+from rich.console import Group
 from rich.filesize import decimal
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from lakehouse.status.model import DatasetStatus, MirrorStatus, Status, TaskStatus
+from lakehouse.terminal.output import COLOURS, console, grid, plain, state_label
 from lakehouse.units import duration
 
-if TYPE_CHECKING:
-    from connectors.errors import Problem
-    from lakehouse.config.preview import Preview
-    from lakehouse.status.model import DatasetStatus, MirrorStatus, Status, TaskStatus
-
-_COLOURS = {
-    **dict.fromkeys(("running", "current", "equal", "done", "ok"), "green"),
-    **dict.fromkeys(("new", "declined"), ""),
-    **dict.fromkeys(("retrying", "waiting", "loading", "storing", "stale", "stopped", "dropped", "skipped"), "yellow"),
-    **dict.fromkeys(("unproved", "warning", "starting"), "yellow"),
-    **dict.fromkeys(("error", "suspended", "different", "failed", "interrupted"), "red"),
-}
 _VERDICTS = {
     "ok": "Nothing needs attention.",
     "loading": "No problem is known, but some datasets have yet to be loaded.",
     "starting": "The daemon is starting, so its health is not known yet.",
 }
 _WATCH_EVERY = 1.0
-_MOST_FOLDED = 100
-"""Longer tables are only aligned, since rich takes a third of a second to lay out a thousand rows."""
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-
-# Piped output is for programs and files, where a folded name could not be searched for.
-console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
-error_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-
-
-def plain(value: object, style: str = "") -> Text:
-    return Text(_printable(value), style)
-
-
-def _printable(value: object) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
-
-
-def say(text: object, style: str = "") -> None:
-    console.print(plain(text, style), soft_wrap=True)
-
-
-def complain(problem: Problem, subject: str = "") -> None:
-    error_console.print(plain(f"{subject}: {problem.cause}" if subject else problem.cause, "red"), soft_wrap=True)
-    if problem.remedy:
-        error_console.print(plain(problem.remedy), soft_wrap=True)
-
-
-def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table | Text:
-    """Columns that are `whole` are not broken across lines, so that a name can be copied."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    rows = list(rows)
-    if len(rows) > _MOST_FOLDED:
-        return _aligned([headers, *rows])
-    for index, header in enumerate(headers):
-        is_number = any(isinstance(row[index], int) for row in rows)
-        table.add_column(
-            plain(header), justify="right" if is_number else "left", overflow="fold", no_wrap=header in whole
-        )
-    for row in rows:
-        table.add_row(*(c if isinstance(c, Text) else plain(f"{c:,}" if isinstance(c, int) else c) for c in row))
-    return table
-
-
-def _aligned(rows: Sequence[Sequence[object]]) -> Text:
-    cells = [[_printable(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    pads = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]
-    lines = (
-        "   ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)).rstrip() for row in cells
-    )
-    return Text("\n".join(lines), no_wrap=True, overflow="ignore")
-
-
-def show_preview(preview: Preview) -> None:
-    rows: list[Sequence[str]] = [
-        (each.name, each.rule, "cdc" if each.method == "cdc" else "reload", each.reason, each.table)
-        for each in preview.datasets
-    ]
-    rows += [(each.name, each.rule, "not selected", "", "") for each in preview.excluded]
-    console.print(grid(["Dataset", "Rule", "Method", "Why", "Table"], rows, ["Table"]), "")
-    protected = [
-        (each.name, column, f"{method}, which follows {each.follows[column]}" if column in each.follows else method)
-        for each in preview.datasets
-        for column, method in each.protected.items()
-    ]
-    if protected:
-        console.print(grid(["Dataset", "Protected column", "By"], protected), "")
-    tasks = [(each.name, each.kind.replace("_", " "), len(each.datasets)) for each in preview.tasks]
-    console.print(grid(["Task", "Does", "Datasets"], tasks))
-    for warning in (*preview.warnings, *(each.error for each in preview.datasets if each.error)):
-        say(warning, "yellow")
 
 
 def show_status(status: Status) -> None:
@@ -134,9 +47,9 @@ def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
 def _verdict(status: Status) -> Iterator[Text]:
     count = len(status.problems)
     heading = _VERDICTS.get(status.health) or f"{count:,} problem{'' if count == 1 else 's'}:"
-    yield from (Text(), plain(heading, _COLOURS[status.health]))
+    yield from (Text(), plain(heading, COLOURS[status.health]))
     for problem in status.problems:
-        yield plain(f"- {problem}".replace("\n", "\n  "), _COLOURS[problem.severity])
+        yield plain(f"- {problem}".replace("\n", "\n  "), COLOURS[problem.severity])
 
 
 def _tables(status: Status) -> Iterator[Text | Table]:
@@ -213,10 +126,6 @@ def _notes(status: Status) -> Iterator[Text]:
     for onboarding, names in status.later_matches.items():
         notes[f"New tables match the rules of {onboarding}: {', '.join(names)}. lakehouse prepare adds them."] = ""
     return (plain(note, style) for note, style in notes.items())
-
-
-def state_label(state: str, width: int = 0) -> Text:
-    return Text().append(state.ljust(width), _COLOURS[state])
 
 
 def _progress(dataset: DatasetStatus) -> Text:

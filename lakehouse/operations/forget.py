@@ -11,8 +11,8 @@ import structlog
 
 from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
-from lakehouse.cli.foreground import run_tasks
 from lakehouse.config.project import Project
+from lakehouse.daemon.foreground import run_tasks
 from lakehouse.daemon.task_runner import AlreadyRunningError
 from lakehouse.pipes.made_from import readers_of, require_answers, rerun_all
 from lakehouse.query.memory import spill_path, sweep_spills

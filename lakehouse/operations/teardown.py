@@ -1,13 +1,12 @@
 """What `lakehouse teardown` does, for the onboardings in the project file and for those that have left it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError
 from connectors.sources.registry import is_log_keeper, kind_of
 from lakehouse.config.project import Project
 from lakehouse.status.removed import is_own, owner_of, remains_in, unused
-from lakehouse.terminal import say
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import stored_report
 from tasks.prepare import prepare
@@ -17,7 +16,7 @@ _STOP_WAIT = 5.0
 """A daemon takes a moment to stop an onboarding that has left its file."""
 
 
-def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | Remains]:
+def choose(project: Project, names: Sequence[str], warn: Callable[[str], None]) -> dict[str, Onboarding | Remains]:
     """With no names, those in the project file. One that has left it must be named: it may be another file's."""
     present: dict[str, Onboarding | Remains] = {each.name: each for each in project.onboardings}
     if names and present.keys() >= set(names):
@@ -28,7 +27,7 @@ def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | Rem
         if not present:
             raise LakehouseError(f"{project.path.name} has no onboardings.", remedy)
         if remedy:
-            say(f"This is only for the onboardings in the project file. {remedy}", "yellow")
+            warn(f"This is only for the onboardings in the project file. {remedy}")
         return present
     known = present | {each.name: each for each in remains_in(project)}
     if unknown := [name for name in names if name not in known]:
@@ -45,18 +44,10 @@ def require_own(project: Project, chosen: dict[str, Onboarding | Remains]) -> No
             )
 
 
-def tear_down(project: Project, chosen: dict[str, Onboarding | Remains], url: str | None) -> list[tuple[str, Problem]]:
-    """One that fails does not stop the others. Returns the failures."""
-    connections, failures = {"url": url} if url else project.connections, []
-    for name, each in chosen.items():
-        try:
-            _require_stopped(each)
-            removed = each.tear_down(connections) if isinstance(each, Remains) else prepare.teardown(each)
-        except Exception as error:
-            failures.append((name, explain(error)))
-        else:
-            say(f"{name}: removed {', '.join(removed) or 'nothing, as nothing was there'}.")
-    return failures
+def tear_down(chosen: Onboarding | Remains, connections: Mapping[str, str]) -> Sequence[str]:
+    """Returns what was removed. A removed onboarding's database is looked for among the `connections`."""
+    _require_stopped(chosen)
+    return chosen.tear_down(connections) if isinstance(chosen, Remains) else prepare.teardown(chosen)
 
 
 def _require_stopped(chosen: Onboarding | Remains) -> None:
@@ -80,9 +71,3 @@ def only_removed(chosen: dict[str, Onboarding | Remains], option: str) -> list[R
         if isinstance(each, Onboarding):
             raise LakehouseError(f"{name} is in the project file.", f"{option} is for an onboarding that was removed.")
     return [each for each in chosen.values() if isinstance(each, Remains)]
-
-
-def forget(removed: Sequence[Remains]) -> None:
-    for each in removed:
-        each.forget()
-        say(f"{each.name}: forgotten. If its database lives on, drop the slot and the publication {each.slot}.")

@@ -1,0 +1,1 @@
+"""The commands, one module for each panel of `--help`. Each imports heavy code late, so that all start quickly."""

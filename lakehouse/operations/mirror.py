@@ -1,0 +1,32 @@
+"""`lakehouse mirror`: one pass of the mirrors."""
+
+from connectors.errors import LakehouseError
+from lakehouse.config.project import Project
+from lakehouse.daemon.foreground import Problems, run_tasks
+from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import read_report
+from tasks.runtime.control import Goal
+
+
+def mirror_tasks(project: Project, names: list[str]) -> list[Task]:
+    tasks = [task for task in project.tasks(names) if task.mirror]
+    if not tasks:
+        raise LakehouseError(
+            f"There is no mirror{' among ' + ', '.join(names) if names else ''}.",
+            "Add one under mirrors in the project file, with an onboarding and a snowflake:// target.",
+        )
+    return tasks
+
+
+def make_pass(project: Project, tasks: list[Task], *, rebuild: bool) -> Problems:
+    """With `rebuild`, every table and view is created again."""
+    for task in tasks:
+        zone = task.onboarding.zone()
+        if rebuild and read_report(zone, task).is_running:
+            raise LakehouseError(f"{task.name} is running.", "Stop the daemon, and run this again.")
+        # It raises if the onboarding is not prepared. Running the task would prepare it, which is not our business.
+        selection = task.onboarding.prepared(zone)
+        if rebuild:
+            Notes(zone, task.name).start_afresh(selection.datasets)
+    return run_tasks(project, tasks, Goal.ONCE)
