@@ -11,7 +11,7 @@ _ATTEMPTS_IN_ONE_RUN = 3
 @dataclass(frozen=True)
 class Failure:
     problem: Problem
-    passing: bool
+    is_transient: bool
     count: int
     retry_at: float
 
@@ -22,12 +22,12 @@ class Failure:
     @property
     def is_final(self) -> bool:
         """Whether a run that must end should give up."""
-        return not self.passing or self.count >= _ATTEMPTS_IN_ONE_RUN
+        return not self.is_transient or self.count >= _ATTEMPTS_IN_ONE_RUN
 
 
 def failed(error: Exception, earlier: Failure | None) -> Failure:
-    """A passing fault is retried within seconds. One that needs a person, or is our own, is looked at now and then."""
-    passing = is_transient(error)
+    """A transient fault is retried within seconds. One that needs a person, or is a bug, is retried now and then."""
+    transient = is_transient(error)
     count = earlier.count + 1 if earlier else 1
-    first, longest = (0.25, 30.0) if passing else (5.0, 900.0)
-    return Failure(explain(error), passing, count, time.monotonic() + min(first * 2 ** min(count - 1, 10), longest))
+    first, longest = (0.25, 30.0) if transient else (5.0, 900.0)
+    return Failure(explain(error), transient, count, time.monotonic() + min(first * 2 ** min(count - 1, 10), longest))

@@ -14,7 +14,7 @@ import fsspec
 from connectors.connection import Connection
 from connectors.errors import LakehouseError, first_line, keep_secret
 from connectors.folders.folder import BLOCK_BYTES, Folder, Renamed, Upload, place_on_s3
-from connectors.object_store.store import flush, make_folder
+from connectors.object_store.local import flush, make_folder
 
 
 def local_folder(path: str | Path) -> Folder:

@@ -7,8 +7,8 @@ from typing import Any
 from botocore.exceptions import ClientError
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from connectors.iceberg.settings import file_properties
 from connectors.object_store.aws import AwsAccess
+from connectors.object_store.properties import file_properties
 
 _PARTS_OF_ONE_SIZE, _LARGEST_PART = 1500, 256 << 20
 """An object has at most 10,000 parts, so they grow."""

@@ -22,7 +22,8 @@ from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.settings import LakeSettings
 from connectors.iceberg.table import LakeTable, iceberg_schema
 from connectors.object_store.faults import catalog_problem
-from connectors.object_store.store import make_folder, open_store
+from connectors.object_store.local import make_folder
+from connectors.object_store.registry import open_store
 
 if TYPE_CHECKING:
     from pyiceberg.catalog.rest import RestCatalog

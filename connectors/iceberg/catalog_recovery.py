@@ -33,7 +33,6 @@ from connectors.iceberg.location import file_name
 from connectors.iceberg.metadata_files import MetadataFiles, folder_of, last_committed, version_of
 from connectors.iceberg.pointers import Pointer, Pointers
 from connectors.iceberg.settings import LakeSettings
-from connectors.object_store.store import open_store
 
 if TYPE_CHECKING:
     from pyiceberg.catalog.sql import SqlCatalog
@@ -297,7 +296,7 @@ class CatalogRecovery:
 
     @cached_property
     def _pointers(self) -> Pointers:
-        return Pointers(open_store(self._settings.landing_location, self._settings.file_properties()))
+        return Pointers(self._settings.landing_store())
 
     @cached_property
     def _files(self) -> MetadataFiles:

@@ -10,7 +10,7 @@ from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from connectors.local_faults import writing_to
-from connectors.object_store.store import flush, make_folder
+from connectors.object_store.local import flush, make_folder
 
 
 class DurableFileIO(PyArrowFileIO):

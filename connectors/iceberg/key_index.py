@@ -20,7 +20,7 @@ from connectors.iceberg.digests import digest
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import places_in
 from connectors.iceberg.sorted_runs import SortedRun
-from connectors.object_store.store import LocalStore, flush, make_folder
+from connectors.object_store.local import LocalStore, flush, make_folder
 from connectors.types.arrays import Vector
 
 NOWHERE = np.uint64(2**64 - 1)

@@ -19,7 +19,7 @@ _REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Found:
+class TableFile:
     path: str
     """From the table's location."""
     size: int
@@ -30,13 +30,13 @@ class Found:
         return file_name(self.path)
 
 
-def own_mark(table: Table) -> str:
+def own_tag(table: Table) -> str:
     """Part of the name of every file that we write for this table, and of no other file."""
     return f"lh{table.metadata.table_uuid.hex[:12]}"
 
 
 def own_name(table: Table) -> str:
-    return f"{own_mark(table)}-{uuid.uuid4().hex}"
+    return f"{own_tag(table)}-{uuid.uuid4().hex}"
 
 
 def file_name(path: str) -> str:
@@ -72,24 +72,24 @@ def _names_under(table: Table, manifest_lists: Sequence[str]) -> set[str]:
     return names
 
 
-class Location:
+class TableLocation:
     def __init__(self, table: Table) -> None:
         io = table.io if isinstance(table.io, PyArrowFileIO) else PyArrowFileIO(table.io.properties)
         scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
         self._files = io.fs_by_scheme(scheme, netloc)
 
-    def files(self) -> list[Found]:
+    def files(self) -> list[TableFile]:
         listed = self._files.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
         return [
-            Found(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
+            TableFile(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
             for info in listed
             if info.is_file
         ]
 
-    def table_uuids(self, metadata_files: Iterable[Found]) -> list[str | None]:
+    def table_uuids(self, metadata_files: Iterable[TableFile]) -> list[str | None]:
         """Whose each metadata file is. None if it is gone, or was never written whole."""
 
-        def read(file: Found) -> str | None:
+        def read(file: TableFile) -> str | None:
             compression = "gzip" if ".gz." in f"{file.name}." else None
             with (
                 suppress(FileNotFoundError, ValueError, pa.ArrowInvalid),
@@ -101,8 +101,8 @@ class Location:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(read, metadata_files))
 
-    def delete(self, files: Iterable[Found]) -> None:
-        def delete(file: Found) -> None:
+    def delete(self, files: Iterable[TableFile]) -> None:
+        def delete(file: TableFile) -> None:
             with suppress(FileNotFoundError):
                 self._files.delete_file(f"{self._root}/{file.path}")
 

@@ -8,7 +8,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.typedef import EMPTY_DICT, Properties
 from requests import Response, Session
 
-from connectors.iceberg.settings import CONNECT_TIMEOUT, REQUEST_TIMEOUT
+from connectors.object_store.properties import CONNECT_TIMEOUT, REQUEST_TIMEOUT
 
 _OWN_IDENTITY = [
     f"{prefix}.{name}" for prefix in ("s3", "client") for name in ("role-arn", "profile-name", "session-token")

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote
@@ -10,18 +9,14 @@ from urllib.parse import quote, unquote
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from connectors.errors import keep_secret, redact
+from connectors.object_store.properties import file_properties, is_amazon
+from connectors.object_store.registry import open_store
+from connectors.object_store.store import ObjectStore
 from connectors.settings import Duration, Folder, Location, Settings
-
-CONNECT_TIMEOUT, REQUEST_TIMEOUT = 10.0, 60.0
-"""Seconds, for S3 and for catalogs."""
 
 _SECRET_KEY = re.compile("(secret|token|password|credential|authorization|key|key-id)$", re.IGNORECASE)
 _URL_PASSWORDS = re.compile(r"://[^/:]*:(.+)@"), re.compile(r"[?&]\w*password=([^&]+)")
 _SECRET_VARIABLES = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
-
-
-def is_amazon(endpoint: str) -> bool:
-    return bool(re.match(r"https?://[^/]*\.(amazonaws\.com(\.cn)?|api\.aws)(:\d+)?(/|$)", endpoint))
 
 
 class UpkeepSettings(Settings):
@@ -103,22 +98,11 @@ class LakeSettings(Settings):
     def landing_location(self) -> str:
         return self.landing or f"{self.location}/landing"
 
+    def landing_store(self) -> ObjectStore:
+        return open_store(self.landing_location, self.file_properties())
+
     def file_properties(self) -> dict[str, str]:
         return file_properties({**self.catalog, **self.storage})
-
-
-def file_properties(given: Mapping[str, str]) -> dict[str, str]:
-    """PyIceberg's FileIO properties, completed from AWS's own environment variables."""
-    found = {
-        "s3.endpoint": os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
-        "glue.endpoint": os.environ.get("AWS_ENDPOINT_URL_GLUE") or os.environ.get("AWS_ENDPOINT_URL"),
-        "s3.region": given.get("client.region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
-    }
-    properties = {**{key: value for key, value in found.items() if value}, **given}
-    if "s3.endpoint" in properties and not is_amazon(properties["s3.endpoint"]):
-        # With no region, Arrow would ask AWS about the bucket, even for another store.
-        properties.setdefault("s3.region", "us-east-1")
-    return properties
 
 
 def _keep_secrets(key: str, value: str) -> None:

@@ -8,7 +8,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, event, make_url
 from sqlalchemy.exc import DBAPIError
 
-from connectors.iceberg.settings import CONNECT_TIMEOUT
+from connectors.object_store.properties import CONNECT_TIMEOUT
 
 _SQLITE = {"timeout": "30"}
 # Without these, a commit would wait for hours on a server that vanished.

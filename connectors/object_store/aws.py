@@ -15,7 +15,7 @@ from botocore.credentials import CredentialProvider, CredentialResolver, Deferre
 from botocore.exceptions import NoCredentialsError
 
 from connectors.errors import LakehouseError
-from connectors.iceberg.settings import CONNECT_TIMEOUT, REQUEST_TIMEOUT, is_amazon
+from connectors.object_store.properties import CONNECT_TIMEOUT, REQUEST_TIMEOUT, is_amazon
 
 _ATTEMPTS = 4
 """Few, since a task tries again by itself, and meanwhile shows the fault in its status."""

@@ -6,9 +6,9 @@ from functools import lru_cache, partial
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem, resolve_s3_region
 
 from connectors.errors import diagnosing
-from connectors.iceberg.settings import is_amazon
 from connectors.object_store.aws import AwsAccess, Keys
 from connectors.object_store.faults import store_problem
+from connectors.object_store.properties import is_amazon
 
 
 def s3_file_system(properties: Mapping[str, str], bucket: str) -> S3FileSystem:

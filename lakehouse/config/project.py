@@ -16,7 +16,7 @@ from connectors.connection import Connection
 from connectors.errors import LakehouseError, Problem
 from connectors.iceberg.settings import LakeSettings
 from connectors.local_faults import LocalFolder, name_folder
-from connectors.object_store.store import ObjectStore, open_store
+from connectors.object_store.store import ObjectStore
 from connectors.settings import Name, Settings
 from connectors.sources.registry import kind_of
 from connectors.targets.snowflake.account import parse_account
@@ -92,7 +92,7 @@ class Project:
 
     def store(self) -> ObjectStore:
         """The landing zone."""
-        return open_store(self.lake.landing_location, self.lake.file_properties())
+        return self.lake.landing_store()
 
     def tasks(self, names: list[str]) -> list[Task]:
         """The tasks with these names, or all. An onboarding's name stands for its tasks."""

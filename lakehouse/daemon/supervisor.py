@@ -152,7 +152,7 @@ class TaskSupervisor:
                 return is_due(onboarding, self._first_tasks)
             except Exception as error:
                 failure = failed(error, failure)
-                if self.goal != Goal.FOLLOW or not failure.passing:
+                if self.goal != Goal.FOLLOW or not failure.is_transient:
                     raise
                 _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
                 self._stop.wait(failure.retry_at - time.monotonic())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from connectors.errors import Problem
 from connectors.failpoints import Failpoint
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.location import Found, Location, file_name, names_of_expired, own_mark, referenced_names
+from connectors.iceberg.location import TableFile, TableLocation, file_name, names_of_expired, own_tag, referenced_names
 from connectors.iceberg.snapshot_log import past_snapshots
 from tasks.maintenance.policy import anchor_time
 
@@ -22,7 +22,7 @@ _CLOCK_SLACK = 2.0
 
 @dataclass(frozen=True)
 class Swept:
-    files: list[Found]
+    files: list[TableFile]
     refusal: Problem | None = None
 
 
@@ -35,7 +35,7 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
     if table is None or not table.may_delete:
         return Swept([])
     iceberg, now = table.iceberg, time.time()
-    location = Location(iceberg)
+    location = TableLocation(iceberg)
     anchor = anchor_time([each.time for each in past_snapshots(iceberg.metadata)], window, now)
     live = referenced_names(iceberg) | names_of_expired(iceberg, anchor or 0) | set(map(file_name, pinned))
     strays = [file for file in location.files() if file.name not in live]
@@ -46,10 +46,10 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
     anyones_before = now - max(ORPHAN_AGE, window)
     ours_before = anchor - _CLOCK_SLACK if anchor else 0
 
-    def is_needless(file: Found) -> bool:
+    def is_needless(file: TableFile) -> bool:
         if not (file.path.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
             return False
-        if own_mark(iceberg) in file.name or owners.get(file) == own_uuid:
+        if own_tag(iceberg) in file.name or owners.get(file) == own_uuid:
             return file.modified < max(ours_before, anyones_before)
         return not is_shared and file.modified < anyones_before
 

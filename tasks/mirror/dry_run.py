@@ -5,7 +5,7 @@ from typing import Any
 
 from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.settings import is_amazon
+from connectors.object_store.properties import is_amazon
 from connectors.targets.snowflake.setup import setup_statements
 from tasks.mirror.sync import DatasetSync, SyncContext
 from tasks.onboarding.mirror_pins import Notes

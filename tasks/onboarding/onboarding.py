@@ -7,7 +7,7 @@ from typing import Literal
 
 from connectors.errors import FatalError, LakehouseError
 from connectors.iceberg.settings import LakeSettings
-from connectors.object_store.store import make_folder, open_store
+from connectors.object_store.local import make_folder
 from connectors.sources.contract import Binding, Memory, SchemaVersion, Source
 from connectors.sources.registry import open_source
 from tasks.landing_zone.zone import LandingZone
@@ -64,7 +64,7 @@ class Onboarding:
         return bound_policies(self.settings.privacy, self.keyring)
 
     def zone(self) -> LandingZone:
-        return LandingZone(open_store(self.lake.landing_location, self.lake.file_properties()), self.name)
+        return LandingZone(self.lake.landing_store(), self.name)
 
     def own_name(self, selection: Selection | None) -> str:
         return own_name(self.name, selection)

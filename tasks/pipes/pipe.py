@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from connectors.connection import Connection
 from connectors.errors import LakehouseError
 from connectors.iceberg.settings import LakeSettings
-from connectors.object_store.store import ObjectStore, open_store
+from connectors.object_store.store import ObjectStore
 from connectors.sources.contract import Binding, Source
 from connectors.sources.registry import open_source
 from tasks.pipes.settings import PipeSettings
@@ -35,7 +35,7 @@ class Surroundings:
 
     def store(self) -> ObjectStore:
         """The landing zone, where pipes keep their records."""
-        return open_store(self.lake.landing_location, self.lake.file_properties())
+        return self.lake.landing_store()
 
     def folder(self, connection: str | None) -> "Folder":
         from connectors.folders.backends import local_folder, open_folder

@@ -3,7 +3,8 @@
 import shutil
 from pathlib import Path
 
-from connectors.object_store.store import ObjectStore, make_folder
+from connectors.object_store.local import make_folder
+from connectors.object_store.store import ObjectStore
 from tasks.pipes.job import Confirm, Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run, RunLog, announce

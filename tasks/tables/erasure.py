@@ -7,7 +7,7 @@ from pyiceberg.table.update import RemovePropertiesUpdate, RemoveSnapshotRefUpda
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
-from connectors.iceberg.location import Location, file_name, names_of_expired, own_mark, referenced_names
+from connectors.iceberg.location import TableLocation, file_name, names_of_expired, own_tag, referenced_names
 from connectors.iceberg.table import LakeTable, model
 
 ERASING = "lakehouse.erasing"
@@ -25,7 +25,7 @@ def erase_past(table: LakeTable, commit: Callable[[], None]) -> None:
             "Remove that table property.",
         )
     iceberg = table.iceberg
-    location = Location(iceberg)
+    location = TableLocation(iceberg)
     # No file of ours that is there before a commit, and not in it, can be committed later.
     listed = location.files()
     commit()
@@ -39,6 +39,6 @@ def erase_past(table: LakeTable, commit: Callable[[], None]) -> None:
     table.update(*tags, model(RemoveSnapshotsUpdate, snapshot_ids=old))
     Failpoint.PAST_EXPIRED.reach()
     needed = referenced_names(iceberg)
-    ours = (file for file in listed if file.name in used or own_mark(iceberg) in file.name)
+    ours = (file for file in listed if file.name in used or own_tag(iceberg) in file.name)
     location.delete(file for file in ours if file.name not in needed and ".metadata.json" not in file.name)
     table.update(RemovePropertiesUpdate(removals=[ERASING]))

@@ -15,7 +15,7 @@ import structlog
 from connectors.errors import LakehouseError, Problem, TransientError, explain
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
-from connectors.object_store.store import LocalStore
+from connectors.object_store.local import LocalStore
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, SchemaVersion, Source

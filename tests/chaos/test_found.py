@@ -7,7 +7,7 @@ import pytest
 
 from connectors.errors import FatalError, TransientError
 from connectors.iceberg.catalog import Lake
-from connectors.object_store.store import LocalStore
+from connectors.object_store.local import LocalStore
 from lakehouse.daemon.supervisor import TaskSupervisor
 from lakehouse.status.store import StatusStore
 from tasks.landing.record_builder import RecordBuilder

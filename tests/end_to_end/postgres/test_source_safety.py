@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from connectors.object_store.store import LocalStore
+from connectors.object_store.local import LocalStore
 from connectors.sources.postgres import connection
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from connectors.object_store.store import LocalStore
+from connectors.object_store.local import LocalStore
 from tasks.verify.verify import verify
 from tests.support.servers import wait_until
 from tests.support.writers import writing

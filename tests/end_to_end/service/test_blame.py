@@ -89,7 +89,7 @@ def test_too_many_open_files_are_blamed_on_the_limit(t, opening):
         failure = failed(error, None)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert ("ulimit -n" in failure.problem.remedy, failure.passing) == (True, True)
+    assert ("ulimit -n" in failure.problem.remedy, failure.is_transient) == (True, True)
 
 
 def test_a_socket_that_fails_in_a_source_is_blamed_on_the_source(t, monkeypatch):
@@ -134,7 +134,7 @@ def test_a_mistake_of_ours_is_not_retried_as_if_it_would_pass(t, monkeypatch, wh
     ids=repr,
 )
 def test_a_librarys_passing_faults_are_retried_here_and_from_a_worker(error, is_passing):
-    assert failed(error, None).passing == isinstance(in_plain(error), TransientError) == is_passing
+    assert failed(error, None).is_transient == isinstance(in_plain(error), TransientError) == is_passing
 
 
 def test_whatever_a_client_raises_when_its_server_misbehaves_is_retried():
@@ -142,11 +142,11 @@ def test_whatever_a_client_raises_when_its_server_misbehaves_is_retried():
     for attempt in (cut_short.read_uint32, lambda: cut_short.read(9), lambda: json.loads("<html>Bad Gateway")):
         with pytest.raises((struct.error, AssertionError, ValueError)) as raised:
             attempt()
-        assert failed(raised.value, None).passing
+        assert failed(raised.value, None).is_transient
     for error in (kafka.errors.KafkaTimeoutError(), pymysql.InternalError(), psycopg.errors.ReadOnlySqlTransaction()):
-        assert failed(error, None).passing
-    assert failed(BrokenProcessPool(), None).passing
-    assert not failed(psycopg.errors.SyntaxError(), None).passing
+        assert failed(error, None).is_transient
+    assert failed(BrokenProcessPool(), None).is_transient
+    assert not failed(psycopg.errors.SyntaxError(), None).is_transient
 
 
 def test_running_out_of_memory_is_no_fault_to_report():

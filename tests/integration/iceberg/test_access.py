@@ -12,7 +12,7 @@ from connectors.errors import explain
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.durable_io import DurableFileIO
 from connectors.iceberg.settings import LakeSettings
-from connectors.object_store.store import open_store
+from connectors.object_store.registry import open_store
 from lakehouse.demo.postgres import free_port
 from tests.support.catalogs import keys_under, lake_on, rest_lake
 from tests.support.gateway import Answer, Gateway, rest_error, s3_error

@@ -10,7 +10,8 @@ import pytest
 
 from connectors.errors import FatalError, LakehouseError, TransientError
 from connectors.iceberg.catalog import Lake
-from connectors.object_store.store import MissingObjectError, open_store
+from connectors.object_store.registry import open_store
+from connectors.object_store.store import MissingObjectError
 from tasks.documents import numbered_key
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import Record

@@ -1,0 +1,115 @@
+"""A folder on this machine as an object store, and the fsync calls that make local writes durable."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from connectors.local_faults import writing_to
+from connectors.object_store.store import MissingObjectError, Stored
+
+
+class LocalStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def url(self, key: str) -> str:
+        return str(self._root / key)
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return (self._root / key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def create(self, key: str, content: bytes) -> bool:
+        with self._pending(key) as pending:
+            pending.write_bytes(content)
+            flush(pending)
+            try:
+                os.link(pending, self._root / key)
+            except FileExistsError:
+                return False
+        return True
+
+    def replace(self, key: str, content: bytes) -> None:
+        with self.writing(key) as path:
+            Path(path).write_bytes(content)
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[str]:
+        with self._pending(key) as pending:
+            yield str(pending)
+            flush(pending)
+            pending.replace(self._root / key)
+
+    def open(self, key: str) -> str:
+        if not (self._root / key).exists():
+            raise MissingObjectError(self.url(key))
+        return self.url(key)
+
+    def list(self, folder: str, after: str = "") -> Iterator[Stored]:
+        keys = [
+            os.path.join(os.path.relpath(parent, self._root), name)
+            for parent, _, names in os.walk(self._root / folder)
+            for name in names
+        ]
+        for key in sorted(key for key in keys if key > after):
+            with suppress(FileNotFoundError):
+                status = (self._root / key).stat()
+                yield Stored(key, status.st_size, status.st_mtime)
+
+    def folders(self) -> Sequence[str]:
+        try:
+            return sorted(path.name for path in self._root.iterdir() if path.is_dir())
+        except FileNotFoundError:
+            return []
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            (self._root / key).unlink(missing_ok=True)
+
+    def copy_out(self, key: str, url: str) -> bool:
+        """By a hard link. No file is ever changed, and either name can be deleted without the other."""
+        source, target = self._root / key, Path(url.removeprefix("file://"))
+        if not target.is_absolute():
+            return False
+        make_folder(target.parent)
+        try:
+            # Upkeep takes an old file that no snapshot names for an orphan.
+            os.utime(source)
+            os.link(source, target)
+        except OSError:
+            return False
+        flush(target.parent)
+        return True
+
+    @contextmanager
+    def _pending(self, key: str) -> Iterator[Path]:
+        folder = (self._root / key).parent
+        make_folder(folder)
+        pending = folder / f".{uuid.uuid4().hex}.tmp"
+        try:
+            with writing_to(self._root / key):
+                yield pending
+        finally:
+            pending.unlink(missing_ok=True)
+        flush(folder)
+
+
+def flush(path: Path) -> None:
+    """Make a file's bytes, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with writing_to(path):
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush(folder.parent)
