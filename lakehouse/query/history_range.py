@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.table import LakeTable
-from tasks.landing_zone.records import DatasetState
+from tasks.landing_zone.dataset_state import DatasetState
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import DatasetReport, Report, read_report
 from tasks.selection.selection import SelectedDataset

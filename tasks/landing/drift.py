@@ -1,10 +1,10 @@
 """What a change in the source's catalog means for the rows in the lake."""
 
 from connectors.sources.contract import SchemaVersion
-from tasks.landing_zone.records import LoadRequest
+from tasks.landing_zone.dataset_state import LoadRequest
 
 
-def load_owed(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> LoadRequest | None:
+def required_load(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> LoadRequest | None:
     """The load that makes the lake right again. None if the change can be applied in place."""
     if reason := _column_change(old, new, has_originals=has_originals) or _hidden_change(old, new):
         return LoadRequest(reason=reason)
@@ -13,7 +13,7 @@ def load_owed(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) ->
     return None
 
 
-def replay_owed(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
+def required_replay(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
     """Why a dataset that has only a log must be read from its start again."""
     if old.wanted.key_ids != new.wanted.key_ids:
         return LoadRequest(reason="the key changed")
@@ -44,9 +44,9 @@ def _column_change(old: SchemaVersion, new: SchemaVersion, *, has_originals: boo
 
 
 def _hidden_change(old: SchemaVersion, new: SchemaVersion) -> str | None:
-    for mark, value in old.dataset.fingerprints.items():
-        if new.dataset.fingerprints.get(mark) != value:
-            return f"{mark} changed"
-    if any(new.dataset.parts.get(part) != mark for part, mark in old.dataset.parts.items()):
+    for fact, fingerprint in old.dataset.fingerprints.items():
+        if new.dataset.fingerprints.get(fact) != fingerprint:
+            return f"{fact} changed"
+    if any(new.dataset.parts.get(part) != fingerprint for part, fingerprint in old.dataset.parts.items()):
         return "a partition was removed, emptied or rewritten"
     return None

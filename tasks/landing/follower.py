@@ -7,11 +7,13 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.failpoints import Failpoint
 from connectors.sources.capabilities.log_options import AcknowledgingStream, Replay, ReplayingStream, RetainingLog
 from connectors.sources.capabilities.stream import ChangeLog, LogBatch, Stream
+from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
 from tasks.landing.lag import LagProbes
 from tasks.landing.log_batches import BatchWriter
 from tasks.landing.record_builder import RecordBuilder
-from tasks.landing_zone.records import LoadRequest, SchemaChanged
+from tasks.landing_zone.dataset_state import LoadRequest
+from tasks.landing_zone.records import SchemaChanged
 from tasks.onboarding.reports import Report
 from tasks.privacy.rules import landed
 from tasks.runtime.control import Control
@@ -60,7 +62,7 @@ class Follower:
         if altered:
             position = stream.emit_watermark()
             for name in altered:
-                builder.update(name, settles_at=position)
+                builder.apply(name, transitions.await_watermark, position)
         self._route(stream)
         if isinstance(self._log, RetainingLog) and time.monotonic() >= self._next_retention:
             self._next_retention = time.monotonic() + _RETENTION_EVERY
@@ -106,7 +108,7 @@ class Follower:
             if state.settles_at is not None and state.settles_at <= (builder.position or 0):
                 if any(each.wanted != state.schema_versions[-1].wanted for each in state.schema_versions):
                     builder.add(name, SchemaChanged(columns=landed(state.schema_versions[-1].wanted)))
-                builder.update(name, schema_versions=state.schema_versions[-1:], settles_at=None)
+                builder.apply(name, transitions.settle)
             elif state.leaving and state.settles_at is None and not builder.has_entries(name):
                 builder.dismiss(name)
 
@@ -149,9 +151,9 @@ class Follower:
         if is_taken_over:
             builder.note(None, "Another server has taken over, and its log goes on from ours.")
             for name in [name for name, state in builder.states.items() if state.settles_at]:
-                builder.update(name, settles_at=stream.probe_lag().end)
+                builder.apply(name, transitions.await_watermark, stream.probe_lag().end)
         if builder.position is not None and stream.start > builder.position:
-            self._owe_all("the replication slot had moved past our last record")
+            self._reload_all("the replication slot had moved past our last record")
         builder.position = stream.start
 
     def _reserve(self) -> None:
@@ -163,16 +165,16 @@ class Follower:
 
     def _record_gap(self, gap: str) -> None:
         """At once: the position must be forgotten before there is a new slot to mistake it for."""
-        self._owe_all(gap)
+        self._reload_all(gap)
         self._builder.position = self._builder.resume_token = None
-        for name, state in list(self._builder.states.items()):
-            self._builder.update(name, schema_versions=state.schema_versions[-1:], settles_at=None)
+        for name in self._builder.states:
+            self._builder.apply(name, transitions.settle)
         self._builder.write()
 
-    def _owe_all(self, gap: str) -> None:
+    def _reload_all(self, gap: str) -> None:
         self._builder.note(None, f"There is a gap in the log: {gap}. Every dataset will be reloaded and compared.")
         for name in self._builder.states:
-            self._datasets.owe(name, LoadRequest(reason=gap))
+            self._datasets[name].request_load(LoadRequest(reason=gap))
 
     def _release(self) -> None:
         """With no dataset to follow, a slot would only make the source keep its log."""

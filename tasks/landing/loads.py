@@ -1,4 +1,4 @@
-"""Loads, run in the background on one snapshot for all that are due."""
+"""Loads, run in the background on one snapshot for all that are requested."""
 
 import threading
 import uuid
@@ -7,60 +7,69 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from connectors.errors import TransientError
 from connectors.sources.capabilities.read import Chunk, Read, Snapshot, Waiting
 from connectors.sources.contract import SchemaVersion
+from connectors.threads import start_thread, thread_pool
 from tasks.landing.reading import Reading
+from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import LandedFile, Loaded, LoadRequest
-from tasks.privacy.keys import Keyring
+from tasks.landing_zone.records import LandedFile, Loaded
+from tasks.onboarding.onboarding import Task
 from tasks.privacy.rules import landed
 from tasks.runtime.executors.contract import Executor
 
 
 @dataclass
-class Attempt:
+class LoadAttempt:
     """One try at one dataset's load."""
 
     dataset: str
     epoch: int
     schema_version: SchemaVersion
-    due: LoadRequest
+    request: LoadRequest
     since: int
+    """The first record that can hold changes from after its snapshot."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     outcome: Future[Loaded] = field(default_factory=Future)
     rows: int = 0
     waiting_for: str | None = None
     cancelled: bool = False
-    owed_since: list[tuple[LoadRequest, int | None]] = field(default_factory=list)
-    """Loads that became due meanwhile, each with the position of its cause if that is known."""
+    later_requests: list[tuple[LoadRequest, int | None]] = field(default_factory=list)
+    """Those made since it began, each with the position of its cause if that is known."""
+
+    def unanswered_by(self, loaded: Loaded) -> LoadRequest | None:
+        """What must still be read. Only a whole load from after a request's cause answers that request."""
+        unanswered = None
+        for request, cause_at in self.later_requests:
+            if cause_at is None or loaded.position is None or cause_at >= loaded.position or loaded.partial:
+                unanswered = request.including(unanswered)
+        return unanswered
 
 
 class LoadRun:
+    """A thread that reads some datasets from one snapshot, and sets each attempt's outcome."""
+
     def __init__(
         self,
-        attempts: Sequence[Attempt],
+        attempts: Sequence[LoadAttempt],
         take_snapshot: Callable[[Waiting], Snapshot],
+        task: Task,
         log: RecordLog,
-        workers: int,
-        scratch: Path,
         executor: Executor,
-        keyring: Keyring,
     ) -> None:
-        self._keyring = keyring
+        self._keyring = task.onboarding.keyring
         self._executor = executor
         self._attempts = attempts
         self._take_snapshot = take_snapshot
         self._log = log
-        self._workers = workers
-        self._scratch = scratch
+        self._workers = task.onboarding.settings.load_workers
+        self._scratch = task.cache("scratch")
         self._snapshot: Snapshot | None = None
         self._lock = threading.Lock()
-        self._free_workers = threading.Semaphore(workers)
-        self._thread = threading.Thread(target=self._run, name="load", daemon=True)
-        self._thread.start()
+        self._free_workers = threading.Semaphore(self._workers)
+        self._thread = start_thread("load", self._run)
 
     @property
     def is_running(self) -> bool:
@@ -81,7 +90,7 @@ class LoadRun:
                 attempt.outcome.set_exception(error)
             return
         try:
-            with ThreadPoolExecutor(self._workers, "load") as pool:
+            with thread_pool("load", self._workers) as pool:
                 for attempt in self._attempts:
                     attempt.waiting_for = None
                 # Small tables first, so that they don't wait for a large one.
@@ -93,7 +102,7 @@ class LoadRun:
             if attempt.outcome.exception():
                 self._discard_files(attempt)
 
-    def _discard_files(self, attempt: Attempt) -> None:
+    def _discard_files(self, attempt: LoadAttempt) -> None:
         """A load that keeps failing must not fill the store. What this misses is pruned later."""
         store = self._log.store
         with suppress(Exception):
@@ -106,7 +115,7 @@ class LoadRun:
         if all(attempt.cancelled for attempt in self._attempts):
             raise _cancelled()
 
-    def _submit(self, attempt: Attempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> None:
+    def _submit(self, attempt: LoadAttempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> None:
         def count(rows: int) -> None:
             if attempt.cancelled or attempt.outcome.done():
                 raise _cancelled()
@@ -140,7 +149,7 @@ class LoadRun:
             # A read may hold connections and locks, so it begins only when a worker is free for it.
             with self._free_workers:
                 count(0)
-                read = snapshot.read(attempt.schema_version, attempt.due.parts)
+                read = snapshot.read(attempt.schema_version, attempt.request.parts)
         except Exception as error:
             self._fail(attempt, error)
             return
@@ -152,7 +161,7 @@ class LoadRun:
             self._free_workers.acquire()
             pool.submit(read_chunk, index, chunk)
 
-    def _finish(self, attempt: Attempt, read: Read, reading: Reading, files: Sequence[LandedFile]) -> None:
+    def _finish(self, attempt: LoadAttempt, read: Read, reading: Reading, files: Sequence[LandedFile]) -> None:
         reading.prove_key(files, self._scratch)
         attempt.outcome.set_result(
             Loaded(
@@ -161,11 +170,11 @@ class LoadRun:
                 time=read.time,
                 position=read.position,
                 since=attempt.since,
-                partial=attempt.due.parts is not None,
+                partial=attempt.request.parts is not None,
             )
         )
 
-    def _fail(self, attempt: Attempt, error: Exception) -> None:
+    def _fail(self, attempt: LoadAttempt, error: Exception) -> None:
         with self._lock:
             if not attempt.outcome.done():
                 attempt.outcome.set_exception(error)

@@ -7,11 +7,13 @@ import pyarrow as pa
 
 from connectors.sources.capabilities.stream import LogBatch
 from connectors.types.batch import TRUNCATE, CascadeCheck, Changes, Rows
+from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
 from tasks.landing.record_builder import RecordBuilder
-from tasks.landing_zone.records import Cascaded, Changed, LandedFile, LoadRequest, Truncated
+from tasks.landing_zone.dataset_state import LoadRequest
+from tasks.landing_zone.records import Cascaded, Changed, LandedFile, Truncated
 from tasks.privacy.rows import can_be_matched, protected_changes, protected_rows
 from tasks.privacy.rules import landed
 
@@ -26,8 +28,8 @@ class BatchWriter:
     def land(self, batch: LogBatch) -> None:
         by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
-            if name in self._builder.states and self._datasets.is_withheld(name):
-                self._datasets.owe(name, LoadRequest(reason="it changed while privacy held it"))
+            if name in self._builder.states and self._datasets[name].is_withheld:
+                self._datasets[name].request_load(LoadRequest(reason="it changed while privacy held it"))
             elif name in self._builder.states:
                 (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
         for check in batch.cascade_checks:
@@ -35,12 +37,12 @@ class BatchWriter:
                 self._land_cascade_check(check)
         for name, missed in batch.missed.items():
             if name in self._builder.states:
-                self._datasets.owe(name, LoadRequest(reason=missed.reason), missed.position)
+                self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
         for name, text in batch.notes:
             self._builder.note(name, text)
 
     def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
-        schema = self._datasets.with_protection(name, alike[0].schema)
+        schema = self._datasets[name].with_protection(alike[0].schema)
         alike = [protected_changes(each, schema, self._datasets.keyring) for each in alike]
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
         file, is_log_only = self._write(name, rows), not self._builder.states[name].is_loadable
@@ -49,16 +51,18 @@ class BatchWriter:
             name, Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_log_only)
         )
         if file.originals:
-            self._builder.update(name, has_originals=True)
+            self._builder.apply(name, transitions.land_originals)
             names = {column.id: column.name for column in self._builder.states[name].schema_versions[-1].wanted.columns}
             if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
-                self._datasets.owe(name, LoadRequest(reason="hdr__originals names a column as it was"), last)
+                self._datasets[name].request_load(LoadRequest(reason="hdr__originals names a column as it was"), last)
 
     def _land_cascade_check(self, check: CascadeCheck) -> None:
         name, state = check.dataset, self._builder.states[check.dataset]
-        schema = self._datasets.with_protection(name, check.schema)
+        schema = self._datasets[name].with_protection(check.schema)
         if not all(map(can_be_matched, schema.columns)):
-            self._datasets.owe(name, LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position)
+            self._datasets[name].request_load(
+                LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position
+            )
             return
         values = protected_rows(schema, Rows(check.values, (), {}), self._datasets.keyring).values
         file = self._write(name, values.rename_columns([column.id for column in schema.columns]))
@@ -67,7 +71,7 @@ class BatchWriter:
         )
         if state.due:
             # The load may hide whether any row had these values.
-            self._datasets.owe_dependants(name, check.position)
+            self._datasets[name].request_loads_of_dependants(check.position)
 
     def _write(self, name: str, rows: pa.Table) -> LandedFile:
         log, place = self._builder.log, (self._builder.states[name].epoch, self._builder.next_number)
@@ -75,7 +79,7 @@ class BatchWriter:
 
     def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
         for each in alike:
-            schema = landed(self._datasets.with_protection(name, each.schema))
+            schema = landed(self._datasets[name].with_protection(each.schema))
             self._builder.add(name, Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0])))
 
 

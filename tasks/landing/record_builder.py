@@ -1,20 +1,30 @@
-"""The next record, while it is being put together. Nothing in it counts until it is written."""
+"""Putting the next record together."""
 
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Concatenate, ParamSpec
 
 import structlog
 
 from connectors.errors import FatalError, TransientError
+from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import START, DatasetState, Entry, Event, Loaded, Record, Step
+from tasks.landing_zone.records import START, Entry, Event, Loaded, Record, Step
 
+_Event = ParamSpec("_Event")
 _logger = structlog.get_logger()
 
 
+def now() -> int:
+    """In microseconds since 1970, as records have their times."""
+    return time.time_ns() // 1000
+
+
 class RecordBuilder:
+    """The next record's position, states and entries. Nothing in it counts until it is written."""
+
     def __init__(self, log: RecordLog) -> None:
         self.log = log
         written = log.refresh()
@@ -53,10 +63,17 @@ class RecordBuilder:
         self._entries.pop(dataset, None)
         self._changed.add(dataset)
 
-    def update(self, dataset: str, **changes: object) -> None:
-        state = self._states[dataset]
-        if any(getattr(state, name) != value for name, value in changes.items()):
-            self._states[dataset] = state.model_copy(update=changes)
+    def apply(
+        self,
+        dataset: str,
+        transition: Callable[Concatenate[DatasetState, _Event], DatasetState],
+        *event: _Event.args,
+        **options: _Event.kwargs,
+    ) -> None:
+        """Change a dataset's state by one of the functions in transitions.py."""
+        state = transition(self._states[dataset], *event, **options)
+        if state != self._states[dataset]:
+            self._states[dataset] = state
             self._changed.add(dataset)
 
     def add(self, dataset: str, *entries: Entry) -> None:
@@ -64,14 +81,14 @@ class RecordBuilder:
         self._entries[dataset].extend(entries)
 
     def note(self, dataset: str | None, text: str) -> None:
-        self._events.append(Event(time=time.time_ns() // 1000, dataset=dataset, text=text))
+        self._events.append(Event(time=now(), dataset=dataset, text=text))
 
     def write(self) -> None:
         self._append(
             Record(
                 number=self.next_number,
                 writer=self._writer,
-                time=time.time_ns() // 1000,
+                time=now(),
                 position=self.position,
                 lineage=self.lineage,
                 resume_token=self.resume_token,

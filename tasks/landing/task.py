@@ -8,9 +8,10 @@ from connectors.errors import LakehouseError
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
-from tasks.landing.datasets import RUN_ONCE, SCHEDULED, Datasets
+from tasks.landing.datasets import Datasets
 from tasks.landing.follower import Follower
 from tasks.landing.record_builder import RecordBuilder
+from tasks.landing.tracked_dataset import RUN_ONCE, SCHEDULED
 from tasks.landing.watch import Watch
 from tasks.landing_zone.records import START
 from tasks.landing_zone.zone import LandingZone
@@ -59,7 +60,7 @@ class _Landing:
         self._poll()
         if self._control.goal == Goal.ONCE and self._follower is None:
             for name in self._builder.states:
-                self._datasets.owe(name, RUN_ONCE)
+                self._datasets[name].request_load(RUN_ONCE)
         goal = self._follower.emit_watermark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
             self._turn()
@@ -120,7 +121,7 @@ class _Landing:
         altered = self._watch.poll(self._follower.stream_faults() if self._follower else {})
         if self._follower:
             self._follower.follow(altered)
-            if self._datasets.begin_passes():
+            if self._datasets.begin_replays():
                 self._write()
                 self._follower.follow([])
             return
@@ -130,7 +131,7 @@ class _Landing:
             is_due = not state.due and time.time() >= next_run(selected.config.reload_schedule, last)
             # A read that waited for storage would only grow stale, and take up room.
             if is_due and self._datasets.queue.is_stored(name, head):
-                self._datasets.owe(name, SCHEDULED)
+                self._datasets[name].request_load(SCHEDULED)
 
     def _has_work(self) -> bool:
         """Whether to stop receiving. Until then, messages only gather."""

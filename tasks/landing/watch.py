@@ -110,7 +110,7 @@ class Watch:
             if key in self._requests:
                 continue
             if request.dataset in self.selected:
-                self._datasets.answer(request)
+                self._datasets[request.dataset].answer(request)
                 self._requests.add(key)
             elif request.dataset not in selection.datasets:
                 self._zone.store.delete([key])

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from connectors.sources.contract import SchemaVersion
 from connectors.stored import StoredModel, stored_as
 from connectors.types.schema import Schema
 from tasks.documents import FORMAT
+from tasks.landing_zone.dataset_state import DatasetState
 
 _EVENTS_KEPT = 200
 
@@ -101,51 +101,6 @@ class Step(BaseModel, frozen=True):
     def load(self) -> Loaded | None:
         last = self.entries[-1] if self.entries else None
         return last if isinstance(last, Loaded) else None
-
-
-class LoadRequest(BaseModel, frozen=True):
-    """A load that is owed."""
-
-    reason: str
-    parts: tuple[str, ...] | None = None
-    """The partitions to read. None is the whole dataset."""
-
-    def including(self, other: "LoadRequest | None") -> "LoadRequest":
-        if other is None or self.parts is None:
-            return self
-        if other.parts is None:
-            return other
-        return LoadRequest(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
-
-
-class DatasetState(StoredModel, frozen=True):
-    epoch: int
-    schema_versions: tuple[SchemaVersion, ...] = stored_as("shapes", default=())
-    """The shapes that changes still in the log may have. The last is the table's own."""
-    settles_at: int | None = None
-    """The position from which all changes have the last shape."""
-    due: LoadRequest | None = None
-    loaded_at: int | None = None
-    read_at: int | None = None
-    """The time of the last load's snapshot."""
-    resumed_at: int | None = None
-    """When a person last let it go on past a gap that no reload can fill."""
-    has_originals: bool = False
-    leaving: bool = False
-    """Whether it has changed method, and stays only until the stream has brought its last changes."""
-    gone: bool = False
-    """Whether the source no longer has a table of this name."""
-    gone_at: int | None = None
-    """When we first saw that."""
-
-    @property
-    def is_loadable(self) -> bool:
-        return not self.schema_versions or self.schema_versions[-1].dataset.loadable
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it has only a log, which has shown no columns yet."""
-        return not self.is_loadable and not self.schema_versions[-1].wanted.columns
 
 
 class Event(BaseModel, frozen=True):

@@ -4,8 +4,8 @@ Each is an empty file, whose name says exactly what was seen. So one listing rea
 dropped again, or one more message, is a new problem.
 """
 
+from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import folder_name
-from tasks.landing_zone.records import DatasetState
 from tasks.landing_zone.zone import LandingZone
 from tasks.selection.selection import SelectedDataset
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from connectors.iceberg.catalog import Lake
+from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import START, ApplyPosition, DatasetState
+from tasks.landing_zone.records import START, ApplyPosition
 from tasks.landing_zone.zone import LandingZone
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import METHODS, Method, Privacy, SelectedDataset

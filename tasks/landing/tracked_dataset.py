@@ -1,0 +1,242 @@
+"""One dataset in a landing task: which transitions follow from what the catalog and its loads show."""
+
+from collections.abc import Mapping
+
+import structlog
+
+from connectors.errors import LakehouseError, Problem, explain
+from connectors.retry import Failure, failed
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.types.schema import Schema
+from tasks.landing import transitions
+from tasks.landing.drift import required_load, required_replay
+from tasks.landing.load_queue import LoadQueue
+from tasks.landing.loads import LoadAttempt
+from tasks.landing.record_builder import RecordBuilder, now
+from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
+from tasks.landing_zone.records import Loaded, ReloadRequest, SchemaChanged
+from tasks.onboarding.reports import DatasetReport
+from tasks.privacy.rules import is_reversible, landed
+from tasks.selection.column_policies import with_protection
+from tasks.selection.columns import left_out, schema_version_of
+from tasks.selection.selection import SelectedDataset
+
+SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = LoadRequest(reason="reload_schedule"), LoadRequest(reason="run --once")
+_logger = structlog.get_logger()
+
+
+class TrackedDataset:
+    """All that a landing task knows of one dataset. `state` goes on record, and the rest is lost at a restart."""
+
+    def __init__(
+        self, selected: SelectedDataset, builder: RecordBuilder, queue: LoadQueue, peers: Mapping[str, "TrackedDataset"]
+    ) -> None:
+        self.name = selected.name
+        self.selected = selected
+        self.schema_version: SchemaVersion | None = None
+        """The latest, with the source's estimate of its rows, which records omit."""
+        self.catalog_problem: Problem | None = None
+        """A fault in the source's catalog or the settings, which each poll looks at again."""
+        self.load_failure: Failure | None = None
+        self.attempt: LoadAttempt | None = None
+        self._observed: tuple[SelectedDataset, Dataset | None] | None = None
+        self._builder = builder
+        self._queue = queue
+        self._peers = peers
+
+    @property
+    def state(self) -> DatasetState:
+        return self._builder.states[self.name]
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether privacy makes its changes give way to a reload. One that has only a log waits for its new schema."""
+        return self.selected.privacy.has_clear_copy and self.state.is_loadable
+
+    def with_protection(self, schema: Schema) -> Schema:
+        """With the rules that hold now, which may be newer than those that its rows were decoded under."""
+        return with_protection(self.selected.privacy, schema)
+
+    def observe(self, found: Dataset | None) -> bool:
+        """Take in its settings and what the catalog has under its name. True if it now needs a watermark."""
+        if self._observed and self._observed[0] is self.selected and self._observed[1] is found:
+            return False
+        if self.name in self._builder.states:
+            self._apply_privacy_rules()
+        if self.name not in self._builder.states or self.state.epoch != self.selected.epoch:
+            self._admit()
+        self.catalog_problem = None
+        if found is None:
+            self._drop()
+        needs_watermark = found is not None and self._observe_table(found)
+        self._leave_out_columns()
+        self._observed = self.selected, found
+        return needs_watermark
+
+    def leave(self) -> None:
+        self._builder.apply(self.name, transitions.leave)
+        self._leave_out_columns()
+        self._apply_privacy_rules()
+
+    def reset(self) -> None:
+        """Cancel its load, and forget what is not on record."""
+        self._queue.clear(self.name)
+        if self.attempt:
+            self.attempt.cancelled = True
+        self.attempt = self.schema_version = self.catalog_problem = self.load_failure = self._observed = None
+
+    def request_load(self, request: LoadRequest, cause_at: int | None = None) -> None:
+        """Of this dataset and its dependants. A load under way will do if it reads from after position `cause_at`."""
+        self._request_own_load(request, cause_at)
+        self.request_loads_of_dependants(cause_at)
+
+    def request_loads_of_dependants(self, cause_at: int | None) -> None:
+        dependants = {name for each in self.state.schema_versions for name in each.dataset.dependants}
+        request = LoadRequest(reason=f"a change to {self.name} may have cascaded")
+        for name in dependants & self._builder.states.keys():
+            self._peers[name]._request_own_load(request, cause_at)
+
+    def answer(self, request: ReloadRequest) -> None:
+        self._queue.clear(self.name)
+        self.load_failure = None
+        if request.resumes and not self.state.is_loadable:
+            self._builder.apply(self.name, transitions.accept_gap, now())
+        else:
+            self.request_load(LoadRequest(reason=request.reason))
+
+    def begin_replay(self) -> bool:
+        """Answer the load request of a dataset that has only a log. False if there is none that can be answered."""
+        state, builder = self.state, self._builder
+        if not state.due or state.is_loadable or state.is_blank or self.catalog_problem:
+            return False
+        time, columns = now(), landed(state.schema_versions[-1].wanted)
+        empty = Loaded(columns=columns, files=(), time=time, position=None, since=builder.next_number, replays=True)
+        builder.add(self.name, empty)
+        builder.apply(self.name, transitions.begin_replay, time)
+        builder.note(self.name, f"It is read from its oldest message: {state.due.reason}.")
+        return True
+
+    def begin_load(self) -> LoadAttempt:
+        state = self.state
+        assert self.schema_version and state.due
+        self.attempt = LoadAttempt(self.name, state.epoch, self.schema_version, state.due, self._builder.next_number)
+        return self.attempt
+
+    def finish_load(self) -> bool:
+        """End its attempt, if that has failed, or has succeeded and the stream has passed it. True on success."""
+        attempt = self.attempt
+        if attempt is None or not attempt.outcome.done():
+            return False
+        if isinstance(error := attempt.outcome.exception(), Exception):
+            self.attempt, self.load_failure = None, failed(error, self.load_failure)
+            _logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
+            return False
+        loaded = attempt.outcome.result()
+        if (loaded.position or 0) > (self._builder.position or 0):
+            return False
+        self.attempt = None
+        # A load in an outdated schema is dropped, since changes from before it may already be in the later one.
+        if loaded.columns == landed(self.state.schema_versions[-1].wanted):
+            self._land(attempt, loaded)
+        return True
+
+    def load_report(self) -> DatasetReport | None:
+        """None unless a load is under way, or has failed."""
+        problem = self.load_failure.problem if self.load_failure else None
+        if self.attempt is None:
+            return DatasetReport(problem=problem) if problem else None
+        return DatasetReport(
+            problem=problem,
+            loaded_rows=self.attempt.rows,
+            estimated_rows=self.attempt.schema_version.dataset.estimated_rows,
+            waiting_for=self.attempt.waiting_for,
+        )
+
+    def _request_own_load(self, request: LoadRequest, cause_at: int | None) -> None:
+        if self.attempt:
+            self.attempt.later_requests.append((request, cause_at))
+        self._builder.apply(self.name, transitions.request_load, request)
+
+    def _admit(self) -> None:
+        self.reset()
+        self._builder.admit(self.name, transitions.admit(self.selected.epoch))
+        if self.selected.method != self.selected.config.update_method:
+            self._builder.note(self.name, f"It is served by reload and compare: {self.selected.reason}.")
+
+    def _drop(self) -> None:
+        if self.state.phase is not Phase.DROPPED:
+            self.reset()
+            self._builder.apply(self.name, transitions.drop, now())
+            self._builder.add(self.name)
+            self._builder.note(self.name, "The source no longer has this table. It stays in the lake.")
+
+    def _observe_table(self, found: Dataset) -> bool:
+        if self.state.phase is Phase.DROPPED:
+            self._builder.apply(self.name, transitions.restore, is_loadable=found.loadable)
+        try:
+            self.schema_version = schema_version_of(self.selected, found)
+        except LakehouseError as error:
+            self.catalog_problem = found.problem or explain(error)
+            return False
+        self.catalog_problem = found.problem
+        return self._change_schema(self.schema_version)
+
+    def _change_schema(self, new: SchemaVersion) -> bool:
+        before, old, is_cdc = self.state, self.state.schema_version, self.selected.method == "cdc"
+        if old is not None and old.model_dump() == new.model_dump():
+            return False
+        self.load_failure = None
+        # A log that says what its own columns are is always read in its latest schema version.
+        self._builder.apply(self.name, transitions.add_schema_version, new, keeps_older=is_cdc and new.dataset.loadable)
+        if old is None or before.is_blank:
+            return False
+        if has_other_columns := old.wanted != new.wanted:
+            self._builder.note(self.name, "The schema changed.")
+        if not new.dataset.loadable:
+            request = required_replay(old, new)
+        elif is_cdc:
+            request = required_load(old, new, has_originals=before.has_originals)
+        else:
+            # Other changes, such as a refresh of a materialized view, wait for the schedule.
+            request = LoadRequest(reason="the schema changed") if has_other_columns else None
+        if request:
+            self.request_load(request)
+        elif has_other_columns and not new.dataset.loadable:
+            self._builder.add(self.name, SchemaChanged(columns=landed(new.wanted), irreplaceable=True))
+        return new.dataset.loadable
+
+    def _leave_out_columns(self) -> None:
+        def kept(schema_version: SchemaVersion) -> Schema:
+            unwanted, wanted = left_out(self.selected, schema_version.dataset.layout), schema_version.wanted
+            columns = tuple(column for column in wanted.columns if column.name not in unwanted)
+            return wanted.model_copy(update={"columns": columns})
+
+        if self.selected.config.exclude_columns and self.state.is_loadable:
+            self._builder.apply(self.name, transitions.revise_columns, kept)
+
+    def _apply_privacy_rules(self) -> None:
+        state = self.state
+        if not state.schema_versions:
+            return
+        self._builder.apply(self.name, transitions.revise_columns, lambda each: self.with_protection(each.wanted))
+        old, new = state.schema_versions[-1].wanted, self.state.schema_versions[-1].wanted
+        if old == new or state.epoch != self.selected.epoch:
+            return
+        self._builder.note(self.name, "Its privacy rules changed. What is in the lake will be rewritten.")
+        if self.attempt:
+            self.attempt.cancelled = True
+        is_exact = all(
+            was == rule or is_reversible(was, rule) for was, rule in zip(old.columns, new.columns, strict=True)
+        )
+        if state.phase is Phase.DROPPED or (is_exact and not state.is_loadable):
+            self._builder.add(self.name, SchemaChanged(columns=landed(new), irreplaceable=not state.is_loadable))
+        else:
+            self._request_own_load(LoadRequest(reason="its privacy rules changed"), None)
+
+    def _land(self, attempt: LoadAttempt, loaded: Loaded) -> None:
+        self.load_failure = None
+        self._builder.add(self.name, loaded.model_copy(update={"first": self.state.loaded_at is None}))
+        self._queue.add(self.name, (self.state.epoch, self._builder.next_number))
+        self._builder.apply(self.name, transitions.finish_load, loaded, now(), attempt.unanswered_by(loaded))
+        if attempt.request not in ROUTINE_RELOADS:
+            self._builder.note(self.name, f"Read {attempt.rows:,} rows: {attempt.request.reason}.")

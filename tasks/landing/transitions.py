@@ -1,0 +1,92 @@
+"""A dataset's state machine. These pure functions are the only makers of a `DatasetState`.
+
+      admit ──> FIRST_LOAD ── finish_load ──> STEADY ── request_load ──> RELOAD
+                  │    ^                      │  ^ ^                        │
+                  v    │       await_watermark│  │ └────── finish_load ─────┘
+             AWAITING_COLUMNS                 v  │settle
+                                            SETTLING
+
+      any ── drop ──> DROPPED ── restore ──> FIRST_LOAD or RELOAD (STEADY, for a log that goes on)
+      any ── leave ──> LEAVING ──> removed from the records
+
+`add_schema_version` leads into and out of AWAITING_COLUMNS. For a dataset that has only a log, `begin_replay` takes the
+place of `finish_load`. The other transitions leave the phase as it is. `RecordBuilder.apply` puts one on record.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from connectors.sources.contract import SchemaVersion
+from connectors.types.schema import Schema
+from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
+from tasks.landing_zone.records import Loaded
+
+
+def admit(epoch: int) -> DatasetState:
+    """It was selected, or has changed to this method."""
+    return DatasetState(epoch, due=LoadRequest(reason="first load"))
+
+
+def request_load(state: DatasetState, request: LoadRequest) -> DatasetState:
+    """The lake can only be made right by a read. A request that already waits grows to cover this one."""
+    if state.phase is Phase.DROPPED:
+        return state
+    return replace(state, due=state.due.including(request) if state.due else request)
+
+
+def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadRequest | None) -> DatasetState:
+    """A load has landed. `now` is by our own clock, since that is the one that the schedule is read by."""
+    has_originals = state.has_originals or any(file.originals for file in loaded.files)
+    return replace(state, due=unanswered, loaded_at=now, read_at=loaded.time, has_originals=has_originals)
+
+
+def begin_replay(state: DatasetState, now: int) -> DatasetState:
+    """A dataset that has only a log is loaded by reading that from its start, which a new `loaded_at` asks for."""
+    return replace(state, due=None, loaded_at=now, read_at=now)
+
+
+def accept_gap(state: DatasetState, now: int) -> DatasetState:
+    """A person has let a dataset that has only a log go on, without the messages that were lost."""
+    return replace(state, resumed_at=now)
+
+
+def land_originals(state: DatasetState) -> DatasetState:
+    """Changes have landed with a value in hdr__originals."""
+    return replace(state, has_originals=True)
+
+
+def add_schema_version(state: DatasetState, latest: SchemaVersion, *, keeps_older: bool) -> DatasetState:
+    """The catalog or the settings have changed. Older versions are kept while the log may have rows in them."""
+    return replace(state, schema_versions=(*state.schema_versions, latest) if keeps_older else (latest,))
+
+
+def revise_columns(state: DatasetState, wanted: Callable[[SchemaVersion], Schema]) -> DatasetState:
+    """A column was left out or given a privacy rule. That holds at once, for rows that are still in the log too."""
+    revised = (each.model_copy(update={"wanted": wanted(each)}) for each in state.schema_versions)
+    return replace(state, schema_versions=tuple(revised))
+
+
+def await_watermark(state: DatasetState, position: int) -> DatasetState:
+    """From this position on, the log has rows only in the latest schema version."""
+    return replace(state, settles_at=position)
+
+
+def settle(state: DatasetState) -> DatasetState:
+    """The stream has passed the watermark, or a gap has taken the rows before it."""
+    return replace(state, schema_versions=state.schema_versions[-1:], settles_at=None)
+
+
+def drop(state: DatasetState, now: int) -> DatasetState:
+    """The source no longer has the table, so there is nothing to load."""
+    return replace(state, gone=True, gone_at=now, due=None)
+
+
+def restore(state: DatasetState, *, is_loadable: bool) -> DatasetState:
+    """The table is back. A log that has been read before shows by itself whether it goes on from where it was."""
+    needs_load = is_loadable or state.loaded_at is None
+    return replace(state, gone=False, due=LoadRequest(reason="the table is back") if needs_load else None)
+
+
+def leave(state: DatasetState) -> DatasetState:
+    """It has changed from CDC to reload and compare."""
+    return replace(state, leaving=True)

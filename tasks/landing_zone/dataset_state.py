@@ -1,0 +1,96 @@
+"""Where a dataset is in its life. Only tasks/landing/transitions.py changes that, and it has the diagram."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Annotated
+
+from pydantic import BaseModel, with_config
+
+from connectors.sources.contract import SchemaVersion
+from connectors.stored import StoredModel, stored_as
+
+
+class Phase(Enum):
+    """A stage of a dataset's life in landing. Where several would fit, it is in the first of them."""
+
+    DROPPED = auto()
+    """The source no longer has a table of this name. Its tables in the lake stay as they were."""
+    LEAVING = auto()
+    """It is reloaded from now on, and CDC keeps it only until the stream has brought its last changes."""
+    AWAITING_COLUMNS = auto()
+    """It has only a log, which must show some columns before it can be loaded."""
+    FIRST_LOAD = auto()
+    """It has never been loaded. The load may be waiting, under way or failing."""
+    RELOAD = auto()
+    """It must be read again, and storage holds back its changes until then."""
+    SETTLING = auto()
+    """Its schema has changed, and the stream may still bring rows in an older version."""
+    STEADY = auto()
+    """Nothing is outstanding: its changes are landed as they come, or it waits for its next scheduled reload."""
+
+
+class LoadRequest(BaseModel, frozen=True):
+    """The need to read a dataset from the source, whole or in part."""
+
+    reason: str
+    parts: tuple[str, ...] | None = None
+    """The partitions to read. None is the whole dataset."""
+
+    def including(self, other: "LoadRequest | None") -> "LoadRequest":
+        if other is None or self.parts is None:
+            return self
+        if other.parts is None:
+            return other
+        return LoadRequest(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
+
+
+@with_config(StoredModel.model_config)
+@dataclass(frozen=True)
+class DatasetState:
+    """What records store of one dataset. It is a dataclass so that mypy checks each `replace` of its fields."""
+
+    epoch: int
+    schema_versions: Annotated[tuple[SchemaVersion, ...], stored_as("shapes")] = ()
+    """Those that changes still in the log may have, oldest first. The last is the table's own."""
+    settles_at: int | None = None
+    """The position from which all changes have the last schema version."""
+    due: LoadRequest | None = None
+    loaded_at: int | None = None
+    """When the last load landed. Like the other times, in microseconds since 1970."""
+    read_at: int | None = None
+    """The time of the last load's snapshot."""
+    resumed_at: int | None = None
+    """When a person last let it go on past a gap that no reload can fill."""
+    has_originals: bool = False
+    """Whether any row has landed with a value in hdr__originals, which names columns as they were then."""
+    leaving: bool = False
+    gone: bool = False
+    gone_at: int | None = None
+    """When we first saw that the source no longer has it."""
+
+    @property
+    def phase(self) -> Phase:
+        if self.gone:
+            return Phase.DROPPED
+        if self.leaving:
+            return Phase.LEAVING
+        if self.due is None:
+            return Phase.STEADY if self.settles_at is None else Phase.SETTLING
+        if self.is_blank:
+            return Phase.AWAITING_COLUMNS
+        return Phase.FIRST_LOAD if self.loaded_at is None else Phase.RELOAD
+
+    @property
+    def schema_version(self) -> SchemaVersion | None:
+        """The latest. None until the table's settings have fitted it."""
+        return self.schema_versions[-1] if self.schema_versions else None
+
+    @property
+    def is_loadable(self) -> bool:
+        """False if it has only a log, as a topic does."""
+        return not self.schema_versions or self.schema_versions[-1].dataset.loadable
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has only a log, which has shown no columns yet."""
+        return not self.is_loadable and not self.schema_versions[-1].wanted.columns
