@@ -57,6 +57,8 @@ def create_table(sql: DatabaseSql, name: Name, schema: Schema, *, is_same_kind: 
 
 
 class TableWriter:
+    """Inserts rows with the schema `ours` into an existing table with the schema `theirs`, matching by name."""
+
     def __init__(self, sql: DatabaseSql, name: Name, ours: Schema, theirs: Schema) -> None:
         self._sql = sql
         self._name = name

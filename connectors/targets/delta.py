@@ -10,14 +10,20 @@ import pyarrow as pa
 from connectors.errors import LakehouseError, first_line
 from connectors.sql.duck import Columns, arrow_schema
 from connectors.sql.quoting import quoted
-from connectors.types.arrays import lake_type_of, whole
-from connectors.types.exact_casts import fitted
+from connectors.types.arrays import lake_type_of
 
 _OWNER = "lakehouse.pipe"
 _AS_TEXT = {"time": "string", "uuid": "string", "list<time>": "list<string>", "list<uuid>": "list<string>"}
 
 
+def delta_type(type_: str) -> str:
+    """The lake type that a Delta table holds a value of this one in."""
+    return _AS_TEXT.get(type_, type_)
+
+
 class DeltaTable:
+    """The Delta table at a location, which need not exist yet. One that no pipe created is refused."""
+
     def __init__(self, location: str, options: Mapping[str, str]) -> None:
         try:
             import deltalake
@@ -43,19 +49,10 @@ class DeltaTable:
         held = pa.schema(self._table.schema().to_arrow()) if self._table else pa.schema([])
         return {field.name: type_ for field in held if (type_ := lake_type_of(field.type))}
 
-    def types_for(self, columns: Columns, *, replaces: bool) -> dict[str, str]:
-        """As the table will hold them."""
-        known = {} if replaces else self.columns
-        return {name: known.get(name) or _AS_TEXT.get(type_, type_) for name, type_ in columns.items()}
-
-    def mark_of(self, pipe: str) -> int | None:
-        """That of the pipe's latest append. Delta's log keeps one version for each application, through checkpoints."""
+    def marker_of(self, pipe: str) -> int | None:
+        """The marker of the pipe's latest append. Delta's log keeps one for each application, through checkpoints."""
         version: int | None = self._table.transaction_version(f"{_OWNER}.{pipe}") if self._table else None
         return version
-
-    def converted(self, rows: pa.Table, columns: Columns, types: Columns) -> pa.Table:
-        converted = [fitted(whole(rows[name]), columns[name], type_, name) for name, type_ in types.items()]
-        return pa.table(converted, schema=arrow_schema(types))
 
     def commit(
         self,
@@ -64,7 +61,7 @@ class DeltaTable:
         mode: Literal["replace", "append", "merge"],
         key: Sequence[str],
         pipe: str,
-        mark: int,
+        marker: int,
     ) -> int:
         """Returns how many rows the table then has."""
         rows = pa.RecordBatchReader.from_batches(arrow_schema(types), batches)
@@ -83,8 +80,8 @@ class DeltaTable:
                         raise_if_key_not_exists=False,
                     )
                 modes = ("overwrite", "overwrite") if mode == "replace" else ("append", "merge")
-                marks = [self._library.Transaction(f"{_OWNER}.{pipe}", mark)]
-                properties = self._library.CommitProperties(app_transactions=marks)
+                markers = [self._library.Transaction(f"{_OWNER}.{pipe}", marker)]
+                properties = self._library.CommitProperties(app_transactions=markers)
                 self._library.write_deltalake(
                     self._table, rows, mode=modes[0], schema_mode=modes[1], commit_properties=properties
                 )

@@ -1,7 +1,7 @@
 """Appending once, though a run is cut off between its commit and its record.
 
-Each append's commit carries a mark, which is noted beforehand with digests of the rows. The next run asks the target
-for that mark. If it is there, the two runs count as one: the second adds only the rows that the first did not.
+Each append's commit carries a marker, which is recorded beforehand with digests of the rows. The next run asks the
+target for it. If it is there, the two runs count as one: the second adds only the rows that the first did not.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ from tasks.pipes.checksums import (
 )
 from tasks.pipes.job import Job
 from tasks.pipes.runs import Run, RunLog
-from tasks.pipes.targets.contract import Table, Target, counted
+from tasks.pipes.targets.contract import OutputTable, Target, counted
 from tasks.privacy.rules import parse_protection
 
 _CLOCK_TICK = 1.0
@@ -43,8 +43,10 @@ _Place = tuple[str, Name | None]
 
 
 class Output(NamedTuple):
+    """The rows of one table, on their way to a target."""
+
     target: Target
-    table: Table
+    table: OutputTable
     batches: Iterable[pa.Table]
 
     @property
@@ -58,7 +60,7 @@ class _Append(BaseModel):
     place: _Place
     checksum: Checksum = Checksum()
     types: dict[str, str] = {}
-    """Of its columns. A value has another digest in another type."""
+    """Its columns' types, since a value has another digest in another type."""
     inputs: str
     """A digest of the sources' settings and the variables. Only a run with the same ones settles it."""
     run: int
@@ -79,7 +81,7 @@ class _Note(BaseModel):
 
 
 class Appends:
-    """All that a duplicate stages and commits goes through this, whether or not it appends."""
+    """Stages and commits all of a duplicate's outputs, leaving out rows that a cut-off run has already appended."""
 
     def __init__(self, job: Job, targets: Sequence[Target], outputs: Callable[[], Iterable[Output]]) -> None:
         """`targets` commit in order. `outputs` starts from the first row, and is called only after a cut-off run."""
@@ -128,9 +130,9 @@ class Appends:
         for (target, table, _), own in self._own:
             with store.writing(_digests_key(self._log, own)) as path:
                 shutil.move(job.scratch / own.id, path)
-            own.mark = target.mark(table)
+            own.mark = target.marker(table)
         if appends := [*self._earlier, *(own for _, own in self._own)]:
-            job.running.require_lead()
+            job.running.require_latest()
             store.replace(_key(self._log), _Note(appends=appends).model_dump_json().encode())
             Failpoint.APPEND_NOTED.reach()
         job.commit(*self._targets)
@@ -138,11 +140,10 @@ class Appends:
 
     def _new_rows(self, batches: Iterable[pa.Table], own: _Append) -> Iterator[pa.Table]:
         (earlier, unsteady), added, repeated = self._partial.get(own.place, (None, set())), None, 0
-        clocks = (
-            {name: value for name, value in earlier.checksum.constants.items() if name in unsteady} if earlier else {}
-        )
+        constants = earlier.checksum.constants if earlier else {}
+        clocks = {name: value for name, value in constants.items() if name in unsteady}
         if earlier and earlier.checksum.rows and (odd := sorted(earlier.types.items() ^ own.types.items())):
-            raise self._in_doubt(earlier, f"The column {odd[0][0]} has since come, gone or changed its type.")
+            raise self._undecidable(earlier, f"The column {odd[0][0]} has since come, gone or changed its type.")
         if earlier:
             with pa.input_stream(self._log.store.open(_digests_key(self._log, earlier)), compression=None) as stored:
                 added = DigestBag.on_disk(digests_in(stored), self._job.scratch / f"{own.id}.earlier")
@@ -176,7 +177,7 @@ class Appends:
             if are_same_output(each.checksum, now, unsteady):
                 self._whole[each.place] = each
             elif each.inputs == self._inputs and (odd := sorted(unsteady - each.checksum.constants.keys())):
-                raise self._in_doubt(each, f"The sources have changed since, and {odd[0]} differs at every run.")
+                raise self._undecidable(each, f"The sources have changed since, and {odd[0]} differs at every run.")
             elif each.inputs == self._inputs:
                 self._partial[each.place] = each, unsteady
 
@@ -198,20 +199,20 @@ class Appends:
                 checksum.add(column_digests(rows, self._keys))
             yield output.place, checksum
 
-    def _in_doubt(self, append: _Append, why: str) -> LakehouseError:
+    def _undecidable(self, append: _Append, why: str) -> LakehouseError:
         return LakehouseError(
             f"Run {append.run} was cut off as it added to {append}, and which rows are new cannot be told. {why}",
             f"Look at what the target has. To add every row, delete {self._log.store.url(_key(self._log))}.",
         )
 
     def _committed(self) -> dict[_Place, _Append]:
-        """The latest for each place that this run may be repeating. Our own commit will replace their marks."""
+        """The latest for each place that this run may be repeating. Our own commit will replace their markers."""
         found, targets = {}, {str(each.settings): each for each in self._targets if each.appends}
         for each in [each for each in self._earlier if each.place[0] in targets]:
             was_known, (target, name) = each.is_committed, each.place
-            is_committed = was_known or targets[target].has_committed(Table(Schema(columns=()), name), each.mark)
+            is_committed = was_known or targets[target].has_committed(OutputTable(Schema(columns=()), name), each.mark)
             if is_committed is None and not self._is_of_earlier_turn(each):
-                raise self._in_doubt(each, "The target has been changed since.")
+                raise self._undecidable(each, "The target has been changed since.")
             each.is_committed = bool(is_committed)
             if not is_committed:
                 self._earlier.remove(each)

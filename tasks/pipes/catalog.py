@@ -2,13 +2,13 @@
 
 import hashlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
+from connectors.threads import map_in_threads
 from tasks.documents import read_document
 
 _FOLDER = "_catalog"
@@ -16,6 +16,8 @@ _READS_AT_ONCE = 16
 
 
 class Resource(BaseModel):
+    """The stored catalog entry of a table, an exported file, a folder of files or a source."""
+
     format: int = 1
     id: str = ""
     kind: Literal["table", "delta", "database", "export", "files", "source", "dataset"]
@@ -36,7 +38,7 @@ class Resource(BaseModel):
         return f"{self.folder}{'/' if self.kind in ('export', 'files') else '.'}{self.name}"
 
     def identified(self) -> "Resource":
-        """Its id stays for as long as it is in one place."""
+        """A copy with its id, which is a digest of its place and so outlasts any one run."""
         place = f"{'table' if self.kind == 'dataset' else self.kind}\0{self.folder}\0{self.name}"
         return self.model_copy(update={"id": hashlib.sha256(place.encode()).hexdigest()[:12]})
 
@@ -66,8 +68,8 @@ def require_resource(store: ObjectStore, id_: str) -> Resource:
 
 def resources_in(store: ObjectStore) -> list[Resource]:
     keys = [each.key for each in store.list(_FOLDER) if each.key.endswith(".json")]
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        return list(filter(None, pool.map(lambda key: read_document(store, key, Resource), keys)))
+    found = map_in_threads("catalog", _READS_AT_ONCE, lambda key: read_document(store, key, Resource), keys)
+    return list(filter(None, found))
 
 
 def _key(id_: str) -> str:

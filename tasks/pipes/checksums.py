@@ -20,6 +20,8 @@ _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
 class Checksum(BaseModel):
+    """Sums of the digests of some rows, whole and by column, which do not depend on the rows' order."""
+
     rows: int = 0
     whole: int = 0
     columns: dict[str, int] = {}
@@ -39,7 +41,7 @@ class Checksum(BaseModel):
 
 
 def column_digests(rows: pa.Table, keys: Sequence[Key]) -> dict[str, Vector]:
-    """Of each value. What one of the keys has encrypted at random counts by its token, which is always the same."""
+    """A digest of each value. A random ciphertext under one of the keys counts by its token, which never varies."""
 
     def steady(text: pa.Array) -> pa.Array:
         for key in keys if pa.types.is_string(text.type) else ():
@@ -56,7 +58,7 @@ def together(digests: Mapping[str, Vector]) -> Vector:
 
 
 def unsteady_columns(now: Checksum, again: Checksum) -> set[str]:
-    """Given two evaluations of one pipe. Such a column, as from now() or uuid(), says nothing of the sources' rows."""
+    """The columns that differ between two evaluations of one pipe, as those from now() or uuid() do."""
     if now.rows != again.rows:
         return {name for name, value in now.constants.items() if again.constants.get(name, value) != value}
     return {name for name, value in now.columns.items() if again.columns.get(name) != value}
@@ -69,7 +71,7 @@ def are_same_output(earlier: Checksum, now: Checksum, unsteady: Set[str]) -> boo
 
 
 class DigestBag:
-    """Digests, each of which can be taken as often as it was put in."""
+    """A multiset of digests: each can be taken as often as it was put in."""
 
     def __init__(self, digests: Vector, taken: Vector | None = None) -> None:
         """It sorts them in place."""

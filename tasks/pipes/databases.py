@@ -5,9 +5,8 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Self
 
 import pyarrow as pa
 
@@ -16,7 +15,7 @@ from connectors.sources.capabilities.query import Queryable
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.registry import kind_of
 from connectors.sql.database import DatabaseSql, Name
-from connectors.targets.commit_marks import MARKS
+from connectors.targets.commit_markers import MARKER_TABLE
 from connectors.types.batch import Rows
 from connectors.types.schema import Schema, column_named
 from tasks.pipes.pipe import Surroundings
@@ -28,7 +27,7 @@ _TRY_LOCK = {"postgresql": "SELECT pg_try_advisory_xact_lock({})", "mysql": "SEL
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows and columns of a table or a query."""
+    """The rows and columns that a source takes from one table or query."""
 
     schema_version: SchemaVersion
     table: str
@@ -37,18 +36,31 @@ class Part:
     allowed_triggers: tuple[str, ...] = ()
 
     @property
+    def dataset(self) -> Dataset:
+        return self.schema_version.dataset
+
+    @property
+    def schema(self) -> Schema:
+        return self.schema_version.wanted
+
+    @property
     def name(self) -> Name:
-        return self.schema_version.dataset.namespace, self.schema_version.dataset.table
+        return self.dataset.namespace, self.dataset.table
 
     @property
     def rows(self) -> str:
         return f"{self.table} WHERE {self.where}"
 
     def __str__(self) -> str:
-        return self.schema_version.dataset.name
+        return self.dataset.name
+
+    def with_schema(self, schema: Schema) -> "Part":
+        return replace(self, schema_version=self.schema_version.model_copy(update={"wanted": schema}))
 
 
-class Database:
+class PipeDatabase:
+    """One session with a database that a pipe reads or writes."""
+
     def __init__(self, around: Surroundings, name: str, *, writes: bool) -> None:
         with ExitStack() as stack:
             self.source = stack.enter_context(closing(around.database(name)))
@@ -59,10 +71,7 @@ class Database:
             self._stack = stack.pop_all()
         self.sql = DatabaseSql(name, self.session.connection)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._stack.close()
 
     def parts(self, settings: SourceSettings, variables: Mapping[str, str]) -> list[Part]:
@@ -73,12 +82,12 @@ class Database:
             if len(set(names := described.layout.names)) < len(names):
                 raise LakehouseError("The query has two columns of one name.", "Name them apart, with AS.")
             self._require_one_meaning(settings.query, variables)
-            return [Part(_shape(described, settings, is_strict=True), f"(\n{query}\n) t", where)]
+            return [Part(_schema_version(described, settings, is_strict=True), f"(\n{query}\n) t", where)]
         datasets = self.source.discover()
         chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
         for name in (*(settings.columns or ()), *settings.types):
             column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
-        schema_versions = (_shape(each, settings, is_strict=len(chosen) == 1) for each in chosen)
+        schema_versions = (_schema_version(each, settings, is_strict=len(chosen) == 1) for each in chosen)
         parts = [
             Part(each, self.table(each.dataset), where, tuple(settings.allow_triggers)) for each in schema_versions
         ]
@@ -93,10 +102,10 @@ class Database:
 
     def read(self, part: Part, rows: str | None = None) -> Iterator[Rows]:
         """Raises for a value that its column's type cannot hold, unless a privacy rule is to replace it."""
-        protected = {column.name for column in part.schema_version.wanted.columns if column.protection}
+        protected = {column.name for column in part.schema.columns if column.protection}
         for batch in self.session.read(part.schema_version, rows or part.rows):
             if odd := sorted(batch.originals.keys() - protected):
-                type_ = next(each.type for each in part.schema_version.wanted.columns if each.name == odd[0])
+                type_ = next(each.type for each in part.schema.columns if each.name == odd[0])
                 raise LakehouseError(
                     f"{odd[0]} of {part} has a value that {type_} cannot hold, such as infinity or a zero date.",
                     f"Read it as text, with types: {{{odd[0]}: string}}, or leave those rows out with where.",
@@ -110,7 +119,7 @@ class Database:
     def count(self, rows: str) -> int:
         return int(self.sql.run(f"SELECT count(*) FROM {rows}", "count the rows").scalar_one())
 
-    def is_also(self, other: "Database") -> bool:
+    def is_also(self, other: "PipeDatabase") -> bool:
         """Whether two connections lead to one database, whatever their addresses."""
         if self.sql.kind != other.sql.kind:
             return False
@@ -125,16 +134,18 @@ class Database:
         return not other.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").scalar()
 
     def _require_one_meaning(self, sql: str, variables: Mapping[str, str], table: str | None = None) -> None:
-        """Of a condition on a table, or else a query.
+        """Refuse a condition on `table`, or else a query, whose rows depend on whether a variable is text or a number.
 
         SQLite takes every number for less than any text, so length(a) < '5' holds for every row.
         """
         for name, value in variables.items() if self.sql.kind == "sqlite" else ():
             if not re.fullmatch(r"0|-?[1-9][0-9]{0,17}|-?[0-9]+\.[0-9]+", value) or f"${name}" not in sql:
                 continue
-            mark = secrets.token_hex()
+            stand_in = secrets.token_hex()
             one = f"(\n{self.sql.with_variables(sql, variables)}\n)"
-            other = f"(\n{self.sql.with_variables(sql, {**variables, name: mark})}\n)".replace(f"'{mark}'", value)
+            other = f"(\n{self.sql.with_variables(sql, {**variables, name: stand_in})}\n)".replace(
+                f"'{stand_in}'", value
+            )
             differences = [f"SELECT 1 FROM {table} WHERE ({one} IS TRUE) <> ({other} IS TRUE)"]
             if table is None:
                 differences = [f"SELECT * FROM {a} EXCEPT SELECT * FROM {b}" for a, b in ((one, other), (other, one))]
@@ -156,7 +167,9 @@ class Database:
 
     def _matching(self, settings: SourceSettings, datasets: Sequence[Dataset]) -> list[Dataset]:
         """Never views, which may show what a privacy rule hides in their tables."""
-        tables = [each for each in datasets if each.kind in ("table", "partitioned table") and each.table != MARKS]
+        tables = [
+            each for each in datasets if each.kind in ("table", "partitioned table") and each.table != MARKER_TABLE
+        ]
         for rule in settings.tables:
             if not any(first_match([rule], each.namespace, each.table) for each in tables):
                 raise LakehouseError(f"The rule {rule} matches no table of {self.sql.name}.", "Correct it.")
@@ -169,12 +182,12 @@ class Database:
 
 
 def tables_of(around: Surroundings, connection: str, part: Part) -> Iterator[pa.Table]:
-    """On a connection of their own."""
-    with Database(around, connection, writes=False) as database:
+    """The part's rows, read in a session of their own."""
+    with closing(PipeDatabase(around, connection, writes=False)) as database:
         yield from (rows.values for rows in database.read(part))
 
 
-def _shape(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> SchemaVersion:
+def _schema_version(dataset: Dataset, settings: SourceSettings, *, is_strict: bool) -> SchemaVersion:
     if dataset.problem:
         raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
     layout = dataset.layout

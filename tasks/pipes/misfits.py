@@ -15,7 +15,7 @@ def misfits(pipe: PipeSettings, around: Surroundings) -> Faults:
     if faults := list(_connections(pipe, connections)):
         yield from faults
         return
-    yield from _rows(pipe) if pipe.scope == "rows" else _chore(pipe, connections)
+    yield from _rows(pipe) if pipe.scope == "rows" else _transfer(pipe, connections)
     if (pipe.target is None) != (pipe.action == "purge"):
         yield ("target",), "expected no target, since purge only deletes" if pipe.target else "expected a target"
     one_table = len(pipe.sources) == 1 and all(each.table for each in pipe.sources.values())
@@ -82,7 +82,7 @@ def _rows(pipe: PipeSettings) -> Faults:
         yield ("privacy",), "expected a privacy step in its place: rules by table are for a source with tables"
 
 
-def _chore(pipe: PipeSettings, connections: Mapping[str, Connection]) -> Faults:
+def _transfer(pipe: PipeSettings, connections: Mapping[str, Connection]) -> Faults:
     kinds, target = ("files",) if pipe.scope == "files" else ("tables", "table"), pipe.target
     for name, source in pipe.sources.items():
         place = "sources", name

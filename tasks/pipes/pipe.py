@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Surroundings:
+    """What a pipe needs of its project: the lake, the connections and the keys."""
+
     home: Path
     """The project file's folder."""
     lake: LakeSettings
@@ -55,12 +57,31 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Pipe:
+    """A pipe's name and settings, with its project."""
+
     name: str
     settings: PipeSettings
     around: Surroundings = field(repr=False)
 
+    @property
+    def removes(self) -> bool:
+        """Whether it deletes at its source."""
+        return self.settings.action != "duplicate"
+
+    @property
+    def source_connection(self) -> str | None:
+        """For a transfer, whose sources all have the same one."""
+        return next(iter(self.settings.sources.values())).connection
+
+    def require_permissions(self) -> None:
+        """For a transfer."""
+        if self.removes:
+            self.around.require(self.source_connection, "delete")
+        if self.settings.target:
+            self.around.require(self.settings.target.connection, "write")
+
     def policies(self) -> list[tuple[ColumnPolicy, ...]]:
-        """Of the pipe itself, and then of each step. It reads the keys."""
+        """The privacy rules of the pipe itself, and then those of each step. It reads the keys."""
         rules = [self.settings.privacy, *({"": each.privacy or {}} for each in self.settings.steps)]
         return [bound_policies(each, self.around.keyring) for each in rules]
 

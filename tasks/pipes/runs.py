@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.object_store.store import ObjectStore
 from connectors.targets.notifications import notify
+from connectors.threads import repeating
 from tasks.documents import numbered_key, numbers_in, read_document
 from tasks.onboarding.reports import HEARTBEAT, is_alive
 from tasks.pipes.settings import NotifySettings
@@ -26,11 +27,11 @@ _logger = structlog.get_logger()
 
 
 class BusyError(LakehouseError):
-    pass
+    """Another run of the same pipe is under way, or has taken over."""
 
 
 class DeclinedError(LakehouseError):
-    pass
+    """The user was shown what a move or purge would remove, and said no."""
 
 
 def _user() -> str:
@@ -40,6 +41,8 @@ def _user() -> str:
 
 
 class Run(BaseModel):
+    """The stored record of one run of a pipe."""
+
     format: int = 1
     pipe: str
     number: int
@@ -84,10 +87,9 @@ def announce(settings: NotifySettings | None, run: Run) -> None:
     if settings is None or run.state == "declined" or settings.only == ("success" if is_fault else "failure"):
         return
     title = f"{run.pipe} {'failed' if is_fault else 'is done'}"
+    body = f"Run {run.number}: {run.error or (run.state if is_fault else run)}"
     for url in settings.to:
-        if not notify(
-            url, title, f"Run {run.number}: {run.error or (run.state if is_fault else run)}", is_fault=is_fault
-        ):
+        if not notify(url, title, body, is_fault=is_fault):
             _logger.warning("A notification could not be sent.", pipe=run.pipe, to=url.partition("://")[0])
 
 
@@ -102,6 +104,8 @@ def pipes_on_record(store: ObjectStore) -> set[str]:
 
 
 class RunLog:
+    """The numbered records of one pipe's runs."""
+
     def __init__(self, store: ObjectStore, pipe: str) -> None:
         self.store = store
         self.folder = folder_of(pipe)
@@ -137,7 +141,7 @@ class RunLog:
         return [json.loads(each) for each in parts if each]
 
     @contextmanager
-    def running(self, action: str, trigger: str, stored: str = "") -> Iterator["Running"]:
+    def running(self, action: str, trigger: str, stored: str = "") -> Iterator["ActiveRun"]:
         """Raises BusyError if another run is under way."""
         last = self.latest()
         run = Run(pipe=self._pipe, number=self._known + 1, action=action, trigger=trigger, stored=stored)
@@ -145,17 +149,15 @@ class RunLog:
         is_busy = last is not None and last.state == "running"
         if is_busy or not self.store.create(self.key(run.number), run.model_dump_json().encode()):
             raise BusyError(f"{self._pipe} is already running.", "Wait for that run: lakehouse status shows it.")
-        running, ended = Running(self, run, last), threading.Event()
+        running = ActiveRun(self, run, last)
 
-        def keep_showing_life() -> None:
-            while not ended.wait(HEARTBEAT):
-                with suppress(Exception):
-                    running.save()
+        def heartbeat() -> None:
+            with suppress(Exception):
+                running.save()
 
-        thread = threading.Thread(target=keep_showing_life, daemon=True)
-        thread.start()
         try:
-            yield running
+            with repeating("pipe heartbeat", HEARTBEAT, heartbeat):
+                yield running
             run.state = "done"
         except DeclinedError:
             run.state = "declined"
@@ -165,8 +167,6 @@ class RunLog:
             run.state = "interrupted"
             raise
         finally:
-            ended.set()
-            thread.join()
             running.save()
 
     def key(self, number: int) -> str:
@@ -179,7 +179,9 @@ class RunLog:
         return run
 
 
-class Running:
+class ActiveRun:
+    """The record of a run that is under way in this process, with that of the `last` run before it."""
+
     def __init__(self, log: RunLog, run: Run, last: Run | None) -> None:
         self.log, self.run, self.last = log, run, last
         self._lock = threading.Lock()
@@ -189,8 +191,8 @@ class Running:
             self.run.seen = time.time()
             self.log.store.replace(self.log.key(self.run.number), self.run.model_dump_json().encode())
 
-    def require_lead(self) -> None:
-        """Before anything that cannot be undone. A run that stood still for a minute has been given up for dead."""
+    def require_latest(self) -> None:
+        """Call it before anything that cannot be undone. After a minute with no heartbeat, another run may begin."""
         self.save()
         if self.log.store.read(self.log.key(self.run.number + 1)) is not None:
             raise BusyError(f"Another run of {self.run.pipe} has taken over.", "This one has stopped.")

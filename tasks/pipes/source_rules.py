@@ -23,6 +23,8 @@ REPROTECTED = "lakehouse.pipe-privacy"
 
 
 class SourceRules(BaseModel):
+    """The stored privacy rules of the lake tables that a pipe reads, as they were at one run."""
+
     format: int = 1
     rules: dict[str, str] = {}
     """By table and column, and empty for none. Each column is here by its name and by its id, as either may change."""

@@ -1,5 +1,6 @@
 """Giving the engine a pipe's sources."""
 
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from connectors.iceberg.scan import TableScan
 from connectors.sources.files.file_system import DecodingFileSystem
 from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
-from tasks.pipes.databases import Database, tables_of
+from tasks.pipes.databases import PipeDatabase, tables_of
 from tasks.pipes.engine import Engine
 from tasks.pipes.pipe import Surroundings
 from tasks.pipes.settings import SourceSettings
@@ -41,12 +42,12 @@ class Sources:
             self._engine.define(name, reader.query(self._engine.scanned), subject)
             self._engine.estimate(name, reader.estimated_rows)
         elif settings.connection:
-            with Database(self._around, settings.connection, writes=False) as database:
+            with closing(PipeDatabase(self._around, settings.connection, writes=False)) as database:
                 [part] = database.parts(settings, self._engine.variables)
-            columns = {column.name: column.type for column in part.schema_version.wanted.columns}
+            columns = {column.name: column.type for column in part.schema.columns}
             stream = partial(tables_of, self._around, settings.connection, part)
             self._engine.define_stream(name, columns, stream, subject)
-            self._engine.estimate(name, part.schema_version.dataset.estimated_rows)
+            self._engine.estimate(name, part.dataset.estimated_rows)
         else:
             self._define_table(name, settings, subject)
 

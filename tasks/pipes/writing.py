@@ -10,32 +10,31 @@ from tasks.pipes.appends import Appends, Output
 from tasks.pipes.engine import until_settled
 from tasks.pipes.flow import Flow
 from tasks.pipes.job import Job
-from tasks.pipes.targets.contract import Table
+from tasks.pipes.targets.contract import OutputTable
 from tasks.pipes.targets.registry import open_target
 
 
 def run_rows(job: Job) -> None:
     with Flow(job.pipe, job.scratch) as flow:
         until_settled(partial(_write, job, flow))
-        for name in job.pipe.settings.sources:
-            job.register_source(name, flow.engine.columns(name))
+        job.register_sources(flow.engine.columns)
 
 
 def _write(job: Job, flow: Flow) -> None:
     settings, counts = job.pipe.settings, list[int]()
     with ExitStack() as stack:
         target, *others = (
-            stack.enter_context(closing(open_target(job.delivery(each))))
+            stack.enter_context(closing(open_target(job.target_context(each))))
             for each in filter(None, (settings.target, settings.invalid))
         )
 
         def outputs() -> Iterator[Output]:
             flow.build()
             passing = stack.enter_context(closing(flow.passing()))
-            yield Output(target, Table.of(flow.engine.columns(flow.output)), passing)
+            yield Output(target, OutputTable.of(flow.engine.columns(flow.output)), passing)
             for invalid in others:
                 columns, batches = flow.failing()
-                yield Output(invalid, Table.of(columns), batches)
+                yield Output(invalid, OutputTable.of(columns), batches)
 
         # The target last, so that it is as it was whichever of them fails.
         appends = Appends(job, [*others, target], outputs)

@@ -28,6 +28,8 @@ _TOO_LONG, _UNENCLOSED = "lakehouse: too long", "lakehouse: cannot be enclosed"
 
 
 class CsvExport:
+    """The writer of one CSV file, with its header, footer, encoding and compression."""
+
     def __init__(self, name: str, settings: CsvSettings, fields: Sequence[ExportField]) -> None:
         self._name = name
         self._settings = settings
@@ -93,16 +95,16 @@ class CsvExport:
         return f"coalesce({self._enclosed(text, null, at, is_header=is_header)}, {literal(null)})"
 
     def _enclosed(self, text: str, null: str, at: int, *, is_header: bool) -> str:
-        separator, mark = self._settings.separator, self._settings.enclosure
-        enclosed = f"{literal(mark)} || replace({text}, {literal(mark)}, {literal(mark * 2)}) || {literal(mark)}"
-        if mark and self._settings.force_enclosure:
+        separator, quote = self._settings.separator, self._settings.enclosure
+        enclosed = f"{literal(quote)} || replace({text}, {literal(quote)}, {literal(quote * 2)}) || {literal(quote)}"
+        if quote and self._settings.force_enclosure:
             return enclosed
-        if not is_header and is_plain(self._fields[at]) and not re.search(r"[\w :.+\\-]", separator + mark):
+        if not is_header and is_plain(self._fields[at]) and not re.search(r"[\w :.+\\-]", separator + quote):
             return text
         # Some spreadsheets split at semicolons and tabs, and would find a formula after one.
-        risky = ["\r", "\n", separator, mark, *(";\t," if mark and (is_header or is_text(self._fields[at])) else "")]
+        risky = ["\r", "\n", separator, quote, *(";\t," if quote and (is_header or is_text(self._fields[at])) else "")]
         is_risky = f"regexp_matches({text}, {literal('|'.join(map(re.escape, filter(None, risky))))})"
-        if not mark:
+        if not quote:
             return f"CASE WHEN {is_risky} THEN error('{_UNENCLOSED} {at}') ELSE {text} END"
         return f"CASE WHEN {is_risky} OR {text} IN ('', {literal(null)}) THEN {enclosed} ELSE {text} END"
 

@@ -14,6 +14,8 @@ from connectors.types.schema import column_named, decimal_digits
 
 @dataclass(frozen=True)
 class ExportField:
+    """One field of an exported file: its settings, the column that it comes from, and its type in the file."""
+
     settings: FieldSettings
     column: str
     column_type: str

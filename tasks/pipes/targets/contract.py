@@ -26,15 +26,15 @@ _REPLACE_ONCE = "Name another target, or run it once with mode or if_exists set 
 
 
 @dataclass(frozen=True)
-class Table:
-    """Rows that are to be written."""
+class OutputTable:
+    """The schema and name of one table's worth of rows that a run writes."""
 
     schema: Schema
     name: Name | None = None
-    """At the source, if it is one of several."""
+    """Its name at the source, if the pipe writes several tables."""
 
     @classmethod
-    def of(cls, columns: Columns) -> "Table":
+    def of(cls, columns: Columns) -> "OutputTable":
         return cls(Schema(columns=tuple(Column(id=n, name=n, type=t, source_type="") for n, t in columns.items())))
 
     @property
@@ -43,8 +43,8 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Delivery:
-    """A run, as its target needs to know it."""
+class TargetContext:
+    """What a target is told about the run that writes to it."""
 
     pipe: Pipe
     settings: TargetSettings
@@ -53,12 +53,12 @@ class Delivery:
     """Whether what the target has was written under other rules."""
     follows_interruption: bool = False
     source_kind: str = ""
-    """Of the database that the rows come from."""
+    """The kind of database that the rows come from, if they come straight from one."""
     erases: bool = False
     """Whether a table that is replaced must lose its older files, even under the same rules."""
 
     def require_same_privacy(self, place: str, remedy: str = _REPLACE_ONCE) -> None:
-        """For a target that keeps what it has."""
+        """Called by a target that would keep its earlier rows beside the new ones."""
         if self.has_new_privacy:
             raise LakehouseError(
                 f"The privacy rules or keys of {self.pipe.name}, or of a table that it reads, have changed, "
@@ -67,29 +67,29 @@ class Delivery:
             )
 
     def resource(self, place: dict[str, Any], **facts: Any) -> Resource:
-        """`place` has the settings that lead to it."""
+        """A catalog entry. `place` has the target settings that would write it again."""
         settings = self.settings
         options = settings.model_dump(mode="json", exclude_unset=True, include={"csv", "parquet", "fields", "format"})
         return Resource(description=settings.description, tags=settings.tags, target=place | options, **facts)
 
 
 class Target(Protocol):
-    """Nothing that is staged shows until the commit. What is not committed by `close` is discarded."""
+    """Where a run writes. Staged rows show only after `commit`, and `close` discards any that were not committed."""
 
     settings: TargetSettings
     appends: bool
     """Whether the same rows, committed again, would be there twice."""
 
-    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
+    def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
         """Raise unless they can be written. Gives them in the order to stage them in."""
 
-    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None: ...
+    def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None: ...
 
-    def mark(self, table: Table) -> str:
-        """For a staged append: what its commit will carry, and no other."""
+    def marker(self, table: OutputTable) -> str:
+        """The commit marker of a staged append: a text that its commit will carry, and no other commit will."""
 
-    def has_committed(self, table: Table, mark: str) -> bool | None:
-        """Of the pipe's latest commit to the table, of which only the name counts. None if that cannot be told."""
+    def has_committed(self, table: OutputTable, marker: str) -> bool | None:
+        """Whether the pipe's latest commit to the table of that name has the marker. None if that cannot be told."""
 
     def commit(self) -> list[Resource]: ...
 
@@ -102,36 +102,38 @@ class Receipt:
 
     places: list[str]
     keys: pa.Table
-    """Those of the rows that the target did not have."""
+    """The keys of the rows that the target did not have before."""
     digests: Vector
-    """Of each of those rows as it was written, to find it by if another engine has moved it to other files."""
+    """A digest of each of those rows as written, to find it by if another engine has moved it to other files."""
     digested: list[str]
-    """The columns that those cover."""
-    mark: str = ""
+    """The columns that the digests cover."""
+    marker: str = ""
 
     @classmethod
-    def of(cls, places: list[str], keys: pa.Table, written: pa.Table, table: Table, mark: str = "") -> "Receipt":
-        return cls(places, keys, row_digests(written), list(table.schema.names), mark)
+    def of(
+        cls, places: list[str], keys: pa.Table, written: pa.Table, table: OutputTable, marker: str = ""
+    ) -> "Receipt":
+        return cls(places, keys, row_digests(written), list(table.schema.names), marker)
 
     def only(self, keys: pa.Table) -> "Receipt":
         is_wanted = np.isin(row_digests(self.keys), row_digests(keys))
         return replace(self, keys=self.keys.filter(is_wanted), digests=self.digests[is_wanted])
 
 
-class Archive(Target, Protocol):
+class MoveTarget(Target, Protocol):
     """A target that a move adds to, a chunk at a time."""
 
-    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt: ...
+    def stage_chunk(self, table: OutputTable, rows: pa.Table, chunk: str) -> Receipt: ...
 
-    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+    def holds(self, table: OutputTable, rows: pa.Table, receipt: Receipt) -> bool:
         """After the commit: whether just these rows are read back."""
 
-    def withdraw(self, table: Table, receipt: Receipt) -> None:
+    def withdraw(self, table: OutputTable, receipt: Receipt) -> None:
         """Remove the rows with the receipt's keys, if they were committed. It may be called again."""
 
 
-def require_apart(places: Iterable[tuple[Table, str]]) -> None:
-    taken: dict[str, Table] = {}
+def require_distinct_places(places: Iterable[tuple[OutputTable, str]]) -> None:
+    taken: dict[str, OutputTable] = {}
     for table, place in places:
         if (other := taken.setdefault(place.casefold(), table)) is not table:
             names = " and ".join(qualified_name(*each.name) for each in (other, table) if each.name)

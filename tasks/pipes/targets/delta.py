@@ -1,4 +1,4 @@
-"""Delta tables as a pipe's target. Their rows wait on local disk, since deltalake writes and commits in one call."""
+"""Delta tables as a pipe's target."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,12 +10,17 @@ import pyarrow as pa
 from connectors.failpoints import Failpoint
 from connectors.object_store.aws import AwsAccess
 from connectors.sql.duck import arrow_schema
-from connectors.targets.delta import DeltaTable
+from connectors.targets.delta import DeltaTable, delta_type
+from connectors.types.exact_casts import fitted
 from tasks.pipes.catalog import Resource
-from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
-from tasks.pipes.targets.contract import Delivery, Table, require_apart
-from tasks.pipes.targets.iceberg import merge_key, name_in_lake
-from tasks.pipes.targets.merging import replaced_places
+from tasks.pipes.targets.contract import OutputTable, TargetContext, require_distinct_places
+from tasks.pipes.targets.lake_tables import (
+    merge_key,
+    name_in_lake,
+    replaced_places,
+    require_same_spelling,
+    require_whole_rows,
+)
 
 
 @dataclass(frozen=True)
@@ -32,58 +37,61 @@ class _Staged:
 
 
 class DeltaTarget:
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
-        self.settings, self.appends = delivery.settings, delivery.settings.mode == "append"
-        self._mark = time.time_ns()
+    """Delta tables. Staged rows wait on local disk, since deltalake writes and commits in one call."""
+
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self.settings, self.appends = context.settings, context.settings.mode == "append"
+        self._marker = time.time_ns()
         self._staged: list[_Staged] = []
 
-    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
-        require_apart((table, name_in_lake(self._delivery, table)) for table in tables)
-        for name in (name_in_lake(self._delivery, table) for table in tables):
+    def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
+        require_distinct_places((table, name_in_lake(self._context, table)) for table in tables)
+        for name in (name_in_lake(self._context, table) for table in tables):
             if self._open(name).exists:
-                self._delivery.require_same_privacy(name, "Name another table, or delete its folder.")
+                self._context.require_same_privacy(name, "Name another table, or delete its folder.")
         return tables
 
-    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
-        name, mode = name_in_lake(self._delivery, table), self._delivery.settings.mode
+    def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None:
+        name, mode = name_in_lake(self._context, table), self.settings.mode
         delta = self._open(name)
         held = {} if mode == "replace" else delta.columns
         spelt = {each.casefold(): each for each in held}
         names = {each: each if each in held else spelt.get(each.casefold(), each) for each in table.columns}
         columns = {names[each]: type_ for each, type_ in table.columns.items()}
-        types = delta.types_for(columns, replaces=mode == "replace")
-        key = [names[each] for each in merge_key(self._delivery, table)] if mode == "merge" else []
+        types = {column: held.get(column) or delta_type(type_) for column, type_ in columns.items()}
+        key = [names[each] for each in merge_key(self._context, table)] if mode == "merge" else []
         if key:
             require_whole_rows(columns, held, name)
-        staged = _Staged(name, delta, types, key, self._delivery.scratch / f"{name}.arrows")
+        staged = _Staged(name, delta, types, key, self._context.scratch / f"{name}.arrows")
         options = pa.ipc.IpcWriteOptions(compression="lz4")
         with pa.ipc.new_stream(str(staged.path), arrow_schema(types), options=options) as writer:
             for rows in (each.select(list(names)).rename_columns(list(columns)) for each in batches):
                 for column, type_ in columns.items():
                     require_same_spelling(rows[column], type_, types[column], column, name)
-                writer.write_table(delta.converted(rows, columns, types))
+                values = [fitted(rows[column], type_, types[column], column) for column, type_ in columns.items()]
+                writer.write_table(pa.table(values, schema=arrow_schema(types)))
         if key:
-            replaced_places((pa.table(each).select(key) for each in staged.batches()), (), key, self._delivery.scratch)
+            replaced_places((pa.table(each).select(key) for each in staged.batches()), (), key, self._context.scratch)
         self._staged.append(staged)
 
-    def mark(self, table: Table) -> str:
-        return str(self._mark)
+    def marker(self, table: OutputTable) -> str:
+        return str(self._marker)
 
-    def has_committed(self, table: Table, mark: str) -> bool:
-        return str(self._open(name_in_lake(self._delivery, table)).mark_of(self._delivery.pipe.name)) == mark
+    def has_committed(self, table: OutputTable, marker: str) -> bool:
+        return str(self._open(name_in_lake(self._context, table)).marker_of(self._context.pipe.name)) == marker
 
     def commit(self) -> list[Resource]:
-        delivery, resources = self._delivery, []
+        context, resources = self._context, []
         for each in self._staged:
             rows = each.delta.commit(
-                each.batches(), each.types, self.settings.mode, each.key, delivery.pipe.name, self._mark
+                each.batches(), each.types, self.settings.mode, each.key, context.pipe.name, self._marker
             )
             Failpoint.TARGET_COMMITTED.reach()
             place = {"table": each.name, "format": "delta", "location": self._location(each.name)}
             layer, _, name = each.name.partition(".")
             resources.append(
-                delivery.resource(place, kind="delta", name=name, folder=layer, columns=each.types, rows=rows)
+                context.resource(place, kind="delta", name=name, folder=layer, columns=each.types, rows=rows)
             )
         return resources
 
@@ -92,13 +100,13 @@ class DeltaTarget:
             each.path.unlink()
 
     def _location(self, name: str) -> str:
-        lake = self._delivery.pipe.around.lake
-        return self._delivery.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
+        lake = self._context.pipe.around.lake
+        return self.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
 
     def _open(self, name: str) -> DeltaTable:
         location, options = self._location(name), {}
         if location.startswith("s3://"):
-            access = AwsAccess.of("s3", self._delivery.pipe.around.lake.file_properties())
+            access = AwsAccess.of("s3", self._context.pipe.around.lake.file_properties())
             keys = access.current_keys()
             given = {
                 "aws_access_key_id": keys.id,

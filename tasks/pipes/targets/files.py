@@ -27,7 +27,14 @@ from tasks.pipes.catalog import Resource, find_resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.pipe import Surroundings
 from tasks.pipes.settings import TargetSettings
-from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, counted, require_apart
+from tasks.pipes.targets.contract import (
+    OutputTable,
+    Receipt,
+    TargetContext,
+    are_same_rows,
+    counted,
+    require_distinct_places,
+)
 
 _CHUNK_FILE = re.compile(r"[0-9]{6,}-[0-9a-f]{12}\.parquet")
 _BATCH_ROWS = 8192
@@ -51,16 +58,18 @@ class _Staged:
 
 
 class FileTarget:
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
-        self.settings, self.appends = delivery.settings, delivery.settings.if_exists in ("append", "timestamp")
-        self._folder = target_folder(delivery.pipe.around, delivery.settings)
+    """CSV or Parquet files in a folder. Each is written under another name, and published by the commit."""
+
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self.settings, self.appends = context.settings, context.settings.if_exists in ("append", "timestamp")
+        self._folder = target_folder(context.pipe.around, context.settings)
         self._stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._staged: list[_Staged] = []
         self._open = ExitStack()
 
-    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
-        require_apart((table, self._path(table)) for table in tables)
+    def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
+        require_distinct_places((table, self._path(table)) for table in tables)
         if self.settings.if_exists == "append" and self._folder.url.startswith("hdfs://"):
             raise LakehouseError(
                 "A file on HDFS cannot be appended to: it is replaced in two steps, and a kill would lose its rows.",
@@ -69,21 +78,21 @@ class FileTarget:
         for path in map(self._path, tables):
             if self.settings.connection and self._folder.has_link(path):
                 raise LakehouseError(f"{self._folder.url_of(path)} is reached through a link.", "Name its real place.")
-            if self._delivery.pipe.settings.action == "move":
+            if self._context.pipe.settings.action == "move":
                 if next(self._folder.find(f"{_stem(path)}/*"), None):
-                    self._delivery.require_same_privacy(self._folder.url_of(_stem(path)))
+                    self._context.require_same_privacy(self._folder.url_of(_stem(path)))
             elif self._folder.entry(path) and self.settings.if_exists == "append":
-                self._delivery.require_same_privacy(self._folder.url_of(path))
+                self._context.require_same_privacy(self._folder.url_of(path))
             # After a run that was killed it may be that run's own, which is found out by writing it again.
             elif (
                 self.settings.if_exists == "fail"
-                and not self._delivery.follows_interruption
+                and not self._context.follows_interruption
                 and self._folder.entry(path)
             ):
                 raise self._exists(path)
         return tables
 
-    def stage(self, table: Table, batches: Iterable[pa.Table], path: str | None = None) -> None:
+    def stage(self, table: OutputTable, batches: Iterable[pa.Table], path: str | None = None) -> None:
         settings, is_parquet = self.settings, self.settings.file_format == "parquet"
         path = path or self._path(table)
         if settings.if_exists == "timestamp":
@@ -92,7 +101,7 @@ class FileTarget:
         there = self._folder.entry(path) if settings.if_exists in ("append", "replace") else None
         earlier = there if settings.if_exists == "append" else None
         replaces = settings.if_exists == "replace" or earlier is not None
-        writing = self._folder.writing(path, self._delivery.pipe.name, replaces=replaces, like=there)
+        writing = self._folder.writing(path, self._context.pipe.name, replaces=replaces, like=there)
         file = self._open.enter_context(writing)
         if is_parquet:
             write_parquet(file, counted(batches, counts), fields, settings.parquet)
@@ -101,16 +110,16 @@ class FileTarget:
                 CsvExport(path, settings.csv, fields).write(file, counted(batches, counts), old)
         self._staged.append(_Staged(table.name, file, {each.name: each.type for each in fields}, sum(counts), earlier))
 
-    def mark(self, table: Table) -> str:
-        """A file has no room for one, so it is its own: its size and checksum."""
+    def marker(self, table: OutputTable) -> str:
+        """A file has no room for a marker, so its size and checksum serve as one."""
         staged = next(each for each in self._staged if each.name == table.name)
-        # Before the mark is noted, or the next run could not tell that this one added nothing.
+        # Before the marker is recorded, or the next run could not tell that this one added nothing.
         self._require_unchanged(staged)
         file, earlier = staged.file, staged.earlier
         return json.dumps([file.path, file.size, file.digest.hexdigest(), earlier and earlier.version])
 
-    def has_committed(self, table: Table, mark: str) -> bool | None:
-        path, size, checksum, earlier = json.loads(mark)
+    def has_committed(self, table: OutputTable, marker: str) -> bool | None:
+        path, size, checksum, earlier = json.loads(marker)
         if (there := self._folder.entry(path)) is None or there.version == earlier:
             return False
         # More may have been added since.
@@ -136,19 +145,19 @@ class FileTarget:
     def close(self) -> None:
         self._open.close()
 
-    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
+    def stage_chunk(self, table: OutputTable, rows: pa.Table, chunk: str) -> Receipt:
         path = f"{_stem(self._path(table))}/{chunk}.parquet"
         self.stage(table, [rows], path)
         return Receipt.of([path], rows.select(table.schema.key), rows, table)
 
-    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
+    def holds(self, table: OutputTable, rows: pa.Table, receipt: Receipt) -> bool:
         with self._folder.open(receipt.places[0]) as file:
             read = pq.ParquetFile(file, arrow_extensions_enabled=False).read()
         return are_same_rows(rows, [read.cast(arrow_schema(table.columns))])
 
-    def withdraw(self, table: Table, receipt: Receipt) -> None:
+    def withdraw(self, table: OutputTable, receipt: Receipt) -> None:
         path = require_inside(receipt.places[0])
-        self._folder.delete(self._folder.partial_of(path, self._delivery.pipe.name))
+        self._folder.delete(self._folder.partial_of(path, self._context.pipe.name))
         if self._folder.entry(path):
             self._remove_rows(path, table, receipt.keys.column_names, DigestBag(row_digests(receipt.keys)))
             return
@@ -162,7 +171,7 @@ class FileTarget:
         if staged.earlier and self._folder.entry(path := staged.file.path) != staged.earlier:
             raise LakehouseError(f"{self._folder.url_of(path)} changed while it was appended to.", "Run it again.")
 
-    def _remove_rows(self, path: str, table: Table, columns: list[str], bag: DigestBag) -> None:
+    def _remove_rows(self, path: str, table: OutputTable, columns: list[str], bag: DigestBag) -> None:
         """Those whose digests are in the bag. The file is written again without them, or deleted."""
         types = arrow_schema({name: table.columns[name] for name in columns})
         with self._folder.explained(path, "read"), self._folder.open(path) as stream:
@@ -176,7 +185,7 @@ class FileTarget:
                 return
             if sum(map(len, gone.values())) < file.metadata.num_rows:
                 stored, like = pq.ParquetFile(stream), self._folder.entry(path)
-                with self._folder.writing(path, self._delivery.pipe.name, replaces=True, like=like) as new:
+                with self._folder.writing(path, self._context.pipe.name, replaces=True, like=like) as new:
                     with pq.ParquetWriter(new, stored.schema_arrow, compression="zstd") as writer:
                         for at, rows in enumerate(stored.iter_batches(_BATCH_ROWS)):
                             writer.write_batch(rows.take(np.delete(np.arange(len(rows)), gone.get(at, []))))
@@ -184,14 +193,12 @@ class FileTarget:
                 return
         self._folder.delete(path)
 
-    def _path(self, table: Table) -> str:
+    def _path(self, table: OutputTable) -> str:
         settings = self.settings
+        if settings.file and (settings.connection or settings.folder):
+            return require_inside(settings.file)
         if settings.file:
-            return (
-                require_inside(settings.file)
-                if settings.connection or settings.folder
-                else os.path.expanduser(settings.file)
-            )
+            return os.path.expanduser(settings.file)
         assert table.name
         name = ".".join(re.sub(r"[^\w -]", "_", part) for part in table.name)
         return f"{name}.{settings.file_format}{_SUFFIXES.get(settings.csv.compression or '', '')}"
@@ -203,18 +210,18 @@ class FileTarget:
 
     def _resource(self, staged: _Staged) -> Resource:
         settings, path = self.settings, staged.file.path
-        if self._delivery.pipe.settings.action == "move":
+        if self._context.pipe.settings.action == "move":
             # The table's folder, with no settings to overwrite it by: these files are all there is of their rows.
             folder, _, name = self._folder.url_of(path.rpartition("/")[0]).rpartition("/")
-            made = self._delivery.resource({}, kind="files", name=name, folder=folder, columns=staged.columns)
+            made = self._context.resource({}, kind="files", name=name, folder=folder, columns=staged.columns)
             return made.model_copy(update={"target": None})
         folder, _, name = self._folder.url_of(path).rpartition("/")
         inside = "/".join(filter(None, [settings.folder, path]))
         place = (
             {"connection": settings.connection, "file": inside} if settings.connection else {"file": f"{folder}/{name}"}
         )
-        made = self._delivery.resource(place, kind="export", name=name, folder=folder, columns=staged.columns)
-        known = find_resource(self._delivery.pipe.around.store(), made.identified().id) if staged.earlier else None
+        made = self._context.resource(place, kind="export", name=name, folder=folder, columns=staged.columns)
+        known = find_resource(self._context.pipe.around.store(), made.identified().id) if staged.earlier else None
         before = 0 if staged.earlier is None else known.rows if known else None
         return made.model_copy(update={"rows": None if before is None else before + staged.rows})
 

@@ -19,7 +19,6 @@ from connectors.iceberg.row_sets import places_in
 from connectors.iceberg.table import LakeTable
 from connectors.types.arrays import Vector
 from connectors.types.exact_casts import fitted
-from connectors.types.schema import column_named
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.compaction import Compactor, carry_out
 from tasks.maintenance.expiry import expiry
@@ -28,37 +27,23 @@ from tasks.maintenance.sweep import sweep
 from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.source_rules import REPROTECTED
-from tasks.pipes.targets.adding import require_same_spelling, require_whole_rows
-from tasks.pipes.targets.contract import Delivery, Receipt, Table, are_same_rows, require_apart
-from tasks.pipes.targets.merging import replaced_places
-from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
+from tasks.pipes.targets.contract import OutputTable, Receipt, TargetContext, are_same_rows, require_distinct_places
+from tasks.pipes.targets.lake_tables import (
+    merge_key,
+    name_in_lake,
+    replaced_places,
+    require_same_spelling,
+    require_whole_rows,
+)
 from tasks.tables.conforming import DESCRIPTION, TAGS
 from tasks.tables.erasure import ERASING, erase_past
 from tasks.tables.target_table import OWNER
 
 WRITER = "lakehouse.pipe"
-_MARK = "lakehouse.pipe-commit"
-"""In a snapshot's summary. With the pipe's name it is a property too, which outlasts expiry and others' rewrites."""
+_MARKER = "lakehouse.pipe-commit"
+"""A key of a snapshot's summary. With the pipe's name it is a table property too, which outlasts snapshot expiry."""
 _PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 _logger = structlog.get_logger()
-
-
-def name_in_lake(delivery: Delivery, table: Table) -> str:
-    settings = delivery.settings
-    name = settings.table or f"{settings.layer}.{safe_name(table.name[1] if table.name else '')}"
-    with suppress(ValueError):
-        if "." in check_target(name.lower()):
-            return name.lower()
-    raise LakehouseError(
-        f"{name} is not a name that the lake takes.",
-        f"Write layer.table in letters, digits and _, not ending in {CHANGES} or {HISTORY}.",
-    )
-
-
-def merge_key(delivery: Delivery, table: Table) -> list[str]:
-    if not (key := delivery.settings.key or table.schema.key):
-        raise LakehouseError(f"{name_in_lake(delivery, table)} has no key to merge on.", "Name one with key.")
-    return [column_named(name, table.columns, "key") for name in key]
 
 
 @dataclass
@@ -66,42 +51,41 @@ class _Staged:
     pending: PendingCommit
     written: list[str]
     erases: bool
-    mark: str
+    marker: str
 
 
 class IcebergTarget:
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
-        self._lake = Lake(delivery.pipe.around.lake)
-        self._mode = "append" if delivery.pipe.settings.action == "move" else delivery.settings.mode
-        self.settings, self.appends = delivery.settings, self._mode == "append"
-        self._property = f"{_MARK}.{delivery.pipe.name}"
+    """Tables of the lake that belong to pipes. Each has a commit of its own, and is maintained at `close`."""
+
+    def __init__(self, context: TargetContext) -> None:
+        self._context = context
+        self._lake = Lake(context.pipe.around.lake)
+        self._mode = "append" if context.pipe.settings.action == "move" else context.settings.mode
+        self.settings, self.appends = context.settings, self._mode == "append"
+        self._property = f"{_MARKER}.{context.pipe.name}"
         self._staged: list[_Staged] = []
         self._created: set[str] = set()
         self._committed: set[str] = set()
 
-    def expect(self, tables: Sequence[Table]) -> Sequence[Table]:
-        around = self._delivery.pipe.around
-        require_apart((table, name_in_lake(self._delivery, table)) for table in tables)
+    def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
+        around = self._context.pipe.around
+        require_distinct_places((table, name_in_lake(self._context, table)) for table in tables)
         selections = (LandingZone(around.store(), name).selection() for name in set(around.storing.values()))
         onboarded = {each.target for selection in selections if selection for each in selection.datasets.values()}
-        for name in (name_in_lake(self._delivery, table) for table in tables):
+        for name in (name_in_lake(self._context, table) for table in tables):
             found = self._lake.table(name)
             if name in onboarded or (found and WRITER not in found.properties):
-                owner = (
-                    "an onboarding" if name in onboarded or (found and OWNER in found.properties) else "someone else"
-                )
+                is_onboarded = name in onboarded or (found and OWNER in found.properties)
+                owner = "an onboarding" if is_onboarded else "someone else"
                 raise LakehouseError(f"The table {name} belongs to {owner}.", "Name another table as the target.")
             if found and found.files() and self._mode != "replace":
-                self._delivery.require_same_privacy(name)
+                self._context.require_same_privacy(name)
         return tables
 
-    def stage(self, table: Table, batches: Iterable[pa.Table]) -> None:
-        name, columns = name_in_lake(self._delivery, table), table.columns
+    def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None:
+        name, columns = name_in_lake(self._context, table), table.columns
         if (found := self._lake.table(name)) is None:
-            found = self._lake.create(
-                name, numbered(columns.items()), {WRITER: self._delivery.pipe.name, **_PROPERTIES}
-            )
+            found = self._lake.create(name, numbered(columns.items()), {WRITER: self._context.pipe.name, **_PROPERTIES})
             self._created.add(name)
         pending = PendingCommit(found)
         if self._mode == "merge":
@@ -109,46 +93,46 @@ class IcebergTarget:
         earlier, names = pending.data_files, self._evolve(pending, columns)
         # An empty table's older snapshots may have rows.
         has_past = bool(found.iceberg.snapshots())
-        erases = (has_past and self._delivery.has_new_privacy) or (self._delivery.erases and self._mode == "replace")
+        erases = (has_past and self._context.has_new_privacy) or (self._context.erases and self._mode == "replace")
         self._staged.append(staged := _Staged(pending, [], erases, uuid.uuid4().hex))
         if self._mode == "replace":
             pending.remove([*earlier, *pending.delete_files])
         added = pending.append((self._fitted(pending, rows, columns, names) for rows in batches), list(names.values()))
         staged.written = [file.file_path for file in added]
         if self._mode == "merge":
-            key = pending.named(names[each] for each in merge_key(self._delivery, table))
+            key = pending.named(names[each] for each in merge_key(self._context, table))
             numbers = {file.file_path: number for number, file in enumerate(earlier)}
             old = ((places_in(numbers[each.path], each.positions), each.rows) for each in pending.scan(key, earlier))
             new = (each.rows for each in pending.scan(key, added, {}))
-            places = replaced_places(new, old, [field.name for field in key], self._delivery.scratch)
+            places = replaced_places(new, old, [field.name for field in key], self._context.scratch)
             pending.delete(
                 sorted(((earlier[at].file_path, places.of(at).rows()) for at in places.files()), key=itemgetter(0))
             )
 
-    def mark(self, table: Table) -> str:
-        name = name_in_lake(self._delivery, table)
-        return next(each.mark for each in self._staged if each.pending.table.name == name)
+    def marker(self, table: OutputTable) -> str:
+        name = name_in_lake(self._context, table)
+        return next(each.marker for each in self._staged if each.pending.table.name == name)
 
-    def has_committed(self, table: Table, mark: str) -> bool:
-        found = self._lake.table(name_in_lake(self._delivery, table))
-        if found is None or found.properties.get(self._property) != mark:
+    def has_committed(self, table: OutputTable, marker: str) -> bool:
+        found = self._lake.table(name_in_lake(self._context, table))
+        if found is None or found.properties.get(self._property) != marker:
             return False
         # A rollback keeps the table's properties.
-        has_snapshot = any(each.summary and each.summary[_MARK] == mark for each in found.iceberg.snapshots())
-        return not has_snapshot or mark in found.notes(_MARK)
+        has_snapshot = any(each.summary and each.summary[_MARKER] == marker for each in found.iceberg.snapshots())
+        return not has_snapshot or marker in found.notes(_MARKER)
 
     def commit(self) -> list[Resource]:
-        settings, resources = self._delivery.settings, []
+        settings, resources = self.settings, []
         while self._staged:
             # Once it has been tried, its files may be the table's.
             staged = self._staged.pop(0)
             pending, table = staged.pending, staged.pending.table
             self._created.discard(table.name)
             properties = {DESCRIPTION: settings.description or None, TAGS: ",".join(settings.tags) or None}
-            properties[self._property] = staged.mark if self.appends else None
-            if staged.erases and self._delivery.has_new_privacy:
-                properties[REPROTECTED] = staged.mark
-            notes = {WRITER: self._delivery.pipe.name, _MARK: staged.mark}
+            properties[self._property] = staged.marker if self.appends else None
+            if staged.erases and self._context.has_new_privacy:
+                properties[REPROTECTED] = staged.marker
+            notes = {WRITER: self._context.pipe.name, _MARKER: staged.marker}
             pending.commit(properties | ({ERASING: "true"} if staged.erases else {}), notes)
             Failpoint.TARGET_COMMITTED.reach()
             if ERASING in table.properties:
@@ -163,20 +147,20 @@ class IcebergTarget:
                 staged.pending.discard()
             for name in self._created:
                 self._lake.catalog.purge_table(name)
-        for name in sorted(self._committed) if self._delivery.pipe.around.lake.upkeep.enabled else ():
+        for name in sorted(self._committed) if self._context.pipe.around.lake.upkeep.enabled else ():
             try:
-                self._keep_up(name)
+                self._maintain(name)
             except Exception as error:
                 _logger.warning(explain(error).cause, doing="upkeep", table=name)
 
-    def stage_chunk(self, table: Table, rows: pa.Table, chunk: str) -> Receipt:
+    def stage_chunk(self, table: OutputTable, rows: pa.Table, chunk: str) -> Receipt:
         self.stage(table, [rows])
         staged = self._staged[-1]
         written = self._fitted(staged.pending, rows, table.columns, self._evolve(staged.pending, table.columns))
-        return Receipt.of(staged.written, rows.select(table.schema.key), written, table, staged.mark)
+        return Receipt.of(staged.written, rows.select(table.schema.key), written, table, staged.marker)
 
-    def holds(self, table: Table, rows: pa.Table, receipt: Receipt) -> bool:
-        found = self._lake.table(name_in_lake(self._delivery, table))
+    def holds(self, table: OutputTable, rows: pa.Table, receipt: Receipt) -> bool:
+        found = self._lake.table(name_in_lake(self._context, table))
         assert found
         pending = PendingCommit(found)
         names = self._evolve(pending, table.columns)
@@ -184,9 +168,9 @@ class IcebergTarget:
         read = (each.rows for each in pending.scan(pending.named(names.values()), files))
         return are_same_rows(self._fitted(pending, rows, table.columns, names), read)
 
-    def withdraw(self, table: Table, receipt: Receipt) -> None:
-        found = self._lake.table(name_in_lake(self._delivery, table))
-        if found is None or (receipt.mark and not self.has_committed(table, receipt.mark)):
+    def withdraw(self, table: OutputTable, receipt: Receipt) -> None:
+        found = self._lake.table(name_in_lake(self._context, table))
+        if found is None or (receipt.marker and not self.has_committed(table, receipt.marker)):
             return
         pending = PendingCommit(found)
         names, fields = self._evolve(pending, table.columns), found.fields
@@ -207,7 +191,7 @@ class IcebergTarget:
         pending.remove(emptied)
         if places:
             pending.fields = fields
-            pending.commit({self._property: None}, {WRITER: self._delivery.pipe.name})
+            pending.commit({self._property: None}, {WRITER: self._context.pipe.name})
 
     def _evolve(self, pending: PendingCommit, columns: dict[str, str]) -> dict[str, str]:
         """Give the table any new columns, or for a replace just these. Returns its name for each."""
@@ -231,33 +215,29 @@ class IcebergTarget:
     def _fitted(
         self, pending: PendingCommit, rows: pa.Table, columns: dict[str, str], names: dict[str, str]
     ) -> pa.Table:
-        pairs = list(zip(columns, pending.named(names[each] for each in columns), strict=True))
-        for name, field in pairs:
-            require_same_spelling(rows[name], columns[name], field.type, name, pending.table.name)
-        return pa.table(
-            {
-                f.name: fitted(rows[name], columns[name], f.type, f"{name}, for {pending.table.name},")
-                for name, f in pairs
-            }
-        )
+        values, table = {}, pending.table.name
+        for name, field in zip(columns, pending.named(names[each] for each in columns), strict=True):
+            require_same_spelling(rows[name], columns[name], field.type, name, table)
+            values[field.name] = fitted(rows[name], columns[name], field.type, f"{name}, for {table},")
+        return pa.table(values)
 
     def _resource(self, pending: PendingCommit) -> Resource:
         layer, _, name = pending.table.name.partition(".")
         rows = sum(file.record_count for file in pending.data_files) - sum(f.record_count for f in pending.delete_files)
         columns = {field.name: field.type for field in pending.fields}
         place = {"table": pending.table.name}
-        return self._delivery.resource(place, kind="table", name=name, folder=layer, columns=columns, rows=rows)
+        return self._context.resource(place, kind="table", name=name, folder=layer, columns=columns, rows=rows)
 
-    def _keep_up(self, name: str) -> None:
-        pipe, table = self._delivery.pipe, self._lake.table(name)
+    def _maintain(self, name: str) -> None:
+        pipe, table = self._context.pipe, self._lake.table(name)
         if table is None:
             return
         compactor, settings = Compactor(), pipe.around.lake.upkeep
         while plan := compactor.plan(pending := PendingCommit(table), ROUTINE):
             carry_out(plan, pending)
             pending.commit({}, {}, rewrite=True)
-        if chore := expiry(table, settings, ROUTINE, list):
-            chore.do()
+        if job := expiry(table, settings, ROUTINE, list):
+            job.do()
         sweep(self._lake, name, settings.keep_files, (), dry_run=False)
 
 

@@ -6,7 +6,7 @@ from connectors.errors import LakehouseError
 from tasks.pipes.catalog import require_resource
 from tasks.pipes.pipe import Surroundings
 from tasks.pipes.settings import TargetSettings
-from tasks.pipes.targets.contract import Delivery, Target
+from tasks.pipes.targets.contract import Target, TargetContext
 
 
 def resolved(around: Surroundings, settings: TargetSettings) -> TargetSettings:
@@ -23,23 +23,23 @@ def resolved(around: Surroundings, settings: TargetSettings) -> TargetSettings:
     return settings
 
 
-def open_target(delivery: Delivery) -> Target:
-    around = delivery.pipe.around
-    delivery = replace(delivery, settings=resolved(around, delivery.settings))
-    around.require(delivery.settings.connection, "write")
-    kind = delivery.settings.kind(around.connections)
+def open_target(context: TargetContext) -> Target:
+    around = context.pipe.around
+    context = replace(context, settings=resolved(around, context.settings))
+    around.require(context.settings.connection, "write")
+    kind = context.settings.kind(around.connections)
     if kind == "files":
         from tasks.pipes.targets.files import FileTarget
 
-        return FileTarget(delivery)
+        return FileTarget(context)
     if kind == "database":
         from tasks.pipes.targets.database import DatabaseTarget
 
-        return DatabaseTarget(delivery)
+        return DatabaseTarget(context)
     if kind == "delta":
         from tasks.pipes.targets.delta import DeltaTarget
 
-        return DeltaTarget(delivery)
+        return DeltaTarget(context)
     from tasks.pipes.targets.iceberg import IcebergTarget
 
-    return IcebergTarget(delivery)
+    return IcebergTarget(context)

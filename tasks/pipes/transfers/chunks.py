@@ -1,7 +1,7 @@
 """A chunk of a table's rows, as a move or purge holds it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ from connectors.types.arrays import Vector, whole
 from connectors.types.batch import Rows
 from connectors.types.schema import Column, Schema
 from tasks.pipes.databases import Part
-from tasks.pipes.targets.contract import Table
+from tasks.pipes.targets.contract import OutputTable
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rows import protected_rows
 from tasks.privacy.rules import landed, protection_of
@@ -18,10 +18,12 @@ from tasks.privacy.rules import landed, protection_of
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some rows of a table that are locked, copied and deleted together."""
+
     rows: pa.Table
-    """Protected."""
+    """With their privacy rules applied."""
     comparable: pa.Table
-    """The same, but that a ciphertext which would differ at each read is one that does not."""
+    """The same rows with deterministic ciphertexts in place of random ones, so that two reads can be compared."""
     identity: list[pa.Array]
     """The source's text for each of the key's columns."""
 
@@ -45,28 +47,27 @@ class Chunk:
 
 
 def key_literals(sql: DatabaseSql, part: Part, rows: pa.Table, identity: list[pa.Array]) -> list[pa.Array]:
-    types = {each.name: each.type for each in part.schema_version.wanted.columns}
-    pairs = zip(part.schema_version.wanted.key, identity, strict=True)
+    types = {each.name: each.type for each in part.schema.columns}
+    pairs = zip(part.schema.key, identity, strict=True)
     return [sql.literals(whole(rows[name]), types[name], text) for name, text in pairs]
 
 
-def table_of(part: Part) -> Table:
-    schema = landed(part.schema_version.wanted)
+def table_of(part: Part) -> OutputTable:
+    schema = landed(part.schema)
     # A type of the source's own no longer says how its values are held.
-    natural = {(each.name, each.type) for each in part.schema_version.dataset.layout.columns}
+    natural = {(each.name, each.type) for each in part.dataset.layout.columns}
     columns = (
         each
         if (each.name, each.type) in natural and not each.protection
         else each.model_copy(update={"source_type": ""})
         for each in schema.columns
     )
-    return Table(schema.model_copy(update={"columns": tuple(columns)}), part.name)
+    return OutputTable(schema.model_copy(update={"columns": tuple(columns)}), part.name)
 
 
 def only_key(part: Part) -> Part:
-    wanted = part.schema_version.wanted
-    wanted = wanted.model_copy(update={"columns": tuple(each for each in wanted.columns if each.name in wanted.key)})
-    return replace(part, schema_version=part.schema_version.model_copy(update={"wanted": wanted}))
+    columns = tuple(each for each in part.schema.columns if each.name in part.schema.key)
+    return part.with_schema(part.schema.model_copy(update={"columns": columns}))
 
 
 def _deterministic(column: Column) -> Column:

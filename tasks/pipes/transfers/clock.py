@@ -33,6 +33,10 @@ _AS_LITERAL = {
 }
 
 
+def sqlglot_dialect(kind: str) -> str:
+    return "postgres" if kind == "postgresql" else kind
+
+
 def at_one_time(sql: DatabaseSql, parts: Sequence[Part]) -> list[Part]:
     """With the database's own answer in the place of each call for the time."""
     spans = {part.where: list(clock_calls(part.where, sql.kind)) for part in parts}
@@ -50,9 +54,9 @@ def at_one_time(sql: DatabaseSql, parts: Sequence[Part]) -> list[Part]:
 
 
 def clock_calls(where: str, kind: str) -> Iterator[slice]:
-    """Those with constant arguments. Any that is missed is left to the database, and to the other guards."""
+    """Those with constant arguments. Any that is missed is left to the database, and to the other checks."""
     try:
-        tokens = sqlglot.tokenize(where, read=kind.replace("postgresql", "postgres"))
+        tokens = sqlglot.tokenize(where, read=sqlglot_dialect(kind))
     except sqlglot.errors.SqlglotError:
         return
     types = [*(each.token_type for each in tokens), None]

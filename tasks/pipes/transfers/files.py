@@ -9,7 +9,6 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
 
@@ -19,6 +18,7 @@ from rich.filesize import decimal
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.failpoints import Failpoint
 from connectors.folders.folder import Entry, place_on_s3, require_inside
+from connectors.threads import thread_pool
 from tasks.documents import read_document
 from tasks.pipes.catalog import Resource
 from tasks.pipes.job import Job, Sample
@@ -34,13 +34,15 @@ _SHOWN = 20
 
 
 class FileRecord(BaseModel):
+    """One file in a run's audit trail. A purged file has no checksum."""
+
     path: str
     size: int
     sha256: str | None = None
 
 
 class AuditPart(BaseModel):
-    """Files that are about to be deleted, or have been duplicated."""
+    """The stored record of a group of files that are about to be deleted, or have been duplicated."""
 
     format: int = 1
     source: str
@@ -52,21 +54,17 @@ class _Copying(BaseModel):
     format: int = 1
     target: str
     versions: dict[str, str]
-    """Of the files whose names were free at the target."""
+    """By path, the source's version of each file whose name was free at the target."""
 
 
 class FileTransfer:
+    """A duplicate, move or purge of files as they are. A file that fails is left, and stops no other."""
+
     def __init__(self, pipe: Pipe) -> None:
-        settings, around = pipe.settings, pipe.around
+        pipe.require_permissions()
         self._pipe = pipe
-        self._removes = settings.action != "duplicate"
-        connection = next(iter(settings.sources.values())).connection
-        if self._removes:
-            around.require(connection, "delete")
-        if settings.target:
-            around.require(settings.target.connection, "write")
-        self.source = around.folder(connection)
-        self.target = target_folder(around, settings.target) if settings.target else None
+        self.source = pipe.around.folder(pipe.source_connection)
+        self.target = target_folder(pipe.around, pipe.settings.target) if pipe.settings.target else None
         self._entries: list[Entry] = []
         self._rest: Iterator[Entry] = iter(())
         self._own: set[str] = set()
@@ -89,45 +87,45 @@ class FileTransfer:
         ]
         total = f"{len(found):,} files, {decimal(sum(each.size for each in self._entries))}"
         where = f" to {self.target.url}" if self.target else ""
-        more = "" if not beyond else " The next run takes more." if self._removes else " More follow."
+        more = "" if not beyond else " The next run takes more." if self._pipe.removes else " More follow."
         return Sample(["File", "Size", "Changed"], rows, f"To {self._pipe.settings.action}{where}: {total}.{more}")
 
     def carry_out(self, job: Job) -> None:
         plan = self.plan()
-        if self._removes and self._entries:
+        if self._pipe.removes and self._entries:
             job.ask(plan)
-        store, folder = job.running.log.store, f"{job.running.log.folder}/copying"
+        store, folder = job.store, f"{job.running.log.folder}/copying"
         note = f"{folder}.json"
 
-        def marks() -> list[str]:
+        def checksum_keys() -> list[str]:
             return [each.key for each in store.list(folder)]
 
-        def mark(checksum: str) -> None:
+        def record(checksum: str) -> None:
             store.replace(f"{folder}/{checksum}", b"")
 
-        self._withdraw(read_document(store, note, _Copying), {key.rpartition("/")[2] for key in marks()})
+        self._withdraw(read_document(store, note, _Copying), {key.rpartition("/")[2] for key in checksum_keys()})
         # A duplicate's files stay, so its next run would begin with the same ones.
-        entries = itertools.chain(self._entries, () if self._removes else self._rest)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        entries = itertools.chain(self._entries, () if self._pipe.removes else self._rest)
+        with thread_pool("copy", _AT_ONCE) as pool:
             for part, group in enumerate(_groups(entries), 1):
-                job.running.require_lead()
+                job.running.require_latest()
                 records = [FileRecord(path=each.path, size=each.size) for each in group]
                 if target := self.target:
                     there = dict(zip(group, pool.map(target.entry, (each.path for each in group)), strict=True))
                     self._require_other_folders([each.path for each in group if there[each]])
                     free = {each.path: each.version for each in group if not there[each]}
                     store.replace(note, _Copying(target=target.place, versions=free).model_dump_json().encode())
-                    records = list(filter(None, pool.map(partial(self._try_copy, mark), group, there.values())))
+                    records = list(filter(None, pool.map(partial(self._try_copy, record), group, there.values())))
                     job.run.files += len(records)
                     Failpoint.FILES_COPIED.reach()
                 job.run.size += sum(each.size for each in records)
                 audit = AuditPart(source=self.source.url, target=target.url if target else None, files=records)
                 store.replace(job.running.log.details_key(job.run.number, part), audit.model_dump_json().encode())
                 # From here on a source file may be gone, and another may take its name. No copy is withdrawn.
-                store.delete([note, *marks()])
+                store.delete([note, *checksum_keys()])
                 Failpoint.FILES_AUDITED.reach()
-                if self._removes:
-                    job.running.require_lead()
+                if self._pipe.removes:
+                    job.running.require_latest()
                     self._remove(job, records, {each.path: each for each in group})
         self._register(job)
         if self._faults:
@@ -156,16 +154,12 @@ class FileTransfer:
             assert self.target
             parts = require_inside(source.files or "").split("/")[:-1]
             fixed = self.source.within("/".join(itertools.takewhile(lambda part: not {"*", "?"} & set(part), parts)))
-            if (
-                _is_within(self.target.place, fixed.place)
-                or self.target.place == self.source.place
-                or (_is_within(self.source.place, self.target.place))
-            ):
+            if _is_within(self.target.place, fixed.place) or _is_within(self.source.place, self.target.place):
                 raise self._overlap()
 
     def _require_other_folders(self, paths: Sequence[str]) -> None:
         """One folder can have two addresses. Then each file would pass for its own copy, and be deleted."""
-        for parent in {path.rpartition("/")[0] for path in paths} if self._removes else ():
+        for parent in {path.rpartition("/")[0] for path in paths} if self._pipe.removes else ():
             assert self.target
             probe = f"{parent}/.lakehouse-probe-{uuid.uuid4().hex}".lstrip("/")
             with self.target.writing(probe, self._pipe.name) as file:
@@ -182,7 +176,7 @@ class FileTransfer:
             place_on_s3(endpoint, each.removeprefix("s3://")) if each.startswith("s3://") else os.path.realpath(each)
             for each in (lake.location, lake.landing_location, lake.cache)
         ]
-        for entry in self._entries if self._removes else ():
+        for entry in self._entries if self._pipe.removes else ():
             if any(_is_within(f"{self.source.place}/{entry.path}", each) for each in ours):
                 raise LakehouseError(f"{self.source.url_of(entry.path)} is part of the lake.", "Narrow the glob.")
 
@@ -193,7 +187,7 @@ class FileTransfer:
         )
 
     def _withdraw(self, note: _Copying | None, checksums: set[str]) -> None:
-        """Copies from a run that died before it could delete anything, of files that have changed since.
+        """Delete the copies that a run made before it died, if their files have changed since.
 
         That run noted each copy's checksum before it gave it its name, which tells it from another writer's file.
         """
@@ -208,14 +202,14 @@ class FileTransfer:
                 self._require_other_folders([path])
                 self.target.delete(path)
 
-    def _try_copy(self, mark: Callable[[str], None], entry: Entry, there: Entry | None) -> FileRecord | None:
+    def _try_copy(self, record: Callable[[str], None], entry: Entry, there: Entry | None) -> FileRecord | None:
         try:
-            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(entry, there, mark))
+            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(entry, there, record))
         except LakehouseError as error:
             self._faults[self.source.url_of(entry.path)] = explain(error)
             return None
 
-    def _copy(self, entry: Entry, there: Entry | None, mark: Callable[[str], None]) -> str:
+    def _copy(self, entry: Entry, there: Entry | None, record: Callable[[str], None]) -> str:
         source, target, path = self.source, self.target, entry.path
         assert target
         assert self._pipe.settings.target
@@ -231,14 +225,14 @@ class FileTransfer:
             for block in source.blocks(path):
                 file.write(block)
             self._require_unchanged(entry)
-            mark(file.digest.hexdigest())
+            record(file.digest.hexdigest())
             Failpoint.FILE_WRITTEN.reach()
             if not file.publish():
                 raise different
         if target.checksum(path) != file.digest.hexdigest() or file.size != entry.size:
             target.delete(path)
             raise LakehouseError(f"{target.url_of(path)} did not read back as it was written.", "Check that store.")
-        if self._removes:
+        if self._pipe.removes:
             self._own.add(path)
         return file.digest.hexdigest()
 
@@ -278,15 +272,11 @@ class FileTransfer:
             raise _ChangedError
 
     def _register(self, job: Job) -> None:
-        settings = self._pipe.settings
-        if self.target and settings.target and job.run.files:
+        if self.target and (given := self._pipe.settings.target) and job.run.files:
             folder, _, name = self.target.url.rpartition("/")
-            described = settings.target.description
-            job.register(
-                [Resource(kind="files", name=name, folder=folder, description=described, tags=settings.target.tags)]
-            )
-        for source in settings.sources:
-            job.register_source(source, {})
+            resource = Resource(kind="files", name=name, folder=folder, description=given.description, tags=given.tags)
+            job.register([resource])
+        job.register_sources()
 
 
 class _ChangedError(LakehouseError):

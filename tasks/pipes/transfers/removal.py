@@ -1,8 +1,8 @@
 """Moving and purging rows, a chunk at a time.
 
 The keys that match are read before anything is deleted, and no other row goes. A chunk's rows are locked from when they
-are read until they are deleted, so they cannot change in between. Its copy is noted before it is committed. After a
-crash, the note says how far the chunk came, and the copies of rows that the source still has are withdrawn.
+are read until they are deleted, so they cannot change in between. Its copy is recorded before it is committed. After a
+crash, that record says how far the chunk came, and the copies of rows that the source still has are withdrawn.
 """
 
 import uuid
@@ -21,41 +21,42 @@ from connectors.failpoints import Failpoint
 from connectors.iceberg.parquet import BATCH_BYTES
 from connectors.sql.database import Name, Reference
 from connectors.sql.quoting import qualified_name
-from connectors.targets.commit_marks import transaction_id, was_committed
+from connectors.targets.commit_markers import transaction_id, was_committed
 from connectors.types.batch import Rows
 from tasks.pipes.checksums import DigestBag, row_digests
-from tasks.pipes.databases import Database, Part
+from tasks.pipes.databases import Part, PipeDatabase
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
-from tasks.pipes.targets.contract import Archive, Target
+from tasks.pipes.targets.contract import MoveTarget, Target
 from tasks.pipes.targets.database import DatabaseTarget, require_transactions
 from tasks.pipes.transfers.chunks import Chunk, key_literals, only_key, table_of
 from tasks.pipes.transfers.clock import at_one_time
-from tasks.pipes.transfers.conditions import in_removal_order
-from tasks.pipes.transfers.moving import Moving, note_key, read_note, to_withdraw, write_note
-from tasks.pipes.transfers.reads import Match, match
+from tasks.pipes.transfers.conditions import ConditionMatch, in_removal_order, match
+from tasks.pipes.transfers.pending_chunk import PendingChunk, pending_key, read_pending, to_withdraw, write_pending
 from tasks.pipes.transfers.triggers import require_no_insert_triggers, require_no_triggers
 
 CHUNK_ROWS = 50_000
 
 
 class Removal:
-    def __init__(self, pipe: Pipe, database: Database, parts: Sequence[Part]) -> None:
+    """A move or purge of rows from some tables of one database."""
+
+    def __init__(self, pipe: Pipe, database: PipeDatabase, parts: Sequence[Part]) -> None:
         self._pipe = pipe
         self._database = database
         self._sql = database.sql
         self._references = self._sql.references()
         self._parts = {each.name: each for each in at_one_time(self._sql, parts)}
-        self._matches: dict[Name, Match] = {}
+        self._matches: dict[Name, ConditionMatch] = {}
         self._shown: dict[Name, DigestBag] = {}
         """The keys that were counted."""
 
     def plan(self, scratch: Path | None = None) -> Sample:
-        """With `scratch`, it can then be carried out."""
+        """Check the tables and count their rows. With `scratch`, it keeps their keys there, for `carry_out`."""
         settings = self._pipe.settings
         for name, part in self._parts.items():
-            require_transactions(part.schema_version.dataset)
-            if settings.action == "move" and not part.schema_version.wanted.key:
+            require_transactions(part.dataset)
+            if settings.action == "move" and not part.schema.key:
                 raise LakehouseError(
                     f"{part} has no primary key, so its rows cannot be told apart.", "Add one, or exclude it."
                 )
@@ -77,43 +78,41 @@ class Removal:
         return Sample(["Table", "Rows"], rows, f"To {settings.action}{where}: {sum(counts.values()):,} rows.")
 
     def carry_out(self, job: Job, target: Target | None) -> None:
-        archive, plan = cast("Archive | None", target), self.plan(job.scratch)
+        archive, plan = cast("MoveTarget | None", target), self.plan(job.scratch)
         due = [part for name, part in self._parts.items() if self._matches[name].count]
         if due:
             job.ask(plan)
         if archive:
-            self._settle(job, archive)
+            self._recover(job, archive)
             archive.expect(list(map(table_of, due)))
             for part in due:
                 _check_target(archive, part)
         try:
             for part in self._parts.values():
-                if part not in due:
-                    job.running.count_removed(str(part), 0) if archive is None else None
-                elif part.schema_version.wanted.key:
+                if part in due and part.schema.key:
                     self._remove_chunks(job, part, archive)
-                else:
+                elif part in due:
                     self._remove_at_once(job, part)
+                elif archive is None:
+                    job.running.count_removed(str(part), 0)
         except Exception:
             # If this cannot be done now, the next run does it.
             with suppress(Exception):
                 self._sql.connection.rollback()
-                self._settle(job, archive) if archive else None
+                if archive:
+                    self._recover(job, archive)
             raise
 
     def _count(self, part: Part, scratch: Path | None) -> int:
-        if scratch is None or not part.schema_version.wanted.key:
+        if scratch is None or not part.schema.key:
             return self._database.count(part.rows)
-        keys = (
-            row_digests(each.values.select(part.schema_version.wanted.key))
-            for each in self._database.read(only_key(part))
-        )
+        keys = (row_digests(each.values.select(part.schema.key)) for each in self._database.read(only_key(part)))
         self._shown[part.name] = DigestBag.on_disk(keys, scratch / f"shown-{len(self._shown)}")
         return len(self._shown[part.name])
 
-    def _remove_chunks(self, job: Job, part: Part, archive: Archive | None) -> None:
+    def _remove_chunks(self, job: Job, part: Part, archive: MoveTarget | None) -> None:
         """Only rows that were shown, and still match: a condition such as "the ten oldest" would hold for ever."""
-        shown, key = self._shown[part.name], part.schema_version.wanted.key
+        shown, key = self._shown[part.name], part.schema.key
         size, last, remaining, before = CHUNK_ROWS, None, len(shown), len(shown)
         while remaining:
             chunk = self._lock(part if archive else only_key(part), size, last)
@@ -131,12 +130,12 @@ class Removal:
                 remaining -= len(chunk.rows)
             self._sql.connection.rollback()
         self._sql.connection.rollback()
-        if remaining and self._is_ring(part) and (left := self._database.count(part.rows)):
+        if remaining and self._refers_to_itself(part) and (left := self._database.count(part.rows)):
             raise LakehouseError(f"{left:,} rows of {part} refer to each other in a ring, and stay.", "Break the ring.")
         self._account_for(job, part, remaining)
 
     def _account_for(self, job: Job, part: Part, missed: int) -> None:
-        """Rows that were shown, and no longer match. Unless the application must be why, our deletes may be."""
+        """`missed` rows were shown, and no longer match. That is an error if our own deletes could be the cause."""
         if missed and not self._matches[part.name].is_independent:
             raise LakehouseError(
                 f"{missed:,} rows of {part} no longer meet its condition, though they were shown, and stay.",
@@ -146,16 +145,16 @@ class Removal:
         if missed:
             job.run.notes.append(f"{missed:,} rows of {part} were changed or deleted after they were shown")
 
-    def _remove(self, job: Job, part: Part, chunk: Chunk, archive: Archive | None) -> None:
-        store, literals = job.running.log.store, key_literals(self._sql, part, chunk.rows, chunk.identity)
-        conditions = list(self._sql.among(part.schema_version.wanted.key, literals))
+    def _remove(self, job: Job, part: Part, chunk: Chunk, archive: MoveTarget | None) -> None:
+        literals = key_literals(self._sql, part, chunk.rows, chunk.identity)
+        conditions = list(self._sql.among(part.schema.key, literals))
         self._check_again(part)
         for reference in self._references_to(part):
             # Its own table too: the statement that waited for a lock did not see a child that came meanwhile.
             for keys in conditions:
                 staying = f"NOT ({keys})" if reference.child == part.name else "1 = 1"
                 self._require_unreferred(reference, f"{part.table} WHERE {keys}", staying)
-        note = self._copy(job, part, chunk, archive) if archive else None
+        pending = self._copy(job, part, chunk, archive) if archive else None
         deleted = sum(
             self._sql.run(f"DELETE FROM {part.table} WHERE {keys}", f"delete from {part}").rowcount
             for keys in conditions
@@ -165,14 +164,14 @@ class Removal:
                 f"Deleting {len(chunk.rows):,} rows of {part} by their keys found {deleted:,}, so it was undone.",
                 "Check the table's triggers and rules, and its key's type.",
             )
-        job.running.require_lead()
-        if note:
-            write_note(store, self._pipe.name, replace(note, stage="committing"))
+        job.running.require_latest()
+        if pending:
+            write_pending(job.store, self._pipe.name, replace(pending, stage="committing"))
             Failpoint.DELETE_NOTED.reach()
         self._commit(job, part, deleted)
-        if note:
+        if pending:
             job.run.rows += deleted
-            store.delete([note_key(self._pipe.name)])
+            job.store.delete([pending_key(self._pipe.name)])
 
     def _check_again(self, part: Part) -> None:
         """For triggers and foreign keys that came after the plan. With our locks, no more can until the commit."""
@@ -181,11 +180,11 @@ class Removal:
         require_no_triggers(self._sql, part)
         self._references = self._sql.references()
 
-    def _copy(self, job: Job, part: Part, chunk: Chunk, archive: Archive) -> Moving:
-        table, store = table_of(part), job.running.log.store
+    def _copy(self, job: Job, part: Part, chunk: Chunk, archive: MoveTarget) -> PendingChunk:
+        table = table_of(part)
         receipt = archive.stage_chunk(table, chunk.rows, f"{job.run.number:06}-{uuid.uuid4().hex[:12]}")
         _check_target(archive, part)
-        note = Moving(
+        pending = PendingChunk(
             target=str(self._pipe.settings.target),
             table=table,
             receipt=receipt,
@@ -195,7 +194,7 @@ class Removal:
             fingerprinted=chunk.comparable.column_names,
             transaction=transaction_id(self._sql),
         )
-        write_note(store, self._pipe.name, note)
+        write_pending(job.store, self._pipe.name, pending)
         Failpoint.TARGET_STAGED.reach()
         job.commit(archive)
         if not archive.holds(table, chunk.rows, receipt):
@@ -203,9 +202,9 @@ class Removal:
                 f"Rows of {part} did not read back from the target as they were written, so they stay.",
                 "Check the types of the target's columns, and its triggers.",
             )
-        write_note(store, self._pipe.name, replace(note, stage="verified"))
+        write_pending(job.store, self._pipe.name, replace(pending, stage="verified"))
         Failpoint.CHUNK_VERIFIED.reach()
-        return note
+        return pending
 
     def _remove_at_once(self, job: Job, part: Part) -> None:
         shown, lock = self._matches[part.name].count, self._sql.for_update
@@ -215,7 +214,7 @@ class Removal:
             self._require_unreferred(
                 reference, part.rows, f"{part.where} IS NOT TRUE" if reference.child == part.name else "1 = 1"
             )
-        job.running.require_lead()
+        job.running.require_latest()
         deleted = self._sql.run(f"DELETE FROM {part.rows}", f"delete from {part}").rowcount
         if deleted > shown:
             raise LakehouseError(f"More rows of {part} match than were shown, so none was purged.", "Run it again.")
@@ -228,52 +227,50 @@ class Removal:
         job.running.count_removed(str(part), deleted)
         job.running.save()
 
-    def _settle(self, job: Job, archive: Archive) -> None:
+    def _recover(self, job: Job, archive: MoveTarget) -> None:
         """Take back the copies of a cut-off chunk's rows that the source still has."""
-        store = job.running.log.store
-        if (note := read_note(store, self._pipe.name)) is None:
+        key = pending_key(self._pipe.name)
+        if (pending := read_pending(job.store, self._pipe.name)) is None:
             return
-        part = self._parts.get(name := note.table.name or ("", ""))
-        if part is None or note.target != str(self._pipe.settings.target) or table_of(part) != note.table:
+        part = self._parts.get(name := pending.table.name or ("", ""))
+        if part is None or pending.target != str(self._pipe.settings.target) or table_of(part) != pending.table:
             raise LakehouseError(
-                f"A move of {qualified_name(*name)} to {note.target} was cut short, "
+                f"A move of {qualified_name(*name)} to {pending.target} was cut short, "
                 "and the pipe or that table has changed since.",
-                f"Change it back for one run. Or delete {store.url(note_key(self._pipe.name))}, and risk doubled rows.",
+                f"Change it back for one run. Or delete {job.store.url(key)}, and risk doubled rows.",
             )
-        is_there, is_same = note.compare(self._read_again(part, note).comparable)
-        withdrawn, doubtful = to_withdraw(
-            note.stage,
+        is_there, is_same = pending.compare(self._read_again(part, pending).comparable)
+        withdrawn, uncertain = to_withdraw(
+            pending.stage,
             is_there,
             is_same,
-            was_deleted=was_committed(self._sql, note.transaction),
-            is_whole_row=len(note.fingerprinted) == len(note.table.columns),
+            was_deleted=was_committed(self._sql, pending.transaction),
+            is_whole_row=len(pending.fingerprinted) == len(pending.table.columns),
         )
         self._sql.connection.rollback()
         if withdrawn.any():
-            job.running.require_lead()
-            archive.withdraw(note.table, note.receipt.only(note.keys.filter(withdrawn)))
+            job.running.require_latest()
+            archive.withdraw(pending.table, pending.receipt.only(pending.keys.filter(withdrawn)))
             Failpoint.CHUNK_WITHDRAWN.reach()
-        if doubtful.any():
+        if uncertain.any():
             job.run.notes.append(
-                f"{doubtful.sum():,} rows of {part} have the keys of other rows that a run had copied when it was "
+                f"{uncertain.sum():,} rows of {part} have the keys of other rows that a run had copied when it was "
                 "cut off. They may be new rows, so those copies stay"
             )
-        store.delete([note_key(self._pipe.name)])
+        job.store.delete([pending_key(self._pipe.name)])
 
-    def _read_again(self, part: Part, note: Moving) -> Chunk:
+    def _read_again(self, part: Part, pending: PendingChunk) -> Chunk:
         """With a lock, so that a commit that is still on its way is waited for."""
-        sql, wanted = self._sql, part.schema_version.wanted
-        conditions = sql.among(wanted.key, key_literals(sql, part, note.keys, note.identity))
+        sql, wanted = self._sql, part.schema
+        conditions = sql.among(wanted.key, key_literals(sql, part, pending.keys, pending.identity))
         places = (f"{part.table} WHERE {keys}{sql.for_update}" for keys in conditions)
         batches = (each for rows in places for each in self._database.session.read(part.schema_version, rows))
         return Chunk.of(batches, wanted, self._pipe.around.keyring)
 
     def _lock(self, part: Part, count: int, after: list[pa.Array] | None) -> Chunk:
-        sql, wanted = self._sql, part.schema_version.wanted
-        conditions = [
-            part.where,
-            *(self._is_leaf(part, each) for each in self._references_to(part) if each.child == part.name),
-        ]
+        sql, wanted = self._sql, part.schema
+        own_references = [each for each in self._references_to(part) if each.child == part.name]
+        conditions = [part.where, *(self._is_leaf(part, each) for each in own_references)]
         if after:
             conditions.append(f"({sql.listed(wanted.key)}) > ({', '.join(each[0].as_py() for each in after)})")
         order = ", ".join(sql.quote(part.name[1], name) for name in wanted.key)
@@ -285,12 +282,10 @@ class Removal:
         quote, table = self._sql.quote, part.name[1]
         pairs = zip(reference.columns, reference.parent_columns, strict=True)
         refers = " AND ".join(f"{quote('lakehouse_child', own)} = {quote(table, other)}" for own, other in pairs)
-        is_other = " OR ".join(
-            f"{quote('lakehouse_child', name)} <> {quote(table, name)}" for name in part.schema_version.wanted.key
-        )
+        is_other = " OR ".join(f"{quote('lakehouse_child', name)} <> {quote(table, name)}" for name in part.schema.key)
         return f"NOT EXISTS (SELECT 1 FROM {part.table} lakehouse_child WHERE {refers} AND ({is_other}))"
 
-    def _is_ring(self, part: Part) -> bool:
+    def _refers_to_itself(self, part: Part) -> bool:
         return any(each.child == part.name for each in self._references_to(part))
 
     def _require_unreferred(self, reference: Reference, parents: str, staying: str) -> None:
@@ -310,7 +305,7 @@ class Removal:
         return [each for each in self._references if each.parent == part.name]
 
 
-def _check_target(archive: Archive, part: Part) -> None:
+def _check_target(archive: MoveTarget, part: Part) -> None:
     if isinstance(archive, DatabaseTarget):
         require_no_insert_triggers(archive.database.sql, archive.name_of(table_of(part)), part)
 

@@ -20,6 +20,8 @@ _LARGEST = 1 << 16
 
 
 class Stub(BaseModel):
+    """The small file that is left in the place of one that was moved or purged."""
+
     format: int = 1
     action: Literal["move", "purge"]
     pipe: str
@@ -38,7 +40,7 @@ def leave_stub(folder: Folder, path: str, stub: Stub) -> None:
 
 
 def stub_at(path: Path) -> Stub | None:
-    """Of a file on this disk, given by its own name or the stub's."""
+    """The stub of a file on this disk, given by the file's name or the stub's."""
     stub = Path(str(path).removesuffix(SUFFIX) + SUFFIX)
     return _read(local_folder(stub.parent.absolute()), stub.name) if stub.is_file() else None
 
@@ -48,7 +50,7 @@ def rehydrate_files(pipe: Pipe, patterns: Sequence[str]) -> Iterator[tuple[str, 
     settings, around = pipe.settings, pipe.around
     if settings.scope != "files" or settings.action != "move" or not settings.target:
         raise LakehouseError(f"{pipe.name} does not move files, so it has none to bring back.")
-    connection = next(iter(settings.sources.values())).connection
+    connection = pipe.source_connection
     # Whoever may take a file away may put it back.
     if connection and "delete" not in around.connections[connection].allow:
         around.require(connection, "write")

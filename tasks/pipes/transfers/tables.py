@@ -1,8 +1,7 @@
-"""A scope of tables: what is in it, and duplicating it. Moving and purging are in `removal`."""
+"""Transfers of whole tables: which tables a pipe takes, and duplicating them. Moving and purging are in `removal`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,12 +9,12 @@ from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.types.schema import Schema
 from tasks.pipes.appends import Appends, Output
-from tasks.pipes.databases import Database, Part
+from tasks.pipes.databases import Part, PipeDatabase
 from tasks.pipes.engine import ahead
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.contract import Target
-from tasks.pipes.targets.database import DatabaseTarget, own_source
+from tasks.pipes.targets.database import DatabaseTarget, target_is_source
 from tasks.pipes.targets.registry import open_target
 from tasks.pipes.transfers.chunks import table_of
 from tasks.pipes.transfers.removal import Removal
@@ -27,9 +26,9 @@ from tasks.selection.selection import ColumnPolicy, Privacy
 
 
 def preview_tables(pipe: Pipe) -> Sample:
-    with _open(pipe) as database:
+    with closing(_open(pipe)) as database:
         parts = _parts(pipe, database)
-        if pipe.settings.action != "duplicate":
+        if pipe.removes:
             return Removal(pipe, database, parts).plan()
         rows = [[str(each), f"{database.count(each.rows):,}", _protected(each) or None] for each in parts]
         return Sample(["Table", "Rows", "Protected"], rows, f"To duplicate to {pipe.settings.target}.")
@@ -37,25 +36,24 @@ def preview_tables(pipe: Pipe) -> Sample:
 
 def run_tables(job: Job) -> None:
     pipe, settings = job.pipe, job.pipe.settings
-    with _open(pipe) as database:
+    with closing(_open(pipe)) as database:
         parts = _parts(pipe, database)
         if settings.target is None:
             Removal(pipe, database, parts).carry_out(job, None)
         else:
-            with closing(open_target(job.delivery(settings.target, database.sql.kind))) as target:
+            with closing(open_target(job.target_context(settings.target, database.sql.kind))) as target:
                 _require_apart(pipe, database, parts, target)
                 if settings.action == "move":
                     Removal(pipe, database, parts).carry_out(job, target)
                 else:
                     _duplicate(job, database, parts, target)
-    for source in settings.sources:
-        job.register_source(source, {})
+    job.register_sources()
 
 
-def _duplicate(job: Job, database: Database, parts: Sequence[Part], target: Target) -> None:
+def _duplicate(job: Job, database: PipeDatabase, parts: Sequence[Part], target: Target) -> None:
     def batches(part: Part) -> Iterator[pa.Table]:
         for rows in database.read(part):
-            yield protected_rows(part.schema_version.wanted, rows, job.pipe.around.keyring).values
+            yield protected_rows(part.schema, rows, job.pipe.around.keyring).values
 
     by_table, count = {table_of(each): each for each in parts}, 0
     appends = Appends(job, [target], lambda: (Output(target, each, batches(by_table[each])) for each in by_table))
@@ -67,22 +65,19 @@ def _duplicate(job: Job, database: Database, parts: Sequence[Part], target: Targ
     job.run.rows = count
 
 
-def _open(pipe: Pipe) -> Database:
-    connection, removes = next(iter(pipe.settings.sources.values())).connection, pipe.settings.action != "duplicate"
+def _open(pipe: Pipe) -> PipeDatabase:
+    connection = pipe.source_connection
     assert connection
-    if removes:
-        pipe.around.require(connection, "delete")
-    if pipe.settings.target:
-        pipe.around.require(pipe.settings.target.connection, "write")
-    if removes:
+    pipe.require_permissions()
+    if pipe.removes:
         # Before a connection that may write: it would create a SQLite file that is not there.
         with closing(pipe.around.database(connection)) as source:
             source.discover()
-    return Database(pipe.around, connection, writes=removes)
+    return PipeDatabase(pipe.around, connection, writes=pipe.removes)
 
 
-def _parts(pipe: Pipe, database: Database) -> list[Part]:
-    """With their privacy rules."""
+def _parts(pipe: Pipe, database: PipeDatabase) -> list[Part]:
+    """What the pipe takes of each table, with its privacy rules."""
     parts = [
         each for source in pipe.settings.sources.values() for each in database.parts(source, pipe.settings.variables)
     ]
@@ -91,26 +86,22 @@ def _parts(pipe: Pipe, database: Database) -> list[Part]:
         raise LakehouseError(f"{twice[0]} is in two sources.", "Leave it out of one, with exclude.")
     policies = [each for some in pipe.policies() for each in some]
     for policy in policies:
-        require_matched(
-            [policy], [name for part in parts if _applies(policy, part) for name in part.schema_version.wanted.names]
-        )
+        require_matched([policy], [name for part in parts if _applies(policy, part) for name in part.schema.names])
     ranked = [each if each.tables else each.model_copy(update={"tables": "%.%"}) for each in policies]
-    own = {part.schema_version.dataset.name: [each for each in ranked if _applies(each, part)] for part in parts}
-    followers = followers_among([part.schema_version.dataset for part in parts], lambda dataset: own[dataset.name])
-    return [
-        _with_rules(part, own[(name := part.schema_version.dataset.name)] + followers[name], pipe) for part in parts
-    ]
+    own = {part.dataset.name: [each for each in ranked if _applies(each, part)] for part in parts}
+    followers = followers_among([part.dataset for part in parts], lambda dataset: own[dataset.name])
+    return [_with_rules(part, own[str(part)] + followers[str(part)], pipe) for part in parts]
 
 
 def _with_rules(part: Part, policies: Sequence[ColumnPolicy], pipe: Pipe) -> Part:
-    wanted: Schema = with_protection(Privacy(policies=tuple(policies)), part.schema_version.wanted)
+    wanted: Schema = with_protection(Privacy(policies=tuple(policies)), part.schema)
     require_distinct(str(part), wanted)
     if pipe.settings.action == "move" and any(each.protection for each in wanted.columns if each.name in wanted.key):
         raise LakehouseError(
             f"A privacy rule is on the key of {part}, which a move must keep on record until its rows are gone.",
             "Remove that rule, or duplicate the rows and then purge them.",
         )
-    return replace(part, schema_version=part.schema_version.model_copy(update={"wanted": wanted}))
+    return part.with_schema(wanted)
 
 
 def _applies(policy: ColumnPolicy, part: Part) -> bool:
@@ -118,13 +109,13 @@ def _applies(policy: ColumnPolicy, part: Part) -> bool:
 
 
 def _protected(part: Part) -> str:
-    return ", ".join(each.name for each in part.schema_version.wanted.columns if each.protection)
+    return ", ".join(each.name for each in part.schema.columns if each.protection)
 
 
-def _require_apart(pipe: Pipe, database: Database, parts: Sequence[Part], target: Target) -> None:
+def _require_apart(pipe: Pipe, database: PipeDatabase, parts: Sequence[Part], target: Target) -> None:
     if not isinstance(target, DatabaseTarget):
         return
     sources = {each.name for each in parts}
     same = [each for each in parts if target.name_of(table_of(each)) in sources]
     if same and database.is_also(target.database):
-        raise own_source(str(same[0]))
+        raise target_is_source(str(same[0]))

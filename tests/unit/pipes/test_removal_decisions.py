@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tasks.pipes.checksums import Checksum, DigestBag, column_digests
-from tasks.pipes.transfers.moving import to_withdraw
-from tasks.pipes.transfers.mysql_reads import mentions
+from tasks.pipes.transfers.conditions import parse_mysql_query
+from tasks.pipes.transfers.pending_chunk import to_withdraw
 from tasks.pipes.transfers.triggers import is_granted
 from tests.support.seeds import seeds
 
@@ -63,7 +63,7 @@ def test_a_privilege_counts_only_where_it_is_granted(grants, on_table, everywher
     ],
 )
 def test_a_mysql_condition_is_understood_whole_or_not_at_all(condition, tables):
-    found = mentions(f"SELECT 1 WHERE ({condition})")
+    found = parse_mysql_query(f"SELECT 1 WHERE ({condition})")
     assert (found and found.tables) == tables
 
 

@@ -1,4 +1,4 @@
-"""Finding out afterwards whether a database's transaction was committed, by a mark that was noted before."""
+"""Finding out after a crash whether a database committed a transaction, by a marker that was recorded before."""
 
 import hashlib
 import time
@@ -6,7 +6,7 @@ import time
 from connectors.errors import LakehouseError
 from connectors.sql.database import DatabaseSql, Name
 
-MARKS = "lakehouse_commits"
+MARKER_TABLE = "lakehouse_commits"
 """In MySQL and SQLite: a table with one row for each pipe and table, which each of their commits changes."""
 _COLUMNS = "(writer char(32) NOT NULL PRIMARY KEY, mark varchar(32) NOT NULL)"
 _WAIT_SECONDS, _LOOK_EVERY = 10, 0.1
@@ -40,8 +40,8 @@ def was_committed(sql: DatabaseSql, transaction: str) -> bool | None:
     )
 
 
-class CommitMarks:
-    """PostgreSQL needs no table of ours, and so no privilege to create one."""
+class CommitMarkers:
+    """One writer's markers. In PostgreSQL a marker is the transaction's id, so no table of ours is needed."""
 
     def __init__(self, sql: DatabaseSql, writer: str) -> None:
         self._sql = sql
@@ -50,31 +50,36 @@ class CommitMarks:
     def create(self, schema: str) -> None:
         """Before the transaction: in MySQL this commits."""
         engine = " ENGINE = InnoDB" if self._sql.kind == "mysql" else ""
-        statement = f"CREATE TABLE IF NOT EXISTS {self._sql.quote(schema, MARKS)} {_COLUMNS}{engine}"
+        statement = f"CREATE TABLE IF NOT EXISTS {self._sql.quote(schema, MARKER_TABLE)} {_COLUMNS}{engine}"
         try:
-            self._sql.run(statement, f"create {MARKS}, which tells whether a killed run added its rows")
+            self._sql.run(statement, f"create {MARKER_TABLE}, which tells whether a killed run added its rows")
         except LakehouseError as error:
             raise LakehouseError(error.cause, f"Run {statement}, and grant SELECT, INSERT and DELETE on it.") from None
 
     def write(self, table: Name) -> str:
-        """In the transaction that adds to the table. Gives its mark."""
+        """In the transaction that adds to the table. Gives its marker."""
         sql = self._sql
-        if mark := transaction_id(sql):
-            return mark
-        mark = str(time.time_ns())
-        values = f"{self._key(table)}, {sql.text(mark)}"
-        sql.run(f"REPLACE INTO {sql.quote(table[0], MARKS)} (writer, mark) VALUES ({values})", f"write {MARKS}")
-        return mark
+        if marker := transaction_id(sql):
+            return marker
+        marker = str(time.time_ns())
+        values = f"{self._key(table)}, {sql.text(marker)}"
+        sql.run(
+            f"REPLACE INTO {sql.quote(table[0], MARKER_TABLE)} (writer, mark) VALUES ({values})",
+            f"write {MARKER_TABLE}",
+        )
+        return marker
 
-    def has(self, table: Name, mark: str) -> bool:
+    def has(self, table: Name, marker: str) -> bool:
         """It waits for a commit that is still on its way."""
         sql, doing = self._sql, "look for a run's commit"
         if sql.kind != "postgresql":
             lock = " LOCK IN SHARE MODE" if sql.kind == "mysql" else ""
-            return mark in sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKS)}{lock}", doing).scalars().all()
-        if (is_committed := was_committed(sql, mark)) is not None:
+            return (
+                marker in sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKER_TABLE)}{lock}", doing).scalars().all()
+            )
+        if (is_committed := was_committed(sql, marker)) is not None:
             return is_committed
-        written = f"xmin::text = '{int(mark.split()[0]) % 2**32}'"
+        written = f"xmin::text = '{int(marker.split()[0]) % 2**32}'"
         return sql.run(f"SELECT 1 FROM {sql.quote(*table)} WHERE {written} LIMIT 1", doing).first() is not None
 
     def _key(self, table: Name) -> str:

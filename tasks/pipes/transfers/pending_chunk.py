@@ -1,4 +1,4 @@
-"""The note of the one chunk of rows that a move may have in both its source and its target."""
+"""The record of the one chunk of rows that a move may have in both its source and its target."""
 
 import io
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from connectors.types.schema import Schema
 from tasks.documents import parse_document
 from tasks.pipes.checksums import row_digests
 from tasks.pipes.runs import folder_of
-from tasks.pipes.targets.contract import Receipt, Table
+from tasks.pipes.targets.contract import OutputTable, Receipt
 from tasks.privacy.rules import protection_of
 
 Stage = Literal["copying", "verified", "committing", "deleting"]
@@ -25,18 +25,20 @@ An earlier version noted only `deleting`, which is either of the last two.
 
 
 @dataclass(frozen=True)
-class Moving:
+class PendingChunk:
+    """A chunk that is being moved: what it takes to undo its copy after a crash, and how far it came."""
+
     target: str
-    table: Table
+    table: OutputTable
     receipt: Receipt
     keys: pa.Table
     identity: list[pa.Array]
     fingerprints: Vector
-    """Of protected rows, since a digest of clear text would give away what can be guessed."""
+    """Digests of the protected rows, since a digest of clear text would give away what can be guessed."""
     fingerprinted: list[str]
-    """The columns that those cover."""
+    """The columns that the fingerprints cover."""
     transaction: str
-    """The source's name for the one that deletes the rows, if it has one."""
+    """The id of the source's transaction that deletes the rows, if the source has such ids."""
     stage: Stage = "copying"
 
     def compare(self, rows: pa.Table) -> tuple[Mask, Mask]:
@@ -66,7 +68,7 @@ def to_withdraw(
     return twice, none if was_deleted else is_there & ~twice
 
 
-class _Heading(BaseModel):
+class _Header(BaseModel):
     format: int = 1
     target: str
     name: tuple[str, str]
@@ -79,47 +81,49 @@ class _Heading(BaseModel):
     transaction: str = ""
 
 
-def note_key(pipe: str) -> str:
+def pending_key(pipe: str) -> str:
     return f"{folder_of(pipe)}/moving.arrows"
 
 
-def write_note(store: ObjectStore, pipe: str, note: Moving) -> None:
-    assert note.table.name
-    heading = _Heading(
-        target=note.target,
-        name=note.table.name,
-        columns=note.table.schema,
-        places=note.receipt.places,
-        is_deleting=note.stage != "copying",
-        stage=note.stage,
-        mark=note.receipt.mark,
-        transaction=note.transaction,
+def write_pending(store: ObjectStore, pipe: str, pending: PendingChunk) -> None:
+    assert pending.table.name
+    header = _Header(
+        target=pending.target,
+        name=pending.table.name,
+        columns=pending.table.schema,
+        places=pending.receipt.places,
+        is_deleting=pending.stage != "copying",
+        stage=pending.stage,
+        mark=pending.receipt.marker,
+        transaction=pending.transaction,
     )
-    marks = pa.table([*note.identity, note.fingerprints], [*map(str, range(len(note.identity))), "fingerprint"])
-    marks = marks.replace_schema_metadata({"heading": heading.model_dump_json()})
+    source_rows = pa.table(
+        [*pending.identity, pending.fingerprints], [*map(str, range(len(pending.identity))), "fingerprint"]
+    )
+    source_rows = source_rows.replace_schema_metadata({"heading": header.model_dump_json()})
     sink = io.BytesIO()
-    for table in (marks, note.keys, note.receipt.keys, pa.table({"digest": note.receipt.digests})):
+    for table in (source_rows, pending.keys, pending.receipt.keys, pa.table({"digest": pending.receipt.digests})):
         with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
             writer.write_table(table)
-    store.replace(note_key(pipe), sink.getvalue())
+    store.replace(pending_key(pipe), sink.getvalue())
 
 
-def read_note(store: ObjectStore, pipe: str) -> Moving | None:
-    if (content := store.read(note_key(pipe))) is None:
+def read_pending(store: ObjectStore, pipe: str) -> PendingChunk | None:
+    if (content := store.read(pending_key(pipe))) is None:
         return None
     source = pa.BufferReader(content)
-    marks, keys, added = (pa.ipc.open_stream(source).read_all() for _ in range(3))
-    heading = parse_document(marks.schema.metadata[b"heading"], _Heading, store.url(note_key(pipe)))
-    *identity, own = map(whole, marks.columns)
-    fingerprints, columns = own.to_numpy(), list(heading.columns.names)
-    if heading.stage:
+    source_rows, keys, added = (pa.ipc.open_stream(source).read_all() for _ in range(3))
+    header = parse_document(source_rows.schema.metadata[b"heading"], _Header, store.url(pending_key(pipe)))
+    *identity, own = map(whole, source_rows.columns)
+    fingerprints, columns = own.to_numpy(), list(header.columns.names)
+    if header.stage:
         digests = pa.ipc.open_stream(source).read_all()["digest"].to_numpy()
     else:
         # An earlier version's fingerprints leave out random ciphertexts, and are all that it has of the copies.
-        rules = ((each.name, protection_of(each)) for each in heading.columns.columns)
+        rules = ((each.name, protection_of(each)) for each in header.columns.columns)
         columns = [name for name, rule in rules if not (rule and rule.is_random)]
         digests = fingerprints[np.isin(row_digests(keys), row_digests(added))]
-    receipt = Receipt(heading.places, added, digests, columns, heading.mark)
-    stage = heading.stage or ("deleting" if heading.is_deleting else "copying")
-    table = Table(heading.columns, heading.name)
-    return Moving(heading.target, table, receipt, keys, identity, fingerprints, columns, heading.transaction, stage)
+    receipt = Receipt(header.places, added, digests, columns, header.mark)
+    stage = header.stage or ("deleting" if header.is_deleting else "copying")
+    table = OutputTable(header.columns, header.name)
+    return PendingChunk(header.target, table, receipt, keys, identity, fingerprints, columns, header.transaction, stage)
