@@ -19,14 +19,18 @@ def check_url(text: str) -> str:
 
 
 class Connection(Settings):
+    """One entry under `connections`: a database, Kafka cluster or folder, and what pipes may do to it."""
+
     short = "url"
 
-    url: Annotated[str, AfterValidator(check_url)] = Field(repr=False, description="A database, or a folder of files.")
+    url: Annotated[str, AfterValidator(check_url)] = Field(
+        repr=False, description="The URL of a database, Kafka or a folder."
+    )
     allow: Annotated[list[Literal["write", "delete"]], BeforeValidator(as_list)] = Field(
         default_factory=list, description="What pipes may do beside reading."
     )
     options: dict[str, str] = Field(
-        default_factory=dict, repr=False, description="For a folder: its store's own, such as s3.endpoint."
+        default_factory=dict, repr=False, description="Options of a folder's store, such as s3.endpoint."
     )
 
     @field_validator("options")

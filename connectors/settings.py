@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
@@ -26,10 +26,13 @@ _SQL_NAMES = {
     "datetime": "timestamp",
     "number": "double",
 }
+NAME_PATTERN = "[A-Za-z][A-Za-z0-9_-]{0,62}"
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
 
 
 class Settings(BaseModel):
+    """A section of the project file. Each field needs a `description`, which editors show from the JSON Schema."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
     short: ClassVar[str | None] = None
     """The key whose value may stand for the whole mapping."""
@@ -52,13 +55,13 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
-def as_list(value: object) -> object:
+def as_list(value: object) -> Any:
     """One item may stand for a list of it."""
     return [value] if isinstance(value, str | dict) else value
 
 
 def plain_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", text):
+    if not re.fullmatch(NAME_PATTERN, text):
         raise ValueError("expected a name of up to 63 letters, digits, _ and -, starting with a letter")
     return text
 
@@ -83,7 +86,7 @@ def _type(text: str) -> str:
     return parse_type(re.sub(r"[a-z]+", lambda word: _SQL_NAMES.get(word[0], word[0]), text.lower()))
 
 
-def _seconds(value: object) -> object:
+def as_seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
 
@@ -114,7 +117,7 @@ Type = Annotated[str, AfterValidator(_type)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 DateFormat = Annotated[str, AfterValidator(strftime_format)]
 Separator = Annotated[str, BeforeValidator(lambda text: "\t" if text in ("tab", r"\t") else text)]
-Duration = Annotated[float, BeforeValidator(_seconds)]
+Duration = Annotated[float, BeforeValidator(as_seconds)]
 Folder = Annotated[str, AfterValidator(_from_project_folder)]
 Location = Annotated[str, AfterValidator(_location)]
 """An absolute path or an s3:// URL."""

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from lakehouse.config.settings import Address
+from lakehouse.config.settings import ListenAddress
 
 MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
@@ -75,6 +75,6 @@ def _refusal(request: Request) -> tuple[int, str] | None:
 
 def _is_loopback(host: str) -> bool:
     try:
-        return Address(urlsplit(f"//{host}").hostname or "", 0).is_loopback
+        return ListenAddress(urlsplit(f"//{host}").hostname or "", 0).is_loopback
     except ValueError:
         return False

@@ -14,7 +14,7 @@ from connectors.errors import LakehouseError, keep_secret
 from connectors.threads import start_thread
 from lakehouse.api.access import Access
 from lakehouse.api.app import make_app
-from lakehouse.config.settings import DEFAULT_ADDRESS, Address, parse_address
+from lakehouse.config.settings import DEFAULT_ADDRESS, ListenAddress, parse_address
 from lakehouse.daemon.daemon import Daemon
 
 _logger = structlog.get_logger()
@@ -56,7 +56,7 @@ def serving(daemon: Daemon, listen: str | None) -> Iterator[None]:
             thread.join(3)
 
 
-def _bind(address: Address) -> socket.socket:
+def _bind(address: ListenAddress) -> socket.socket:
     try:
         return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     except OSError as error:
@@ -66,7 +66,7 @@ def _bind(address: Address) -> socket.socket:
         ) from None
 
 
-def _bind_default(address: Address) -> socket.socket:
+def _bind_default(address: ListenAddress) -> socket.socket:
     """A second daemon on a machine, as when landing and storage run apart, must still do its work."""
     try:
         return _bind(address)
@@ -75,7 +75,7 @@ def _bind_default(address: Address) -> socket.socket:
         return _bind(address._replace(port=0))
 
 
-def _announce(address: Address, access: Access, may_show_token: bool) -> None:
+def _announce(address: ListenAddress, access: Access, may_show_token: bool) -> None:
     shown = address._replace(host="localhost") if address.host in ("0.0.0.0", "::") else address
     # After #, the token is sent to no server and reaches no access log.
     sign_in = f"#token={quote(access.token, safe='')}" if may_show_token else ""

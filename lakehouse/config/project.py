@@ -39,32 +39,43 @@ from tasks.selection.settings import OnboardingSettings
 
 
 class ProjectFile(Settings):
-    lake: LakeSettings = Field(default={}, validate_default=True)
-    connections: dict[Name, Connection] = Field(default_factory=dict, repr=False)
-    keys: dict[Name, KeySettings] = Field(
-        default_factory=dict,
-        description="For tokenize and encrypt. The key default is LAKEHOUSE_KEY unless it is here.",
+    """The project file's sections as they are written, without its uses of templates."""
+
+    lake: LakeSettings = Field(default={}, validate_default=True, description="Where the tables and landing zone are.")
+    connections: dict[Name, Connection] = Field(
+        default={}, repr=False, description="URLs by name, such as postgresql://user:${PASSWORD}@host/database."
     )
-    onboardings: dict[Name, OnboardingSettings] = Field(default_factory=dict)
+    keys: dict[Name, KeySettings] = Field(
+        default={}, description="Keys for tokenize and encrypt. The key default is LAKEHOUSE_KEY unless it is here."
+    )
+    onboardings: dict[Name, OnboardingSettings] = Field(
+        default={}, description="Each is a connection and a selection of its datasets. A renamed one is a new one."
+    )
     mirrors: dict[Name, MirrorSettings] = Field(
-        default_factory=dict, description="Each keeps tables and views in Snowflake over one onboarding's tables."
+        default={}, description="Each keeps tables and views in Snowflake over one onboarding's tables."
     )
     pipes: dict[Name, PipeSettings] = Field(
-        default_factory=dict, description="Batch tasks: each reads, transforms and writes, or moves or purges."
+        default={}, description="Batch tasks: each reads, transforms and writes, or moves or purges."
     )
     executor: ExecutorSettings = Field(default={}, validate_default=True, description="Where the heavy work runs.")
-    api: ApiSettings = Field(default={}, validate_default=True)
-    alerts: AlertSettings = AlertSettings()
-    status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(default=None, repr=False)
+    api: ApiSettings = Field(default={}, validate_default=True, description="The daemon's HTTP API and dashboard.")
+    alerts: AlertSettings = Field(default=AlertSettings(), description="Who is told of problems, and of their end.")
+    status_store: Annotated[str, AfterValidator(check_store_url)] | None = Field(
+        default=None,
+        repr=False,
+        description="sqlite:///PATH, or postgresql://... for several machines. By default SQLite, in the cache.",
+    )
 
 
 class _Uses(Settings):
-    onboardings: dict[Name, TemplateUse] = Field(default_factory=dict)
-    pipes: dict[Name, PipeUse] = Field(default_factory=dict)
+    onboardings: dict[Name, TemplateUse] = Field(default={})
+    pipes: dict[Name, PipeUse] = Field(default={})
 
 
 @dataclass(frozen=True)
 class Project:
+    """A project file once it is loaded: checked, with its paths made absolute and its onboardings built."""
+
     lake: LakeSettings
     onboardings: list[Onboarding]
     connections: dict[str, str] = field(repr=False)

@@ -14,7 +14,9 @@ from connectors.targets.notifications import Destinations
 DEFAULT_ADDRESS = "127.0.0.1:8470"
 
 
-class Address(NamedTuple):
+class ListenAddress(NamedTuple):
+    """A host and port that the daemon listens on."""
+
     host: str
     port: int
 
@@ -29,14 +31,14 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def parse_address(text: str) -> Address | None:
+def parse_address(text: str) -> ListenAddress | None:
     """None for `off`."""
     if text == "off":
         return None
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
     if not match or int(match[3]) > 65_535:
         raise ValueError(f"expected HOST:PORT, such as {DEFAULT_ADDRESS}, or off")
-    return Address(match[1] or match[2], int(match[3]))
+    return ListenAddress(match[1] or match[2], int(match[3]))
 
 
 def check_store_url(text: str) -> str:
@@ -59,15 +61,26 @@ def _token(text: str) -> str:
 
 
 class ApiSettings(Settings):
+    """The `api` section: where the daemon listens, and who may act through it."""
+
     listen: Annotated[str, AfterValidator(_address)] | None = Field(
-        default_factory=lambda: os.environ.get("LAKEHOUSE_LISTEN") or None, validate_default=True
+        default_factory=lambda: os.environ.get("LAKEHOUSE_LISTEN") or None,
+        validate_default=True,
+        description=f"HOST:PORT to listen on, or off. By default LAKEHOUSE_LISTEN, or else {DEFAULT_ADDRESS}.",
     )
     token: Annotated[str, AfterValidator(_token)] | None = Field(
-        default_factory=lambda: os.environ.get("LAKEHOUSE_TOKEN") or None, validate_default=True, repr=False
+        default_factory=lambda: os.environ.get("LAKEHOUSE_TOKEN") or None,
+        validate_default=True,
+        repr=False,
+        description="The bearer token, which listening beyond loopback requires. By default LAKEHOUSE_TOKEN.",
     )
 
 
 class AlertSettings(Settings):
-    to: Destinations = Field(default_factory=list, repr=False)
-    lag: Duration = 900.0
-    retained_log: ByteSize = ByteSize(10 * 10**9)
+    """The `alerts` section: where alerts go, and the limits that raise them."""
+
+    to: Destinations = Field(default=[], repr=False, description="Apprise URLs, such as mailtos://... or slack://...")
+    lag: Duration = Field(default=900.0, description="The lag at which an alert is sent, such as 15m.")
+    retained_log: ByteSize = Field(
+        default=ByteSize(10 * 10**9), description="How much log a source may keep for us before an alert is sent."
+    )

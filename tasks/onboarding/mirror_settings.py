@@ -15,6 +15,8 @@ _OWN_KINDS: dict[str, CatalogKind] = {"glue": "glue", "rest": "rest"}
 
 
 class MirrorSettings(Settings):
+    """One entry under `mirrors`: an onboarding, and how Snowflake reaches its tables."""
+
     onboarding: str = Field(description="The onboarding whose datasets are mirrored.")
     target: str = Field(description="The name of a snowflake:// connection.")
     interval: Duration = Field(default=60.0, description="How often the tables that changed are refreshed.")
@@ -22,8 +24,12 @@ class MirrorSettings(Settings):
     catalog: CatalogKind | None = Field(
         default=None, description="How Snowflake finds the tables. By default the lake's Glue or REST catalog, if any."
     )
-    catalog_integration: str = Field(default="lakehouse_catalog", min_length=1, description="Its name in Snowflake.")
-    external_volume: str = Field(default="lakehouse_volume", min_length=1, description="Its name in Snowflake.")
+    catalog_integration: str = Field(
+        default="lakehouse_catalog", min_length=1, description="The name of the catalog integration in Snowflake."
+    )
+    external_volume: str = Field(
+        default="lakehouse_volume", min_length=1, description="The name of the external volume in Snowflake."
+    )
     volume_url: Location | None = Field(
         default=None, description="The external volume's base, as s3://bucket/prefix. By default the lake's location."
     )
@@ -58,6 +64,8 @@ class MirrorSettings(Settings):
 
 @dataclass(frozen=True)
 class Mirror:
+    """A mirror's settings, with the Snowflake account and the access to the lake that they stand for."""
+
     name: str
     settings: MirrorSettings
     account: Account

@@ -41,8 +41,10 @@ def _function(text: str) -> str:
 
 
 class SourceSettings(ReadOptions):
+    """What a pipe reads: a file's rows, a table, a query, or whole files or tables to copy, move or purge."""
+
     connection: str | None = Field(
-        default=None, description="A connection's name. Without one: this disk, or the lake."
+        default=None, description="The connection to read through. By default this disk, or the lake."
     )
     file: str | None = Field(default=None, description="CSV, Parquet or JSON Lines to read: a path, or a glob.")
     table: str | None = Field(default=None, description="A table or view of the connection, or else of the lake.")
@@ -54,10 +56,12 @@ class SourceSettings(ReadOptions):
     allow_triggers: _Names = Field(
         default_factory=list, description="Triggers and rules that a move or purge may fire, whatever they remove."
     )
-    older_than: Duration | None = Field(default=None, description="Only files that have not changed for so long.")
+    older_than: Duration | None = Field(
+        default=None, description="Takes only the files that have not changed for so long."
+    )
     project: Folder | None = Field(default=None, description="Another project's file, whose lake has the table.")
-    description: str = Field(default="", description="For the catalog.")
-    tags: Tags = Field(default_factory=list, description="With any, the source is listed in the catalog.")
+    description: str = Field(default="", description="What the source holds, as the catalog shows it.")
+    tags: Tags = Field(default_factory=list, description="Tags for the catalog, which lists a source that has any.")
 
     @property
     def kind(self) -> str:
@@ -81,21 +85,27 @@ class SourceSettings(ReadOptions):
 
 
 class StepSettings(Settings):
-    name: Name | None = Field(default=None, description="For later steps to read it by. By default step_1, ...")
-    input: str | None = Field(default=None, description="A source or an earlier step. By default the one before.")
+    """One transformation of a pipe's rows. Exactly one key is given, beside `name` and `input`."""
+
+    name: Name | None = Field(
+        default=None, description="The name that later steps read it by. By default step_1, step_2, ..."
+    )
+    input: str | None = Field(
+        default=None, description="The source or earlier step that it reads. By default the one before."
+    )
     sql: str | None = Field(default=None, description="A SELECT in DuckDB's SQL, over the sources and earlier steps.")
     privacy: Annotated[dict[str, Rule], Field(min_length=1)] | None = Field(
-        default=None, description="By column: how its values are protected."
+        default=None, description="How the values of each column are protected."
     )
     checks: Annotated[list[Check], BeforeValidator(as_list), Field(min_length=1)] | None = Field(
-        default=None, alias="validate", description="Rules. Each adds a column, and rows that fail one go to invalid."
+        default=None, alias="validate", description="Rules for the rows. Those that fail one go to invalid."
     )
     python: Annotated[str, AfterValidator(_function)] | None = Field(
         default=None, description="file.py:function, which takes an Arrow batch and gives one."
     )
     filter: str | None = Field(default=None, description="A condition in DuckDB's SQL for the rows to keep.")
     select: Annotated[_Names, Field(min_length=1)] | None = Field(default=None, description="The columns to keep.")
-    rename: dict[str, str] | None = Field(default=None, description="New names, by old ones.")
+    rename: dict[str, str] | None = Field(default=None, description="New names for columns, by their old ones.")
 
     @property
     def kind(self) -> str:
@@ -109,34 +119,50 @@ class StepSettings(Settings):
 
 
 class FunctionSettings(Settings):
+    """A Python function that a pipe's SQL may call."""
+
     short = "python"
 
-    python: Annotated[str, AfterValidator(_function)] = Field(description="file.py:function.")
+    python: Annotated[str, AfterValidator(_function)] = Field(
+        description="The function, as file.py:function or package.module:function."
+    )
     returns: Type | None = Field(
-        default=None, description="With this it takes and gives Arrow arrays; without, single values as annotated."
+        default=None, description="Its result's type, if it takes and gives Arrow arrays rather than single values."
     )
 
 
 class TargetSettings(Settings):
+    """Where a pipe writes: tables in the lake or a database, or files."""
+
     table: str | None = Field(default=None, description="layer.table in the lake, or a table of the connection.")
-    layer: str | None = Field(default=None, description="For several tables: their namespace in the lake.")
+    layer: str | None = Field(default=None, description="The namespace in the lake that several tables go to.")
     connection: str | None = Field(default=None, description="A database or a folder that allows write.")
-    namespace: str | None = Field(default=None, alias="schema", description="For several tables, in a database.")
+    namespace: str | None = Field(
+        default=None, alias="schema", description="The database schema that several tables go to."
+    )
     file: str | None = Field(default=None, description="A CSV or Parquet file to export.")
-    folder: str | None = Field(default=None, description="For several tables or files: where they go.")
+    folder: str | None = Field(default=None, description="The folder that files go to.")
     resource: str | None = Field(default=None, description="The id of an export or table in the catalog, to overwrite.")
     format: Literal["iceberg", "delta", "csv", "parquet"] | None = Field(
-        default=None, description="By default iceberg for a table, and for a file what its name says."
+        default=None, description="What is written. By default iceberg for a table, and what a file's name says."
     )
-    location: Location | None = Field(default=None, description="Of a Delta table. By default in the lake's delta/.")
-    mode: Literal["replace", "append", "merge"] = Field(default="replace", description="For a table.")
+    location: Location | None = Field(
+        default=None, description="Where a Delta table is. By default under the lake's delta/."
+    )
+    mode: Literal["replace", "append", "merge"] = Field(
+        default="replace", description="What happens to a table's rows."
+    )
     key: _Names = Field(default_factory=list, description="The columns that merge matches rows by.")
-    if_exists: Literal["fail", "replace", "append", "timestamp"] = Field(default="fail", description="For a file.")
+    if_exists: Literal["fail", "replace", "append", "timestamp"] = Field(
+        default="fail", description="What happens if the file is there already."
+    )
     csv: CsvSettings = Field(default=CsvSettings(), description="How a CSV is written.")
     parquet: ParquetSettings = Field(default=ParquetSettings(), description="How a Parquet file is written.")
-    fields: list[FieldSettings] = Field(default_factory=list, description="A file's columns. By default all.")
-    description: str = Field(default="", description="For the catalog.")
-    tags: Tags = Field(default_factory=list, description="For the catalog.")
+    fields: list[FieldSettings] = Field(
+        default_factory=list, description="A file's columns, and their formats. By default all."
+    )
+    description: str = Field(default="", description="What the output holds, for the catalog.")
+    tags: Tags = Field(default_factory=list, description="Tags for the output, in the catalog.")
 
     @property
     def file_format(self) -> str:
@@ -189,10 +215,14 @@ class TargetSettings(Settings):
 
 
 class NotifySettings(Settings):
+    """Who is told when a pipe's run ends."""
+
     short = "to"
 
-    to: Destinations = Field(repr=False, description="Apprise URLs.")
-    only: Literal["failure", "success"] | None = Field(default=None, description="By default both.")
+    to: Destinations = Field(repr=False, description="The Apprise URLs that are told.")
+    only: Literal["failure", "success"] | None = Field(
+        default=None, description="Tells of only one outcome. By default both."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -201,17 +231,29 @@ class NotifySettings(Settings):
 
 
 class PipeSettings(Settings):
+    """One entry under `pipes`: a batch task's sources, steps, target and schedule."""
+
     description: str = Field(default="", description="What this pipe is for.")
     action: Literal["duplicate", "move", "purge"] = Field(
-        default="duplicate", description="move and purge delete at the source."
+        default="duplicate", description="Whether the source stays, is deleted once it is copied, or is only deleted."
     )
-    sources: dict[Name, SourceSettings] = Field(min_length=1, description="By the names that steps read them by.")
-    steps: list[StepSettings] = Field(default_factory=list, max_length=100, description="In order.")
-    privacy: PrivacyRules = Field(default_factory=dict, description="For tables: rules by table, then by column.")
+    sources: dict[Name, SourceSettings] = Field(min_length=1, description="What it reads, by the names that steps use.")
+    steps: list[StepSettings] = Field(
+        default_factory=list, max_length=100, description="What is done to the rows, in order."
+    )
+    privacy: PrivacyRules = Field(
+        default_factory=dict, description="Privacy rules for whole tables: by table, then by column."
+    )
     target: TargetSettings | None = Field(default=None, description="Where the rows or files go.")
-    invalid: TargetSettings | None = Field(default=None, description="Without it, a row that fails fails the run.")
-    variables: dict[Name, str] = Field(default_factory=dict, description="Values for $name in SQL. --set overrides.")
-    functions: dict[Name, FunctionSettings] = Field(default_factory=dict, description="Python functions for SQL.")
+    invalid: TargetSettings | None = Field(
+        default=None, description="Where rows that fail a rule go. Without it, such a row fails the run."
+    )
+    variables: dict[Name, str] = Field(
+        default_factory=dict, description="Values for $name in SQL, which --set overrides."
+    )
+    functions: dict[Name, FunctionSettings] = Field(
+        default_factory=dict, description="Python functions that SQL may call."
+    )
     schedule: PipeSchedule | None = Field(default=None, description="When the daemon runs it.")
     notify: NotifySettings | None = Field(default=None, description="Who is told when a run ends.")
     unattended: bool = Field(default=False, description="Lets the daemon move or purge without asking.")

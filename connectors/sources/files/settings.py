@@ -26,20 +26,30 @@ _MARKER = re.compile(r"(^|/)_(SUCCESS|(common_)?metadata|(started|committed)_\w+
 
 
 class ReadOptions(Settings):
-    format: FileFormat | None = Field(default=None, description="By default, as the file's name says.")
+    """The format, columns and spelling of a file that is read."""
+
+    format: FileFormat | None = Field(default=None, description="The files' format. By default as each name says.")
     columns: _Columns | None = Field(
         default=None, description="The columns to take: a list, or each with its type. By default all."
     )
-    types: dict[str, Type] = Field(default_factory=dict, description="Types for some columns. Others' are inferred.")
+    types: dict[str, Type] = Field(default_factory=dict, description="Types for some columns. The rest are inferred.")
     separator: Annotated[Separator, Field(min_length=1, max_length=1)] | None = Field(
-        default=None, description="Between a CSV's values. tab is a tab."
+        default=None, description="What is between a CSV's values, with tab for a tab. By default it is found out."
     )
-    quote: str = Field(default='"', max_length=1, description="Round a CSV's values. Empty if there is none.")
-    decimal_separator: Literal[".", ","] | None = Field(default=None, description="Before a number's fraction.")
-    date_format: DateFormat | None = Field(default=None, description="Such as M/d/yyyy. ISO 8601 is always read.")
-    timestamp_format: DateFormat | None = Field(default=None, description="Such as M/d/yyyy h:mm a.")
-    encoding: Encoding = Field(default="utf-8", description="Such as windows-1252 or utf-16.")
-    header: bool = Field(default=True, description="Without one, columns must name every column, in order.")
+    quote: str = Field(default='"', max_length=1, description="What is round a CSV's values, or empty for nothing.")
+    decimal_separator: Literal[".", ","] | None = Field(
+        default=None, description="What comes before a number's fraction."
+    )
+    date_format: DateFormat | None = Field(
+        default=None, description="How dates are written, such as M/d/yyyy. ISO 8601 is always read."
+    )
+    timestamp_format: DateFormat | None = Field(
+        default=None, description="How timestamps are written, such as M/d/yyyy h:mm a."
+    )
+    encoding: Encoding = Field(default="utf-8", description="The files' encoding, such as windows-1252 or utf-16.")
+    header: bool = Field(
+        default=True, description="Whether a CSV has a header. If not, columns must name them all, in order."
+    )
     skip: int | None = Field(default=None, ge=0, le=1000, description="How many rows come before a CSV's header.")
     null_text: Annotated[list[str], BeforeValidator(as_list)] = Field(
         default_factory=list, description="What stands for NULL in a CSV, beside nothing at all."

@@ -12,20 +12,23 @@ ParameterType = Literal["text", "integer", "number", "boolean", "date", "path", 
 
 
 class Parameter(Settings):
+    """A value that a template takes."""
+
     short = "type"
 
-    type: ParameterType = "text"
-    default: Any = None
-    optional: bool = False
-    """With no value, the setting that it stands for is left out."""
-    description: str = ""
+    type: ParameterType = Field(default="text", description="What kind of value it takes.")
+    default: Any = Field(default=None, description="Its value if none is given.")
+    optional: bool = Field(default=False, description="With no value, the setting that it stands for is left out.")
+    description: str = Field(default="", description="What it is for.")
 
 
 class Template(Settings):
-    description: str = ""
-    parameters: dict[str, Parameter] = Field(default_factory=dict)
-    pipe: dict[str, Any] | None = None
-    onboarding: dict[str, Any] | None = None
+    """A template's file: a pipe or an onboarding with `{{ placeholders }}`, and the parameters that fill them."""
+
+    description: str = Field(default="", description="What this template is for.")
+    parameters: dict[str, Parameter] = Field(default={}, description="The values that it takes, by name.")
+    pipe: dict[str, Any] | None = Field(default=None, description="The pipe that each instance is made from.")
+    onboarding: dict[str, Any] | None = Field(default=None, description="The onboarding that each is made from.")
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
@@ -37,6 +40,8 @@ class Template(Settings):
 
 
 class TemplateUse(Settings):
+    """An entry of the project file that names a template, and gives the values for its instances."""
+
     template: Folder = Field(description="A template's file.")
     values: dict[str, Any] = Field(default_factory=dict, alias="with", description="Values for its parameters.")
     for_each: SourceSettings | None = Field(
@@ -46,7 +51,7 @@ class TemplateUse(Settings):
 
 
 class PipeUse(TemplateUse):
-    """These come before the template's own."""
+    """A pipe's use of a template. The settings here come before the template's own."""
 
     description: str = Field(default="", description="What these pipes are for.")
     schedule: PipeSchedule | None = Field(default=None, description="When the daemon runs each instance.")

@@ -9,8 +9,12 @@ from connectors.settings import Settings
 
 
 class ExecutorSettings(Settings):
-    type: Literal["local", "ray"] = Field(default="local", description="In this process, or on a Ray cluster.")
-    address: str | None = Field(default=None, description="ray://HOST:10001, or HOST:6379 from one of its own nodes.")
+    """Where the tasks' heavy work runs: in this process, or on Ray."""
+
+    type: Literal["local", "ray"] = Field(default="local", description="Whether work runs here or on a Ray cluster.")
+    address: str | None = Field(
+        default=None, description="Ray's address: ray://HOST:10001, or HOST:6379 from one of its own nodes."
+    )
     cache: str | None = Field(
         default=None, description="A folder on each of Ray's nodes, for key indexes. By default in its TMPDIR."
     )

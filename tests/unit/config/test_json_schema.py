@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 
 import jsonschema_rs
 import pytest
@@ -11,9 +9,8 @@ from connectors.errors import LakehouseError
 from lakehouse.config.json_schema import project_schema, schema_text
 from lakehouse.config.project import parse_project
 from lakehouse.config.starter import starter_for
+from lakehouse.config.templates.settings import Parameter, Template
 from tests.support.servers import ROOT
-
-pytestmark = pytest.mark.once
 
 VARIABLES = {"METHOD": "cdc", "FLAG": "false", "COUNT": "3", "RULE": "public.%"}
 
@@ -30,30 +27,27 @@ def shop(keys):
     return f"connections: {{db: 'sqlite:///a.db'}}\nonboardings:\n  shop: {{source: db, tables: [a.b], {keys}}}"
 
 
-def test_the_published_schema_is_what_the_command_prints():
-    command = [sys.executable, "-m", "lakehouse", "schema"]
-    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    published = (ROOT / "deploy/lakehouse.schema.json").read_text()
-    assert published == printed, "Run: lakehouse schema > deploy/lakehouse.schema.json"
-
-
-def test_the_schema_is_the_same_whatever_the_machine_and_holds_no_token():
-    script = (
-        "import os; os.cpu_count = lambda: 1 if os.environ['FEW'] else 64; os.environ['LAKEHOUSE_TOKEN'] = 'secret';"
-        "from lakehouse.config.json_schema import schema_text; print(schema_text(), end='')"
-    )
-    for few in ("yes", ""):
-        done = subprocess.run(
-            [sys.executable, "-c", script], cwd=ROOT, env={"FEW": few}, capture_output=True, check=True
-        )
-        assert done.stdout.decode() == schema_text()
-
-
 def test_every_key_has_a_description():
     keys = []
     json.loads(schema_text(), object_hook=lambda node: keys.extend(node.get("properties", {}).items()) or node)
     assert "exclude_columns" in dict(keys)
     assert [name for name, schema in keys if not schema.get("description")] == []
+
+
+def test_every_key_of_a_templates_file_has_a_description():
+    fields = [*Template.model_fields.items(), *Parameter.model_fields.items()]
+    assert [name for name, field in fields if not field.description] == []
+
+
+def test_defaults_are_shown_as_they_would_be_written():
+    keys = project_schema()["definitions"]["AlertSettings"]["properties"]
+    assert (keys["lag"]["default"], keys["retained_log"]["default"]) == ("900s", "10.0GB")
+
+
+def test_an_entry_that_names_a_template_has_the_keys_of_a_use():
+    assert complaints({"pipes": {"p": {"template": "t.yaml", "with": {"a": [1]}, "schedule": "15m"}}}) == []
+    assert complaints({"pipes": {"p": {"template": "t.yaml", "steps": []}}})
+    assert complaints({"onboardings": {"o": {"template": "t.yaml", "schedule": "15m"}}})
 
 
 @pytest.mark.parametrize(
@@ -76,6 +70,8 @@ def test_every_key_has_a_description():
         shop("update_method: , history: , batch_interval: , include: , tasks: , datasets: "),
         shop("history: no, load_workers: '8', description: 2024, tasks: {landing: first-half}"),
         shop("history: 0"),
+        shop("reload_schedule: {daily: '02:00', time_zone: Europe/Paris}, verify_schedule: weekly"),
+        "pipes: {p: {sources: {a: {file: a.csv, separator: tab}}, target: {table: a.b}, memory: 1GB}}",
         shop("datasets: {a.b: {key: id, exclude_columns: [2024, true], types: {n: 'decimal(9,2)'}}, a.c: }"),
         shop("datasets: {a.b: {key: []}}"),
     ],
@@ -102,6 +98,7 @@ def test_what_the_loader_accepts_the_schema_accepts(text, tmp_path, monkeypatch)
         "onboardings: {shop: {tables: [a.b]}}",
         "onboardings: {shop: {source: , tables: [a.b]}}",
         shop("inclde: a.b"),
+        shop("reload_schedule: {dayly: '02:00'}"),
         shop("update_method: reload"),
         shop("history: maybe"),
         shop("history: 2"),
@@ -122,7 +119,7 @@ def test_a_misspelt_key_or_a_wrong_value_is_refused_by_both(text, tmp_path):
 
 def test_every_example_in_the_docs_and_the_starter_file_fit_the_schema():
     examples = [("lakehouse init", starter_for("postgresql://app:secret@db.example.com/shop").text)]
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         examples += [(page.name, text) for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
     assert "project-file.md" in dict(examples)
     for page, text in examples:

@@ -6,8 +6,6 @@ from connectors.errors import LakehouseError
 from lakehouse.config.project import load_project
 from lakehouse.config.starter import starter_for
 
-pytestmark = pytest.mark.once
-
 GOOD = """\
 connections:
   db: postgresql://app:hunter22@localhost/shop
@@ -102,7 +100,7 @@ def test_a_file_as_people_save_it_means_the_same(load, content):
 def test_words_that_yaml_would_take_for_other_things_stay_text(load):
     project = load(GOOD + "    description: no\n    datasets: {a.b: {key: [on, 010, 1e3]}}\n    history: no\n")
     settings = project.onboardings[0].settings
-    assert (settings.description, settings.datasets["a.b"].key, settings.history) == ("no", ["on", "010", "1e3"], False)
+    assert (settings.description, settings.datasets["a.b"].key, settings.history) == ("no", ("on", "010", "1e3"), False)
 
 
 def test_a_variable_is_text_and_in_a_password_may_hold_anything(load, monkeypatch):
