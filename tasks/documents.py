@@ -1,4 +1,4 @@
-"""Reading and naming the landing zone's JSON documents."""
+"""Reading, writing and naming the landing zone's JSON documents."""
 
 import json
 from typing import TypeVar
@@ -16,6 +16,10 @@ Document = TypeVar("Document", bound=BaseModel)
 def read_document(store: ObjectStore, key: str, kind: type[Document]) -> Document | None:
     content = store.read(key)
     return None if content is None else parse_document(content, kind, store.url(key))
+
+
+def write_document(store: ObjectStore, key: str, document: BaseModel) -> None:
+    store.replace(key, document.model_dump_json().encode())
 
 
 def parse_document(content: bytes | str, kind: type[Document], where: str) -> Document:

@@ -1,6 +1,5 @@
 """Working out the status. Fetching does the I/O, so that lag still grows while that is stuck."""
 
-import threading
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -12,22 +11,17 @@ from connectors.errors import Problem, explain, full_disk
 from connectors.local_faults import LocalFolder
 from connectors.sources.capabilities.log_options import retaining_log_of
 from connectors.sources.registry import kind_of
+from connectors.threads import start_thread
 from connectors.types.schema import Schema
 from lakehouse.config.project import Project
 from lakehouse.status.daemon_socket import DaemonState, ask_daemons
 from lakehouse.status.health import Limits, judge
-from lakehouse.status.model import (
-    DatasetState,
-    DatasetStatus,
-    EventStatus,
-    MirrorStatus,
-    PipeStatus,
-    Status,
-    TaskStatus,
-)
+from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, PipeStatus, Status, TaskStatus
 from lakehouse.status.pipes import PipeStatuses
 from lakehouse.status.removed import RemovedOnboardings
 from lakehouse.status.saved import add_stored
+from lakehouse.status.shown_state import phase_in, shown_state
+from tasks.landing_zone.dataset_state import Phase
 from tasks.landing_zone.records import START
 from tasks.onboarding.dismissals import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import config_before, has_left_cdc
@@ -47,6 +41,8 @@ _NO_REPORT, _NO_COUNTS = DatasetReport(), Counts()
 
 
 class OnboardingStatus:
+    """What was last read of one onboarding's landing zone, from which its tasks' and datasets' status is made."""
+
     def __init__(self, onboarding: Onboarding) -> None:
         self.onboarding = onboarding
         self.selection: Selection | None = None
@@ -72,7 +68,7 @@ class OnboardingStatus:
                 for log in self._logs.values():
                     log.refresh()
                 self._verifications = read_verifications(self._zone)
-                self._fetch_what_lasts(selection)
+                self._fetch_lasting_problems(selection)
             self.selection, self.problem = selection, None
         except Exception as error:
             self.problem = explain(error)
@@ -113,12 +109,12 @@ class OnboardingStatus:
     def schema(self, selected: SelectedDataset) -> Schema | None:
         """As landing last saw it."""
         state = self._logs[selected.method].state.states.get(selected.name)
-        return landed(state.schema_versions[-1].wanted) if state and state.schema_versions else None
+        return landed(state.schema_version.wanted) if state and state.schema_version else None
 
-    def _fetch_what_lasts(self, selection: Selection) -> None:
+    def _fetch_lasting_problems(self, selection: Selection) -> None:
         """What stays a problem until a person settles it."""
-        is_any_gone = any(state.gone for log in self._logs.values() for state in log.state.states.values())
-        if is_any_gone or any(each.rule == REJECTS for each in selection.datasets.values()):
+        phases = (state.phase for log in self._logs.values() for state in log.state.states.values())
+        if Phase.DROPPED in phases or any(each.rule == REJECTS for each in selection.datasets.values()):
             self._dismissals = read_dismissals(self._zone)
         once_streamed, settings = self._logs["cdc"].state.heads, self.onboarding.settings
         if self._judged != (selection.number, len(once_streamed)):
@@ -145,9 +141,7 @@ class OnboardingStatus:
 
         if kind_of(self.onboarding.url).keeps_log and time.monotonic() >= self._next_ask:
             self._next_ask = time.monotonic() + _SOURCE_ASKED_EVERY
-            asking = threading.Thread(target=ask, daemon=True)
-            asking.start()
-            asking.join(_SOURCE_WAIT)
+            start_thread("ask source", ask).join(_SOURCE_WAIT)
 
     def _retained_bytes(self, landing: Report) -> int | None:
         return landing.retained_bytes if landing.is_running and not landing.problem else self._retained
@@ -194,15 +188,14 @@ class OnboardingStatus:
         assert task.mirror
         report, times = self._report(task, live), []
         for method in METHODS:
-            storage, states = (
-                self._report(Task(self.onboarding, method, "storage"), live),
-                self._logs[method].state.states,
-            )
+            storage = self._report(Task(self.onboarding, method, "storage"), live)
+            states = self._logs[method].state.states
             for name, selected in selection.served_by(method).items():
-                if storage.updated_to_of(name) and not (name in states and states[name].gone):
+                if storage.updated_to_of(name) and phase_in(states.get(name), selected.epoch) is not Phase.DROPPED:
                     updated_to = report.updated_to_of(name)
                     times.append((updated_to or 0, _due_since(selected, updated_to)))
         oldest, is_running = min((each for each, _ in times), default=0), report.is_running
+        moment = _moment(oldest) if oldest else None
         return MirrorStatus(
             name=task.name,
             onboarding=self.onboarding.name,
@@ -212,9 +205,9 @@ class OnboardingStatus:
             runs_once=report.ends_as_meant,
             interval_seconds=task.mirror.settings.interval,
             datasets=len(times),
-            updated_to=_moment(oldest) if oldest else None,
+            updated_to=moment,
             lag_seconds=round(max(0, now - min(due for _, due in times)), 1) if times else None,
-            age_seconds=_age(_moment(oldest) if oldest else None, now),
+            age_seconds=_age(moment, now),
             error=report.problem or report.unstored,
             dataset_errors={name: each.problem for name, each in report.datasets.items() if each.problem},
         )
@@ -229,16 +222,9 @@ class OnboardingStatus:
         is_loading = pair.is_landing and landed.loaded_rows is not None
         is_behind = log.heads.get(name, START) > stored.passed
         is_late = lag > _STALE_AFTER + 2 * self.onboarding.settings.batch_interval
-        conditions: dict[DatasetState, object] = {
-            "suspended": stored.suspended,
-            "error": stored.problem or landed.problem,
-            "dropped": state and state.gone,
-            "loading": is_loading,
-            "waiting": state is None or state.epoch != selected.epoch or state.due or stored.has_gap,
-            "stale": is_late or pair.landing.problem or pair.storage.problem,
-            "storing": is_behind,
-            "current": True,
-        }
+        is_stale = is_late or bool(pair.landing.problem or pair.storage.problem)
+        phase = phase_in(state, selected.epoch)
+        is_dropped = phase is Phase.DROPPED
         totals = [each.state.totals.get(name, (0, 0)) for each in self._logs.values()] if is_behind else []
         files, size = (max(0, sum(total[part] for total in totals) - stored.taken[part]) for part in (0, 1))
         moment = _moment(updated_to) if updated_to else None
@@ -254,11 +240,11 @@ class OnboardingStatus:
             reason=selected.reason,
             reload_schedule=None if selected.method == "cdc" else selected.config.reload_schedule,
             has_left_cdc=name in self._left_cdc,
-            state=next(key for key, holds in conditions.items() if holds),
+            state=shown_state(phase, landed, stored, is_loading=is_loading, is_stale=is_stale, is_behind=is_behind),
             updated_to=moment,
-            lag_seconds=None if conditions["dropped"] else round(lag, 1),
-            age_seconds=None if conditions["dropped"] else _age(moment, now),
-            is_late=is_late and not conditions["dropped"],
+            lag_seconds=None if is_dropped else round(lag, 1),
+            age_seconds=None if is_dropped else _age(moment, now),
+            is_late=is_late and not is_dropped,
             is_dismissed=dismissal_for(name, state, rejected) in self._dismissals,
             lag_bytes=(pair.unread_bytes or 0) + size,
             unread_bytes=pair.unread_bytes,
@@ -282,6 +268,8 @@ class OnboardingStatus:
 
 @dataclass(frozen=True)
 class _Pair:
+    """The reports of one method's landing and storage tasks."""
+
     landing: Report
     storage: Report
     is_landing: bool
@@ -289,7 +277,7 @@ class _Pair:
 
 
 class ProjectStatus:
-    """`fetch` does the I/O, and `now` does none."""
+    """What was last read of a whole project. `fetch` does the I/O, and `now` does none."""
 
     def __init__(self) -> None:
         self.onboardings: list[OnboardingStatus] = []

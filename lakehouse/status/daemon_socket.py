@@ -24,6 +24,8 @@ _LONGEST_ADDRESS = 100
 
 
 class DaemonState(BaseModel):
+    """A running daemon's answer to `lakehouse status`."""
+
     project_file: str
     """Several projects may share a cache."""
     is_starting: bool = False

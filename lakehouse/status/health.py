@@ -35,6 +35,8 @@ _WARNINGS: set[ProblemKind] = {
 
 @dataclass(frozen=True)
 class Limits:
+    """The thresholds past which lag and retained log are problems."""
+
     alerts: AlertSettings
     batch_intervals: Mapping[str, float] = field(default_factory=dict)
     """By onboarding. Lag is allowed that much more."""

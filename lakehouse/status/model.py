@@ -12,7 +12,7 @@ from tasks.selection.selection import Method
 from tasks.validation.rules import RuleCount
 from tasks.verify.results import Verification
 
-DatasetState = Literal["waiting", "loading", "storing", "current", "stale", "suspended", "error", "dropped"]
+ShownState = Literal["waiting", "loading", "storing", "current", "stale", "suspended", "error", "dropped"]
 Health = Literal["ok", "loading", "starting", "warning", "error"]
 ProblemKind = Literal[
     "lake", "onboarding", "project_file", "status_store", "daemon_stopped", "unprepared", "removed_onboarding",
@@ -47,6 +47,8 @@ class _Counts(BaseModel):
 
 
 class TaskStatus(_Counts, _Freshness):
+    """A landing or storage task: whether it runs, and how far it has come."""
+
     name: str
     onboarding: str
     kind: str
@@ -63,6 +65,8 @@ class TaskStatus(_Counts, _Freshness):
 
 
 class DatasetStatus(_Counts, _Freshness):
+    """A selected table, view or topic: its state, freshness and counts."""
+
     name: str
     onboarding: str
     table: str
@@ -72,7 +76,7 @@ class DatasetStatus(_Counts, _Freshness):
     has_left_cdc: bool = Field(
         default=False, description="By a change at the source that the project has not accepted."
     )
-    state: DatasetState
+    state: ShownState
     is_late: bool = Field(default=False, description="Whether its lag is over a minute plus two batches.")
     is_dismissed: bool = Field(default=False, description="Whether a person has seen its drop, or its rejects.")
     load_reason: str | None
@@ -88,6 +92,8 @@ class DatasetStatus(_Counts, _Freshness):
 
 
 class MirrorStatus(BaseModel):
+    """A task that keeps an onboarding's tables readable in Snowflake."""
+
     name: str
     onboarding: str
     database: str = Field(description="In Snowflake.")
@@ -104,6 +110,8 @@ class MirrorStatus(BaseModel):
 
 
 class PipeStatus(BaseModel):
+    """A pipe, with its last run and its next."""
+
     name: str
     instance_of: str | None = Field(description="The use of a template whose for_each made it.")
     description: str
@@ -116,6 +124,8 @@ class PipeStatus(BaseModel):
 
 
 class EventStatus(BaseModel):
+    """Something that landing put on record, such as a load, a schema change or a gap."""
+
     time: datetime
     onboarding: str
     dataset: str | None
@@ -123,7 +133,7 @@ class EventStatus(BaseModel):
 
 
 class RemovedOnboarding(BaseModel):
-    """One that the project file no longer has, and that has not been torn down."""
+    """An onboarding that the project file no longer has, and that has not been torn down."""
 
     name: str
     slot: str
@@ -135,7 +145,7 @@ class RemovedOnboarding(BaseModel):
 
 
 class IdleSlot(BaseModel):
-    """That of an onboarding in this landing zone which is not known to be this project's, and is not running now."""
+    """The replication slot of an onboarding that shares this landing zone, may be another project's, and is idle."""
 
     name: str
     owner: str = Field(description="Where it was last run.")
@@ -149,6 +159,8 @@ class IdleSlot(BaseModel):
 
 
 class ProblemStatus(BaseModel):
+    """Something that is wrong, with its cause and remedy."""
+
     kind: ProblemKind
     severity: Literal["error", "warning"]
     subject: str = Field(description="What it is about, in words.")
@@ -171,6 +183,8 @@ class ProblemStatus(BaseModel):
 
 
 class Status(BaseModel):
+    """A whole project at one moment."""
+
     time: datetime
     health: Health = Field(default="starting", description="ok only if there is no problem, and no load is due.")
     problems: list[ProblemStatus] = []

@@ -14,13 +14,13 @@ from tasks.selection.selection import Selection
 
 
 class PipeStatuses:
-    """It remembers how far it has listed each pipe's runs."""
+    """The reader of pipes' run logs, which remembers how far it has listed each."""
 
     def __init__(self) -> None:
         self._logs: Mapping[tuple[str, str], RunLog] = {}
 
     def fetch(self, project: Project, selections: Sequence[Selection]) -> list[PipeStatus]:
-        guarded = [each for some in selections for each in some.with_departed.values() if each.privacy.aliases]
+        protected = [each for some in selections for each in some.with_departed.values() if each.privacy.aliases]
         statuses, logs = [], {}
         for entry in project.pipes.values():
             store, own = entry.around.store(), entry.settings if isinstance(entry, Pipe) else entry.shared()
@@ -31,7 +31,7 @@ class PipeStatuses:
                 last = logs[key].latest()
                 begun = logs[key].latest_begun() if last and not last.has_begun else last
                 due = schedule.next_run(begun.started if begun else None, time.time()) if schedule else None
-                rules = recorded_rules(store, name) if guarded and last else None
+                rules = recorded_rules(store, name) if protected and last else None
                 statuses.append(
                     PipeStatus(
                         name=name,
@@ -42,7 +42,7 @@ class PipeStatuses:
                         next_run=datetime.fromtimestamp(due, UTC) if due else None,
                         summary=str(last) if last and last.state == "done" else "",
                         last_run=last,
-                        read_in_clear=rules.read_in_clear(guarded) if rules else [],
+                        read_in_clear=rules.read_in_clear(protected) if rules else [],
                     )
                 )
         self._logs = logs

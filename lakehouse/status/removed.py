@@ -1,14 +1,14 @@
 """Onboardings that the project file no longer has, and whose replication slots may still make a source keep its log."""
 
-import threading
 import time
 from collections.abc import Mapping
 from queue import Empty, SimpleQueue
 
 from connectors.errors import Problem, explain
+from connectors.threads import start_thread
 from lakehouse.config.project import Project
 from lakehouse.status.model import IdleSlot, RemovedOnboarding
-from tasks.landing_zone.zone import LandingZone
+from tasks.landing_zone.zone import prepared_zones
 from tasks.onboarding.onboarding import is_same_lake
 from tasks.onboarding.owners import is_ours, read_owner
 from tasks.onboarding.reports import stored_report
@@ -19,7 +19,7 @@ _SOURCE_WAIT = 3.0
 
 
 class RemovedOnboardings:
-    """It looks only now and then, and at once when the file's onboardings or connections change."""
+    """The search for unused slots. It looks now and then, and at once when onboardings or connections change."""
 
     def __init__(self) -> None:
         self.found: list[RemovedOnboarding] = []
@@ -53,8 +53,7 @@ def remains_in(project: Project) -> list[Remains]:
     """This lake's onboardings that the project file does not have, and the sources that --replace-source left."""
     store, present = project.store(), {each.name for each in project.onboardings}
     folders = store.folders()
-    zones = [LandingZone(store, name) for name in folders if name not in present and not name.startswith("_")]
-    found = [Remains(zone, selection) for zone in zones if (selection := zone.selection())]
+    found = [Remains(zone, selection) for zone, selection in prepared_zones(store, folders, besides=present)]
     found += replaced_in(store) if REPLACED in folders else ()
     # A lake that was copied still names the original's slots.
     return [each for each in found if is_same_lake(project.lake, each.selection)]
@@ -100,7 +99,7 @@ def _ask_source(remains: Remains, connections: Mapping[str, str]) -> RemovedOnbo
 
     # All at once, so that a server which is down does not hide the one that has the slot.
     for name, url in connections.items():
-        threading.Thread(target=ask, args=({name: url},), daemon=True).start()
+        start_thread("ask source", ask, {name: url})
     error, is_gone, deadline = None, False, time.monotonic() + _SOURCE_WAIT
     for _ in connections:
         try:

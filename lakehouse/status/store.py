@@ -38,6 +38,8 @@ Row = Mapping[Any, Any]
 
 
 class StatusStore:
+    """The SQL database of events, runs, samples and open incidents. A failed call sets `fault` and raises nothing."""
+
     def __init__(self, url: str) -> None:
         self._url = sa.make_url(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"

@@ -10,7 +10,7 @@ _MOST_WAITING = 2
 
 
 class LoadQueue:
-    """How far storage has come is known from its report, which is read only while a load would have to wait."""
+    """Each dataset's waiting loads. Storage's report, which shortens them, is read only if a load might wait."""
 
     def __init__(self, landing: Task) -> None:
         self._storage = Task(landing.onboarding, landing.method, "storage")

@@ -14,6 +14,8 @@ _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
 @dataclass(frozen=True)
 class Pending:
+    """One dataset's step, with the number and `read_to` of the record that has it."""
+
     number: int
     step: Step
     read_to: int | None
@@ -33,7 +35,7 @@ class Action:
 
 
 class Backlog:
-    """It holds four numbers for each step, and reads the steps themselves only when they are due."""
+    """One dataset's steps that wait for storage. It keeps four numbers of each, and reads the rest when needed."""
 
     def __init__(self, dataset: str, logs: Sequence[RecordLog], after: ApplyPosition) -> None:
         self._dataset = dataset

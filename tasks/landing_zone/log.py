@@ -11,7 +11,7 @@ from cachetools import TTLCache
 from connectors.errors import FatalError
 from connectors.failpoints import Failpoint
 from connectors.object_store.store import ObjectStore
-from tasks.documents import numbered_key, numbers_in, parse_document, read_document
+from tasks.documents import numbered_key, numbers_in, parse_document, read_document, write_document
 from tasks.landing_zone.records import ApplyPosition, Checkpoint, Record
 from tasks.selection.names import safe_name
 
@@ -24,8 +24,8 @@ _CACHED_SECONDS = 120
 """What is cached serves only while a backlog is worked off."""
 
 
-class Link(NamedTuple):
-    """A step without its entries."""
+class StepLink(NamedTuple):
+    """A step without its entries: enough to follow a dataset's chain of steps backwards."""
 
     epoch: int
     previous: int
@@ -33,6 +33,8 @@ class Link(NamedTuple):
 
 
 class RecordLog:
+    """The records and checkpoints of one method. `state` is their sum, as of the last `refresh` or `append`."""
+
     def __init__(self, store: ObjectStore, folder: str) -> None:
         self.store = store
         self.data = f"{folder}/data"
@@ -85,8 +87,8 @@ class RecordLog:
             self._records[number] = record, min(weight, _CACHED_RECORD_BYTES)
         return record
 
-    def link(self, number: int, dataset: str) -> Link | None:
-        """None if the record has been pruned."""
+    def link(self, number: int, dataset: str) -> StepLink | None:
+        """A dataset's step in a record. None if the record has been pruned."""
         with self._lock:
             links = self._links.get(number)
         if links is None:
@@ -99,7 +101,7 @@ class RecordLog:
                 links.extend(value for step in steps for value in (step.epoch, step.previous, step.held))
         count = len(links) // 4
         at = count + 3 * links.index(self._dataset_numbers[dataset], 0, count)
-        return Link(*links[at : at + 3])
+        return StepLink(*links[at : at + 3])
 
     def append(self, record: Record) -> None:
         key, content = numbered_key(self.records, record.number), record.model_dump_json().encode()
@@ -117,7 +119,7 @@ class RecordLog:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        self.store.replace(numbered_key(self.checkpoints, self.state.number), self.state.model_dump_json().encode())
+        write_document(self.store, numbered_key(self.checkpoints, self.state.number), self.state)
         Failpoint.CHECKPOINT_WRITTEN.reach()
         older = numbers_in(self.store, self.checkpoints)[:-2]
         self.store.delete([numbered_key(self.checkpoints, number) for number in older])

@@ -31,8 +31,8 @@ def members_of(originals: pa.Array) -> dict[str, pa.Array]:
     """By column, the text that each row has for it, or NULL."""
     if originals.null_count == len(originals):
         return {}
-    shapes = pc.replace_substring_regex(originals.drop_null(), f"({_STRING}):{_STRING}", r"\1:0").unique()
-    names = reduce(set.union, map(json.loads, shapes.to_pylist()), set[str]())
+    outlines = pc.replace_substring_regex(originals.drop_null(), f"({_STRING}):{_STRING}", r"\1:0").unique()
+    names = reduce(set.union, map(json.loads, outlines.to_pylist()), set[str]())
     objects = originals.fill_null("{}").cast(pa.large_string())
     lines = pc.binary_join(pa.LargeListArray.from_arrays([0, len(objects)], objects), pa.scalar("\n", objects.type))
     text = lines[0].as_buffer()

@@ -17,6 +17,8 @@ START: ApplyPosition = (0, 0)
 
 
 class LandedFile(BaseModel, frozen=True):
+    """A Parquet file in the landing zone."""
+
     key: str
     rows: int
     size: int
@@ -25,6 +27,8 @@ class LandedFile(BaseModel, frozen=True):
 
 
 class Changed(BaseModel, frozen=True):
+    """An entry for a file of inserts, updates and deletes, in the log's order."""
+
     kind: Literal["changed"] = "changed"
     columns: Schema
     file: LandedFile
@@ -36,7 +40,7 @@ class Changed(BaseModel, frozen=True):
 
 
 class Cascaded(BaseModel, frozen=True):
-    """Any row that has one of the file's combinations of values has changed, outside the log."""
+    """An entry for a cascade: any row with one of the file's combinations of values has changed, outside the log."""
 
     kind: Literal["doubted"] = "doubted"
     columns: Schema
@@ -46,6 +50,8 @@ class Cascaded(BaseModel, frozen=True):
 
 
 class Truncated(BaseModel, frozen=True):
+    """An entry for a table that was emptied at the source."""
+
     kind: Literal["truncated"] = "truncated"
     columns: Schema
     position: int
@@ -53,7 +59,7 @@ class Truncated(BaseModel, frozen=True):
 
 
 class SchemaChanged(BaseModel, frozen=True):
-    """The schema changed, and the rows did not."""
+    """An entry for a change of schema that left the rows as they were."""
 
     kind: Literal["reshaped"] = "reshaped"
     columns: Schema
@@ -62,7 +68,7 @@ class SchemaChanged(BaseModel, frozen=True):
 
 
 class Loaded(BaseModel, frozen=True):
-    """A read that was proved complete. It is the last entry of its step."""
+    """An entry for a read that was proved complete. It is the last of its step."""
 
     kind: Literal["loaded"] = "loaded"
     columns: Schema
@@ -104,12 +110,16 @@ class Step(BaseModel, frozen=True):
 
 
 class Event(BaseModel, frozen=True):
+    """A line for people to read, about one dataset or, with None, the whole onboarding."""
+
     time: int
     dataset: str | None
     text: str
 
 
 class Record(StoredModel, frozen=True):
+    """One immutable, numbered unit of landing's output. The source is acknowledged only once it is durable."""
+
     format: int = FORMAT
     number: int
     writer: str
@@ -162,7 +172,7 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
 
 
 class ReloadRequest(BaseModel, frozen=True):
-    """Asks landing to reload a dataset."""
+    """A file that asks landing to reload a dataset."""
 
     format: int = FORMAT
     dataset: str
@@ -180,7 +190,7 @@ class Span(NamedTuple):
 
 
 class ForgetRequest(BaseModel, frozen=True):
-    """Asks storage to erase some versions, with every older file that may have them."""
+    """A file that asks storage to erase some versions, with every older file that may have them."""
 
     format: int = FORMAT
     keys: tuple[str, ...] = ()

@@ -2,17 +2,19 @@
 
 import itertools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from connectors.failpoints import Failpoint
 from connectors.object_store.store import ObjectStore
-from tasks.documents import numbered_key, numbers_in, read_document
+from tasks.documents import numbered_key, numbers_in, read_document, write_document
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import Approval, ForgetRequest, ProgressNote, ReloadRequest, Span
 from tasks.selection.selection import Method, Selection
 
 
 class LandingZone:
+    """One onboarding's folder: its selections, its two record logs, and the requests and notes that tasks leave."""
+
     def __init__(self, store: ObjectStore, onboarding: str) -> None:
         self.store = store
         self.folder = onboarding
@@ -26,8 +28,11 @@ class LandingZone:
         """The latest selection. None before the first prepare."""
         known = self._selection.number if self._selection else 0
         if newer := numbers_in(self.store, self._selections, known):
-            self._selection = read_document(self.store, numbered_key(self._selections, newer[-1]), Selection)
+            self._selection = self.numbered_selection(newer[-1])
         return self._selection
+
+    def numbered_selection(self, number: int) -> Selection | None:
+        return read_document(self.store, numbered_key(self._selections, number), Selection)
 
     def selections(self) -> Iterator[tuple[float, Selection]]:
         """Every one that there has been, in order, each with the time when it was stored."""
@@ -48,9 +53,7 @@ class LandingZone:
 
     def request(self, dataset: str, reason: str, *, resumes: bool = False) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
-        self.store.replace(
-            key, ReloadRequest(dataset=dataset, reason=reason, resumes=resumes).model_dump_json().encode()
-        )
+        write_document(self.store, key, ReloadRequest(dataset=dataset, reason=reason, resumes=resumes))
         Failpoint.RELOAD_REQUESTED.reach()
         return key
 
@@ -61,7 +64,7 @@ class LandingZone:
 
     def ask_to_forget(self, dataset: str, spans: Sequence[Span]) -> str:
         key = f"{self.folder}/forget/{folder_name(dataset)}/{uuid.uuid4().hex}.json"
-        self.store.replace(key, ForgetRequest(spans=tuple(spans)).model_dump_json().encode())
+        write_document(self.store, key, ForgetRequest(spans=tuple(spans)))
         return key
 
     def forgettings(self) -> dict[str, tuple[str, ...]]:
@@ -73,17 +76,25 @@ class LandingZone:
         return read_document(self.store, self._note("passed", dataset), ProgressNote) or ProgressNote()
 
     def note_passed(self, dataset: str, passed: ProgressNote) -> None:
-        self.store.replace(self._note("passed", dataset), passed.model_dump_json().encode())
+        write_document(self.store, self._note("passed", dataset), passed)
         Failpoint.PASSED_NOTED.reach()
 
     def approval(self, dataset: str) -> Approval:
         return read_document(self.store, self._note("approved", dataset), Approval) or Approval()
 
     def approve(self, dataset: str, approval: Approval) -> None:
-        self.store.replace(self._note("approved", dataset), approval.model_dump_json().encode())
+        write_document(self.store, self._note("approved", dataset), approval)
 
     def mirror_key(self, mirror: str, dataset: str) -> str:
         return self._note(f"mirrors/{mirror}", dataset)
 
     def _note(self, kind: str, dataset: str) -> str:
         return f"{self.folder}/{kind}/{folder_name(dataset)}.json"
+
+
+def prepared_zones(
+    store: ObjectStore, folders: Sequence[str], *, besides: Container[str]
+) -> Iterator[tuple[LandingZone, Selection]]:
+    """Those of a landing zone's top folders that are prepared onboardings, each with its latest selection."""
+    zones = (LandingZone(store, name) for name in folders if name not in besides and not name.startswith("_"))
+    return ((zone, selection) for zone in zones if (selection := zone.selection()))

@@ -4,15 +4,15 @@ Each is an empty file, whose name says exactly what was seen. So one listing rea
 dropped again, or one more message, is a new problem.
 """
 
-from tasks.landing_zone.dataset_state import DatasetState
+from tasks.landing_zone.dataset_state import DatasetState, Phase
 from tasks.landing_zone.log import folder_name
 from tasks.landing_zone.zone import LandingZone
 from tasks.selection.selection import SelectedDataset
 
 
 def dismissal_for(dataset: str, state: DatasetState | None, rejected: int) -> str | None:
-    """The one that would settle the dataset as it is now. None if there is nothing to dismiss."""
-    if state and state.gone:
+    """The dismissal that would settle the dataset as it is now. None if there is nothing to dismiss."""
+    if state and state.phase is Phase.DROPPED:
         return f"{folder_name(dataset)}-dropped-{state.epoch}-{state.loaded_at or 0}"
     return f"{folder_name(dataset)}-rejected-{rejected}" if rejected else None
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container
 
 from connectors.sql.quoting import qualified_name
-from tasks.documents import numbered_key, read_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import DatasetConfig, SelectedDataset, Selection
@@ -18,7 +17,7 @@ def has_left_cdc(
 ) -> bool:
     """Whether CDC once served it, does not now, and the project file has not asked for that.
 
-    `handling_before` gives its settings from just before its last change of method.
+    `config_before` gives its settings from just before its last change of method.
     """
     names = [(selected.namespace, selected.table), *filter(None, [selected.renamed_from])]
     if selected.method == "cdc" or not any(qualified_name(*name) in once_streamed for name in names):
@@ -39,7 +38,7 @@ def has_left_cdc(
 def config_before(zone: LandingZone, selection: Selection, dataset: str) -> DatasetConfig | None:
     """A dataset's settings in the last selection that had it in an earlier epoch."""
     for number in range(selection.number - 1, 0, -1):
-        earlier = read_document(zone.store, numbered_key(f"{zone.folder}/selection", number), Selection)
+        earlier = zone.numbered_selection(number)
         if earlier is None or dataset not in earlier.datasets:
             return None
         if earlier.datasets[dataset].epoch != selection.datasets[dataset].epoch:

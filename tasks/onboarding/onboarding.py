@@ -35,6 +35,8 @@ def is_same_lake(lake: LakeSettings, selection: Selection) -> bool:
 
 @dataclass(frozen=True)
 class Onboarding:
+    """One source that the project file has the lake follow, with all the settings that its tasks need."""
+
     name: str
     settings: OnboardingSettings
     url: str = field(repr=False)
@@ -74,15 +76,12 @@ class Onboarding:
 
         def recall() -> Memory:
             recorded = log("cdc").refresh()
-            states = recorded.states.items()
-            known = {
-                name: state
-                for name, state in states
-                if state.schema_versions and not (state.gone and state.is_loadable)
+            datasets = {
+                name: state.schema_version.dataset
+                for name, state in recorded.states.items()
+                if state.schema_version and not (state.gone and state.is_loadable)
             }
-            return Memory(
-                {name: state.schema_versions[-1].dataset for name, state in known.items()}, recorded.resume_token
-            )
+            return Memory(datasets, recorded.resume_token)
 
         def recall_selected() -> dict[tuple[str, str], SchemaVersion | None]:
             latest = self.zone().selection() if selection else None
@@ -91,9 +90,7 @@ class Onboarding:
             for name, each in latest.datasets.items() if latest else ():
                 state = states[each.method].get(name)
                 if state is None or not state.gone:
-                    known[each.namespace, each.table] = (
-                        state.schema_versions[-1] if state and state.schema_versions else None
-                    )
+                    known[each.namespace, each.table] = state.schema_version if state else None
             return known
 
         settings, name = self.settings, self.own_name(selection)
@@ -129,6 +126,8 @@ class Onboarding:
 
 @dataclass(frozen=True)
 class Task:
+    """One of an onboarding's long-running jobs: landing or storage for one method, or a mirror."""
+
     onboarding: Onboarding
     method: Method
     role: Role

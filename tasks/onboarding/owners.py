@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tasks.documents import FORMAT, read_document
+from tasks.documents import FORMAT, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import stored_report
@@ -17,7 +17,7 @@ _CACHE_ID = "_cache-id"
 
 
 class Owner(BaseModel, frozen=True):
-    """Where an onboarding was last run."""
+    """The project file and machine from which an onboarding was last run."""
 
     format: int = FORMAT
     project_file: str
@@ -35,7 +35,7 @@ def note_owner(onboarding: Onboarding, zone: LandingZone) -> None:
         file.write(uuid.uuid4().hex)
     owner = _here(Path(onboarding.project_file), onboarding.lake.cache, onboarding.siblings)
     if owner != read_owner(zone):
-        zone.store.replace(_key(zone), owner.model_dump_json().encode())
+        write_document(zone.store, _key(zone), owner)
 
 
 def read_owner(zone: LandingZone) -> Owner | None:

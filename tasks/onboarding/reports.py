@@ -11,6 +11,7 @@ import structlog
 from pydantic import BaseModel, Field, ValidationError
 
 from connectors.errors import Problem, explain
+from connectors.threads import start_thread
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
@@ -24,6 +25,8 @@ _logger = structlog.get_logger()
 
 
 class Counts(BaseModel):
+    """How many rows a dataset has, and how many of each kind of change storage has applied."""
+
     rows: int = 0
     """In the current table."""
     loaded: int = 0
@@ -40,6 +43,8 @@ class Counts(BaseModel):
 
 
 class DatasetReport(BaseModel, frozen=True):
+    """What a task says of one dataset. Landing fills in the load's progress, and storage the rest."""
+
     problem: Problem | None = None
     upkeep_problem: Problem | None = None
     suspended: bool = False
@@ -50,6 +55,7 @@ class DatasetReport(BaseModel, frozen=True):
     estimated_rows: int | None = None
     waiting_for: str | None = None
     passed: ApplyPosition = START
+    """The last step that storage has taken."""
     counts: Counts | None = None
     failures: dict[str, int | None] = Field(default_factory=dict)
     taken: tuple[int, int] = (0, 0)
@@ -60,6 +66,8 @@ class DatasetReport(BaseModel, frozen=True):
 
 
 class Report(BaseModel):
+    """What a running task says of itself, for `status` and for the other tasks."""
+
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
     time: float = 0.0
@@ -146,8 +154,7 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
             if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT))):
                 return
 
-    thread = threading.Thread(target=keep_writing, name="report", daemon=True)
-    thread.start()
+    thread = start_thread("report", keep_writing)
     try:
         yield
     finally:
