@@ -1,4 +1,4 @@
-"""When a storage task's janitor makes its rounds."""
+"""When a storage task cleans up files, and for which datasets."""
 
 import itertools
 import time
@@ -22,6 +22,8 @@ _logger = structlog.get_logger()
 
 
 class CleanupSchedule:
+    """A storage task's rounds of file cleanup. A round skips the datasets that have long been idle."""
+
     def __init__(self, task: Task, report: Report, stop: Event) -> None:
         self.problems: dict[str, Problem] = {}
         self._task = task
@@ -43,15 +45,15 @@ class CleanupSchedule:
         onboarding, method = self._task.onboarding, self._task.method
         self._stamp_now()
         try:
-            janitor = FileCleanup(onboarding, lake, self._settings, landing_delay=self._settings.keep_files)
+            cleanup = FileCleanup(onboarding, lake, self._settings, landing_delay=self._settings.keep_files)
             selection = onboarding.prepared(onboarding.zone())
             for name, selected in selection.served_by(method).items():
                 if self._needs_visit(name) and not self._stop.is_set():
-                    self._visit(name, janitor.tidy_dataset(selected))
+                    self._visit(name, cleanup.tidy_dataset(selected))
             idle = set(idle_tables_of(selection)) - self._mended
             self._mended |= idle
             mending = mend(lake, idle, self._settings, [onboarding], dry_run=False)
-            for subject, outcome in itertools.chain(mending, janitor.tidy_log(method)):
+            for subject, outcome in itertools.chain(mending, cleanup.tidy_log(method)):
                 _logger.debug(f"Upkeep: {outcome}.", of=subject)
                 self._mended -= {subject} if isinstance(outcome, Problem) else set()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Rewriting a table's small and worn files, a bounded step at a time."""
+"""Rewriting a table's small files and those with many deleted rows, a bounded step at a time."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -16,11 +16,11 @@ from connectors.iceberg.row_sets import RowSet
 from connectors.types.arrays import Vector
 from tasks.maintenance.policy import (
     TIERS,
-    Effort,
-    FileFacts,
-    crowded,
+    FileStats,
+    Thresholds,
     one_step,
     own_delete_files,
+    to_merge,
     to_rewrite,
     to_set_apart,
 )
@@ -30,7 +30,9 @@ _DELETES_PER_FILE = 1 << 22
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class CompactionPlan:
+    """The data files and delete files that one step of compaction rewrites."""
+
     data: list[DataFile]
     deletes: list[list[DataFile]]
     """Each group is merged, without what it says of data files that are gone."""
@@ -42,11 +44,13 @@ class Rewrite:
 
 
 class Compactor:
+    """One table's compaction. It remembers what each delete file names, so that it reads each only once."""
+
     def __init__(self) -> None:
         self._named: dict[str, dict[str, int]] = {}
         """For each delete file, how many rows it names in each data file."""
 
-    def plan(self, table: PendingCommit, effort: Effort) -> Rewrite | None:
+    def plan(self, table: PendingCommit, thresholds: Thresholds) -> CompactionPlan | None:
         delete_files = {file.file_path: file for file in table.delete_files}
         self._named = {
             path: self._named.get(path) or {data: len(rows) for data, rows in table.deleted([file]).items()}
@@ -55,19 +59,19 @@ class Compactor:
         deleted = self._rows_named(delete_files)
         data_files = {file.file_path: file for file in table.data_files}
         ages = table.table.ages()
-        known = [_facts(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
+        known = [_stats(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
         misplaced = [file for file in known if not table.arrangement.suits(data_files[file.path])]
-        data = one_step(misplaced or _in_each_partition(to_rewrite, known, effort))
+        data = one_step(misplaced or _in_each_partition(to_rewrite, known, thresholds))
         staying = data_files.keys() - {file.path for file in data}
-        facts = {path: _facts(file, 0, 0) for path, file in delete_files.items()}
+        stats = {path: _stats(file, 0, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.
-        dangling = [file for path, file in facts.items() if not self._named[path].keys() <= staying]
+        dangling = [file for path, file in stats.items() if not self._named[path].keys() <= staying]
         own = own_delete_files(self._named)
-        others = facts.keys() - own.values()
+        others = stats.keys() - own.values()
         groups = defaultdict(list)
-        shared = [file for path, file in facts.items() if path in others]
-        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(crowded, shared, effort))]):
-            groups[file.tier if effort.by_tier else 0].append(file.path)
+        shared = [file for path, file in stats.items() if path in others]
+        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(to_merge, shared, thresholds))]):
+            groups[file.tier if thresholds.by_tier else 0].append(file.path)
         apart: set[str] = set()
         for group in groups.values():
             merging = {path: n for path, n in self._rows_named(group).items() if path in staying and path not in apart}
@@ -75,9 +79,9 @@ class Compactor:
             group += [own[path] for path in chosen if path in own]
             apart.update(chosen)
         deletes = [[delete_files[path] for path in group] for group in groups.values()]
-        return Rewrite([data_files[file.path] for file in data], deletes, apart) if data or groups else None
+        return CompactionPlan([data_files[file.path] for file in data], deletes, apart) if data or groups else None
 
-    def rewrite(self, table: TargetTable, plan: Rewrite, index: KeyIndex | None) -> None:
+    def rewrite(self, table: TargetTable, plan: CompactionPlan, index: KeyIndex | None) -> None:
         pending = table.pending
         index = index if index and index.reflects(pending) else None
         carry_out(plan, pending)
@@ -96,7 +100,7 @@ class Compactor:
         return rows
 
 
-def carry_out(plan: Rewrite, pending: PendingCommit) -> None:
+def carry_out(plan: CompactionPlan, pending: PendingCommit) -> None:
     gone: dict[str, RowSet] = {}
     rewritten = {file.file_path for file in plan.data}
     staying = {file.file_path for file in pending.data_files} - rewritten
@@ -112,13 +116,15 @@ def carry_out(plan: Rewrite, pending: PendingCommit) -> None:
 
 
 def _in_each_partition(
-    choose: Callable[[Sequence[FileFacts], Effort], list[FileFacts]], files: Sequence[FileFacts], effort: Effort
-) -> list[FileFacts]:
-    """A batch can add a file to every partition, so one step must tend them all."""
+    choose: Callable[[Sequence[FileStats], Thresholds], list[FileStats]],
+    files: Sequence[FileStats],
+    thresholds: Thresholds,
+) -> list[FileStats]:
+    """A batch can add a file to every partition, so one step must compact them all."""
     partitions = defaultdict(list)
     for file in files:
         partitions[file.partition].append(file)
-    return [file for some in partitions.values() for file in choose(some, effort)]
+    return [file for some in partitions.values() for file in choose(some, thresholds)]
 
 
 def _write_deletes(table: PendingCommit, deleted: Mapping[str, RowSet], live: Collection[str]) -> None:
@@ -132,8 +138,8 @@ def _write_deletes(table: PendingCommit, deleted: Mapping[str, RowSet], live: Co
         table.delete(places(some))
 
 
-def _facts(file: DataFile, deleted: int, age: int) -> FileFacts:
+def _stats(file: DataFile, deleted: int, age: int) -> FileStats:
     rows, size = file.record_count, file.file_size_in_bytes
     # Merging full files, whose rows compress well, would give the same files for ever.
     is_full = len(file.split_offsets or ()) >= GROUPS_PER_FILE
-    return FileFacts(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file), age)
+    return FileStats(file.file_path, max(size, TIERS[-1] * is_full), rows, min(deleted, rows), partition_of(file), age)

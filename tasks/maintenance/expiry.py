@@ -11,21 +11,23 @@ from connectors.failpoints import Failpoint
 from connectors.iceberg.settings import UpkeepSettings
 from connectors.iceberg.snapshot_log import past_snapshots, remembering
 from connectors.iceberg.table import LakeTable, model
-from tasks.maintenance.policy import Effort, held_by, spanning, to_expire
+from tasks.maintenance.policy import Thresholds, held_by, spanning, to_expire
 from tasks.onboarding.mirror_pins import Pin
 
 Pins = Callable[[], Collection[Pin]]
-"""Reads the mirrors' notes."""
+"""Reads which snapshots the mirrors have given out, which must not expire."""
 
 
 @dataclass(frozen=True)
 class MaintenanceJob:
+    """One commit that a table is due, with words for it that a dry run can show."""
+
     description: str
     do: Callable[[], object]
 
 
-def expiry(table: LakeTable, settings: UpkeepSettings, effort: Effort, pins: Pins) -> MaintenanceJob | None:
-    return _expiry(table, settings, settings.keep_snapshots, effort.expire_at, pins) or log_repair(table)
+def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, pins: Pins) -> MaintenanceJob | None:
+    return _expiry(table, settings, settings.keep_snapshots, thresholds.expire_at, pins) or log_repair(table)
 
 
 def hole_repair(table: LakeTable, settings: UpkeepSettings, pins: Pins) -> MaintenanceJob | None:

@@ -13,7 +13,8 @@ from tasks.maintenance.sweep import sweep
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES
-from tasks.selection.selection import METHODS, Method, SelectedDataset
+from tasks.selection.selection import Method, SelectedDataset
+from tasks.tables.copies import logs_of
 from tasks.tables.target_table import TargetTable, owner_of
 
 Outcome = tuple[str, str | Problem]
@@ -21,6 +22,8 @@ Outcome = tuple[str, str | Problem]
 
 
 class FileCleanup:
+    """The deletion of one onboarding's orphan table files, and of landing files that storage has applied."""
+
     def __init__(
         self,
         onboarding: Onboarding,
@@ -36,9 +39,7 @@ class FileCleanup:
         self._delay = landing_delay
         self._dry_run = dry_run
         self._zone = onboarding.zone()
-        self._logs = {method: self._zone.log(method) for method in METHODS}
-        for log in self._logs.values():
-            log.refresh()
+        self._logs = logs_of(self._zone)
 
     def tidy_dataset(self, selected: SelectedDataset) -> Iterator[Outcome]:
         owner = owner_of(self._onboarding.name, selected.name)

@@ -55,7 +55,7 @@ def forget(keys: Sequence[str], current: TargetTable | None, changes: TargetTabl
 def erase(
     spans: Sequence[Span], current: TargetTable | None, changes: TargetTable | None, config: DatasetConfig
 ) -> int:
-    """Returns how many of the current table's live rows went. Afterwards the tables owe an erasure of their past."""
+    """Returns how many of the current table's live rows went. The tables' old files must then be erased."""
     live = sum(len(positions) for _, positions in places_of(current.pending, spans)) if current else 0
     has_every_version = changes and config.history and not config.history_retention and not changes.former.gaps
     for table in filter(None, (changes, current)):

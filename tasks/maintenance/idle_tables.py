@@ -35,10 +35,10 @@ def mend(
     for name in names:
         try:
             table = lake.table(name)
-            if table and table.is_ours and (chore := hole_repair(table, upkeep, partial(_pins, table, onboardings))):
+            if table and table.is_ours and (job := hole_repair(table, upkeep, partial(_pins, table, onboardings))):
                 if not dry_run:
-                    chore.do()
-                yield name, chore.description
+                    job.do()
+                yield name, job.description
         except Exception as error:
             yield name, explain(error)
 

@@ -28,35 +28,35 @@ _BUSY = Problem(
 def keep_up(datasets: Sequence[tuple[Onboarding, SelectedDataset]], *, dry_run: bool) -> Iterator[Outcome]:
     for onboarding in {each.name: each for each, _ in datasets}.values():
         lake, settings = Lake(onboarding.lake), onboarding.lake.upkeep.model_copy(update={"enabled": True})
-        janitor = FileCleanup(onboarding, lake, settings, landing_delay=0, dry_run=dry_run)
+        cleanup = FileCleanup(onboarding, lake, settings, landing_delay=0, dry_run=dry_run)
         zone = onboarding.zone()
         for selected in (each for owner, each in datasets if owner is onboarding):
             pins = partial(pins_of, onboarding, zone, selected.name)
             try:
                 with tempfile.TemporaryDirectory(dir=Task(onboarding, selected.method, "storage").cache()) as folder:
                     for suffix, retention in (("", None), (CHANGES, selected.config.history_retention)):
-                        keeper = TableMaintenance(settings, THOROUGH, retention, Path(folder, "stamp"), pins)
+                        maintenance = TableMaintenance(settings, THOROUGH, retention, Path(folder, "stamp"), pins)
                         owner = owner_of(onboarding.name, selected.name)
-                        yield from _chores(lake, selected.target + suffix, owner, keeper, dry_run=dry_run)
-                yield from janitor.tidy_dataset(selected)
+                        yield from _run_jobs(lake, selected.target + suffix, owner, maintenance, dry_run=dry_run)
+                yield from cleanup.tidy_dataset(selected)
             except Exception as error:
                 yield selected.name, explain(error)
         for method in METHODS:
-            yield from janitor.tidy_log(method)
+            yield from cleanup.tidy_log(method)
 
 
-def _chores(lake: Lake, name: str, owner: str, keeper: TableMaintenance, *, dry_run: bool) -> Iterator[Outcome]:
+def _run_jobs(lake: Lake, name: str, owner: str, maintenance: TableMaintenance, *, dry_run: bool) -> Iterator[Outcome]:
     for _ in range(_CONFLICTS):
         table = TargetTable.find(lake, name, owner)
         if table is None:
             return
         if dry_run:
-            yield from ((name, chore.description) for chore in keeper.chores(table, None) if chore)
+            yield from ((name, job.description) for job in maintenance.jobs(table, None) if job)
             return
         try:
-            while chore := keeper.next_chore(table, None):
-                chore.do()
-                yield name, chore.description
+            while job := maintenance.next_chore(table, None):
+                job.do()
+                yield name, job.description
             return
         except CommitFailedException:
             continue

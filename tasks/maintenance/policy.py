@@ -16,7 +16,9 @@ _FEWEST_APART, _GROWTH_APART, _MOST_APART = 1024, 32, 64
 
 
 @dataclass(frozen=True)
-class FileFacts:
+class FileStats:
+    """What the compaction policy knows of one data file or delete file."""
+
     path: str
     size: int
     rows: int
@@ -36,39 +38,43 @@ class FileFacts:
 
 
 @dataclass(frozen=True)
-class Effort:
+class Thresholds:
+    """How much must pile up before maintenance acts: `ROUTINE` beside batches, `THOROUGH` when run by hand."""
+
     merge_at: int
     """How many small files of one tier are worth merging."""
     deleted_share: float
     """A file is rewritten when this much of it is deleted, so each delete costs a bounded number of rows."""
     by_tier: bool
+    """False merges all small files together, whatever their sizes."""
     expire_at: int
     """How many snapshots are worth a commit to expire."""
 
 
-ROUTINE = Effort(merge_at=8, deleted_share=0.3, by_tier=True, expire_at=8)
-THOROUGH = Effort(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
+ROUTINE = Thresholds(merge_at=8, deleted_share=0.3, by_tier=True, expire_at=8)
+THOROUGH = Thresholds(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
 
 
-def crowded(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
+def to_merge(files: Sequence[FileStats], thresholds: Thresholds) -> list[FileStats]:
     """The small files of the lowest tier that has enough of them to merge."""
     tiers = defaultdict(list)
     for file in files:
         if file.is_small:
-            tiers[file.tier if effort.by_tier else 0].append(file)
-    return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= effort.merge_at), [])
+            tiers[file.tier if thresholds.by_tier else 0].append(file)
+    return next((tiers[tier] for tier in sorted(tiers) if len(tiers[tier]) >= thresholds.merge_at), [])
 
 
-def to_rewrite(files: Sequence[FileFacts], effort: Effort) -> list[FileFacts]:
+def to_rewrite(files: Sequence[FileStats], thresholds: Thresholds) -> list[FileStats]:
     """The data files that most need it. Small ones lose their deleted rows when they merge."""
-    worn = [
+    much_deleted = [
         file
         for file in files
         if file.deleted
-        and file.deleted >= file.rows * min(effort.deleted_share, _SETTLED_SHARE if file.age >= _SETTLED_AFTER else 1)
-        and (file.size >= TIERS[0] or not effort.by_tier)
+        and file.deleted
+        >= file.rows * min(thresholds.deleted_share, _SETTLED_SHARE if file.age >= _SETTLED_AFTER else 1)
+        and (file.size >= TIERS[0] or not thresholds.by_tier)
     ]
-    return crowded(files, effort) or worn
+    return to_merge(files, thresholds) or much_deleted
 
 
 def own_delete_files(named: Mapping[str, Mapping[str, int]]) -> dict[str, str]:
@@ -87,9 +93,9 @@ def to_set_apart(merging: Mapping[str, int], already: Mapping[str, int]) -> list
     return sorted(due, key=merging.__getitem__)[-_MOST_APART:]
 
 
-def one_step(files: Sequence[FileFacts]) -> list[FileFacts]:
+def one_step(files: Sequence[FileStats]) -> list[FileStats]:
     """The first of these files, up to what one step may read."""
-    step: list[FileFacts] = []
+    step: list[FileStats] = []
     size = 0
     for file in files:
         size += file.size

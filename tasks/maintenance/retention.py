@@ -15,7 +15,7 @@ from connectors.iceberg.pending_commit import PendingCommit, Scanned
 from connectors.iceberg.row_sets import PlaceSet, RowSet, places_in
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
-from tasks.maintenance.policy import FileFacts, one_step
+from tasks.maintenance.policy import FileStats, one_step
 from tasks.tables.target_table import TRIMMED, TargetTable
 
 
@@ -50,7 +50,7 @@ def trim(changes: TargetTable, rows: dict[str, RowSet], cutoff: int) -> int:
     """Remove one step's worth of these rows from the table, and from `rows`. Returns how many."""
     pending = changes.pending
     files = {file.file_path: file for file in pending.data_files if file.file_path in rows}
-    step = one_step([FileFacts(path, file.file_size_in_bytes, file.record_count) for path, file in files.items()])
+    step = one_step([FileStats(path, file.file_size_in_bytes, file.record_count) for path, file in files.items()])
     removed = {file.path: rows.pop(file.path) for file in step}
     if not removed:
         rows.clear()

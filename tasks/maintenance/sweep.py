@@ -1,4 +1,4 @@
-"""Deleting the files under a table's location that no snapshot needs."""
+"""Deleting orphan files: those under a table's location that no snapshot needs."""
 
 import time
 from collections.abc import Iterable
@@ -21,25 +21,27 @@ _CLOCK_SLACK = 2.0
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepResult:
+    """The orphan files that were deleted from a table's location, and why others had to stay."""
+
     files: list[TableFile]
     refusal: Problem | None = None
 
 
-def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> Swept:
+def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> SweepResult:
     """Safe beside a writer: a file of ours that is older than a snapshot can never be committed.
 
     `pinned` are the metadata files that mirrors have given out.
     """
     table = lake.table(name)
     if table is None or not table.may_delete:
-        return Swept([])
+        return SweepResult([])
     iceberg, now = table.iceberg, time.time()
     location = TableLocation(iceberg)
     anchor = anchor_time([each.time for each in past_snapshots(iceberg.metadata)], window, now)
     live = referenced_names(iceberg) | names_of_expired(iceberg, anchor or 0) | set(map(file_name, pinned))
-    strays = [file for file in location.files() if file.name not in live]
-    metadata_files = [file for file in strays if file.name.endswith(_METADATA)]
+    orphans = [file for file in location.files() if file.name not in live]
+    metadata_files = [file for file in orphans if file.name.endswith(_METADATA)]
     owners = dict(zip(metadata_files, location.table_uuids(metadata_files), strict=True))
     own_uuid = str(iceberg.metadata.table_uuid)
     is_shared = any(owner not in (None, own_uuid) for owner in owners.values())
@@ -53,7 +55,7 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
             return file.modified < max(ours_before, anyones_before)
         return not is_shared and file.modified < anyones_before
 
-    needless = list(filter(is_needless, strays))
+    needless = list(filter(is_needless, orphans))
     if needless and not dry_run:
         location.delete(needless)
         Failpoint.FILES_SWEPT.reach()
@@ -61,4 +63,4 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
         cause=f"{name} shares its location with another table, so only files that we wrote are removed from it.",
         remedy=f"Move that table out of {iceberg.location()}, or delete its files if it was dropped.",
     )
-    return Swept(needless, refusal if is_shared else None)
+    return SweepResult(needless, refusal if is_shared else None)

@@ -10,7 +10,7 @@ from connectors.iceberg.row_sets import RowSet
 from connectors.iceberg.settings import UpkeepSettings
 from tasks.maintenance.compaction import Compactor
 from tasks.maintenance.expiry import MaintenanceJob, Pins, expiry, log_repair
-from tasks.maintenance.policy import Effort
+from tasks.maintenance.policy import Thresholds
 from tasks.maintenance.retention import outlived, trim
 from tasks.tables.target_table import TargetTable
 
@@ -19,20 +19,15 @@ _TRIMS_PER_RETENTION = 10
 
 
 class TableMaintenance:
-    """For one table. It remembers what is costly to find out, and nothing that must be true."""
+    """The jobs that one table is due. It caches what is costly to find out, and can be made afresh at any time."""
 
     def __init__(
-        self,
-        settings: UpkeepSettings,
-        effort: Effort,
-        retention: float | None,
-        stamp: Path,
-        pins: Pins,
+        self, settings: UpkeepSettings, thresholds: Thresholds, retention: float | None, stamp: Path, pins: Pins
     ) -> None:
         """`stamp` is a local file whose time says when old versions were last looked for. `pins` are the mirrors'."""
         self._pins = pins
         self._settings = settings
-        self._effort = effort
+        self._thresholds = thresholds
         self._retention = retention
         self._stamp = stamp
         self._compactor = Compactor()
@@ -40,17 +35,17 @@ class TableMaintenance:
         self._cutoff = 0
 
     def next_chore(self, table: TargetTable, index: KeyIndex | None) -> MaintenanceJob | None:
-        return next(filter(None, self.chores(table, index)), None)
+        return next(filter(None, self.jobs(table, index)), None)
 
-    def chores(self, table: TargetTable, index: KeyIndex | None) -> Iterator[MaintenanceJob | None]:
+    def jobs(self, table: TargetTable, index: KeyIndex | None) -> Iterator[MaintenanceJob | None]:
         """What the table needs as it is now. Doing one makes the rest out of date."""
         # A commit would hide a rollback that is still to be repaired.
         if not table.is_loaded or table.is_rolled_back:
             return
         yield self._trimming(table)
         if self._settings.enabled:
-            yield expiry(table.table, self._settings, self._effort, self._pins)
-            plan = self._compactor.plan(table.pending, self._effort)
+            yield expiry(table.table, self._settings, self._thresholds, self._pins)
+            plan = self._compactor.plan(table.pending, self._thresholds)
             yield MaintenanceJob(str(plan), partial(self._compactor.rewrite, table, plan, index)) if plan else None
         else:
             yield log_repair(table.table)

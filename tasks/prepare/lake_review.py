@@ -20,19 +20,19 @@ if TYPE_CHECKING:
 
 
 def is_review_due(selection: Selection) -> bool:
-    return bool(selection.policies) and selection.lake_guards is None
+    return bool(selection.policies) and selection.lake_policies is None
 
 
 def reviewed(onboarding: Onboarding, selection: Selection, found: Sequence[Dataset]) -> Selection:
-    """It changes nothing in the lake."""
+    """The selection, with the departed datasets and dropped columns that its rules reach. It only reads the lake."""
     zone, by_name = onboarding.zone(), {each.name: each for each in found}
     if not selection.policies:
-        return selection.model_copy(update={"lake_guards": None})
+        return selection.model_copy(update={"lake_policies": None})
     own = {name: each for name, each in selection.departed.items() if not each.onboarding}
     if missing := selection.retired.keys() - own.keys():
         own |= {name: each for name, each in _ever_selected(zone).items() if name in missing}
     replaced = {name: selection.departed.get(name, each) for name, each in _replaced(onboarding, selection, by_name)}
-    selection = selection.model_copy(update={"departed": own | replaced, "lake_guards": ()})
+    selection = selection.model_copy(update={"departed": own | replaced, "lake_policies": ()})
     selection = with_policies(selection, selection, found)
     tables = tables_of(selection, by_name)
     has_lost_one = any(name not in tables and not each.is_traced for name, each in selection.with_departed.items())
@@ -40,9 +40,9 @@ def reviewed(onboarding: Onboarding, selection: Selection, found: Sequence[Datas
         return selection
     copies = _copies(onboarding, selection, tables)
     selection = _with_new_names(selection, copies, found)
-    idle = unused_policies(selection, by_name)
-    stored = tuple(each for each in idle if _is_in_the_lake(each, selection, copies, by_name))
-    selection = selection.model_copy(update={"lake_guards": stored})
+    unused = unused_policies(selection, by_name)
+    stored = tuple(each for each in unused if _is_in_the_lake(each, selection, copies, by_name))
+    selection = selection.model_copy(update={"lake_policies": stored})
     return with_policies(selection, selection, found)
 
 
@@ -85,12 +85,8 @@ def _replaced(
         ):
             datasets = _ever_selected(other)
             # A source with no identity is known by its tables.
-            for name, each in datasets.items() if own.source or _has_any(found, last) else ():
+            for name, each in datasets.items() if own.source or last.datasets.keys() & found.keys() else ():
                 yield f"{other.folder}/{name}", each.model_copy(update={"onboarding": other.folder})
-
-
-def _has_any(found: Mapping[str, Dataset], selection: Selection) -> bool:
-    return bool(selection.datasets.keys() & found.keys())
 
 
 def _copies(onboarding: Onboarding, selection: Selection, tables: Mapping[str, Dataset]) -> dict[str, "Copy"]:
@@ -127,7 +123,7 @@ def _with_new_names(selection: Selection, copies: Mapping[str, "Copy"], found: S
                 dict.fromkeys(n for each in pair for n in (*each.privacy.names, (each.namespace, each.table)))
             )
             for key, each in zip((name, other), pair, strict=True):
-                everyone[key] = each.model_copy(update={"privacy": each.privacy.model_copy(update={"names": names})})
+                everyone[key] = each.with_privacy(names=names)
     named = selection.with_datasets(everyone)
     return with_policies(named, named, found)
 
@@ -136,10 +132,8 @@ def _is_in_the_lake(
     policy: ColumnPolicy, selection: Selection, copies: Mapping[str, "Copy"], found: Mapping[str, Dataset]
 ) -> bool:
     """A column that the source has only renamed does not count, since the rule would miss it under its new name."""
-    everyone, renamed = (
-        selection.with_departed,
-        {each.layout.origin: each for each in found.values() if each.layout.origin},
-    )
+    everyone = selection.with_departed
+    renamed = {each.layout.origin: each for each in found.values() if each.layout.origin}
     for name, copy in copies.items():
         table = renamed.get(copy.selected.origin) or found.get(copy.selected.name)
         for stored in copy.tables if policy in everyone[name].privacy.policies else ():

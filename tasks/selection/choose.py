@@ -13,7 +13,7 @@ from connectors.sql.quoting import qualified_name
 from tasks.header_columns import lake_columns
 from tasks.privacy.rules import landed
 from tasks.selection import names
-from tasks.selection.column_policies import is_held, require_sound_policies, with_policies
+from tasks.selection.column_policies import require_sound_policies, why_held, with_policies
 from tasks.selection.columns import key_of, left_out, remembered_ids, schema_version_of
 from tasks.selection.dataset_settings import DatasetSettings
 from tasks.selection.rules import first_match, parse_pattern
@@ -24,13 +24,15 @@ _Name = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RuleMatch:
+    """The rule that decides on a dataset, and whether it selects or excludes it."""
+
     selected: bool
     rule: str
 
 
 class Chooser:
-    """One onboarding's rules, against the datasets that the source has now."""
+    """One onboarding's rules, applied to the datasets that the source has now, to give its next selection."""
 
     def __init__(
         self, onboarding: str, settings: OnboardingSettings, found: Sequence[Dataset], previous: Selection | None
@@ -40,7 +42,7 @@ class Chooser:
         self._previous = previous
         self._found = {(dataset.namespace, dataset.table): dataset for dataset in found}
         self._known = {(each.namespace, each.table): each for each in previous.datasets.values()} if previous else {}
-        self._guarding = {name: each for name, each in self._known.items() if each.left_out_of}
+        self._with_exclusions = {name: each for name, each in self._known.items() if each.left_out_of}
         # A dataset stays selected when its table is dropped or renamed.
         self._names = {*self._found, *self._known, *filter(None, (k.renamed_from for k in self._known.values()))}
         self._listed = {name for text in settings.tables for name in parse_pattern(text).pick(self._names)}
@@ -48,18 +50,18 @@ class Chooser:
             name: own for text, own in settings.datasets.items() for name in parse_pattern(text).pick(self._names)
         }
 
-    def verdict(self, name: _Name, renamed_from: _Name | None = None) -> Verdict | None:
+    def verdict(self, name: _Name, renamed_from: _Name | None = None) -> RuleMatch | None:
         """The rule that decides on a dataset. None if no rule speaks of it."""
         if name in self._found and self._found[name].holds_rejects:
-            return Verdict(selected=True, rule=REJECTS)
+            return RuleMatch(selected=True, rule=REJECTS)
         if name in self._listed:
-            return Verdict(selected=True, rule="tables")
+            return RuleMatch(selected=True, rule="tables")
         included = first_match(self._settings.include, *name)
         if included is None and renamed_from not in self._listed:
             return None
         if excluded := first_match(self._settings.exclude, *name):
-            return Verdict(selected=False, rule=f"exclude {excluded}")
-        return Verdict(selected=True, rule=f"include {included}" if included else "tables, renamed")
+            return RuleMatch(selected=False, rule=f"exclude {excluded}")
+        return RuleMatch(selected=True, rule=f"include {included}" if included else "tables, renamed")
 
     def idle_rules(self) -> list[str]:
         """The rules that match nothing."""
@@ -74,7 +76,7 @@ class Chooser:
     def later_matches(self) -> list[str]:
         """Datasets that the rules would select, but which came after the selection was fixed."""
         new = [name for name in self._found if name not in self._known]
-        return [qualified_name(*name) for name in new if (verdict := self.verdict(name)) and verdict.selected]
+        return [qualified_name(*name) for name in new if (match := self.verdict(name)) and match.selected]
 
     def choose(self, source: str, policies: tuple[ColumnPolicy, ...], *, newcomers: bool) -> Selection:
         """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
@@ -85,9 +87,9 @@ class Chooser:
         for name in sorted(candidates):
             earlier = self._known.get(name) or renames.get(name)
             renamed_from = earlier.renamed_from if earlier else None
-            if (verdict := self.verdict(name, renamed_from)) and verdict.selected:
+            if (match := self.verdict(name, renamed_from)) and match.selected:
                 own = self._own_settings.get(name) or self._own_settings.get(renamed_from or name)
-                chosen[name] = self._selected(name, verdict, own, earlier)
+                chosen[name] = self._selected(name, match, own, earlier)
         retired = dict(previous.retired) if previous else {}
         retired |= {each.name: each.target for name, each in self._known.items() if name not in chosen}
         departed = (previous.departed | previous.datasets) if previous else {}
@@ -106,7 +108,7 @@ class Chooser:
             retired={name: target for name, target in retired.items() if name not in datasets},
             departed={name: each for name, each in departed.items() if name not in datasets},
             policies=policies,
-            lake_guards=previous.lake_guards if previous else None,
+            lake_policies=previous.lake_policies if previous else None,
         )
         return with_policies(selection, previous, list(self._found.values()))
 
@@ -145,15 +147,9 @@ class Chooser:
     def _renames(self) -> dict[_Name, SelectedDataset]:
         """Selected tables that now have another name. Each becomes a dataset, with the same settings."""
         by_origin = {each.origin: each for each in self._known.values() if each.origin}
+        no_tables = {"target": "", "former_targets": (), "epoch": 0}
         return {
-            name: was.model_copy(
-                update={
-                    "renamed_from": was.renamed_from or (was.namespace, was.table),
-                    "target": "",
-                    "former_targets": (),
-                    "epoch": 0,
-                }
-            )
+            name: was.model_copy(update={"renamed_from": was.renamed_from or (was.namespace, was.table), **no_tables})
             for name, dataset in self._found.items()
             if name not in self._known
             and (was := by_origin.get(dataset.layout.origin))
@@ -162,7 +158,7 @@ class Chooser:
         }
 
     def _selected(
-        self, name: _Name, verdict: Verdict, own: DatasetSettings | None, earlier: SelectedDataset | None
+        self, name: _Name, match: RuleMatch, own: DatasetSettings | None, earlier: SelectedDataset | None
     ) -> SelectedDataset:
         config = self._settings.config(own)
         if name not in self._own_settings:
@@ -170,8 +166,8 @@ class Chooser:
         if inherited := self._inherited_exclusions(name, own):
             config = config.model_copy(update={"exclude_columns": inherited})
         if earlier is None:
-            return SelectedDataset(namespace=name[0], table=name[1], rule=verdict.rule, config=config, target="")
-        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": verdict.rule, "config": config}
+            return SelectedDataset(namespace=name[0], table=name[1], rule=match.rule, config=config, target="")
+        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": match.rule, "config": config}
         if earlier.target and earlier.config.table != config.table:
             update |= {"target": "", "former_targets": (earlier.target, *earlier.former_targets)}
         return earlier.model_copy(update=update)
@@ -181,7 +177,7 @@ class Chooser:
         if name not in self._found or (own and "exclude_columns" in own.model_fields_set):
             return ()
         origin = self._found[name].layout.origin
-        others = (each for other, each in self._guarding.items() if other != name and origin in each.left_out_of)
+        others = (each for other, each in self._with_exclusions.items() if other != name and origin in each.left_out_of)
         return next((each.left_out_of[origin] for each in others), ())
 
     def _with_targets(
@@ -207,7 +203,7 @@ class Chooser:
 
 def _check_columns(selected: SelectedDataset, dataset: Dataset) -> None:
     # What privacy holds is that dataset's own error, and the others go on.
-    if is_held(selected, dataset):
+    if why_held(selected, dataset):
         return
     schema = landed(schema_version_of(selected, dataset).wanted)
     if selected.config.checks and dataset.loadable:
@@ -244,6 +240,14 @@ def revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDatas
         "comments": dataset.comments,
     }
     return selected.model_copy(update=update)
+
+
+def refreshed(selection: Selection, found: Sequence[Dataset]) -> Selection:
+    """The next selection for the source as it is now, with the same datasets and settings. No rule is applied."""
+    by_name = {each.name: each for each in found}
+    datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
+    latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
+    return with_policies(latest, selection, found)
 
 
 def _left_out_of(selected: SelectedDataset, dataset: Dataset) -> dict[str, tuple[str, ...]]:

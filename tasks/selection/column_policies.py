@@ -10,14 +10,15 @@ from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
 from tasks.selection.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
-from tasks.selection.rulings import Rulings, remembered_followers, tables_of
-from tasks.selection.secrets import Secrets, clear_copy_in, hold_of
+from tasks.selection.rulings import SourcePolicies, remembered_followers, tables_of
+from tasks.selection.secrets import LeakFinder, clear_copy_in, hold_of
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
 _WITHHELD = Rule(method="nullify").bound(Keyring())
 
 
 def bound_policies(rules: Mapping[str, Mapping[str, Rule]], keyring: Keyring) -> tuple[ColumnPolicy, ...]:
+    """The project file's rules, each with the fingerprint of its key as that is now."""
     return tuple(
         ColumnPolicy(tables=tables, columns=columns, protection=rule.bound(keyring))
         for tables, own in rules.items()
@@ -33,15 +34,9 @@ def with_protection(privacy: Privacy, schema: Schema) -> Schema:
     return schema.model_copy(update={"columns": tuple(columns)})
 
 
-def is_held(selected: SelectedDataset, dataset: Dataset) -> bool:
-    return bool(selected.privacy.hold or ambiguous_rename(selected, dataset))
-
-
-def require_safe(selected: SelectedDataset, dataset: Dataset, wanted: Schema) -> None:
-    """Raise unless these columns may be landed. `wanted` has its rules."""
-    if problem := selected.privacy.hold or ambiguous_rename(selected, dataset):
-        raise LakehouseError(problem.cause, problem.remedy)
-    require_distinct(dataset.name, wanted)
+def why_held(selected: SelectedDataset, dataset: Dataset) -> Problem | None:
+    """Why none of the dataset may be landed, since a protected value might land in clear."""
+    return selected.privacy.hold or ambiguous_rename(selected, dataset)
 
 
 def require_distinct(table: str, schema: Schema) -> None:
@@ -54,9 +49,9 @@ def require_distinct(table: str, schema: Schema) -> None:
 
 
 def with_policies(selection: Selection, previous: Selection | None, found: Sequence[Dataset]) -> Selection:
-    """Each dataset with its share of `selection.guards`, and with what must be remembered of the source as it is."""
+    """Each dataset with its share of `selection.policies`, and with what must be remembered of the source as it is."""
     everyone = selection.with_departed
-    if not selection.policies and all(_is_unguarded(each) for each in everyone.values()):
+    if not selection.policies and all(_withholds_nothing(each) for each in everyone.values()):
         return selection
     by_name = {each.name: each for each in found}
     tables, earlier = tables_of(selection, by_name), _earlier(selection, previous, by_name)
@@ -70,17 +65,18 @@ def with_policies(selection: Selection, previous: Selection | None, found: Seque
 
     # Which columns the written rules protect decides where foreign keys carry them.
     written = revised({name: remembered_followers(each, selection.policies) for name, each in earlier.items()})
-    rulings = Rulings(written, by_name)
+    source_policies = SourcePolicies(written, by_name)
     known = written.with_departed
-    followed = revised({name: rulings.followers_in(each.privacy, tables.get(name)) for name, each in known.items()})
+    followed = revised(
+        {name: source_policies.followers_in(each.privacy, tables.get(name)) for name, each in known.items()}
+    )
     followed = followed.with_datasets(_under_former_names(followed, tables))
-    secrets, datasets = Secrets(followed, by_name, unused_policies(followed, by_name)), {}
+    leaks, datasets = LeakFinder(followed, by_name, unused_policies(followed, by_name)), {}
     for name, selected in followed.datasets.items():
         dataset = by_name.get(name)
-        copy = clear_copy_in(selected, dataset, secrets) if dataset else None
-        hold = hold_of(selected, dataset, secrets) if dataset and dataset.layout.columns else None
-        privacy = selected.privacy.model_copy(update={"hold": hold or copy, "has_clear_copy": copy is not None})
-        datasets[name] = selected.model_copy(update={"privacy": privacy})
+        copy = clear_copy_in(selected, dataset, leaks) if dataset else None
+        hold = hold_of(selected, dataset, leaks) if dataset and dataset.layout.columns else None
+        datasets[name] = selected.with_privacy(hold=hold or copy, has_clear_copy=copy is not None)
     return followed.with_datasets(datasets)
 
 
@@ -95,11 +91,8 @@ def unused_policies(selection: Selection, found: Mapping[str, Dataset]) -> dict[
         promised = selected.config.types if name in found and not found[name].loadable else ()
         for policy in names.keys() & selected.privacy.policies:
             names[policy].update(selected.privacy.aliases.values(), selected.privacy.columns.values(), promised)
-    return {
-        policy: _idle(policy, some)
-        for policy, some in names.items()
-        if policy not in (selection.lake_guards or ()) and not any(matches(policy, each) for each in some)
-    }
+    in_the_lake = selection.lake_policies or ()
+    return {each: fault for each in names if each not in in_the_lake and (fault := _unused(each, names[each]))}
 
 
 def require_sound_policies(selection: Selection, found: Sequence[Dataset]) -> None:
@@ -110,16 +103,15 @@ def require_sound_policies(selection: Selection, found: Sequence[Dataset]) -> No
         if not applying([policy], blank):
             raise LakehouseError(problem.cause, problem.remedy)
     # Holding a dataset that is already followed would cost it changes.
-    secrets = Secrets(selection, by_name, {})
+    leaks = LeakFinder(selection, by_name, {})
     for name, selected in selection.datasets.items():
-        if name in by_name and (copy := clear_copy_in(selected, by_name[name], secrets)):
+        if name in by_name and (copy := clear_copy_in(selected, by_name[name], leaks)):
             raise LakehouseError(copy.cause, copy.remedy)
 
 
 def require_matched(policies: Iterable[ColumnPolicy], columns: Sequence[str]) -> None:
     for policy in policies:
-        if not any(matches(policy, each) for each in columns):
-            problem = _idle(policy, set(columns))
+        if problem := _unused(policy, set(columns)):
             raise LakehouseError(problem.cause, problem.remedy)
 
 
@@ -150,19 +142,17 @@ def _revised(
     if dataset is None or ambiguous_rename(selected, dataset):
         return selected
     layout = dataset.layout
-    remembered = {
-        "origin": layout.origin,
-        "columns": {column.id: column.name for column in layout.columns},
-        "aliases": (aliases if layout.origin == privacy.origin else {})
-        | {
-            each.id: name_for(privacy, layout, each) for each in layout.columns if protection_for(privacy, layout, each)
-        },
-        "relatives": tuple(dict.fromkeys((*privacy.relatives, *dataset.relatives))),
-    }
-    return selected.model_copy(update={"privacy": privacy.model_copy(update=remembered)})
+    protected = (each for each in layout.columns if protection_for(privacy, layout, each))
+    kept_aliases = aliases if layout.origin == privacy.origin else {}
+    return selected.with_privacy(
+        origin=layout.origin,
+        columns={column.id: column.name for column in layout.columns},
+        aliases=kept_aliases | {each.id: name_for(privacy, layout, each) for each in protected},
+        relatives=tuple(dict.fromkeys((*privacy.relatives, *dataset.relatives))),
+    )
 
 
-def _is_unguarded(selected: SelectedDataset) -> bool:
+def _withholds_nothing(selected: SelectedDataset) -> bool:
     return selected.privacy == Privacy() and not selected.config.exclude_columns
 
 
@@ -179,7 +169,8 @@ def _earlier(selection: Selection, previous: Selection | None, found: Mapping[st
         privacy = each.privacy
         if name in selection.datasets and (previous is None or name not in previous.datasets):
             returning = previous.departed.get(name) if previous else None
-            privacy = _inherited(found.get(name), donors, found) or (returning or each).privacy
+            inherited = _inherited(found[name], donors, found) if name in found else None
+            privacy = inherited or (returning or each).privacy
         names = tuple(dict.fromkeys((*privacy.names, *former_names[each.origin])))
         earlier[name] = privacy.model_copy(update={"names": names})
     return earlier
@@ -200,23 +191,17 @@ def _under_former_names(selection: Selection, tables: Mapping[str, Dataset]) -> 
             continue
         names = tuple(dict.fromkeys((*names, *later.privacy.names)))
         followers = {each.follower: each for each in (*own.policies, *later.privacy.policies) if each.follower}
-        update: dict[str, object] = {
-            "policies": (*applying(selection.policies, names), *followers.values()),
-            "names": names,
-        }
+        policies = (*applying(selection.policies, names), *followers.values())
+        revised[name] = selected.with_privacy(policies=policies, names=names)
         if selected.origin == later.privacy.origin:
             aliases = (own.aliases if own.origin == selected.origin else {}) | later.privacy.aliases
-            update |= {"origin": selected.origin, "aliases": aliases}
-        revised[name] = selected.model_copy(update={"privacy": own.model_copy(update=update)})
+            revised[name] = revised[name].with_privacy(origin=selected.origin, aliases=aliases)
     return revised
 
 
-def _inherited(
-    dataset: Dataset | None, donors: Sequence[SelectedDataset], found: Mapping[str, Dataset]
-) -> Privacy | None:
+def _inherited(dataset: Dataset, donors: Sequence[SelectedDataset], found: Mapping[str, Dataset]) -> Privacy | None:
     """A table that was swapped out, a detached partition, or what may be a table that is gone under a new name."""
-    for donor in donors if dataset else ():
-        assert dataset
+    for donor in donors:
         privacy = donor.privacy
         is_successor = donor.name not in found and privacy.may_have_become(dataset.layout.names)
         if is_successor or dataset.layout.origin in privacy.relatives:
@@ -224,7 +209,9 @@ def _inherited(
     return None
 
 
-def _idle(policy: ColumnPolicy, columns: set[str]) -> Problem:
+def _unused(policy: ColumnPolicy, columns: set[str]) -> Problem | None:
+    if any(matches(policy, each) for each in columns):
+        return None
     close = get_close_matches(policy.columns, columns, 1)
     hint = f"Did you mean {close[0]}?" if close else "Correct it." if columns else f"No table matches {policy.tables}."
     return Problem(cause=f"The privacy rule for {policy} matches no column.", remedy=hint)

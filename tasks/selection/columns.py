@@ -7,7 +7,7 @@ from connectors.iceberg.partition_terms import Order, Partition, parse_order, pa
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Column, Schema
 from tasks.privacy.rules import landed
-from tasks.selection.column_policies import require_safe, with_protection
+from tasks.selection.column_policies import require_distinct, why_held, with_protection
 from tasks.selection.selection import SelectedDataset
 
 
@@ -17,7 +17,7 @@ def remembered_ids(selected: SelectedDataset, dataset: Dataset) -> dict[str, tup
     earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
     ids, arranged = {}, [term.column for _, term in _terms(selected)]
     for name in (*(config.key or ()), *config.exclude_columns, *config.types, *arranged):
-        column = _named(dataset, name)
+        column = _named(dataset.layout, name)
         # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
         today = (column.id,) if column and column.id != column.name else ()
         ids[name] = tuple(dict.fromkeys((*earlier.get(name, ()), *today)))
@@ -27,7 +27,7 @@ def remembered_ids(selected: SelectedDataset, dataset: Dataset) -> dict[str, tup
 def column_meant(selected: SelectedDataset, schema: Schema, name: str) -> Column | None:
     """The column that a name in the settings means, in any schema that the dataset has had."""
     ids = selected.column_ids.get(name, ()) if schema.origin == selected.origin else ()
-    return _in_schema(schema, name) or next((column for column in schema.columns if column.id in ids), None)
+    return _named(schema, name) or next((column for column in schema.columns if column.id in ids), None)
 
 
 def key_of(selected: SelectedDataset, dataset: Dataset) -> tuple[str, ...]:
@@ -66,14 +66,14 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
         column.name
         for name in config.exclude_columns
         # A log may not have shown it yet. Naming its type tells that from a misspelling.
-        if dataset.loadable or name not in config.types or _named(dataset, name)
+        if dataset.loadable or name not in config.types or _named(dataset.layout, name)
         for column in _meant(selected, dataset, name, "exclude_columns")
     }
     types = {
         column.name: type_
         for name, type_ in config.types.items()
         # A log may not have shown the column yet.
-        if dataset.loadable or _named(dataset, name)
+        if dataset.loadable or _named(dataset.layout, name)
         for column in _meant(selected, dataset, name, "types")[:1]
     }
     if untyped := [name for name in dataset.untyped if name not in types and name not in omitted]:
@@ -95,7 +95,9 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
     if omitted and not columns:
         raise LakehouseError(f"exclude_columns leaves nothing of {dataset.name}.", "Exclude the dataset instead.")
     wanted = with_protection(selected.privacy, Schema(columns=columns, key=key, origin=dataset.layout.origin))
-    require_safe(selected, dataset, wanted)
+    if problem := why_held(selected, dataset):
+        raise LakehouseError(problem.cause, problem.remedy)
+    require_distinct(dataset.name, wanted)
     _require_terms_to_fit(selected, dataset, landed(wanted))
     return SchemaVersion(dataset=dataset, wanted=wanted, withholds=withholds)
 
@@ -112,7 +114,7 @@ def _require_terms_to_fit(selected: SelectedDataset, dataset: Dataset, wanted: S
     types = {column.id: column.type for column in wanted.columns}
     for setting, term in _terms(selected):
         # A log may not have shown the column yet.
-        if not (dataset.loadable or _named(dataset, term.column)):
+        if not (dataset.loadable or _named(dataset.layout, term.column)):
             continue
         for column in _meant(selected, dataset, term.column, setting)[:1]:
             type_ = types.get(column.id)
@@ -135,17 +137,13 @@ def _require_fit_for_a_log(selected: SelectedDataset, dataset: Dataset) -> None:
 def _meant(selected: SelectedDataset, dataset: Dataset, name: str, setting: str) -> list[Column]:
     """The column with this name, then any that once had it. None is left if it was dropped."""
     ids = remembered_ids(selected, dataset)[name]
-    column = _named(dataset, name)
+    column = _named(dataset.layout, name)
     if column is None and not ids:
         raise _unknown(dataset, name, setting)
     return [*filter(None, [column]), *(each for each in dataset.layout.columns if each.id in ids)]
 
 
-def _named(dataset: Dataset, name: str) -> Column | None:
-    return _in_schema(dataset.layout, name)
-
-
-def _in_schema(schema: Schema, name: str) -> Column | None:
+def _named(schema: Schema, name: str) -> Column | None:
     alike = [column for column in schema.columns if column.name.casefold() == name.casefold()]
     return next((column for column in alike if column.name == name or len(alike) == 1), None)
 

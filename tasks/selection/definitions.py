@@ -15,8 +15,8 @@ _SQLITE_TABLE_FUNCTIONS = frozenset({"json_each", "json_tree", "jsonb_each", "js
 
 
 @dataclass(frozen=True)
-class Mentions:
-    """Names are case-folded."""
+class SqlReferences:
+    """The tables and other names in a view's SQL, case-folded."""
 
     tables: frozenset[tuple[str, str]]
     """What it selects from, each with its namespace if that is written."""
@@ -27,7 +27,7 @@ class Mentions:
 
 
 @lru_cache(1 << 12)
-def mentions_of(sql: str, dialect: str) -> Mentions | None:
+def references_of(sql: str, dialect: str) -> SqlReferences | None:
     """None unless it is understood whole, and reads nothing but what it names."""
     if not sql or not dialect:
         return None
@@ -36,7 +36,7 @@ def mentions_of(sql: str, dialect: str) -> Mentions | None:
         names = frozenset(each.text.casefold() for each in tokens)
         if [each.text.casefold() for each in tokens[:2]] == ["create", "virtual"]:
             modules = (after.text.casefold() for token, after in pairwise(tokens) if token.text.casefold() == "using")
-            return Mentions(frozenset(), names, has_star=True) if next(modules, "") in _SQLITE_MODULES else None
+            return SqlReferences(frozenset(), names, has_star=True) if next(modules, "") in _SQLITE_MODULES else None
         if dialect == "mysql" and _may_call_a_stored_function(tokens):
             return None
         # The parser would log a statement that it takes for a command, and the definition may quote values.
@@ -64,7 +64,7 @@ def _may_call_a_stored_function(tokens: list[Token]) -> bool:
     return not is_quoted or (TokenType.IDENTIFIER, TokenType.L_PAREN) in pairwise(kinds)
 
 
-def _of_query(query: exp.Query | exp.Values, names: frozenset[str]) -> Mentions | None:
+def _of_query(query: exp.Query | exp.Values, names: frozenset[str]) -> SqlReferences | None:
     own = {each.alias.casefold() for each in query.find_all(exp.CTE)} | {"dual"}
     tables = set()
     for table in query.find_all(exp.Table):
@@ -78,7 +78,7 @@ def _of_query(query: exp.Query | exp.Values, names: frozenset[str]) -> Mentions 
     reads_a_list = any(each.args.get("field") for each in query.find_all(exp.In))
     # In SQLite a key may be read under another name.
     reads_rowid = bool(names & {"rowid", "_rowid_", "oid"})
-    return Mentions(frozenset(tables), names, any(stars) or is_natural or reads_a_list or reads_rowid)
+    return SqlReferences(frozenset(tables), names, any(stars) or is_natural or reads_a_list or reads_rowid)
 
 
 def _is_made_from_its_arguments(function: object) -> bool:

@@ -1,4 +1,7 @@
-"""Carrying privacy rules along foreign keys, whose two ends hold the same values. Nothing here does any I/O."""
+"""Carrying privacy rules along foreign keys, whose two ends hold the same values. Nothing here does any I/O.
+
+A column that takes a rule in this way is a follower. The column that the rule is written for is its leader.
+"""
 
 import re
 from collections import defaultdict
@@ -16,7 +19,7 @@ _PADDED = re.compile(r"character\((\d+)\)")
 """PostgreSQL's char(n), whose text is padded with spaces that a foreign key ignores."""
 
 
-class End(NamedTuple):
+class ColumnRef(NamedTuple):
     """A column at one end of a foreign key."""
 
     dataset: str
@@ -27,15 +30,17 @@ class End(NamedTuple):
 
 
 @dataclass
-class Followers:
-    policies: dict[End, ColumnPolicy] = field(default_factory=dict)
-    clashes: dict[End, str] = field(default_factory=dict)
+class Propagation:
+    """The rules that columns take through foreign keys, and the columns that cannot take one."""
+
+    policies: dict[ColumnRef, ColumnPolicy] = field(default_factory=dict)
+    clashes: dict[ColumnRef, str] = field(default_factory=dict)
     """The columns that have protected values, and can take no rule by themselves. Each comes with why."""
 
 
 @dataclass(frozen=True)
-class Ruling:
-    """A column as the project file leaves it."""
+class LinkedColumn:
+    """A column at either end of a foreign key, with the rules that it has before any is propagated."""
 
     column: Column
     is_key: bool
@@ -45,7 +50,7 @@ class Ruling:
     """The rule that it took through a foreign key before, which may have been dropped since."""
 
 
-def links(found: Mapping[str, Dataset]) -> Iterator[tuple[End, End]]:
+def references(found: Mapping[str, Dataset]) -> Iterator[tuple[ColumnRef, ColumnRef]]:
     """Each column that references another, with that one."""
     by_name = {(each.namespace.casefold(), each.table.casefold()): each for each in found.values()}
     exact = {(each.namespace, each.table): each for each in found.values()}
@@ -58,20 +63,22 @@ def links(found: Mapping[str, Dataset]) -> Iterator[tuple[End, End]]:
                         yield lower, upper
 
 
-def follow(pairs: Iterable[tuple[End, End]], ruling_of: Callable[[End], Ruling]) -> Followers:
+def propagate(
+    pairs: Iterable[tuple[ColumnRef, ColumnRef]], describe: Callable[[ColumnRef], LinkedColumn]
+) -> Propagation:
     """A column with no rule takes that of the column which it references, or else of one that references it."""
-    parents, children = defaultdict[End, list[End]](list), defaultdict[End, list[End]](list)
+    parents, children = defaultdict[ColumnRef, list[ColumnRef]](list), defaultdict[ColumnRef, list[ColumnRef]](list)
     for child, parent in pairs:
         parents[child].append(parent)
         children[parent].append(child)
-    rulings = {end: ruling_of(end) for end in sorted({*parents, *children})}
-    written = {end: each.policy for end, each in rulings.items() if each.policy and not is_blanket_keep(each.policy)}
+    columns = {end: describe(end) for end in sorted({*parents, *children})}
+    written = {end: each.policy for end, each in columns.items() if each.policy and not is_blanket_keep(each.policy)}
     known = {end: _led_by(end, policy) for end, policy in written.items() if policy.protection}
-    bare, found = [end for end in rulings if end not in written], Followers()
+    bare, found = [end for end in columns if end not in written], Propagation()
 
     def offers(
-        neighbours: Mapping[End, Sequence[End]], may_go: Callable[[ColumnPolicy], bool]
-    ) -> dict[End, list[ColumnPolicy]]:
+        neighbours: Mapping[ColumnRef, Sequence[ColumnRef]], may_go: Callable[[ColumnPolicy], bool]
+    ) -> dict[ColumnRef, list[ColumnPolicy]]:
         going = {end: policy for end, policy in known.items() if may_go(policy)}
         offered = ((end, [going[each] for each in neighbours.get(end, ()) if each in going]) for end in bare)
         return {end: policies for end, policies in offered if policies}
@@ -79,16 +86,16 @@ def follow(pairs: Iterable[tuple[End, End]], ruling_of: Callable[[End], Ruling])
     while True:
         downward = offers(parents, lambda _: True)
         upward = {} if downward else offers(children, _may_go_up)
-        recalled = {end: [policy] for end in bare if (policy := rulings[end].remembered)}
+        recalled = {end: [policy] for end in bare if (policy := columns[end].remembered)}
         if not (offered := downward or upward or recalled):
             return found
         for end, policies in offered.items():
             bystanders = [each for each in children[end] if each in bare] if upward else []
-            if reason := _misfit(policies, rulings[end], bystanders):
+            if reason := _misfit(policies, columns[end], bystanders):
                 found.clashes[end] = reason
             else:
-                leader = rulings.get(End(*policies[0].leader or end))
-                known[end] = found.policies[end] = _spelt_as(leader, policies[0], rulings[end].column)
+                leader = columns.get(ColumnRef(*policies[0].leader or end))
+                known[end] = found.policies[end] = _spelt_as(leader, policies[0], columns[end].column)
         bare = [end for end in bare if end not in offered]
 
 
@@ -101,12 +108,12 @@ def with_rule_of(follower: ColumnPolicy, leader: ColumnPolicy) -> ColumnPolicy:
     return follower.model_copy(update=update)
 
 
-def _end(dataset: Dataset, column: str) -> End | None:
+def _end(dataset: Dataset, column: str) -> ColumnRef | None:
     alike = [name for name in dataset.layout.names if name.casefold() == column.casefold()]
-    return End(dataset.name, column if column in alike else alike[0]) if alike else None
+    return ColumnRef(dataset.name, column if column in alike else alike[0]) if alike else None
 
 
-def _led_by(end: End, policy: ColumnPolicy) -> ColumnPolicy:
+def _led_by(end: ColumnRef, policy: ColumnPolicy) -> ColumnPolicy:
     return policy.model_copy(update={"leader": tuple(end)})
 
 
@@ -116,22 +123,22 @@ def _may_go_up(policy: ColumnPolicy) -> bool:
     return rule is not None and rule.method not in ("nullify", "constant")
 
 
-def _misfit(policies: Sequence[ColumnPolicy], ruling: Ruling, bystanders: Sequence[End]) -> str | None:
+def _misfit(policies: Sequence[ColumnPolicy], linked: LinkedColumn, bystanders: Sequence[ColumnRef]) -> str | None:
     """`bystanders` reference it as the rule's own column does, and may hold only other values."""
     rules = [rule for each in policies if (rule := parse_protection(each.protection))]
-    leaders = [End(*each.leader) for each in policies if each.leader]
+    leaders = [ColumnRef(*each.leader) for each in policies if each.leader]
     shares = f"has the values of {leaders[0]} through a foreign key"
     for rule, leader in zip(rules, leaders, strict=True):
         if _spelt(rule, "") != _spelt(rules[0], ""):
             return f"{shares}, and those of {leader}, whose rule differs"
-    if ruling.is_key and not rules[0].keeps_distinct:
+    if linked.is_key and not rules[0].keeps_distinct:
         return f"{shares}, whose rule ({rules[0].method}) would not keep its keys apart"
-    if bystanders and not ruling.remembered:
+    if bystanders and not linked.remembered:
         return f"{shares}, whose rule ({rules[0].method}) would go on from there to {bystanders[0]}"
     return None
 
 
-def _spelt_as(leader: Ruling | None, policy: ColumnPolicy, column: Column) -> ColumnPolicy:
+def _spelt_as(leader: LinkedColumn | None, policy: ColumnPolicy, column: Column) -> ColumnPolicy:
     """A rule works on text, so equal values must first be given the text that they have in the leader's type."""
     rule = parse_protection(policy.protection)
     assert rule

@@ -29,6 +29,10 @@ def is_blanket_keep(policy: ColumnPolicy) -> bool:
     return not policy.protection and all(_vagueness(policy))
 
 
+def policy_for(privacy: Privacy, schema: Schema, column: Column) -> ColumnPolicy | None:
+    return best_policy(privacy.policies, name_for(privacy, schema, column))
+
+
 def protection_for(privacy: Privacy, schema: Schema, column: Column) -> str:
     return rule_by_name(privacy, name_for(privacy, schema, column))
 

@@ -18,18 +18,20 @@ class _Part:
         text, name = (self.text, name) if self.exact_case else (self.text.casefold(), name.casefold())
         if not wildcards or "%" not in text:
             return text == name
-        # Taking each piece at its first chance is enough, and needs no backtracking.
+        # Taking each literal at its first chance is enough, and needs no backtracking.
         first, *middle, last = text.split("%")
         at = len(first)
-        for piece in middle:
-            if (found := name.find(piece, at)) < 0:
+        for literal in middle:
+            if (found := name.find(literal, at)) < 0:
                 return False
-            at = found + len(piece)
+            at = found + len(literal)
         return name.startswith(first) and name.endswith(last) and at <= len(name) - len(last)
 
 
 @dataclass(frozen=True)
 class Pattern:
+    """A parsed rule or name, such as `public.tmp_%` or a topic's `orders%`."""
+
     whole: _Part
     """For a name with no namespace, such as a topic's."""
     parts: tuple[_Part, _Part] | None

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
-from tasks.selection.following import End, Followers, Ruling, follow, links, with_rule_of
-from tasks.selection.matching import applying, best_policy, give_a_rule, name_for
+from tasks.selection.following import ColumnRef, LinkedColumn, Propagation, propagate, references, with_rule_of
+from tasks.selection.matching import applying, best_policy, give_a_rule, name_for, policy_for
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
 
@@ -28,9 +28,11 @@ def remembered_followers(privacy: Privacy, policies: Sequence[ColumnPolicy]) -> 
     return [with_rule_of(each, rules[each.tables, each.columns]) for each in followers]
 
 
-class Rulings:
+class SourcePolicies:
+    """The rules of any of the source's tables: those written for it, and those that foreign keys bring."""
+
     def __init__(self, selection: Selection, found: Mapping[str, Dataset]) -> None:
-        self._guards, self._found = selection.policies, found
+        self._written_policies, self._found = selection.policies, found
         everyone = selection.with_departed
         tables = tables_of(selection, found)
         self._selected: dict[str, SelectedDataset] = {table.name: everyone[name] for name, table in tables.items()}
@@ -40,8 +42,8 @@ class Rulings:
         self._privacies: dict[str, Privacy] = {}
 
     @cached_property
-    def followers(self) -> Followers:
-        return follow(links(self._found), self._ruling)
+    def followers(self) -> Propagation:
+        return propagate(references(self._found), self._linked_column)
 
     def privacy_of(self, dataset: Dataset) -> Privacy:
         if dataset.name not in self._privacies:
@@ -55,7 +57,7 @@ class Rulings:
         policies = {each.follower: now for each in privacy.policies if each.follower and (now := self._renewed(each))}
         for column in dataset.layout.columns if dataset and self.followers.policies else ():
             assert dataset
-            if policy := self.followers.policies.get(End(dataset.name, column.name)):
+            if policy := self.followers.policies.get(ColumnRef(dataset.name, column.name)):
                 name = name_for(privacy, dataset.layout, column)
                 policies[name] = policy.model_copy(update={"follower": name})
         return [policies[name] for name in sorted(policies)]
@@ -65,23 +67,23 @@ class Rulings:
             return selected.privacy
         alike = (each for each in self._lost if each.may_have_become(dataset.layout.names))
         names = [(dataset.namespace, dataset.table), *(name for each in alike for name in each.names)]
-        return Privacy(policies=tuple(applying(self._guards, names)))
+        return Privacy(policies=tuple(applying(self._written_policies, names)))
 
     def _renewed(self, follower: ColumnPolicy) -> ColumnPolicy | None:
         """None if its leader is still there, and is no longer protected."""
         assert follower.leader
-        leader = End(*follower.leader)
+        leader = ColumnRef(*follower.leader)
         if leader.dataset not in self._found or leader.column not in self._found[leader.dataset].layout.names:
             return follower
         policy = self._written(leader)
         return with_rule_of(follower, policy) if policy and policy.protection else None
 
-    def _written(self, end: End) -> ColumnPolicy | None:
+    def _written(self, end: ColumnRef) -> ColumnPolicy | None:
         layout, own = self._found[end.dataset].layout, self._remembered(self._found[end.dataset])
         written = own.model_copy(update={"policies": tuple(each for each in own.policies if not each.follower)})
-        return best_policy(written.policies, name_for(written, layout, layout.columns[layout.names.index(end.column)]))
+        return policy_for(written, layout, layout.columns[layout.names.index(end.column)])
 
-    def _ruling(self, end: End) -> Ruling:
+    def _linked_column(self, end: ColumnRef) -> LinkedColumn:
         dataset, selected = self._found[end.dataset], self._selected.get(end.dataset)
         layout, privacy = dataset.layout, self._remembered(dataset)
         column, key = layout.columns[layout.names.index(end.column)], layout.key
@@ -91,21 +93,21 @@ class Rulings:
             key = key if selected.config.key is None else selected.config.key
         name = name_for(privacy, layout, column)
         remembered = next((self._renewed(each) for each in privacy.policies if each.follower == name), None)
-        return Ruling(column, end.column.casefold() in map(str.casefold, key), self._written(end), remembered)
+        return LinkedColumn(column, end.column.casefold() in map(str.casefold, key), self._written(end), remembered)
 
 
 def followers_among(
-    datasets: Sequence[Dataset], guards_of: Callable[[Dataset], Sequence[ColumnPolicy]]
+    datasets: Sequence[Dataset], policies_of: Callable[[Dataset], Sequence[ColumnPolicy]]
 ) -> dict[str, list[ColumnPolicy]]:
     """By dataset, for tables that are copied once, with nothing to remember. It raises if a rule cannot follow."""
     found = {each.name: each for each in datasets}
 
-    def ruling(end: End) -> Ruling:
+    def linked(end: ColumnRef) -> LinkedColumn:
         layout = found[end.dataset].layout
-        policy = best_policy(guards_of(found[end.dataset]), end.column)
-        return Ruling(layout.columns[layout.names.index(end.column)], end.column in layout.key, policy)
+        policy = best_policy(policies_of(found[end.dataset]), end.column)
+        return LinkedColumn(layout.columns[layout.names.index(end.column)], end.column in layout.key, policy)
 
-    followers, policies = follow(links(found), ruling), {name: list[ColumnPolicy]() for name in found}
+    followers, policies = propagate(references(found), linked), {name: list[ColumnPolicy]() for name in found}
     for end, reason in followers.clashes.items():
         raise LakehouseError(f"{end.column} of {end.dataset} {reason}.", give_a_rule(end.column))
     for end, policy in followers.policies.items():

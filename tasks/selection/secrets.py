@@ -6,46 +6,47 @@ from functools import cached_property
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from tasks.selection.following import End, links
+from tasks.selection.following import ColumnRef, references
 from tasks.selection.matching import (
     ambiguous_rename,
     applying,
     best_policy,
     give_a_rule,
     matches,
-    name_for,
+    policy_for,
     protected_names,
 )
-from tasks.selection.rulings import Rulings
+from tasks.selection.rulings import SourcePolicies
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
 from tasks.selection.views import columns_read, made_from
 
 
-class Secrets:
-    """The columns that have protected values, in any of the source's datasets, selected or not."""
+class LeakFinder:
+    """A search for the columns that have protected values, in any of the source's datasets, selected or not."""
 
     def __init__(
-        self, selection: Selection, found: Mapping[str, Dataset], idle: Mapping[ColumnPolicy, Problem]
+        self, selection: Selection, found: Mapping[str, Dataset], unused: Mapping[ColumnPolicy, Problem]
     ) -> None:
-        self._selection, self.found, self.idle = selection, found, idle
+        self._selection, self.found, self.unused = selection, found, unused
         self._gone = [each for name, each in selection.datasets.items() if name not in found and each.privacy.aliases]
         names = [(each.namespace, each.table) for each in found.values()]
         names += [name for each in selection.datasets.values() for name in each.privacy.names]
-        self._astray = [each for each in idle if each.protection and not applying([each], names)]
+        self._orphaned = [each for each in unused if each.protection and not applying([each], names)]
         """Rules whose table is gone, and was not selected, so that nothing tells what it is called now."""
         self._known: dict[str, set[str]] = {}
-        self._rulings = Rulings(selection, found)
-        self._referenced: dict[End, list[End]] = defaultdict(list)
-        for child, parent in links(found):
+        self._policies = SourcePolicies(selection, found)
+        self._referenced: dict[ColumnRef, list[ColumnRef]] = defaultdict(list)
+        for child, parent in references(found):
             self._referenced[child].append(parent)
 
-    def of(self, name: str) -> set[str]:
+    def protected_in(self, name: str) -> set[str]:
+        """The columns of a dataset that have a rule, or may have the values of a column that has."""
         if name not in self._known and (dataset := self.found.get(name)):
-            selected, privacy = self._selection.datasets.get(name), self._rulings.privacy_of(dataset)
+            selected, privacy = self._selection.datasets.get(name), self._policies.privacy_of(dataset)
             # Foreign keys may lead back here.
             self._known[name] = protected_names(privacy, dataset.layout)
-            is_in_doubt = ambiguous_rename(selected, dataset) if selected else self._astray
-            if is_in_doubt or any(each in self.idle for each in privacy.policies):
+            is_uncertain = ambiguous_rename(selected, dataset) if selected else self._orphaned
+            if is_uncertain or any(each in self.unused for each in privacy.policies):
                 self._known[name] = set(dataset.layout.names)
             else:
                 self._known[name] = self._known[name] | self.copies(dataset).keys()
@@ -54,19 +55,21 @@ class Secrets:
     def copies(self, dataset: Dataset) -> dict[str, str]:
         """Its columns that have no rule, but the values of a column that has. Each comes with how that is so."""
         attached = [each for each in self._gone if each.privacy.origin in dataset.relatives[1:]]
-        privacy, layout = self._rulings.privacy_of(dataset), dataset.layout
-        policies = {
-            each.name: best_policy(privacy.policies, name_for(privacy, layout, each)) for each in layout.columns
+        privacy, layout = self._policies.privacy_of(dataset), dataset.layout
+        policies = {each.name: policy_for(privacy, layout, each) for each in layout.columns}
+        bare, protected = [name for name, policy in policies.items() if not policy], protected_names(privacy, layout)
+        clashes = self._policies.followers.clashes
+        reasons = {
+            name: clashes[ColumnRef(dataset.name, name)]
+            for name in policies
+            if ColumnRef(dataset.name, name) in clashes
         }
-        bare, secret = [name for name, policy in policies.items() if not policy], protected_names(privacy, layout)
-        clashes = self._rulings.followers.clashes
-        reasons = {name: clashes[End(dataset.name, name)] for name in policies if End(dataset.name, name) in clashes}
         for name in (each for each in bare if each not in reasons):
-            if reason := self._referenced_secret(dataset, name) or _renamed_secret(dataset, name, secret):
+            if reason := self._leak_by_reference(dataset, name) or _leak_by_rename(dataset, name, protected):
                 reasons[name] = reason
-            for policy in (each for each in self._astray if matches(each, name)):
+            for policy in (each for each in self._orphaned if matches(each, name)):
                 reasons[name] = f"may be what the rule for {policy} was for, whose table is gone"
-            for parent in (each for each in dataset.parents if name in self.of(each)):
+            for parent in (each for each in dataset.parents if name in self.protected_in(each)):
                 reasons[name] = f"is inherited from {parent}, where it is protected"
             for each in attached:
                 if name in {each.privacy.columns.get(id_) for id_ in each.privacy.aliases}:
@@ -74,24 +77,26 @@ class Secrets:
         derived = [name for name in bare if name in dataset.derived]
         # A generated column may be made from another.
         for name in derived * len(derived):
-            if name not in reasons and (read := [n for n in made_from(dataset, name) if n in secret or n in reasons]):
+            if name not in reasons and (
+                read := [n for n in made_from(dataset, name) if n in protected or n in reasons]
+            ):
                 verb = "is" if dataset.derived[name] else "may be"
                 reasons[name] = f"{verb} made from {read[0]}, which is protected"
         return reasons
 
-    def _referenced_secret(self, dataset: Dataset, column: str) -> str | None:
+    def _leak_by_reference(self, dataset: Dataset, column: str) -> str | None:
         """Where there is no rule to follow, since we cannot tell which is the parent's, or cannot see the key."""
         if dataset.foreign_keys is None and (key := self._protected_key):
             return f"may reference {key}, which is protected, and we may not see the table's foreign keys"
-        for parent in self._referenced.get(End(dataset.name, column), ()):
+        for parent in self._referenced.get(ColumnRef(dataset.name, column), ()):
             selected = self._selection.datasets.get(parent.dataset)
-            # A dataset's other columns are no secret just because one of them is in doubt.
+            # One ambiguous rename does not make the parent's known columns protected.
             is_known = (
                 selected
                 and ambiguous_rename(selected, self.found[parent.dataset])
                 and parent.column in selected.privacy.columns.values()
             )
-            if not is_known and parent.column in self.of(parent.dataset):
+            if not is_known and parent.column in self.protected_in(parent.dataset):
                 return f"references {parent}, which may have protected values"
         return None
 
@@ -107,78 +112,68 @@ class Secrets:
         }
 
     @cached_property
-    def _protected_key(self) -> End | None:
+    def _protected_key(self) -> ColumnRef | None:
         keys = (
-            End(each.name, name)
+            ColumnRef(each.name, name)
             for each in self.found.values()
-            for name in sorted(protected_names(self._rulings.privacy_of(each), each.layout) & {*each.layout.key})
+            for name in sorted(protected_names(self._policies.privacy_of(each), each.layout) & {*each.layout.key})
         )
         return next(keys, None)
 
 
-def _renamed_secret(dataset: Dataset, column: str, secret: set[str]) -> str | None:
+def _leak_by_rename(dataset: Dataset, column: str, protected: set[str]) -> str | None:
     def seen_with(field: str) -> set[str]:
         return {name for each in dataset.variants if field in each for name in each}
 
     if not dataset.variants:
         return None
-    beside = secret & seen_with(column)
+    beside = protected & seen_with(column)
     # If it came with another protected field that never came with this one, that is the renamed one.
-    apart = [each for each in sorted(secret - beside) if beside <= seen_with(each)]
+    apart = [each for each in sorted(protected - beside) if beside <= seen_with(each)]
     return f"never came with the protected field {apart[0]}, and may be that, renamed" if apart else None
 
 
-def hold_of(selected: SelectedDataset, dataset: Dataset, secrets: Secrets) -> Problem | None:
-    if unmatched := [secrets.idle[each] for each in selected.privacy.policies if each in secrets.idle]:
+def hold_of(selected: SelectedDataset, dataset: Dataset, leaks: LeakFinder) -> Problem | None:
+    """Why it must not be loaded: one of its rules matches nothing, or it is a view of columns that must not land."""
+    if unmatched := [leaks.unused[each] for each in selected.privacy.policies if each in leaks.unused]:
         return unmatched[0]
-    if not (exposed := _exposed(selected, dataset, secrets)):
-        return _shows_left_out(selected, dataset, secrets)
-    return Problem(
-        cause=f"The {dataset.kind} {dataset.name} {_reads(dataset)} {'.'.join(min(exposed))}, which is protected.",
-        remedy="Give its own columns rules under privacy, by its exact name, or exclude it. "
-        f"If it shows nothing that needs protection, that is '{dataset.name}': {{\"%\": keep}}.",
-    )
+    return _leak_by_view(selected, dataset, leaks) if dataset.is_view else None
 
 
-def clear_copy_in(selected: SelectedDataset, dataset: Dataset, secrets: Secrets) -> Problem | None:
+def clear_copy_in(selected: SelectedDataset, dataset: Dataset, leaks: LeakFinder) -> Problem | None:
     left_out = {name.casefold() for name in selected.config.exclude_columns}
-    for column, reason in secrets.copies(dataset).items():
+    for column, reason in leaks.copies(dataset).items():
         if column.casefold() not in left_out:
             typed = "" if dataset.loadable else " A field that has not landed yet must be named under types too."
             return Problem(cause=f"{column} of {dataset.name} {reason}.", remedy=give_a_rule(column) + typed)
     return None
 
 
-def _shows_left_out(selected: SelectedDataset, view: Dataset, secrets: Secrets) -> Problem | None:
-    """A view answers for an excluded column with exclude_columns of its own, or with rules under its exact name."""
-    if not view.is_view or not secrets.left_out:
-        return None
-    policies, own = selected.privacy.policies, {name.casefold() for name in selected.config.exclude_columns}
-    read = {each for each in columns_read(view, secrets.found) if each in secrets.left_out}
-    if own or any("%" not in policy.tables for policy in policies):
-        bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - own
-        read = {(table, name) for table, name in read if name.casefold() in bare}
-    if not read:
-        return None
-    return Problem(
-        cause=f"The {view.kind} {view.name} {_reads(view)} {'.'.join(min(read))}, which exclude_columns leaves out.",
-        remedy="Give it exclude_columns of its own, or exclude it. "
-        f"If it shows nothing that must stay out, add '{view.name}': {{\"%\": keep}} under privacy.",
-    )
+def _leak_by_view(selected: SelectedDataset, view: Dataset, leaks: LeakFinder) -> Problem | None:
+    """Rules under a view's exact name answer for what it reads. For an excluded column, so does exclude_columns."""
+    policies, left_out = selected.privacy.policies, {name.casefold() for name in selected.config.exclude_columns}
+    read = sorted(columns_read(view, leaks.found))
+    has_own_rules = any("%" not in policy.tables for policy in policies)
 
+    def shown(columns: list[tuple[str, str]], *, has_answered: bool) -> list[tuple[str, str]]:
+        if not has_answered:
+            return columns
+        bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - left_out
+        return [(table, name) for table, name in columns if name.casefold() in bare]
 
-def _reads(view: Dataset) -> str:
-    return "reads" if view.reads and not view.is_foreign else "may read"
-
-
-def _exposed(selected: SelectedDataset, view: Dataset, secrets: Secrets) -> set[tuple[str, str]]:
-    """The protected columns that a view reads, unless its own rules answer for them."""
-    if not view.is_view:
-        return set()
-    policies = selected.privacy.policies
-    read = {(table, name) for table, name in columns_read(view, secrets.found) if name in secrets.of(table)}
-    if not any("%" not in policy.tables for policy in policies):
-        return read
-    left_out = {name.casefold() for name in selected.config.exclude_columns}
-    bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - left_out
-    return {(table, name) for table, name in read if name.casefold() in bare}
+    reads = f"The {view.kind} {view.name} {'reads' if view.reads and not view.is_foreign else 'may read'}"
+    protected = [(table, name) for table, name in read if name in leaks.protected_in(table)]
+    if leaked := shown(protected, has_answered=has_own_rules):
+        return Problem(
+            cause=f"{reads} {'.'.join(leaked[0])}, which is protected.",
+            remedy="Give its own columns rules under privacy, by its exact name, or exclude it. "
+            f"If it shows nothing that needs protection, that is '{view.name}': {{\"%\": keep}}.",
+        )
+    excluded = [each for each in read if each in leaks.left_out]
+    if excluded and (leaked := shown(excluded, has_answered=has_own_rules or bool(left_out))):
+        return Problem(
+            cause=f"{reads} {'.'.join(leaked[0])}, which exclude_columns leaves out.",
+            remedy="Give it exclude_columns of its own, or exclude it. "
+            f"If it shows nothing that must stay out, add '{view.name}': {{\"%\": keep}} under privacy.",
+        )
+    return None

@@ -42,9 +42,9 @@ class ColumnPolicy(BaseModel, frozen=True):
     protection: str
     """Empty if the column is kept as it is."""
     follower: str = ""
-    """The one column that it is for, if that has it through a foreign key."""
+    """Set if the rule came through a foreign key: the one column that it is for."""
     leader: tuple[str, str] | None = None
-    """Then, the dataset and column that the rule is written for."""
+    """With `follower`: the dataset and column that the rule is written for."""
 
     def __str__(self) -> str:
         return f"{self.columns} of {self.tables}" if self.tables else self.columns
@@ -55,10 +55,10 @@ class Privacy(StoredModel, frozen=True):
 
     policies: tuple[ColumnPolicy, ...] = stored_as("guards", default=())
     names: tuple[tuple[str, str], ...] = ()
-    """Those that its table has had."""
+    """The names that its table has had, each with its namespace."""
     origin: str = ""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Their names by id, when they were last beyond doubt."""
+    """Its columns' names by id, as of the last time that no rename was ambiguous."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """By id, the name under which each column is protected."""
     relatives: tuple[str, ...] = ()
@@ -75,6 +75,8 @@ class Privacy(StoredModel, frozen=True):
 
 
 class SelectedDataset(StoredModel, frozen=True):
+    """One table, view or topic of the selection: its settings, its method and the name of its tables."""
+
     namespace: str
     table: str
     rule: str
@@ -115,8 +117,13 @@ class SelectedDataset(StoredModel, frozen=True):
         first_name = qualified_name(*self.renamed_from or (self.namespace, self.table))
         return bool(self.origin) and not self.origin.startswith((f"{self.name}/", f"{first_name}/"))
 
+    def with_privacy(self, **changes: object) -> "SelectedDataset":
+        return self.model_copy(update={"privacy": self.privacy.model_copy(update=changes)})
+
 
 class Selection(StoredModel, frozen=True):
+    """One numbered version of the datasets that an onboarding has. `prepare` and landing store the next."""
+
     format: int = 1
     number: int
     id: str
@@ -136,8 +143,8 @@ class Selection(StoredModel, frozen=True):
     The datasets of an onboarding that this one replaced are here too, as `onboarding/dataset`.
     """
     policies: tuple[ColumnPolicy, ...] = stored_as("guards", default=())
-    lake_guards: tuple[ColumnPolicy, ...] | None = None
-    """Those that match only columns which the lake has, and the source no longer. None until the lake is looked at."""
+    lake_policies: tuple[ColumnPolicy, ...] | None = stored_as("lake_guards", default=None)
+    """The rules that match only columns which the lake has, and the source no longer. None until `prepare` looks."""
 
     @property
     def with_departed(self) -> dict[str, SelectedDataset]:

@@ -1,4 +1,4 @@
-"""Which columns a view, or a generated column, reads. In doubt, it reads them."""
+"""Which columns a view, or a generated column, reads. Where that is uncertain, it is taken to read them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -49,17 +49,19 @@ def _read_directly(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, lis
 
 def _named_in(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, tuple[str, ...] | None] | None:
     """As `Dataset.reads`, for a source that gives only the view's SQL."""
-    from tasks.selection.definitions import mentions_of
+    from tasks.selection.definitions import references_of
 
-    if (mentions := mentions_of(view.definition, view.dialect)) is None:
+    if (references := references_of(view.definition, view.dialect)) is None:
         return None
-    named = [each for each in found.values() if each.table.casefold() in mentions.names]
+    named = [each for each in found.values() if each.table.casefold() in references.names]
     known = {(namespace, each.table.casefold()) for each in named for namespace in ("", each.namespace.casefold())}
     # What we cannot see, such as a view in another database, may read anything.
-    if not mentions.tables <= known:
+    if not references.tables <= known:
         return None
     return {
-        each.name: tuple(name for name in each.layout.names if mentions.has_star or name.casefold() in mentions.names)
+        each.name: tuple(
+            name for name in each.layout.names if references.has_star or name.casefold() in references.names
+        )
         for each in named
     }
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tasks.maintenance.policy import ROUTINE, FileFacts, spanning, to_expire, to_rewrite
+from tasks.maintenance.policy import ROUTINE, FileStats, spanning, to_expire, to_rewrite
 
 pytestmark = pytest.mark.once
 
@@ -9,7 +9,7 @@ pytestmark = pytest.mark.once
     ("deleted", "age", "is_rewritten"), [(290, 499, False), (300, 0, True), (99, 500, False), (100, 500, True)]
 )
 def test_a_file_that_has_lasted_is_rewritten_with_fewer_deletes(deleted, age, is_rewritten):
-    file = FileFacts("a", size=50 << 20, rows=1000, deleted=deleted, age=age)
+    file = FileStats("a", size=50 << 20, rows=1000, deleted=deleted, age=age)
     assert to_rewrite([file], ROUTINE) == [file] * is_rewritten
 
 
