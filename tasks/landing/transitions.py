@@ -1,16 +1,18 @@
 """A dataset's state machine. These pure functions are the only makers of a `DatasetState`.
 
-      admit ──> FIRST_LOAD ── finish_load ──> STEADY ── request_load ──> RELOAD
-                  │    ^                      │  ^ ^                        │
-                  v    │       await_watermark│  │ └────── finish_load ─────┘
-             AWAITING_COLUMNS                 v  │settle
-                                            SETTLING
+    transition          from                       to
+    admit               (nothing)                  FIRST_LOAD
+    add_schema_version  FIRST_LOAD, RELOAD         AWAITING_COLUMNS and back, as a log has no columns or some
+    finish_load         FIRST_LOAD, RELOAD         STEADY or SETTLING; RELOAD if it left a request unanswered
+    begin_replay        FIRST_LOAD, RELOAD         STEADY
+    request_load        STEADY, SETTLING           RELOAD
+    await_watermark     STEADY                     SETTLING
+    settle              SETTLING                   STEADY
+    drop                any                        DROPPED
+    restore             DROPPED                    FIRST_LOAD or RELOAD; STEADY for a log that was read before
+    leave               any but DROPPED            LEAVING, until the follower removes it from the records
 
-      any ── drop ──> DROPPED ── restore ──> FIRST_LOAD or RELOAD (STEADY, for a log that goes on)
-      any ── leave ──> LEAVING ──> removed from the records
-
-`add_schema_version` leads into and out of AWAITING_COLUMNS. For a dataset that has only a log, `begin_replay` takes the
-place of `finish_load`. The other transitions leave the phase as it is. `RecordBuilder.apply` puts one on record.
+Otherwise a transition changes only facts within the phase. `RecordBuilder.apply` puts a transition on record.
 """
 
 from collections.abc import Callable

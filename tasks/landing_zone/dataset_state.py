@@ -1,4 +1,4 @@
-"""Where a dataset is in its life. Only tasks/landing/transitions.py changes that, and it has the diagram."""
+"""Where a dataset is in its life. Only tasks/landing/transitions.py changes that, and it lists the moves."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
