@@ -17,10 +17,10 @@ from lakehouse.daemon.task_runner import AlreadyRunningError
 from lakehouse.pipes.made_from import readers_of, require_answers, rerun_all
 from lakehouse.query.memory import spill_path, sweep_spills
 from tasks.forget.asked_key import seeds_of
-from tasks.forget.kinship import Family, family_of
 from tasks.forget.landed import has_landed
-from tasks.forget.lives import Life
-from tasks.forget.tracing import Tracer, Trail
+from tasks.forget.related_copies import RelatedCopies, copies_related_to
+from tasks.forget.segments import Segment
+from tasks.forget.tracing import Trace, Tracer
 from tasks.landing_zone.records import START, Span
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.forget_rewrite import erase, places_of
@@ -36,7 +36,7 @@ from tasks.tables.copies import Copy, copies_in
 
 _PATIENCE = 15.0
 """Seconds for which a fault on record may be older than the request."""
-_DOUBTS_SHOWN = 10
+_UNCERTAIN_SHOWN = 10
 _logger = structlog.get_logger()
 
 
@@ -52,41 +52,41 @@ def forget_row(
 ) -> int:
     """Returns how many rows of changes tables were erased.
 
-    `same` and `other` settle the doubts of an earlier try, and `rerun` and `leave` name the pipes that it asked about.
+    `same` and `other` settle the rows that an earlier try asked about, and `rerun` and `leave` its pipes.
     """
-    named, family = _family(project, name)
-    for copy in family:
+    named, related = _find_copies(project, name)
+    for copy in related:
         _catch_up(project, copy)
-    if not any(each.tables for each in family):
+    if not any(each.tables for each in related):
         raise LakehouseError(f"{named.selected.name} is not in the lake yet.", "Run lakehouse run.")
-    key = next(each for each in (named, *family) if each.tables).tables[0].layout.columns.key
+    key = next(each for each in (named, *related) if each.tables).tables[0].layout.columns.key
     if len(values) not in (1, len(key)):
         raise LakehouseError(f"The key is ({', '.join(key)}).", "Give one value for each, or the hdr__key.")
-    tracer = Tracer(family, same, other)
+    tracer = Tracer(related, same, other)
     seeds = seeds_of(tracer, named, values, project.keyring)
-    trail = tracer.trail(seeds)
-    _require_deleted(trail, family)
-    _require_no_doubt(trail, tracer, other)
-    readers = readers_of(project, family, leave)
-    if not trail.lives:
-        _require_an_excuse(named, family, key, has_reruns=bool(readers.keys() & set(rerun)))
+    trace = tracer.trace(seeds)
+    _require_deleted(trace, related)
+    _require_certain(trace, tracer, other)
+    readers = readers_of(project, related, leave)
+    if not trace.segments:
+        _require_an_excuse(named, related, key, has_reruns=bool(readers.keys() & set(rerun)))
     require_answers(readers, rerun)
-    spans = {copy: _spans(trail.lives, copy) for copy in family}
+    spans = {copy: _spans(trace.segments, copy) for copy in related}
     count = sum(
         len(at) for copy, own in spans.items() if copy.changes for _, at in places_of(copy.changes.pending, own)
     )
     # If this is cut off, the dataset that has the key still leads to the rest.
-    last = {each.life.copy for each in seeds}
+    last = {each.segment.copy for each in seeds}
     for some in (spans.keys() - last, last):
         _erase(project, {copy: own for copy, own in spans.items() if copy in some})
-    _require_gone(trail, tracer)
+    _require_gone(trace, tracer)
     sweep_scratch(Path(project.lake.cache), project.store())
     sweep_spills(spill_path(project.lake.cache))
     rerun_all(project, readers)
     return count
 
 
-def _family(project: Project, name: str) -> tuple[Copy, Family]:
+def _find_copies(project: Project, name: str) -> tuple[Copy, RelatedCopies]:
     lake, urls = Lake(project.lake), {each.name: each.url for each in project.onboardings}
     everyone = []
     for onboarding in project.onboardings:
@@ -97,11 +97,11 @@ def _family(project: Project, name: str) -> tuple[Copy, Family]:
         if (selection := zone.selection()) and is_same_lake(project.lake, selection):
             everyone += copies_in(lake, zone, is_in_project=False)
     named, *others = _named(everyone, name)
-    family = family_of(named, everyone, urls)
-    if any(each not in family for each in others):
+    related = copies_related_to(named, everyone, urls)
+    if any(each not in related for each in others):
         tables = " or ".join(each.selected.target for each in (named, *others))
         raise LakehouseError(f"Several onboardings have {name}.", f"Name its table: {tables}.")
-    return named, family
+    return named, related
 
 
 def _named(everyone: Sequence[Copy], name: str) -> list[Copy]:
@@ -140,16 +140,16 @@ def _catch_up(project: Project, copy: Copy) -> None:
         time.sleep(0.2)
 
 
-def _require_deleted(trail: Trail, family: Family) -> None:
-    if live := next((each for each in trail.lives if each.is_live), None):
-        is_moved = any(each.first.key != live.first.key for each in trail.lives)
+def _require_deleted(trace: Trace, related: RelatedCopies) -> None:
+    if live := next((each for each in trace.segments if each.is_live), None):
+        is_moved = any(each.first.key != live.first.key for each in trace.segments)
         key = f"the same row, under the key {live.first.key}" if is_moved else "a row with that key"
         raise LakehouseError(
             f"{live.copy.name} still has {key}.",
             "Delete it at the source, and let the lake catch up. The lake always equals its source.",
         )
     if unloaded := next(
-        (each for each in family if each.is_followed and not (each.current and each.current.is_loaded)), None
+        (each for each in related if each.is_followed and not (each.current and each.current.is_loaded)), None
     ):
         raise LakehouseError(
             f"The table goes on as {unloaded.selected.name}, which is not in the lake yet, and may still have the row.",
@@ -157,29 +157,33 @@ def _require_deleted(trail: Trail, family: Family) -> None:
         )
 
 
-def _require_no_doubt(trail: Trail, tracer: Tracer, other: Sequence[str]) -> None:
-    if labels := [shlex.quote(each) for each in dict.fromkeys(life.label for life in trail.doubts)]:
+def _require_certain(trace: Trace, tracer: Tracer, other: Sequence[str]) -> None:
+    if labels := [shlex.quote(each) for each in dict.fromkeys(segment.label for segment in trace.uncertain)]:
         raise LakehouseError(
             f"Nothing was erased, since the lake cannot tell whether this is the same row, under another key or name: "
-            f"{', '.join(labels[:_DOUBTS_SHOWN])}.",
+            f"{', '.join(labels[:_UNCERTAIN_SHOWN])}.",
             f"Look up that hdr__key in the table's history. Then add --same {labels[0]} to erase it too, "
             f"or --other {labels[0]} to keep it.",
         )
-    closed = {(each.copy, each.marker.time) for each in trail.lives if each.marker}
-    for life in trail.lives:
-        if life in tracer.unexplained and (life.copy, life.first.time) not in closed and life.label not in other:
+    closed = {(each.copy, each.marker.time) for each in trace.segments if each.marker}
+    for segment in trace.segments:
+        if (
+            segment in tracer.unexplained
+            and (segment.copy, segment.first.time) not in closed
+            and segment.label not in other
+        ):
             raise LakehouseError(
-                f"Nothing was erased, since {life.copy.name} may have versions of the row from before its key's "
+                f"Nothing was erased, since {segment.copy.name} may have versions of the row from before its key's "
                 "privacy rule changed, and they cannot be found.",
                 "List the old key under keys.NAME.previous. If the row is newer than that change, "
-                f"add --other {shlex.quote(life.label)}.",
+                f"add --other {shlex.quote(segment.label)}.",
             )
 
 
-def _require_an_excuse(named: Copy, family: Family, key: Sequence[str], *, has_reruns: bool) -> None:
+def _require_an_excuse(named: Copy, related: RelatedCopies, key: Sequence[str], *, has_reruns: bool) -> None:
     """For finding no version of the key: they may be only in old files, or this may finish what was cut off."""
-    is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in family)
-    if is_in_history and not has_reruns and not any(table.owes_erasure for each in family for table in each.tables):
+    is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in related)
+    if is_in_history and not has_reruns and not any(table.owes_erasure for each in related for table in each.tables):
         raise LakehouseError(
             f"{named.selected.name} has no history of that key.",
             f"Give the values of ({', '.join(key) or 'hdr__key'}) as hdr__key spells them.",
@@ -190,11 +194,11 @@ def _require_an_excuse(named: Copy, family: Family, key: Sequence[str], *, has_r
     )
 
 
-def _spans(lives: Sequence[Life], copy: Copy) -> list[Span]:
+def _spans(segments: Sequence[Segment], copy: Copy) -> list[Span]:
     """A marker stays if it is also all that ends another row's last version."""
     return [
-        each.span._replace(last=each.last.sequence) if each.follows_a_cut not in (None, *lives) else each.span
-        for each in lives
+        each.span._replace(last=each.last.sequence) if each.follows_a_cut not in (None, *segments) else each.span
+        for each in segments
         if each.copy is copy
     ]
 
@@ -231,10 +235,10 @@ def _await_answer(project: Project, task: Task, dataset: str, request: str) -> N
         time.sleep(0.1)
 
 
-def _require_gone(trail: Trail, tracer: Tracer) -> None:
+def _require_gone(trace: Trace, tracer: Tracer) -> None:
     for copy, keys in tracer.spellings.items():
         copy.reopen()
-        own = _spans(trail.lives, copy)
+        own = _spans(trace.segments, copy)
         if any(any(places_of(table.pending, own, with_deleted=True)) for table in copy.tables):
             raise LakehouseError(f"{copy.name} changed meanwhile, and still has the row.", "Run this again.")
         if has_landed(copy.logs.values(), copy.selected.name, keys, copy.passed):

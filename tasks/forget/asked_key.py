@@ -1,4 +1,4 @@
-"""From the values that a person gives for a key, to the lives that they mean."""
+"""From the values that a person gives for a key, to the segments of history that they mean."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,8 +9,8 @@ import pyarrow as pa
 from connectors.errors import LakehouseError
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, element_of
-from tasks.forget.lives import Life
-from tasks.forget.tracing import Link, Tracer
+from tasks.forget.segments import Segment
+from tasks.forget.tracing import Candidate, Tracer
 from tasks.landing_zone.keys import encode_key
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected, revealed
@@ -19,31 +19,33 @@ from tasks.selection.matching import protection_for
 from tasks.tables.copies import Copy
 
 
-def seeds_of(tracer: Tracer, named: Copy, values: Sequence[str], keyring: Keyring) -> list[Link]:
+def seeds_of(tracer: Tracer, named: Copy, values: Sequence[str], keyring: Keyring) -> list[Candidate]:
     """A key may have been several rows'. It means those that it was the last key of, and failing that the latest."""
     tracer.spellings = {copy: _keys_in(tracer, copy, values, keyring) for copy in tracer.histories}
-    found = {copy: tracer.lives(copy, keys) for copy, keys in tracer.spellings.items()}
-    lives, own = found.pop(named, []), tracer.periods_of(named)
-    others = [life for some in found.values() for life in some]
-    if not lives:
+    found = {copy: tracer.segments(copy, keys) for copy, keys in tracer.spellings.items()}
+    segments, own = found.pop(named, []), tracer.periods_of(named)
+    others = [segment for some in found.values() for segment in some]
+    if not segments:
         tables, guesses = (
             {name for each in own for name in each.tables},
             {name for each in own for name in each.guesses},
         )
-        lives = [life for life in others if any(each.tables & tables for each in life.periods)]
-        guessed = [life for life in others if any(each.guesses & guesses for each in life.periods)]
-        if not lives:
-            return [Link(each, is_sure=False) for each in guessed]
+        segments = [segment for segment in others if any(each.tables & tables for each in segment.periods)]
+        guessed = [segment for segment in others if any(each.guesses & guesses for each in segment.periods)]
+        if not segments:
+            return [Candidate(each, is_sure=False) for each in guessed]
     # The name may have passed to another table, and the key to other columns.
-    lives = [each for each in lives if each.periods[-1] is own[-1]] or lives
-    lives = [each for each in lives if each.key_labels == each.history.key_labels] or lives
+    segments = [each for each in segments if each.periods[-1] is own[-1]] or segments
+    segments = [each for each in segments if each.key_labels == each.history.key_labels] or segments
 
-    def kept_it(life: Life) -> bool:
-        later = tracer.trail([Link(life, is_sure=True)], only_later=True).lives
-        return all(each.first.key in tracer.spellings[each.copy] for each in later if each.copy.zone is life.copy.zone)
+    def kept_it(segment: Segment) -> bool:
+        later = tracer.trace([Candidate(segment, is_sure=True)], only_later=True).segments
+        return all(
+            each.first.key in tracer.spellings[each.copy] for each in later if each.copy.zone is segment.copy.zone
+        )
 
-    kept = list(filter(kept_it, lives)) or [max(lives, key=lambda each: (each.first.time, each.first.sequence))]
-    return [Link(each, is_sure=True) for each in kept]
+    kept = list(filter(kept_it, segments)) or [max(segments, key=lambda each: (each.first.time, each.first.sequence))]
+    return [Candidate(each, is_sure=True) for each in kept]
 
 
 def _keys_in(tracer: Tracer, copy: Copy, values: Sequence[str], keyring: Keyring) -> set[str]:
@@ -60,13 +62,13 @@ def _keys_in(tracer: Tracer, copy: Copy, values: Sequence[str], keyring: Keyring
     ]
     keys = {encode_key(given)[0].as_py(), encode_key(stored)[0].as_py()} | as_given
     # The source's text for a time may be unlike ours, and a rule may have left hdr__key unlike the key's values.
-    if any(each.protection for each in key) or not tracer.lives(copy, keys):
+    if any(each.protection for each in key) or not tracer.segments(copy, keys):
         for parts in dict.fromkeys(
             tuple(each[0].as_py() for each in some) for some in (stored, *_former(copy, key, texts, keyring))
         ):
             wanted = dict(zip(schema.key, parts, strict=True))
-            lives = tracer.lives(copy, history.keys_with(wanted))
-            keys |= {each.first.key for each in lives if each.key_labels == history.key_labels or len(lives) == 1}
+            segments = tracer.segments(copy, history.keys_with(wanted))
+            keys |= {each.first.key for each in segments if each.key_labels == history.key_labels or len(segments) == 1}
     return keys
 
 

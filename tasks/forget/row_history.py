@@ -28,6 +28,8 @@ Values = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a row, or a delete marker: its header columns, and where it is stored."""
+
     key: str
     sequence: int
     operation: str
@@ -41,7 +43,7 @@ class Version:
 
 
 class RowHistory:
-    """Each look-up reads the columns that it needs of the whole table, and keeps only what it finds."""
+    """All the versions in one dataset's tables. Each look-up scans the columns that it needs, and keeps its finds."""
 
     def __init__(self, copy: Copy) -> None:
         self.copy = copy

@@ -1,11 +1,11 @@
-"""A key's versions, cut where one row ends and another may begin."""
+"""A key's versions, cut into segments where one row ends and another may begin."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tasks.forget.kinship import Period
+from tasks.forget.related_copies import Period
 from tasks.forget.row_history import RowHistory, Values, Version
 from tasks.landing_zone.records import Span
 from tasks.maintenance.forget_rewrite import places_of
@@ -13,7 +13,7 @@ from tasks.tables.copies import Copy
 
 
 @dataclass(eq=False)
-class Life:
+class Segment:
     """The versions that one row had under one key, in one dataset."""
 
     history: RowHistory
@@ -25,8 +25,8 @@ class Life:
     is_later_period: bool
     is_cut: bool
     """Whether its table was replaced by one that has another row under its key."""
-    follows_a_cut: "Life | None"
-    """The life before it, if a reload gave that one's key to this row without a marker."""
+    follows_a_cut: "Segment | None"
+    """The segment before it, if a reload gave that one's key to this row without a marker."""
 
     @property
     def copy(self) -> Copy:
@@ -66,7 +66,7 @@ class Life:
         """The columns of its key, which a marker shows even after the table's key has changed."""
         return frozenset(self.history.values(self.marker) if self.marker else ()) or self.history.key_labels
 
-    def shares_a_table_with(self, other: "Life") -> bool | None:
+    def shares_a_table_with(self, other: "Segment") -> bool | None:
         """None if that is only a guess."""
         own, others = ({name for period in each.periods for name in period.tables} for each in (self, other))
         if own & others:
@@ -75,7 +75,7 @@ class Life:
         return None if own & others else False
 
 
-def lives_of(history: RowHistory, versions: Sequence[Version], periods: Sequence[Period]) -> Iterator[Life]:
+def segments_of(history: RowHistory, versions: Sequence[Version], periods: Sequence[Period]) -> Iterator[Segment]:
     """`versions` are those of one key, in order."""
     starts = [each.starts for each in periods[1:]]
     first, floor, before = 0, 0, None
@@ -89,9 +89,11 @@ def lives_of(history: RowHistory, versions: Sequence[Version], periods: Sequence
             marker, last = (version, versions[max(first, at - 1)]) if version.is_marker else (None, version)
             begins = max(floor, bisect_right(starts, versions[first].time))
             ends = max(begins, bisect_right(starts, last.time)) if marker or is_cut else len(periods)
-            life = Life(history, versions[first], last, marker, periods[begins : ends + 1], begins > 0, is_cut, before)
-            yield life
-            first, floor, before = at + 1, max(floor, later), life if is_cut else None
+            segment = Segment(
+                history, versions[first], last, marker, periods[begins : ends + 1], begins > 0, is_cut, before
+            )
+            yield segment
+            first, floor, before = at + 1, max(floor, later), segment if is_cut else None
 
 
 def _latest_time(version: Version) -> int:

@@ -24,23 +24,24 @@ class Period:
     """Those that it may be of."""
 
 
-Family = dict[Copy, list[Period]]
+RelatedCopies = dict[Copy, list[Period]]
+"""The datasets that have followed one table, each with the periods of its history."""
 
 
-def family_of(copy: Copy, everyone: Sequence[Copy], urls: Mapping[str, str]) -> Family:
+def copies_related_to(copy: Copy, everyone: Sequence[Copy], urls: Mapping[str, str]) -> RelatedCopies:
     """`urls` are those of the project's onboardings, for a source that has no identity."""
     near = [each for each in everyone if _may_share_a_source(copy, each, urls)]
     periods = {each: _periods(each, near) for each in near}
-    family, due = {copy: periods[copy]}, [copy]
+    related, due = {copy: periods[copy]}, [copy]
     while due:
         member = due.pop()
         for other in (each for each in near if each is not member):
             _link_untraced(*sorted((member, other), key=lambda each: each.eras[0].starts), periods=periods, urls=urls)
-            if other not in family and _names(periods[member]) & _names(periods[other]):
-                family[other] = periods[other]
+            if other not in related and _names(periods[member]) & _names(periods[other]):
+                related[other] = periods[other]
                 due.append(other)
-    counts = Counter(name for each in family.values() for name in _names(each))
-    return {each: _merged(own, {name for name, count in counts.items() if count > 1}) for each, own in family.items()}
+    counts = Counter(name for each in related.values() for name in _names(each))
+    return {each: _merged(own, {name for name, count in counts.items() if count > 1}) for each, own in related.items()}
 
 
 def was_renamed_to(old: Copy, new: Copy) -> bool | None:
@@ -70,14 +71,14 @@ def _periods(copy: Copy, near: Sequence[Copy]) -> list[Period]:
     return periods
 
 
-def _link_untraced(old: Copy, new: Copy, *, periods: Family, urls: Mapping[str, str]) -> None:
+def _link_untraced(old: Copy, new: Copy, *, periods: RelatedCopies, urls: Mapping[str, str]) -> None:
     link = f"{old.owner} {new.owner}"
     if old.selected.is_traced or _names(periods[old]) & _names(periods[new]):
         return
     is_same_source = bool(old.source) or {old.zone.folder, new.zone.folder} <= urls.keys()
-    verdict = True if is_same_source and old.selected.name == new.selected.name else was_renamed_to(old, new)
-    for period in (*periods[old], *periods[new]) if verdict is not False else ():
-        (period.tables if verdict else period.guesses).add(link)
+    is_same_table = True if is_same_source and old.selected.name == new.selected.name else was_renamed_to(old, new)
+    for period in (*periods[old], *periods[new]) if is_same_table is not False else ():
+        (period.tables if is_same_table else period.guesses).add(link)
 
 
 def _has_the_rows_of(old: Copy, new: Copy) -> bool:
