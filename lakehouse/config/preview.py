@@ -8,7 +8,7 @@ from lakehouse.config.project import Project
 from tasks.prepare.prepare import Plan, plan
 from tasks.privacy.rules import protection_of
 from tasks.selection.column_policies import with_protection
-from tasks.selection.matching import best_policy, name_for
+from tasks.selection.matching import policy_for
 from tasks.selection.selection import Method, SelectedDataset
 
 
@@ -83,11 +83,11 @@ def add_plan(preview: Preview, planned: Plan) -> None:
                 error=selected.privacy.hold or (dataset.problem if dataset else None),
             )
         )
-    verdicts = ((each.name, planned.chooser.verdict((each.namespace, each.table))) for each in planned.found)
+    matches = ((each.name, planned.chooser.rule_for((each.namespace, each.table))) for each in planned.found)
     preview.excluded += [
-        Excluded(name=name, onboarding=onboarding, rule=verdict.rule)
-        for name, verdict in verdicts
-        if verdict and not verdict.selected
+        Excluded(name=name, onboarding=onboarding, rule=match.rule)
+        for name, match in matches
+        if match and not match.selected
     ]
     preview.tasks += [
         TaskPreview(name=task.name, onboarding=onboarding, kind=task.kind, datasets=list(datasets))
@@ -105,6 +105,5 @@ def add_plan(preview: Preview, planned: Plan) -> None:
 
 
 def _leaders(selected: SelectedDataset, dataset: Dataset) -> dict[str, str]:
-    privacy, layout = selected.privacy, dataset.layout
-    policies = {each.name: best_policy(privacy.policies, name_for(privacy, layout, each)) for each in layout.columns}
+    policies = {each.name: policy_for(selected.privacy, dataset.layout, each) for each in dataset.layout.columns}
     return {name: ".".join(policy.leader) for name, policy in policies.items() if policy and policy.leader}

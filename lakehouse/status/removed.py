@@ -12,7 +12,7 @@ from tasks.landing_zone.zone import prepared_zones
 from tasks.onboarding.onboarding import is_same_lake
 from tasks.onboarding.owners import is_ours, read_owner
 from tasks.onboarding.reports import stored_report
-from tasks.prepare.teardown import REPLACED, NoConnectionError, Remains, replaced_in
+from tasks.prepare.teardown import REPLACED, NoConnectionError, StoredOnboarding, replaced_in
 
 _LOOK_EVERY = 10.0
 _SOURCE_WAIT = 3.0
@@ -36,59 +36,59 @@ class RemovedOnboardings:
         self._looked_for, self._next_look = key, time.monotonic() + _LOOK_EVERY
         try:
             found, others = [], []
-            for remains in unused(project):
-                if not (asked := _ask_source(remains, project.connections)):
+            for stored in unused(project):
+                if not (asked := _ask_source(stored, project.connections)):
                     continue
-                if is_own(project, remains):
+                if is_own(project, stored):
                     found.append(asked)
                 elif asked.retained_log_bytes is not None:
-                    owner = owner_of(remains)
+                    owner = owner_of(stored)
                     others.append(IdleSlot(name=asked.name, owner=owner, retained_log_bytes=asked.retained_log_bytes))
             self.found, self.others, self.problem = found, others, None
         except Exception as error:
             self.problem = explain(error)
 
 
-def remains_in(project: Project) -> list[Remains]:
+def removed_in(project: Project) -> list[StoredOnboarding]:
     """This lake's onboardings that the project file does not have, and the sources that --replace-source left."""
     store, present = project.store(), {each.name for each in project.onboardings}
     folders = store.folders()
-    found = [Remains(zone, selection) for zone, selection in prepared_zones(store, folders, besides=present)]
+    found = [StoredOnboarding(zone, selection) for zone, selection in prepared_zones(store, folders, besides=present)]
     found += replaced_in(store) if REPLACED in folders else ()
     # A lake that was copied still names the original's slots.
     return [each for each in found if is_same_lake(project.lake, each.selection)]
 
 
-def unused(project: Project) -> list[Remains]:
+def unused(project: Project) -> list[StoredOnboarding]:
     """Those that may have a slot, which no task is reading now."""
     return [
         each
-        for each in remains_in(project)
+        for each in removed_in(project)
         if each.may_have_slot() and (each.is_replaced or not stored_report(each.zone, "landing").is_running)
     ]
 
 
-def is_own(project: Project, remains: Remains) -> bool:
+def is_own(project: Project, stored: StoredOnboarding) -> bool:
     """False if it may be another project's, which could be live though nothing runs now."""
     present = [each.name for each in project.onboardings]
-    return remains.zone.folder in present or is_ours(remains.zone, project.path, project.lake.cache, present)
+    return stored.zone.folder in present or is_ours(stored.zone, project.path, project.lake.cache, present)
 
 
-def owner_of(remains: Remains) -> str:
-    owner = read_owner(remains.zone)
+def owner_of(stored: StoredOnboarding) -> str:
+    owner = read_owner(stored.zone)
     return f"{owner.project_file} on {owner.host}" if owner else "a project file that is not known"
 
 
-def _ask_source(remains: Remains, connections: Mapping[str, str]) -> RemovedOnboarding | None:
+def _ask_source(stored: StoredOnboarding, connections: Mapping[str, str]) -> RemovedOnboarding | None:
     """None if the source says that it keeps nothing."""
     unknown = RemovedOnboarding(
-        name=remains.zone.folder, slot=remains.slot, source=remains.selection.source, is_replaced=remains.is_replaced
+        name=stored.zone.folder, slot=stored.slot, source=stored.selection.source, is_replaced=stored.is_replaced
     )
     answers: SimpleQueue[RemovedOnboarding | None] = SimpleQueue()
 
     def ask(some: Mapping[str, str]) -> None:
         try:
-            with remains.log_among(some) as (connection, log):
+            with stored.log_among(some) as (connection, log):
                 size = log.retained_bytes()
             known = unknown.model_copy(update={"connection": connection, "retained_log_bytes": size})
             answers.put(None if size is None else known)

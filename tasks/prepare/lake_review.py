@@ -23,15 +23,17 @@ def is_review_due(selection: Selection) -> bool:
     return bool(selection.policies) and selection.lake_policies is None
 
 
-def reviewed(onboarding: Onboarding, selection: Selection, found: Sequence[Dataset]) -> Selection:
+def reviewed(onboarding: Onboarding, zone: LandingZone, selection: Selection, found: Sequence[Dataset]) -> Selection:
     """The selection, with the departed datasets and dropped columns that its rules reach. It only reads the lake."""
-    zone, by_name = onboarding.zone(), {each.name: each for each in found}
+    by_name = {each.name: each for each in found}
     if not selection.policies:
         return selection.model_copy(update={"lake_policies": None})
     own = {name: each for name, each in selection.departed.items() if not each.onboarding}
     if missing := selection.retired.keys() - own.keys():
         own |= {name: each for name, each in _ever_selected(zone).items() if name in missing}
-    replaced = {name: selection.departed.get(name, each) for name, each in _replaced(onboarding, selection, by_name)}
+    replaced = {
+        name: selection.departed.get(name, each) for name, each in _replaced(onboarding, zone, selection, found)
+    }
     selection = selection.model_copy(update={"departed": own | replaced, "lake_policies": ()})
     selection = with_policies(selection, selection, found)
     tables = tables_of(selection, by_name)
@@ -64,10 +66,9 @@ def _ever_selected(zone: LandingZone) -> dict[str, SelectedDataset]:
 
 
 def _replaced(
-    onboarding: Onboarding, own: Selection, found: Mapping[str, Dataset]
+    onboarding: Onboarding, zone: LandingZone, own: Selection, found: Sequence[Dataset]
 ) -> Iterator[tuple[str, SelectedDataset]]:
     """The datasets of removed onboardings that followed this source, and ended before this one began."""
-    zone = onboarding.zone()
     if onboarding.project_file is None:
         return
     present, file = (onboarding.name, *onboarding.siblings), Path(onboarding.project_file)
@@ -78,14 +79,14 @@ def _replaced(
         if (
             last
             and last.source == own.source
+            # A source with no identity is known by its tables.
+            and (own.source or any(each.name in last.datasets for each in found))
             and is_same_lake(onboarding.lake, last)
             and ended_before(other, zone.prepared_at())
             # A rule cannot be undone, so it must not reach a project that cron runs on another machine.
             and (read_owner(other) is None or is_ours(other, file, onboarding.lake.cache, present))
         ):
-            datasets = _ever_selected(other)
-            # A source with no identity is known by its tables.
-            for name, each in datasets.items() if own.source or last.datasets.keys() & found.keys() else ():
+            for name, each in _ever_selected(other).items():
                 yield f"{other.folder}/{name}", each.model_copy(update={"onboarding": other.folder})
 
 
@@ -106,7 +107,7 @@ def _copies(onboarding: Onboarding, selection: Selection, tables: Mapping[str, D
 
 def _with_new_names(selection: Selection, copies: Mapping[str, "Copy"], found: Sequence[Dataset]) -> Selection:
     """Where the source does not show renames, a table that is gone and the one that it may be now share their rules."""
-    from tasks.forget.kinship import was_renamed_to
+    from tasks.forget.related_copies import was_renamed_to
 
     everyone = selection.with_departed
     unseen = [

@@ -1,10 +1,10 @@
-"""Checking the source and the lake, fixing the selection, and creating or removing what we need."""
+"""Preparing an onboarding: `plan` decides its selection, and `prepare` checks that and carries it out."""
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import structlog
 
@@ -14,11 +14,12 @@ from connectors.sources.capabilities.log_options import CapturingLog, RetainingL
 from connectors.sources.capabilities.read import Readable, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, log_of
 from connectors.sources.contract import Dataset, Source
+from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.owners import note_owner, read_owner
 from tasks.prepare.former_slots import note_slot
 from tasks.prepare.lake_review import is_review_due, reviewed
-from tasks.prepare.teardown import Remains, forget_teardown, note_replaced
+from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_replaced
 from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
 from tasks.selection.selection import Selection
@@ -28,13 +29,17 @@ _logger = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Plan:
-    """What `prepare` would do."""
+    """The selection that `prepare` would store, with what it was chosen from."""
 
     onboarding: Onboarding
     previous: Selection | None
     selection: Selection
     found: Sequence[Dataset]
     chooser: Chooser
+
+    @cached_property
+    def zone(self) -> LandingZone:
+        return self.onboarding.zone()
 
     def datasets(self, method: str | None = None) -> list[Dataset]:
         chosen = self.selection.datasets
@@ -60,45 +65,38 @@ def log_waiting(reason: str) -> None:
 
 def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool = False) -> Plan:
     """Changes nothing. Without `newcomers`, unchanged rules let in no table that came later."""
-    previous, settings = onboarding.zone().selection(), onboarding.settings
+    zone, settings = onboarding.zone(), onboarding.settings
+    previous = zone.selection()
     if previous:
         onboarding.require_same_lake(previous)
-    require_recorded(onboarding.keyring, settings.key_names, onboarding.zone().store, dry_run=True)
+    require_recorded(onboarding.keyring, settings.key_names, zone.store, dry_run=True)
     with closing(onboarding.source(previous)) as source:
         if previous and not replace_source:
             onboarding.require_same_source(previous, source)
         is_replaced = replace_source and previous is not None and not source.recognises(previous.source)
         identity, found = source.identity(), source.discover()
     if previous and is_replaced:
-        # Nothing that we knew of the old database's tables holds for this one's.
-        fresh = {"origin": "", "column_ids": {}, "left_out_of": {}}
-        datasets = {
-            name: each.model_copy(update=fresh | {"epoch": next_epoch(each)})
-            for name, each in previous.datasets.items()
-        }
-        own_name = onboarding.own_name(previous)
-        _logger.warning(
-            f"The lake leaves {previous.source}, which may still keep its log for us.",
-            remedy="If that database is PostgreSQL and lives on, and no copy of this lake reads it, "
-            f"run lakehouse teardown {own_name} --url URL, which drops that slot and publication.",
-        )
-        # Slots' names are shared by a whole server, and the old one may be there.
-        previous = previous.model_copy(update={"datasets": datasets, "id": new_id()})
+        previous = _for_another_source(onboarding, previous)
     chooser = Chooser(onboarding.name, settings, found, previous)
     new_rules = previous is None or previous.rules_digest != settings.rules_digest
     newcomers = newcomers or new_rules or settings.new_tables == "add"
-    selection = reviewed(onboarding, chooser.choose(identity, onboarding.policies(), newcomers=newcomers), found)
+    selection = reviewed(onboarding, zone, chooser.choose(identity, onboarding.policies(), newcomers=newcomers), found)
     return Plan(onboarding, previous, selection.model_copy(update={"lake": onboarding.lake.location}), found, chooser)
 
 
-def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
-    """All the onboardings are checked before any is touched. A failure leaves no new slot."""
+def prepare(plans: Sequence[Plan], waiting: Waiting | None = log_waiting) -> None:
+    """Check every plan, then store each selection and set up its source's log. A failure leaves no new slot.
+
+    Making a slot waits for the source's open transactions, and tells `waiting` so. A caller that must not be held up
+    gives None, which leaves the log to the landing task.
+    """
     check(plans)
     with ExitStack() as sources, ExitStack() as undo:
-        opened = [(each, sources.enter_context(closing(each.onboarding.source(each.selection)))) for each in plans]
-        for each, source in opened:
+        for each in plans:
+            for rule in each.chooser.idle_rules():
+                _logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
             fix(each)
-            if log := log_of(source):
+            if waiting and (log := log_of(sources.enter_context(closing(each.onboarding.source(each.selection))))):
                 _set_up_log(each, log, undo, waiting)
         undo.pop_all()
 
@@ -106,37 +104,29 @@ def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
 def check(plans: Sequence[Plan]) -> None:
     """Raise, with the remedy, unless the sources and the lake are ready. It leaves the sources as they are."""
     for each in plans:
+        each.chooser.check(each.selection)
         with closing(each.onboarding.source(each.selection)) as source:
-            _check(each, source)
+            _check_source(each, source)
     for each in plans:
         _check_lake(each)
 
 
-def teardown(onboarding: Onboarding) -> list[str]:
-    """Remove what we created on the source, and name it."""
-    selection = onboarding.zone().selection()
-    if selection:
-        onboarding.require_same_lake(selection)
-    with closing(onboarding.source(selection)) as source:
-        if not log_of(source) or not selection:
-            return []
-        removed = _release(log_of(source))
-        if removed or source.recognises(selection.source):
-            # A full disk must not keep a source from being relieved.
-            with suppress(OSError):
-                Remains(onboarding.zone(), selection).forget()
-        else:
-            _logger.warning(
-                f"{onboarding.settings.source} does not lead to the {selection.source}, which the lake follows.",
-                remedy="If that database lives on, correct the connection and run this again.",
-            )
-        return removed
+def _for_another_source(onboarding: Onboarding, previous: Selection) -> Selection:
+    _logger.warning(
+        f"The lake leaves {previous.source}, which may still keep its log for us.",
+        remedy="If that database is PostgreSQL and lives on, and no copy of this lake reads it, "
+        f"run lakehouse teardown {onboarding.own_name(previous)} --url URL, which drops that slot and publication.",
+    )
+    # Nothing that we knew of the old database's tables holds for this one's.
+    fresh = {"origin": "", "column_ids": {}, "left_out_of": {}}
+    datasets = {
+        name: each.model_copy(update=fresh | {"epoch": next_epoch(each)}) for name, each in previous.datasets.items()
+    }
+    # Slots' names are shared by a whole server, and the old one may be there.
+    return previous.model_copy(update={"datasets": datasets, "id": new_id()})
 
 
-def _check(plan: Plan, source: Source) -> None:
-    plan.chooser.check(plan.selection)
-    for rule in plan.chooser.idle_rules():
-        _logger.warning(f"The rule {rule} matches nothing.", onboarding=plan.onboarding.name)
+def _check_source(plan: Plan, source: Source) -> None:
     checks: list[Callable[[], None]] = []
     if isinstance(source, Readable):
         checks.append(partial(source.check_readable, plan.datasets()))
@@ -148,7 +138,7 @@ def _check(plan: Plan, source: Source) -> None:
 def _check_lake(plan: Plan) -> None:
     from connectors.iceberg.catalog import Lake
 
-    store, probe = plan.onboarding.zone().store, f"{plan.onboarding.name}/probe-{uuid.uuid4().hex}"
+    store, probe = plan.zone.store, f"{plan.onboarding.name}/probe-{uuid.uuid4().hex}"
     is_exclusive = store.create(probe, b"") and not store.create(probe, b"")
     store.delete([probe])
     if not is_exclusive:
@@ -163,30 +153,28 @@ def _check_lake(plan: Plan) -> None:
 
 
 def fix(plan: Plan) -> None:
-    require_recorded(plan.onboarding.keyring, plan.onboarding.settings.key_names, plan.onboarding.zone().store)
-    zone = plan.onboarding.zone()
+    onboarding, zone = plan.onboarding, plan.zone
+    require_recorded(onboarding.keyring, onboarding.settings.key_names, zone.store)
     if (stored := zone.selection()) and stored.id != plan.selection.id:
-        note_replaced(Remains(zone, stored))
+        note_replaced(StoredOnboarding(zone, stored))
     if read_owner(zone) is None:
-        note_owner(plan.onboarding, zone)
+        note_owner(onboarding, zone)
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
     unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
     if not unchanged and not zone.fix(plan.selection):
-        raise TransientError(
-            f"Another lakehouse changed the selection of {plan.onboarding.name} just now.", "Try again."
-        )
+        raise TransientError(f"Another lakehouse changed the selection of {onboarding.name} just now.", "Try again.")
 
 
 def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -> None:
     # Once landing has begun, the slot is its to let go of, after its last changes, and a missing one is a gap.
-    has_begun = plan.onboarding.zone().log("cdc").refresh().position is not None
+    has_begun = plan.zone.log("cdc").refresh().position is not None
     if not plan.selection.served_by("cdc"):
-        if not has_begun:
-            _release(log)
+        if isinstance(log, RetainingLog) and not has_begun:
+            log.release()
         return
-    forget_teardown(plan.onboarding.zone())
+    forget_teardown(plan.zone)
     note_slot(plan.onboarding, plan.selection)
-    if plan.previous is None:
+    if isinstance(log, RetainingLog) and plan.previous is None:
         undo.callback(_release_quietly, log)
     if isinstance(log, CapturingLog):
         for error in log.capture(plan.datasets("cdc")).values():
@@ -196,10 +184,6 @@ def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -
         log.reserve(waiting)
 
 
-def _release(log: ChangeLog | None) -> list[str]:
-    return log.release() if isinstance(log, RetainingLog) else []
-
-
-def _release_quietly(log: ChangeLog) -> None:
+def _release_quietly(log: RetainingLog) -> None:
     with suppress(LakehouseError):
-        _release(log)
+        log.release()

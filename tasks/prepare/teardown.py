@@ -1,37 +1,40 @@
 """Removing what we created on a source, and finding what an onboarding left there when it left the project file."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 
+import structlog
 from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
 from connectors.sources.capabilities.log_options import RetainingLog, retaining_log_of
+from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Binding
 from connectors.sources.registry import is_log_keeper, kind_of, open_source
 from tasks.documents import FORMAT, numbered_key, read_document
 from tasks.landing_zone.zone import LandingZone
-from tasks.onboarding.onboarding import own_name
+from tasks.onboarding.onboarding import Onboarding, own_name
 from tasks.selection.selection import Selection
 
 REPLACED = "_replaced"
+_logger = structlog.get_logger()
 
 
 class NoConnectionError(LakehouseError):
-    """Every connection answered, and none leads to the database."""
+    """The failure to find a database: every connection answered, and none leads to it."""
 
 
-class TornDown(BaseModel, frozen=True):
-    """Says that the source had nothing of ours as of a record in the CDC log. A later record means a new slot."""
+class TeardownNote(BaseModel, frozen=True):
+    """A note that the source had nothing of ours as of a record in the CDC log. A later record means a new slot."""
 
     format: int = FORMAT
     record: int
 
 
-class Replaced(BaseModel, frozen=True):
-    """Names the last selection of an onboarding before --replace-source, whose slot stayed on the old database."""
+class ReplacedSourceNote(BaseModel, frozen=True):
+    """A note of an onboarding's last selection before --replace-source, whose slot stayed on the old database."""
 
     format: int = FORMAT
     onboarding: str
@@ -39,7 +42,7 @@ class Replaced(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Remains:
+class StoredOnboarding:
     """An onboarding as the landing zone remembers it, which needs nothing from the project file."""
 
     zone: LandingZone
@@ -62,7 +65,7 @@ class Remains:
         if self.is_replaced:
             return True
         log = self.zone.log("cdc").refresh()
-        note = read_document(self.zone.store, _key(self.zone), TornDown)
+        note = read_document(self.zone.store, _key(self.zone), TeardownNote)
         is_torn_down = note is not None and note.record == log.number
         return not is_torn_down and (log.position is not None or bool(self.selection.served_by("cdc")))
 
@@ -109,25 +112,46 @@ class Remains:
         if self.is_replaced:
             self.zone.store.delete([f"{REPLACED}/{self.slot}.json"])
         else:
-            note = TornDown(record=self.zone.log("cdc").refresh().number)
+            note = TeardownNote(record=self.zone.log("cdc").refresh().number)
             self.zone.store.replace(_key(self.zone), note.model_dump_json().encode())
 
 
-def note_replaced(remains: Remains) -> None:
+def tear_down_present(onboarding: Onboarding) -> list[str]:
+    """For one that is in the project file: remove what we created on its source, and name it."""
+    zone = onboarding.zone()
+    if selection := zone.selection():
+        onboarding.require_same_lake(selection)
+    with closing(onboarding.source(selection)) as source:
+        if not log_of(source) or not selection:
+            return []
+        removed = log.release() if (log := retaining_log_of(source)) else []
+        if removed or source.recognises(selection.source):
+            # A full disk must not keep a source from being relieved.
+            with suppress(OSError):
+                StoredOnboarding(zone, selection).forget()
+        else:
+            _logger.warning(
+                f"{onboarding.settings.source} does not lead to the {selection.source}, which the lake follows.",
+                remedy="If that database lives on, correct the connection and run this again.",
+            )
+        return removed
+
+
+def note_replaced(stored: StoredOnboarding) -> None:
     """Before the selection that names another database is stored."""
-    if remains.may_have_slot():
-        note = Replaced(onboarding=remains.zone.folder, selection=remains.selection.number)
-        remains.zone.store.replace(f"{REPLACED}/{remains.slot}.json", note.model_dump_json().encode())
+    if stored.may_have_slot():
+        note = ReplacedSourceNote(onboarding=stored.zone.folder, selection=stored.selection.number)
+        stored.zone.store.replace(f"{REPLACED}/{stored.slot}.json", note.model_dump_json().encode())
 
 
-def replaced_in(store: ObjectStore) -> Iterator[Remains]:
+def replaced_in(store: ObjectStore) -> Iterator[StoredOnboarding]:
     for item in store.list(REPLACED):
-        if item.key.endswith(".json") and (note := read_document(store, item.key, Replaced)):
+        if item.key.endswith(".json") and (note := read_document(store, item.key, ReplacedSourceNote)):
             zone = LandingZone(store, note.onboarding)
             old = read_document(store, numbered_key(f"{zone.folder}/selection", note.selection), Selection)
             # A prepare that was cut short has noted a slot that is still in use.
             if old and (latest := zone.selection()) and latest.id != old.id:
-                yield Remains(zone, old, is_replaced=True)
+                yield StoredOnboarding(zone, old, is_replaced=True)
 
 
 def forget_teardown(zone: LandingZone) -> None:

@@ -50,7 +50,7 @@ class Chooser:
             name: own for text, own in settings.datasets.items() for name in parse_pattern(text).pick(self._names)
         }
 
-    def verdict(self, name: _Name, renamed_from: _Name | None = None) -> RuleMatch | None:
+    def rule_for(self, name: _Name, renamed_from: _Name | None = None) -> RuleMatch | None:
         """The rule that decides on a dataset. None if no rule speaks of it."""
         if name in self._found and self._found[name].holds_rejects:
             return RuleMatch(selected=True, rule=REJECTS)
@@ -76,7 +76,7 @@ class Chooser:
     def later_matches(self) -> list[str]:
         """Datasets that the rules would select, but which came after the selection was fixed."""
         new = [name for name in self._found if name not in self._known]
-        return [qualified_name(*name) for name in new if (match := self.verdict(name)) and match.selected]
+        return [qualified_name(*name) for name in new if (match := self.rule_for(name)) and match.selected]
 
     def choose(self, source: str, policies: tuple[ColumnPolicy, ...], *, newcomers: bool) -> Selection:
         """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
@@ -87,7 +87,7 @@ class Chooser:
         for name in sorted(candidates):
             earlier = self._known.get(name) or renames.get(name)
             renamed_from = earlier.renamed_from if earlier else None
-            if (match := self.verdict(name, renamed_from)) and match.selected:
+            if (match := self.rule_for(name, renamed_from)) and match.selected:
                 own = self._own_settings.get(name) or self._own_settings.get(renamed_from or name)
                 chosen[name] = self._selected(name, match, own, earlier)
         retired = dict(previous.retired) if previous else {}
