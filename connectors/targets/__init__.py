@@ -1,1 +1,1 @@
-"""Where the lake's tables are made available."""
+"""Writing to systems outside the lake: databases, Delta tables, exported files, Snowflake and notifications."""

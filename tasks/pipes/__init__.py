@@ -1,1 +1,3 @@
-"""Batch pipes: read, transform and write, or move and purge."""
+"""Batch pipes. `run` starts one: rows go through a `flow` in DuckDB to `targets`, and whole files and tables through
+`transfers`.
+"""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,6 +16,7 @@ from connectors.sql import duck
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable, scan_error_in
+from connectors.threads import thread_pool
 from tasks.pipes.variables import parameters, with_numbers
 
 _FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20
@@ -26,8 +26,8 @@ Stream = Callable[[], Iterator[pa.Table]]
 """Each call starts from the first row."""
 
 
-class AgainError(Exception):
-    """A source has learnt that its sample misled it, and the run must start again."""
+class RestartError(Exception):
+    """A file's types were inferred from a sample that misled. They are corrected, and the run starts again."""
 
 
 class _Streamed(Scannable):
@@ -40,11 +40,13 @@ class _Streamed(Scannable):
 
 
 class Engine:
+    """A DuckDB connection with a set of named queries, each of which may read those defined before it."""
+
     def __init__(self, memory: int, spill: Path | None, variables: Mapping[str, str], *, may_quote: bool) -> None:
         """Without `spill`, nothing goes to disk. With `may_quote`, errors may have values in them."""
         self.connection = duck.connect(memory_limit=f"{memory}B", temp_directory=str(spill or ""))
-        self.doubts: list[Callable[[Exception], bool]] = []
-        """Each is shown DuckDB's errors. It raises a better one, or says whether another try is worth it."""
+        self.error_handlers: list[Callable[[Exception], bool]] = []
+        """Each is shown DuckDB's errors. It raises a better one, or says whether to start again."""
         self._spills = spill is not None
         self.variables = variables
         self._may_quote = may_quote
@@ -95,7 +97,7 @@ class Engine:
         return self._sizes.get(name, max(self._sizes.values(), default=0))
 
     def scanned(self, rows: Scannable) -> str:
-        """The SQL that names them."""
+        """Make the rows available to queries, and give the SQL that names them."""
         name = f"lakehouse rows {len(self._scanned)}"
         self._scanned[name] = rows
         return quoted(name)
@@ -113,7 +115,7 @@ class Engine:
             self._streams[name] = stream
 
     def store(self, name: str) -> None:
-        """Work it out now, once."""
+        """Materialize it, so that it is computed only once."""
         table = quoted(f"lakehouse stored {name}")
         with self._explained():
             self._execute(f"FROM {quoted(name)}", f"CREATE OR REPLACE TABLE {table} AS")
@@ -121,7 +123,7 @@ class Engine:
         self._streams.pop(name, None)
 
     def types(self, name: str) -> dict[str, str]:
-        """DuckDB's."""
+        """DuckDB's type of each column. `columns` gives the lake's."""
         return {column: str(type_) for column, type_ in self._types[name].items()}
 
     def columns(self, name: str) -> dict[str, str]:
@@ -135,7 +137,7 @@ class Engine:
             return list(self._execute(query).fetchall())
 
     def plan(self, query: str) -> str:
-        """DuckDB's own, as JSON. No row is read."""
+        """DuckDB's plan, as JSON. No row is read."""
         with self._explained():
             [(_, plan)] = self._execute(query, "EXPLAIN (FORMAT json)").fetchall()
         return str(plan)
@@ -177,8 +179,8 @@ class Engine:
                     f"{columns[int(unheld[1])]} has a value that the lake cannot hold: infinity, 24:00 or nanoseconds.",
                     "In a sql step, replace it, or cast the column to text.",
                 ) from None
-            if any(doubt(error) for doubt in self.doubts):
-                raise AgainError from None
+            if any(handler(error) for handler in self.error_handlers):
+                raise RestartError from None
             raise scan_error_in(error) or self._failure(error) from None
 
     def _failure(self, error: Exception) -> LakehouseError:
@@ -198,13 +200,13 @@ class Engine:
 
 def until_settled(work: Callable[[], _T]) -> _T:
     while True:
-        with suppress(AgainError):
+        with suppress(RestartError):
             return work()
 
 
-def ahead(items: Iterator[_T]) -> Generator[_T, None, None]:
+def read_ahead(items: Iterator[_T]) -> Generator[_T, None, None]:
     """Each item is made while the one before is used."""
-    with ThreadPoolExecutor(1) as beside:
+    with thread_pool("read ahead", 1) as beside:
         following = beside.submit(next, items, None)
         while (item := following.result()) is not None:
             following = beside.submit(next, items, None)
@@ -212,7 +214,7 @@ def ahead(items: Iterator[_T]) -> Generator[_T, None, None]:
 
 
 def one_select(sql: str, subject: str) -> str:
-    """Without its semicolon."""
+    """The statement without its semicolon. Raises unless it is exactly one SELECT."""
     try:
         statements = duckdb.extract_statements(sql)
     except duckdb.Error as error:

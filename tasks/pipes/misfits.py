@@ -10,7 +10,7 @@ from tasks.selection.rules import misspelling
 
 
 def misfits(pipe: PipeSettings, around: Surroundings) -> Faults:
-    """Each with its place in the settings."""
+    """Each fault, with the path of the key that it is about."""
     connections, keys = around.connections, {DEFAULT_KEY, *around.keyring.settings}
     if faults := list(_connections(pipe, connections)):
         yield from faults

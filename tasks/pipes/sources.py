@@ -8,7 +8,7 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import require_inside
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.scan import TableScan
-from connectors.sources.files.file_system import DecodingFileSystem
+from connectors.sources.files.file_system import FolderFileSystem
 from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
 from tasks.pipes.databases import PipeDatabase, tables_of
@@ -21,7 +21,7 @@ from tasks.validation.rules import expression
 
 
 class Sources:
-    """What is learnt of a file outlasts the engine's `reset`."""
+    """Defines a pipe's sources in an engine. What is learnt of a file outlasts the engine's `reset`."""
 
     def __init__(
         self, engine: Engine, around: Surroundings, *, as_text: bool = False, has_structs: bool = True
@@ -31,9 +31,9 @@ class Sources:
         self._as_text = as_text
         self._engine = engine
         self._around = around
-        self._shelf = DecodingFileSystem()
+        self._file_system = FolderFileSystem()
         self._readers: dict[str, FileReader] = {}
-        engine.connection.register_filesystem(self._shelf)
+        engine.connection.register_filesystem(self._file_system)
 
     def define(self, name: str, settings: SourceSettings) -> None:
         subject = f"The source {name}"
@@ -62,11 +62,11 @@ class Sources:
                 pattern,
                 settings,
                 self._engine.connection,
-                self._shelf,
+                self._file_system,
                 infers=not self._as_text,
                 has_structs=self._has_structs,
             )
-            self._engine.doubts.append(self._readers[name].reconsider)
+            self._engine.error_handlers.append(self._readers[name].handle_error)
         return self._readers[name]
 
     def _define_table(self, name: str, settings: SourceSettings, subject: str) -> None:

@@ -21,22 +21,28 @@ from connectors.errors import LakehouseError, first_line
 from connectors.sql.duck import sql_type
 from connectors.sql.scannable import ScanError, Scannable
 from connectors.types.arrays import arrow_type
+from tasks.pipes.engine import Stream
 from tasks.pipes.settings import FunctionSettings
 
 
-class Returned(Scannable):
-    """A step's answers, of which the first is known."""
+class StepResults(Scannable):
+    """The rows that a python step's function returns for each batch of its input."""
 
     def __init__(
-        self, reference: str, first: pa.Table, rest: Iterator[pa.Table], again: Callable[[], Iterator[pa.Table]]
+        self, function: Callable[..., Any], reference: str, inputs: Stream, schema: pa.Schema, *, may_quote: bool
     ) -> None:
-        super().__init__(first.schema)
+        apply = functools.partial(_applied, function, reference, may_quote=may_quote)
         self._reference = reference
+        self._results: Stream = lambda: (apply(batch) for table in inputs() for batch in table.to_batches())
+        # Only a result says what the columns are. The first is kept, so that the function sees each batch once.
+        rest = self._results()
+        if (first := next(rest, None)) is None:
+            first = apply(pa.RecordBatch.from_pylist([], schema))
         self._begun = [itertools.chain([first], rest)]
-        self._again = again
+        super().__init__(first.schema)
 
     def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
-        for rows in self._begun.pop() if self._begun else self._again():
+        for rows in self._begun.pop() if self._begun else self._results():
             if rows.schema.names != self.schema.names or any(
                 ours != theirs and not pa.types.is_null(theirs)
                 for ours, theirs in zip(self.schema.types, rows.schema.types, strict=True)
@@ -68,7 +74,7 @@ def load_function(reference: str, home: Path) -> Callable[..., Any]:
     return function
 
 
-def applied(function: Callable[..., Any], reference: str, batch: pa.RecordBatch, *, may_quote: bool) -> pa.Table:
+def _applied(function: Callable[..., Any], reference: str, batch: pa.RecordBatch, *, may_quote: bool) -> pa.Table:
     with _explained(reference, may_quote=may_quote):
         result = function(batch)
     if not hasattr(result, "__arrow_c_stream__"):
@@ -76,7 +82,7 @@ def applied(function: Callable[..., Any], reference: str, batch: pa.RecordBatch,
     return pa.table(result)
 
 
-def offer(
+def register_function(
     connection: duckdb.DuckDBPyConnection, name: str, settings: FunctionSettings, home: Path, *, may_quote: bool
 ) -> None:
     function = load_function(settings.python, home)
@@ -84,7 +90,7 @@ def offer(
     is_whole = signature.return_annotation in (int, int | None)
 
     @functools.wraps(function)
-    def guarded(*arguments: object) -> object:
+    def checked(*arguments: object) -> object:
         try:
             with _explained(settings.python, may_quote=may_quote):
                 result = function(*arguments)
@@ -97,10 +103,10 @@ def offer(
         except LakehouseError as error:
             raise ScanError(error) from None
 
-    guarded.__signature__ = signature  # type: ignore[attr-defined]
+    checked.__signature__ = signature  # type: ignore[attr-defined]
     options: dict[str, Any] = {"type": "arrow", "return_type": sql_type(settings.returns)} if settings.returns else {}
     try:
-        connection.create_function(name, guarded, null_handling="special", **options)  # type: ignore[call-overload]
+        connection.create_function(name, checked, null_handling="special", **options)  # type: ignore[call-overload]
     except duckdb.Error as error:
         raise LakehouseError(
             f"{settings.python} cannot be called from SQL: {first_line(error)}",
@@ -132,9 +138,6 @@ def _explained(reference: str, *, may_quote: bool) -> Iterator[None]:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if Path(each.filename) != Path(__file__)]
         own = [each for each in frames if "site-packages" not in each.filename and "contextlib" not in each.filename]
         where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
-        remedy = (
-            first_line(error)
-            if may_quote
-            else "Its message may quote a value, so only lakehouse pipe preview shows it."
-        )
+        withheld = "Its message may quote a value, so only lakehouse pipe preview shows it."
+        remedy = first_line(error) if may_quote else withheld
         raise LakehouseError(f"{reference} raised {type(error).__name__}{where}.", remedy) from None

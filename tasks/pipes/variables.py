@@ -4,15 +4,15 @@ A fraction needs more care: an integer would round the text 1.5, but the number 
 each use it is an exact number, unless DuckDB expects text there.
 """
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 
 import duckdb
 
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable
+from tasks.pipes.query_plans import parameter_types
 
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}")
 _PARAMETER = re.compile(rb'\$"?(\w+)"?')
@@ -38,7 +38,7 @@ def with_numbers(
     encoded = query.encode()
     uses = list(filter(None, (_PARAMETER.match(encoded, at) for at, _ in duckdb.tokenize(query))))
 
-    def spelt(texts: list[str]) -> str:
+    def with_parameters(texts: list[str]) -> str:
         parts = bytearray(encoded)
         for use, text in reversed(list(zip(uses, texts, strict=True))):
             parts[use.start() : use.end()] = text.encode()
@@ -49,12 +49,12 @@ def with_numbers(
         for place, use in enumerate(uses):
             if _FRACTION.fullmatch(variables.get(name := use[1].decode(), "")):
                 # DuckDB plans nothing while the type of any parameter is open.
-                probe = spelt([f"${_PROBE}" if each is use else "NULL" for each in uses])
+                probe = with_parameters([f"${_PROBE}" if each is use else "NULL" for each in uses])
                 probe = f"{_stand_ins(types, scanned, cursor)} FROM (\n{probe}\n)"
                 [(plan,)] = cursor.execute("SELECT json_serialize_plan(?::VARCHAR)", [probe]).fetchall()
-                if "VARCHAR" not in _types_of_probe(json.loads(plan)):
+                if "VARCHAR" not in parameter_types(plan, _PROBE):
                     final[place] = f"${_as_number(name)}"
-    return spelt(final)
+    return with_parameters(final)
 
 
 def _as_number(name: str) -> str:
@@ -72,10 +72,3 @@ def _stand_ins(
         for name, own in every.items()
     )
     return f"WITH {', '.join(selects)}" if every else ""
-
-
-def _types_of_probe(node: object) -> Iterator[str]:
-    if isinstance(node, dict) and node.get("identifier") == _PROBE:
-        yield node["return_type"]["id"]
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _types_of_probe(child)

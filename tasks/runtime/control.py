@@ -6,6 +6,8 @@ from threading import Event
 
 
 class Goal(Enum):
+    """How long a task runs."""
+
     FOLLOW = auto()
     """Until stopped."""
     ONCE = auto()
@@ -16,7 +18,7 @@ class Goal(Enum):
 
 @dataclass
 class Pair:
-    """Shared by a landing and a storage task in one process. It only saves waiting: they work as well apart."""
+    """The signals between a landing and a storage task in one process. They only save waiting."""
 
     landed: Event = field(default_factory=Event)
     wake: Event = field(default_factory=Event)
@@ -32,6 +34,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Control:
+    """What a task is given by whoever runs it: its goal, its signals, and the event that stops it."""
+
     goal: Goal
     pair: Pair
     stop: Event = field(default_factory=Event)

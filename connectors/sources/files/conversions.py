@@ -7,7 +7,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from connectors.sources.files.groups import TEXT, parts_of
-from connectors.sources.files.spellings import Spelling, converted
+from connectors.sources.files.text_formats import TextFormat, converted
 from connectors.sql.duck import lake_type, sql_type
 from connectors.sql.json_text import as_json
 from connectors.sql.quoting import quoted
@@ -57,11 +57,11 @@ def _digits(type_: str) -> tuple[int, int] | None:
     return _INTEGER_DIGITS.get(type_) or decimal_digits(type_)
 
 
-def conformed(value: str, own: DuckDBPyType, wanted: DuckDBPyType, spelling: Spelling, otherwise: str) -> str:
+def conformed(value: str, own: DuckDBPyType, wanted: DuckDBPyType, text_format: TextFormat, otherwise: str) -> str:
     """SQL for the value as the type that is wanted, or `otherwise` if it would change."""
 
     def part(sql: str, of: DuckDBPyType, to: DuckDBPyType) -> str:
-        return conformed(sql, of, to, spelling, otherwise)
+        return conformed(sql, of, to, text_format, otherwise)
 
     if own.id == "null":
         return f"NULL::{wanted}"
@@ -92,6 +92,6 @@ def conformed(value: str, own: DuckDBPyType, wanted: DuckDBPyType, spelling: Spe
     if (source, target) == ("float", "double"):
         return f"{value}::DOUBLE"
     text = as_json(value, own) if own.id in _NESTED else f"{value}::VARCHAR"
-    if target == "binary" and spelling.is_inferred:
+    if target == "binary" and text_format.is_inferred:
         return f"encode({text})"
-    return converted(text, target, spelling, otherwise)
+    return converted(text, target, text_format, otherwise)

@@ -1,4 +1,4 @@
-"""What parts a CSV's values, where its header is, and what its columns are called."""
+"""Inferring a CSV's separator, where its header is, and what its columns are called."""
 
 import io
 import itertools
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from connectors.errors import LakehouseError
-from connectors.sources.files.csv_syntax import LONGEST_LINE, Row, Syntax, misquoted
+from connectors.sources.files.csv_syntax import LONGEST_LINE, CsvRow, CsvSyntax, misquoted
 from connectors.sources.files.file_system import File
 from connectors.sources.files.groups import MOST_COLUMNS, plain
 from connectors.sources.files.settings import ReadOptions
@@ -22,8 +22,10 @@ _Rows = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Layout:
-    syntax: Syntax
+class CsvLayout:
+    """A CSV's syntax, header and width. Files with the same layout are read together."""
+
+    syntax: CsvSyntax
     skip: int
     """The rows before the header."""
     lines_before: int
@@ -37,7 +39,7 @@ class Layout:
     """As it is written, unless a row of values could be just like it."""
 
 
-def layout_of(file: File, options: ReadOptions) -> Layout | None:
+def layout_of(file: File, options: ReadOptions) -> CsvLayout | None:
     """None for a file with nothing in it."""
     with file.text() as text:
         head, is_whole = text.read(_HEAD_CHARACTERS) + text.readline(LONGEST_LINE), not text.read(1)
@@ -48,7 +50,9 @@ def layout_of(file: File, options: ReadOptions) -> Layout | None:
         return None
     parted = {}
     for separator in options.separator or _SEPARATORS.replace(options.quote or "\0", ""):
-        rows = list(itertools.islice(Syntax(separator, options.quote).rows(io.StringIO(head, newline="")), _HEAD_ROWS))
+        rows = list(
+            itertools.islice(CsvSyntax(separator, options.quote).rows(io.StringIO(head, newline="")), _HEAD_ROWS)
+        )
         # The last may have been cut short inside its quotes.
         parted[separator] = rows if is_whole else rows[:-1] or rows
     separator = _separator(file, {each: [row.cells for row in rows] for each, rows in parted.items()}, options)
@@ -59,14 +63,14 @@ def layout_of(file: File, options: ReadOptions) -> Layout | None:
         # The commas in a single column belong to its values.
         absent = (each for each in (separator, *parted) if all(len(row.cells) < 2 for row in parted[each][at:]))
         rows = parted[separator := next(absent, separator)]
-    layout = _layout(file, Syntax(separator, options.quote), rows, at, options)
+    layout = _layout(file, CsvSyntax(separator, options.quote), rows, at, options)
     if is_whole and len(rows) < _HEAD_ROWS:
         _require_rows(file, layout, rows, options)
     return layout
 
 
 def _separator(file: File, parted: dict[str, _Rows], options: ReadOptions) -> str:
-    """The one that parts every row from the earliest on, and then the one that gives the most rows one width."""
+    """The one that splits every row from the earliest on, and then the one that gives the most rows one width."""
     wanted = {plain(name) for name in options.named}
 
     def merit(separator: str) -> tuple[int, ...]:
@@ -92,7 +96,7 @@ def _separator(file: File, parted: dict[str, _Rows], options: ReadOptions) -> st
     return best
 
 
-def _layout(file: File, syntax: Syntax, rows: Sequence[Row], at: int, options: ReadOptions) -> Layout:
+def _layout(file: File, syntax: CsvSyntax, rows: Sequence[CsvRow], at: int, options: ReadOptions) -> CsvLayout:
     before, after = rows[: at + options.header], rows[at + options.header :]
     lines = [len(io.StringIO(row.text, newline="").readlines()) for row in before]
     for place, row in enumerate(before):
@@ -115,14 +119,14 @@ def _layout(file: File, syntax: Syntax, rows: Sequence[Row], at: int, options: R
     widths = Counter(len(row.cells) for row in after if any(row.cells) and not any(row.cells[len(names) :]))
     width = max(len(names), max(widths, key=widths.__getitem__, default=0))
     if not options.header:
-        return Layout(syntax, at, sum(lines), names, width)
+        return CsvLayout(syntax, at, sum(lines), names, width)
     is_spaced = 0 < len(header) - 1 <= re.sub('"[^"]*"', "", rows[at].text).count(f"{syntax.separator} ")
     words = () if any(map(VALUE.fullmatch, header)) else tuple(header)
-    return Layout(syntax, at, sum(lines), names, width, is_spaced and syntax.separator != " ", words)
+    return CsvLayout(syntax, at, sum(lines), names, width, is_spaced and syntax.separator != " ", words)
 
 
-def _require_rows(file: File, layout: Layout, rows: Sequence[Row], options: ReadOptions) -> None:
-    """Of a whole file. Only a header alone may give no row, since that would empty the target."""
+def _require_rows(file: File, layout: CsvLayout, rows: Sequence[CsvRow], options: ReadOptions) -> None:
+    """Refuse a whole file that gives no row, unless it is only a header: it would empty the target."""
     filled = [row for row in rows if "".join(row.cells).strip()]
     if any(row.line > layout.lines_before for row in filled):
         return
@@ -141,7 +145,7 @@ def _require_rows(file: File, layout: Layout, rows: Sequence[Row], options: Read
         )
 
 
-def _header_row(file: File, head: Sequence[Row], options: ReadOptions) -> int:
+def _header_row(file: File, head: Sequence[CsvRow], options: ReadOptions) -> int:
     rows = [row.cells for row in head]
     filled = [[at for at, cell in enumerate(row) if cell.strip()] for row in rows]
     if wanted := {plain(name) for name in options.named}:
@@ -185,7 +189,7 @@ def _heads_values(rows: _Rows, least: int) -> bool:
 
 
 def _is_title(rows: _Rows, width: int) -> bool:
-    """Of the rows above a header so wide. If they were a narrower table, they would be lost."""
+    """Whether the rows above a header so wide are a title. If they were a narrower table, they would be lost."""
     return not any(rows[-1]) or all(
         not any(row) or _TITLE.fullmatch(row[0]) or (len(row) == width and not any(row[1:])) for row in rows
     )

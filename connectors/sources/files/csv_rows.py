@@ -13,17 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from connectors.errors import LakehouseError
-from connectors.sources.files.csv_layout import VALUE, Layout, layout_of
-from connectors.sources.files.csv_syntax import LONGEST_LINE, Row, misquoted
+from connectors.sources.files.csv_layout import VALUE, CsvLayout, layout_of
+from connectors.sources.files.csv_syntax import LONGEST_LINE, CsvRow, misquoted
 from connectors.sources.files.file_system import File
-from connectors.sources.files.groups import FILE, ROW, Column, Group, Streamed
+from connectors.sources.files.groups import FILE, ROW, FileColumn, FileGroup, StreamedRows
 from connectors.sources.files.settings import ReadOptions
 from connectors.sql.quoting import literal
 from connectors.types.arrays import Mask, mask, null_where
 
 
-def csv_groups(files: Sequence[File], options: ReadOptions, *, infers: bool) -> Iterator[Group]:
-    alike: dict[Layout, list[File]] = defaultdict(list)
+def csv_groups(files: Sequence[File], options: ReadOptions, *, infers: bool) -> Iterator[FileGroup]:
+    alike: dict[CsvLayout, list[File]] = defaultdict(list)
     for file in files:
         if layout := layout_of(file, options):
             alike[layout].append(file)
@@ -31,35 +31,35 @@ def csv_groups(files: Sequence[File], options: ReadOptions, *, infers: bool) -> 
     for layout, own in alike.items():
         cells = [f"c{at}" for at in range(len(layout.names))]
         texts = [f"(CASE WHEN {cell} NOT IN ({nulls}) THEN {cell} END)" if nulls else cell for cell in cells]
-        yield Group(
+        yield FileGroup(
             own,
-            [Column(name, text, is_untyped=infers) for name, text in zip(layout.names, texts, strict=True)],
-            Streamed(dict.fromkeys(cells, pa.string()), partial(_tables, layout, own)),
+            [FileColumn(name, text, is_untyped=infers) for name, text in zip(layout.names, texts, strict=True)],
+            StreamedRows(dict.fromkeys(cells, pa.string()), partial(_tables, layout, own)),
             partial(_place, layout),
             _has_values(layout, cells),
             {"separator": layout.syntax.separator, "skip": str(layout.skip)},
         )
 
 
-def _has_values(layout: Layout, cells: Sequence[str]) -> str:
+def _has_values(layout: CsvLayout, cells: Sequence[str]) -> str:
     """A condition: that the row is not blank, nor the header again, as where files were joined."""
     again, words = "", {f"c{at}": cell for at, cell in enumerate(layout.header) if cell.strip()}
     if len(words) > 1:
         # After a BOM, quotes are taken for part of the value.
-        marks, (first, word) = literal(f" \ufeff{layout.syntax.quote}"), next(iter(words.items()))
+        ignored, (first, word) = literal(f" \ufeff{layout.syntax.quote}"), next(iter(words.items()))
         row, header = f"concat_ws(chr(31), {', '.join(words)})", literal("\x1f".join(words.values()))
-        is_header = f"translate({row}, {marks}, '') = translate({header}, {marks}, '')"
+        is_header = f"translate({row}, {ignored}, '') = translate({header}, {ignored}, '')"
         again = f"WHEN CASE WHEN contains({first}, {literal(word.strip())}) THEN {is_header} END THEN false "
     # The first value nearly always shows that a row is not blank.
     return f"CASE {again}WHEN c0 >= '!' THEN true ELSE trim(concat({', '.join(cells)}), ' \t') <> '' END"
 
 
-def _tables(layout: Layout, files: Sequence[File], _: Sequence[str]) -> Iterator[pa.Table]:
+def _tables(layout: CsvLayout, files: Sequence[File], _: Sequence[str]) -> Iterator[pa.Table]:
     for at, file in enumerate(files):
         yield from (rows.append_column(FILE, [np.full(len(rows), at)]) for rows in _tables_of(layout, file))
 
 
-def _tables_of(layout: Layout, file: File) -> Iterator[pa.Table]:
+def _tables_of(layout: CsvLayout, file: File) -> Iterator[pa.Table]:
     names, count, rest = [f"c{at}" for at in range(len(layout.names))], 0, ""
     before, rows_before = b"", 0
     for block in file.blocks(LONGEST_LINE, layout.lines_before):
@@ -79,7 +79,7 @@ def _tables_of(layout: Layout, file: File) -> Iterator[pa.Table]:
         raise _first_fault(layout, file)
 
 
-def _split_even(text: bytes, layout: Layout) -> list[pa.ChunkedArray] | None:
+def _split_even(text: bytes, layout: CsvLayout) -> list[pa.ChunkedArray] | None:
     """The quick way. None unless each row has the usual width, and no value beyond the header's."""
     separator, quote, names = layout.syntax.separator, layout.syntax.quote, list(map(str, range(layout.width)))
     # Arrow's separator and quote must be ASCII, and on x86 it overlooks one that follows a NUL.
@@ -103,7 +103,7 @@ def _split_even(text: bytes, layout: Layout) -> list[pa.ChunkedArray] | None:
     return named if all(each.null_count == len(each) for each in unnamed) else None
 
 
-def _split_uneven(text: bytes, layout: Layout, file: File, first_row: int) -> list[pa.Array]:
+def _split_uneven(text: bytes, layout: CsvLayout, file: File, first_row: int) -> list[pa.Array]:
     """Blank rows may have any width, and others may end in stray separators."""
     try:
         rows = pa.array(list(layout.syntax.reader(io.StringIO(text.decode(), newline=""))), pa.list_(pa.string()))
@@ -153,12 +153,12 @@ def _pushed_along(columns: Sequence[pa.Array], is_longer: Mask, is_usual: Mask) 
     return suspects & is_longer
 
 
-def _place(layout: Layout, file: File, row: int) -> str:
+def _place(layout: CsvLayout, file: File, row: int) -> str:
     lines = (each.line for each in _rows(layout, file) if len(each.cells) >= len(layout.names))
     return f"line {next(itertools.islice(lines, row, None), 'unknown')}"
 
 
-def _first_fault(layout: Layout, file: File) -> LakehouseError:
+def _first_fault(layout: CsvLayout, file: File) -> LakehouseError:
     """Arrow does not count lines, so the file is read again."""
     width = len(layout.names)
     for row in _rows(layout, file):
@@ -173,6 +173,6 @@ def _first_fault(layout: Layout, file: File) -> LakehouseError:
     return LakehouseError(f"{file} changed while it was read.", "Run the pipe again.")
 
 
-def _rows(layout: Layout, file: File) -> Iterator[Row]:
+def _rows(layout: CsvLayout, file: File) -> Iterator[CsvRow]:
     with file.text() as text:
         yield from (row for row in layout.syntax.rows(text) if row.line > layout.lines_before)

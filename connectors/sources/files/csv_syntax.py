@@ -14,15 +14,18 @@ from connectors.errors import LakehouseError
 LONGEST_LINE = 2_000_000
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
+    """One row: the number of its first line, its values, and its text as written."""
+
     line: int
-    """Its first."""
     cells: list[str]
     text: str
 
 
 @dataclass(frozen=True)
-class Syntax:
+class CsvSyntax:
+    """A CSV's separator and quote character."""
+
     separator: str
     quote: str
     """Empty if there is none."""
@@ -37,7 +40,7 @@ class Syntax:
             skipinitialspace=skips_spaces,
         )
 
-    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
+    def rows(self, lines: Iterable[str]) -> Iterator[CsvRow]:
         """Slowly, and with no check: for the first rows, and to find the line of a fault."""
         taken: list[str] = []
 
@@ -49,10 +52,10 @@ class Syntax:
         reader = self.reader(noted(), skips_spaces=self.separator != " ")
         try:
             for cells in reader:
-                yield Row(reader.line_num - len(taken) + 1, cells, "".join(taken))
+                yield CsvRow(reader.line_num - len(taken) + 1, cells, "".join(taken))
                 taken.clear()
         except csv.Error:
-            yield Row(reader.line_num - len(taken) + 1, [], "".join(taken))
+            yield CsvRow(reader.line_num - len(taken) + 1, [], "".join(taken))
 
     def unfinished(self, text: str) -> str:
         """The end of some lines, from the first row whose quotes are wrong or still open."""
@@ -63,7 +66,7 @@ class Syntax:
         rows = f"^(?:{value}(?:{separator}{value})*[\r\n])*"
         return str(pc.replace_substring_regex(pa.scalar(text), rows, "").as_py())
 
-    def is_wrong(self, row: Row) -> bool:
+    def is_wrong(self, row: CsvRow) -> bool:
         return len(row.text) > LONGEST_LINE or bool(self.unfinished(row.text + "\n"))
 
     def tightened(self, text: str, *, is_spaced: bool) -> bytes:
@@ -85,7 +88,7 @@ class Syntax:
         return "{0}(?:[^{0}]|{0}{0})*{0}".format(re.escape(self.quote))
 
 
-def misquoted(file: object, row: Row) -> LakehouseError:
+def misquoted(file: object, row: CsvRow) -> LakehouseError:
     if len(row.text) > LONGEST_LINE:
         return LakehouseError(
             f"{file}, line {row.line}: it is over {LONGEST_LINE:,} characters.", "Check for a quote that never ends."

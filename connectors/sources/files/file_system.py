@@ -23,6 +23,8 @@ _BLOCK_CHARACTERS = 2 << 20
 
 @dataclass(frozen=True)
 class File:
+    """One file of a source, with the encoding of its text."""
+
     folder: Folder
     entry: Entry
     encoding: str
@@ -69,8 +71,10 @@ class File:
         )
 
 
-class DecodingFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    protocol = "shelf"
+class FolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """Lets DuckDB read files that are not on this disk, or whose names it cannot take."""
+
+    protocol = "folder"
     cachable = False
 
     def __init__(self) -> None:
@@ -82,7 +86,7 @@ class DecodingFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if file.folder.is_local and (path := file.folder.address(file.entry.path)).isprintable():
             return glob.escape(path)
         self._files.append(file)
-        return f"shelf://{len(self._files) - 1}"
+        return f"folder://{len(self._files) - 1}"
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         return {"name": path, "type": "file", "size": self._file(path).entry.size}
@@ -94,4 +98,4 @@ class DecodingFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return self._file(path).folder.open(self._file(path).entry.path)
 
     def _file(self, path: str) -> File:
-        return self._files[int(self._strip_protocol(path))]
+        return self._files[int(path.rpartition("/")[2])]

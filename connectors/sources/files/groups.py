@@ -22,7 +22,9 @@ TEXT = duckdb.sqltype("VARCHAR")
 
 
 @dataclass(frozen=True)
-class Column:
+class FileColumn:
+    """One column of a `FileGroup`, before it is converted to the type that it has in the result."""
+
     name: str
     sql: str
     """An expression on its group's rows."""
@@ -38,9 +40,11 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Group:
+class FileGroup:
+    """Files with the same format and columns, which are scanned together."""
+
     files: Sequence[File]
-    columns: Sequence[Column]
+    columns: Sequence[FileColumn]
     rows: str | Scannable
     """With `FILE`, a place in `files`, and `ROW`."""
     place: Callable[[File, int], str]
@@ -50,7 +54,7 @@ class Group:
     """What was found out about a CSV's layout, as it would be written."""
 
 
-class Streamed(Scannable):
+class StreamedRows(Scannable):
     """The rows of files that we read ourselves. `read` gives `FILE`, `ROW`, and at least the columns named."""
 
     def __init__(self, types: Mapping[str, pa.DataType], read: Callable[[Sequence[str]], Iterator[pa.Table]]) -> None:
@@ -71,7 +75,7 @@ def plain(name: str) -> str:
     return re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name).lower()).strip("_") or name.strip()
 
 
-def twins(names: Sequence[str]) -> dict[str, str]:
+def case_clashes(names: Sequence[str]) -> dict[str, str]:
     """For each name that SQL could not tell from another, that other."""
     first: dict[str, str] = {}
     found: dict[str, str] = {}

@@ -11,8 +11,18 @@ from duckdb.sqltypes import DuckDBPyType
 
 from connectors.errors import LakehouseError
 from connectors.sources.files.file_system import File
-from connectors.sources.files.groups import FILE, MOST_COLUMNS, ROW, TEXT, Column, Group, Streamed, plain, twins
-from connectors.sources.files.json_shapes import Shape, spread, typed
+from connectors.sources.files.groups import (
+    FILE,
+    MOST_COLUMNS,
+    ROW,
+    TEXT,
+    FileColumn,
+    FileGroup,
+    StreamedRows,
+    case_clashes,
+    plain,
+)
+from connectors.sources.files.json_types import JsonProfile, spread, typed
 from connectors.sources.files.json_values import computed, members, starts_with
 from connectors.sources.files.settings import ReadOptions
 from connectors.types.arrays import mask, text_parts, whole
@@ -26,68 +36,70 @@ _VALUES_AT_ONCE = 4_000_000
 
 def json_groups(
     files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, *, has_structs: bool
-) -> Iterator[Group]:
+) -> Iterator[FileGroup]:
     """Without `has_structs`, an object stays as it is written."""
-    shapes, faults = _survey(files, options.named, _STRUCT_LEVELS * has_structs, connection)
+    profiles, faults = _survey(files, options.named, _STRUCT_LEVELS * has_structs, connection)
     declared = {plain(name): type_ for name, type_ in options.declared.items()}
     columns, types = [], {}
-    for at, (key, shape) in enumerate(shapes.items()):
-        type_ = _type_of(shape, declared.get(plain(key)))
+    for at, (key, profile) in enumerate(profiles.items()):
+        type_ = _type_of(profile, declared.get(plain(key)))
         types[f"c{at}"] = key, type_
-        is_untyped = shape.kinds == {"string"} and bool(shape.instants)
+        is_untyped = profile.kinds == {"string"} and bool(profile.instants)
         has_commas = options.decimal_separator == "," and declared.get(plain(key), "").startswith(NUMBER_TYPES)
-        if has_commas and {"number", "string"} <= shape.kinds:
+        if has_commas and {"number", "string"} <= profile.kinds:
             cause = f"{files[0]}: the key {key} has both JSON's numbers and strings with decimal commas."
             faults[key] = LakehouseError(cause, "Read it as a string, and convert it in a step.")
         name = key.replace("\0", "_") or f"column_{at + 1}"
         sql = f"c{at}::{type_}" if "JSON" in str(type_) else f"c{at}"
-        columns.append(Column(name, sql, type_, is_untyped, faults.get(key), has_points=shape.kinds == {"number"}))
+        columns.append(
+            FileColumn(name, sql, type_, is_untyped, faults.get(key), has_points=profile.kinds == {"number"})
+        )
     if columns:
-        nothing, size = pa.array([], pa.string()), sum(shape.size for shape in shapes.values())
+        nothing, size = pa.array([], pa.string()), sum(profile.size for profile in profiles.values())
         schema = {name: typed(nothing, type_, connection).type for name, (_, type_) in types.items()}
         read = partial(_tables, files, options.named, types, size, connection)
-        yield Group(files, columns, Streamed(schema, read), lambda _, line: f"line {line}")
+        yield FileGroup(files, columns, StreamedRows(schema, read), lambda _, line: f"line {line}")
 
 
-def _type_of(shape: Shape, declared: str | None) -> DuckDBPyType:
+def _type_of(profile: JsonProfile, declared: str | None) -> DuckDBPyType:
     """A declared column is read as text, so that its type is given the digits as they were written."""
     if declared:
-        return duckdb.list_type(TEXT) if shape.kinds == {"array"} and element_of(declared) else TEXT
+        return duckdb.list_type(TEXT) if profile.kinds == {"array"} and element_of(declared) else TEXT
     # SQL can reach into JSON as it can into a struct.
-    if shape.kinds == {"object"} and shape.levels:
-        return shape.type
-    return {"JSON": TEXT, "JSON[]": duckdb.list_type(TEXT)}.get(str(shape.type), shape.type)
+    if profile.kinds == {"object"} and profile.levels:
+        return profile.type
+    return {"JSON": TEXT, "JSON[]": duckdb.list_type(TEXT)}.get(str(profile.type), profile.type)
 
 
 def _survey(
     files: Sequence[File], named: Collection[str], levels: int, connection: duckdb.DuckDBPyConnection
-) -> tuple[dict[str, Shape], dict[str, LakehouseError]]:
-    """By key, its shape, and why it cannot be a column if it cannot."""
-    shapes: dict[str, Shape] = {}
+) -> tuple[dict[str, JsonProfile], dict[str, LakehouseError]]:
+    """By key, its profile, and why it cannot be a column if it cannot."""
+    profiles: dict[str, JsonProfile] = {}
     faults: dict[str, LakehouseError] = {}
     firsts: dict[str, str] = {}
     has_rows = False
     for lines, objects in _objects(files, connection):
         has_rows = True
         for key, owners, values in members(objects, connection, named):
-            shapes.setdefault(key, Shape(levels)).learn(values, connection)
+            profiles.setdefault(key, JsonProfile(levels)).learn(values, connection)
             if key not in firsts:
                 firsts[key] = _place(files, lines, owners[0])
             if key not in faults and len(repeats := owners[1:][np.diff(owners) == 0]):
                 cause = f"{_place(files, lines, repeats[0])}: it has the key {key} twice, in this case or another."
                 faults[key] = LakehouseError(cause, "Rename one in the file, or leave both out with columns.")
-            if len(shapes) > MOST_COLUMNS:
+            if len(profiles) > MOST_COLUMNS:
                 cause = f"{firsts[key]}: the source has over {MOST_COLUMNS:,} keys."
                 raise LakehouseError(cause, "Put them inside one object.")
-    if has_rows and not shapes:
+    if has_rows and not profiles:
         raise LakehouseError(f"{files[0]} has only objects with no keys.", "A table needs a column.")
-    for key, other in twins(list(shapes)).items():
-        earlier, later = (each for each in shapes if each in (key, other))
+    for key, other in case_clashes(list(profiles)).items():
+        earlier, later = (each for each in profiles if each in (key, other))
         faults[key] = LakehouseError(
             f"{firsts[later]}: the source has both the keys {earlier} and {later}.",
             f"To read them as one column, give it a type, such as types: {{{earlier}: string}}. Or else rename one.",
         )
-    return shapes, faults
+    return profiles, faults
 
 
 def _tables(

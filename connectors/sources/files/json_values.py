@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from connectors.types.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts, whole
 
-_IS_MARK = bytes(byte in b'"{}[],: \t' for byte in range(256))
+_IS_DELIMITER = bytes(byte in b'"{}[],: \t' for byte in range(256))
 _DEPTH_CHANGE = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.int8)
 
 
@@ -38,9 +38,9 @@ def unquoted(values: pa.Array, connection: duckdb.DuckDBPyConnection) -> pa.Arra
 
 def elements(arrays: pa.Array) -> tuple[Vector, pa.Array]:
     """In order, each with the place of its array."""
-    owners, marks, pieces = _pieces(arrays)
-    at = np.flatnonzero((marks != ord("]")) & (np.diff(text_parts(pieces)[0])[1::2] > 0))
-    return owners[at], _values(pieces, at)
+    owners, delimiters, segments = _split(arrays)
+    at = np.flatnonzero((delimiters != ord("]")) & (np.diff(text_parts(segments)[0])[1::2] > 0))
+    return owners[at], _values(segments, at)
 
 
 def members(
@@ -50,37 +50,37 @@ def members(
 
     A key that differs from one of `any_case` only in case is taken for that one.
     """
-    owners, marks, pieces = _pieces(objects)
-    at = np.flatnonzero(marks == ord(":"))
-    written = pieces.take(2 * at - 1).dictionary_encode()
+    owners, delimiters, segments = _split(objects)
+    at = np.flatnonzero(delimiters == ord(":"))
+    written = segments.take(2 * at - 1).dictionary_encode()
     spelt = {name.lower(): name for name in any_case}
     names = [spelt.get(name.lower(), name) for name in unquoted(written.dictionary, connection).to_pylist()]
     keys = pa.array(names, pa.string()).dictionary_encode()
     codes = keys.indices.to_numpy().astype(np.min_scalar_type(len(keys)))[written.indices.to_numpy()]
     for code, own in grouped(codes, at):
-        yield keys.dictionary[code].as_py(), owners[own], _values(pieces, own)
+        yield keys.dictionary[code].as_py(), owners[own], _values(segments, own)
 
 
-def _values(pieces: pa.Array, at: Vector) -> pa.Array:
-    values = pieces.take(2 * at + 1)
+def _values(segments: pa.Array, at: Vector) -> pa.Array:
+    values = segments.take(2 * at + 1)
     return null_where(values, mask(pc.equal(values, "null")))
 
 
-def _pieces(containers: pa.Array) -> tuple[Vector, Vector, pa.Array]:
+def _split(containers: pa.Array) -> tuple[Vector, Vector, pa.Array]:
     """Cut objects or arrays at their own brackets, commas and colons, and drop the spaces between tokens.
 
-    For the nth cut it gives the container's place and the mark's byte. The text after it is piece 2n + 1.
+    For the nth cut it gives the container's place and the delimiter. The text after it is segment 2n + 1.
     """
     offsets, data = text_parts(containers)
     # With escapes hidden, each quote opens or closes a string.
     bare = data.tobytes().replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    places = np.flatnonzero(np.frombuffer(bare.translate(_IS_MARK), np.bool_))
+    places = np.flatnonzero(np.frombuffer(bare.translate(_IS_DELIMITER), np.bool_))
     is_quote = data[places] == ord('"')
     places = places[~(np.logical_xor.accumulate(is_quote) | is_quote)]
-    marks = data[places]
-    is_space, change = marks <= ord(" "), _DEPTH_CHANGE[marks]
+    delimiters = data[places]
+    is_space, change = delimiters <= ord(" "), _DEPTH_CHANGE[delimiters]
     is_cut = (np.cumsum(change, dtype=np.int32) == (change >= 0)) & ~is_space
     owners = np.flatnonzero(np.diff(offsets))[np.cumsum(change[is_cut] > 0) - 1]
     data, cuts = np.delete(data, places[is_space]), (places - np.cumsum(is_space))[is_cut]
     bounds = np.append(np.column_stack([cuts, cuts + 1]), len(data))
-    return owners, marks[is_cut], binary_from_parts(bounds, data).view(pa.string())
+    return owners, delimiters[is_cut], binary_from_parts(bounds, data).view(pa.string())

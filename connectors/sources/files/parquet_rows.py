@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from connectors.errors import LakehouseError, first_line
-from connectors.sources.files.file_system import DecodingFileSystem, File
-from connectors.sources.files.groups import FILE, ROW, Column, Group, plain, twins
+from connectors.sources.files.file_system import File, FolderFileSystem
+from connectors.sources.files.groups import FILE, ROW, FileColumn, FileGroup, case_clashes, plain
 from connectors.sources.files.settings import ReadOptions
 from connectors.sql.quoting import literal
 from connectors.sql.scannable import scan_error_in
@@ -19,8 +19,8 @@ from connectors.types.schema import MAX_DECIMAL_DIGITS
 
 
 def parquet_groups(
-    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, shelf: DecodingFileSystem
-) -> Iterator[Group]:
+    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, file_system: FolderFileSystem
+) -> Iterator[FileGroup]:
     alike: dict[str, list[File]] = defaultdict(list)
     names: dict[str, list[str]] = {}
     faults: dict[str, LakehouseError] = {}
@@ -43,21 +43,21 @@ def parquet_groups(
         alike[schema].append(file)
     for schema, own in alike.items():
         cells = [f"c{at}" for at in range(len(names[schema]))]
-        addresses = ", ".join(literal(shelf.address(file)) for file in own)
+        addresses = ", ".join(literal(file_system.address(file)) for file in own)
         scan = f"read_parquet([{addresses}], hive_partitioning = false) AS stored({', '.join(cells)})"
         try:
             types = connection.sql(f"FROM {scan}").types
         except duckdb.Error as error:
             raise _unreadable(own[0], error) from None
         columns = [
-            Column(name or f"column_{at + 1}", cells[at], type_, fault=faults.get(name))
+            FileColumn(name or f"column_{at + 1}", cells[at], type_, fault=faults.get(name))
             for at, (name, type_) in enumerate(zip(names[schema], types, strict=True))
         ]
-        yield Group(own, columns, f"(SELECT *, {FILE}, {ROW} FROM {scan})", lambda _, row: f"row {row + 1}")
+        yield FileGroup(own, columns, f"(SELECT *, {FILE}, {ROW} FROM {scan})", lambda _, row: f"row {row + 1}")
 
 
 def require_sound(
-    files: Sequence[File], connection: duckdb.DuckDBPyConnection, shelf: DecodingFileSystem, error: Exception
+    files: Sequence[File], connection: duckdb.DuckDBPyConnection, file_system: FolderFileSystem, error: Exception
 ) -> None:
     """After DuckDB failed. For a damaged page its error seldom names the file, so each is read by itself."""
     if not re.match("(Invalid( Input)? |IO )?Error: (?!lakehouse)", str(error)) or scan_error_in(error):
@@ -65,7 +65,7 @@ def require_sound(
     with connection.cursor() as cursor:
         for file in files:
             try:
-                scan = f"read_parquet({literal(shelf.address(file))}, hive_partitioning = false)"
+                scan = f"read_parquet({literal(file_system.address(file))}, hive_partitioning = false)"
                 cursor.execute(f"SELECT max(hash(COLUMNS(*))) FROM {scan}")
             except duckdb.OutOfMemoryException:
                 return
@@ -81,10 +81,10 @@ def _unreadable(file: File, error: Exception) -> LakehouseError:
 
 def _misread(file: File, schema: pa.Schema, rounded: set[str]) -> Iterator[tuple[str, LakehouseError]]:
     """The columns that DuckDB would round, or in which it would rename something."""
-    clashes = twins(schema.names)
+    clashes = case_clashes(schema.names)
     for column in schema:
         types, subject = list(_nested(column.type)), f"{file}: the column {column.name}"
-        if column.name in clashes or any(pa.types.is_struct(each) and twins(each.names) for each in types):
+        if column.name in clashes or any(pa.types.is_struct(each) and case_clashes(each.names) for each in types):
             cause = f"{subject} has a name that repeats, or that differs from another only in case."
             yield column.name, LakehouseError(cause, "Rename one, or leave it out with columns.")
         is_wide = any(pa.types.is_decimal(each) and each.precision > MAX_DECIMAL_DIGITS for each in types)

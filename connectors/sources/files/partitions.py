@@ -10,14 +10,14 @@ import duckdb
 
 from connectors.errors import LakehouseError
 from connectors.sources.files.file_system import File
-from connectors.sources.files.groups import FILE, Column, Group, plain
+from connectors.sources.files.groups import FILE, FileColumn, FileGroup, plain
 from connectors.sources.files.settings import ReadOptions
 from connectors.sql.quoting import literal
 
 _NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
-def with_partitions(groups: Sequence[Group], options: ReadOptions) -> list[Group]:
+def with_partitions(groups: Sequence[FileGroup], options: ReadOptions) -> list[FileGroup]:
     """A file that is under no folder for a key has NULL."""
     found = [[_partitions(file, options.null_text) for file in group.files] for group in groups]
     every = [each for own in found for each in own]
@@ -31,11 +31,11 @@ def with_partitions(groups: Sequence[Group], options: ReadOptions) -> list[Group
     return extended
 
 
-def _with_column(group: Group, name: str, values: Sequence[str | None], type_: str) -> Group:
+def _with_column(group: FileGroup, name: str, values: Sequence[str | None], type_: str) -> FileGroup:
     text = f"[{', '.join(literal(each) if each else 'NULL::VARCHAR' for each in values)}][{FILE}::BIGINT + 1]"
     columns = [replace(each, folder=text) if plain(each.name) == plain(name) else each for each in group.columns]
     if not any(each.folder == text and plain(each.name) == plain(name) for each in columns):
-        columns.append(Column(name, f"({text})::{type_}", duckdb.sqltype(type_)))
+        columns.append(FileColumn(name, f"({text})::{type_}", duckdb.sqltype(type_)))
     return replace(group, columns=columns)
 
 

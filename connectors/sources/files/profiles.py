@@ -1,22 +1,23 @@
-"""What a column's text looks like, and so its type and spelling."""
+"""What a column's text looks like, and so its type and format."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import duckdb
 
 from connectors.errors import LakehouseError
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.spellings import (
+from connectors.sources.files.text_formats import (
     CLOCK,
     NAMED_MONTH,
     YEAR_FIRST,
     YEAR_LAST,
     ZONE,
-    Spelling,
+    TextFormat,
     holds_digits,
+    matches,
     number_pattern,
     trimmed,
 )
@@ -24,16 +25,17 @@ from connectors.sql.quoting import literal
 from connectors.types.schema import CODE, NUMBER_TYPES
 
 _INSTANTS = ("date", "timestamp", "timestamptz")
+_is = partial(matches, "v")
 _DAY = f"({YEAR_FIRST}|{YEAR_LAST}|{NAMED_MONTH})"
 
 
 class AmbiguousError(LakehouseError):
-    pass
+    """Values that could be read in two ways, such as 01/02/2024, so that an option must say which."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """How many of a column's values are each of these."""
+    """How many of a column's text values look like each kind of value."""
 
     values: int = 0
     booleans: int = 0
@@ -106,10 +108,10 @@ def profiles_of(
     return [found.get(place, Profile()) for place in range(len(columns))]
 
 
-def settled(
+def infer_type(
     column: str, own: Profile, others: Collection[Profile], declared: str | None, options: ReadOptions, separator: str
-) -> tuple[str | None, Spelling]:
-    """A column's type and spelling. Where its own values leave that open, the file's other columns may not."""
+) -> tuple[str | None, TextFormat]:
+    """A column's type and format. Where its own values leave that open, the file's other columns may not."""
     type_, decimal, is_day_first = declared or own.type, None, None
     if not declared and own.totals and replace(own, values=own.values - own.totals).type not in ("string", None):
         raise AmbiguousError(
@@ -145,7 +147,7 @@ def settled(
                 f"{column} has dates like 01/02/2024, which may have the day or the month first.",
                 "Set date_format: d/M/yyyy or M/d/yyyy.",
             )
-    return type_, Spelling(decimal, is_day_first, formats, is_inferred=declared is None)
+    return type_, TextFormat(decimal, is_day_first, formats, is_inferred=declared is None)
 
 
 def _tests(options: ReadOptions) -> dict[str, str]:
@@ -186,7 +188,3 @@ def _tests(options: ReadOptions) -> dict[str, str]:
         "totals": _is("(?i)(grand |sub-?)?totals?:?"),
         "short_years": f"{_is(r'[0-3]?[0-9]/[0-3]?[0-9]/[0-9]{2}')} AND NOT {as_date}",
     }
-
-
-def _is(pattern: str) -> str:
-    return f"regexp_full_match(v, {literal(pattern)})"

@@ -16,14 +16,14 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import Folder
 from connectors.sources.files.conversions import common_type, conformed
 from connectors.sources.files.csv_rows import csv_groups
-from connectors.sources.files.file_system import DecodingFileSystem, File
-from connectors.sources.files.groups import FILE, ROW, TEXT, Column, Group, plain
+from connectors.sources.files.file_system import File, FolderFileSystem
+from connectors.sources.files.groups import FILE, ROW, TEXT, FileColumn, FileGroup, plain
 from connectors.sources.files.json_rows import json_groups
 from connectors.sources.files.parquet_rows import parquet_groups, require_sound
 from connectors.sources.files.partitions import with_partitions
-from connectors.sources.files.profiles import AmbiguousError, Profile, profiles_of, settled
+from connectors.sources.files.profiles import AmbiguousError, Profile, infer_type, profiles_of
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.spellings import Spelling
+from connectors.sources.files.text_formats import TextFormat
 from connectors.sql.duck import lake_type, sql_type
 from connectors.sql.quoting import literal, quoted
 from connectors.sql.scannable import Scannable, scan_error_in
@@ -38,12 +38,12 @@ _BYTES_FOR_A_VALUE = 8
 class _Reading:
     """What is taken from a group, and what has been learnt of it. Each is by the name in the result."""
 
-    group: Group
-    columns: dict[str, Column]
+    group: FileGroup
+    columns: dict[str, FileColumn]
     profiles: dict[str, Profile] = field(default_factory=dict)
-    studied: set[str] = field(default_factory=set)
+    fully_profiled: set[str] = field(default_factory=set)
     """The columns whose profiles are of all their values."""
-    spellings: dict[str, Spelling] = field(default_factory=dict)
+    text_formats: dict[str, TextFormat] = field(default_factory=dict)
 
     def rows(self, scanned: Callable[[Scannable], str]) -> str:
         rows = self.group.rows
@@ -51,6 +51,8 @@ class _Reading:
 
 
 class FileReader:
+    """The files that one source's glob matches, in any mix of formats, as one query."""
+
     def __init__(
         self,
         name: str,
@@ -58,7 +60,7 @@ class FileReader:
         pattern: str,
         options: ReadOptions,
         connection: duckdb.DuckDBPyConnection,
-        shelf: DecodingFileSystem,
+        file_system: FolderFileSystem,
         *,
         infers: bool,
         has_structs: bool,
@@ -77,11 +79,11 @@ class FileReader:
         def files(format_: str) -> list[File]:
             return [file for file, own in zip(self._files, formats, strict=True) if own == format_]
 
-        self._require_sound = partial(require_sound, files("parquet"), connection, shelf)
+        self._require_sound = partial(require_sound, files("parquet"), connection, file_system)
         groups = [
             *csv_groups(files("csv"), options, infers=infers),
             *json_groups(files("jsonl"), options, connection, has_structs=has_structs),
-            *parquet_groups(files("parquet"), options, connection, shelf),
+            *parquet_groups(files("parquet"), options, connection, file_system),
         ]
         if not groups:
             raise LakehouseError(f"{self._files[0]} is empty.", "It needs at least a header, or one row.")
@@ -89,18 +91,18 @@ class FileReader:
         for reading in self._readings:
             names = [name for name, column in reading.columns.items() if self._needs_profile(name, column)]
             self._profile(reading, names, f"LIMIT {max(200, _SAMPLE_VALUES // max(len(names), 10))}")
-        self._types = self._settled_types()
+        self._types = self._infer_types()
 
     @property
     def estimated_rows(self) -> int:
         return sum(file.entry.size for file in self._files) // (_BYTES_FOR_A_VALUE * len(self._types))
 
     def found_options(self) -> dict[str, object]:
-        """What was found out, as it would be written."""
+        """The options that were inferred, as a user would write them in the project file."""
         first, types = self._readings[0], {name: lake_type(type_) for name, type_ in self._types.items()}
         found: dict[str, object] = {"columns": types, "names": list(types), "encoding": self._options.encoding}
-        found["decimal_separator"] = next((each.decimal for each in first.spellings.values() if each.decimal), None)
-        orders = (each.is_day_first for each in first.spellings.values() if each.is_day_first is not None)
+        found["decimal_separator"] = next((each.decimal for each in first.text_formats.values() if each.decimal), None)
+        orders = (each.is_day_first for each in first.text_formats.values() if each.is_day_first is not None)
         found["date_format"] = next(("d/M/yyyy" if each else "M/d/yyyy" for each in orders), self._options.date_format)
         return {**found, "separator": None, "skip": None, **first.group.options}
 
@@ -112,8 +114,8 @@ class FileReader:
             for at, reading in enumerate(self._readings)
         )
 
-    def reconsider(self, error: Exception) -> bool:
-        """After DuckDB failed: True if `query` is now another, and False if these files were not the cause.
+    def handle_error(self, error: Exception) -> bool:
+        """After DuckDB failed: True if a type was corrected, so that `query` has changed, and False if it was not us.
 
         Raises, with the file and the line, if a value is at fault.
         """
@@ -125,11 +127,11 @@ class FileReader:
         name, group = list(self._types)[place], self._readings[at].group
         before = self._value(at, name)
         for reading in self._readings:
-            self._study(reading, name)
+            self._profile_all(reading, name)
         if not group.options and name not in self._options.declared:
             # JSON's strings only looked like dates.
             self._readings[at].profiles.pop(name, None)
-        self._types = self._settled_types()
+        self._types = self._infer_types()
         if self._value(at, name) != before:
             return True
         where = f"{group.files[number]}, {group.place(group.files[number], row)}, column {name}"
@@ -148,7 +150,7 @@ class FileReader:
             f"Mend it or declare another type{hint}. As a string, a validate step can set it aside.",
         )
 
-    def _needs_profile(self, name: str, column: Column) -> bool:
+    def _needs_profile(self, name: str, column: FileColumn) -> bool:
         """Whether its values must be looked at, to know how to read them."""
         if declared := self._options.declared.get(name):
             return declared != "string" and column.type.id == "varchar"
@@ -171,41 +173,41 @@ class FileReader:
                 remedy = "Check that none is damaged, and that the pipe has enough memory."
                 raise scan_error_in(error) or LakehouseError(cause, remedy) from None
 
-    def _study(self, reading: _Reading, name: str) -> bool:
-        """False if there is no more to learn."""
-        if name in reading.studied or name not in reading.profiles:
+    def _profile_all(self, reading: _Reading, name: str) -> bool:
+        """Profile all of a column's values, and not just a sample. False if that has been done, or is not needed."""
+        if name in reading.fully_profiled or name not in reading.profiles:
             return False
         self._profile(reading, [name])
-        reading.studied.add(name)
+        reading.fully_profiled.add(name)
         return True
 
-    def _settled_types(self) -> dict[str, DuckDBPyType]:
+    def _infer_types(self) -> dict[str, DuckDBPyType]:
         types = {}
         for name in self._options.columns or dict.fromkeys(name for each in self._readings for name in each.columns):
-            found = [self._settled(each, name) for each in self._readings if name in each.columns]
+            found = [self._infer_type(each, name) for each in self._readings if name in each.columns]
             declared = self._options.declared.get(name)
             types[name] = duckdb.sqltype(sql_type(declared)) if declared else common_type(found)
         return types
 
-    def _settled(self, reading: _Reading, name: str) -> DuckDBPyType:
-        """The column's type in this group. It notes the spelling too."""
+    def _infer_type(self, reading: _Reading, name: str) -> DuckDBPyType:
+        """The column's type in this group. It records the text format too."""
         declared, profiles = self._options.declared.get(name), reading.profiles
         if name not in profiles:
             return reading.columns[name].type
         if not declared and not profiles[name].values:
-            self._study(reading, name)
+            self._profile_all(reading, name)
         subject, separator = f"{reading.group.files[0]}: the column {name}", reading.group.options.get("separator", ",")
         options = self._options.model_copy(
             update={"decimal_separator": "."} if reading.columns[name].has_points else {}
         )
         try:
-            type_, reading.spellings[name] = settled(
+            type_, reading.text_formats[name] = infer_type(
                 subject, profiles[name], profiles.values(), declared, options, separator
             )
         except AmbiguousError:
-            if not self._study(reading, name):
+            if not self._profile_all(reading, name):
                 raise
-            return self._settled(reading, name)
+            return self._infer_type(reading, name)
         return duckdb.sqltype(sql_type(type_) if type_ else '"NULL"')
 
     def _value(self, at: int, name: str) -> str:
@@ -217,12 +219,12 @@ class FileReader:
             said = f"lakehouse {kind} in {self._name} at {at} {list(self._types).index(name)}"
             return f"error(concat_ws(' ', {literal(said)}, {FILE}, {ROW}))"
 
-        spelling = reading.spellings.get(name) or Spelling(".", is_inferred=name not in self._options.declared)
-        spelling = replace(spelling, has_all_digits=column.has_points or column.type.id != "varchar")
-        value = conformed(column.sql, column.type, type_, spelling, error("misfit"))
+        text_format = reading.text_formats.get(name) or TextFormat(".", is_inferred=name not in self._options.declared)
+        text_format = replace(text_format, has_all_digits=column.has_points or column.type.id != "varchar")
+        value = conformed(column.sql, column.type, type_, text_format, error("misfit"))
         if column.folder is None:
             return value
-        given = f"TRY_CAST({conformed(column.folder, TEXT, type_, Spelling('.'), 'NULL')} AS {type_})"
+        given = f"TRY_CAST({conformed(column.folder, TEXT, type_, TextFormat('.'), 'NULL')} AS {type_})"
         agrees = f"coalesce({value}, {given}) = {given}"
         # Iceberg names the folder for NULL null.
         is_silent = f"{column.folder} IS NULL OR (lower({column.folder}) = 'null' AND {value} IS NULL)"
@@ -231,7 +233,7 @@ class FileReader:
         return f"CASE WHEN {is_silent} THEN {value} WHEN {agrees} THEN {given} ELSE {error('clash')} END"
 
 
-def _taken(groups: list[Group], options: ReadOptions) -> Iterator[_Reading]:
+def _taken(groups: list[FileGroup], options: ReadOptions) -> Iterator[_Reading]:
     """A column has the name that it was declared by, or else its first file's spelling of it."""
     spelt: dict[str, str] = {}
     for group in groups:

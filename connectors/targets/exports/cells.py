@@ -24,7 +24,7 @@ def is_plain(field: ExportField) -> bool:
     )
 
 
-def spelt(value: str, field: ExportField) -> str:
+def formatted(value: str, field: ExportField) -> str:
     """NULL stays NULL. Lists, UUIDs and bytes come as text already."""
     settings, kind = field.settings, field.type.partition("(")[0]
     if kind in _NUMBERS:

@@ -16,7 +16,7 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import BLOCK_BYTES
 from connectors.sql import duck
 from connectors.sql.quoting import literal
-from connectors.targets.exports.cells import is_plain, is_text, spelt
+from connectors.targets.exports.cells import formatted, is_plain, is_text
 from connectors.targets.exports.fields import ExportField
 from connectors.targets.exports.settings import CsvSettings
 from connectors.targets.spreadsheets import defused
@@ -68,12 +68,12 @@ class CsvExport:
         return pa.table({f"c{at}": typed(field) for at, field in enumerate(self._fields)})
 
     def _lines(self, connection: duckdb.DuckDBPyConnection, rows: pa.Table, *, is_header: bool) -> Iterator[memoryview]:
-        texts = [f"c{at}" if is_header else spelt(f"c{at}", each) for at, each in enumerate(self._fields)]
+        texts = [f"c{at}" if is_header else formatted(f"c{at}", each) for at, each in enumerate(self._fields)]
         cells = [self._cell(f"t{at}", at, is_header=is_header) for at in range(len(texts))]
         line = f"concat_ws({literal(self._settings.separator)}, {', '.join(cells)}) || {literal(self._end)}"
-        spelling = connection.from_arrow(rows).select(", ".join(f"{text} AS t{at}" for at, text in enumerate(texts)))
+        as_text = connection.from_arrow(rows).select(", ".join(f"{text} AS t{at}" for at, text in enumerate(texts)))
         try:
-            lines = spelling.select(line).to_arrow_table().column(0)
+            lines = as_text.select(line).to_arrow_table().column(0)
         except duckdb.Error as error:
             raise self._explained(error) from None
         return (text_parts(chunk)[1].data for chunk in lines.chunks)

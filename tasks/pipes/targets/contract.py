@@ -1,7 +1,8 @@
 """What every kind of target does."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,11 +17,12 @@ from connectors.sql.database import Name
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import qualified_name
 from connectors.types.arrays import Vector
-from connectors.types.schema import Column, Schema
+from connectors.types.schema import Column, Schema, column_named
 from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import row_digests
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.settings import TargetSettings
+from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
 
 _REPLACE_ONCE = "Name another target, or run it once with mode or if_exists set to replace."
 
@@ -65,6 +67,22 @@ class TargetContext:
                 f"and {place} has rows from before that.",
                 remedy,
             )
+
+    def lake_name(self, table: OutputTable) -> str:
+        """For an Iceberg or Delta target: layer.table."""
+        name = self.settings.table or f"{self.settings.layer}.{safe_name(table.name[1] if table.name else '')}"
+        with suppress(ValueError):
+            if "." in check_target(name.lower()):
+                return name.lower()
+        raise LakehouseError(
+            f"{name} is not a name that the lake takes.",
+            f"Write layer.table in letters, digits and _, not ending in {CHANGES} or {HISTORY}.",
+        )
+
+    def merge_key(self, table: OutputTable) -> list[str]:
+        if not (key := self.settings.key or table.schema.key):
+            raise LakehouseError(f"{self.lake_name(table)} has no key to merge on.", "Name one with key.")
+        return [column_named(name, table.columns, "key") for name in key]
 
     def resource(self, place: dict[str, Any], **facts: Any) -> Resource:
         """A catalog entry. `place` has the target settings that would write it again."""
@@ -132,9 +150,10 @@ class MoveTarget(Target, Protocol):
         """Remove the rows with the receipt's keys, if they were committed. It may be called again."""
 
 
-def require_distinct_places(places: Iterable[tuple[OutputTable, str]]) -> None:
+def require_distinct_places(tables: Iterable[OutputTable], place_of: Callable[[OutputTable], str]) -> None:
     taken: dict[str, OutputTable] = {}
-    for table, place in places:
+    for table in tables:
+        place = place_of(table)
         if (other := taken.setdefault(place.casefold(), table)) is not table:
             names = " and ".join(qualified_name(*each.name) for each in (other, table) if each.name)
             raise LakehouseError(

@@ -60,7 +60,7 @@ class DatabaseTarget:
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
         sql, by_name = self._sql, {self.name_of(table): table for table in tables}
-        require_distinct_places((table, qualified_name(*self.name_of(table))) for table in tables)
+        require_distinct_places(tables, lambda table: qualified_name(*self.name_of(table)))
         self._require_no_source(by_name.keys() & self._found.keys())
         for name, table in by_name.items():
             if name not in self._found:
@@ -81,11 +81,8 @@ class DatabaseTarget:
                 self._context.require_same_privacy(f"{qualified_name(*name)} in {sql.name}")
         for each in references if self._replaces else ():
             refers = " AND ".join(f"{sql.quote(name)} IS NOT NULL" for name in each.columns)
-            if (
-                each.parent in by_name
-                and each.child not in by_name
-                and self._has_rows(f"{sql.quote(*each.child)} WHERE {refers}")
-            ):
+            is_left_behind = each.parent in by_name and each.child not in by_name
+            if is_left_behind and self._has_rows(f"{sql.quote(*each.child)} WHERE {refers}"):
                 raise LakehouseError(
                     f"{each} in {sql.name} refers to rows of {qualified_name(*each.parent)}, which would be replaced.",
                     "Copy that table too, or use mode: append.",

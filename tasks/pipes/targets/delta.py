@@ -14,13 +14,7 @@ from connectors.targets.delta import DeltaTable, delta_type
 from connectors.types.exact_casts import fitted
 from tasks.pipes.catalog import Resource
 from tasks.pipes.targets.contract import OutputTable, TargetContext, require_distinct_places
-from tasks.pipes.targets.lake_tables import (
-    merge_key,
-    name_in_lake,
-    replaced_places,
-    require_same_spelling,
-    require_whole_rows,
-)
+from tasks.pipes.targets.lake_tables import replaced_places, require_same_spelling, require_whole_rows
 
 
 @dataclass(frozen=True)
@@ -46,21 +40,21 @@ class DeltaTarget:
         self._staged: list[_Staged] = []
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
-        require_distinct_places((table, name_in_lake(self._context, table)) for table in tables)
-        for name in (name_in_lake(self._context, table) for table in tables):
+        require_distinct_places(tables, self._context.lake_name)
+        for name in map(self._context.lake_name, tables):
             if self._open(name).exists:
                 self._context.require_same_privacy(name, "Name another table, or delete its folder.")
         return tables
 
     def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None:
-        name, mode = name_in_lake(self._context, table), self.settings.mode
+        name, mode = self._context.lake_name(table), self.settings.mode
         delta = self._open(name)
         held = {} if mode == "replace" else delta.columns
         spelt = {each.casefold(): each for each in held}
         names = {each: each if each in held else spelt.get(each.casefold(), each) for each in table.columns}
         columns = {names[each]: type_ for each, type_ in table.columns.items()}
         types = {column: held.get(column) or delta_type(type_) for column, type_ in columns.items()}
-        key = [names[each] for each in merge_key(self._context, table)] if mode == "merge" else []
+        key = [names[each] for each in self._context.merge_key(table)] if mode == "merge" else []
         if key:
             require_whole_rows(columns, held, name)
         staged = _Staged(name, delta, types, key, self._context.scratch / f"{name}.arrows")
@@ -79,7 +73,7 @@ class DeltaTarget:
         return str(self._marker)
 
     def has_committed(self, table: OutputTable, marker: str) -> bool:
-        return str(self._open(name_in_lake(self._context, table)).marker_of(self._context.pipe.name)) == marker
+        return str(self._open(self._context.lake_name(table)).marker_of(self._context.pipe.name)) == marker
 
     def commit(self) -> list[Resource]:
         context, resources = self._context, []

@@ -69,7 +69,7 @@ class FileTarget:
         self._open = ExitStack()
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
-        require_distinct_places((table, self._path(table)) for table in tables)
+        require_distinct_places(tables, self._path)
         if self.settings.if_exists == "append" and self._folder.url.startswith("hdfs://"):
             raise LakehouseError(
                 "A file on HDFS cannot be appended to: it is replaced in two steps, and a kill would lose its rows.",

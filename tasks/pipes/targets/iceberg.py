@@ -28,13 +28,7 @@ from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.source_rules import REPROTECTED
 from tasks.pipes.targets.contract import OutputTable, Receipt, TargetContext, are_same_rows, require_distinct_places
-from tasks.pipes.targets.lake_tables import (
-    merge_key,
-    name_in_lake,
-    replaced_places,
-    require_same_spelling,
-    require_whole_rows,
-)
+from tasks.pipes.targets.lake_tables import replaced_places, require_same_spelling, require_whole_rows
 from tasks.tables.conforming import DESCRIPTION, TAGS
 from tasks.tables.erasure import ERASING, erase_past
 from tasks.tables.target_table import OWNER
@@ -69,10 +63,10 @@ class IcebergTarget:
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
         around = self._context.pipe.around
-        require_distinct_places((table, name_in_lake(self._context, table)) for table in tables)
+        require_distinct_places(tables, self._context.lake_name)
         selections = (LandingZone(around.store(), name).selection() for name in set(around.storing.values()))
         onboarded = {each.target for selection in selections if selection for each in selection.datasets.values()}
-        for name in (name_in_lake(self._context, table) for table in tables):
+        for name in map(self._context.lake_name, tables):
             found = self._lake.table(name)
             if name in onboarded or (found and WRITER not in found.properties):
                 is_onboarded = name in onboarded or (found and OWNER in found.properties)
@@ -83,7 +77,7 @@ class IcebergTarget:
         return tables
 
     def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None:
-        name, columns = name_in_lake(self._context, table), table.columns
+        name, columns = self._context.lake_name(table), table.columns
         if (found := self._lake.table(name)) is None:
             found = self._lake.create(name, numbered(columns.items()), {WRITER: self._context.pipe.name, **_PROPERTIES})
             self._created.add(name)
@@ -100,7 +94,7 @@ class IcebergTarget:
         added = pending.append((self._fitted(pending, rows, columns, names) for rows in batches), list(names.values()))
         staged.written = [file.file_path for file in added]
         if self._mode == "merge":
-            key = pending.named(names[each] for each in merge_key(self._context, table))
+            key = pending.named(names[each] for each in self._context.merge_key(table))
             numbers = {file.file_path: number for number, file in enumerate(earlier)}
             old = ((places_in(numbers[each.path], each.positions), each.rows) for each in pending.scan(key, earlier))
             new = (each.rows for each in pending.scan(key, added, {}))
@@ -110,11 +104,11 @@ class IcebergTarget:
             )
 
     def marker(self, table: OutputTable) -> str:
-        name = name_in_lake(self._context, table)
+        name = self._context.lake_name(table)
         return next(each.marker for each in self._staged if each.pending.table.name == name)
 
     def has_committed(self, table: OutputTable, marker: str) -> bool:
-        found = self._lake.table(name_in_lake(self._context, table))
+        found = self._lake.table(self._context.lake_name(table))
         if found is None or found.properties.get(self._property) != marker:
             return False
         # A rollback keeps the table's properties.
@@ -160,7 +154,7 @@ class IcebergTarget:
         return Receipt.of(staged.written, rows.select(table.schema.key), written, table, staged.marker)
 
     def holds(self, table: OutputTable, rows: pa.Table, receipt: Receipt) -> bool:
-        found = self._lake.table(name_in_lake(self._context, table))
+        found = self._lake.table(self._context.lake_name(table))
         assert found
         pending = PendingCommit(found)
         names = self._evolve(pending, table.columns)
@@ -169,7 +163,7 @@ class IcebergTarget:
         return are_same_rows(self._fitted(pending, rows, table.columns, names), read)
 
     def withdraw(self, table: OutputTable, receipt: Receipt) -> None:
-        found = self._lake.table(name_in_lake(self._context, table))
+        found = self._lake.table(self._context.lake_name(table))
         if found is None or (receipt.marker and not self.has_committed(table, receipt.marker)):
             return
         pending = PendingCommit(found)
@@ -195,9 +189,8 @@ class IcebergTarget:
 
     def _evolve(self, pending: PendingCommit, columns: dict[str, str]) -> dict[str, str]:
         """Give the table any new columns, or for a replace just these. Returns its name for each."""
-        fields = {field.name.casefold(): field for field in pending.fields} | {
-            field.name: field for field in pending.fields
-        }
+        fields = {field.name.casefold(): field for field in pending.fields}
+        fields |= {field.name: field for field in pending.fields}
         kept = {
             name: field
             for name, type_ in columns.items()

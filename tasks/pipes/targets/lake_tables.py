@@ -1,9 +1,8 @@
-"""What the Iceberg and Delta targets share: a table's name, checks on added rows, and the keys of a merge."""
+"""What the Iceberg and Delta targets share: checks on rows that are added to a table, and the keys of a merge."""
 
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,30 +14,10 @@ from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.digests import digest
 from connectors.iceberg.row_sets import PlaceSet
 from connectors.types.arrays import Vector
-from connectors.types.schema import CODE, NUMBER_TYPES, column_named
-from tasks.pipes.targets.contract import OutputTable, TargetContext
-from tasks.selection.names import CHANGES, HISTORY, check_target, safe_name
+from connectors.types.schema import CODE, NUMBER_TYPES
 
 _RESPELT = ("boolean", "float", "double", "date", "timestamp", "timestamptz")
 _NEW = np.uint64(2**64 - 1)
-
-
-def name_in_lake(context: TargetContext, table: OutputTable) -> str:
-    settings = context.settings
-    name = settings.table or f"{settings.layer}.{safe_name(table.name[1] if table.name else '')}"
-    with suppress(ValueError):
-        if "." in check_target(name.lower()):
-            return name.lower()
-    raise LakehouseError(
-        f"{name} is not a name that the lake takes.",
-        f"Write layer.table in letters, digits and _, not ending in {CHANGES} or {HISTORY}.",
-    )
-
-
-def merge_key(context: TargetContext, table: OutputTable) -> list[str]:
-    if not (key := context.settings.key or table.schema.key):
-        raise LakehouseError(f"{name_in_lake(context, table)} has no key to merge on.", "Name one with key.")
-    return [column_named(name, table.columns, "key") for name in key]
 
 
 def require_same_spelling(values: pa.ChunkedArray, type_: str, held: str, column: str, table: str) -> None:

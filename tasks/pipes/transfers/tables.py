@@ -10,7 +10,7 @@ from connectors.failpoints import Failpoint
 from connectors.types.schema import Schema
 from tasks.pipes.appends import Appends, Output
 from tasks.pipes.databases import Part, PipeDatabase
-from tasks.pipes.engine import ahead
+from tasks.pipes.engine import read_ahead
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.contract import Target
@@ -58,7 +58,7 @@ def _duplicate(job: Job, database: PipeDatabase, parts: Sequence[Part], target: 
     by_table, count = {table_of(each): each for each in parts}, 0
     appends = Appends(job, [target], lambda: (Output(target, each, batches(by_table[each])) for each in by_table))
     for table in target.expect(list(by_table)):
-        with closing(ahead(batches(by_table[table]))) as rows:
+        with closing(read_ahead(batches(by_table[table]))) as rows:
             count += appends.stage(Output(target, table, rows))
         Failpoint.TARGET_STAGED.reach()
     appends.commit()

@@ -40,25 +40,23 @@ _GRANT = re.compile(rf"(GRANT|REVOKE) ((?:[A-Z_, ]|\((?:{_NAME}|, )*\))+) ON ({_
 
 def require_no_triggers(sql: DatabaseSql, part: Part) -> None:
     if sql.kind == "mysql":
-        _require_sight(sql, part)
+        _require_visibility(sql, part)
     for kind, name, schema, table in _fired(sql, part.name, "DELETE"):
-        if name not in part.allowed_triggers:
-            raise LakehouseError(
-                f"Deleting from {part} would fire the {kind} {name} on {qualified_name(schema, table)}, "
-                "which could remove rows that are not shown.",
-                f"Disable it. Or, if what it does is meant, write allow_triggers: [{name}] on the source.",
-            )
+        cause = f"Deleting from {part} would fire the {kind} {name} on {qualified_name(schema, table)}"
+        _require_allowed(part, name, f"{cause}, which could remove rows that are not shown.")
 
 
 def require_no_insert_triggers(sql: DatabaseSql, target: Name, part: Part) -> None:
     """Reading a chunk back finds the rows that a trigger dropped or changed, but not what it did to earlier chunks."""
     for _, name, schema, table in _fired(sql, target, "INSERT"):
-        if name not in part.allowed_triggers:
-            raise LakehouseError(
-                f"Moving {part} would fire the trigger {name} on {qualified_name(schema, table)} in {sql.name}, "
-                "which could remove rows that have been moved there.",
-                f"Disable it. Or, if what it does is meant, write allow_triggers: [{name}] on the source.",
-            )
+        cause = f"Moving {part} would fire the trigger {name} on {qualified_name(schema, table)} in {sql.name}"
+        _require_allowed(part, name, f"{cause}, which could remove rows that have been moved there.")
+
+
+def _require_allowed(part: Part, trigger: str, cause: str) -> None:
+    if trigger not in part.allowed_triggers:
+        remedy = f"Disable it. Or, if what it does is meant, write allow_triggers: [{trigger}] on the source."
+        raise LakehouseError(cause, remedy)
 
 
 def is_granted(grants: Sequence[str], privileges: Collection[str], table: Name | None = None) -> bool:
@@ -81,7 +79,7 @@ def _is_like(name: str, pattern: str) -> bool:
     return re.fullmatch("".join(parts), name) is not None
 
 
-def _require_sight(sql: DatabaseSql, part: Part) -> None:
+def _require_visibility(sql: DatabaseSql, part: Part) -> None:
     """MySQL lists only what a user has privileges for. The rest still fires, and cascades."""
     grants = list(sql.run("SHOW GRANTS", "list its privileges").scalars())
     needs = {

@@ -13,7 +13,7 @@ Check = Callable[[], None]
 
 
 class Residents(Protocol[Resident_co]):
-    """An object in each worker, which can keep what is costly to open."""
+    """A long-lived object in each worker, such as an apply worker, which keeps what is costly to open."""
 
     def call(self, key: str, work: Callable[[Resident_co], Result]) -> Result:
         """A key stays with one worker, for as long as that lives."""
@@ -22,6 +22,8 @@ class Residents(Protocol[Resident_co]):
 
 
 class Executor(Protocol):
+    """Where chunks of loads are read and batches are applied: in this process, or on a cluster."""
+
     is_remote: bool
 
     def width(self) -> int:

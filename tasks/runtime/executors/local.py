@@ -9,6 +9,8 @@ from tasks.runtime.executors.contract import Check, Resident, Residents, Result
 
 
 class LocalExecutor:
+    """The executor that has this process as its one worker."""
+
     is_remote = False
 
     def width(self) -> int:
@@ -18,11 +20,11 @@ class LocalExecutor:
         return work()
 
     def residents(self, make: Callable[[Path | None], Resident], name: str, check: Check) -> Residents[Resident]:
-        return _One(make(None))
+        return _LocalResident(make(None))
 
 
 @dataclass(frozen=True)
-class _One(Generic[Resident]):
+class _LocalResident(Generic[Resident]):
     resident: Resident
 
     def call(self, key: str, work: Callable[[Resident], Result]) -> Result:

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from connectors.errors import LakehouseError, TransientError, first_line
 from tasks.runtime.executors import ray_worker
 from tasks.runtime.executors.contract import Check, Resident, Residents, Result
-from tasks.runtime.executors.ray_worker import Host, Parcel
+from tasks.runtime.executors.ray_worker import PickledWork, ResidentActor
 from tasks.runtime.executors.settings import ExecutorSettings
 
 _CALLS_AT_ONCE = 2
@@ -34,6 +34,8 @@ Seat = tuple[str, int]
 
 
 class RayExecutor:
+    """The executor that runs work as Ray's tasks, and residents as its actors."""
+
     is_remote = True
 
     def __init__(self, settings: ExecutorSettings) -> None:
@@ -45,21 +47,21 @@ class RayExecutor:
 
     def run(self, work: Callable[[], Result], check: Check) -> Result:
         self.seats()
-        with self.asking():
+        with self.connected():
             remote = ray.remote(num_cpus=1, max_retries=_CHUNK_RETRIES, scheduling_strategy="SPREAD")(ray_worker.run)
-            promise = remote.remote(Parcel.of(work))
+            reference = remote.remote(PickledWork.of(work))
             try:
-                return cast("Result", _awaited(promise, check))
+                return cast("Result", _awaited(reference, check))
             except LakehouseError:
-                ray.cancel(promise, force=True)
+                ray.cancel(reference, force=True)
                 raise
 
     def residents(self, make: Callable[[Path | None], Resident], name: str, check: Check) -> Residents[Resident]:
-        return _Hosts(self, Parcel.of(make), name, check)
+        return _RayResidents(self, PickledWork.of(make), name, check)
 
     def seats(self, *, fresh: bool = False) -> list[Seat]:
         if fresh or time.monotonic() - self._seats[0] > _NODES_LAST:
-            with self.asking():
+            with self.connected():
                 cores = {each["NodeID"]: each["Resources"].get("CPU", 0) for each in ray.nodes() if each["Alive"]}
             seats = [(node, at) for node, count in cores.items() for at in range(-int(-count // _CALLS_AT_ONCE))]
             self._seats = time.monotonic(), seats
@@ -68,7 +70,7 @@ class RayExecutor:
         return self._seats[1]
 
     @contextmanager
-    def asking(self) -> Iterator[None]:
+    def connected(self) -> Iterator[None]:
         try:
             self._connect()
             yield
@@ -102,8 +104,8 @@ class RayExecutor:
                 ) from None
 
 
-class _Hosts(Generic[Resident]):
-    def __init__(self, executor: RayExecutor, make: Parcel, name: str, check: Check) -> None:
+class _RayResidents(Generic[Resident]):
+    def __init__(self, executor: RayExecutor, make: PickledWork, name: str, check: Check) -> None:
         self._executor = executor
         self._make = make
         self._name = name
@@ -113,10 +115,10 @@ class _Hosts(Generic[Resident]):
         self._lock = threading.Lock()
 
     def call(self, key: str, work: Callable[[Resident], Result]) -> Result:
-        with self._executor.asking():
+        with self._executor.connected():
             seat, actor = self._actor_for(key)
             try:
-                return cast("Result", _awaited(actor.call.remote(Parcel.of(work)), self._check))
+                return cast("Result", _awaited(actor.call.remote(PickledWork.of(work)), self._check))
             except (RayError, OSError):
                 with self._lock:
                     if self._actors.get(seat) is actor:
@@ -138,15 +140,15 @@ class _Hosts(Generic[Resident]):
             if seat not in self._actors:
                 # It takes no CPU from Ray's count, so an idle one leaves its node to the loads.
                 placed = NodeAffinitySchedulingStrategy(seat[0], soft=False)
-                host = ray.remote(num_cpus=0, max_concurrency=_CALLS_AT_ONCE, scheduling_strategy=placed)(Host)
+                host = ray.remote(num_cpus=0, max_concurrency=_CALLS_AT_ONCE, scheduling_strategy=placed)(ResidentActor)
                 self._actors[seat] = host.remote(self._make, self._executor.settings.cache, f"{self._name}-{seat[1]}")
             return seat, self._actors[seat]
 
 
-def _awaited(promise: Any, check: Check) -> object:
-    while not ray.wait([promise], timeout=0.5)[0]:
+def _awaited(reference: Any, check: Check) -> object:
+    while not ray.wait([reference], timeout=0.5)[0]:
         check()
-    if isinstance(result := ray.get(promise), LakehouseError):
+    if isinstance(result := ray.get(reference), LakehouseError):
         raise result
     return result
 

@@ -19,15 +19,15 @@ _VERSION = version("lakehouse")
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """Work that Ray can neither print nor fail to unpack."""
+class PickledWork:
+    """A function as bytes, so that Ray can neither print its secrets nor fail to unpickle it."""
 
     pickled: bytes = field(repr=False)
     secrets: Collection[str] = field(repr=False)
     version: str
 
     @classmethod
-    def of(cls, work: Callable[..., object]) -> "Parcel":
+    def of(cls, work: Callable[..., object]) -> "PickledWork":
         return cls(pickle.dumps(work), secrets(), _VERSION)
 
     def opened(self) -> Callable[..., Any]:
@@ -42,29 +42,29 @@ class Parcel:
         return work
 
 
-def run(parcel: Parcel) -> object:
+def run(work: PickledWork) -> object:
     """The result, or a LakehouseError."""
     try:
-        return parcel.opened()()
+        return work.opened()()
     except Exception as error:
         return in_plain(error)
 
 
-class Host:
+class ResidentActor:
     """An actor that holds one resident."""
 
-    def __init__(self, make: Parcel, cache: str | None, name: str) -> None:
+    def __init__(self, make: PickledWork, cache: str | None, name: str) -> None:
         sys.setswitchinterval(0.0005)
         self._make = make
         self._folder = Path(cache or Path(tempfile.gettempdir(), "lakehouse-cache"), name)
         self._resident: object = None
         self._lock = threading.Lock()
 
-    def call(self, parcel: Parcel) -> object:
+    def call(self, work: PickledWork) -> object:
         try:
             with self._lock:
                 self._resident = self._resident or self._make.opened()(self._own_folder())
-            return parcel.opened()(self._resident)
+            return work.opened()(self._resident)
         except Exception as error:
             return in_plain(error)
 

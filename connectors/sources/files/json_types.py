@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.sources.files.groups import TEXT, parts_of, twins
+from connectors.sources.files.groups import TEXT, case_clashes, parts_of
 from connectors.sources.files.json_values import elements, members, starts_with, unquoted
 from connectors.sql.duck import lake_type
 from connectors.types.arrays import Vector, arrow_type, text_parts
@@ -30,12 +30,14 @@ _INSTANTS = (
 
 
 @dataclass
-class Shape:
+class JsonProfile:
+    """What has been seen of the JSON values under one key, and so the type that holds them all."""
+
     levels: int
     """How many more levels of objects may become structs."""
     kinds: set[str] = field(default_factory=set)
-    fields: dict[str, "Shape"] = field(default_factory=dict)
-    element: "Shape | None" = None
+    fields: dict[str, "JsonProfile"] = field(default_factory=dict)
+    element: "JsonProfile | None" = None
     is_irregular: bool = False
     """Whether its objects or arrays can only be kept as text."""
     instants: tuple[str, ...] = _INSTANTS
@@ -81,7 +83,7 @@ class Shape:
         elif self.kinds == {"number"}:
             self._learn_numbers(values)
         elif self.kinds == {"array"} and self.levels >= 0:
-            self.element = self.element or Shape(self.levels - 1)
+            self.element = self.element or JsonProfile(self.levels - 1)
             self.element.learn(elements(values)[1], connection)
         elif self.kinds == {"object"} and self.levels > 0:
             self._learn_objects(values, connection)
@@ -90,11 +92,11 @@ class Shape:
 
     def _learn_objects(self, objects: pa.Array, connection: duckdb.DuckDBPyConnection) -> None:
         for key, owners, values in members(objects, connection):
-            self.fields.setdefault(key, Shape(self.levels - 1)).learn(values, connection)
+            self.fields.setdefault(key, JsonProfile(self.levels - 1)).learn(values, connection)
             if not key.isprintable() or not key or not np.diff(owners).all() or len(self.fields) > _MOST_FIELDS:
                 self.is_irregular = True
                 break
-        if self.is_irregular or twins(list(self.fields)):
+        if self.is_irregular or case_clashes(list(self.fields)):
             self.is_irregular, self.fields = True, {}
 
     def _learn_numbers(self, numbers: pa.Array) -> None:
@@ -112,15 +114,15 @@ class Shape:
             except pa.ArrowInvalid:
                 self.fits.remove("long")
         # A double holds any 15 digits. Beyond that, it holds a number if it prints the same digits again.
-        doubtful = numbers if has_letters else numbers.filter(lengths > 15)
-        if "double" in self.fits and len(doubtful):
-            differs = pc.not_equal(doubtful, printed := doubtful.cast(pa.float64()).cast(pa.string()))
-            if not _digits(doubtful.filter(differs)).equals(_digits(printed.filter(differs))):
+        long_numbers = numbers if has_letters else numbers.filter(lengths > 15)
+        if "double" in self.fits and len(long_numbers):
+            differs = pc.not_equal(long_numbers, printed := long_numbers.cast(pa.float64()).cast(pa.string()))
+            if not _digits(long_numbers.filter(differs)).equals(_digits(printed.filter(differs))):
                 self.fits.remove("double")
 
 
 def typed(values: pa.Array, type_: DuckDBPyType, connection: duckdb.DuckDBPyConnection) -> pa.Array:
-    """JSON texts as values of a type that their shape gave, or as text, or as lists of text."""
+    """JSON texts as values of a type that their profile gave, or as text, or as lists of text."""
     if type_.id == "list":
         owners, items = elements(values)
         offsets = pa.array(np.searchsorted(owners, np.arange(len(values) + 1)), pa.int32())

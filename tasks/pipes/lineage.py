@@ -1,29 +1,27 @@
-"""What must be done to the rows of a source or a step, so that they show nothing that a later step protects."""
+"""Tracing columns through a pipe's steps, so that a preview of one shows nothing that a later step protects."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tasks.privacy.rules import Protection
 
 _OUTSIDE = ""
 """The root of whatever a step reads by itself, past the pipe's sources."""
-_KNOWN_SCANS = ("PYTHON_ARROW_SCAN", "ARROW_SCAN", "RANGE", "GENERATE_SERIES", "UNNEST")
 
 
 @dataclass(eq=False)
-class Value:
-    """A column's values, which stay the same however often it is renamed or passed on."""
+class LineageNode:
+    """A column's values. A column that is only renamed or passed on keeps the same node."""
 
     roots: frozenset[object]
     """What it is, or may be made from: sources' columns by name, and protected values."""
-    protected_as: "tuple[Protection, Value] | None" = None
+    protected_as: "tuple[Protection, LineageNode] | None" = None
 
 
 @dataclass(frozen=True)
-class Treatment:
+class PreviewMask:
+    """What is done to the columns of a source or step before they are shown."""
+
     rules: Mapping[str, Sequence[Protection]]
     """By column, in the order in which they apply."""
     withheld: Sequence[str]
@@ -31,27 +29,27 @@ class Treatment:
 
 
 @dataclass
-class Exposure:
-    """It is told of each source and step, in order."""
+class ColumnLineage:
+    """Which columns each column is made from. It is told of each source and step, in order."""
 
-    columns: dict[str, dict[str, Value]] = field(default_factory=dict)
+    columns: dict[str, dict[str, LineageNode]] = field(default_factory=dict)
     """By source or step."""
     _secret: set[object] = field(default_factory=set)
 
     def read(self, name: str, columns: Sequence[str]) -> None:
         # By name, since two sources may be of one table or file.
-        self.columns[name] = {each: Value(frozenset([each.casefold()])) for each in columns}
+        self.columns[name] = {each: LineageNode(frozenset([each.casefold()])) for each in columns}
 
     def passed_on(self, name: str, rows: str, names: Mapping[str, str], added: Sequence[str] = ()) -> None:
         """`names` has each column's name in `rows`. Those that are `added` say only whether a row is valid."""
         kept = {new: self.columns[rows][old] for new, old in names.items()}
-        self.columns[name] = kept | {each: Value(frozenset()) for each in added}
+        self.columns[name] = kept | {each: LineageNode(frozenset()) for each in added}
 
-    def derived(self, name: str, inputs: Mapping[str, Sequence[Value] | None]) -> None:
+    def derived(self, name: str, inputs: Mapping[str, Sequence[LineageNode] | None]) -> None:
         """By column, the values that it is made from. None stands for anything."""
         everything = [each for columns in self.columns.values() for each in columns.values()]
         self.columns[name] = {
-            column: Value(
+            column: LineageNode(
                 _roots(everything) | {_OUTSIDE} if values is None else _roots(values) or frozenset([object()])
             )
             for column, values in inputs.items()
@@ -60,11 +58,11 @@ class Exposure:
     def protected(self, name: str, rows: str, rules: Mapping[str, Protection]) -> None:
         self.columns[name] = dict(self.columns[rows])
         for column, rule in rules.items():
-            clear, safe = self.columns[rows][column], Value(frozenset([object()]))
+            clear, safe = self.columns[rows][column], LineageNode(frozenset([object()]))
             self.columns[name][column], clear.protected_as = safe, clear.protected_as or (rule, safe)
             self._secret |= clear.roots
 
-    def treatment(self, name: str, by_name: Mapping[str, Sequence[Protection]]) -> Treatment:
+    def mask(self, name: str, by_name: Mapping[str, Sequence[Protection]]) -> PreviewMask:
         """`by_name` has the later rules that match a column's name, whether or not it gets there under that."""
         written = list(self.columns.values())[-1]
         rules, withheld = {}, []
@@ -77,10 +75,10 @@ class Exposure:
             rules[column] = own or list(by_name.get(column, ()))
             if not is_safe and not any(map(_hides_all, rules[column])):
                 withheld.append(column)
-        return Treatment({each: own for each, own in rules.items() if own and each not in withheld}, withheld)
+        return PreviewMask({each: own for each, own in rules.items() if own and each not in withheld}, withheld)
 
 
-def copied_by(sql: str, tables: Mapping[str, Mapping[str, Value]]) -> dict[str, Value]:
+def copied_by(sql: str, tables: Mapping[str, Mapping[str, LineageNode]]) -> dict[str, LineageNode]:
     """By its name in lower case, each column that a plain SELECT of one table passes on as it is."""
     import sqlglot
     from sqlglot import exp
@@ -97,7 +95,7 @@ def copied_by(sql: str, tables: Mapping[str, Mapping[str, Value]]) -> dict[str, 
     table = query.args["from_"].this
     named = {name.lower(): {key.lower(): each for key, each in own.items()} for name, own in tables.items()}
     own = named.get(table.sql().lower(), {})
-    names, copied = list[str](), dict[str, Value]()
+    names, copied = list[str](), dict[str, LineageNode]()
     for selected in query.expressions:
         if selected == exp.Star():
             names += own
@@ -111,31 +109,7 @@ def copied_by(sql: str, tables: Mapping[str, Mapping[str, Value]]) -> dict[str, 
     return copied if len(set(names)) == len(names) else {}
 
 
-def stand_in(number: int) -> str:
-    """A name for a column, that can be found in a plan."""
-    return f"lakehouse_column_{number}_"
-
-
-def read_by(plan: str, values: Sequence[Value]) -> list[Value] | None:
-    """The values whose stand-ins DuckDB's plan reads. None if it reads anything else."""
-    if any(each not in _KNOWN_SCANS for each in _functions(json.loads(plan))):
-        return None
-    return [
-        values[number]
-        for number in {int(each) for each in re.findall(r"lakehouse_column_(\d+)_", plan)}
-        if number < len(values)
-    ]
-
-
-def _functions(nodes: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    for node in nodes:
-        details = node.get("extra_info") or {}
-        if "Function" in details or "Table" in details:
-            yield details.get("Function", "")
-        yield from _functions(node["children"])
-
-
-def _roots(values: Sequence[Value]) -> frozenset[object]:
+def _roots(values: Sequence[LineageNode]) -> frozenset[object]:
     return frozenset(root for each in values for root in each.roots)
 
 

@@ -15,7 +15,7 @@ from tasks.pipes.targets.registry import open_target
 
 
 def run_rows(job: Job) -> None:
-    with Flow(job.pipe, job.scratch) as flow:
+    with closing(Flow(job.pipe, job.scratch)) as flow:
         until_settled(partial(_write, job, flow))
         job.register_sources(flow.engine.columns)
 
@@ -30,8 +30,8 @@ def _write(job: Job, flow: Flow) -> None:
 
         def outputs() -> Iterator[Output]:
             flow.build()
-            passing = stack.enter_context(closing(flow.passing()))
-            yield Output(target, OutputTable.of(flow.engine.columns(flow.output)), passing)
+            valid_rows = stack.enter_context(closing(flow.valid_rows()))
+            yield Output(target, OutputTable.of(flow.engine.columns(flow.output)), valid_rows)
             for invalid in others:
                 columns, batches = flow.failing()
                 yield Output(invalid, OutputTable.of(columns), batches)
