@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel
 
 from connectors.types.schema import Schema
-from tasks.tables.layout import TableLayout
 
 FORMER = "lakehouse.former-columns"
 _GAPS_KEPT = 500
@@ -16,6 +15,8 @@ Columns = list[tuple[int, str]]
 
 
 class Reshaping(BaseModel):
+    """One change to the fields of a changes table."""
+
     time: int
     """When we stored it, or when the first version after it was committed, if that is earlier."""
     is_dated: bool = False
@@ -35,13 +36,15 @@ class Reshaping(BaseModel):
 
 
 class FormerColumns(BaseModel):
+    """A changes table's record of its own past: the times that it covers, and how its fields changed."""
+
     format: int = 1
     starts: int | None = None
     """From when the table has every change."""
     gaps: list[tuple[int, int]] = []
     """Later times between which it lacks some: history was off, the table was rolled back, or the log had a gap."""
     stale_since: int | None = None
-    """The start of a gap that has not ended: rows changed outside the log, and a reload is owed."""
+    """The start of a gap that has not ended: rows changed outside the log, and a reload is needed."""
     reshapings: list[Reshaping] = []
     dropped: dict[int, Schema] = {}
     """By field: the source's column that it held, for privacy rules to find."""
@@ -130,10 +133,3 @@ class FormerColumns(BaseModel):
             while chain[-1] in earlier:
                 chain.append(earlier[chain[-1]])
         return chains
-
-
-def retyped_names(old: TableLayout, new: TableLayout) -> dict[str, str]:
-    """For the columns that stay, and that their fields can no longer hold: by old name, the new one."""
-    old_names = dict(zip(old.columns.columns, old.names, strict=True))
-    columns = zip(new.names, new.lineages, new.columns.counterparts(old.columns), strict=True)
-    return {old_names[was]: name for name, lineage, was in columns if was and lineage not in old.lineages}

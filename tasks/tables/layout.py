@@ -8,12 +8,14 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from connectors.iceberg.parquet import IcebergField, numbered
-from connectors.types.schema import Schema, decimal_digits, element_of
+from connectors.types.schema import Column, Schema, decimal_digits, element_of
 from tasks.header_columns import HEADERS, lake_columns, lake_names
 from tasks.privacy.rules import is_reversible, landed_column
 
 
 class TableLayout(BaseModel, frozen=True):
+    """A source schema, and which of a table's fields holds each of its columns."""
+
     format: int = 1
     columns: Schema
     lineages: tuple[str, ...]
@@ -40,6 +42,7 @@ class TableLayout(BaseModel, frozen=True):
 
 
 def advance(layout: TableLayout | None, schema: Schema) -> TableLayout:
+    """The layout for a later schema. A column keeps its field unless that cannot hold its new type."""
     if layout is not None and layout.columns == schema and not layout.has_stale_keys:
         return layout
     earlier = schema.counterparts(layout.columns) if layout else [None] * len(schema.columns)
@@ -49,6 +52,12 @@ def advance(layout: TableLayout | None, schema: Schema) -> TableLayout:
         for column, was in zip(schema.columns, earlier, strict=True)
     )
     return TableLayout(columns=schema, lineages=lineages)
+
+
+def retyped_columns(old: TableLayout, new: TableLayout) -> dict[str, tuple[Column, Column]]:
+    """By their new names, the columns that stay and that their fields can no longer hold: as they were, and are."""
+    columns = zip(new.names, new.lineages, new.columns.counterparts(old.columns), new.columns.columns, strict=True)
+    return {name: (was, now) for name, lineage, was, now in columns if was and lineage not in old.lineages}
 
 
 def reprotected(layout: TableLayout, schema: Schema) -> TableLayout:

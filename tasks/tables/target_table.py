@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.parquet import IcebergField as LakeField
-from connectors.iceberg.parquet import numbered
+from connectors.iceberg.parquet import IcebergField, numbered
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.table import LakeTable
 from connectors.types.schema import Column, Schema
@@ -21,11 +20,10 @@ from tasks.header_columns import FROM, HEADERS, lake_columns
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.onboarding.reports import Counts
 from tasks.selection.names import CHANGES
-from tasks.selection.selection import SelectedDataset
-from tasks.tables.conforming import arrange, describe
+from tasks.tables.conforming import Target, arrange, describe
 from tasks.tables.erasure import ERASING, erase_past
 from tasks.tables.former_columns import FORMER, Columns, FormerColumns
-from tasks.tables.layout import TableLayout, evolved_fields
+from tasks.tables.layout import TableLayout, evolved_fields, retyped_columns
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
@@ -38,6 +36,8 @@ def owner_of(onboarding: str, dataset: str) -> str:
 
 
 class Progress(BaseModel):
+    """How far a table has come. It is committed with the table's data, which is what makes storing exactly once."""
+
     format: int = 1
     place: ApplyPosition = START
     sequence: int = 0
@@ -54,6 +54,8 @@ class Progress(BaseModel):
 
 
 class TargetTable:
+    """An open current or changes table, with its layout, its progress and its pending commit."""
+
     def __init__(self, table: LakeTable) -> None:
         self.table = table
         self.pending = PendingCommit(table)
@@ -62,7 +64,7 @@ class TargetTable:
         former = table.properties.get(FORMER)
         self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
         self.owes_erasure = ERASING in table.properties
-        self._selected: SelectedDataset | None = None
+        self._target: Target | None = None
         self._described: Mapping[str, str | None] = {}
         # The property survives the expiry of snapshots. Their summaries reveal a rollback.
         declared = table.properties.get(PROGRESS)
@@ -104,6 +106,11 @@ class TargetTable:
         return self.progress.order != self.declared.order
 
     @property
+    def may_commit(self) -> bool:
+        """Outside a batch. A commit would hide a rollback that is still to be repaired."""
+        return self.is_loaded and not self.is_rolled_back
+
+    @property
     def is_changed(self) -> bool:
         is_described = all(self.table.properties.get(key) == value for key, value in self._described.items())
         return self.pending.is_changed or self.layout != self._committed_layout or not is_described
@@ -113,7 +120,7 @@ class TargetTable:
         return [(field.id, field.name) for field in self.pending.named(self.layout.names)]
 
     @property
-    def former_fields(self) -> dict[LakeField, Schema]:
+    def former_fields(self) -> dict[IcebergField, Schema]:
         """Those whose column the source no longer has, each with a schema of that column alone."""
         present, fields = {*self.layout.names, *HEADERS}, {}
         for field in (each for each in self.pending.fields if each.name not in present):
@@ -122,7 +129,7 @@ class TargetTable:
         return fields
 
     @property
-    def source_fields(self) -> dict[LakeField, Schema]:
+    def source_fields(self) -> dict[IcebergField, Schema]:
         """As `former_fields`, after those whose column the source still has."""
         schema = self.layout.columns
         pairs = zip(self.pending.named(self.layout.names), schema.columns, strict=True)
@@ -140,18 +147,21 @@ class TargetTable:
         times = (self.pending.bounds(file, FROM)[1] for file in self.table.files())
         return max((each for each in times if each < 2**63), default=0)
 
-    def conform(self, selected: SelectedDataset) -> None:
+    def conform(self, target: Target) -> None:
         """Follow these settings from now on. It takes a commit."""
-        self._selected, self._described = selected, describe(self.pending, self.layout, selected)
+        self._target, self._described = target, describe(self.pending, self.layout, target)
         if self.table.name.endswith(CHANGES):
             self.pending.arrange([], [])
         else:
-            arrange(self.pending, self.layout, selected)
+            arrange(self.pending, self.layout, target)
 
-    def evolve(self, layout: TableLayout) -> None:
+    def evolve(self, layout: TableLayout) -> dict[str, IcebergField]:
+        """Returns the old field of each column that has changed type, by the column's new name."""
         if layout == self.layout:
-            return
+            return {}
         pending, before = self.pending, self.columns
+        by_column = dict(zip(self.layout.columns.columns, pending.named(self.layout.names), strict=True))
+        olds = {name: by_column[was] for name, (was, _) in retyped_columns(self.layout, layout).items()}
         has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or bool(pending.data_files))
         if has_history:
             self._note_what_goes(layout)
@@ -162,10 +172,11 @@ class TargetTable:
         self.layout = layout
         if has_history:
             self.former.note(before, self.columns, time.time_ns() // 1000)
-        if self._selected:
-            self.conform(self._selected)
+        if self._target:
+            self.conform(self._target)
+        return olds
 
-    def retype(self, types: Mapping[LakeField, str], layout: TableLayout) -> None:
+    def retype(self, types: Mapping[IcebergField, str], layout: TableLayout) -> None:
         """Put new fields in the place of those that change type. Every file must then be rewritten."""
         pending, self.layout = self.pending, layout
         changing = [field for field, type_ in types.items() if type_ != field.type]
@@ -174,8 +185,8 @@ class TargetTable:
         pending.fields = [fields.get(field.id, field) for field in pending.fields]
         pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in pending.fields))
         self.former.renumber({id_: field.id for id_, field in fields.items()})
-        if self._selected:
-            self.conform(self._selected)
+        if self._target:
+            self.conform(self._target)
 
     def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
         notes = {PROGRESS: progress.model_dump_json()}
@@ -188,8 +199,8 @@ class TargetTable:
         }
         self.pending.commit({**notes, **layout, **kept, **properties}, notes, rewrite=rewrite)
         self.pending = PendingCommit(self.table)
-        if self._selected:
-            self.conform(self._selected)
+        if self._target:
+            self.conform(self._target)
         self.progress = self.declared = progress.model_copy(deep=True)
         self._committed_layout = self.layout
 

@@ -21,12 +21,16 @@ EXAMPLES = 10
 
 
 class Example(BaseModel, frozen=True):
+    """The key of one row that differs, and how."""
+
     key: str
     fault: Literal["missing", "extra", "changed", "doubled"]
     columns: tuple[str, ...] = ()
 
 
 class Finding(BaseModel, frozen=True):
+    """The outcome of comparing one dataset with its source."""
+
     onboarding: str
     dataset: str
     result: Literal["equal", "different", "unproved", "dropped", "skipped", "error"] = "equal"
@@ -79,18 +83,15 @@ def describe_differences(
 ) -> Finding:
     extra = found.missing if config.missing_rows == "delete" else PlaceSet()
     names = [KEY, *table.layout.names, ORIGINALS]
-
-    def in_lake(places: PlaceSet, columns: list[str]) -> Iterator[pa.Table]:
-        for path, positions in found.in_table(places):
-            yield from table.pending.take(path, positions, table.pending.named(columns))
+    keys, fields = table.pending.named([KEY]), table.pending.named(names)
 
     missing = (rows.filter(~found.changed.of(file).holds(at)) for file, at, rows in source.chosen(found.new, [KEY]))
     changed = _first_rows(source.comparable(rows) for _, _, rows in source.chosen(found.changed, names))
     examples = [
         *(Example(key=_key(row), fault="missing") for row in _first_rows(missing)),
-        *(Example(key=_key(row), fault="extra") for row in _first_rows(in_lake(extra, [KEY]))),
-        *(Example(key=_key(row), fault="doubled") for row in _first_rows(in_lake(found.doubled, [KEY]))),
-        *_changed_columns({_key(row): row for row in changed}, map(source.comparable, in_lake(found.stale, names))),
+        *(Example(key=_key(row), fault="extra") for row in _first_rows(found.rows(extra, keys))),
+        *(Example(key=_key(row), fault="doubled") for row in _first_rows(found.rows(found.doubled, keys))),
+        *_changed_columns({_key(row): row for row in changed}, map(source.comparable, found.rows(found.stale, fields))),
     ]
     return finding.model_copy(
         update={

@@ -15,6 +15,8 @@ from tasks.landing_zone.zone import LandingZone
 
 
 class Verification(BaseModel, frozen=True):
+    """The outcome of a dataset's last verification."""
+
     time: float
     result: str = Field(description="equal, different, unproved, error, dropped or skipped.")
     differing: int

@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from connectors.object_store.local import LocalStore
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, SchemaVersion, Source
+from connectors.threads import thread_pool
 from tasks.header_columns import KEY, POSITION
 from tasks.landing.reading import Reading
 from tasks.landing_zone.backlog import read_step
@@ -171,7 +171,7 @@ class _Verifier:
         # First, so that the source is held no longer than it takes to read.
         with (
             closing(snapshot.read(schema_version)) as read,
-            ThreadPoolExecutor(self._onboarding.settings.load_workers) as pool,
+            thread_pool("verify", self._onboarding.settings.load_workers) as pool,
         ):
             reading = Reading(schema_version, LocalStore(scratch), "source-", read.time, self._onboarding.keyring)
             files = [file for some in pool.map(reading.read_chunk, read.chunks) for file in some]
@@ -187,7 +187,7 @@ class _Verifier:
         reading.prove_key(files, scratch)
         rows = LoadRows(reading.store, landed(schema_version.wanted), files, scratch, reading.keyring)
         ignoring = (keys for entry in changed_since for keys in self._keys(entry, read.position or 0))
-        differences = compare(rows, table.pending, table.layout.names, scratch, ignoring)
+        differences = compare(rows, table.pending, table.layout.names, ignoring)
         finding = describe_differences(finding, differences, rows, table, selected.config)
         if finding.result == "different" and self._is_live and read.position is None:
             against_last_read = self._compare_with_last_read(selected)
@@ -218,7 +218,7 @@ class _Verifier:
             if table and table.is_loaded and not self._is_live:
                 return table
             if table and table.is_loaded and goal and max(table.declared.place, passed) >= goal:
-                if not self._is_owed_a_reload(name):
+                if not self._awaits_a_reload(name):
                     return table
                 goal = None
             if not self._is_live:
@@ -238,7 +238,7 @@ class _Verifier:
             )
         time.sleep(0.1)
 
-    def _is_owed_a_reload(self, name: str) -> bool:
+    def _awaits_a_reload(self, name: str) -> bool:
         """Storage asks for one when it finds a row that changed outside the log."""
         is_asked = any(request.dataset == name for request in self._zone.requests().values())
         state = self._log.refresh().states.get(name)
@@ -280,7 +280,7 @@ class _Verifier:
             return None
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder), self._onboarding.keyring)
-            differences = compare(rows, table.pending, table.layout.names, Path(folder))
+            differences = compare(rows, table.pending, table.layout.names)
             finding = describe_differences(self._finding(selected), differences, rows, table, selected.config)
         if self._log.refresh().heads.get(selected.name) != head:
             raise TransientError(f"{selected.name} keeps being reloaded.", "Verify it again later.")

@@ -12,10 +12,11 @@ from connectors.errors import LakehouseError, in_plain
 from connectors.iceberg.catalog import Lake
 from tasks.landing_zone.records import ApplyPosition
 from tasks.onboarding.onboarding import Task
-from tasks.onboarding.reports import Counts
 from tasks.selection.selection import METHODS, SelectedDataset
-from tasks.storage.apply.dataset import Applied, DatasetApplier
+from tasks.storage.apply.dataset import DatasetApplier
+from tasks.storage.apply.plan import BatchTotals
 from tasks.storage.schema.holds import SuspendedError
+from tasks.tables.target_table import Progress
 
 _KEPT_OPEN = 1024
 
@@ -25,10 +26,11 @@ Heads = Sequence[ApplyPosition]
 
 @dataclass(frozen=True)
 class DatasetHandle:
-    """A dataset's tables are read again whenever this is another."""
+    """A dataset, as the scheduler names it to a worker."""
 
     selected: SelectedDataset
-    number: int
+    generation: int
+    """Changes each time the scheduler reopens the dataset, so that a worker knows its open tables are out of date."""
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,18 @@ class BatchResult:
     """Where a dataset is after an attempt at a batch."""
 
     passed: ApplyPosition
-    counts: Counts
-    failures: dict[str, int | None]
+    progress: Progress
     has_gap: bool
     is_waiting: bool
-    applied: Applied
+    applied: BatchTotals
     has_more: bool
     error: LakehouseError | None
     is_suspended: bool
 
 
 class ApplyWorker:
+    """The datasets that one thread pool or Ray actor has open, and the work that it can be given on them."""
+
     def __init__(self, task: Task, cache: Path | None) -> None:
         lake = task.onboarding.lake.model_copy(update={"cache": str(cache)} if cache else {})
         self._task = replace(task, onboarding=replace(task.onboarding, lake=lake))
@@ -55,37 +58,36 @@ class ApplyWorker:
         self._open: LRUCache[str, tuple[int, DatasetApplier]] = LRUCache(_KEPT_OPEN)
         self._lock = threading.Lock()
 
-    def advance(self, opening: DatasetHandle, heads: Heads, forgettings: Sequence[str]) -> BatchResult:
-        stored, has_more, fault = self._dataset(opening), False, None
+    def advance(self, handle: DatasetHandle, heads: Heads, forget_requests: Sequence[str]) -> BatchResult:
+        applier, has_more, fault = self._dataset(handle), False, None
         try:
-            stored.forget(forgettings)
-            has_more = stored.advance(dict(zip(self._logs, heads, strict=True)))
+            applier.forget(forget_requests)
+            has_more = applier.advance(dict(zip(self._logs, heads, strict=True)))
         except Exception as error:
             fault = error
         return BatchResult(
-            stored.passed,
-            stored.tables.progress.counts,
-            stored.tables.progress.failures,
-            stored.has_gap,
-            stored.is_waiting,
-            stored.last_batch,
+            applier.passed,
+            applier.tables.progress,
+            applier.has_gap,
+            applier.is_waiting,
+            applier.last_batch,
             has_more,
             error=None if fault is None else in_plain(fault),
             is_suspended=isinstance(fault, SuspendedError),
         )
 
-    def keep_up(self, opening: DatasetHandle) -> bool:
-        return self._dataset(opening).keep_up()
+    def maintain(self, handle: DatasetHandle) -> bool:
+        return self._dataset(handle).maintain()
 
     @cached_property
     def _lake(self) -> Lake:
         return Lake(self._task.onboarding.lake)
 
-    def _dataset(self, opening: DatasetHandle) -> DatasetApplier:
+    def _dataset(self, handle: DatasetHandle) -> DatasetApplier:
         with self._lock:
-            lake, (number, stored) = self._lake, self._open.get(opening.selected.name, (None, None))
-        if stored is None or number != opening.number:
-            stored = DatasetApplier(lake, self._zone, self._logs, self._task, opening.selected)
+            lake, (generation, applier) = self._lake, self._open.get(handle.selected.name, (None, None))
+        if applier is None or generation != handle.generation:
+            applier = DatasetApplier(lake, self._zone, self._logs, self._task, handle.selected)
             with self._lock:
-                self._open[opening.selected.name] = opening.number, stored
-        return stored
+                self._open[handle.selected.name] = handle.generation, applier
+        return applier

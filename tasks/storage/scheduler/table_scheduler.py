@@ -1,139 +1,171 @@
-"""One dataset's turn-taking in the storage task: its batches, its upkeep, and its faults."""
+"""Taking turns in the storage task: each dataset's batches, its maintenance, and its waits after a failure."""
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import structlog
 
-from connectors.errors import FatalError, explain
+from connectors.errors import FatalError
 from connectors.retry import Failure, failed
 from tasks.landing_zone.records import Approval
-from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.reports import DatasetReport
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads
 
-_UPKEEP_RETRY = 30.0
-_openings = itertools.count()
+_generations = itertools.count()
 _logger = structlog.get_logger()
 
-Submit = Callable[[str, Callable[[ApplyWorker], Any]], Future[Any]]
+Submit = Callable[[Callable[[ApplyWorker], Any]], Future[Any]]
 """Gives work to a dataset's worker."""
 
 
 class TableScheduler:
-    def __init__(self, selected: SelectedDataset, report: DatasetReport, zone: LandingZone, submit: Submit) -> None:
+    """One dataset's turns. It has one piece of work under way at most, so that its tables have one writer."""
+
+    def __init__(
+        self, selected: SelectedDataset, report: DatasetReport, heads: Callable[[], Heads], submit: Submit
+    ) -> None:
         self.selected = selected
         self.report = report
         self.updated_to = report.updated_to
         self.failure: Failure | None = None
         self.opened_at = time.monotonic()
         """When its tables were last read or committed to."""
-        self.is_keeping_up = False
-        self.kept_up_at = 0.0
-        self.may_need_upkeep = False
-        self._zone = zone
-        self._submit = partial(submit, selected.name)
-        self._opening = DatasetHandle(selected, next(_openings))
+        self._heads = heads
+        self._submit = submit
+        self._handle = DatasetHandle(selected, next(_generations))
         self._work: Future[Any] | None = None
-        self._heads: Heads | None = None
-        """The heads whose steps it has all taken. None if it has work regardless."""
+        self._tried: Heads | None = None
+        """The heads that its last batch was given. None if it needs another batch even if they have not moved."""
         self._taken: Heads | None = None
-        self._forgettings: tuple[str, ...] = ()
+        self._forget_requests: tuple[str, ...] = ()
         self._approval: Approval | None = None
-        self._upkeep_waits_until = 0.0
-        """While batches wait, so does upkeep: for twice as long as it last took."""
-        self._upkeep_retry_at = 0.0
+        self._may_need_maintenance = False
+        self._maintaining_since: float | None = None
+        self._maintenance_waits_until = 0.0
+        """While there are batches to apply, maintenance waits for twice as long as it last took."""
+        self._maintenance_failure: Failure | None = None
 
     @property
     def is_working(self) -> bool:
         return self._work is not None
 
-    def has_taken(self, heads: Heads) -> bool:
-        """Whether its tables have everything up to these heads."""
-        return heads == self._taken
+    @property
+    def is_maintaining(self) -> bool:
+        return self._maintaining_since is not None
 
-    def has_steps(self, heads: Heads) -> bool:
-        if self.failure and ((self.report.suspended and not self._forgettings) or not self.failure.is_due):
+    @property
+    def is_level(self) -> bool:
+        """Whether its tables have everything that has landed."""
+        return self._heads() == self._taken
+
+    def take_turn(self, *, may_maintain: bool, must_end: bool) -> bool:
+        """Start the work that is due, if any. False if it must stay in the queue, for work that is due later."""
+        if must_end and self.failure and self.failure.is_final:
+            return True
+        if may_maintain and self._is_maintenance_due():
+            self._maintaining_since = time.monotonic()
+            self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle))
+        elif self._is_batch_due():
+            heads, requests = self._heads(), self._forget_requests
+            self._work = self._submit(
+                partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
+            )
+            self._tried, self._forget_requests = heads, ()
+        elif self.failure or (self._is_maintenance_due() if must_end else self._may_need_maintenance):
             return False
-        return heads != self._heads or bool(self._forgettings)
-
-    def wants_upkeep(self, heads: Heads) -> bool:
-        waits_until = max(self._upkeep_waits_until if self.has_steps(heads) else 0, self._upkeep_retry_at)
-        return self.may_need_upkeep and time.monotonic() >= waits_until
-
-    def start_batch(self, heads: Heads) -> None:
-        work = partial(ApplyWorker.advance, opening=self._opening, heads=heads, forgettings=self._forgettings)
-        self._heads, self._work, self._forgettings = heads, self._submit(work), ()
-
-    def ask_to_forget(self, requests: tuple[str, ...]) -> None:
-        self._forgettings = requests
-
-    def start_upkeep(self) -> None:
-        self.is_keeping_up, self.kept_up_at = True, time.monotonic()
-        self._work = self._submit(partial(ApplyWorker.keep_up, opening=self._opening))
+        return True
 
     def collect(self) -> None:
+        """Take in the result of its work, if that has finished."""
         work = self._work
         if work is None or not work.done():
             return
         self._work, error = None, work.exception()
-        standing = None if error or self.is_keeping_up else work.result()
-        error = standing.error if standing else error
+        result = None if error or self.is_maintaining else work.result()
+        error = result.error if result else error
         if isinstance(error, FatalError) or not isinstance(error, Exception | None):
             raise error
-        if self.is_keeping_up:
-            self._after_upkeep(error, has_more=not error and work.result())
+        if self._maintaining_since is not None:
+            self._after_maintenance(self._maintaining_since, error, has_more=not error and work.result())
         else:
-            self._after_batch(standing, error)
+            self._after_batch(result, error)
+
+    def ask_to_forget(self, requests: tuple[str, ...]) -> None:
+        self._forget_requests = requests
 
     def reopen(self) -> None:
         """Read the tables again: after a fault, or to notice what others did to them while the source was idle."""
-        self._opening, self._heads = DatasetHandle(self.selected, next(_openings)), None
-        self.opened_at, self.may_need_upkeep = time.monotonic(), False
+        self._handle, self._tried = DatasetHandle(self.selected, next(_generations)), None
+        self.opened_at, self._may_need_maintenance = time.monotonic(), False
 
-    def notice_resume(self) -> None:
-        if self.failure is None:
-            return
-        seen, self._approval = self._approval, self._zone.approval(self.selected.name)
-        is_approved = self.report.suspended and seen is None and self._approval.through > self.report.passed
-        if is_approved or seen not in (None, self._approval):
+    def notice_resume(self, approval: Approval) -> None:
+        """After a failure: try again at once if a person has run `lakehouse resume`."""
+        seen, self._approval = self._approval, approval
+        is_approved = self.report.suspended and seen is None and approval.through > self.report.passed
+        if is_approved or seen not in (None, approval):
             self.failure = None
 
-    def _after_batch(self, standing: BatchResult | None, error: Exception | None) -> None:
-        is_suspended = standing is not None and standing.is_suspended
+    def _is_batch_due(self) -> bool:
+        if self.failure and ((self.report.suspended and not self._forget_requests) or not self.failure.is_due):
+            return False
+        return self._heads() != self._tried or bool(self._forget_requests)
+
+    def _is_maintenance_due(self) -> bool:
+        if not self._may_need_maintenance or (self._maintenance_failure and not self._maintenance_failure.is_due):
+            return False
+        return not self._is_batch_due() or time.monotonic() >= self._maintenance_waits_until
+
+    def _after_batch(self, result: BatchResult | None, error: Exception | None) -> None:
+        is_suspended = result is not None and result.is_suspended
         news: dict[str, object] = {"problem": None, "suspended": is_suspended}
-        self._taken = self._heads if standing and not (error or standing.has_more or standing.is_waiting) else None
-        if standing:
-            news |= {"passed": standing.passed, "counts": standing.counts, "has_gap": standing.has_gap}
-            news["failures"] = standing.failures
-        if standing and (error is None or is_suspended):
-            applied, (files, size) = standing.applied, self.report.taken
+        self._taken = self._tried if result and not (error or result.has_more or result.is_waiting) else None
+        if result:
+            news |= {"passed": result.passed, "has_gap": result.has_gap}
+            news |= {"counts": result.progress.counts, "failures": result.progress.failures}
+        if result and (error is None or is_suspended):
+            applied, (files, size) = result.applied, self.report.taken
             news["taken"] = files + applied.files, size + applied.size
             self.updated_to = max(self.updated_to or 0, applied.read_to / 1e6) or None
             if applied.rows is not None:
                 _logger.info("Stored a batch.", dataset=self.selected.name, rows=applied.rows)
         if error is None:
-            self.failure, self.may_need_upkeep, self.opened_at = None, True, time.monotonic()
-            self._heads = None if standing and standing.has_more else self._heads
+            self.failure, self._may_need_maintenance, self.opened_at = None, True, time.monotonic()
+            self._tried = None if result and result.has_more else self._tried
         else:
-            self.failure, self._heads = failed(error, self.failure), None
+            self.failure, self._tried = failed(error, self.failure), None
             news["problem"] = problem = self.failure.problem
             _logger.warning(problem.cause, dataset=self.selected.name, remedy=problem.remedy)
             if not is_suspended:
                 self.reopen()
         self.report = self.report.model_copy(update=news)
 
-    def _after_upkeep(self, error: Exception | None, *, has_more: bool) -> None:
-        now, problem = time.monotonic(), explain(error) if error else None
-        self.is_keeping_up, self.may_need_upkeep = False, has_more
-        self._upkeep_waits_until = now + 2 * (now - self.kept_up_at)
-        self.report = self.report.model_copy(update={"upkeep_problem": problem})
-        if problem:
-            _logger.warning(problem.cause, dataset=self.selected.name, doing="upkeep")
-            self._upkeep_retry_at = now + _UPKEEP_RETRY
+    def _after_maintenance(self, started: float, error: Exception | None, *, has_more: bool) -> None:
+        now = time.monotonic()
+        self._maintaining_since, self._may_need_maintenance = None, has_more
+        self._maintenance_waits_until = now + 2 * (now - started)
+        self._maintenance_failure = failure = failed(error, self._maintenance_failure) if error else None
+        self.report = self.report.model_copy(update={"upkeep_problem": failure.problem if failure else None})
+        if failure:
+            _logger.warning(failure.problem.cause, dataset=self.selected.name, doing="upkeep")
             self.reopen()
+
+
+def give_turns(
+    waiting: Iterable[TableScheduler], working: Collection[TableScheduler], workers: int, *, must_end: bool
+) -> Iterator[TableScheduler]:
+    """Offer turns in order while a worker is free. Gives those that leave the queue, with or without work."""
+    free = workers - len(working)
+    # Half of the workers are always kept for batches.
+    free_to_maintain = workers // 2 - sum(each.is_maintaining for each in working)
+    for each in waiting:
+        if free <= 0:
+            return
+        if each.take_turn(may_maintain=free_to_maintain > 0, must_end=must_end):
+            free -= each.is_working
+            free_to_maintain -= each.is_maintaining
+            yield each

@@ -11,7 +11,7 @@ from connectors.types.schema import element_of
 from connectors.types.to_text import to_text
 from tasks.header_columns import OPERATION, ORIGINALS
 from tasks.landing_zone.originals import joined, members_of
-from tasks.tables.layout import TableLayout
+from tasks.tables.layout import TableLayout, retyped_columns
 from tasks.tables.versions import with_columns
 
 Retypes = dict[str, tuple[str, str]]
@@ -20,8 +20,12 @@ Retypes = dict[str, tuple[str, str]]
 
 def retypes(old: TableLayout, new: TableLayout) -> Retypes:
     """The columns that stay, and that their fields can no longer hold."""
-    columns = zip(new.names, new.lineages, new.columns.columns, new.columns.counterparts(old.columns), strict=True)
-    return {name: (was.type, each.type) for name, lineage, each, was in columns if was and lineage not in old.lineages}
+    return {name: (was.type, now.type) for name, (was, now) in retyped_columns(old, new).items()}
+
+
+def conversions(old: TableLayout, new: TableLayout) -> Retypes:
+    """The columns that can be converted in the lake: none, unless the rows keep their keys."""
+    return retypes(old, new) if old.columns.key_ids == new.columns.key_ids and not old.has_stale_keys else {}
 
 
 def retyped(rows: pa.Table, changes: Retypes) -> pa.Table:

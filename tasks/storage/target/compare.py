@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +25,9 @@ _SIDE_SHIFT = 62
 
 @dataclass
 class Differences:
+    """How a load differs from a table, as sets of places in their files."""
+
+    table: PendingCommit
     paths: list[str]
     """The table's data files, by the numbers that its places use."""
     new: PlaceSet = field(default_factory=PlaceSet)
@@ -47,12 +49,16 @@ class Differences:
         for file in sorted({file for each in places for file in each.files()}, key=self.paths.__getitem__):
             yield self.paths[file], np.sort(np.concatenate([each.of(file).rows() for each in places]))
 
+    def rows(self, places: PlaceSet, fields: Sequence[IcebergField]) -> Iterator[pa.Table]:
+        """These fields of some of the table's rows."""
+        for path, positions in self.in_table(places):
+            yield from self.table.take(path, positions, fields)
+
 
 def compare(
     load: LoadRows,
     table: PendingCommit,
     names: Sequence[str],
-    scratch: Path,
     ignoring: Iterable[pa.ChunkedArray] = (),
     retyped: Sequence[IcebergField] = (),
 ) -> Differences:
@@ -63,7 +69,7 @@ def compare(
     """
     seed = os.urandom(16)
     columns = [KEY, ORIGINALS, *names]
-    differences = Differences([file.file_path for file in table.data_files])
+    differences = Differences(table, [file.file_path for file in table.data_files])
     numbers = {path: number for number, path in enumerate(differences.paths)}
 
     def entries(side: int, file: int, positions: Vector, rows: pa.Table) -> Vector:
@@ -86,7 +92,7 @@ def compare(
     old_fields = (replace(each, name=f"hdr__old_{each.id}") for each in retyped)
     lake = map(stored, table.scan([*table.named(columns), *old_fields]))
     # Equal keys keep this order, so a key's first entry says what to do with the rest.
-    for ordered in runs.merged(runs.spill(scratch, itertools.chain(ignored, source, lake))):
+    for ordered in runs.merged(runs.spill(load.scratch, itertools.chain(ignored, source, lake))):
         _classify(ordered, differences)
     return differences
 

@@ -17,7 +17,7 @@ from tasks.header_columns import DELETES, KEY, OPERATION
 def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) -> int:
     """Apply versions and delete markers, given in order. Returns the change in the number of rows."""
     index.follow(table)
-    digests, latest = _last_of_each_key(index.digests(versions[KEY]))
+    digests, latest = last_of_each_key(index.digests(versions[KEY]))
     replaced = index.locate(digests)
     replaced = replaced[replaced != NOWHERE]
     survives = np.zeros(len(versions), np.bool_)
@@ -41,7 +41,7 @@ def stored_rows(table: PendingCommit, index: KeyIndex, keys: pa.Array, names: Se
         yield from table.take(path, positions, table.named(names))
 
 
-def _last_of_each_key(digests: Vector) -> tuple[Vector, Vector]:
+def last_of_each_key(digests: Vector) -> tuple[Vector, Vector]:
     """The distinct digests in order, and the last row with each."""
     entries = runs.in_order(np.column_stack([digests, np.arange(len(digests), dtype=np.uint64)]))
     last = entries.compress(~np.roll(runs.repeats(entries), -1), axis=0)

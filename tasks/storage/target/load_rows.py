@@ -23,22 +23,25 @@ from tasks.privacy.rows import comparable
 
 
 class LoadRows:
+    """A reader of one load's files, which tells equal rows of a keyless table apart."""
+
     def __init__(
         self, store: ObjectStore, schema: Schema, files: Sequence[LandedFile], scratch: Path, keyring: Keyring
     ) -> None:
         self.files = files
         self.comparable = partial(comparable, schema=schema, keyring=keyring)
-        self._store = store
+        self.store = store
+        self.scratch = scratch
         self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
         self._firsts = np.cumsum([0, *(file.rows for file in files)])
         self._earlier: Vector | None = None
         if not schema.key and files:
-            self._earlier = self._count_earlier_equals(scratch)
+            self._earlier = self._count_earlier_equals()
 
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """Columns of one file, each batch with the position of its first row."""
         start = 0
-        with parquet.GroupedFile(self._store.open(self.files[file].key)) as opened:
+        with parquet.GroupedFile(self.store.open(self.files[file].key)) as opened:
             for group in range(opened.num_row_groups):
                 for rows in parquet.read_group(opened, group, [self._fields[name] for name in names]):
                     yield start, self._numbered(rows, self._firsts[file] + start)
@@ -58,7 +61,7 @@ class LoadRows:
         keys = pc.binary_join_element_wise(rows[KEY], occurrences, "-")
         return rows.set_column(rows.column_names.index(KEY), KEY, keys)
 
-    def _count_earlier_equals(self, scratch: Path) -> Vector:
+    def _count_earlier_equals(self) -> Vector:
         """Keyless rows land with only their hash. Equal ones are told apart by counting them."""
         seed = os.urandom(16)
         entries = (
@@ -66,8 +69,8 @@ class LoadRows:
             for file, first in enumerate(self._firsts[:-1])
             for start, rows in self.batches(file, [KEY])
         )
-        earlier = np.memmap(scratch / "occurrences", np.int64, "w+", shape=int(self._firsts[-1]))
-        for ordered in runs.merged(runs.spill(scratch, entries)):
+        earlier = np.memmap(self.scratch / "occurrences", np.int64, "w+", shape=int(self._firsts[-1]))
+        for ordered in runs.merged(runs.spill(self.scratch, entries)):
             at, repeated = np.arange(len(ordered)), runs.repeats(ordered)
             rank = at - np.maximum.accumulate(np.where(repeated, 0, at))
             earlier[ordered[repeated, 2]] = rank[repeated]

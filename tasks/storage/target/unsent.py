@@ -22,6 +22,8 @@ Lookup = Callable[[pa.Array, Sequence[str]], Iterator[pa.Table]]
 
 @dataclass(frozen=True)
 class Filled:
+    """Changes with their unsent values filled in, as far as earlier versions had them."""
+
     rows: pa.Table
     lost: Mapping[str, Mask]
     """By column: the changes whose value no earlier version has."""

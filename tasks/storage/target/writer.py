@@ -1,168 +1,159 @@
-"""One mini-batch: entries from the landing zone become one commit to each of a dataset's tables."""
+"""Writing one batch's rows into the pending commits of a target's tables. Nothing here commits."""
 
-import itertools
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
+from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.pending_commit import PendingCommit
-from connectors.object_store.store import ObjectStore
+from connectors.threads import thread_pool
 from connectors.types.arrays import arrow_type
-from connectors.types.schema import Schema
-from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, POSITION, lake_columns
-from tasks.landing_zone.backlog import Action
-from tasks.landing_zone.records import ApplyPosition, Cascaded, Changed, Entry, Loaded, SchemaChanged, Truncated
+from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, lake_columns
+from tasks.landing_zone.records import Loaded
+from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import Retypes, retyped, retypes
-from tasks.storage.target.cascade_checks import any_row_matches
 from tasks.storage.target.checking import counted
-from tasks.storage.target.compare import compare
+from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.pair import TablePair
-from tasks.storage.target.read_ahead import read_ahead
 from tasks.storage.target.unsent import filled
+from tasks.tables.former_columns import Reshaping
 from tasks.tables.key_changes import with_moves_marked
-from tasks.tables.layout import TableLayout, advance
+from tasks.tables.layout import TableLayout
 from tasks.tables.target_table import TargetTable
 from tasks.tables.versions import markers, numbered, with_columns
 
 
-class Batch:
-    def __init__(self, tables: TablePair, landing: ObjectStore) -> None:
+@dataclass(frozen=True)
+class Feed:
+    """What the writer needs to know of the dataset whose rows it is given."""
+
+    is_streamed: bool
+    """Whether its changes come from a log, so that whatever a reload finds is a change that the history missed."""
+    keeps_missing_rows: bool
+    reported_time: Callable[[], int]
+    """The time up to which storage last said that it had all of its changes, or 0."""
+
+
+class BatchWriter:
+    """One batch on its way into a pair of tables, and the progress that is to be committed with it."""
+
+    def __init__(self, tables: TablePair, feed: Feed) -> None:
+        self.tables = tables
         self.progress = tables.progress.model_copy(deep=True)
-        self.is_loaded = tables.current is not None and tables.current.is_loaded
+        self.is_loaded = tables.is_loaded
         self.lacks_values = False
-        """Whether a change was left out for want of an unsent value, so that a reload is owed."""
-        self._tables = tables
-        self._landing = landing
-        self._doubts: list[Cascaded] = []
+        """Whether a change was left out for want of an unsent value, so that a reload is needed."""
+        self._feed = feed
+        self._old_fields: list[tuple[str, IcebergField]] = []
+        """For each column that has changed type since the last whole reload: its name, and its old field."""
+        self._reshapings: list[Reshaping] = []
+        """Those of the changes table since then."""
+        self._has_moved_gap = False
+        """Whether a gap in the history began or ended. `--as-of` needs that committed, even if no row has changed."""
 
-    def has_stale_rows(self) -> bool:
-        """Whether any row is one that the source changed outside its log, so that a reload is owed."""
-        current = self._tables.current
-        if not self._doubts or not self.is_loaded or current is None:
-            return False
-        # An insert that found its key in use has overwritten the evidence.
-        is_short = self.progress.counts.overwritten != self._tables.progress.counts.overwritten
-        return is_short or any_row_matches(self._doubts, self._landing, current)
+    @property
+    def needs_commit(self) -> bool:
+        is_changed = self._has_moved_gap or any(table.is_changed for table in self.tables.both)
+        return self.is_loaded and (is_changed or not self.tables.is_loaded)
 
-    def apply(self, actions: Sequence[Action]) -> None:
-        for entry in (each.entry for each in actions):
-            if isinstance(entry, Cascaded):
-                self._doubts.append(entry)
-            elif isinstance(entry, Loaded) and not entry.partial:
-                self._doubts.clear()
-        actions = [each for each in actions if not isinstance(each.entry, Cascaded)]
-        for (kind, schema), group in itertools.groupby(actions, lambda a: (type(a.entry), a.entry.columns)):
-            self._tables.protect(schema)
-            layout, alike = advance(self._tables.layout, schema), list(group)
-            if _is_irreplaceable(alike[0].entry):
-                self._keep_retyped(layout)
-            if kind is not Loaded and not self._can_change(layout):
-                continue
-            if kind is Changed:
-                self._change(layout, alike)
-                continue
-            for action in alike:
-                if isinstance(action.entry, Loaded):
-                    self._load(advance(self._tables.layout, schema), action.entry)
-                elif isinstance(action.entry, Truncated):
-                    self._close_all(self._tables.evolve(layout), "D", action.entry.time)
-                else:
-                    self._tables.evolve(layout)
+    @property
+    def rows_written(self) -> int:
+        before, after = self.tables.progress, self.progress
+        return after.sequence - before.sequence + after.counts.loaded - before.counts.loaded
 
-    def commit(self, place: ApplyPosition) -> bool:
-        """False if there was nothing to commit."""
-        current = self._tables.current
-        if not self.is_loaded or current is None or (current.is_loaded and not self._tables.is_changed):
-            return False
-        self.progress.place = place
-        self._tables.commit(self.progress)
-        return True
+    def change(self, layout: TableLayout, changes: Iterable[pa.Table], *, is_irreplaceable: bool) -> None:
+        """Append changes to the history, and put the last version of each key in the current table."""
+        current, index = self.evolve(layout).pending, self.tables.index
+        names = list(lake_columns(layout.columns))
+        if self.progress.moves_marked_after is None:
+            self.progress.moves_marked_after = self.progress.sequence
+        for some in parquet.gathered(changes):
+            for whole in filled(some, layout.names, partial(stored_rows, current, index)):
+                self.lacks_values |= bool(whole.lost) and not is_irreplaceable
+                if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
+                    versions = self._number(rows).select(names)
+                    # Encoding releases the interpreter, so the two tables' files are written at once.
+                    with thread_pool("history", 1) as beside:
+                        history = beside.submit(self._keep_history, [with_moves_marked(versions, rows[MOVED])], names)
+                        self.progress.counts.rows += apply_versions(current, index, versions)
+                        history.result()
 
-    def _can_change(self, layout: TableLayout) -> bool:
-        """Changes mean nothing before a first load, or under a key that the rows don't have yet."""
-        return self.is_loaded and self._tables.layout is not None and self._tables.layout.identity == layout.identity
+    def load(self, layout: TableLayout, load: Loaded, rows: LoadRows) -> None:
+        """Make the tables equal to a read of the source."""
+        earlier = self.tables.layout
+        if self.is_loaded and earlier and earlier.identity != layout.identity:
+            self.delete_all(earlier, "d", load.time)
+        current = self.evolve(layout)
+        if not self.is_loaded:
+            self._first_load(load, rows)
+        elif not load.replays:
+            self._reload(current, load, rows, retypes(earlier, layout) if earlier else {})
+        self.is_loaded = True
+        self.lacks_values &= load.partial
 
-    def _keep_retyped(self, layout: TableLayout) -> None:
-        """Where a reload would have brought the values of a column that changed type, convert those that we have."""
-        old, current = self._tables.layout, self._tables.current
-        if not (self.is_loaded and old and current and old.columns.key_ids == layout.columns.key_ids):
-            return
-        if old.has_stale_keys or not (changes := retypes(old, layout)):
-            return
-        pending, files = current.pending, [*current.pending.data_files, *current.pending.delete_files]
+    def delete_all(self, layout: TableLayout, operation: str, time: int) -> None:
+        current = self.evolve(layout).pending
+        identity = current.named([*layout.identity_names, KEY])
+        self._add_markers((each.rows for each in current.scan(identity)), operation, time)
+        current.remove([*current.data_files, *current.delete_files])
+        self.progress.counts.rows = 0
+
+    def convert(self, layout: TableLayout, changes: Retypes) -> None:
+        """Give every row a new version, with the values that it has converted to their columns' new types."""
+        assert self.tables.current
+        old, current = self.tables.current.layout, self.tables.current.pending
+        files = [*current.data_files, *current.delete_files]
         types = lake_columns(layout.columns)
         names = [name for name in lake_columns(old.columns) if name in types]
-        rows = pending.scan(pending.named(names), pending.data_files, pending.deleted())
-        self._tables.evolve(layout)
+        rows = current.scan(current.named(names), current.data_files, current.deleted())
+        self.evolve(layout)
         new = {name: arrow_type(type_) for name, type_ in types.items() if name not in names}
         versions = (
             with_columns(retyped(each.rows, changes), {name: pa.nulls(len(each.rows), new[name]) for name in new})
             for each in rows
         )
-        self._add_versions(pending, versions, list(types))
-        pending.remove(files)
+        self._add_versions(current, versions, list(types))
+        current.remove(files)
 
-    def _change(self, layout: TableLayout, actions: Sequence[Action]) -> None:
-        current = self._tables.evolve(layout)
-        lookup = partial(stored_rows, current.pending, self._tables.index)
-        names = list(lake_columns(layout.columns))
-        if self.progress.moves_marked_after is None:
-            self.progress.moves_marked_after = self.progress.sequence
-        keeps_all = _is_irreplaceable(actions[0].entry)
-        for changes in parquet.gathered(self._read(layout.columns, actions)):
-            for whole in filled(changes, layout.names, lookup):
-                self.lacks_values |= bool(whole.lost) and not keeps_all
-                if len(rows := whole.with_losses_noted() if keeps_all else whole.without_losses()):
-                    versions = self._number(rows).select(names)
-                    # Encoding releases the interpreter, so the two tables' files are written at once.
-                    with ThreadPoolExecutor(1) as beside:
-                        history = beside.submit(self._keep_history, [with_moves_marked(versions, rows[MOVED])], names)
-                        self.progress.counts.rows += apply_versions(current.pending, self._tables.index, versions)
-                        history.result()
+    def evolve(self, layout: TableLayout) -> TargetTable:
+        """Give both tables this layout, creating them empty if need be. Returns the current table."""
+        tables = self.tables
+        is_reshaped = tables.layout not in (None, layout)
+        if tables.target.keeps_history:
+            changes = tables.changes = tables.changes or tables.create(CHANGES, layout)
+            known = len(changes.former.reshapings)
+            olds = changes.evolve(layout)
+            for each in changes.former.reshapings[known:]:
+                each.retyped = {new.id: olds[new.name].id for new in changes.pending.named(olds)}
+                self._reshapings.append(each)
+        current = tables.current = tables.current or tables.create("", layout)
+        self._old_fields += current.evolve(layout).items()
+        if is_reshaped:
+            # A column that has just been dropped may have been given a rule at the same time.
+            tables.protect(layout.columns)
+        return current
 
-    def _read(self, schema: Schema, actions: Sequence[Action]) -> Iterator[pa.Table]:
-        types = {name: arrow_type(type_) for name, type_ in lake_columns(schema).items()}
-        files = (action.entry.file for action in actions if isinstance(action.entry, Changed))
-        for action, content in zip(actions, read_ahead(self._landing, files), strict=True):
-            rows = parquet.open_file(pa.BufferReader(content)).read(use_threads=False)
-            if action.start is not None:
-                rows = rows.filter(pc.greater_equal(rows[POSITION], action.start))
-            if action.stop is not None:
-                rows = rows.filter(pc.less(rows[POSITION], action.stop))
-            yield rows.cast(pa.schema((field.name, types.get(field.name, field.type)) for field in rows.schema))
-
-    def _load(self, layout: TableLayout, load: Loaded) -> None:
-        earlier = self._tables.layout
-        if self.is_loaded and earlier and earlier.identity != layout.identity:
-            self._close_all(self._tables.evolve(earlier), "d", load.time)
-        current = self._tables.evolve(layout)
-        changes = retypes(earlier, layout) if earlier else {}
-        with tempfile.TemporaryDirectory(dir=self._tables.scratch) as scratch:
-            rows = LoadRows(self._landing, load.columns, load.files, Path(scratch), self._tables.keyring)
-            if not self.is_loaded:
-                self._first_load(load, rows)
-            elif not load.replays:
-                self._reload(current, load, rows, Path(scratch), changes)
-        self.is_loaded = True
-        self.lacks_values &= load.partial
+    def note_stale(self) -> None:
+        """At some point in this batch the tables ceased to be like the source, until a reload."""
+        if (changes := self.tables.changes) and changes.former.stale_since is None:
+            changes.former.stale_since = self._history_whole_to(changes, time.time_ns() // 1000)
+            self._has_moved_gap = True
 
     def _first_load(self, load: Loaded, rows: LoadRows) -> None:
         names, counts = list(lake_columns(load.columns)), self.progress.counts
-        if self._tables.changes and not load.replays:
-            self._tables.changes.former.starts = load.time
-        for pending in (table.pending for table in self._tables.both):
+        if self.tables.changes and not load.replays:
+            self.tables.changes.former.starts = load.time
+        for pending in (table.pending for table in self.tables.both):
             may_adopt = bool(load.columns.key) and pending.arrangement.is_plain
             files = enumerate(load.files)
-            left = [at for at, file in files if not (may_adopt and pending.adopt(self._landing, file.key, file.size))]
+            left = [at for at, file in files if not (may_adopt and pending.adopt(rows.store, file.key, file.size))]
             pending.append((batch for at in left for _, batch in rows.batches(at, names)), names)
         self._check(batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
         for file in load.files:
@@ -170,26 +161,24 @@ class Batch:
             counts.loaded += file.rows
             counts.originals += file.originals
 
-    def _reload(self, current: TargetTable, load: Loaded, rows: LoadRows, scratch: Path, changes: Retypes) -> None:
+    def _reload(self, current: TargetTable, load: Loaded, rows: LoadRows, changes: Retypes) -> None:
         layout, pending = current.layout, current.pending
         names = list(lake_columns(load.columns))
-        olds = self._tables.retyped
-        found = compare(rows, pending, layout.names, scratch, retyped=[field for _, field in olds])
-        self._tables.note_reload(load, found)
+        found = compare(rows, pending, layout.names, retyped=[field for _, field in self._old_fields])
+        if self.tables.changes:
+            self._note_reload(self.tables.changes, load, found)
         replaced = [found.stale, found.doubled]
-        if not load.partial and self._tables.selected.config.missing_rows == "delete":
+        if not load.partial and not self._feed.keeps_missing_rows:
             replaced.append(found.missing)
             identity = pending.named([*layout.identity_names, KEY])
-            gone = (keys for path, at in found.in_table(found.missing) for keys in pending.take(path, at, identity))
-            self._close(gone, "d", load.time)
+            self._add_markers(found.rows(found.missing, identity), "d", load.time)
         converted: Iterable[pa.Table] = ()
-        if changes and self._tables.selected.config.missing_rows == "keep":
+        if changes and self._feed.keeps_missing_rows:
             # No read will give the kept rows their values in the new fields.
             replaced.append(found.missing)
             self.progress.counts.rows += len(found.missing)
-            stand_ins = {name: replace(field, name=name) for name, field in olds if name in changes}
-            fields = [stand_ins.get(each.name, each) for each in pending.named(names)]
-            kept = (some for path, at in found.in_table(found.missing) for some in pending.take(path, at, fields))
+            stand_ins = {name: replace(field, name=name) for name, field in self._old_fields if name in changes}
+            kept = found.rows(found.missing, [stand_ins.get(each.name, each) for each in pending.named(names)])
             stamp = pa.scalar(load.time, arrow_type("timestamptz"))
             converted = (with_columns(retyped(some, changes), {FROM: pa.repeat(stamp, len(some))}) for some in kept)
         if removed := sum(map(len, replaced)):
@@ -201,29 +190,47 @@ class Batch:
         self._add_versions(pending, versions, names)
         self._add_versions(pending, converted, names)
         self.progress.counts.rows += len(found.new) - removed
+        if not load.partial:
+            self._old_fields, self._reshapings = [], []
 
-    def _add_versions(self, pending: PendingCommit, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
-        files = pending.append(map(self._number, parquet.gathered(versions)), names)
-        self._keep_history((each.rows for each in pending.scan(pending.named(names), files, {})), names)
+    def _note_reload(self, changes: TargetTable, load: Loaded, found: Differences) -> None:
+        """Keep what `--as-of` must know of a reload: what it found in a streamed table happened at unknown times."""
+        former = changes.former
+        former.note_reload(load.time)
+        if former.stale_since is not None and not load.partial:
+            former.end_staleness(load.time)
+            self._has_moved_gap = True
+        rows_came_or_went = len(found.missing) or len(found.new) > len(found.changed)
+        if not self._feed.is_streamed or not (rows_came_or_went or len(found.new)):
+            return
+        # Until this reload, the rows that no change had touched lacked their values in a new column.
+        starts = [each.time - 1 for each in self._reshapings if each.adds_a_column and each.time < load.time]
+        # A field that was only widened gives no row a new version, unless the source's values changed too.
+        if rows_came_or_went or load.first or not self._reshapings:
+            starts.append(self._history_whole_to(changes, load.time))
+        if (start := min(starts, default=load.time)) < load.time:
+            former.note_gap(start, load.time)
 
-    def _close_all(self, current: TargetTable, operation: str, time: int) -> None:
-        pending = current.pending
-        identity = pending.named([*current.layout.identity_names, KEY])
-        self._close((each.rows for each in pending.scan(identity)), operation, time)
-        pending.remove([*pending.data_files, *pending.delete_files])
-        self.progress.counts.rows = 0
+    def _history_whole_to(self, changes: TargetTable, before: int) -> int:
+        """A time up to which the history was whole before this batch."""
+        reported = self._feed.reported_time()
+        return max(changes.last_version_time(), changes.former.starts or 0, reported if reported < before else 0)
 
-    def _close(self, keys: Iterable[pa.Table], operation: str, time: int) -> None:
+    def _add_versions(self, current: PendingCommit, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
+        files = current.append(map(self._number, parquet.gathered(versions)), names)
+        self._keep_history((each.rows for each in current.scan(current.named(names), files, {})), names)
+
+    def _add_markers(self, keys: Iterable[pa.Table], operation: str, time: int) -> None:
         for some in parquet.gathered(keys):
             closing = self._number(markers(some, operation, time))
             self._keep_history([closing], closing.column_names)
 
     def _keep_history(self, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
-        if changes := self._tables.changes:
+        if changes := self.tables.changes:
             changes.pending.append(versions, names)
 
     def _check(self, versions: Iterable[pa.Table]) -> None:
-        self.progress.failures = counted(self.progress.failures, versions, self._tables.selected.config.checks)
+        self.progress.failures = counted(self.progress.failures, versions, self.tables.target.checks)
 
     def _number(self, rows: pa.Table) -> pa.Table:
         """Give rows their sequence numbers, and count them."""
@@ -236,14 +243,6 @@ class Batch:
         if tally.get("D", 0) < len(rows):
             self._check(each.filter(pc.invert(pc.is_in(each[OPERATION], pa.array(DELETES)))) for each in [rows])
         self.progress.sequence += len(rows)
-        if (changes := self._tables.changes) and changes.former.awaits_a_version:
+        if (changes := self.tables.changes) and changes.former.awaits_a_version:
             changes.former.date(pc.min(rows[FROM]).value)
         return numbered(rows, self.progress.sequence - len(rows))
-
-
-def _is_irreplaceable(entry: Entry) -> bool:
-    return (
-        entry.replays
-        if isinstance(entry, Loaded)
-        else isinstance(entry, Changed | SchemaChanged) and entry.irreplaceable
-    )

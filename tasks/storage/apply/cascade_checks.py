@@ -12,20 +12,27 @@ from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.types.arrays import mask
 from tasks.header_columns import lake_names
 from tasks.landing_zone.records import Cascaded
+from tasks.storage.target.writer import BatchWriter
 from tasks.tables.target_table import TargetTable
 
 
-def any_row_matches(doubts: Sequence[Cascaded], landing: ObjectStore, current: TargetTable) -> bool:
-    """True also if that cannot be told. It reads the doubted columns of every row."""
+def has_stale_rows(checks: Sequence[Cascaded], landing: ObjectStore, writer: BatchWriter) -> bool:
+    """Of the table with the batch written. True also if that cannot be told. It reads some columns of every row."""
+    current = writer.tables.current
+    if not checks or not writer.is_loaded or current is None:
+        return False
+    # An insert that found its key in use has overwritten the evidence.
+    if writer.progress.counts.overwritten != current.progress.counts.overwritten:
+        return True
     held: dict[tuple[str, ...], list[pa.Table]] = defaultdict(list)
     size = 0
-    for doubt in doubts:
-        values = _values(doubt, landing, current)
+    for check in checks:
+        values = _values(check, landing, current)
         if values is None:
             return True
         held[tuple(values.column_names)].append(values)
         size += values.nbytes
-        if size >= parquet.BATCH_BYTES or doubt is doubts[-1]:
+        if size >= parquet.BATCH_BYTES or check is checks[-1]:
             if any(_is_in_table(pa.concat_tables(alike), current) for alike in held.values()):
                 return True
             held.clear()
@@ -33,13 +40,13 @@ def any_row_matches(doubts: Sequence[Cascaded], landing: ObjectStore, current: T
     return False
 
 
-def _values(doubt: Cascaded, landing: ObjectStore, current: TargetTable) -> pa.Table | None:
+def _values(check: Cascaded, landing: ObjectStore, current: TargetTable) -> pa.Table | None:
     """Under the table's names for the columns. None if it no longer has them as they were."""
     schema = current.layout.columns
-    pairs = zip(lake_names(schema), schema.columns, schema.counterparts(doubt.columns), strict=True)
+    pairs = zip(lake_names(schema), schema.columns, schema.counterparts(check.columns), strict=True)
     names = {was.id: name for name, column, was in pairs if was and was.type == column.type}
     try:
-        with parquet.open_file(landing.open(doubt.file.key)) as file:
+        with parquet.open_file(landing.open(check.file.key)) as file:
             values = file.read()
     except MissingObjectError:
         return None

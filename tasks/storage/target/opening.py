@@ -1,4 +1,4 @@
-"""Bringing one of a dataset's tables level with the other."""
+"""Opening a target's tables, and repairing what a crash, a rollback or changed settings left unfinished."""
 
 import tempfile
 import time
@@ -9,17 +9,84 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.discovery import DISPLACED
 from connectors.iceberg.key_index import KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
 from tasks.header_columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
+from tasks.selection.names import CHANGES
+from tasks.storage.target.checking import counted
 from tasks.storage.target.current import apply_versions
-from tasks.tables.target_table import TRIMMED, TargetTable
+from tasks.storage.target.pair import PrivacyRewrite, TablePair
+from tasks.tables.conforming import Target
+from tasks.tables.registered_view import unregister_history
+from tasks.tables.target_table import OWNER, TRIMMED, TargetTable
 from tasks.tables.versions import markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
 
 
-def catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex) -> None:
+def open_pair(lake: Lake, target: Target, index: KeyIndex, scratch: Path, privacy_rewrite: PrivacyRewrite) -> TablePair:
+    """The tables as they were really committed, made level with each other and given the target's settings."""
+    current, changes = _find(lake, target, ""), _find(lake, target, CHANGES)
+    written = (current, changes) if target.keeps_history else (current,)
+    was_dropped = current is None and changes is not None and changes.is_loaded
+    was_damaged = was_dropped or any(table.is_rolled_back for table in written if table)
+    pair = TablePair(lake, target, index, scratch, privacy_rewrite, current, changes, was_damaged=was_damaged)
+    for table in pair.both:
+        table.conform(target)
+    _level(pair)
+    if pair.current:
+        _count_new_checks(pair.current, target)
+    for table in pair.both:
+        if table.may_commit and table.is_changed:
+            table.commit(table.progress, rewrite=True)
+    pair.register_view()
+    for name in {*target.former_names, target.name} - (set() if pair.dormant else {target.name}):
+        unregister_history(lake, name, target.owner)
+    return pair
+
+
+def _find(lake: Lake, target: Target, suffix: str) -> TargetTable | None:
+    """A table that still has one of the target's former names is renamed."""
+    name = target.name + suffix
+    if table := TargetTable.find(lake, name, target.owner):
+        return table
+    for former in (each + suffix + end for each in target.former_names for end in ("", DISPLACED)):
+        if (found := lake.table(former)) and found.properties.get(OWNER) == target.owner:
+            lake.rename(former, name)
+            return TargetTable.find(lake, name, target.owner)
+    return None
+
+
+def _level(pair: TablePair) -> None:
+    """Bring whichever table is behind level with the other."""
+    changes, current = pair.changes, pair.current
+    if changes and changes.progress.order > pair.progress.order:
+        pair.current = current = current or pair.create("", changes.layout)
+        _catch_up_current(current, changes, pair.index)
+    pair.protect_history(changes)
+    if not pair.target.keeps_history:
+        pair.changes, pair.dormant = None, changes
+    elif current and current.is_loaded and (not changes or changes.progress.order < current.progress.order):
+        pair.changes = changes = changes or pair.create(CHANGES, current.layout)
+        _catch_up_changes(changes, current, pair.scratch)
+        # Its delete markers took sequence numbers, which the current table must not give again.
+        if changes.progress.order > current.progress.order:
+            current.commit(changes.progress)
+
+
+def _count_new_checks(current: TargetTable, target: Target) -> None:
+    """A validation rule starts with the rows that are there."""
+    known, wanted = current.progress.failures, set(map(str, target.checks))
+    if current.may_commit and known.keys() != wanted:
+        kept = {name: count for name, count in known.items() if name in wanted}
+        rows = (each.rows for each in current.pending.scan(current.pending.fields))
+        failures = counted(kept, rows, [check for check in target.checks if str(check) not in known])
+        current.commit(current.progress.model_copy(update={"failures": failures}), rewrite=True)
+
+
+def _catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex) -> None:
     """Apply the versions that only the changes table has: after a crash between their commits."""
     is_rewritten = changes.owes_erasure
     current.owes_erasure |= is_rewritten
@@ -49,13 +116,13 @@ def catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex
     index.save()
 
 
-def catch_up_changes(changes: TargetTable, current: TargetTable, scratch: Path) -> None:
+def _catch_up_changes(changes: TargetTable, current: TargetTable, scratch: Path) -> None:
     """Start or resume history from the current rows: it was off, or its table was lost."""
     progress = current.progress.model_copy(deep=True)
     changes.evolve(current.layout)
     if not changes.is_loaded:
         changes.former.starts = time.time_ns() // 1000
-    if changes.is_loaded:
+    else:
         changes.former.end_staleness(time.time_ns() // 1000)
         changes.former.note_gap(changes.last_version_time(), time.time_ns() // 1000)
         for keys in _vanished(changes.pending, current.pending, scratch):
