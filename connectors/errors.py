@@ -3,6 +3,8 @@
 import errno
 import os
 import re
+import shlex
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
@@ -145,6 +147,11 @@ def in_plain(error: Exception) -> LakehouseError:
     problem = explain(error)
     kind = FatalError if isinstance(error, FatalError) else TransientError if is_transient(error) else LakehouseError
     return kind(problem.cause, problem.remedy)
+
+
+def how_to_install(extra: str) -> str:
+    """The remedy for a missing optional dependency."""
+    return f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
 
 
 def full_disk(folder: LocalFolder, reason: str = os.strerror(errno.ENOSPC)) -> Problem:

@@ -1,12 +1,10 @@
 """Which source serves which URL, and what must be known of it before its driver is imported."""
 
 import re
-import shlex
-import sys
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, how_to_install
 from connectors.sources.contract import Binding, Source
 
 
@@ -54,7 +52,7 @@ def open_source(binding: Binding) -> Source:
     except ModuleNotFoundError as error:
         raise LakehouseError(
             f"connections.{binding.connection} needs the {kind.package} extra: {error.name} is not installed.",
-            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{kind.package}]'",
+            how_to_install(kind.package),
         ) from None
     return source
 

@@ -1,13 +1,11 @@
 """Writing a Delta table, through deltalake."""
 
-import shlex
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from connectors.errors import LakehouseError, first_line
+from connectors.errors import LakehouseError, first_line, how_to_install
 from connectors.sql.duck import Columns, arrow_schema
 from connectors.sql.quoting import quoted
 from connectors.types.arrays import lake_type_of
@@ -28,10 +26,7 @@ class DeltaTable:
         try:
             import deltalake
         except ModuleNotFoundError:
-            raise LakehouseError(
-                "format: delta needs the delta extra.",
-                f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[delta]'",
-            ) from None
+            raise LakehouseError("format: delta needs the delta extra.", how_to_install("delta")) from None
         self._library: Any = deltalake
         self._location = location
         self._options = dict(options)

@@ -68,6 +68,7 @@ class _Append(BaseModel):
     settled_by: int
     """The latest run that stands for it. When that is done, this is forgotten."""
     mark: str = ""
+    """The marker of its commit."""
     is_committed: bool = False
 
     def __str__(self) -> str:

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shlex
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -14,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from connectors.errors import LakehouseError, TransientError, first_line
+from connectors.errors import LakehouseError, TransientError, first_line, how_to_install
 from connectors.sql.quoting import quoted
 from connectors.targets.snowflake.account import Account
 from connectors.threads import start_thread
@@ -133,8 +131,7 @@ def _connector() -> Any:
         return import_module("snowflake.connector")
     except ModuleNotFoundError as error:
         raise SignInError(
-            f"A mirror needs the snowflake extra: {error.name} is not installed.",
-            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[snowflake]'",
+            f"A mirror needs the snowflake extra: {error.name} is not installed.", how_to_install("snowflake")
         ) from None
 
 

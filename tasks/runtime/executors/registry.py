@@ -1,9 +1,6 @@
 """Which executor a project has."""
 
-import shlex
-import sys
-
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, how_to_install
 from tasks.runtime.executors.contract import Executor
 from tasks.runtime.executors.local import LocalExecutor
 from tasks.runtime.executors.settings import ExecutorSettings
@@ -17,7 +14,6 @@ def open_executor(settings: ExecutorSettings) -> Executor:
         from tasks.runtime.executors.ray_cluster import RayExecutor
     except ModuleNotFoundError as error:
         raise LakehouseError(
-            f"executor needs the ray extra: {error.name} is not installed.",
-            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[ray]'",
+            f"executor needs the ray extra: {error.name} is not installed.", how_to_install("ray")
         ) from None
     return RayExecutor(settings)
