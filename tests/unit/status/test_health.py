@@ -1,4 +1,4 @@
-"""What counts as a problem, with no server."""
+"""What counts as a problem, and that every way of showing it agrees."""
 
 from datetime import UTC, datetime, timedelta
 from typing import get_args
@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from connectors.errors import Problem
-from lakehouse import terminal as display
 from lakehouse.api.metrics import exposition
+from lakehouse.cli.display import status as display
 from lakehouse.config.settings import AlertSettings
 from lakehouse.daemon.alerts import Alerts, incidents_in
 from lakehouse.status.health import Limits, judge
@@ -25,8 +25,6 @@ from lakehouse.status.model import (
 from lakehouse.status.store import StatusStore
 from tasks.validation.rules import RuleCount
 from tasks.verify.results import Verification
-
-pytestmark = pytest.mark.once
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 BROKE = Problem(cause="It broke.", remedy="Mend it.")
