@@ -27,9 +27,9 @@ from lakehouse.config.templates.settings import PipeUse, TemplateUse
 from lakehouse.config.yaml_tree import KeyPath, Tree, read_tree
 from tasks.onboarding.mirror_settings import Mirror, MirrorSettings
 from tasks.onboarding.onboarding import Onboarding, Task
-from tasks.pipes.misfits import misfits
-from tasks.pipes.pipe import Pipe, Surroundings
+from tasks.pipes.pipe import Pipe, PipeEnvironment
 from tasks.pipes.settings import PipeSettings
+from tasks.pipes.settings_checks import settings_faults
 from tasks.privacy.keys import DEFAULT_KEY, Keyring, KeySettings
 from tasks.runtime.executors.settings import ExecutorSettings
 from tasks.selection.names import safe_name
@@ -142,29 +142,29 @@ def parse_project(content: bytes, path: Path) -> Project:
     plain, written = _split(tree.value)
     uses = validated(_Uses, written, tree, path, folder)
     file = validated(ProjectFile, plain, tree, path, folder)
-    around = _surroundings(file, folder)
+    env = _pipe_environment(file, folder)
     templated = {
-        name: Templated(name, use, written["onboardings"][name], around) for name, use in uses.onboardings.items()
+        name: Templated(name, use, written["onboardings"][name], env) for name, use in uses.onboardings.items()
     }
     if templated:
         plain["onboardings"] |= _instances(templated.values(), plain["onboardings"], tree, path)
         file = validated(ProjectFile, plain, tree, path, folder)
-        around = _surroundings(file, folder)
-    require_no_faults([*_crossed_references(file), *_pipe_faults(file, uses, around)], tree, path)
-    pipes: dict[str, Pipe | Templated] = {name: Pipe(name, each, around) for name, each in file.pipes.items()}
-    pipes |= {name: Templated(name, use, written["pipes"][name], around) for name, use in uses.pipes.items()}
+        env = _pipe_environment(file, folder)
+    require_no_faults([*_crossed_references(file), *_pipe_faults(file, uses, env)], tree, path)
+    pipes: dict[str, Pipe | Templated] = {name: Pipe(name, each, env) for name, each in file.pipes.items()}
+    pipes |= {name: Templated(name, use, written["pipes"][name], env) for name, use in uses.pipes.items()}
     store = anchored(file.status_store or f"sqlite:///{quote(file.lake.cache)}/status.db", folder)
     onboardings = [
         replace(
             each,
             mirrors=_mirrors(file, each.name, folder),
-            keyring=around.keyring,
+            keyring=env.keyring,
             project_file=str(path.absolute()),
             siblings=tuple(file.onboardings),
         )
         for each in _onboardings(file, folder)
     ]
-    connections = {name: each.url for name, each in around.connections.items() if not each.is_folder}
+    connections = {name: each.url for name, each in env.connections.items() if not each.is_folder}
     project = Project(
         file.lake,
         onboardings,
@@ -172,7 +172,7 @@ def parse_project(content: bytes, path: Path) -> Project:
         file.api,
         file.alerts,
         store,
-        around.keyring,
+        env.keyring,
         pipes,
         templated,
         path.absolute(),
@@ -215,7 +215,7 @@ def _instances(uses: Iterable[Templated], taken: Collection[str], tree: Tree, pa
     return found
 
 
-def _surroundings(file: ProjectFile, folder: Path) -> Surroundings:
+def _pipe_environment(file: ProjectFile, folder: Path) -> PipeEnvironment:
     connections = {
         name: each.model_copy(update={"url": anchored(each.url, folder)}) for name, each in file.connections.items()
     }
@@ -224,13 +224,13 @@ def _surroundings(file: ProjectFile, folder: Path) -> Surroundings:
         for each in _onboardings(file, folder)
         for name in (each.name, *(task.name for task in each.tasks if task.role == "storage"))
     }
-    return Surroundings(folder, file.lake, connections, Keyring(file.keys), storing, lake_of)
+    return PipeEnvironment(folder, file.lake, connections, Keyring(file.keys), storing, lake_of)
 
 
-def _pipe_faults(file: ProjectFile, uses: _Uses, around: Surroundings) -> Iterator[tuple[KeyPath, str]]:
+def _pipe_faults(file: ProjectFile, uses: _Uses, env: PipeEnvironment) -> Iterator[tuple[KeyPath, str]]:
     for name, pipe in file.pipes.items():
-        yield from ((("pipes", name, *place), text) for place, text in misfits(pipe, around))
-    for name in {*file.pipes, *uses.pipes} & {*around.storing, *file.mirrors}:
+        yield from ((("pipes", name, *place), text) for place, text in settings_faults(pipe, env))
+    for name in {*file.pipes, *uses.pipes} & {*env.storing, *file.mirrors}:
         yield ("pipes", name), "expected a name that no onboarding, task or mirror has"
 
 
@@ -298,7 +298,7 @@ def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Iterator[tupl
     places: dict[tuple[str, str, str], str] = {}
     for name, settings in file.mirrors.items():
         path = ("mirrors", name)
-        yield from (((*path, *key), text) for key, text in settings.misfits(file.lake))
+        yield from (((*path, *key), text) for key, text in settings.faults(file.lake))
         if name in task_names:
             yield path, f"expected a name of its own, but {name} is an onboarding or one of its tasks"
         if settings.onboarding not in file.onboardings:

@@ -164,9 +164,9 @@ class PipeScheduler:
         return " ".join(f"{name}:{total}" for name, total in totals.items() if total)
 
     def _watch(self, pipe: Pipe) -> _Watched:
-        key = pipe.around.lake.landing_location, pipe.name
+        key = pipe.env.lake.landing_location, pipe.name
         if key not in self._watched:
-            log = RunLog(pipe.around.store(), pipe.name)
+            log = RunLog(pipe.env.store(), pipe.name)
             self._watched[key] = _Watched(log, last=log.latest_begun())
         return self._watched[key]
 

@@ -3,7 +3,7 @@
 from connectors.errors import LakehouseError
 from lakehouse.config.project import Project
 from lakehouse.daemon.foreground import Problems, run_tasks
-from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
 from tasks.runtime.control import Goal
@@ -28,5 +28,5 @@ def make_pass(project: Project, tasks: list[Task], *, rebuild: bool) -> Problems
         # It raises if the onboarding is not prepared. Running the task would prepare it, which is not our business.
         selection = task.onboarding.prepared(zone)
         if rebuild:
-            Notes(zone, task.name).start_afresh(selection.datasets)
+            MirrorStateStore(zone, task.name).start_afresh(selection.datasets)
     return run_tasks(project, tasks, Goal.ONCE)

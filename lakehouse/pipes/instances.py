@@ -46,7 +46,7 @@ def listed_instances(project: Project, entry: Pipe | Templated, settings: Mappin
     """
     if isinstance(entry, Pipe):
         return instances_of(project, entry, settings)
-    store = entry.around.store()
+    store = entry.env.store()
     noted = noted_instances(store, entry)
     try:
         pipes = instances_of(project, entry, settings)

@@ -166,8 +166,8 @@ def _replaces_all(reader: Reader) -> bool:
     pipe = reader.pipe
     if pipe is None or pipe.settings.action != "duplicate":
         return False
-    targets = (resolved(pipe.around, each) for each in (pipe.settings.target, pipe.settings.invalid) if each)
-    modes = ((each.kind(pipe.around.connections), each) for each in targets)
+    targets = (resolved(pipe.env, each) for each in (pipe.settings.target, pipe.settings.invalid) if each)
+    modes = ((each.kind(pipe.env.connections), each) for each in targets)
     # A Delta table keeps its older files.
     return all(
         kind != "delta" and (each.if_exists if kind == "files" else each.mode) == "replace" for kind, each in modes

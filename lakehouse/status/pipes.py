@@ -23,7 +23,7 @@ class PipeStatuses:
         protected = [each for some in selections for each in some.with_departed.values() if each.privacy.aliases]
         statuses, logs = [], {}
         for entry in project.pipes.values():
-            store, own = entry.around.store(), entry.settings if isinstance(entry, Pipe) else entry.shared()
+            store, own = entry.env.store(), entry.settings if isinstance(entry, Pipe) else entry.shared()
             schedule = own.schedule
             for name in noted_instances(store, entry):
                 key = project.lake.landing_location, name

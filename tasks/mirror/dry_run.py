@@ -8,7 +8,7 @@ from connectors.iceberg.catalog import Lake
 from connectors.object_store.properties import is_amazon
 from connectors.targets.snowflake.setup import setup_statements
 from tasks.mirror.sync import DatasetSync, SyncContext
-from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.onboarding.onboarding import Onboarding
 
@@ -38,7 +38,7 @@ def script(onboarding: Onboarding, mirror: Mirror) -> Iterator[str | tuple[str, 
     if zone.selection() is None:
         yield f"-- {onboarding.name} has no tables yet. Their statements are shown after lakehouse run."
         return
-    datasets, target, states = onboarding.prepared(zone).datasets, _Script(), Notes(zone, mirror.name)
+    datasets, target, states = onboarding.prepared(zone).datasets, _Script(), MirrorStateStore(zone, mirror.name)
     taken = [each.target for each in datasets.values()]
     context = SyncContext(mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set())
     for name, selected in datasets.items():

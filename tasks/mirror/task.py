@@ -17,7 +17,7 @@ from connectors.threads import thread_pool
 from tasks.landing_zone.records import ApplyPosition
 from tasks.mirror.freshness import DatasetFreshness
 from tasks.mirror.sync import DatasetSync, SyncContext, SyncPosition
-from tasks.onboarding.mirror_pins import Notes
+from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport, Report, read_report
@@ -49,7 +49,7 @@ class _MirrorTask:
         self._stop = control.stop
         self._report = report
         self._zone = task.onboarding.zone()
-        self._states = Notes(self._zone, mirror.name)
+        self._states = MirrorStateStore(self._zone, mirror.name)
         self._datasets: dict[str, DatasetFreshness] = {}
         self._storage: dict[Method, Report] = {}
         self._pool = thread_pool("mirror", _AT_ONCE)

@@ -41,7 +41,7 @@ class MirrorState(BaseModel, frozen=True):
     """By the suffix of the table's name."""
 
 
-class Notes:
+class MirrorStateStore:
     """The `MirrorState` documents of one mirror, by dataset."""
 
     def __init__(self, zone: LandingZone, mirror: str) -> None:
@@ -67,5 +67,5 @@ class Notes:
 
 def pins_of(onboarding: Onboarding, zone: LandingZone, dataset: str) -> list[Pin]:
     """What Snowflake may be reading of a dataset's tables. A mirror that has left the project file pins nothing."""
-    states = (Notes(zone, mirror.name).read(dataset) for mirror in onboarding.mirrors)
+    states = (MirrorStateStore(zone, mirror.name).read(dataset) for mirror in onboarding.mirrors)
     return [pin for state in states for each in state.tables.values() for pin in (each.seen, *each.offered) if pin]

@@ -45,7 +45,7 @@ class MirrorSettings(Settings):
             self.volume_url or lake.location,
         )
 
-    def misfits(self, lake: LakeSettings) -> Iterator[tuple[tuple[str, ...], str]]:
+    def faults(self, lake: LakeSettings) -> Iterator[tuple[tuple[str, ...], str]]:
         """What Snowflake cannot do with this lake, each with the key that is at fault."""
         access = self.access(lake)
         if lake.is_local:

@@ -95,7 +95,7 @@ class Appends:
         self._inputs = hashlib.sha256(given.encode()).hexdigest()[:16]
         rules = (parse_protection(policy.protection) for policies in job.pipe.policies() for policy in policies)
         names = sorted({rule.key for rule in rules if rule and rule.is_random})
-        self._keys = [job.pipe.around.keyring.current(name) for name in names]
+        self._keys = [job.pipe.env.keyring.current(name) for name in names]
         self._earlier = _unsettled(self._log)
         self._whole: dict[_Place, _Append] = {}
         """The earlier appends that leave nothing to add."""

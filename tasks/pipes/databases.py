@@ -18,7 +18,7 @@ from connectors.sql.database import DatabaseSql, Name
 from connectors.targets.commit_markers import MARKER_TABLE
 from connectors.types.batch import Rows
 from connectors.types.schema import Schema, column_named
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.rules import first_match, parse_pattern
 
@@ -61,11 +61,11 @@ class Part:
 class PipeDatabase:
     """One session with a database that a pipe reads or writes."""
 
-    def __init__(self, around: Surroundings, name: str, *, writes: bool) -> None:
+    def __init__(self, env: PipeEnvironment, name: str, *, writes: bool) -> None:
         with ExitStack() as stack:
-            self.source = stack.enter_context(closing(around.database(name)))
+            self.source = stack.enter_context(closing(env.database(name)))
             if not isinstance(self.source, Queryable):
-                cause = f"A pipe cannot read or write a {kind_of(around.connections[name].url).dataset_noun}."
+                cause = f"A pipe cannot read or write a {kind_of(env.connections[name].url).dataset_noun}."
                 raise LakehouseError(cause, "Onboard it, and read its table in the lake.")
             self.session = stack.enter_context(closing(self.source.session(writes=writes)))
             self._stack = stack.pop_all()
@@ -181,9 +181,9 @@ class PipeDatabase:
         ]
 
 
-def tables_of(around: Surroundings, connection: str, part: Part) -> Iterator[pa.Table]:
+def tables_of(env: PipeEnvironment, connection: str, part: Part) -> Iterator[pa.Table]:
     """The part's rows, read in a session of their own."""
-    with closing(PipeDatabase(around, connection, writes=False)) as database:
+    with closing(PipeDatabase(env, connection, writes=False)) as database:
         yield from (rows.values for rows in database.read(part))
 
 

@@ -198,7 +198,7 @@ class Engine:
         )
 
 
-def until_settled(work: Callable[[], _T]) -> _T:
+def with_restarts(work: Callable[[], _T]) -> _T:
     while True:
         with suppress(RestartError):
             return work()

@@ -42,13 +42,13 @@ class Flow:
         self._scratch = scratch
         self._may_quote = may_quote
         has_sql = any(each.sql or each.filter or any(rule.sql for rule in each.checks or ()) for each in settings.steps)
-        self._sources = Sources(self.engine, pipe.around, has_structs=has_sql)
+        self._sources = Sources(self.engine, pipe.env, has_structs=has_sql)
         self._policies = dict(zip(settings.named_steps, pipe.policies()[1:], strict=True))
         self._unsplit: list[str] = []
         """The columns of rules whose failing rows are still among the output's."""
         self._failing: list[str] = []
         for name, function in settings.functions.items():
-            user_code.register_function(self.engine.connection, name, function, pipe.around.home, may_quote=may_quote)
+            user_code.register_function(self.engine.connection, name, function, pipe.env.home, may_quote=may_quote)
 
     def close(self) -> None:
         self.engine.__exit__()
@@ -70,7 +70,7 @@ class Flow:
 
     def protect(self, name: str, rows: str, rules: Mapping[str, Sequence[Protection]]) -> None:
         """Define `name` as the rows, with each column under its rules in turn."""
-        columns, keyring = self.engine.columns(rows), self.pipe.around.keyring
+        columns, keyring = self.engine.columns(rows), self.pipe.env.keyring
 
         def safe(values: pa.Array, type_: str, own: Sequence[Protection]) -> pa.Array:
             for rule in own:
@@ -188,7 +188,7 @@ class Flow:
         self.rules = [each.model_copy(update={"failed": failed.get(each.rule, each.failed)}) for each in self.rules]
 
     def _apply(self, name: str, rows: str, reference: str) -> None:
-        function = user_code.load_function(reference, self.pipe.around.home)
+        function = user_code.load_function(reference, self.pipe.env.home)
         inputs, schema = partial(self.engine.batches, rows), arrow_schema(self.engine.columns(rows))
         results = user_code.StepResults(function, reference, inputs, schema, may_quote=self._may_quote)
         self.engine.define(name, f"FROM {self.engine.scanned(results)}", f"The step {name}")

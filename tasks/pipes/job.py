@@ -92,7 +92,7 @@ class Job:
         """Put the sources that have tags or a description in the catalog."""
         for name, each in self.pipe.settings.sources.items():
             if each.tags or each.description:
-                folder = each.connection or (str(self.pipe.around.home) if each.file or each.files else "lake")
+                folder = each.connection or (str(self.pipe.env.home) if each.file or each.files else "lake")
                 label = f"{self.pipe.name}.{name}" if each.query else each.label
                 source = Resource(kind="source", name=label, folder=folder, columns=columns_of(name))
                 self.register([source.model_copy(update={"description": each.description, "tags": each.tags})])

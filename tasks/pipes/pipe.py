@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PipeEnvironment:
     """What a pipe needs of its project: the lake, the connections and the keys."""
 
     home: Path
@@ -61,7 +61,7 @@ class Pipe:
 
     name: str
     settings: PipeSettings
-    around: Surroundings = field(repr=False)
+    env: PipeEnvironment = field(repr=False)
 
     @property
     def removes(self) -> bool:
@@ -76,14 +76,14 @@ class Pipe:
     def require_permissions(self) -> None:
         """For a transfer."""
         if self.removes:
-            self.around.require(self.source_connection, "delete")
+            self.env.require(self.source_connection, "delete")
         if self.settings.target:
-            self.around.require(self.settings.target.connection, "write")
+            self.env.require(self.settings.target.connection, "write")
 
     def policies(self) -> list[tuple[ColumnPolicy, ...]]:
         """The privacy rules of the pipe itself, and then those of each step. It reads the keys."""
         rules = [self.settings.privacy, *({"": each.privacy or {}} for each in self.settings.steps)]
-        return [bound_policies(each, self.around.keyring) for each in rules]
+        return [bound_policies(each, self.env.keyring) for each in rules]
 
     def privacy_digest(self) -> str:
         """Empty if it protects nothing."""

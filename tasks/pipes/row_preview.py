@@ -8,7 +8,7 @@ from connectors.errors import LakehouseError
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable
-from tasks.pipes.engine import until_settled
+from tasks.pipes.engine import with_restarts
 from tasks.pipes.flow import Flow, new_names, step_query
 from tasks.pipes.job import Sample
 from tasks.pipes.lineage import ColumnLineage, LineageNode, PreviewMask, copied_by
@@ -41,7 +41,7 @@ def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
         return Sample(columns, list(map(list, rows)), note)
 
     with closing(Flow(pipe, None, may_quote=not hides)) as flow:
-        return until_settled(sample)
+        return with_restarts(sample)
 
 
 def _hidden(flow: Flow, name: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from functools import partial
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from tasks.pipes.appends import Appends, Output
-from tasks.pipes.engine import until_settled
+from tasks.pipes.engine import with_restarts
 from tasks.pipes.flow import Flow
 from tasks.pipes.job import Job
 from tasks.pipes.targets.contract import OutputTable
@@ -16,7 +16,7 @@ from tasks.pipes.targets.registry import open_target
 
 def run_rows(job: Job) -> None:
     with closing(Flow(job.pipe, job.scratch)) as flow:
-        until_settled(partial(_write, job, flow))
+        with_restarts(partial(_write, job, flow))
         job.register_sources(flow.engine.columns)
 
 

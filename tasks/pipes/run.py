@@ -19,15 +19,15 @@ def run_pipe(pipe: Pipe, trigger: str, confirm: Confirm, stored: str = "", *, er
 
     With `erases`, a table that it replaces loses its older snapshots and files.
     """
-    settings, store = pipe.settings, pipe.around.store()
-    scratch = Path(pipe.around.lake.cache, _SCRATCH, pipe.name)
+    settings, store = pipe.settings, pipe.env.store()
+    scratch = Path(pipe.env.lake.cache, _SCRATCH, pipe.name)
     with RunLog(store, pipe.name).running(settings.action, trigger, stored) as running:
         running.run.sources = [
             " ".join(filter(None, [each.connection, each.label])) for each in settings.sources.values()
         ]
         running.run.marks_commits = True
         running.save()
-        require_recorded(pipe.around.keyring, settings.key_names, store)
+        require_recorded(pipe.env.keyring, settings.key_names, store)
         shutil.rmtree(scratch, ignore_errors=True)
         make_folder(scratch)
         try:
@@ -51,7 +51,7 @@ def sweep_scratch(cache: Path, store: ObjectStore) -> None:
 
 def preview_pipe(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads_all: bool = False) -> Sample:
     """It writes nothing."""
-    require_recorded(pipe.around.keyring, pipe.settings.key_names, pipe.around.store(), dry_run=True)
+    require_recorded(pipe.env.keyring, pipe.settings.key_names, pipe.env.store(), dry_run=True)
     if pipe.settings.scope == "rows":
         from tasks.pipes.row_preview import preview_rows
 

@@ -181,7 +181,7 @@ class TargetSettings(Settings):
         places = self.connection, self.table or self.layer or self.namespace, self.folder, self.file, self.resource
         return " ".join(filter(None, places))
 
-    def misfits(self, connections: Mapping[str, Connection], *, is_one: bool) -> Iterator[str]:
+    def faults(self, connections: Mapping[str, Connection], *, is_one: bool) -> Iterator[str]:
         """`is_one` if it takes one table's worth of rows."""
         if self.resource:
             yield from (f"expected no {each} with resource" for each in ("table", "file") if getattr(self, each))

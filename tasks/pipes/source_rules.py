@@ -51,7 +51,7 @@ def present_rules(pipe: Pipe) -> SourceRules:
 
         name = (source.table or "").lower()
         name = name.removesuffix(HISTORY) + CHANGES if name.endswith(HISTORY) else name
-        lake = pipe.around.lake_of(Path(source.project)) if source.project else pipe.around.lake
+        lake = pipe.env.lake_of(Path(source.project)) if source.project else pipe.env.lake
         if name.count(".") == 1 and (table := Lake(lake).table(name)):
             rules |= _rules_of(table, source)
     return SourceRules(rules=rules)

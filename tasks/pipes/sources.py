@@ -13,7 +13,7 @@ from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
 from tasks.pipes.databases import PipeDatabase, tables_of
 from tasks.pipes.engine import Engine
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.names import HISTORY
 from tasks.tables.history import duckdb_history, open_history
@@ -24,13 +24,13 @@ class Sources:
     """Defines a pipe's sources in an engine. What is learnt of a file outlasts the engine's `reset`."""
 
     def __init__(
-        self, engine: Engine, around: Surroundings, *, as_text: bool = False, has_structs: bool = True
+        self, engine: Engine, env: PipeEnvironment, *, as_text: bool = False, has_structs: bool = True
     ) -> None:
         """With `as_text`, no type is inferred for a CSV's columns. Without `has_structs`, JSON's objects are text."""
         self._has_structs = has_structs and not as_text
         self._as_text = as_text
         self._engine = engine
-        self._around = around
+        self._env = env
         self._file_system = FolderFileSystem()
         self._readers: dict[str, FileReader] = {}
         engine.connection.register_filesystem(self._file_system)
@@ -42,10 +42,10 @@ class Sources:
             self._engine.define(name, reader.query(self._engine.scanned), subject)
             self._engine.estimate(name, reader.estimated_rows)
         elif settings.connection:
-            with closing(PipeDatabase(self._around, settings.connection, writes=False)) as database:
+            with closing(PipeDatabase(self._env, settings.connection, writes=False)) as database:
                 [part] = database.parts(settings, self._engine.variables)
             columns = {column.name: column.type for column in part.schema.columns}
-            stream = partial(tables_of, self._around, settings.connection, part)
+            stream = partial(tables_of, self._env, settings.connection, part)
             self._engine.define_stream(name, columns, stream, subject)
             self._engine.estimate(name, part.dataset.estimated_rows)
         else:
@@ -55,7 +55,7 @@ class Sources:
         if name not in self._readers:
             assert settings.file
             pattern = require_inside(settings.file) if settings.connection else str(Path(settings.file).expanduser())
-            folder = self._around.folder(settings.connection)
+            folder = self._env.folder(settings.connection)
             self._readers[name] = FileReader(
                 name,
                 folder,
@@ -70,11 +70,11 @@ class Sources:
         return self._readers[name]
 
     def _define_table(self, name: str, settings: SourceSettings, subject: str) -> None:
-        given, lake = (settings.table or "").lower(), self._around.lake
+        given, lake = (settings.table or "").lower(), self._env.lake
         if settings.declared:
             raise LakehouseError(f"{subject} is a table of the lake, which has its types.", "Cast them in a sql step.")
         if settings.project:
-            lake = self._around.lake_of(Path(settings.project))
+            lake = self._env.lake_of(Path(settings.project))
         is_history = given.endswith(HISTORY)
         read = open_history if is_history else Lake.table
         if (table := read(Lake(lake), given.removesuffix(HISTORY)) if given.count(".") == 1 else None) is None:

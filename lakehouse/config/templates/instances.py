@@ -18,9 +18,9 @@ from lakehouse.config.templates import values
 from lakehouse.config.templates.injection import PLACEHOLDER, Value, injected
 from lakehouse.config.templates.settings import PipeUse, Template, TemplateUse
 from lakehouse.config.yaml_tree import Tree, read_tree
-from tasks.pipes.misfits import misfits
-from tasks.pipes.pipe import Pipe, Surroundings
+from tasks.pipes.pipe import Pipe, PipeEnvironment
 from tasks.pipes.settings import PipeSettings, SourceSettings
+from tasks.pipes.settings_checks import settings_faults
 from tasks.selection.names import safe_name
 
 Definition = dict[str, Any]
@@ -32,12 +32,12 @@ class Templated:
     name: str
     use: TemplateUse
     written: Definition = field(repr=False)
-    around: Surroundings = field(repr=False)
+    env: PipeEnvironment = field(repr=False)
 
     def template(self) -> tuple[Template, Tree]:
         path = Path(self.use.template)
         tree = read_tree(read_file(path, "template", f"Correct template under {self.name}."))
-        return validated(Template, tree.value, tree, path, self.around.home), tree
+        return validated(Template, tree.value, tree, path, self.env.home), tree
 
     def shared(self) -> PipeUse:
         """What all a pipe's instances have, even those that cannot be made: the use's own, or else the template's."""
@@ -49,7 +49,7 @@ class Templated:
             if not PLACEHOLDER.search(json.dumps(body[key])):
                 with suppress(LakehouseError):
                     given = {"template": self.use.template, key: body[key]}
-                    found[key] = getattr(validated(PipeUse, given, Tree(), self.use.template, self.around.home), key)
+                    found[key] = getattr(validated(PipeUse, given, Tree(), self.use.template, self.env.home), key)
         return self.use.model_copy(update=found)
 
     def definitions(self, kind: str, settings: Mapping[str, str]) -> dict[str, Definition | Problem]:
@@ -80,19 +80,19 @@ class Templated:
         }
 
     def pipe(self, name: str, definition: Definition, tree: Tree) -> Pipe | Problem:
-        around, file = self.around, self.use.template
+        env, file = self.env, self.use.template
         try:
-            settings = validated(PipeSettings, definition, tree, file, around.home, ("pipe",))
-            faults = misfits(settings, around)
+            settings = validated(PipeSettings, definition, tree, file, env.home, ("pipe",))
+            faults = settings_faults(settings, env)
             require_no_faults(((("pipe", *place), text) for place, text in faults), tree, file)
         except LakehouseError as error:
             return explain(error)
-        return Pipe(name, settings, around)
+        return Pipe(name, settings, env)
 
     def _rows(self, template: Template) -> dict[str, dict[str, str] | LakehouseError]:
         if self.use.for_each is None:
             return {self.name: {}}
-        rows = values.rows_of(self.use.for_each, self.around)
+        rows = values.rows_of(self.use.for_each, self.env)
         if not rows:
             return {}
         naming = column_named(self.use.name_by or next(iter(rows[0])), rows[0], "name_by")
@@ -136,10 +136,10 @@ class Templated:
 
     def _layout(self, given: object) -> object:
         source = given if isinstance(given, dict) else {"file": given}
-        settings = validated(SourceSettings, source, Tree(), f"The sample of {self.name}", self.around.home)
-        if not settings.file or (settings.connection and settings.connection not in self.around.connections):
+        settings = validated(SourceSettings, source, Tree(), f"The sample of {self.name}", self.env.home)
+        if not settings.file or (settings.connection and settings.connection not in self.env.connections):
             raise LakehouseError(f"The sample of {self.name} needs a file, on this disk or a known connection.")
-        return values.layout_of(settings, self.around)
+        return values.layout_of(settings, self.env)
 
     def _definition(self, kind: str, body: Definition, given: Mapping[str, Value]) -> Definition:
         definition = injected(body, given)

@@ -7,7 +7,7 @@ from datetime import date
 from connectors.errors import LakehouseError
 from lakehouse.config.templates.settings import Parameter
 from lakehouse.config.yaml_tree import read_tree
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import SourceSettings
 
 MOST_INSTANCES = 1000
@@ -42,16 +42,16 @@ def typed(name: str, parameter: Parameter, given: object, detect: Callable[[obje
     raise LakehouseError(f"The parameter {name} takes {_EXAMPLES.get(kind, 'one value')}.", "Correct its value.")
 
 
-def rows_of(source: SourceSettings, around: Surroundings) -> list[dict[str, str]]:
+def rows_of(source: SourceSettings, env: PipeEnvironment) -> list[dict[str, str]]:
     """Without the cells that are empty. A CSV's are taken as they are written."""
     from connectors.sql.quoting import quoted
-    from tasks.pipes.engine import Engine, until_settled
+    from tasks.pipes.engine import Engine, with_restarts
     from tasks.pipes.sources import Sources
 
     if source.kind in ("files", "tables"):
         raise LakehouseError(f"for_each takes file, table or query, not {source.kind}.")
     with Engine(_MEMORY, None, {}, may_quote=False) as engine:
-        sources = Sources(engine, around, as_text=True)
+        sources = Sources(engine, env, as_text=True)
 
         def read() -> list[dict[str, str]]:
             engine.reset()
@@ -66,18 +66,18 @@ def rows_of(source: SourceSettings, around: Surroundings) -> list[dict[str, str]
             rows = engine.fetch(f"SELECT {cells} FROM for_each LIMIT {MOST_INSTANCES + 1}")
             return [{name: (cell or "").strip() for name, cell in zip(types, row, strict=True)} for row in rows]
 
-        rows = until_settled(read)
+        rows = with_restarts(read)
     if len(rows) > MOST_INSTANCES:
         raise LakehouseError(f"for_each has over {MOST_INSTANCES:,} rows.", "Narrow it.")
     return rows
 
 
-def layout_of(source: SourceSettings, around: Surroundings) -> dict[str, object]:
+def layout_of(source: SourceSettings, env: PipeEnvironment) -> dict[str, object]:
     from tasks.pipes.engine import Engine
     from tasks.pipes.sources import Sources
 
     with Engine(_MEMORY, None, {}, may_quote=False) as engine:
-        return {"file": source.file} | Sources(engine, around).reader("sample", source).found_options()
+        return {"file": source.file} | Sources(engine, env).reader("sample", source).found_options()
 
 
 def _scalar(kind: str, text: str) -> str | None:

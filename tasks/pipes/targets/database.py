@@ -28,12 +28,12 @@ class DatabaseTarget:
     def __init__(self, context: TargetContext) -> None:
         assert context.settings.connection
         self._context = context
-        self.database = PipeDatabase(context.pipe.around, context.settings.connection, writes=True)
+        self.database = PipeDatabase(context.pipe.env, context.settings.connection, writes=True)
         self._sql = self.database.sql
         self._replaces = context.settings.mode == "replace" and context.pipe.settings.action != "move"
         self.settings, self.appends = context.settings, not self._replaces
         pipe = context.pipe
-        self._markers = CommitMarkers(self._sql, f"{pipe.around.lake.landing_location} {pipe.name}")
+        self._markers = CommitMarkers(self._sql, f"{pipe.env.lake.landing_location} {pipe.name}")
         self._default = self._sql.run(_OWN_SCHEMA[self._sql.kind], "name its schema").scalar()
         self._found = self._discover()
         self._created: list[Name] = []
@@ -174,7 +174,7 @@ class DatabaseTarget:
         pipe = self._context.pipe
         for source in pipe.settings.sources.values() if names and pipe.settings.scope == "rows" else ():
             if source.connection and source.table:
-                with closing(PipeDatabase(pipe.around, source.connection, writes=False)) as other:
+                with closing(PipeDatabase(pipe.env, source.connection, writes=False)) as other:
                     if (name := other.name_of(source.table)) in names and other.is_also(self.database):
                         raise target_is_source(qualified_name(*name))
 
@@ -204,7 +204,7 @@ class DatabaseTarget:
 
     def _discover(self) -> dict[Name, Dataset]:
         self._sql.commit()
-        with closing(self._context.pipe.around.database(self._sql.name)) as source:
+        with closing(self._context.pipe.env.database(self._sql.name)) as source:
             return {(each.namespace, each.table): each for each in source.discover()}
 
 

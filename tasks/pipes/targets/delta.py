@@ -94,13 +94,13 @@ class DeltaTarget:
             each.path.unlink()
 
     def _location(self, name: str) -> str:
-        lake = self._context.pipe.around.lake
+        lake = self._context.pipe.env.lake
         return self.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
 
     def _open(self, name: str) -> DeltaTable:
         location, options = self._location(name), {}
         if location.startswith("s3://"):
-            access = AwsAccess.of("s3", self._context.pipe.around.lake.file_properties())
+            access = AwsAccess.of("s3", self._context.pipe.env.lake.file_properties())
             keys = access.current_keys()
             given = {
                 "aws_access_key_id": keys.id,

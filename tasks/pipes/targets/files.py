@@ -25,7 +25,7 @@ from connectors.targets.exports.fields import bound_fields
 from connectors.targets.exports.parquet_file import write_parquet
 from tasks.pipes.catalog import Resource, find_resource
 from tasks.pipes.checksums import DigestBag, row_digests
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import TargetSettings
 from tasks.pipes.targets.contract import (
     OutputTable,
@@ -41,10 +41,10 @@ _BATCH_ROWS = 8192
 _SUFFIXES = {"gzip": ".gz", "zip": ".zip"}
 
 
-def target_folder(around: Surroundings, settings: TargetSettings) -> Folder:
+def target_folder(env: PipeEnvironment, settings: TargetSettings) -> Folder:
     if settings.connection:
-        return around.folder(settings.connection).within(settings.folder or "")
-    return local_folder((around.home / Path(settings.folder or "").expanduser()).resolve())
+        return env.folder(settings.connection).within(settings.folder or "")
+    return local_folder((env.home / Path(settings.folder or "").expanduser()).resolve())
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class FileTarget:
     def __init__(self, context: TargetContext) -> None:
         self._context = context
         self.settings, self.appends = context.settings, context.settings.if_exists in ("append", "timestamp")
-        self._folder = target_folder(context.pipe.around, context.settings)
+        self._folder = target_folder(context.pipe.env, context.settings)
         self._stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._staged: list[_Staged] = []
         self._open = ExitStack()
@@ -221,7 +221,7 @@ class FileTarget:
             {"connection": settings.connection, "file": inside} if settings.connection else {"file": f"{folder}/{name}"}
         )
         made = self._context.resource(place, kind="export", name=name, folder=folder, columns=staged.columns)
-        known = find_resource(self._context.pipe.around.store(), made.identified().id) if staged.earlier else None
+        known = find_resource(self._context.pipe.env.store(), made.identified().id) if staged.earlier else None
         before = 0 if staged.earlier is None else known.rows if known else None
         return made.model_copy(update={"rows": None if before is None else before + staged.rows})
 

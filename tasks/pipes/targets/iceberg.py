@@ -53,7 +53,7 @@ class IcebergTarget:
 
     def __init__(self, context: TargetContext) -> None:
         self._context = context
-        self._lake = Lake(context.pipe.around.lake)
+        self._lake = Lake(context.pipe.env.lake)
         self._mode = "append" if context.pipe.settings.action == "move" else context.settings.mode
         self.settings, self.appends = context.settings, self._mode == "append"
         self._property = f"{_MARKER}.{context.pipe.name}"
@@ -62,9 +62,9 @@ class IcebergTarget:
         self._committed: set[str] = set()
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
-        around = self._context.pipe.around
+        env = self._context.pipe.env
         require_distinct_places(tables, self._context.lake_name)
-        selections = (LandingZone(around.store(), name).selection() for name in set(around.storing.values()))
+        selections = (LandingZone(env.store(), name).selection() for name in set(env.storing.values()))
         onboarded = {each.target for selection in selections if selection for each in selection.datasets.values()}
         for name in map(self._context.lake_name, tables):
             found = self._lake.table(name)
@@ -141,7 +141,7 @@ class IcebergTarget:
                 staged.pending.discard()
             for name in self._created:
                 self._lake.catalog.purge_table(name)
-        for name in sorted(self._committed) if self._context.pipe.around.lake.upkeep.enabled else ():
+        for name in sorted(self._committed) if self._context.pipe.env.lake.upkeep.enabled else ():
             try:
                 self._maintain(name)
             except Exception as error:
@@ -225,7 +225,7 @@ class IcebergTarget:
         pipe, table = self._context.pipe, self._lake.table(name)
         if table is None:
             return
-        compactor, settings = Compactor(), pipe.around.lake.upkeep
+        compactor, settings = Compactor(), pipe.env.lake.upkeep
         while plan := compactor.plan(pending := PendingCommit(table), ROUTINE):
             carry_out(plan, pending)
             pending.commit({}, {}, rewrite=True)

@@ -4,30 +4,30 @@ from dataclasses import replace
 
 from connectors.errors import LakehouseError
 from tasks.pipes.catalog import require_resource
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import TargetSettings
 from tasks.pipes.targets.contract import Target, TargetContext
 
 
-def resolved(around: Surroundings, settings: TargetSettings) -> TargetSettings:
+def resolved(env: PipeEnvironment, settings: TargetSettings) -> TargetSettings:
     """For a resource: the settings that wrote it, and any that are given now."""
     if not settings.resource:
         return settings
-    known = require_resource(around.store(), settings.resource)
+    known = require_resource(env.store(), settings.resource)
     described = {"description": known.description, "tags": known.tags}
     given = settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"resource"})
     overwriting = {"if_exists": "replace"} if known.kind == "export" else {}
     settings = TargetSettings.model_validate((known.target or {}) | described | overwriting | given)
-    if settings.connection and settings.connection not in around.connections:
+    if settings.connection and settings.connection not in env.connections:
         raise LakehouseError(f"The resource {known.id} is on {settings.connection}.", "Add that connection.")
     return settings
 
 
 def open_target(context: TargetContext) -> Target:
-    around = context.pipe.around
-    context = replace(context, settings=resolved(around, context.settings))
-    around.require(context.settings.connection, "write")
-    kind = context.settings.kind(around.connections)
+    env = context.pipe.env
+    context = replace(context, settings=resolved(env, context.settings))
+    env.require(context.settings.connection, "write")
+    kind = context.settings.kind(env.connections)
     if kind == "files":
         from tasks.pipes.targets.files import FileTarget
 

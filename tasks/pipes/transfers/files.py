@@ -63,8 +63,8 @@ class FileTransfer:
     def __init__(self, pipe: Pipe) -> None:
         pipe.require_permissions()
         self._pipe = pipe
-        self.source = pipe.around.folder(pipe.source_connection)
-        self.target = target_folder(pipe.around, pipe.settings.target) if pipe.settings.target else None
+        self.source = pipe.env.folder(pipe.source_connection)
+        self.target = target_folder(pipe.env, pipe.settings.target) if pipe.settings.target else None
         self._entries: list[Entry] = []
         self._rest: Iterator[Entry] = iter(())
         self._own: set[str] = set()
@@ -170,7 +170,7 @@ class FileTransfer:
                 raise self._overlap()
 
     def _require_none_of_ours(self) -> None:
-        lake = self._pipe.around.lake
+        lake = self._pipe.env.lake
         endpoint = lake.file_properties().get("s3.endpoint", "")
         ours = [
             place_on_s3(endpoint, each.removeprefix("s3://")) if each.startswith("s3://") else os.path.realpath(each)

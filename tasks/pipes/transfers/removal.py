@@ -265,7 +265,7 @@ class Removal:
         conditions = sql.among(wanted.key, key_literals(sql, part, pending.keys, pending.identity))
         places = (f"{part.table} WHERE {keys}{sql.for_update}" for keys in conditions)
         batches = (each for rows in places for each in self._database.session.read(part.schema_version, rows))
-        return Chunk.of(batches, wanted, self._pipe.around.keyring)
+        return Chunk.of(batches, wanted, self._pipe.env.keyring)
 
     def _lock(self, part: Part, count: int, after: list[pa.Array] | None) -> Chunk:
         sql, wanted = self._sql, part.schema
@@ -275,7 +275,7 @@ class Removal:
             conditions.append(f"({sql.listed(wanted.key)}) > ({', '.join(each[0].as_py() for each in after)})")
         order = ", ".join(sql.quote(part.name[1], name) for name in wanted.key)
         rows = f"{part.table} WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT {count}{sql.for_update}"
-        return Chunk.of(_within_memory(self._database.read(part, rows)), wanted, self._pipe.around.keyring)
+        return Chunk.of(_within_memory(self._database.read(part, rows)), wanted, self._pipe.env.keyring)
 
     def _is_leaf(self, part: Part, reference: Reference) -> str:
         """A row goes only after those of its own table that refer to it."""

@@ -47,14 +47,14 @@ def stub_at(path: Path) -> Stub | None:
 
 def rehydrate_files(pipe: Pipe, patterns: Sequence[str]) -> Iterator[tuple[str, Problem | None]]:
     """Each file that has a stub and matches. Its copy stays at the target."""
-    settings, around = pipe.settings, pipe.around
+    settings, env = pipe.settings, pipe.env
     if settings.scope != "files" or settings.action != "move" or not settings.target:
         raise LakehouseError(f"{pipe.name} does not move files, so it has none to bring back.")
     connection = pipe.source_connection
     # Whoever may take a file away may put it back.
-    if connection and "delete" not in around.connections[connection].allow:
-        around.require(connection, "write")
-    source, target = around.folder(connection), target_folder(around, settings.target)
+    if connection and "delete" not in env.connections[connection].allow:
+        env.require(connection, "write")
+    source, target = env.folder(connection), target_folder(env, settings.target)
     inside = (
         os.path.relpath(each, source.root) if source.is_local and os.path.isabs(each) else each for each in patterns
     )

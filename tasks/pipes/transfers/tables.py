@@ -53,7 +53,7 @@ def run_tables(job: Job) -> None:
 def _duplicate(job: Job, database: PipeDatabase, parts: Sequence[Part], target: Target) -> None:
     def batches(part: Part) -> Iterator[pa.Table]:
         for rows in database.read(part):
-            yield protected_rows(part.schema, rows, job.pipe.around.keyring).values
+            yield protected_rows(part.schema, rows, job.pipe.env.keyring).values
 
     by_table, count = {table_of(each): each for each in parts}, 0
     appends = Appends(job, [target], lambda: (Output(target, each, batches(by_table[each])) for each in by_table))
@@ -71,9 +71,9 @@ def _open(pipe: Pipe) -> PipeDatabase:
     pipe.require_permissions()
     if pipe.removes:
         # Before a connection that may write: it would create a SQLite file that is not there.
-        with closing(pipe.around.database(connection)) as source:
+        with closing(pipe.env.database(connection)) as source:
             source.discover()
-    return PipeDatabase(pipe.around, connection, writes=pipe.removes)
+    return PipeDatabase(pipe.env, connection, writes=pipe.removes)
 
 
 def _parts(pipe: Pipe, database: PipeDatabase) -> list[Part]:

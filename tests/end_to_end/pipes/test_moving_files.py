@@ -194,13 +194,13 @@ def test_files_go_round_samba_s3_and_azurite_and_are_read_and_exported_on_each(t
             there = {"connection": name, "file": "x/out.csv"}
             tiers.run(action=None, sources={"s": {"file": "in.csv"}}, target=there)
             tiers.run(target=there | {"if_exists": "append"})
-            with tiers.project.pipes["p"].around.folder(name).writing("x/out.csv", "test") as file:
+            with tiers.project.pipes["p"].env.folder(name).writing("x/out.csv", "test") as file:
                 file.write(b"another")
                 assert not file.publish()
             tiers.run(sources={"s": there | {"file": "*/*.csv"}}, target={"connection": name, "file": "o.parquet"})
             tiers.run(sources={"s": there | {"file": "o.parquet"}}, target={"table": "out.t"})
             assert tiers.rows() == [("é",), ("é",)]
-            with tiers.project.pipes["p"].around.folder(name).writing("k=1/a.jsonl", "test") as file:
+            with tiers.project.pipes["p"].env.folder(name).writing("k=1/a.jsonl", "test") as file:
                 file.write(b'{"v": 2}')
                 file.publish()
             tiers.run(sources={"s": there | {"file": "*/*.jsonl"}})
@@ -225,7 +225,7 @@ def test_an_object_that_is_replaced_just_before_its_delete_stays(tiers, request,
             stack.enter_context(BlobServiceClient.from_connection_string(account)).create_container("hot")
             tiers.connect("hot", "az://hot/in", "delete", connection_string=account)
         tiers.configure()
-        hot, has_link = tiers.project.pipes["p"].around.folder("hot"), Folder.has_link
+        hot, has_link = tiers.project.pipes["p"].env.folder("hot"), Folder.has_link
 
         def put(content):
             with hot.writing("a.txt", "test", replaces=True) as file:

@@ -12,7 +12,7 @@ from connectors.folders.backends import local_folder
 from connectors.sources.files.file_system import FolderFileSystem
 from connectors.sources.files.reader import FileReader
 from connectors.sources.files.settings import ReadOptions
-from tasks.pipes.engine import Engine, until_settled
+from tasks.pipes.engine import Engine, with_restarts
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def read(tmp_path):
                 engine.define("s", reader.query(engine.scanned), "s")
                 return pa.concat_tables(engine.batches("s")).to_pydict()
 
-            return until_settled(rows)
+            return with_restarts(rows)
 
     return read
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 from connectors.connection import Connection
-from tasks.pipes.pipe import Surroundings
+from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import Faults, PipeSettings, SourceSettings, TargetSettings
 from tasks.privacy.keys import DEFAULT_KEY
 from tasks.selection.rules import misspelling
 
 
-def misfits(pipe: PipeSettings, around: Surroundings) -> Faults:
+def settings_faults(pipe: PipeSettings, env: PipeEnvironment) -> Faults:
     """Each fault, with the path of the key that it is about."""
-    connections, keys = around.connections, {DEFAULT_KEY, *around.keyring.settings}
+    connections, keys = env.connections, {DEFAULT_KEY, *env.keyring.settings}
     if faults := list(_connections(pipe, connections)):
         yield from faults
         return
@@ -21,13 +21,13 @@ def misfits(pipe: PipeSettings, around: Surroundings) -> Faults:
     one_table = len(pipe.sources) == 1 and all(each.table for each in pipe.sources.values())
     for place, target in (("target", pipe.target), ("invalid", pipe.invalid)):
         is_one = pipe.scope == "rows" or bool(one_table and target and target.table)
-        yield from (((place,), text) for text in (target.misfits(connections, is_one=is_one) if target else ()))
+        yield from (((place,), text) for text in (target.faults(connections, is_one=is_one) if target else ()))
     if pipe.invalid and str(pipe.invalid).lower() == str(pipe.target).lower():
         yield ("invalid",), "expected another place than the target"
     yield from (((), f"expected a key that is under keys, which {name} is not") for name in pipe.key_names - keys)
     if pipe.schedule and pipe.action != "duplicate" and not pipe.unattended:
         yield ("schedule",), f"expected unattended: true beside it, since nobody is there to allow a {pipe.action}"
-    if unknown := [name for name in (pipe.schedule.after if pipe.schedule else ()) if name not in around.storing]:
+    if unknown := [name for name in (pipe.schedule.after if pipe.schedule else ()) if name not in env.storing]:
         yield ("schedule", "after"), f"expected an onboarding or a storage task, which {unknown[0]} is not"
     for name, source in pipe.sources.items():
         if source.allow_triggers and pipe.action == "duplicate":
