@@ -11,11 +11,11 @@ from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
 from tasks.landing.lag import LagProbes
 from tasks.landing.log_batches import BatchWriter
+from tasks.landing.privacy import landed_schema
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.records import SchemaChanged
 from tasks.onboarding.reports import Report
-from tasks.privacy.rules import landed
 from tasks.runtime.control import Control
 
 _RETENTION_EVERY = 10.0
@@ -107,7 +107,7 @@ class Follower:
         for name, state in list(builder.states.items()):
             if state.settles_at is not None and state.settles_at <= (builder.position or 0):
                 if any(each.wanted != state.schema_versions[-1].wanted for each in state.schema_versions):
-                    builder.add(name, SchemaChanged(columns=landed(state.schema_versions[-1].wanted)))
+                    builder.add(name, SchemaChanged(columns=landed_schema(state.schema_versions[-1])))
                 builder.apply(name, transitions.settle)
             elif state.leaving and state.settles_at is None and not builder.has_entries(name):
                 builder.dismiss(name)

@@ -12,12 +12,12 @@ from connectors.errors import TransientError
 from connectors.sources.capabilities.read import Chunk, Read, Snapshot, Waiting
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread, thread_pool
+from tasks.landing.privacy import landed_schema
 from tasks.landing.reading import Reading
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded
 from tasks.onboarding.onboarding import Task
-from tasks.privacy.rules import landed
 from tasks.runtime.executors.contract import Executor
 
 
@@ -165,7 +165,7 @@ class LoadRun:
         reading.prove_key(files, self._scratch)
         attempt.outcome.set_result(
             Loaded(
-                columns=landed(attempt.schema_version.wanted),
+                columns=landed_schema(attempt.schema_version),
                 files=tuple(files),
                 time=read.time,
                 position=read.position,

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from connectors.sources.capabilities.stream import LogBatch
-from connectors.types.batch import TRUNCATE, CascadeCheck, Changes, Rows
+from connectors.types.batch import TRUNCATE, CascadeCheck, Changes
 from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
+from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, truncation_schema
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.records import Cascaded, Changed, LandedFile, Truncated
-from tasks.privacy.rows import can_be_matched, protected_changes, protected_rows
-from tasks.privacy.rules import landed
 
 
 class BatchWriter:
@@ -42,8 +41,7 @@ class BatchWriter:
             self._builder.note(name, text)
 
     def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
-        schema = self._datasets[name].with_protection(alike[0].schema)
-        alike = [protected_changes(each, schema, self._datasets.keyring) for each in alike]
+        alike = protect_changes(alike, self._datasets[name].selected, self._datasets.keyring)
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
         file, is_log_only = self._write(name, rows), not self._builder.states[name].is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
@@ -58,16 +56,15 @@ class BatchWriter:
 
     def _land_cascade_check(self, check: CascadeCheck) -> None:
         name, state = check.dataset, self._builder.states[check.dataset]
-        schema = self._datasets[name].with_protection(check.schema)
-        if not all(map(can_be_matched, schema.columns)):
+        values = protect_cascade_check(check, self._datasets[name].selected, self._datasets.keyring)
+        if values is None:
             self._datasets[name].request_load(
                 LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position
             )
             return
-        values = protected_rows(schema, Rows(check.values, (), {}), self._datasets.keyring).values
-        file = self._write(name, values.rename_columns([column.id for column in schema.columns]))
+        file = self._write(name, values.rename_columns([column.id for column in check.schema.columns]))
         self._builder.add(
-            name, Cascaded(columns=landed(state.schema_versions[-1].wanted), file=file, position=check.position)
+            name, Cascaded(columns=landed_schema(state.schema_versions[-1]), file=file, position=check.position)
         )
         if state.due:
             # The load may hide whether any row had these values.
@@ -79,7 +76,7 @@ class BatchWriter:
 
     def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
         for each in alike:
-            schema = landed(self._datasets[name].with_protection(each.schema))
+            schema = truncation_schema(each, self._datasets[name].selected)
             self._builder.add(name, Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0])))
 
 

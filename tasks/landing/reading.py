@@ -19,10 +19,9 @@ from connectors.types.batch import Rows
 from tasks.header_columns import KEY
 from tasks.landing.files import write_load
 from tasks.landing.headers import loaded_rows
+from tasks.landing.privacy import landed_schema, may_merge_keys, protect_load
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
-from tasks.privacy.rows import protected_rows
-from tasks.privacy.rules import FULL_TOKEN, landed, protection_of
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,14 @@ class Reading:
     def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[LandedFile]:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
         return list(
-            write_load(self.store, self.prefix, landed(self.schema_version.wanted), self._batches(chunk, on_rows))
+            write_load(self.store, self.prefix, landed_schema(self.schema_version), self._batches(chunk, on_rows))
         )
 
     def prove_key(self, files: Sequence[LandedFile], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
         wanted, layout = self.schema_version.wanted, self.schema_version.dataset.layout
         is_enforced = self.schema_version.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
-        rules = filter(None, (protection_of(each) for each in wanted.columns if each.name in wanted.key))
-        if not wanted.key or (is_enforced and all(rule.length >= FULL_TOKEN for rule in rules)):
+        if not wanted.key or (is_enforced and not may_merge_keys(wanted)):
             return
         seed = os.urandom(16)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -57,7 +55,7 @@ class Reading:
         wanted = self.schema_version.wanted
 
         def loaded(rows: Rows) -> pa.Table:
-            batch = loaded_rows(wanted, protected_rows(wanted, rows, self.keyring), self.time)
+            batch = loaded_rows(wanted, protect_load(rows, self.schema_version, self.keyring), self.time)
             if batch[KEY].null_count:
                 raise self._bad_key("is NULL in some rows", "and look for NULL")
             on_rows(len(batch))

@@ -12,12 +12,11 @@ from tasks.landing import transitions
 from tasks.landing.drift import required_load, required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
+from tasks.landing.privacy import can_rewrite_exactly, landed_schema, with_rules
 from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
 from tasks.landing_zone.records import Loaded, ReloadRequest, SchemaChanged
 from tasks.onboarding.reports import DatasetReport
-from tasks.privacy.rules import is_reversible, landed
-from tasks.selection.column_policies import with_protection
 from tasks.selection.columns import left_out, schema_version_of
 from tasks.selection.selection import SelectedDataset
 
@@ -52,10 +51,6 @@ class TrackedDataset:
     def is_withheld(self) -> bool:
         """Whether privacy makes its changes give way to a reload. One that has only a log waits for its new schema."""
         return self.selected.privacy.has_clear_copy and self.state.is_loadable
-
-    def with_protection(self, schema: Schema) -> Schema:
-        """With the rules that hold now, which may be newer than those that its rows were decoded under."""
-        return with_protection(self.selected.privacy, schema)
 
     def observe(self, found: Dataset | None) -> bool:
         """Take in its settings and what the catalog has under its name. True if it now needs a watermark."""
@@ -109,7 +104,7 @@ class TrackedDataset:
         state, builder = self.state, self._builder
         if not state.due or state.is_loadable or state.is_blank or self.catalog_problem:
             return False
-        time, columns = now(), landed(state.schema_versions[-1].wanted)
+        time, columns = now(), landed_schema(state.schema_versions[-1])
         empty = Loaded(columns=columns, files=(), time=time, position=None, since=builder.next_number, replays=True)
         builder.add(self.name, empty)
         builder.apply(self.name, transitions.begin_replay, time)
@@ -136,7 +131,7 @@ class TrackedDataset:
             return False
         self.attempt = None
         # A load in an outdated schema is dropped, since changes from before it may already be in the later one.
-        if loaded.columns == landed(self.state.schema_versions[-1].wanted):
+        if loaded.columns == landed_schema(self.state.schema_versions[-1]):
             self._land(attempt, loaded)
         return True
 
@@ -202,7 +197,7 @@ class TrackedDataset:
         if request:
             self.request_load(request)
         elif has_other_columns and not new.dataset.loadable:
-            self._builder.add(self.name, SchemaChanged(columns=landed(new.wanted), irreplaceable=True))
+            self._builder.add(self.name, SchemaChanged(columns=landed_schema(new), irreplaceable=True))
         return new.dataset.loadable
 
     def _leave_out_columns(self) -> None:
@@ -218,18 +213,16 @@ class TrackedDataset:
         state = self.state
         if not state.schema_versions:
             return
-        self._builder.apply(self.name, transitions.revise_columns, lambda each: self.with_protection(each.wanted))
+        self._builder.apply(self.name, transitions.revise_columns, lambda each: with_rules(each.wanted, self.selected))
         old, new = state.schema_versions[-1].wanted, self.state.schema_versions[-1].wanted
         if old == new or state.epoch != self.selected.epoch:
             return
         self._builder.note(self.name, "Its privacy rules changed. What is in the lake will be rewritten.")
         if self.attempt:
             self.attempt.cancelled = True
-        is_exact = all(
-            was == rule or is_reversible(was, rule) for was, rule in zip(old.columns, new.columns, strict=True)
-        )
-        if state.phase is Phase.DROPPED or (is_exact and not state.is_loadable):
-            self._builder.add(self.name, SchemaChanged(columns=landed(new), irreplaceable=not state.is_loadable))
+        if state.phase is Phase.DROPPED or (not state.is_loadable and can_rewrite_exactly(old, new)):
+            columns = landed_schema(self.state.schema_versions[-1])
+            self._builder.add(self.name, SchemaChanged(columns=columns, irreplaceable=not state.is_loadable))
         else:
             self._request_own_load(LoadRequest(reason="its privacy rules changed"), None)
 

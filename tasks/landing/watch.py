@@ -14,7 +14,7 @@ from tasks.landing.datasets import Datasets
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report
-from tasks.selection.choose import Chooser, revised
+from tasks.selection.choose import Chooser, refreshed
 from tasks.selection.column_policies import with_policies
 from tasks.selection.selection import SelectedDataset, Selection
 
@@ -100,10 +100,7 @@ class Watch:
             self._report.later_matches = chooser.later_matches()
             return chooser.choose(selection.source, selection.policies, newcomers=settings.new_tables == "add")
         # It was prepared from a newer project file than ours, so our rules must not touch it.
-        by_name = {each.name: each for each in found}
-        datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
-        latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
-        return with_policies(latest, selection, found)
+        return refreshed(selection, found)
 
     def _take_requests(self, selection: Selection) -> None:
         for key, request in self._zone.requests().items():

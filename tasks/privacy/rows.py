@@ -1,19 +1,17 @@
 """Protecting a source's rows before anything is made of them, and comparing rows that are protected."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.types.arrays import whole
-from connectors.types.batch import Changes, Rows
+from connectors.types.batch import Rows
 from connectors.types.exact_casts import each_element
-from connectors.types.schema import Column, Schema, element_of
+from connectors.types.schema import Schema, element_of
 from tasks.header_columns import lake_names
 from tasks.privacy.ciphers import decrypted
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected
-from tasks.privacy.rules import Protection, landed, protection_of
+from tasks.privacy.rules import Protection, protection_of
 
 
 def protected_rows(schema: Schema, rows: Rows, keyring: Keyring) -> Rows:
@@ -34,26 +32,12 @@ def protected_rows(schema: Schema, rows: Rows, keyring: Keyring) -> Rows:
     return Rows(values, list(identity.values()), originals)
 
 
-def protected_changes(changes: Changes, schema: Schema, keyring: Keyring) -> Changes:
-    """`schema` is that of the changes, with the rules that hold now."""
-    # Storage would look in vain for an earlier value, and ask for a reload.
-    emptied = {each.name for each in schema.columns if (rule := protection_of(each)) and rule.method == "nullify"}
-    unsent = {name: rows for name, rows in changes.unsent.items() if name not in emptied}
-    return replace(changes, schema=landed(schema), rows=protected_rows(schema, changes.rows, keyring), unsent=unsent)
-
-
 def comparable(rows: pa.Table, schema: Schema, keyring: Keyring) -> pa.Table:
     """A random ciphertext differs at each read, so it is compared by what it hides. That stays in memory."""
     for name, column in zip(lake_names(schema), schema.columns, strict=True):
         if name in rows.column_names and (rule := protection_of(column)) and rule.is_random:
             rows = rows.set_column(rows.column_names.index(name), name, _opened(whole(rows[name]), rule, keyring))
     return rows
-
-
-def can_be_matched(column: Column) -> bool:
-    """Whether values that the source takes for equal are equal in the lake. A collation ignores case; a token not."""
-    rule = protection_of(column)
-    return rule is None or (rule.keeps_distinct and column.type != "string")
 
 
 def _opened(values: pa.Array, rule: Protection, keyring: Keyring) -> pa.Array:

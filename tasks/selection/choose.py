@@ -94,7 +94,7 @@ class Chooser:
         retired |= {each.name: each.target for name, each in self._known.items() if name not in chosen}
         departed = (previous.departed | previous.datasets) if previous else {}
         datasets = {
-            each.name: revised(each, self._found.get((each.namespace, each.table)))
+            each.name: _revised(each, self._found.get((each.namespace, each.table)))
             for each in self._with_targets(chosen.values(), retired)
         }
         selection = Selection(
@@ -222,7 +222,7 @@ def next_epoch(selected: SelectedDataset) -> int:
     return max(selected.epoch + 1, time.time_ns() // 1_000_000)
 
 
-def revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDataset:
+def _revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDataset:
     """A selected dataset, with the method that suits its table as it is now."""
     if dataset is None:
         return selected
@@ -245,7 +245,7 @@ def revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDatas
 def refreshed(selection: Selection, found: Sequence[Dataset]) -> Selection:
     """The next selection for the source as it is now, with the same datasets and settings. No rule is applied."""
     by_name = {each.name: each for each in found}
-    datasets = {name: revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
+    datasets = {name: _revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
     latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
     return with_policies(latest, selection, found)
 

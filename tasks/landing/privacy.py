@@ -1,0 +1,71 @@
+"""The one step between a source's rows and the landing zone at which privacy rules are applied.
+
+Loads, changes and cascade checks each pass through a function here before anything is written, so nothing later sees
+a protected value. A schema has two forms: as `wanted` of the source, with each column's rule, and as it is `landed`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from connectors.sources.contract import SchemaVersion
+from connectors.types.batch import CascadeCheck, Changes, Rows
+from connectors.types.schema import Schema
+from tasks.privacy.keys import Keyring
+from tasks.privacy.rows import protected_rows
+from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed, protection_of
+from tasks.selection.column_policies import with_protection
+from tasks.selection.selection import SelectedDataset
+
+
+def protect_load(rows: Rows, version: SchemaVersion, keyring: Keyring) -> Rows:
+    """By the rules that the load began with. If those change, it is cancelled."""
+    return protected_rows(version.wanted, rows, keyring)
+
+
+def protect_changes(alike: Sequence[Changes], selected: SelectedDataset, keyring: Keyring) -> list[Changes]:
+    """Changes that share a schema, by the rules that hold now."""
+    schema = with_rules(alike[0].schema, selected)
+    # Storage would look in vain for an earlier value, and ask for a reload.
+    emptied = {each.name for each in schema.columns if (rule := protection_of(each)) and rule.method == "nullify"}
+
+    def protect(changes: Changes) -> Changes:
+        rows = protected_rows(schema, changes.rows, keyring)
+        unsent = {name: where for name, where in changes.unsent.items() if name not in emptied}
+        return replace(changes, schema=landed(schema), rows=rows, unsent=unsent)
+
+    return list(map(protect, alike))
+
+
+def protect_cascade_check(check: CascadeCheck, selected: SelectedDataset, keyring: Keyring) -> pa.Table | None:
+    """None if values that the source takes for equal may differ in the lake: a collation ignores case, a token not."""
+    schema = with_rules(check.schema, selected)
+    for column in schema.columns:
+        if (rule := protection_of(column)) and (not rule.keeps_distinct or column.type == "string"):
+            return None
+    return protected_rows(schema, Rows(check.values, (), {}), keyring).values
+
+
+def with_rules(schema: Schema, selected: SelectedDataset) -> Schema:
+    """With the rules that hold now, which may be newer than those that its rows were decoded under."""
+    return with_protection(selected.privacy, schema)
+
+
+def landed_schema(version: SchemaVersion) -> Schema:
+    return landed(version.wanted)
+
+
+def truncation_schema(truncation: Changes, selected: SelectedDataset) -> Schema:
+    return landed(with_rules(truncation.schema, selected))
+
+
+def may_merge_keys(schema: Schema) -> bool:
+    """Whether a short token may give two of the source's keys one value."""
+    rules = (protection_of(each) for each in schema.columns if each.name in schema.key)
+    return any(rule and rule.length < FULL_TOKEN for rule in rules)
+
+
+def can_rewrite_exactly(old: Schema, new: Schema) -> bool:
+    """Whether the lake's values can be given the new rules with the same result as the source's."""
+    return all(was == now or is_reversible(was, now) for was, now in zip(old.columns, new.columns, strict=True))
