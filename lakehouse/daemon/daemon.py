@@ -99,9 +99,7 @@ class Daemon:
 
     def prepare_again(self, onboarding: Onboarding) -> None:
         """Let in later matches. The running tasks find the new selection by themselves."""
-        plan = prepare.plan(onboarding)
-        prepare.check([plan])
-        prepare.fix(plan)
+        prepare.prepare([prepare.plan(onboarding)], waiting=None)
         self.monitor.fetch()
 
     def _keep_watching(self, stop: threading.Event) -> None:
@@ -151,11 +149,8 @@ class Daemon:
         tasks = self._tasks(onboarding)
         self.supervisor.add(tasks)
         if prepare.is_due(onboarding, tasks):
-            plan = prepare.plan(onboarding, newcomers=False)
-            if onboarding.name in self.supervisor.unfit:
-                prepare.check([plan])
             # The slot is left to the landing task, which can wait for it without holding up others.
-            prepare.fix(plan)
+            prepare.prepare([prepare.plan(onboarding, newcomers=False)], waiting=None)
         self.supervisor.start(task.name for task in tasks)
 
     def _tasks(self, onboarding: Onboarding) -> list[Task]:

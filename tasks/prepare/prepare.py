@@ -95,7 +95,7 @@ def prepare(plans: Sequence[Plan], waiting: Waiting | None = log_waiting) -> Non
         for each in plans:
             for rule in each.chooser.idle_rules():
                 _logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
-            fix(each)
+            _store_selection(each)
             if waiting and (log := log_of(sources.enter_context(closing(each.onboarding.source(each.selection))))):
                 _set_up_log(each, log, undo, waiting)
         undo.pop_all()
@@ -152,7 +152,7 @@ def _check_lake(plan: Plan) -> None:
         lake.create_namespace(namespace)
 
 
-def fix(plan: Plan) -> None:
+def _store_selection(plan: Plan) -> None:
     onboarding, zone = plan.onboarding, plan.zone
     require_recorded(onboarding.keyring, onboarding.settings.key_names, zone.store)
     if (stored := zone.selection()) and stored.id != plan.selection.id:
