@@ -12,7 +12,7 @@ from tasks.forget.related_copies import Period, RelatedCopies
 from tasks.forget.row_history import RowHistory, Values, Version
 from tasks.forget.segments import Segment, segments_of
 from tasks.tables.copies import Copy
-from tasks.tables.key_changes import is_marked
+from tasks.tables.versions import is_marked
 
 
 class Candidate(NamedTuple):

@@ -1,4 +1,4 @@
-"""One of a dataset's two tables, with the progress and layout that are committed with its data."""
+"""One of a target's two tables, with the progress and layout that are committed with its data."""
 
 import re
 import time
@@ -20,10 +20,10 @@ from tasks.header_columns import FROM, HEADERS, lake_columns
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.onboarding.reports import Counts
 from tasks.selection.names import CHANGES
-from tasks.tables.conforming import Target, arrange, describe
 from tasks.tables.erasure import ERASING, erase_past
 from tasks.tables.former_columns import FORMER, Columns, FormerColumns
 from tasks.tables.layout import TableLayout, evolved_fields, retyped_columns
+from tasks.tables.target_spec import TargetSpec, arrange, describe
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
@@ -64,7 +64,7 @@ class TargetTable:
         former = table.properties.get(FORMER)
         self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
         self.owes_erasure = ERASING in table.properties
-        self._target: Target | None = None
+        self._target: TargetSpec | None = None
         self._described: Mapping[str, str | None] = {}
         # The property survives the expiry of snapshots. Their summaries reveal a rollback.
         declared = table.properties.get(PROGRESS)
@@ -147,7 +147,7 @@ class TargetTable:
         times = (self.pending.bounds(file, FROM)[1] for file in self.table.files())
         return max((each for each in times if each < 2**63), default=0)
 
-    def conform(self, target: Target) -> None:
+    def conform(self, target: TargetSpec) -> None:
         """Follow these settings from now on. It takes a commit."""
         self._target, self._described = target, describe(self.pending, self.layout, target)
         if self.table.name.endswith(CHANGES):
@@ -165,28 +165,20 @@ class TargetTable:
         has_history = self.table.name.endswith(CHANGES) and (self.is_loaded or bool(pending.data_files))
         if has_history:
             self._note_what_goes(layout)
-        pending.fields = evolved_fields(
-            pending.fields, pending.last_field_id, self.layout, layout, keep_dropped=has_history
-        )
-        pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in pending.fields))
-        self.layout = layout
+        fields = evolved_fields(pending.fields, pending.last_field_id, self.layout, layout, keep_dropped=has_history)
+        self._reshape(fields, layout)
         if has_history:
             self.former.note(before, self.columns, time.time_ns() // 1000)
-        if self._target:
-            self.conform(self._target)
         return olds
 
     def retype(self, types: Mapping[IcebergField, str], layout: TableLayout) -> None:
         """Put new fields in the place of those that change type. Every file must then be rewritten."""
-        pending, self.layout = self.pending, layout
+        pending = self.pending
         changing = [field for field, type_ in types.items() if type_ != field.type]
         added = numbered(((field.name, types[field]) for field in changing), pending.last_field_id)
         fields = {old.id: replace(new, doc=old.doc) for old, new in zip(changing, added, strict=True)}
-        pending.fields = [fields.get(field.id, field) for field in pending.fields]
-        pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in pending.fields))
+        self._reshape([fields.get(field.id, field) for field in pending.fields], layout)
         self.former.renumber({id_: field.id for id_, field in fields.items()})
-        if self._target:
-            self.conform(self._target)
 
     def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
         notes = {PROGRESS: progress.model_dump_json()}
@@ -209,6 +201,13 @@ class TargetTable:
         self.pending.renews_manifests = True
         erase_past(self.table, partial(self.commit, self.progress, rewrite=True))
         self.owes_erasure = False
+
+    def _reshape(self, fields: list[IcebergField], layout: TableLayout) -> None:
+        pending = self.pending
+        pending.fields, self.layout = fields, layout
+        pending.last_field_id = max(pending.last_field_id, *(field.element_id or field.id for field in fields))
+        if self._target:
+            self.conform(self._target)
 
     def _note_what_goes(self, layout: TableLayout) -> None:
         old = self.layout

@@ -13,7 +13,7 @@ from connectors.iceberg.digests import digest
 from connectors.iceberg.row_sets import PlaceSet
 from tasks.header_columns import KEY, ORIGINALS
 from tasks.selection.selection import DatasetConfig
-from tasks.storage.target.compare import Differences
+from tasks.storage.target.compare import compare
 from tasks.storage.target.load_rows import LoadRows
 from tasks.tables.target_table import TargetTable
 
@@ -78,9 +78,15 @@ def allowing_for_stopped(finding: Finding, task: str) -> Finding:
     )
 
 
-def describe_differences(
-    finding: Finding, found: Differences, source: LoadRows, table: TargetTable, config: DatasetConfig
+def compare_rows(
+    finding: Finding,
+    source: LoadRows,
+    table: TargetTable,
+    config: DatasetConfig,
+    ignoring: Iterable[pa.ChunkedArray] = (),
 ) -> Finding:
+    """`finding`, with how the table differs from the source's rows, apart from the keys in `ignoring`."""
+    found = compare(source, table.pending, table.layout.names, ignoring)
     extra = found.missing if config.missing_rows == "delete" else PlaceSet()
     names = [KEY, *table.layout.names, ORIGINALS]
     keys, fields = table.pending.named([KEY]), table.pending.named(names)

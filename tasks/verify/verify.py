@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ from connectors.object_store.local import LocalStore
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, SchemaVersion, Source
-from connectors.threads import thread_pool
+from connectors.threads import map_in_threads
 from tasks.header_columns import KEY, POSITION
 from tasks.landing.reading import Reading
 from tasks.landing_zone.backlog import read_step
@@ -30,10 +31,9 @@ from tasks.selection.column_policies import with_policies
 from tasks.selection.columns import schema_version_of
 from tasks.selection.selection import METHODS, Method, SelectedDataset
 from tasks.storage.schema.holds import describe_change
-from tasks.storage.target.compare import compare
 from tasks.storage.target.load_rows import LoadRows
 from tasks.tables.target_table import TargetTable, owner_of
-from tasks.verify.findings import Finding, allowing_for_stopped, describe_differences
+from tasks.verify.findings import Finding, allowing_for_stopped, compare_rows
 from tasks.verify.results import Verification, note_verifications
 
 _ROUNDS = 4
@@ -81,7 +81,7 @@ def _findings(onboarding: Onboarding, datasets: Sequence[str], wait: float, *, i
 
 
 class _Verifier:
-    """One snapshot's worth of verifying."""
+    """The comparison of some datasets with one snapshot of their source."""
 
     def __init__(self, onboarding: Onboarding, source: Source, method: Method, wait: float, *, in_daemon: bool) -> None:
         self._onboarding = onboarding
@@ -110,7 +110,7 @@ class _Verifier:
         latest = with_policies(selection, selection, list(found.values())).datasets
         datasets = [latest.get(each.name, each) for each in datasets]
         if not isinstance(source := self._source, Readable):
-            yield from (self._finding(each).model_copy(update={"result": "skipped"}) for each in datasets)
+            yield from (self._finding(each, result="skipped") for each in datasets)
             return []
         log, again, behind = self._change_log, [], []
 
@@ -124,7 +124,7 @@ class _Verifier:
                     again.append(selected)
                 else:
                     result = "unproved" if isinstance(error, _UnprovedError) else "error"
-                    yield self._finding(selected).model_copy(update={"result": result, "problem": explain(error)})
+                    yield self._finding(selected, result=result, problem=explain(error))
             else:
                 if may_retry and finding.result == "unproved":
                     again.append(selected)
@@ -144,51 +144,40 @@ class _Verifier:
             yield from attempt(selected, partial(self._compare_after_reload, selected, request))
         return again
 
-    def _finding(self, selected: SelectedDataset) -> Finding:
-        return Finding(onboarding=self._onboarding.name, dataset=selected.name, is_live=self._is_live)
+    def _finding(self, selected: SelectedDataset, **outcome: Any) -> Finding:
+        return Finding(onboarding=self._onboarding.name, dataset=selected.name, is_live=self._is_live, **outcome)
 
     def _stopped_tasks(self) -> list[str]:
         return [task.name for task in self._tasks if not read_report(self._zone, task).is_running]
 
     def _compare(self, selected: SelectedDataset, dataset: Dataset | None, snapshot: Snapshot) -> Finding:
-        finding = self._finding(selected)
         if dataset is None:
-            return finding.model_copy(update={"result": "dropped"})
+            return self._finding(selected, result="dropped")
         if dataset.problem:
-            return finding.model_copy(update={"result": "error", "problem": dataset.problem})
+            return self._finding(selected, result="error", problem=dataset.problem)
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
-            return self._verify(finding, selected, schema_version_of(selected, dataset), snapshot, Path(scratch))
+            return self._verify(selected, schema_version_of(selected, dataset), snapshot, Path(scratch))
 
-    def _verify(
-        self,
-        finding: Finding,
-        selected: SelectedDataset,
-        schema_version: SchemaVersion,
-        snapshot: Snapshot,
-        scratch: Path,
-    ) -> Finding:
-        name = selected.name
+    def _verify(self, selected: SelectedDataset, version: SchemaVersion, snapshot: Snapshot, scratch: Path) -> Finding:
+        name, workers = selected.name, self._onboarding.settings.load_workers
         # First, so that the source is held no longer than it takes to read.
-        with (
-            closing(snapshot.read(schema_version)) as read,
-            thread_pool("verify", self._onboarding.settings.load_workers) as pool,
-        ):
-            reading = Reading(schema_version, LocalStore(scratch), "source-", read.time, self._onboarding.keyring)
-            files = [file for some in pool.map(reading.read_chunk, read.chunks) for file in some]
+        with closing(snapshot.read(version)) as read:
+            reading = Reading(version, LocalStore(scratch), "source-", read.time, self._onboarding.keyring)
+            chunks = map_in_threads("verify", workers, reading.read_chunk, read.chunks)
+        files = [file for some in chunks for file in some]
         for other in self._cascading_to(name):
             self._caught_up_table(other, read.position)
         table = self._caught_up_table(selected, read.position)
         changed_since = [] if read.position is None else self._changed_since(name, read.position)
-        if change := describe_change(table.layout.columns, landed(schema_version.wanted)):
+        if change := describe_change(table.layout.columns, landed(version.wanted)):
             if self._is_live:
                 time.sleep(1)
                 raise TransientError(f"The schema of {name} is changing: {change}.", "Verify it again later.")
-            return finding.model_copy(update={"result": "different", "schema_change": change})
+            return self._finding(selected, result="different", schema_change=change)
         reading.prove_key(files, scratch)
-        rows = LoadRows(reading.store, landed(schema_version.wanted), files, scratch, reading.keyring)
+        rows = LoadRows(reading.store, landed(version.wanted), files, scratch, reading.keyring)
         ignoring = (keys for entry in changed_since for keys in self._keys(entry, read.position or 0))
-        differences = compare(rows, table.pending, table.layout.names, ignoring)
-        finding = describe_differences(finding, differences, rows, table, selected.config)
+        finding = compare_rows(self._finding(selected), rows, table, selected.config, ignoring)
         if finding.result == "different" and self._is_live and read.position is None:
             against_last_read = self._compare_with_last_read(selected)
             if against_last_read and against_last_read.result == "equal":
@@ -280,8 +269,7 @@ class _Verifier:
             return None
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             rows = LoadRows(self._zone.store, load.columns, load.files, Path(folder), self._onboarding.keyring)
-            differences = compare(rows, table.pending, table.layout.names)
-            finding = describe_differences(self._finding(selected), differences, rows, table, selected.config)
+            finding = compare_rows(self._finding(selected), rows, table, selected.config)
         if self._log.refresh().heads.get(selected.name) != head:
             raise TransientError(f"{selected.name} keeps being reloaded.", "Verify it again later.")
         return finding

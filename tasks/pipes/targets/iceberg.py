@@ -29,8 +29,8 @@ from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.source_rules import REPROTECTED
 from tasks.pipes.targets.contract import OutputTable, Receipt, TargetContext, are_same_rows, require_distinct_places
 from tasks.pipes.targets.lake_tables import replaced_places, require_same_spelling, require_whole_rows
-from tasks.tables.conforming import DESCRIPTION, TAGS
 from tasks.tables.erasure import ERASING, erase_past
+from tasks.tables.target_spec import DESCRIPTION, TAGS
 from tasks.tables.target_table import OWNER
 
 WRITER = "lakehouse.pipe"

@@ -12,11 +12,11 @@ from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.types.arrays import mask
 from tasks.header_columns import lake_names
 from tasks.landing_zone.records import Cascaded
-from tasks.storage.target.writer import BatchWriter
+from tasks.storage.target.writer import PairWriter
 from tasks.tables.target_table import TargetTable
 
 
-def has_stale_rows(checks: Sequence[Cascaded], landing: ObjectStore, writer: BatchWriter) -> bool:
+def has_stale_rows(checks: Sequence[Cascaded], landing: ObjectStore, writer: PairWriter) -> bool:
     """Of the table with the batch written. True also if that cannot be told. It reads some columns of every row."""
     current = writer.tables.current
     if not checks or not writer.is_loaded or current is None:

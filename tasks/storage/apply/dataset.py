@@ -1,11 +1,9 @@
 """Storing one dataset, a batch at a time: plan it, write its files, and commit them."""
 
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.iceberg.catalog import Lake
@@ -17,32 +15,30 @@ from tasks.landing_zone.backlog import Backlog
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, ProgressNote
 from tasks.landing_zone.zone import LandingZone
-from tasks.maintenance.forget_rewrite import erase, forget
+from tasks.maintenance.forget_rewrite import answer_forget_requests
 from tasks.maintenance.policy import ROUTINE
-from tasks.maintenance.privacy_rewrite import Reprotection
+from tasks.maintenance.privacy_rewrite import reprotect
 from tasks.maintenance.pruning import prune_files
 from tasks.maintenance.table_maintenance import TableMaintenance
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
-from tasks.privacy.keys import Key
 from tasks.selection.columns import column_meant
 from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.apply.cascade_checks import has_stale_rows
-from tasks.storage.apply.plan import BatchTotals, Plan, TableState, plan_batch
+from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
 from tasks.storage.apply.write import write_operation
 from tasks.storage.schema.holds import may_hold
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
-from tasks.storage.target.writer import BatchWriter, Feed
-from tasks.tables.conforming import Target
-from tasks.tables.layout import reprotected
+from tasks.storage.target.writer import Feed, PairWriter
+from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import owner_of
 
 
-def target_of(onboarding: str, selected: SelectedDataset) -> Target:
+def target_of(onboarding: str, selected: SelectedDataset) -> TargetSpec:
     config = selected.config
-    return Target(
+    return TargetSpec(
         name=selected.target,
         former_names=selected.former_targets,
         owner=owner_of(onboarding, selected.name),
@@ -62,12 +58,7 @@ def target_of(onboarding: str, selected: SelectedDataset) -> Target:
 def open_tables(lake: Lake, task: Task, selected: SelectedDataset) -> TablePair:
     """The tables that a dataset feeds, repaired and ready for a batch."""
     index = KeyIndex(task.cache("index") / folder_name(selected.name), KEY)
-
-    def privacy_rewrite(tables: Any, schema: Any, is_live: Any) -> None:
-        reprotection = Reprotection(selected.privacy, task.onboarding.keyring, Key(os.urandom(32)), is_live)
-        for table in tables:
-            reprotection.apply(table, reprotected(table.layout, schema))
-
+    privacy_rewrite = partial(reprotect, selected.privacy, task.onboarding.keyring)
     return open_pair(lake, target_of(task.onboarding.name, selected), index, task.cache("scratch"), privacy_rewrite)
 
 
@@ -122,13 +113,10 @@ class DatasetApplier:
     def forget(self, requests: Sequence[str]) -> None:
         """Carry out the requests with these keys. One that is no longer there has been carried out already."""
         asked = {key: each for key in requests if (each := read_document(self._zone.store, key, ForgetRequest))}
-        tables = self.tables
+        current, changes = self.tables.current, self.tables.changes or self.tables.dormant
         # A commit would hide a rollback that is still to be repaired.
-        if asked and not any(table.is_rolled_back for table in tables.both):
-            if keys := [key for request in asked.values() for key in request.keys]:
-                forget(keys, tables.current, tables.changes or tables.dormant)
-            spans = [span for request in asked.values() for span in request.spans]
-            if erase(spans, tables.current, tables.changes or tables.dormant, self.selected.config):
+        if asked and not any(table.is_rolled_back for table in self.tables.both):
+            if answer_forget_requests(asked.values(), current, changes, self.selected.config):
                 # The source had no such table when this was asked for. Landing ignores the request if that is still so.
                 self._zone.request(self.selected.name, "a row was forgotten")
             self._erase_past()
@@ -143,7 +131,7 @@ class DatasetApplier:
                 return True
         return False
 
-    def _plan(self, heads: Mapping[RecordLog, ApplyPosition]) -> Plan:
+    def _plan(self, heads: Mapping[RecordLog, ApplyPosition]) -> BatchPlan:
         selected = self.selected
         if self.passed[0] > selected.epoch:
             raise LakehouseError(
@@ -159,10 +147,10 @@ class DatasetApplier:
         self._has_requested_reload &= plan.through == START
         return plan
 
-    def _write(self, plan: Plan) -> BatchWriter:
+    def _write(self, plan: BatchPlan) -> PairWriter:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
         feed = Feed(self.selected.method == "cdc", self.selected.config.missing_rows == "keep", self._reported_time)
-        writer = BatchWriter(self.tables, feed)
+        writer = PairWriter(self.tables, feed)
         for operation in plan.operations:
             try:
                 write_operation(operation, writer, self._zone.store, self._task.onboarding.keyring)
@@ -172,7 +160,7 @@ class DatasetApplier:
                 raise
         return writer
 
-    def _request_reload_if_needed(self, plan: Plan, writer: BatchWriter) -> None:
+    def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
         if writer.lacks_values:
             self._request_reload("an unchanged value was not in the lake")
             writer.note_stale()
@@ -182,7 +170,7 @@ class DatasetApplier:
         elif self.has_gap and not (self._has_requested_reload or plan.hold or self._backlog.is_held):
             self._request_reload("its tables or landing files were rolled back or lost")
 
-    def _commit(self, plan: Plan, writer: BatchWriter) -> None:
+    def _commit(self, plan: BatchPlan, writer: PairWriter) -> None:
         if plan.through == START:
             return
         if writer.needs_commit:

@@ -58,7 +58,7 @@ class BatchTotals:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchPlan:
     """One batch: what to write, and where the dataset stands once that is committed."""
 
     operations: tuple[Operation, ...]
@@ -76,7 +76,7 @@ class Plan:
 
 def plan_batch(
     groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, approved: ApplyPosition
-) -> Plan:
+) -> BatchPlan:
     """Take groups from the backlog until the batch is full, or a schema change after `approved` holds it up."""
     builder, gathered, totals = _OperationBuilder(tables), list[Action](), BatchTotals()
     through, skipped, has_gap, hold = START, START, tables.has_gap, None
@@ -102,7 +102,7 @@ def plan_batch(
         if count >= _BATCH_STEPS or totals.size >= _BATCH_FILE_BYTES or loads >= _BATCH_LOADS:
             break
     builder.add(gathered, through)
-    return Plan(tuple(builder.operations), through, totals, skipped, has_gap, tuple(builder.cascade_checks), hold)
+    return BatchPlan(tuple(builder.operations), through, totals, skipped, has_gap, tuple(builder.cascade_checks), hold)
 
 
 def is_irreplaceable(entry: Entry) -> bool:

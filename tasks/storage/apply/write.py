@@ -19,13 +19,13 @@ from tasks.landing_zone.records import Changed, LandedFile, Loaded, Truncated
 from tasks.privacy.keys import Keyring
 from tasks.storage.apply.plan import Operation, is_irreplaceable
 from tasks.storage.target.load_rows import LoadRows
-from tasks.storage.target.writer import BatchWriter
+from tasks.storage.target.writer import PairWriter
 
 _FILES_AHEAD = 8
 _BYTES_AHEAD = 8 << 20
 
 
-def write_operation(operation: Operation, writer: BatchWriter, landing: ObjectStore, keyring: Keyring) -> None:
+def write_operation(operation: Operation, writer: PairWriter, landing: ObjectStore, keyring: Keyring) -> None:
     layout, first = operation.layout, operation.actions[0].entry
     writer.tables.protect(first.columns)
     if layout is None:

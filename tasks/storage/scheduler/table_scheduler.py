@@ -24,7 +24,7 @@ Submit = Callable[[Callable[[ApplyWorker], Any]], Future[Any]]
 
 
 class TableScheduler:
-    """One dataset's turns. It has one piece of work under way at most, so that its tables have one writer."""
+    """One dataset's turns. At most one batch or maintenance job is under way, so that its tables have one writer."""
 
     def __init__(
         self, selected: SelectedDataset, report: DatasetReport, heads: Callable[[], Heads], submit: Submit

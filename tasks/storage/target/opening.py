@@ -18,15 +18,17 @@ from tasks.selection.names import CHANGES
 from tasks.storage.target.checking import counted
 from tasks.storage.target.current import apply_versions
 from tasks.storage.target.pair import PrivacyRewrite, TablePair
-from tasks.tables.conforming import Target
 from tasks.tables.registered_view import unregister_history
+from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import OWNER, TRIMMED, TargetTable
 from tasks.tables.versions import markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
 
 
-def open_pair(lake: Lake, target: Target, index: KeyIndex, scratch: Path, privacy_rewrite: PrivacyRewrite) -> TablePair:
+def open_pair(
+    lake: Lake, target: TargetSpec, index: KeyIndex, scratch: Path, privacy_rewrite: PrivacyRewrite
+) -> TablePair:
     """The tables as they were really committed, made level with each other and given the target's settings."""
     current, changes = _find(lake, target, ""), _find(lake, target, CHANGES)
     written = (current, changes) if target.keeps_history else (current,)
@@ -47,7 +49,7 @@ def open_pair(lake: Lake, target: Target, index: KeyIndex, scratch: Path, privac
     return pair
 
 
-def _find(lake: Lake, target: Target, suffix: str) -> TargetTable | None:
+def _find(lake: Lake, target: TargetSpec, suffix: str) -> TargetTable | None:
     """A table that still has one of the target's former names is renamed."""
     name = target.name + suffix
     if table := TargetTable.find(lake, name, target.owner):
@@ -76,7 +78,7 @@ def _level(pair: TablePair) -> None:
             current.commit(changes.progress)
 
 
-def _count_new_checks(current: TargetTable, target: Target) -> None:
+def _count_new_checks(current: TargetTable, target: TargetSpec) -> None:
     """A validation rule starts with the rows that are there."""
     known, wanted = current.progress.failures, set(map(str, target.checks))
     if current.may_commit and known.keys() != wanted:

@@ -14,9 +14,9 @@ from connectors.iceberg.parquet import IcebergField
 from connectors.types.arrays import Mask
 from connectors.types.schema import Schema
 from tasks.landing_zone.records import START, ApplyPosition
-from tasks.tables.conforming import Target
 from tasks.tables.layout import TableLayout
 from tasks.tables.registered_view import register_history
+from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import Progress, TargetTable
 
 PrivacyRewrite = Callable[[Sequence[TargetTable], Schema, Callable[[pa.Array], Mask]], None]
@@ -28,7 +28,7 @@ class TablePair:
     """A target's open tables, each with its pending commit. Either is None until it has been created."""
 
     lake: Lake
-    target: Target
+    target: TargetSpec
     index: KeyIndex
     scratch: Path
     privacy_rewrite: PrivacyRewrite

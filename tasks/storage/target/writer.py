@@ -24,10 +24,9 @@ from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.unsent import filled
 from tasks.tables.former_columns import Reshaping
-from tasks.tables.key_changes import with_moves_marked
 from tasks.tables.layout import TableLayout
 from tasks.tables.target_table import TargetTable
-from tasks.tables.versions import markers, numbered, with_columns
+from tasks.tables.versions import markers, numbered, with_columns, with_moves_marked
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Feed:
     """The time up to which storage last said that it had all of its changes, or 0."""
 
 
-class BatchWriter:
+class PairWriter:
     """One batch on its way into a pair of tables, and the progress that is to be committed with it."""
 
     def __init__(self, tables: TablePair, feed: Feed) -> None:

@@ -19,7 +19,7 @@ _Term = TypeVar("_Term", Partition, Order)
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetSpec:
     """A current table and its changes table as they are meant to be, whichever datasets feed them."""
 
     name: str
@@ -40,7 +40,7 @@ class Target:
     """By a schema's origin and a column's id."""
 
 
-def arrange(pending: PendingCommit, layout: TableLayout, target: Target) -> None:
+def arrange(pending: PendingCommit, layout: TableLayout, target: TargetSpec) -> None:
     """A term whose column the table lacks for now, or has in a type that doesn't suit it, is left out."""
     fields = dict(zip(layout.columns.names, pending.named(layout.names), strict=True))
 
@@ -52,7 +52,7 @@ def arrange(pending: PendingCommit, layout: TableLayout, target: Target) -> None
     pending.copies_on_write = target.copies_on_write
 
 
-def describe(pending: PendingCommit, layout: TableLayout, target: Target) -> Mapping[str, str | None]:
+def describe(pending: PendingCommit, layout: TableLayout, target: TargetSpec) -> Mapping[str, str | None]:
     """Give the fields their docs. Returns the properties that the table should have, with None for none."""
     fit, properties = pending.table.fitted_doc, pending.table.properties
     comments = {id_: text for (origin, id_), text in target.column_comments.items() if origin == layout.columns.origin}
