@@ -194,7 +194,7 @@ def _needs_another_round(runner: TaskRunner) -> bool:
     moved = any(name not in states or states[name].epoch != each.epoch for name, each in selected.items())
     storage = read_report(zone, Task(task.onboarding, task.method, "storage"))
     waited = any(
-        state.due and not (state.is_blank or name in runner.report.datasets or storage.problem_of(name))
+        state.load_request and not (state.is_blank or name in runner.report.datasets or storage.problem_of(name))
         for name, state in states.items()
     )
     return (

@@ -43,7 +43,7 @@ def _await_reload(onboarding: Onboarding, selected: SelectedDataset, request: st
             state = log.refresh().states.get(name)
             if state and state.gone:
                 return Problem(cause="The source no longer has it.", remedy="Its tables stay as they are.")
-            goal = goal or (None if state is None or state.due else log.state.heads.get(name, START))
+            goal = goal or (None if state is None or state.load_request else log.state.heads.get(name, START))
         landing, storage = (report.datasets.get(name, DatasetReport()) for report in reports)
         if goal is not None and storage.passed >= goal:
             return None

@@ -40,7 +40,7 @@ def reach_of(selected: SelectedDataset, state: DatasetState | None, landing: Rep
         return Reach(reached, "The source no longer has this table. Name that time or an earlier one.")
     if stored.suspended or any(each.problem for each in (landing, storage, landed, stored)):
         return Reach(reached, "Its changes are held up: see lakehouse status, or name that time or an earlier one.")
-    if is_reload and state and not state.due and (state.read_at or 0) <= reached:
+    if is_reload and state and not state.load_request and (state.read_at or 0) <= reached:
         return Reach(reached, f"That was its last read. Name no later time, or run lakehouse reload '{selected.name}'.")
     if not (landing.is_running and storage.is_running):
         return Reach(reached, "Run lakehouse run --once, or name that time or an earlier one.")

@@ -249,7 +249,7 @@ class OnboardingStatus:
             lag_bytes=(pair.unread_bytes or 0) + size,
             unread_bytes=pair.unread_bytes,
             files_waiting=files,
-            load_reason=state.due.reason if state and state.due else None,
+            load_reason=state.load_request.reason if state and state.load_request else None,
             load_rows=landed.loaded_rows if is_loading else None,
             load_estimate=landed.estimated_rows if is_loading else None,
             loaded_at=_moment(state.loaded_at / 1e6) if state and state.loaded_at else None,

@@ -119,7 +119,7 @@ class Datasets:
                 self._tracked[name] = TrackedDataset(selected, self._builder, self.queue, self._tracked)
 
     def _loadable(self) -> list[TrackedDataset]:
-        requested = (self[name] for name, state in self._builder.states.items() if state.due)
+        requested = (self[name] for name, state in self._builder.states.items() if state.load_request)
         return [each for each in requested if self._can_load(each)]
 
     def _can_load(self, dataset: TrackedDataset) -> bool:
@@ -133,4 +133,4 @@ class Datasets:
             return False
         if self._goal != Goal.FOLLOW and dataset.load_failure and dataset.load_failure.is_final:
             return False
-        return not (dataset.state.due == RUN_ONCE and self.queue.is_backed_up(dataset.name, self._builder.log))
+        return not (dataset.state.load_request == RUN_ONCE and self.queue.is_backed_up(dataset.name, self._builder.log))

@@ -66,7 +66,7 @@ class BatchWriter:
         self._builder.add(
             name, Cascaded(columns=landed_schema(state.schema_versions[-1]), file=file, position=check.position)
         )
-        if state.due:
+        if state.load_request:
             # The load may hide whether any row had these values.
             self._datasets[name].request_loads_of_dependants(check.position)
 

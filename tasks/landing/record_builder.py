@@ -121,6 +121,6 @@ class RecordBuilder:
         return Step(
             epoch=state.epoch,
             previous=self.log.state.heads.get(dataset, START)[1],
-            held=state.due is not None and not any(isinstance(entry, Loaded) for entry in entries),
+            held=state.load_request is not None and not any(isinstance(entry, Loaded) for entry in entries),
             entries=tuple(entries),
         )

@@ -128,7 +128,7 @@ class _Landing:
         for name, selected in self._watch.selected.items() if self._control.goal == Goal.FOLLOW else ():
             state = self._builder.states[name]
             last, head = (state.loaded_at or 0) / 1e6, self._builder.log.state.heads.get(name, START)
-            is_due = not state.due and time.time() >= next_run(selected.config.reload_schedule, last)
+            is_due = not state.load_request and time.time() >= next_run(selected.config.reload_schedule, last)
             # A read that waited for storage would only grow stale, and take up room.
             if is_due and self._datasets.queue.is_stored(name, head):
                 self._datasets[name].request_load(SCHEDULED)

@@ -102,19 +102,21 @@ class TrackedDataset:
     def begin_replay(self) -> bool:
         """Answer the load request of a dataset that has only a log. False if there is none that can be answered."""
         state, builder = self.state, self._builder
-        if not state.due or state.is_loadable or state.is_blank or self.catalog_problem:
+        if not state.load_request or state.is_loadable or state.is_blank or self.catalog_problem:
             return False
         time, columns = now(), landed_schema(state.schema_versions[-1])
         empty = Loaded(columns=columns, files=(), time=time, position=None, since=builder.next_number, replays=True)
         builder.add(self.name, empty)
         builder.apply(self.name, transitions.begin_replay, time)
-        builder.note(self.name, f"It is read from its oldest message: {state.due.reason}.")
+        builder.note(self.name, f"It is read from its oldest message: {state.load_request.reason}.")
         return True
 
     def begin_load(self) -> LoadAttempt:
         state = self.state
-        assert self.schema_version and state.due
-        self.attempt = LoadAttempt(self.name, state.epoch, self.schema_version, state.due, self._builder.next_number)
+        assert self.schema_version and state.load_request
+        self.attempt = LoadAttempt(
+            self.name, state.epoch, self.schema_version, state.load_request, self._builder.next_number
+        )
         return self.attempt
 
     def finish_load(self) -> bool:

@@ -26,25 +26,25 @@ from tasks.landing_zone.records import Loaded
 
 def admit(epoch: int) -> DatasetState:
     """It was selected, or has changed to this method."""
-    return DatasetState(epoch, due=LoadRequest(reason="first load"))
+    return DatasetState(epoch, load_request=LoadRequest(reason="first load"))
 
 
 def request_load(state: DatasetState, request: LoadRequest) -> DatasetState:
     """The lake can only be made right by a read. A request that already waits grows to cover this one."""
     if state.phase is Phase.DROPPED:
         return state
-    return replace(state, due=state.due.including(request) if state.due else request)
+    return replace(state, load_request=state.load_request.including(request) if state.load_request else request)
 
 
 def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadRequest | None) -> DatasetState:
     """A load has landed. `now` is by our own clock, since that is the one that the schedule is read by."""
     has_originals = state.has_originals or any(file.originals for file in loaded.files)
-    return replace(state, due=unanswered, loaded_at=now, read_at=loaded.time, has_originals=has_originals)
+    return replace(state, load_request=unanswered, loaded_at=now, read_at=loaded.time, has_originals=has_originals)
 
 
 def begin_replay(state: DatasetState, now: int) -> DatasetState:
     """A dataset that has only a log is loaded by reading that from its start, which a new `loaded_at` asks for."""
-    return replace(state, due=None, loaded_at=now, read_at=now)
+    return replace(state, load_request=None, loaded_at=now, read_at=now)
 
 
 def accept_gap(state: DatasetState, now: int) -> DatasetState:
@@ -80,13 +80,13 @@ def settle(state: DatasetState) -> DatasetState:
 
 def drop(state: DatasetState, now: int) -> DatasetState:
     """The source no longer has the table, so there is nothing to load."""
-    return replace(state, gone=True, gone_at=now, due=None)
+    return replace(state, gone=True, gone_at=now, load_request=None)
 
 
 def restore(state: DatasetState, *, is_loadable: bool) -> DatasetState:
     """The table is back. A log that has been read before shows by itself whether it goes on from where it was."""
     needs_load = is_loadable or state.loaded_at is None
-    return replace(state, gone=False, due=LoadRequest(reason="the table is back") if needs_load else None)
+    return replace(state, gone=False, load_request=LoadRequest(reason="the table is back") if needs_load else None)
 
 
 def leave(state: DatasetState) -> DatasetState:

@@ -54,7 +54,7 @@ class DatasetState:
     """Those that changes still in the log may have, oldest first. The last is the table's own."""
     settles_at: int | None = None
     """The position from which all changes have the last schema version."""
-    due: LoadRequest | None = None
+    load_request: Annotated[LoadRequest | None, stored_as("due")] = None
     loaded_at: int | None = None
     """When the last load landed. Like the other times, in microseconds since 1970."""
     read_at: int | None = None
@@ -74,7 +74,7 @@ class DatasetState:
             return Phase.DROPPED
         if self.leaving:
             return Phase.LEAVING
-        if self.due is None:
+        if self.load_request is None:
             return Phase.STEADY if self.settles_at is None else Phase.SETTLING
         if self.is_blank:
             return Phase.AWAITING_COLUMNS

@@ -200,7 +200,7 @@ class _Verifier:
             reported = read_report(self._zone, self._landing).position if position else None
             state = self._log.refresh()
             dataset, landed = state.states.get(name), max(state.position or 0, reported or 0)
-            is_landed = dataset and not dataset.due and not dataset.settles_at and landed >= (position or 0)
+            is_landed = dataset and not dataset.load_request and not dataset.settles_at and landed >= (position or 0)
             goal = goal or (state.heads.get(name, START) if is_landed else None)
             passed = self._zone.passed(name).through
             table = TargetTable.find(self._lake, selected.target, owner_of(self._onboarding.name, name))
@@ -231,7 +231,7 @@ class _Verifier:
         """Storage asks for one when it finds a row that changed outside the log."""
         is_asked = any(request.dataset == name for request in self._zone.requests().values())
         state = self._log.refresh().states.get(name)
-        is_due = state is not None and state.due is not None
+        is_due = state is not None and state.load_request is not None
         return self._change_log is not None and (is_asked or is_due)
 
     def _cascading_to(self, name: str) -> list[SelectedDataset]:

@@ -219,7 +219,7 @@ class _Storage:
         if state and state.epoch == scheduler.selected.epoch and scheduler.is_level:
             totals = [log.state.totals.get(name, (0, 0)) for log in self._logs]
             taken = sum(files for files, _ in totals), sum(size for _, size in totals)
-            shares_time = is_cdc and not state.due and self._landed_to is not None
+            shares_time = is_cdc and not state.load_request and self._landed_to is not None
             if not is_cdc:
                 scheduler.updated_to = state.read_at and state.read_at / 1e6
         shown = {

@@ -101,7 +101,7 @@ def test_a_harmless_schema_change_needs_a_watermark_and_no_load(landing, t):
     landing.load()
     assert landing.poll(dataset("id")) == []
     assert landing.poll(dataset("id", "a")) == [T]
-    assert (t.state.due, len(t.state.schema_versions)) == (None, 2)
+    assert (t.state.load_request, len(t.state.schema_versions)) == (None, 2)
 
 
 def test_a_drop_cancels_the_load_and_a_return_asks_for_another(landing, t):
@@ -109,7 +109,7 @@ def test_a_drop_cancels_the_load_and_a_return_asks_for_another(landing, t):
     landing.poll()
     assert (t.state.phase, attempt.cancelled, landing.datasets.is_settled()) == (Phase.DROPPED, True, True)
     landing.poll(dataset("id"))
-    assert t.state.due.reason == "the table is back"
+    assert t.state.load_request.reason == "the table is back"
 
 
 def test_a_dataset_that_changes_method_stays_for_its_last_changes(landing, t):
@@ -130,7 +130,7 @@ def test_a_load_request_reaches_the_dependants(landing, t):
     landing.poll(dataset("id", dependants=("public.u", "public.other")), dataset("id", table="u"), tables=("t", "u"))
     landing.load("public.u")
     t.request_load(LoadRequest(reason="missed"))
-    assert landing.datasets["public.u"].state.due.reason == "a change to public.t may have cascaded"
+    assert landing.datasets["public.u"].state.load_request.reason == "a change to public.t may have cascaded"
 
 
 def test_a_table_that_is_not_captured_is_reported_and_not_loaded(landing):

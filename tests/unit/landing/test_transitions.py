@@ -47,7 +47,11 @@ def test_a_state_is_stored_under_its_released_keys():
 
 
 def test_an_admitted_dataset_needs_its_first_load():
-    assert (to.admit(7).epoch, to.admit(7).phase, to.admit(7).due.reason) == (7, Phase.FIRST_LOAD, "first load")
+    assert (to.admit(7).epoch, to.admit(7).phase, to.admit(7).load_request.reason) == (
+        7,
+        Phase.FIRST_LOAD,
+        "first load",
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +64,7 @@ def test_an_admitted_dataset_needs_its_first_load():
     ],
 )
 def test_two_load_requests_become_one_that_covers_both(first, second, expected):
-    assert to.request_load(to.request_load(STEADY, first), second).due == expected
+    assert to.request_load(to.request_load(STEADY, first), second).load_request == expected
 
 
 def test_no_load_can_be_requested_of_a_dropped_table():
@@ -73,7 +77,7 @@ def test_a_finished_load_has_our_time_and_its_snapshots():
 
 def test_a_request_that_a_load_did_not_answer_leads_to_a_reload():
     state = to.finish_load(ADMITTED, loaded(), 10, WHOLE)
-    assert (state.phase, state.due) == (Phase.RELOAD, WHOLE)
+    assert (state.phase, state.load_request) == (Phase.RELOAD, WHOLE)
 
 
 def test_originals_are_remembered_from_a_load_or_from_changes_and_never_forgotten():
@@ -123,7 +127,7 @@ def test_a_reload_that_ends_before_the_watermark_goes_back_to_settling():
 @pytest.mark.parametrize("phase", Phase)
 def test_a_drop_ends_any_phase_and_its_load_request(phase):
     state = to.drop(IN_PHASE[phase], 50)
-    assert (state.phase, state.due, state.gone_at) == (Phase.DROPPED, None, 50)
+    assert (state.phase, state.load_request, state.gone_at) == (Phase.DROPPED, None, 50)
 
 
 @pytest.mark.parametrize(
@@ -141,4 +145,4 @@ def test_what_comes_back_is_loaded_unless_it_is_a_log_that_was_read(before, expe
 
 def test_a_dataset_that_leaves_still_holds_back_changes_that_need_a_load():
     state = to.leave(IN_PHASE[Phase.RELOAD])
-    assert (state.phase, state.due) == (Phase.LEAVING, WHOLE)
+    assert (state.phase, state.load_request) == (Phase.LEAVING, WHOLE)
