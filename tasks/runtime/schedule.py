@@ -81,7 +81,7 @@ class Schedule(Settings):
 
     def __str__(self) -> str:
         [(kind, value)] = self.model_dump(exclude_unset=True, exclude={"time_zone"}).items()
-        return f"every {value:g} s" if kind == "every" else f"{kind} {value} {self.time_zone}"
+        return f"every {value:.15g} s" if kind == "every" else f"{kind} {value} {self.time_zone}"
 
     def as_text(self) -> str:
         """The one line that means the same."""

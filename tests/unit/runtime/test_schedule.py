@@ -99,6 +99,10 @@ def test_a_bad_schedule_has_one_message_wherever_it_is(schedule):
     assert "expected an interval such as 1h" in message
 
 
+def test_a_long_interval_is_shown_without_an_exponent():
+    assert str(PipeSchedule.model_validate("30d")) == "every 2592000 s"
+
+
 def test_only_a_pipe_runs_after_a_task():
     schedule = PipeSchedule.model_validate({"after": "shop"})
     assert (str(schedule), schedule.next_run(None, 0)) == ("after shop", None)
