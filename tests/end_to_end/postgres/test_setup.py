@@ -139,6 +139,8 @@ def test_a_dbas_publication_of_all_tables_serves_partitions_too(pipeline):
     ],
 )
 def test_a_dbas_publication_that_would_hide_changes_is_refused(db, tmp_path, clause, words):
+    if "WHERE" in clause and db("SELECT current_setting('server_version_num')::int < 150000")[0][0]:
+        pytest.skip("Row filters came with PostgreSQL 15")
     db(f"{TABLE}; CREATE PUBLICATION theirs {clause}")
     assert words in refusal(db, tmp_path, publication="theirs")
 
