@@ -23,7 +23,7 @@ from tasks.forget.segments import Segment
 from tasks.forget.tracing import Trace, Tracer
 from tasks.landing_zone.records import START, Span
 from tasks.landing_zone.zone import LandingZone
-from tasks.maintenance.forget_rewrite import erase, places_of
+from tasks.maintenance.forget_rewrite import erase, erase_leftovers, places_of
 from tasks.onboarding.onboarding import Task, is_same_lake
 from tasks.onboarding.reports import read_report
 from tasks.pipes.run import sweep_scratch
@@ -31,7 +31,6 @@ from tasks.prepare.lake_review import removed_zones
 from tasks.runtime.control import Goal
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.selection.rules import parse_pattern
-from tasks.storage.departed import erase_remains
 from tasks.tables.copies import Copy, copies_in
 
 _PATIENCE = 15.0
@@ -207,7 +206,7 @@ def _erase(project: Project, spans: Mapping[Copy, Sequence[Span]]) -> None:
     for copy, own in spans.items():
         if not copy.is_stored:
             erase(own, copy.current, copy.changes, copy.selected.config)
-            erase_remains(copy, Path(project.lake.cache))
+            erase_leftovers(copy, Path(project.lake.cache))
     requests = {copy: copy.zone.ask_to_forget(copy.selected.name, own) for copy, own in spans.items() if copy.is_stored}
     for copy, request in requests.items():
         _await_answer(project, _storage_of(project, copy), copy.selected.name, request)

@@ -1,6 +1,8 @@
-"""Taking some versions of some keys out of a dataset's tables."""
+"""Erasing versions of some keys from a dataset's tables, and the old files that may still have erased values."""
 
+import shutil
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,10 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import RowSet
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import KEY, SEQUENCE
-from tasks.landing_zone.records import ForgetRequest, Span
+from tasks.landing_zone.log import folder_name, place_of_file
+from tasks.landing_zone.records import START, ForgetRequest, Span
 from tasks.selection.selection import DatasetConfig
+from tasks.tables.copies import Copy
 from tasks.tables.target_table import TRIMMED, TargetTable
 
 EVER = 2**63 - 1
@@ -71,7 +75,8 @@ def erase(
         stale = [file for file in pending.delete_files if holding & pending.deleted([file]).keys()]
         kept = pending.deleted(stale)
         pending.remove(stale)
-        pending.delete((path, kept[path].rows()) for path in sorted(kept.keys() & _paths(pending)))
+        staying = kept.keys() & {file.file_path for file in pending.data_files}
+        pending.delete((path, kept[path].rows()) for path in sorted(staying))
         # Older snapshots may have it even if this one does not.
         table.owes_erasure = True
         progress = table.progress.model_copy(deep=True)
@@ -80,5 +85,18 @@ def erase(
     return live
 
 
-def _paths(table: PendingCommit) -> set[str]:
-    return {file.file_path for file in table.data_files}
+def erase_leftovers(copy: Copy, cache: Path) -> None:
+    """For a dataset that no task stores: delete its landing files, and any caches and old files that must be erased.
+
+    Should it be stored again, a step whose file is gone is a gap, which a reload mends.
+    """
+    name, epoch = copy.selected.name, copy.selected.epoch
+    files = (file for log in copy.logs.values() for file in log.store.list(log.files_of(name)))
+    # It has files of a later epoch if it was selected again just now.
+    copy.zone.store.delete([file.key for file in files if (place_of_file(file.key) or START)[0] <= epoch])
+    if tables := [each for each in copy.tables if each.owes_erasure]:
+        own = cache / copy.zone.folder
+        for folder in (own / "verify", *own.glob(f"*/index/{folder_name(name)}")):
+            shutil.rmtree(folder, ignore_errors=True)
+        for table in tables:
+            table.erase_past()

@@ -44,6 +44,21 @@ def reprotect(
         reprotection.apply(table, reprotected(table.layout, schema))
 
 
+def departed_schema(stored: Schema, privacy: Privacy, keyring: Keyring) -> Schema:
+    """The rules to give the tables of a dataset that is no longer selected.
+
+    No reload will come, so a removed rule stays. So does a ciphertext whose key was rotated away long ago.
+    """
+
+    def later(was: Column, now: Column) -> Column:
+        before = protection_of(was)
+        is_locked = before and before.method == "encrypt" and before.fingerprint not in keyring.known()
+        return was if is_locked or not now.protection else now
+
+    columns = map(later, stored.columns, with_protection(privacy, stored).columns)
+    return stored.model_copy(update={"columns": tuple(columns)})
+
+
 @dataclass(frozen=True)
 class _Change:
     """A field whose values must go from one column's rule to another's."""
