@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition, errors
-from kafka.protocol.metadata import MetadataRequest
 
 from connectors.errors import LakehouseError, TransientError, first_line
+from connectors.sources.kafka.internals import REFUSALS, ask_for_metadata, open_consumer
 from connectors.sources.kafka.url import Address
 
 TIMEOUT = 10.0
 _RECORDS_PER_POLL = 2000
 _FETCH_BYTES = 16 << 20
-_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 Offsets = dict[TopicPartition, int]
 
@@ -49,17 +48,9 @@ class Client:
         self._open: KafkaConsumer | None = None
 
     def metadata(self) -> tuple[str, dict[str, Topic]]:
-        """The cluster's id and its topics. The consumer's own call would wait for ever, and hide topics in error."""
-        request = MetadataRequest(topics=MetadataRequest.ALL_TOPICS, allow_auto_topic_creation=False)
-
-        async def ask() -> Any:
-            if not manager.bootstrapped:
-                await manager.bootstrap_async(TIMEOUT * 1000)
-            return await manager.wait_for(manager.send(request), TIMEOUT * 1000)
-
+        """The cluster's id and its topics."""
         with self._asking() as consumer:
-            manager = consumer._manager
-            answer, topics = consumer._net.run(ask), {}
+            answer, topics = ask_for_metadata(consumer, TIMEOUT), {}
             for each in answer.topics:
                 error = errors.for_code(each.error_code)
                 if error is errors.NoError and not each.is_internal:
@@ -141,7 +132,7 @@ class Client:
                 f"The batch at offset {place[3]} of partition {place[2]} of {place[1]} fails its checksum.",
                 "Move the partition to a sound replica. Or delete its records up to there, and run lakehouse resume.",
             ) from None
-        except _REFUSALS:
+        except REFUSALS:
             self.close()
             raise LakehouseError(
                 f"{self.name} refused the user {self._address.user}, with SASL {self._address.mechanism}.",
@@ -155,40 +146,27 @@ class Client:
             ) from None
 
     def _connect(self) -> KafkaConsumer:
-        address, made = self._address, []
+        address = self._address
         self._require_a_listener()
-
-        def network(**settings: Any) -> Any:
-            made.append(KafkaConsumer.DEFAULT_CONFIG["kafka_client"](**settings))
-            _stop_at_a_refusal(made[0]._manager)
-            return made[0]
-
         protocols = ("SASL_SSL", "SASL_PLAINTEXT") if address.user else ("SSL", "PLAINTEXT")
-        try:
-            return KafkaConsumer(
-                bootstrap_servers=str(address).split(","),
-                client_id="lakehouse",
-                security_protocol=protocols[address.tls is None],
-                ssl_context=address.tls,
-                sasl_mechanism=address.mechanism if address.user else None,
-                sasl_plain_username=address.user,
-                sasl_plain_password=address.password,
-                api_version=address.api_version,
-                isolation_level="read_committed",
-                auto_offset_reset="none",
-                enable_auto_commit=False,
-                allow_auto_create_topics=False,
-                fetch_max_bytes=_FETCH_BYTES,
-                bootstrap_timeout_ms=TIMEOUT * 1000,
-                request_timeout_ms=TIMEOUT * 1000,
-                metrics_enabled=False,
-                kafka_client=network,
-            )
-        except errors.KafkaError:
-            # A consumer that fails to start leaves its thread running.
-            for each in made:
-                each.close()
-            raise
+        return open_consumer(
+            bootstrap_servers=str(address).split(","),
+            client_id="lakehouse",
+            security_protocol=protocols[address.tls is None],
+            ssl_context=address.tls,
+            sasl_mechanism=address.mechanism if address.user else None,
+            sasl_plain_username=address.user,
+            sasl_plain_password=address.password,
+            api_version=address.api_version,
+            isolation_level="read_committed",
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            fetch_max_bytes=_FETCH_BYTES,
+            bootstrap_timeout_ms=TIMEOUT * 1000,
+            request_timeout_ms=TIMEOUT * 1000,
+            metrics_enabled=False,
+        )
 
     def _require_a_listener(self) -> None:
         """The consumer would try until its time is up, and then not say what went wrong."""
@@ -210,22 +188,3 @@ class Client:
             f"{self.name} cannot be reached at {address}: {fault.strerror or fault}.",
             "Check the host and the port." + (" If the brokers have no TLS, add tls=false." if address.tls else ""),
         )
-
-
-def _stop_at_a_refusal(manager: Any) -> None:
-    """It would try a wrong password until its time is up, and then report only the time."""
-    connect, refusals = manager.get_connection, list[Exception]()
-
-    def note(error: Exception) -> None:
-        if isinstance(error, _REFUSALS):
-            refusals.append(error)
-
-    def get_connection(*arguments: Any, **options: Any) -> Any:
-        if refusals:
-            raise refusals[0]
-        connection = connect(*arguments, **options)
-        if not connection.init_future.is_done:
-            connection.init_future.add_errback(note)
-        return connection
-
-    manager.get_connection = get_connection
