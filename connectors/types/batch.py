@@ -21,6 +21,8 @@ INSERT, UPDATE, DELETE, TRUNCATE = "I", "U", "D", "T"
 
 @dataclass(frozen=True)
 class Rows:
+    """Typed rows of one dataset. `from_text.to_rows` makes them from the source's text."""
+
     values: pa.Table
     """One column for each column of the schema, in its order."""
     identity: Sequence[pa.Array]
@@ -35,8 +37,11 @@ class Changes:
 
     dataset: str
     schema: Schema
+    """The `wanted` of the schema version that they were decoded by."""
     rows: Rows
+    """Of a delete, only the key counts. A truncate is one row of NULLs, in a `Changes` of its own."""
     operations: pa.Array
+    """INSERT, UPDATE, DELETE or TRUNCATE for each row, as strings."""
     positions: Vector
     """Where each row's transaction committed."""
     times: Vector
@@ -49,7 +54,7 @@ class Changes:
 
 @dataclass(frozen=True)
 class CascadeCheck:
-    """Any row that has one of these combinations of values has changed, outside the log."""
+    """Values that no row of a dataset can still have. Any row that has them was changed outside the log."""
 
     dataset: str
     schema: Schema

@@ -29,6 +29,8 @@ LOGICAL_READERS[f"float-{_SPELT}"] = lambda value, *_: _double(float(str(np.floa
 
 
 class AvroSchema:
+    """A registered Avro schema, with the Connect schema that describes the same messages."""
+
     def __init__(self, text: str, references: Sequence[str]) -> None:
         """`references` define the names that it uses, each before its first use."""
         declared: dict[str, Any] = {}

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from connectors.sources.contract import Dataset, Memory
-from connectors.sources.kafka.client import Client, Topic
+from connectors.sources.kafka.client import KafkaClient, Topic
 from connectors.sources.kafka.layouts import blank
 from connectors.sources.kafka.rejects import REJECTS
 
 _SYSTEM_PREFIXES = ("__", "_confluent", "_schemas", "_redpanda")
 
 
-class Catalog:
-    def __init__(self, client: Client, recall: Callable[[], Memory]) -> None:
+class KafkaCatalog:
+    """The datasets of one cluster. Their columns are recalled from landing's records, and learnt from messages."""
+
+    def __init__(self, client: KafkaClient, recall: Callable[[], Memory]) -> None:
         self.topics: dict[str, Topic] = {}
         """As they were at the last look."""
         self._client = client

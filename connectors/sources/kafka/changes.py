@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka import tokens
-from connectors.sources.kafka.fields import Field, Form, UndecodableError
+from connectors.sources.kafka import json_columns as json_columns
+from connectors.sources.kafka.fields import FieldType, Form, UndecodableError
 from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
-from connectors.sources.kafka.offsets import Place, in_era
+from connectors.sources.kafka.resume_token import TopicProgress, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
 from connectors.types.arrays import Mask, Vector, null_where, patch
 from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
@@ -32,7 +32,7 @@ _SALT = os.urandom(16)
 """Digests are recorded, and a plain one would confirm a guess at a protected key. A restart may repeat one delete."""
 
 
-class _Line(NamedTuple):
+class _Change(NamedTuple):
     operation: str
     message: Message
     form: Form
@@ -40,12 +40,14 @@ class _Line(NamedTuple):
     is_moved: bool = False
 
 
-class Interpreter:
-    def __init__(self, schema_version: SchemaVersion, place: Place) -> None:
-        """It keeps `place.deleted` up to date."""
+class ChangeBuilder:
+    """The converter of one topic's messages into changes. Those that fit no table end up in `rejected`."""
+
+    def __init__(self, schema_version: SchemaVersion, progress: TopicProgress) -> None:
+        """It keeps `progress.deleted` up to date."""
         self.rejected: list[Message] = []
-        self._shape = schema_version
-        self._deleted, self._era = place.deleted, place.era
+        self._schema_version = schema_version
+        self._deleted, self._era = progress.deleted, progress.era
         self._has_envelopes = has_envelopes(schema_version.dataset)
         key = [each for each in schema_version.wanted.columns if each.name in schema_version.wanted.key]
         self._key = {name for each in key if (name := field_name(each)) is not None}
@@ -56,7 +58,7 @@ class Interpreter:
         self._only_fields = known if len(known) >= MOST_FIELDS else None
         self._key_form = key_form(schema_version.dataset)
         self._salt = _SALT if any(each.protection for each in schema_version.wanted.columns) else b""
-        self._lines: list[_Line] = []
+        self._pending: list[_Change] = []
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
         for message in messages:
@@ -65,22 +67,22 @@ class Interpreter:
             except UndecodableError as error:
                 message.reason = str(error)
                 self.rejected.append(message)
-        for is_truncation, lines in groupby(self._lines, lambda line: line.operation == TRUNCATE):
+        for is_truncation, lines in groupby(self._pending, lambda line: line.operation == TRUNCATE):
             for some in ([each] for each in lines) if is_truncation else [list(lines)]:
-                yield _changes(self._shape, some, position, self._era)
+                yield _changes(self._schema_version, some, position, self._era)
 
     def _take(self, message: Message) -> None:
         kind, record = message.kind, message.record
         last_deleted = self._deleted.pop(record.partition, None)
         if kind == REJECTED:
             raise UndecodableError(message.reason)
-        if not self._shape.wanted.columns:
+        if not self._schema_version.wanted.columns:
             # A tombstone or a truncate, with no table yet to empty.
             return
         if kind != TOMBSTONE and (kind != RECORD) != self._has_envelopes:
             raise UndecodableError("the topic has envelopes" if kind == RECORD else "the topic has no envelopes")
         if self._only_fields and any(
-            message.row[name] != tokens.NULL for name in message.row.keys() - self._only_fields
+            message.row[name] != json_columns.NULL for name in message.row.keys() - self._only_fields
         ):
             raise UndecodableError(f"it would give the table over {MOST_FIELDS:,} columns")
         if self._is_by_message_key and record.key is None:
@@ -88,7 +90,7 @@ class Interpreter:
         if kind == RECORD:
             self._put(INSERT if self._is_by_offset else UPDATE, message, message.row)
         elif kind == "t":
-            self._lines.append(_Line(TRUNCATE, message, message.form, {}))
+            self._pending.append(_Change(TRUNCATE, message, message.form, {}))
         elif kind == "d":
             self._delete(message)
             self._deleted[record.partition] = _digest(record.key, self._salt)
@@ -107,7 +109,7 @@ class Interpreter:
             raise _no_key()
         row = message.row if key.keys() <= message.row.keys() else key | message.row
         self._require_key(row)
-        before, last = message.before, self._lines[-1] if self._lines else None
+        before, last = message.before, self._pending[-1] if self._pending else None
         is_own_key = bool(key) and self._key <= key.keys()
         if message.kind == "u" and key and not is_own_key and not before:
             raise _no_old_row()
@@ -132,24 +134,24 @@ class Interpreter:
         elif message.kind == TOMBSTONE and self._key:
             raise UndecodableError("it is a tombstone whose key lacks the table's: try key: [kafka_key]")
         # Beside the key, a source that sends no old row has its other fields filled with zeros.
-        elif key and any(before.get(name, tokens.NULL) in _ZEROS for name in self._key - key.keys()):
+        elif key and any(before.get(name, json_columns.NULL) in _ZEROS for name in self._key - key.keys()):
             raise _no_old_row()
         else:
             form, row = message.form, before
         self._require_key(row)
-        self._lines.append(_Line(DELETE, message, form, {name: row[name] for name in self._key}))
+        self._pending.append(_Change(DELETE, message, form, {name: row[name] for name in self._key}))
 
     def _put(self, operation: str, message: Message, row: Row, *, is_moved: bool = False) -> None:
         self._require_key(row)
-        self._lines.append(_Line(operation, message, message.form, row, is_moved))
+        self._pending.append(_Change(operation, message, message.form, row, is_moved))
 
     def _require_key(self, row: Row) -> None:
         for name in self._key:
-            if row.get(name, tokens.NULL) == tokens.NULL:
+            if row.get(name, json_columns.NULL) == json_columns.NULL:
                 raise UndecodableError(f"it has no value for {name}, which is part of the table's key")
 
     def _other_key(self, message: Message) -> UndecodableError:
-        own, key = ", ".join(message.key), ", ".join(self._shape.wanted.key)
+        own, key = ", ".join(message.key), ", ".join(self._schema_version.wanted.key)
         return UndecodableError(f"its key is ({own}), and the table's is ({key}): change that with key, under datasets")
 
 
@@ -169,7 +171,7 @@ def _digest(key: bytes | None, salt: bytes) -> str:
     return hashlib.sha256(salt + (key or b"")).hexdigest()[:32]
 
 
-def _changes(schema_version: SchemaVersion, lines: Sequence[_Line], position: Position, era: int) -> Changes:
+def _changes(schema_version: SchemaVersion, lines: Sequence[_Change], position: Position, era: int) -> Changes:
     schema, count = schema_version.wanted, len(lines)
     operations, messages, forms, rows, moved = zip(*lines, strict=True)
     numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
@@ -180,7 +182,7 @@ def _changes(schema_version: SchemaVersion, lines: Sequence[_Line], position: Po
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
             continue
-        spelt = tokens.column(rows, name)
+        spelt = json_columns.column(rows, name)
         if is_changeable and column.name not in schema.key and (left_out := unavailable(spelt)).any():
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)
@@ -207,7 +209,7 @@ def _identity(text: pa.Array, column: Column, era: int) -> pa.Array:
     return pc.replace_substring_regex(text, padding, r"\1") if padding else text
 
 
-def _cells(spelt: pa.Array, fields: Sequence[Field | None], codes: Vector, type_: str) -> Cells:
+def _cells(spelt: pa.Array, fields: Sequence[FieldType | None], codes: Vector, type_: str) -> Cells:
     """Each value is read as the schema of its own message says. `codes` are places in `fields`."""
     valued = np.unique(codes[np.asarray(spelt.is_valid())]).tolist()
     first, *others = dict.fromkeys(fields[code] for code in valued) or [None]

@@ -13,7 +13,7 @@ from kafka import KafkaConsumer, TopicPartition, errors
 
 from connectors.errors import LakehouseError, TransientError, first_line
 from connectors.sources.kafka.internals import REFUSALS, ask_for_metadata, open_consumer
-from connectors.sources.kafka.url import Address
+from connectors.sources.kafka.url import KafkaAddress
 
 TIMEOUT = 10.0
 _RECORDS_PER_POLL = 2000
@@ -24,13 +24,15 @@ Offsets = dict[TopicPartition, int]
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic, as the cluster's metadata describes it."""
+
     id: str | None
     """Another for a topic that was deleted and made again. None before Kafka 2.8."""
     partitions: tuple[int, ...]
 
 
 class TopicError(LakehouseError):
-    """These topics cannot be read, and the others can."""
+    """A fault in some topics, which leaves the others readable."""
 
     def __init__(self, topics: Collection[str], cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
@@ -41,8 +43,10 @@ class OutOfRangeError(Exception):
     """A partition does not have the offset that was asked for."""
 
 
-class Client:
-    def __init__(self, name: str, address: Address) -> None:
+class KafkaClient:
+    """One consumer's connections, made when first needed and again after a fault. Its errors name a remedy."""
+
+    def __init__(self, name: str, address: KafkaAddress) -> None:
         self.name = name
         self._address = address
         self._open: KafkaConsumer | None = None

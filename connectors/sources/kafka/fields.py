@@ -18,6 +18,8 @@ class UndecodableError(Exception):
 
 
 class ConnectSchema(msgspec.Struct):
+    """A type, as Kafka Connect's JSON converter declares it."""
+
     type: str
     name: str = ""
     field: str = ""
@@ -27,7 +29,9 @@ class ConnectSchema(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Field:
+class FieldType:
+    """The type of one field of a message, and how its values are written in JSON."""
+
     type: str
     """The Iceberg type that holds it."""
     spelling: Spelling = "plain"
@@ -37,19 +41,19 @@ class Field:
     declared: str = "JSON"
 
 
-UNTYPED = Field("string", "unknown", declared="unknown")
+UNTYPED = FieldType("string", "unknown", declared="unknown")
 """In an envelope with no schema, a number may be a date, and a string a decimal."""
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """What all the messages with one schema share."""
+    """The fields of all the messages that have one schema, and whether those are Debezium's envelopes."""
 
-    fields: Mapping[str, Field] | None
+    fields: Mapping[str, FieldType] | None
     """Those of the row, if it is an envelope. None if there is no schema."""
     is_envelope: bool = False
 
-    def field(self, name: str) -> Field | None:
+    def field(self, name: str) -> FieldType | None:
         """None if only the values tell."""
         return (UNTYPED if self.is_envelope else None) if self.fields is None else self.fields.get(name)
 
@@ -57,32 +61,32 @@ class Form:
 PLAIN, BARE_ENVELOPE = Form(None), Form(None, is_envelope=True)
 
 _PRIMITIVES = {
-    **dict.fromkeys(("int8", "int16", "int32"), Field("int")),
-    "int64": Field("long"),
-    "float": Field("float"),
-    "double": Field("double"),
-    "boolean": Field("boolean"),
-    "bytes": Field("binary", "base64"),
+    **dict.fromkeys(("int8", "int16", "int32"), FieldType("int")),
+    "int64": FieldType("long"),
+    "float": FieldType("float"),
+    "double": FieldType("double"),
+    "boolean": FieldType("boolean"),
+    "bytes": FieldType("binary", "base64"),
 }
 _CONNECT, _TIME, _DATA = "org.apache.kafka.connect.data.", "io.debezium.time.", "io.debezium.data."
 _LOGICAL = {
-    **dict.fromkeys((f"{_CONNECT}Date", f"{_TIME}Date", "date"), Field("date", "days")),
-    **dict.fromkeys((f"{_CONNECT}Time", f"{_TIME}Time", "time-millis"), Field("time", "clock", 3)),
-    **dict.fromkeys((f"{_TIME}MicroTime", "time-micros"), Field("time", "clock", 6)),
-    **dict.fromkeys((f"{_CONNECT}Timestamp", f"{_TIME}Timestamp"), Field("timestamp", "instant", 3)),
-    **dict.fromkeys((f"{_TIME}MicroTimestamp", "local-timestamp-micros"), Field("timestamp", "instant", 6)),
-    "local-timestamp-millis": Field("timestamp", "instant", 3),
-    "timestamp-millis": Field("timestamptz", "instant", 3),
-    "timestamp-micros": Field("timestamptz", "instant", 6),
+    **dict.fromkeys((f"{_CONNECT}Date", f"{_TIME}Date", "date"), FieldType("date", "days")),
+    **dict.fromkeys((f"{_CONNECT}Time", f"{_TIME}Time", "time-millis"), FieldType("time", "clock", 3)),
+    **dict.fromkeys((f"{_TIME}MicroTime", "time-micros"), FieldType("time", "clock", 6)),
+    **dict.fromkeys((f"{_CONNECT}Timestamp", f"{_TIME}Timestamp"), FieldType("timestamp", "instant", 3)),
+    **dict.fromkeys((f"{_TIME}MicroTimestamp", "local-timestamp-micros"), FieldType("timestamp", "instant", 6)),
+    "local-timestamp-millis": FieldType("timestamp", "instant", 3),
+    "timestamp-millis": FieldType("timestamptz", "instant", 3),
+    "timestamp-micros": FieldType("timestamptz", "instant", 6),
     # Iceberg's format 2 stops at microseconds, and nothing is rounded.
-    f"{_TIME}NanoTime": Field("string", "clock", 9),
-    **dict.fromkeys((f"{_TIME}NanoTimestamp", "timestamp-nanos"), Field("string", "instant", 9)),
-    f"{_TIME}ZonedTimestamp": Field("timestamptz", "iso"),
-    f"{_TIME}IsoTimestamp": Field("timestamp", "iso"),
-    f"{_TIME}IsoDate": Field("date", "iso"),
-    f"{_TIME}IsoTime": Field("time", "iso"),
-    **dict.fromkeys((f"{_DATA}Uuid", "uuid"), Field("uuid")),
-    f"{_DATA}VariableScaleDecimal": Field("string", "scaled"),
+    f"{_TIME}NanoTime": FieldType("string", "clock", 9),
+    **dict.fromkeys((f"{_TIME}NanoTimestamp", "timestamp-nanos"), FieldType("string", "instant", 9)),
+    f"{_TIME}ZonedTimestamp": FieldType("timestamptz", "iso"),
+    f"{_TIME}IsoTimestamp": FieldType("timestamp", "iso"),
+    f"{_TIME}IsoDate": FieldType("date", "iso"),
+    f"{_TIME}IsoTime": FieldType("time", "iso"),
+    **dict.fromkeys((f"{_DATA}Uuid", "uuid"), FieldType("uuid")),
+    f"{_DATA}VariableScaleDecimal": FieldType("string", "scaled"),
 }
 DECIMAL = f"{_CONNECT}Decimal"
 
@@ -96,18 +100,18 @@ def form_of(schema: ConnectSchema) -> Form:
     return Form({each.field: _field(each) for each in row.fields}, is_envelope)
 
 
-def _field(schema: ConnectSchema) -> Field:
+def _field(schema: ConnectSchema) -> FieldType:
     if schema.type == "array" and schema.items:
         element = _field(schema.items)
-        held = Field("string") if element_of(element.type) else element
+        held = FieldType("string") if element_of(element.type) else element
         return replace(held, type=f"list<{held.type}>", declared=f"array of {element.declared}")
     if schema.name == DECIMAL:
         scale = _number(schema, "scale", 0)
         type_ = decimal_type(_number(schema, "connect.decimal.precision", MAX_DECIMAL_DIGITS), scale)
-        return Field(type_, "decimal", scale, DECIMAL)
+        return FieldType(type_, "decimal", scale, DECIMAL)
     if schema.name == f"{_DATA}Bits":
-        return Field("string", "bits", _number(schema, "length", 0), schema.name)
-    known = _LOGICAL.get(schema.name) or _PRIMITIVES.get(schema.type) or Field("string")
+        return FieldType("string", "bits", _number(schema, "length", 0), schema.name)
+    known = _LOGICAL.get(schema.name) or _PRIMITIVES.get(schema.type) or FieldType("string")
     return replace(known, declared=schema.name or schema.type)
 
 

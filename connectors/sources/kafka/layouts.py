@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.sources.contract import Dataset
-from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, Field, Form
+from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, FieldType, Form
+from connectors.sources.kafka.json_columns import column
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
-from connectors.sources.kafka.tokens import column
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, Schema, decimal_digits, decimal_type, element_of
 
@@ -19,7 +19,7 @@ PARTITION, OFFSET, KEY = OWN = (
     Column(id="offset", name="kafka_offset", type="long", source_type="offset"),
     Column(id="key", name="kafka_key", type="string", source_type="key"),
 )
-PLACE = (PARTITION.name, OFFSET.name)
+_OFFSET_KEY = (PARTITION.name, OFFSET.name)
 _FIELD = "field:"
 _INTEGER_DIGITS = {"int": 10, "long": 19}
 _LARGE = r"^-?[0-9]{16,}$"
@@ -43,7 +43,7 @@ def field_name(column: Column) -> str | None:
 def key_form(dataset: Dataset) -> Form:
     """For a key with no schema: its fields are spelt as they last were in a row."""
     spelt = dataset.detail.get("key_fields")
-    return Form({name: Field(*each) for name, each in spelt.items()}, is_envelope=True) if spelt else BARE_ENVELOPE
+    return Form({name: FieldType(*each) for name, each in spelt.items()}, is_envelope=True) if spelt else BARE_ENVELOPE
 
 
 def learnt(dataset: Dataset, messages: Sequence[Message], *, is_key_chosen: bool) -> Dataset:
@@ -81,7 +81,7 @@ def learnt(dataset: Dataset, messages: Sequence[Message], *, is_key_chosen: bool
     if tuple(columns.values()) == dataset.layout.columns and detail == dataset.detail:
         return dataset
     names = dataset.layout.key or tuple(columns[_FIELD + name].name for name in key if _FIELD + name in columns)
-    layout = Schema(columns=tuple(columns.values()), key=names or PLACE, origin=dataset.layout.origin)
+    layout = Schema(columns=tuple(columns.values()), key=names or _OFFSET_KEY, origin=dataset.layout.origin)
     # Producers key a message by one of its fields.
     derived = {KEY.name: ""} if KEY.id in columns else {}
     update = {"layout": layout, "untyped": tuple(untyped), "detail": detail, "derived": derived}
@@ -120,7 +120,9 @@ def wider(one: str, other: str) -> str:
     return decimal_type(max(digits[0][0] - digits[0][1], digits[1][0] - digits[1][1]) + scale, scale)
 
 
-def _fields(messages: Sequence[Message], known: Mapping[str, Column], large: set[str]) -> Iterator[tuple[str, Field]]:
+def _fields(
+    messages: Sequence[Message], known: Mapping[str, Column], large: set[str]
+) -> Iterator[tuple[str, FieldType]]:
     """`large` is kept up to date: the fields that have had whole numbers which a double may not hold."""
     forms: dict[Form, None] = dict.fromkeys(each.form for each in messages)
     for form in forms:
@@ -137,17 +139,17 @@ def _fields(messages: Sequence[Message], known: Mapping[str, Column], large: set
                 if pc.any(pc.match_substring_regex(tokens, _LARGE)).as_py():
                     large.add(name)
                 if was is None and (type_ := _inferred(tokens)):
-                    yield name, Field(type_)
+                    yield name, FieldType(type_)
                 # JSON does not tell 10 from 10.0. Any other surprise is a stray value, which changes no type.
                 elif was and name not in large and _has_fractions(tokens):
-                    yield name, Field("double")
+                    yield name, FieldType("double")
     # A key may have fields that the row lacks.
     for message in {each.key_form: each for each in messages if each.key}.values():
         declared = message.key_form.fields or {}
         yield from ((name, declared.get(name, UNTYPED)) for name in message.key if _FIELD + name not in known)
 
 
-def _new_key_fields(strays: Sequence[Message], known: Mapping[str, Column]) -> Iterator[tuple[str, Field]]:
+def _new_key_fields(strays: Sequence[Message], known: Mapping[str, Column]) -> Iterator[tuple[str, FieldType]]:
     """Messages with another key are rejected, and teach only what a person needs to name that key."""
     for message in {each.form: each for each in strays}.values():
         declared = message.form.fields or {}

@@ -1,4 +1,4 @@
-"""Opening messages. Their fields stay JSON text, which is read later, a column at a time."""
+"""Parsing messages. Their fields stay JSON text, which is read later, a column at a time."""
 
 import codecs
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from msgspec import Raw
 from connectors.errors import LakehouseError
 from connectors.sources.kafka.avro import AvroSchema
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, ConnectSchema, Form, UndecodableError, form_of
-from connectors.sources.kafka.registry import Registry
+from connectors.sources.kafka.schema_registry import SchemaRegistry
 from connectors.types.calendar import DAY, LAST_DAY
 
 Row = dict[str, Raw]
@@ -28,6 +28,8 @@ _LAST_MICROSECOND = (LAST_DAY + 1) * DAY
 
 
 class Message(msgspec.Struct, gc=False):
+    """A Kafka record with its envelope parsed, and each field's value still JSON text."""
+
     record: Any
     """As the consumer gave it."""
     kind: str
@@ -66,19 +68,21 @@ _envelope = msgspec.json.Decoder(_Envelope).decode
 _NULL = Raw(b"null")
 
 
-class Opener:
-    def __init__(self, registry: Registry | None) -> None:
+class MessageParser:
+    """The parser of JSON and Avro records, which remembers the schemas that it has seen."""
+
+    def __init__(self, registry: SchemaRegistry | None) -> None:
         self._registry = registry
         self._connect_form = lru_cache(_FORMS_KEPT)(_connect_form)
         self._registered = lru_cache(_FORMS_KEPT)(self._look_up)
 
-    def open(self, record: Any, now: int) -> Message:
+    def parse(self, record: Any, now: int) -> Message:
         """`now` is in microseconds. It stands in for a time that the message lacks."""
         time = record.timestamp * 1000 if 0 < record.timestamp * 1000 < _LAST_MICROSECOND else now
         message = Message(record, TOMBSTONE, time, time * 1000)
         try:
             if record.value is not None:
-                self._open_value(message)
+                self._parse_value(message)
             if record.key is not None and message.kind != RECORD:
                 with suppress(UndecodableError, ValueError, RecursionError):
                     message.key_form, _, key = self._document(record.key)
@@ -91,7 +95,7 @@ class Opener:
             return Message(record, REJECTED, time, 0, reason="it is not valid JSON")
         return message
 
-    def _open_value(self, message: Message) -> None:
+    def _parse_value(self, message: Message) -> None:
         form, text, row = self._document(message.record.value)
         if row is None:
             return
@@ -105,7 +109,7 @@ class Opener:
             raise UndecodableError(f"it has a field with no name, or over {MOST_FIELDS:,} fields")
 
     def _document(self, data: bytes) -> tuple[Form, bytes | Raw, Row | None]:
-        """Its form, and its content both as JSON and opened."""
+        """Its form, and its content both as JSON and parsed."""
         form = PLAIN
         if data.startswith(_FRAMED) and len(data) >= 5:
             found = self._registered(int.from_bytes(data[1:5]))

@@ -6,27 +6,31 @@ from collections.abc import Sequence
 from kafka import TopicPartition
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka.changes import Interpreter
+from connectors.sources.kafka.changes import ChangeBuilder
 from connectors.sources.kafka.client import Offsets
-from connectors.sources.kafka.lanes import IN_FLIGHT, Lane, horizon, ready
 from connectors.sources.kafka.layouts import OFFSET, has_envelopes
 from connectors.sources.kafka.messages import Message
-from connectors.sources.kafka.offsets import Place
+from connectors.sources.kafka.ordering import IN_FLIGHT, PartitionBuffer, horizon, ready
+from connectors.sources.kafka.resume_token import TopicProgress
 from connectors.types.batch import Changes, Position
 
 
-class Reader:
-    def __init__(self, schema_version: SchemaVersion, place: Place) -> None:
+class TopicReader:
+    """The received messages of one topic, which it hands over in the order in which they were produced."""
+
+    def __init__(self, schema_version: SchemaVersion, progress: TopicProgress) -> None:
         self.schema_version = schema_version
-        self.place = place
+        self.progress = progress
         topic = schema_version.dataset.name
-        self.lanes = {TopicPartition(topic, number): Lane(offset) for number, offset in place.offsets.items()}
+        self.buffers = {
+            TopicPartition(topic, number): PartitionBuffer(offset) for number, offset in progress.offsets.items()
+        }
         self.limit: int | None = None
         """The order up to which its messages were last ready."""
 
     @property
     def size(self) -> int:
-        return sum(lane.size for lane in self.lanes.values())
+        return sum(buffer.size for buffer in self.buffers.values())
 
     @property
     def is_ordered(self) -> bool:
@@ -35,23 +39,23 @@ class Reader:
 
     def ready(self, ends: Offsets, now: int) -> list[Message]:
         """The messages that none yet to come can precede."""
-        lanes = self.lanes.values()
+        buffers = self.buffers.values()
         if not self.is_ordered:
             self.limit = None
-            return ready(lanes, None, is_complete=True)
-        behind = [lane for partition, lane in self.lanes.items() if lane.received_to < ends[partition]]
-        self.limit = horizon(lanes, behind, now)
-        is_complete = not behind and all(lane.frontier <= now - IN_FLIGHT for lane in lanes)
-        return ready(lanes, self.limit, is_complete=is_complete)
+            return ready(buffers, None, is_complete=True)
+        behind = [buffer for partition, buffer in self.buffers.items() if buffer.received_to < ends[partition]]
+        self.limit = horizon(buffers, behind, now)
+        is_complete = not behind and all(buffer.frontier <= now - IN_FLIGHT for buffer in buffers)
+        return ready(buffers, self.limit, is_complete=is_complete)
 
     def take(self, messages: Sequence[Message], position: Position) -> tuple[list[Changes], list[Message]]:
         """Hand over messages that were ready, as changes and rejects."""
-        interpreter = Interpreter(self.schema_version, self.place)
-        changes = list(interpreter.changes(messages, position))
+        builder = ChangeBuilder(self.schema_version, self.progress)
+        changes = list(builder.changes(messages, position))
         counts = Counter(each.record.partition for each in messages)
-        for partition, lane in self.lanes.items():
-            lane.drop(counts[partition.partition])
-            self.place.offsets[partition.partition] = lane.offset
-        if self.place.topic_id is None:
-            self.place.last_read |= {m.record.partition: (m.record.offset, m.record.timestamp) for m in messages}
-        return changes, interpreter.rejected
+        for partition, buffer in self.buffers.items():
+            buffer.drop(counts[partition.partition])
+            self.progress.offsets[partition.partition] = buffer.offset
+        if self.progress.topic_id is None:
+            self.progress.last_read |= {m.record.partition: (m.record.offset, m.record.timestamp) for m in messages}
+        return changes, builder.rejected

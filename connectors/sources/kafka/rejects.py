@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.kafka.messages import Message
-from connectors.sources.kafka.offsets import in_era
+from connectors.sources.kafka.resume_token import in_era
 from connectors.types.arrays import arrow_type
 from connectors.types.batch import INSERT, Changes, Position
 from connectors.types.from_text import parse_text, to_rows

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
 from connectors.sources.contract import Binding, Dataset, Source
-from connectors.sources.kafka.catalog import Catalog
-from connectors.sources.kafka.client import Client
-from connectors.sources.kafka.messages import Opener
-from connectors.sources.kafka.offsets import Bookmark
-from connectors.sources.kafka.registry import Registry
+from connectors.sources.kafka.catalog import KafkaCatalog
+from connectors.sources.kafka.client import KafkaClient
+from connectors.sources.kafka.messages import MessageParser
+from connectors.sources.kafka.resume_token import KafkaResumeToken
+from connectors.sources.kafka.schema_registry import SchemaRegistry
 from connectors.sources.kafka.stream import KafkaStream
 from connectors.sources.kafka.url import parse_url
 from connectors.types.batch import Position
@@ -20,8 +20,8 @@ class KafkaSource(Source, Streamable, ChangeLog):
     def __init__(self, binding: Binding) -> None:
         self.log = self
         self._address = parse_url(binding)
-        self._client = Client(binding.connection, self._address)
-        self._catalog = Catalog(self._client, binding.recall)
+        self._client = KafkaClient(binding.connection, self._address)
+        self._catalog = KafkaCatalog(self._client, binding.recall)
 
     def identity(self) -> str:
         return f"Kafka cluster {self._catalog.cluster_id}"
@@ -33,14 +33,16 @@ class KafkaSource(Source, Streamable, ChangeLog):
         """A gap is in one topic, and no reload heals it, so the stream reports it as that topic's fault."""
         cluster = self._catalog.cluster_id
         if resume_token and lineage != cluster:
-            resume_token = Bookmark.model_validate_json(resume_token).elsewhere().model_dump_json()
+            resume_token = KafkaResumeToken.model_validate_json(resume_token).elsewhere().model_dump_json()
         return Continuity(cluster, position, resume_token)
 
     def open(self, continuity: Continuity) -> KafkaStream:
         name, address = self._client.name, self._address
-        opener = Opener(Registry(name, address.registry) if address.registry else None)
-        token = Bookmark.model_validate_json(continuity.resume_token or "{}")
-        return KafkaStream(self._client, Client(name, address), self._catalog, opener, continuity.position or 0, token)
+        parser = MessageParser(SchemaRegistry(name, address.registry) if address.registry else None)
+        token = KafkaResumeToken.model_validate_json(continuity.resume_token or "{}")
+        return KafkaStream(
+            self._client, KafkaClient(name, address), self._catalog, parser, continuity.position or 0, token
+        )
 
     def close(self) -> None:
         self._client.close()

@@ -9,15 +9,15 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.log_options import Replay, ReplayingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka.catalog import Catalog
-from connectors.sources.kafka.client import Client, Offsets, OutOfRangeError, TopicError
-from connectors.sources.kafka.lanes import Lane, shed
+from connectors.sources.kafka.catalog import KafkaCatalog
+from connectors.sources.kafka.client import KafkaClient, Offsets, OutOfRangeError, TopicError
 from connectors.sources.kafka.layouts import learnt
-from connectors.sources.kafka.messages import NO_REGISTRY, Message, Opener
-from connectors.sources.kafka.offsets import Bookmark
-from connectors.sources.kafka.reader import Reader
-from connectors.sources.kafka.readers import Readers
+from connectors.sources.kafka.messages import NO_REGISTRY, Message, MessageParser
+from connectors.sources.kafka.ordering import PartitionBuffer, shed
+from connectors.sources.kafka.reader import TopicReader
+from connectors.sources.kafka.readers import TopicReaders
 from connectors.sources.kafka.rejects import REJECTS, rejections
+from connectors.sources.kafka.resume_token import KafkaResumeToken
 from connectors.sources.kafka.watermarks import OffsetWatermarks
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
@@ -32,17 +32,23 @@ class KafkaStream(Stream, ReplayingStream):
     """The messages of all the followed topics, as batches of changes."""
 
     def __init__(
-        self, asker: Client, fetcher: Client, catalog: Catalog, opener: Opener, start: Position, resume_token: Bookmark
+        self,
+        offsets_client: KafkaClient,
+        fetcher: KafkaClient,
+        catalog: KafkaCatalog,
+        parser: MessageParser,
+        start: Position,
+        resume_token: KafkaResumeToken,
     ) -> None:
         """A question on the `fetcher`'s connections would wait behind its fetches."""
         self.start = start
         self._watermarks = OffsetWatermarks(start)
-        self._readers = Readers(asker, catalog, resume_token)
-        self._asker = asker
+        self._readers = TopicReaders(offsets_client, catalog, resume_token)
+        self._offsets_client = offsets_client
         self._fetcher = fetcher
         self._catalog = catalog
-        self._opener = opener
-        self._lanes: dict[TopicPartition, Lane] = {}
+        self._parser = parser
+        self._buffers: dict[TopicPartition, PartitionBuffer] = {}
         self._ends: Offsets = {}
         self._size = 0
         self._received = self._received_bytes = 0
@@ -65,7 +71,7 @@ class KafkaStream(Stream, ReplayingStream):
         if (ends := self._ask_ends()) != self._ends:
             self._ends = ends
             self._watermarks.add(ends, is_awaited=False)
-        unread = sum(max(0, ends.get(partition, 0) - lane.offset) for partition, lane in self._lanes.items())
+        unread = sum(max(0, ends.get(partition, 0) - buffer.offset) for partition, buffer in self._buffers.items())
         return Lag(self._watermarks.latest, unread * self._received_bytes // max(1, self._received))
 
     @property
@@ -77,12 +83,12 @@ class KafkaStream(Stream, ReplayingStream):
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
         self._readers.revise()
-        if sum(lane.size for lane in self._lanes.values()) >= _MOST_HELD:
-            shed(self._lanes.values(), _MOST_HELD // 2)
+        if sum(buffer.size for buffer in self._buffers.values()) >= _MOST_HELD:
+            shed(self._buffers.values(), _MOST_HELD // 2)
             # So that the consumer is told where each now goes on from.
-            self._lanes = {}
+            self._buffers = {}
         self._assign()
-        self._hold_back(is_short=sum(lane.size for lane in self._lanes.values()) >= BATCH_BYTES // 2)
+        self._hold_back(is_short=sum(buffer.size for buffer in self._buffers.values()) >= BATCH_BYTES // 2)
         while self._receive() and self._size < BATCH_BYTES and not self._has_received_watermark() and not done():
             pass
         is_full, self._size = self._size >= BATCH_BYTES, 0
@@ -92,7 +98,7 @@ class KafkaStream(Stream, ReplayingStream):
             refresh()
             self._readers.revise()
         changes = [each for reader, messages in ready.items() for each in self._take(reader, messages)]
-        has_watermark = self._watermarks.advance({at: lane.offset for at, lane in self._readers.lanes().items()})
+        has_watermark = self._watermarks.advance({at: buffer.offset for at, buffer in self._readers.buffers().items()})
         notes, self._readers.notes = self._readers.notes, []
         times = [messages[-1].time for messages in ready.values() if messages]
         return LogBatch(
@@ -107,21 +113,21 @@ class KafkaStream(Stream, ReplayingStream):
 
     def _ask_ends(self) -> Offsets:
         self._readers.revise()
-        return self._asker.ends(list(self._readers.lanes()))
+        return self._offsets_client.ends(list(self._readers.buffers()))
 
     def _assign(self) -> None:
-        lanes = self._readers.lanes()
-        if lanes != self._lanes:
-            self._fetcher.assign({partition: lane.received_to for partition, lane in lanes.items()})
-            self._lanes = lanes
+        buffers = self._readers.buffers()
+        if buffers != self._buffers:
+            self._fetcher.assign({partition: buffer.received_to for partition, buffer in buffers.items()})
+            self._buffers = buffers
 
     def _hold_back(self, *, is_short: bool) -> None:
         """When memory is short, the partitions that are ahead of their topic's others wait for them."""
         ahead = {
             partition
             for reader in self._readers.active.values()
-            for partition, lane in reader.lanes.items()
-            if is_short and reader.limit is not None and lane.frontier > reader.limit
+            for partition, buffer in reader.buffers.items()
+            if is_short and reader.limit is not None and buffer.frontier > reader.limit
         }
         self._fetcher.pause_only(ahead)
 
@@ -137,25 +143,25 @@ class KafkaStream(Stream, ReplayingStream):
         except TopicError as error:
             self._readers.stop(error.topics, error)
             # The consumer may have been closed, and so needs its partitions again.
-            self._lanes = {}
+            self._buffers = {}
             return False
-        now, opened, is_same = time.time_ns(), self._opener.open, True
+        now, parse, is_same = time.time_ns(), self._parser.parse, True
         for partition, records in polled.items():
             if partition.topic not in self._readers.active:
                 continue
-            lane = self._lanes[partition]
+            buffer = self._buffers[partition]
             try:
-                messages = [opened(each, now // 1000) for each in records]
+                messages = [parse(each, now // 1000) for each in records]
             except LakehouseError as error:
                 # The registry has failed, which other topics may not need.
                 self._readers.stop([partition.topic], error)
                 is_same = False
                 continue
-            self._size -= lane.size
-            lane.add(messages, now)
+            self._size -= buffer.size
+            buffer.add(messages, now)
             # The columns that a message lacks are filled in.
             width = len(self._readers.active[partition.topic].schema_version.wanted.columns)
-            self._size += lane.size + len(messages) * width * CELL_BYTES
+            self._size += buffer.size + len(messages) * width * CELL_BYTES
             self._received += len(records)
             self._received_bytes += sum(max(1, each.serialized_value_size) for each in records)
         if not polled:
@@ -164,22 +170,22 @@ class KafkaStream(Stream, ReplayingStream):
 
     def _note_positions(self) -> None:
         """Aborted messages, and transactions' markers, take up offsets too."""
-        for partition, lane in self._lanes.items():
-            if lane.received_to < self._ends.get(partition, 0) or lane.held:
-                lane.received_to = self._fetcher.position(partition)
+        for partition, buffer in self._buffers.items():
+            if buffer.received_to < self._ends.get(partition, 0) or buffer.held:
+                buffer.received_to = self._fetcher.position(partition)
 
     def _has_received_watermark(self) -> bool:
         ends = self._watermarks.first_awaited()
-        return ends is not None and all(lane.received_to >= ends.get(at, 0) for at, lane in self._lanes.items())
+        return ends is not None and all(buffer.received_to >= ends.get(at, 0) for at, buffer in self._buffers.items())
 
-    def _ready(self) -> dict[Reader, list[Message]]:
+    def _ready(self) -> dict[TopicReader, list[Message]]:
         readers, now = self._readers.active.values(), time.time_ns()
-        asked = [partition for each in readers if each.size and each.is_ordered for partition in each.lanes]
-        ends = self._asker.ends(asked) if asked else {}
+        asked = [partition for each in readers if each.size and each.is_ordered for partition in each.buffers]
+        ends = self._offsets_client.ends(asked) if asked else {}
         self._ends |= ends
         return {each: each.ready(ends, now) if each.size else [] for each in readers}
 
-    def _learn(self, ready: Mapping[Reader, Sequence[Message]]) -> bool:
+    def _learn(self, ready: Mapping[TopicReader, Sequence[Message]]) -> bool:
         has_learnt = False
         for reader, messages in ready.items():
             dataset = reader.schema_version.dataset
@@ -192,15 +198,20 @@ class KafkaStream(Stream, ReplayingStream):
                 self._readers.stop([dataset.name], LakehouseError(cause, "Add registry=URL to the connection's URL."))
         return has_learnt
 
-    def _take(self, reader: Reader, messages: Sequence[Message]) -> list[Changes]:
+    def _take(self, reader: TopicReader, messages: Sequence[Message]) -> list[Changes]:
         if self._readers.active.get(reader.schema_version.dataset.name) is not reader:
             return []
+        offsets = dict(reader.progress.offsets)
         changes, rejected = reader.take(messages, self._watermarks.reached)
+        if reader.progress.offsets != offsets:
+            self._readers.clear_fault(reader.schema_version.dataset.name)
         if rejected:
             if (schema_version := self._readers.schema_versions.get(REJECTS.name)) is None:
                 raise TransientError(f"{REJECTS.name} cannot take a message.", "See its own error in lakehouse status.")
             with_bytes = not reader.schema_version.withholds
             changes.append(
-                rejections(schema_version, rejected, self._watermarks.reached, reader.place.era, with_bytes=with_bytes)
+                rejections(
+                    schema_version, rejected, self._watermarks.reached, reader.progress.era, with_bytes=with_bytes
+                )
             )
         return changes

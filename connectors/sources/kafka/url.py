@@ -18,6 +18,8 @@ _REGISTRY = re.compile(rf"(?P<scheme>https?://){_USER}(?P<place>{_SERVER}(?:/[^@
 
 @dataclass(frozen=True)
 class RegistryAddress:
+    """Where a schema registry is, and how to sign in to it."""
+
     url: str
     credentials: tuple[str, str] | None = field(repr=False)
     authority: str | None
@@ -25,7 +27,9 @@ class RegistryAddress:
 
 
 @dataclass(frozen=True)
-class Address:
+class KafkaAddress:
+    """Where a cluster's brokers are, and how to sign in to them."""
+
     servers: tuple[tuple[str, int], ...]
     user: str
     password: str = field(repr=False)
@@ -38,7 +42,7 @@ class Address:
         return ",".join(f"{host}:{port}" for host, port in self.servers)
 
 
-def parse_url(binding: Binding) -> Address:
+def parse_url(binding: Binding) -> KafkaAddress:
     where, url = f"connections.{binding.connection}", _URL.fullmatch(binding.url)
     if not url:
         raise _unreadable(where)
@@ -61,7 +65,7 @@ def parse_url(binding: Binding) -> Address:
     version = options.get("api-version")
     if version is not None and not re.fullmatch(r"\d\.\d{1,2}", version):
         raise LakehouseError(f"{where} has an api-version that cannot be read.", "Write it as api-version=2.8.")
-    return Address(
+    return KafkaAddress(
         servers,
         user,
         password,

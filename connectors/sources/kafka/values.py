@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.sources.kafka.fields import LARGEST_SCALE, Field
-from connectors.sources.kafka.tokens import column, decoded, elements, unquoted
+from connectors.sources.kafka.fields import LARGEST_SCALE, FieldType
+from connectors.sources.kafka.json_columns import column, decoded, elements, unquoted
 from connectors.types.arrays import Mask, grouped, mask, null_where, patch, text_parts
 from connectors.types.calendar import DAY
 from connectors.types.from_text import parse_text
@@ -42,6 +42,8 @@ _UNAVAILABLE = pa.array([msgspec.json.encode(each).decode() for each in _PLACEHO
 
 
 class Cells(NamedTuple):
+    """One column's values, beside the text that they were read from."""
+
     values: pa.Array
     text: pa.Array
     inexact: Mask
@@ -53,12 +55,12 @@ def unavailable(tokens: pa.Array) -> Mask:
     return mask(pc.is_in(tokens, _UNAVAILABLE))
 
 
-def cells(tokens: pa.Array, field: Field | None, type_: str) -> Cells:
+def cells(tokens: pa.Array, field: FieldType | None, type_: str) -> Cells:
     """`field` is None where there is no schema."""
-    field = field or Field("")
+    field = field or FieldType("")
     element = element_of(type_)
     if element is None:
-        return _scalars(tokens, Field("") if element_of(field.type) else field, type_)
+        return _scalars(tokens, FieldType("") if element_of(field.type) else field, type_)
     is_list = mask(pc.starts_with(tokens, "["))
     offsets, items = elements(null_where(tokens, ~is_list))
     inner = _scalars(items, field, element)
@@ -68,31 +70,35 @@ def cells(tokens: pa.Array, field: Field | None, type_: str) -> Cells:
     return Cells(lists, unquoted(tokens), inexact)
 
 
-def _scalars(tokens: pa.Array, field: Field, type_: str) -> Cells:
+def _scalars(tokens: pa.Array, field: FieldType, type_: str) -> Cells:
     # What is not spelt as its schema says keeps its own text.
     text = unquoted(tokens)
     if field.spelling == "unknown":
-        field, doubtful = _presumed(tokens, type_)
+        field, ambiguous = _presumed(tokens, type_)
     else:
-        doubtful = np.zeros(len(tokens), np.bool_)
+        ambiguous = np.zeros(len(tokens), np.bool_)
     if field.spelling != "plain":
-        text = pc.coalesce(_spelt(null_where(tokens, doubtful), field, type_), text)
+        text = pc.coalesce(_spelt(null_where(tokens, ambiguous), field, type_), text)
     is_float = type_ in ("float", "double") and type_ == (element_of(field.type) or field.type)
-    values, inexact = parse_text(null_where(text, doubtful), type_, trusted=is_float)
-    return Cells(values, text, doubtful if inexact is None else doubtful | inexact)
+    values, inexact = parse_text(null_where(text, ambiguous), type_, trusted=is_float)
+    return Cells(values, text, ambiguous if inexact is None else ambiguous | inexact)
 
 
-def _presumed(tokens: pa.Array, type_: str) -> tuple[Field, Mask]:
+def _presumed(tokens: pa.Array, type_: str) -> tuple[FieldType, Mask]:
     """How Debezium spells the type that a user named, and where a value could be read in two ways."""
     digits = decimal_digits(type_)
-    spelling = {"date": Field(type_, "days"), "binary": Field(type_, "base64"), "timestamptz": Field(type_, "iso")}
-    field = Field(type_, "decimal", digits[1]) if digits else spelling.get(type_, Field(""))
+    spelling = {
+        "date": FieldType(type_, "days"),
+        "binary": FieldType(type_, "base64"),
+        "timestamptz": FieldType(type_, "iso"),
+    }
+    field = FieldType(type_, "decimal", digits[1]) if digits else spelling.get(type_, FieldType(""))
     # With decimal.handling.mode=string, "1234" is a number. Otherwise it is base64.
     is_both = mask(pc.match_substring_regex(tokens, r'^"([0-9]{4})+"$'))
     return field, is_both & (digits is not None and digits[1] == 0)
 
 
-def _spelt(tokens: pa.Array, field: Field, type_: str) -> pa.Array:
+def _spelt(tokens: pa.Array, field: FieldType, type_: str) -> pa.Array:
     match field.spelling:
         case "base64":
             return to_text(_bytes(tokens), "binary")

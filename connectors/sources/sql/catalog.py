@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from connectors.errors import LakehouseError, TransientError, explain
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.sql.database import Database
+from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import DeniedError
 from connectors.sources.sql.relation import Relation, select_rows
 
@@ -14,9 +14,11 @@ MAX_AGE_SECONDS = 300.0
 """For a database with no cheap sign of change: reflecting one costs several queries for each table."""
 
 
-class Catalog:
+class SqlCatalog:
+    """The cached description of a database's tables and views."""
+
     def __init__(
-        self, database: Database, selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]]
+        self, database: SqlDatabase, selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]]
     ) -> None:
         self._selected = selected
         self._database = database
@@ -31,14 +33,14 @@ class Catalog:
             is_fresh = time.monotonic() < self._expires
             if is_fresh and self._fingerprint is None:
                 return self._datasets
-            flavour = self._database.flavour
+            backend = self._database.backend
             with self._database.transaction("read its catalog") as connection:
                 # First, so that a change made while we describe is noticed next time.
-                fingerprint = flavour.fingerprint(connection)
+                fingerprint = backend.fingerprint(connection)
                 if is_fresh and fingerprint == self._fingerprint:
                     return self._datasets
-                listed = {each.name: each for each in map(Relation.dataset, flavour.relations(connection))}
-            if flavour.hides_denied:
+                listed = {each.name: each for each in map(Relation.dataset, backend.relations(connection))}
+            if backend.hides_denied:
                 listed |= {each.name: each for each in self._denied(listed)}
             found = sorted(listed.values(), key=lambda each: each.name)
             if found != self._datasets:

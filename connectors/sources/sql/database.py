@@ -7,14 +7,14 @@ from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Binding
+from connectors.sources.sql.backend import SqlBackend
 from connectors.sources.sql.drivers import usable_url
 from connectors.sources.sql.failures import failure, refusal
-from connectors.sources.sql.flavour import Flavour
 from connectors.sources.sql.postgresql import Postgresql
 from connectors.sources.sql.sqlite import Sqlite
 from connectors.sources.sql.vendors import Db2, Mysql, Oracle, Snowflake, SqlServer, Vertica
 
-_FLAVOURS: dict[str, type[Flavour]] = {
+_BACKENDS: dict[str, type[SqlBackend]] = {
     "db2": Db2,
     "ibm_db_sa": Db2,
     "mariadb": Mysql,
@@ -28,13 +28,15 @@ _FLAVOURS: dict[str, type[Flavour]] = {
 }
 
 
-class Database:
+class SqlDatabase:
+    """A SQLAlchemy engine, with the backend that knows its database's ways."""
+
     def __init__(self, binding: Binding) -> None:
         self.name = binding.connection
         url = usable_url(binding)
-        self.flavour = _FLAVOURS.get(url.get_backend_name(), Flavour)(self.name, url)
+        self.backend = _BACKENDS.get(url.get_backend_name(), SqlBackend)(self.name, url)
         with self._connecting():
-            self._engine = self.flavour.engine()
+            self._engine = self.backend.engine()
 
     @contextmanager
     def transaction(self, doing: str) -> Iterator[Connection]:
@@ -43,7 +45,7 @@ class Database:
         try:
             # Without this, drivers take % or : in a quoted name for a parameter.
             connection.execution_options(no_parameters=True)
-            self.flavour.begin(connection)
+            self.backend.begin(connection)
             yield connection
         except BaseException as error:
             # It may be in the middle of a result, so it must not go back to the pool.
@@ -58,7 +60,7 @@ class Database:
 
     def connect(self, *, writes: bool) -> Connection:
         with self._connecting():
-            return (self.flavour.writing_engine() if writes else self._engine).connect()
+            return (self.backend.writing_engine() if writes else self._engine).connect()
 
     def close(self) -> None:
         self._engine.dispose()

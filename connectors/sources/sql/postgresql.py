@@ -1,6 +1,5 @@
 """PostgreSQL through any driver. Values are read as text, so they equal those of a postgresql:// URL."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -18,9 +17,10 @@ from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
-from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
-from connectors.sources.sql.relation import ALIAS, Field, Relation
-from connectors.sql.quoting import qualified_name, quoted
+from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
+from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
+from connectors.sql.quoting import literal, qualified_name, quoted
+from connectors.threads import start_thread
 from connectors.types.batch import Rows
 
 _CONNECT_SECONDS = 10
@@ -58,7 +58,9 @@ FROM pg_type t
 """
 
 
-class Postgresql(Flavour):
+class Postgresql(SqlBackend):
+    """The backend for URLs such as postgresql+pg8000://."""
+
     hides_denied = False
     settings = (
         # A snapshot from before we had a table's lock would find the table empty after a rewrite.
@@ -118,7 +120,7 @@ class Postgresql(Flavour):
                 other.exec_driver_sql(f"SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE {ours}").close()
 
         # In a thread, since a pool may have no connection for it until the read has ended.
-        return lambda: threading.Thread(target=cancel, daemon=True).start()
+        return lambda: start_thread("cancel", cancel)
 
     def rows(self, schema_version: SchemaVersion, columns: Sequence[Sequence[Any]]) -> Rows:
         return typed_rows(schema_version, [pa.array(column, pa.binary()) for column in columns])
@@ -136,7 +138,7 @@ def _relations(connection: Connection, only: str) -> Iterator[Relation]:
     connection.exec_driver_sql("SET LOCAL lc_monetary = 'C'")
     for _, group in groupby(columns, lambda row: (row.namespace, row.relation)):
         rows = list(group)
-        first, sql = rows[0], f"{quoted(rows[0].namespace)}.{quoted(rows[0].relation)}"
+        first, sql = rows[0], quoted(rows[0].namespace, rows[0].relation)
         yield Relation(
             first.namespace,
             first.relation,
@@ -153,7 +155,7 @@ def _relations(connection: Connection, only: str) -> Iterator[Relation]:
         )
 
 
-def _field(row: Row[Any], types: dict[int, PgType]) -> Field:
+def _field(row: Row[Any], types: dict[int, PgType]) -> SqlColumn:
     type_, form = held_as(types, row.type, row.modifier) if row.type in types else ("string", "")
     column = f"{ALIAS}.{quoted(row.name)}"
     # A cast to text would trim char(n), and IS NULL is also true of a composite whose fields are.
@@ -161,7 +163,7 @@ def _field(row: Row[Any], types: dict[int, PgType]) -> Field:
     if row.any_bytes:
         # Asked for UTF-8, the server would fail on the first odd byte.
         sql = f"pg_catalog.convert_to({sql}, 'SQL_ASCII')"
-    return Field(row.name, type_, row.type_name, sql, form, made_from=row.made_from)
+    return SqlColumn(row.name, type_, row.type_name, sql, form, made_from=row.made_from)
 
 
 def _problem(row: Row[Any], sql: str) -> Problem | None:
@@ -181,4 +183,4 @@ def _problem(row: Row[Any], sql: str) -> Problem | None:
 
 def _literal(text: str) -> str:
     """The E form means the same whatever standard_conforming_strings is."""
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+    return "E" + literal(text, backslash_escapes=True)

@@ -1,4 +1,4 @@
-"""A table or view as any flavour describes it, and the queries that read it."""
+"""From a backend's description of a table or view to its dataset, and the query that reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ ALIAS = "t"
 
 
 @dataclass(frozen=True)
-class Field:
+class SqlColumn:
+    """A column of a relation, with the SQL that reads it."""
+
     name: str
     type: str
     source_type: str
@@ -29,12 +31,14 @@ class Field:
 
 @dataclass(frozen=True)
 class Relation:
+    """A table or view, as a backend describes it."""
+
     namespace: str
     table: str
     kind: str
     sql: str
     """What follows FROM."""
-    fields: Sequence[Field] = ()
+    fields: Sequence[SqlColumn] = ()
     key: Sequence[str] = ()
     key_enforced: bool = False
     problem: Problem | None = None

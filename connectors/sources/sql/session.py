@@ -9,11 +9,11 @@ from sqlalchemy import event, exc
 
 from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.sql.backend import quoted_for
 from connectors.sources.sql.batches import batches
-from connectors.sources.sql.database import Database
+from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import failure, read_failure
-from connectors.sources.sql.flavour import quoted_name
-from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
 from connectors.sources.sql.values import typed_rows
 from connectors.types.batch import Rows
 
@@ -24,12 +24,12 @@ _TYPES = {(bool,): "boolean", (int,): "long", (float,): "double", (float, int): 
 class SqlSession(Session):
     """A SQLAlchemy connection, whose results are read through its driver."""
 
-    def __init__(self, database: Database, *, writes: bool) -> None:
+    def __init__(self, database: SqlDatabase, *, writes: bool) -> None:
         self._database = database
         self.connection = database.connect(writes=writes)
         if not writes:
             # Not at once: until it is used, it should keep none of a pooler's connections.
-            event.listen(self.connection, "begin", database.flavour.begin)
+            event.listen(self.connection, "begin", database.backend.begin)
 
     def describe(self, query: str) -> Dataset:
         """Drivers agree on no codes for types, so its first values tell."""
@@ -43,15 +43,15 @@ class SqlSession(Session):
         except exc.DBAPIError as error:
             raise read_failure(self._database.name, "the query", error) from None
         fields = [
-            Field(name, _type_of([row[at] for row in rows]), "", f"{ALIAS}.{quoted_name(self.connection, name)}")
+            SqlColumn(name, _type_of([row[at] for row in rows]), "", f"{ALIAS}.{quoted_for(self.connection, name)}")
             for at, name in enumerate(names)
         ]
         return Relation("", "query", "view", "", fields).dataset()
 
     def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
         columns = ", ".join(schema_version.dataset.detail["select"][name] for name in schema_version.wanted.names)
-        # A flavour reads only what it has described itself.
-        typed = self._database.flavour.rows if schema_version.dataset.namespace else typed_rows
+        # A backend reads only what it has described itself.
+        typed = self._database.backend.rows if schema_version.dataset.namespace else typed_rows
         try:
             with self._run(f"SELECT {columns} FROM (SELECT * FROM {rows}) {ALIAS}") as result:
                 for batch in batches(result.fetchmany):

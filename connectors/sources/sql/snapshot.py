@@ -9,18 +9,20 @@ from functools import partial
 from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.capabilities.read import Read
+from connectors.sources.capabilities.read import Read, Snapshot
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import Row, batches
-from connectors.sources.sql.catalog import Catalog
-from connectors.sources.sql.database import Database
+from connectors.sources.sql.catalog import SqlCatalog
+from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import read_failure
 from connectors.sources.sql.relation import select_rows
 from connectors.types.batch import Rows
 
 
-class SqlSnapshot:
-    def __init__(self, database: Database, catalog: Catalog) -> None:
+class SqlSnapshot(Snapshot):
+    """The reads of one round of loads, each in a transaction of its own."""
+
+    def __init__(self, database: SqlDatabase, catalog: SqlCatalog) -> None:
         self._database = database
         self._catalog = catalog
         self._lock = threading.Lock()
@@ -49,7 +51,7 @@ class SqlSnapshot:
         with closing(self._fetch(schema_version)) as read:
             self._reads.append(read)
             for batch in read:
-                yield self._database.flavour.rows(schema_version, list(zip(*batch, strict=True)))
+                yield self._database.backend.rows(schema_version, list(zip(*batch, strict=True)))
 
     def _fetch(self, schema_version: SchemaVersion) -> Generator[list[Row], None, None]:
         name = schema_version.dataset.name
@@ -73,7 +75,7 @@ class SqlSnapshot:
                     result.close()
 
     def _require_unaltered(self, connection: Connection, dataset: Dataset) -> None:
-        relation = self._database.flavour.current(connection, dataset)
+        relation = self._database.backend.current(connection, dataset)
         if relation is None or relation.dataset() != dataset:
             self._catalog.expire()
             raise TransientError(f"{dataset.name} was altered just before it was read.", "Try again.")
@@ -91,7 +93,7 @@ class SqlSnapshot:
 
     @contextmanager
     def _interruptible(self, connection: Connection) -> Iterator[None]:
-        interrupt = self._database.flavour.interrupter(connection)
+        interrupt = self._database.backend.interrupter(connection)
         with self._lock:
             self._interrupters[connection] = interrupt
         try:

@@ -6,8 +6,8 @@ from connectors.errors import LakehouseError
 from connectors.sources.capabilities.query import Queryable
 from connectors.sources.capabilities.read import Readable
 from connectors.sources.contract import Binding, Dataset, Source
-from connectors.sources.sql.catalog import Catalog
-from connectors.sources.sql.database import Database
+from connectors.sources.sql.catalog import SqlCatalog
+from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import DeniedError
 from connectors.sources.sql.session import SqlSession
 from connectors.sources.sql.snapshot import SqlSnapshot
@@ -17,12 +17,12 @@ class SqlSource(Source, Readable, Queryable):
     """A database that we reach through SQLAlchemy, and whose log we cannot read."""
 
     def __init__(self, binding: Binding) -> None:
-        self._database = Database(binding)
-        self._catalog = Catalog(self._database, binding.recall_selected)
+        self._database = SqlDatabase(binding)
+        self._catalog = SqlCatalog(self._database, binding.recall_selected)
 
     def identity(self) -> str:
         with self._database.transaction("say which database it is") as connection:
-            return self._database.flavour.identity(connection)
+            return self._database.backend.identity(connection)
 
     def discover(self) -> Sequence[Dataset]:
         return self._catalog.datasets()

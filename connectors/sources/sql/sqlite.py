@@ -15,8 +15,8 @@ from sqlalchemy import Connection, Engine, exc
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
-from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
-from connectors.sources.sql.relation import ALIAS, Field, Relation
+from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
+from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
 from connectors.sql.quoting import literal, qualified_name, quoted
 from connectors.types.schema import decimal_type
 
@@ -37,7 +37,9 @@ _TYPES = (
 )
 
 
-class Sqlite(Flavour):
+class Sqlite(SqlBackend):
+    """The backend for SQLite files."""
+
     hides_denied = False
     # So that the columns that we check are those of the rows that we read.
     settings = ("BEGIN",)
@@ -144,11 +146,11 @@ def _foreign_key(rows: list[sa.Row[Any]]) -> ForeignKey:
     )
 
 
-def _field(name: str, declared: str) -> Field:
+def _field(name: str, declared: str) -> SqlColumn:
     lower = " ".join(declared.lower().split())
     if digits := re.fullmatch(r"(?:decimal|numeric) ?\( ?([1-9]\d*) ?(?:, ?(\d+) ?)?\)", lower):
         type_ = decimal_type(int(digits[1]), int(digits[2] or 0))
     else:
         type_ = next((type_ for pattern, type_ in _TYPES if re.search(pattern, lower)), "string")
     form = "text" if re.search(r"char|clob|text", lower) else ""
-    return Field(name, type_, declared or "any", f"{ALIAS}.{quoted(name)}", form)
+    return SqlColumn(name, type_, declared or "any", f"{ALIAS}.{quoted(name)}", form)

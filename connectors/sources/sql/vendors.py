@@ -10,10 +10,12 @@ from sqlalchemy import Connection, Inspector
 from sqlalchemy.types import TypeEngine
 
 from connectors.errors import LakehouseError
-from connectors.sources.sql.flavour import LOCK_WAIT_SECONDS, Flavour
+from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
 
 
-class SqlServer(Flavour):
+class SqlServer(SqlBackend):
+    """The backend for Microsoft SQL Server."""
+
     system_schemas = frozenset({"information_schema", "sys", "guest"})
     settings = (f"SET LOCK_TIMEOUT {LOCK_WAIT_SECONDS * 1000}", "SET TEXTSIZE 2147483647")
 
@@ -41,7 +43,9 @@ class SqlServer(Flavour):
         return f"CONVERT(varchar(40), {column}, 126)" if isinstance(type_, sa.DateTime | sa.Time) else column
 
 
-class Oracle(Flavour):
+class Oracle(SqlBackend):
+    """The backend for Oracle Database."""
+
     settings = ("ALTER SESSION SET NLS_NUMERIC_CHARACTERS = '.,'",)
 
     def held_as(self, type_: TypeEngine[Any]) -> str:
@@ -67,7 +71,9 @@ class Oracle(Flavour):
         return [inspector.dialect.normalize_name(name) for (name,) in users]
 
 
-class Db2(Flavour):
+class Db2(SqlBackend):
+    """The backend for IBM Db2."""
+
     system_schemas = frozenset(
         {"nullid", "sqlj", "syscat", "sysfun", "sysibm", "sysibmadm", "sysibminternal", "sysibmts"}
         | {"sysproc", "syspublic", "sysstat", "systools"}
@@ -80,7 +86,9 @@ class Db2(Flavour):
         return column
 
 
-class Snowflake(Flavour):
+class Snowflake(SqlBackend):
+    """The backend for Snowflake as a source."""
+
     def held_as(self, type_: TypeEngine[Any]) -> str:
         own = {"TIMESTAMP_NTZ": "timestamp", "TIMESTAMP_LTZ": "timestamptz", "TIMESTAMP_TZ": "timestamptz"}
         return own.get(type(type_).__name__) or super().held_as(type_)
@@ -95,13 +103,17 @@ class Snowflake(Flavour):
         return texts.get(self.held_as(type_), column)
 
 
-class Vertica(Flavour):
+class Vertica(SqlBackend):
+    """The backend for Vertica."""
+
     system_schemas = frozenset({"v_catalog", "v_func", "v_internal", "v_monitor", "v_txtindex"})
     # Its dialect would look for materialized views in PostgreSQL's catalog.
     kinds = ("table", "view")
 
 
-class Mysql(Flavour):
+class Mysql(SqlBackend):
+    """The backend for URLs such as mysql+pymysql://, which read no binlog."""
+
     system_schemas = frozenset({"information_schema", "mysql", "performance_schema", "sys"})
     settings = (
         f"SET time_zone = '+00:00', lock_wait_timeout = {LOCK_WAIT_SECONDS}, sql_select_limit = 18446744073709551615",

@@ -15,18 +15,28 @@ from connectors.errors import LakehouseError, Problem, TransientError, explain
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
-from connectors.sources.sql.relation import ALIAS, Field, Relation
-from connectors.sources.sql.types import held_as
+from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
 from connectors.sources.sql.values import typed_rows
-from connectors.sql.quoting import qualified_name
+from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.batch import Rows
+from connectors.types.schema import decimal_type, element_of
 
 LOCK_WAIT_SECONDS = 3
+# Every integer is a long and every float a double: what INTEGER and REAL hold differs by database.
+_BY_CLASS: tuple[tuple[type, str], ...] = (
+    (sa.Boolean, "boolean"),
+    (sa.Integer, "long"),
+    (sa.Date, "date"),
+    (sa.Uuid, "uuid"),
+    (sa.LargeBinary, "binary"),
+    (sa.BINARY, "binary"),
+    (sa.VARBINARY, "binary"),
+)
 _logger = structlog.get_logger()
 
 
-class Flavour:
-    """Subclasses override what their database does differently."""
+class SqlBackend:
+    """The way to describe and read one kind of database. Subclasses override what theirs does differently."""
 
     system_schemas: frozenset[str] = frozenset({"information_schema"})
     """In lower case."""
@@ -83,7 +93,19 @@ class Flavour:
         return typed_rows(schema_version, columns)
 
     def held_as(self, type_: TypeEngine[Any]) -> str:
-        return held_as(type_)
+        """The Iceberg type that holds a reflected type."""
+        if isinstance(type_, sa.ARRAY):
+            element = SqlBackend.held_as(self, type_.item_type)
+            return "string" if element_of(element) else f"list<{element}>"
+        if isinstance(type_, sa.Float):
+            return "double"
+        if isinstance(type_, sa.Numeric):
+            return decimal_type(type_.precision, type_.scale or 0) if type_.precision else "string"
+        if isinstance(type_, sa.DateTime):
+            return "timestamptz" if type_.timezone else "timestamp"
+        if isinstance(type_, sa.Time):
+            return "string" if type_.timezone else "time"
+        return next((name for kind, name in _BY_CLASS if isinstance(type_, kind)), "string")
 
     def expression(self, column: str, type_: TypeEngine[Any]) -> str:
         """SQL for a column. It asks for text where the driver's own object would lose something."""
@@ -110,7 +132,7 @@ class Flavour:
 
     def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Relation:
         names = _stored_name(connection, schema), _stored_name(connection, table)
-        relation = Relation(*names, kind, ".".join(quoted_name(connection, name) for name in names))
+        relation = Relation(*names, kind, quoted_for(connection, *names))
         try:
             columns = inspector.get_columns(table, schema)
             key = inspector.get_pk_constraint(table, schema)["constrained_columns"] if kind == "table" else []
@@ -133,9 +155,9 @@ class Flavour:
         key = [each.name for each in fields if each.name in in_key]
         return replace(relation, fields=fields, key=key, comment=comment or "", foreign_keys=foreign_keys)
 
-    def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> Field:
+    def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> SqlColumn:
         name = _stored_name(connection, reflected)
-        column = f"{ALIAS}.{quoted_name(connection, name)}"
+        column = f"{ALIAS}.{quoted_for(connection, name)}"
         sql = self.expression(column, type_)
         if sql == column and isinstance(type_, sa.JSON):
             # A driver that parses JSON rounds its numbers.
@@ -146,7 +168,7 @@ class Flavour:
         except exc.CompileError:
             source_type = "unknown"
         form = "text" if isinstance(type_, sa.String) else ""
-        return Field(name, self.held_as(type_), source_type, sql, form)
+        return SqlColumn(name, self.held_as(type_), source_type, sql, form)
 
     def _survive(self, connection: Connection, doing: str, error: Exception) -> Problem:
         """Carry on after a fault in one object. A passing fault says nothing of the object, so it is raised."""
@@ -185,7 +207,7 @@ def _reflected_name(connection: Connection, name: str) -> str:
     return dialect.normalize_name(name) if dialect.requires_name_normalize else sa.quoted_name(name, True)
 
 
-def quoted_name(connection: Connection, name: str) -> str:
+def quoted_for(connection: Connection, *names: str) -> str:
     # SQLAlchemy's own quoting doubles %, for a statement with parameters.
     preparer = connection.dialect.identifier_preparer
-    return preparer.initial_quote + name.replace(preparer.final_quote, preparer.final_quote * 2) + preparer.final_quote
+    return quoted(*names, marks=preparer.initial_quote + preparer.final_quote)

@@ -17,7 +17,7 @@ _MESSAGE_BYTES, _FIELD_BYTES = 600, 150
 """What Python's objects take."""
 
 
-class Lane:
+class PartitionBuffer:
     """The messages of one partition that have been received, and not yet handed over."""
 
     def __init__(self, offset: int) -> None:
@@ -57,23 +57,23 @@ class Lane:
             self.size -= _size(self.held.popleft())
 
 
-def horizon(lanes: Collection[Lane], behind: Collection[Lane], now: int) -> int:
-    """The order up to which every message is at hand. `behind` are the lanes whose partitions have more."""
-    return min(now - IN_FLIGHT, *(lane.frontier for lane in behind), now) if len(lanes) > 1 else now
+def horizon(buffers: Collection[PartitionBuffer], behind: Collection[PartitionBuffer], now: int) -> int:
+    """The order up to which every message is at hand. `behind` are the buffers whose partitions have more."""
+    return min(now - IN_FLIGHT, *(buffer.frontier for buffer in behind), now) if len(buffers) > 1 else now
 
 
-def shed(lanes: Collection[Lane], room: int) -> None:
+def shed(buffers: Collection[PartitionBuffer], room: int) -> None:
     """Keep the earliest messages, about `room` bytes of them. The rest are needed last."""
-    for message in sorted(chain.from_iterable(lane.held for lane in lanes), key=attrgetter("order")):
+    for message in sorted(chain.from_iterable(buffer.held for buffer in buffers), key=attrgetter("order")):
         if (room := room - _size(message)) < 0:
-            for lane in lanes:
-                lane.put_back(message.order)
+            for buffer in buffers:
+                buffer.put_back(message.order)
             return
 
 
-def ready(lanes: Collection[Lane], limit: int | None, *, is_complete: bool) -> list[Message]:
+def ready(buffers: Collection[PartitionBuffer], limit: int | None, *, is_complete: bool) -> list[Message]:
     """The messages up to an order, or all. Unless `is_complete`, the rest of a key change may be yet to come."""
-    taken = (takewhile(lambda each: limit is None or each.order <= limit, lane.held) for lane in lanes)
+    taken = (takewhile(lambda each: limit is None or each.order <= limit, buffer.held) for buffer in buffers)
     messages = sorted(chain.from_iterable(taken), key=attrgetter("order"))
     for back, last in enumerate(reversed(messages[-2:]), 1):
         if last.kind == "d" and last.has_header(NEW_KEY) and not is_complete and limit is not None:

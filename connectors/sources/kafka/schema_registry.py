@@ -27,22 +27,26 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Registered:
+class RegisteredSchema:
+    """A schema as the registry gives it."""
+
     kind: str
     text: str
     references: list[str]
     """The schemas that it refers to, each after those that it refers to in turn."""
 
 
-class Registry:
+class SchemaRegistry:
+    """The client of one registry."""
+
     def __init__(self, name: str, address: RegistryAddress) -> None:
         self._name = f"The schema registry of {name}, at {address.url},"
         self._address = address
 
-    def schema(self, number: int) -> Registered:
+    def schema(self, number: int) -> RegisteredSchema:
         answer, texts = self._get(f"schemas/ids/{number}"), dict[_Reference, str]()
         self._gather(answer, texts)
-        return Registered(answer.schema_type, answer.schema or "", list(texts.values()))
+        return RegisteredSchema(answer.schema_type, answer.schema or "", list(texts.values()))
 
     def _gather(self, answer: _Answer, texts: dict[_Reference, str]) -> None:
         for each in answer.references:
