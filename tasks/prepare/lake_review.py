@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
-from tasks.landing_zone.zone import LandingZone
+from tasks.landing_zone.zone import LandingZone, prepared_zones
 from tasks.onboarding.onboarding import Onboarding, is_same_lake
 from tasks.onboarding.owners import is_in_use, is_ours, read_owner
 from tasks.selection.column_policies import unused_policies, with_policies
@@ -50,15 +50,8 @@ def reviewed(onboarding: Onboarding, zone: LandingZone, selection: Selection, fo
 
 def removed_zones(zone: LandingZone, present: Sequence[str], project_file: Path) -> Iterator[LandingZone]:
     """Those of the lake's onboardings that neither this project file nor another has."""
-    for name in zone.store.folders():
-        other = LandingZone(zone.store, name)
-        if (
-            name not in present
-            and not name.startswith("_")
-            and other.selection()
-            and not is_in_use(other, project_file)
-        ):
-            yield other
+    others = prepared_zones(zone.store, zone.store.folders(), besides=present)
+    return (other for other, _ in others if not is_in_use(other, project_file))
 
 
 def _ever_selected(zone: LandingZone) -> dict[str, SelectedDataset]:

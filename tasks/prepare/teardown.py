@@ -13,7 +13,7 @@ from connectors.sources.capabilities.log_options import RetainingLog, retaining_
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Binding
 from connectors.sources.registry import is_log_keeper, kind_of, open_source
-from tasks.documents import FORMAT, numbered_key, read_document
+from tasks.documents import FORMAT, read_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, own_name
 from tasks.selection.selection import Selection
@@ -148,7 +148,7 @@ def replaced_in(store: ObjectStore) -> Iterator[StoredOnboarding]:
     for item in store.list(REPLACED):
         if item.key.endswith(".json") and (note := read_document(store, item.key, ReplacedSourceNote)):
             zone = LandingZone(store, note.onboarding)
-            old = read_document(store, numbered_key(f"{zone.folder}/selection", note.selection), Selection)
+            old = zone.numbered_selection(note.selection)
             # A prepare that was cut short has noted a slot that is still in use.
             if old and (latest := zone.selection()) and latest.id != old.id:
                 yield StoredOnboarding(zone, old, is_replaced=True)
