@@ -17,7 +17,7 @@ from tasks.tables.target_table import TargetTable
 
 
 def has_stale_rows(checks: Sequence[Cascaded], landing: ObjectStore, writer: PairWriter) -> bool:
-    """Of the table with the batch written. True also if that cannot be told. It reads some columns of every row."""
+    """Whether a cascade reached a row that is left after the batch. True also if that cannot be told."""
     current = writer.tables.current
     if not checks or not writer.is_loaded or current is None:
         return False

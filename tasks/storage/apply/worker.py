@@ -48,7 +48,7 @@ class BatchResult:
 
 
 class ApplyWorker:
-    """The datasets that one thread pool or Ray actor has open, and the work that it can be given on them."""
+    """The datasets that this process, or one Ray actor, has open, and the work that can be asked of them."""
 
     def __init__(self, task: Task, cache: Path | None) -> None:
         lake = task.onboarding.lake.model_copy(update={"cache": str(cache)} if cache else {})
@@ -87,7 +87,7 @@ class ApplyWorker:
         with self._lock:
             lake, (generation, applier) = self._lake, self._open.get(handle.selected.name, (None, None))
         if applier is None or generation != handle.generation:
-            applier = DatasetApplier(lake, self._zone, self._logs, self._task, handle.selected)
+            applier = DatasetApplier.open(lake, self._zone, self._logs, self._task, handle.selected)
             with self._lock:
                 self._open[handle.selected.name] = handle.generation, applier
         return applier
