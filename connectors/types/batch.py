@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from connectors.types.schema import Schema
@@ -46,10 +46,10 @@ class Changes:
     """Where each row's transaction committed."""
     times: Vector
     """When, in microseconds since 1970."""
-    unsent: Mapping[str, Mask]
+    unsent: Mapping[str, Mask] = field(default_factory=dict)
     """By column name: the rows whose value is unchanged and was left out."""
-    moved: Mask
-    """The inserts that continue, under a new key, the row that was deleted just before them."""
+    moved: Mask | None = None
+    """The inserts that continue, under a new key, the row that was deleted just before them, if any do."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def changed_rows(changes: Changes) -> pa.Table:
         columns.OPERATION: changes.operations,
         columns.FROM: pa.array(changes.times, _TIMESTAMP),
         columns.POSITION: pa.array(changes.positions, pa.int64()),
-        columns.MOVED: pa.array(changes.moved),
+        columns.MOVED: pa.array(np.zeros(len(changes.positions), bool) if changes.moved is None else changes.moved),
     }
     names = changes.schema.names
     headers |= {f"{columns.UNSENT}{names.index(name)}": pa.array(rows) for name, rows in changes.unsent.items()}

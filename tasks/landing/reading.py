@@ -26,6 +26,8 @@ from tasks.privacy.keys import Keyring
 
 @dataclass(frozen=True)
 class Reading:
+    """One load of one dataset. It can be pickled, so that another process may read a chunk."""
+
     schema_version: SchemaVersion
     store: ObjectStore
     prefix: str

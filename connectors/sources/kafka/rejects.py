@@ -50,6 +50,4 @@ def rejections(
     rows = to_rows(schema, list(map(text, schema.columns)), lambda some, column: parse_text(some, column.type))
     rows = replace(rows, identity=[*rows.identity[:-1], in_era(rows.identity[-1], era)])
     times = np.array([each.time for each in messages], np.int64)
-    return Changes(
-        REJECTS.name, schema, rows, pa.repeat(INSERT, count), np.full(count, position), times, {}, np.zeros(count, bool)
-    )
+    return Changes(REJECTS.name, schema, rows, pa.repeat(INSERT, count), np.full(count, position), times)

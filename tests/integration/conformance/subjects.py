@@ -1,7 +1,6 @@
-"""The same table t(id, v) in each kind of source. A new source needs a class here, and a line in SUBJECTS."""
+"""Each source's subject. A new source needs a class here, and a line in SUBJECTS."""
 
-from contextlib import contextmanager
-
+from tests.integration.conformance.subject import Subject
 from tests.support.broker import Broker
 from tests.support.database import Database
 from tests.support.mysql import MysqlDatabase, mysql_server
@@ -9,12 +8,9 @@ from tests.support.sqlite import SqliteFile
 from tests.support.topics import Topics, key_of
 
 
-class Table:
-    has_log = True
-    heals_gaps = True
-
+class SqlSubject(Subject):
     def __init__(self, db):
-        self.db = db
+        self.db, self.url, self.schema = db, db.url, db.schema
         db("CREATE TABLE t(id int PRIMARY KEY, v text)")
 
     def insert(self, **row):
@@ -33,28 +29,38 @@ class Table:
         self.db(f"ALTER TABLE t ADD {name} int")
 
 
-class Postgres(Table):
+class Postgres(SqlSubject):
+    def __init__(self, request, cleanup):
+        super().__init__(cleanup.enter_context(Database(request.getfixturevalue("postgres"))))
+
     def lose_log(self):
         self.db.await_idle_slots()
         self.db("SELECT pg_drop_replication_slot(%s)", self.db.slots())
 
 
-class Mysql(Table):
+class Mysql(SqlSubject):
+    def __init__(self, request, cleanup):
+        """On a server of its own if its binlog is purged, which would be a gap for others."""
+        is_purged = "gap" in request.node.name
+        server = cleanup.enter_context(mysql_server()) if is_purged else request.getfixturevalue("mysql")
+        super().__init__(cleanup.enter_context(MysqlDatabase(server)))
+
     def lose_log(self):
         self.db.purge_binlog()
 
 
-class Sqlite(Table):
-    has_log = False
+class Sqlite(SqlSubject):
+    def __init__(self, request, cleanup):
+        super().__init__(SqliteFile(request.getfixturevalue("tmp_path") / "shop.db"))
 
 
-class Kafka:
-    has_log = True
-    heals_gaps = False
+class Kafka(Subject):
+    schema = ""
 
-    def __init__(self, db):
-        self.db, self._fields = db, {"id": "int32", "v": "string"}
-        db.server.create("t")
+    def __init__(self, request, cleanup):
+        self.db, self._fields = Topics(cleanup.enter_context(Broker())), {"id": "int32", "v": "string"}
+        self.url = self.db.url
+        self.db.server.create("t")
 
     def insert(self, headers=(), **row):
         self.db.change("t", "c", row, self._fields, headers=headers)
@@ -77,32 +83,5 @@ class Kafka:
         self.db.server.expire("t")
 
 
-@contextmanager
-def _postgres(request):
-    with Database(request.getfixturevalue("postgres")) as db:
-        yield Postgres(db)
-
-
-@contextmanager
-def _mysql(request):
-    """On a server of its own if its binlog is purged, which would be a gap for others."""
-    if "gap" in request.node.name:
-        with mysql_server() as server, MysqlDatabase(server) as db:
-            yield Mysql(db)
-    else:
-        with MysqlDatabase(request.getfixturevalue("mysql")) as db:
-            yield Mysql(db)
-
-
-@contextmanager
-def _sqlite(request):
-    yield Sqlite(SqliteFile(request.getfixturevalue("tmp_path") / "shop.db"))
-
-
-@contextmanager
-def _kafka(request):
-    with Broker() as broker:
-        yield Kafka(Topics(broker))
-
-
-SUBJECTS = {"postgres": _postgres, "mysql": _mysql, "sqlite": _sqlite, "kafka": _kafka}
+SUBJECTS = {"postgres": Postgres, "mysql": Mysql, "sql": Sqlite, "kafka": Kafka}
+"""By the package's name in the registry."""

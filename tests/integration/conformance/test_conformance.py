@@ -1,28 +1,19 @@
-"""What every source must do. Each `sync` is a new run, so it is a restart too."""
+"""What every source must do in a running project. Each `sync` is a new run, so it is a restart too."""
 
 import signal
 
 import pytest
 
-from tests.integration.conformance.subjects import SUBJECTS
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.once
 
 
-@pytest.fixture(params=SUBJECTS)
-def source(request):
-    with SUBJECTS[request.param](request) as subject:
-        subject.insert(id=1, v="a")
-        subject.insert(id=2, v="b")
-        yield subject
-
-
 @pytest.fixture
 def pipeline(source, tmp_path):
     """It has read the two rows."""
-    with Pipeline(source.db, tmp_path) as made:
+    with Pipeline(source, tmp_path) as made:
         made.configure(reload_schedule="1s")
         made.sync()
         yield made
@@ -82,8 +73,9 @@ def test_a_new_column_is_added_in_place(pipeline, source):
     assert history(pipeline, source) == expected(source, ("U", 1, "A"), ("I", 3, "c"))
 
 
-@pytest.mark.parametrize("source", ["postgres", "mysql", "kafka"], indirect=True)
 def test_a_gap_in_the_log_is_healed_or_named(pipeline, source):
+    if not source.has_log:
+        pytest.skip("it is not Streamable")
     source.insert(id=3, v="gap")
     source.lose_log()
     source.update(1, "A")
@@ -91,8 +83,9 @@ def test_a_gap_in_the_log_is_healed_or_named(pipeline, source):
         pipeline.sync()
         assert pipeline.rows() == [(1, "A"), (2, "b"), (3, "gap")]
     else:
-        assert "gap" in pipeline.try_sync()["t"]
-        pipeline.cli("resume", "t")
+        name = pipeline.dataset().name
+        assert "gap" in pipeline.try_sync()[name]
+        pipeline.cli("resume", name)
         pipeline.sync()
         assert pipeline.rows() == [(1, "A"), (2, "b")]
     assert any("gap" in event for event in pipeline.events())

@@ -1,0 +1,133 @@
+"""Each capability's promises, with no lake. Pass these first: their failures point at one method."""
+
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+
+from connectors.sources.capabilities.log_options import CapturingLog, ReplayingStream, RetainingLog
+from connectors.sources.capabilities.read import Readable, SnapshotLog
+from connectors.sources.capabilities.stream import log_of
+from connectors.sources.contract import SchemaVersion
+from connectors.sources.registry import KINDS, is_log_keeper, kind_of
+from tests.integration.conformance.subjects import SUBJECTS
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture
+def opened(source):
+    with source.open_source() as made:
+        yield made
+
+
+@pytest.fixture
+def log(opened, source):
+    """A log that can be tied to a snapshot, set up as `prepare` would."""
+    if not isinstance(log := log_of(opened), SnapshotLog):
+        pytest.skip("it has no SnapshotLog")
+    with ExitStack() as cleanup:
+        if isinstance(log, CapturingLog):
+            assert log.capture([table_of(opened, source).dataset]) == {}
+        if isinstance(log, RetainingLog):
+            cleanup.callback(log.release)
+        yield log
+
+
+def table_of(opened, source):
+    [dataset] = [each for each in opened.discover() if (each.namespace, each.table) == (source.schema, "t")]
+    return SchemaVersion(dataset=dataset, wanted=dataset.layout)
+
+
+def stream_of(log, table, lineage=None, position=None, resume_token=None):
+    continuity = log.check_continuity(lineage, position, resume_token)
+    assert (continuity.gap, continuity.position) == (None, position)
+    if isinstance(log, RetainingLog):
+        log.reserve(lambda reason: None)
+    stream = log.open(continuity)
+    stream.follow({table.dataset.name: [table]})
+    return continuity.lineage, closing(stream)
+
+
+def read_to_watermark(stream):
+    watermark, deadline, batches = stream.emit_watermark(), time.monotonic() + 30, []
+    while not (batches and batches[-1].has_watermark and (batches[-1].position or 0) >= watermark):
+        assert time.monotonic() < deadline, "no batch reached the watermark and said so"
+        batches.append(stream.read(lambda: time.monotonic() > deadline, lambda: None))
+    return batches
+
+
+def changes_in(batches):
+    """Each one's operation, id and position."""
+    return [
+        change
+        for batch in batches
+        for each in batch.changes
+        for change in zip(each.operations.to_pylist(), each.rows.values["id"].to_pylist(), each.positions, strict=True)
+    ]
+
+
+def rows_in(read):
+    with closing(read):
+        return sorted(
+            tuple(row.values()) for chunk in read.chunks for rows in chunk() for row in rows.values.to_pylist()
+        )
+
+
+def test_every_registered_source_has_a_subject():
+    assert {kind.package for kind in KINDS} <= SUBJECTS.keys()
+
+
+def test_the_registry_agrees_with_the_source(opened, source):
+    kind = kind_of(source.url)
+    assert kind.has_schemas == bool(source.schema)
+    assert kind.keeps_log == isinstance(log_of(opened), RetainingLog) == is_log_keeper(opened.identity())
+    assert opened.recognises(opened.identity())
+
+
+def test_a_dataset_claims_only_what_its_source_can_do(opened, source):
+    dataset, log = table_of(opened, source).dataset, log_of(opened)
+    if dataset.loadable:
+        assert isinstance(opened, Readable)
+        assert isinstance(log, SnapshotLog) or dataset.no_cdc, "set no_cdc, or give a log that is a SnapshotLog"
+    else:
+        with closing(log.open(log.check_continuity(None, None, None))) as stream:
+            assert isinstance(stream, ReplayingStream)
+
+
+def test_a_snapshot_has_the_wanted_columns_of_every_row(opened, source):
+    if not isinstance(opened, Readable):
+        pytest.skip("it is not Readable")
+    table = table_of(opened, source)
+    only_id = table.wanted.model_copy(update={"columns": table.wanted.columns[:1]})
+    opened.check_readable([table.dataset])
+    with closing(opened.snapshot()) as snapshot:
+        assert rows_in(snapshot.read(table)) == [(1, "a"), (2, "b")]
+        assert rows_in(snapshot.read(table.model_copy(update={"wanted": only_id}))) == [(1,), (2,)]
+
+
+def test_a_consistent_snapshot_has_exactly_the_changes_before_its_position(opened, source, log):
+    table = table_of(opened, source)
+    with stream_of(log, table)[1] as stream:
+        source.insert(id=3, v="before")
+        with closing(log.consistent_snapshot(lambda reason: None)) as snapshot:
+            read = snapshot.read(table)
+            source.insert(id=4, v="after")
+            assert [id_ for id_, _ in rows_in(read)] == [1, 2, 3]
+        positions = {id_: position for _, id_, position in changes_in(read_to_watermark(stream))}
+    assert positions[3] < read.position <= positions[4]
+
+
+def test_a_stream_resumes_at_a_batchs_position_with_nothing_lost_or_repeated(opened, source, log):
+    table = table_of(opened, source)
+    lineage, first = stream_of(log, table)
+    with first as stream:
+        source.update(1, "A")
+        batches = read_to_watermark(stream)
+        assert changes_in(batches)[-1][:2] == ("U", 1)
+        assert stream.probe_lag().end >= batches[-1].position > changes_in(batches)[-1][2]
+    source.delete(2)
+    token = next((each.resume_token for each in reversed(batches) if each.resume_token), None)
+    with stream_of(log, table, lineage, batches[-1].position, token)[1] as stream:
+        assert stream.start == batches[-1].position
+        assert [change[:2] for change in changes_in(read_to_watermark(stream))] == [("D", 2)]
