@@ -22,6 +22,8 @@ from tasks.selection.names import CHANGES
 
 @dataclass(frozen=True)
 class Dataset:
+    """A selected dataset, through which its tables in the lake are read."""
+
     name: str
     """At the source."""
     table: str
@@ -37,13 +39,13 @@ class Dataset:
 
     def batches(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
         """The current rows, in bounded memory."""
-        draft = PendingCommit(self._open(self.table))
-        if unknown := set(columns or ()) - {field.name for field in draft.fields}:
-            names = ", ".join(field.name for field in draft.fields)
+        table = PendingCommit(self._open(self.table))
+        if unknown := set(columns or ()) - {field.name for field in table.fields}:
+            names = ", ".join(field.name for field in table.fields)
             raise LakehouseError(f"{self.table} has no column {min(unknown)}.", f"It has {names}.")
-        fields = draft.named(columns) if columns else draft.fields
+        fields = table.named(columns) if columns else table.fields
         schema = file_schema(fields)
-        batches = (batch for each in draft.scan(fields) for batch in each.rows.cast(schema).to_batches())
+        batches = (batch for each in table.scan(fields) for batch in each.rows.cast(schema).to_batches())
         return pa.RecordBatchReader.from_batches(schema, batches)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -57,6 +59,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Lakehouse:
+    """An open project: its status, its datasets, and SQL over its lake."""
+
     _project: Project
 
     def status(self) -> Status:
@@ -75,16 +79,11 @@ class Lakehouse:
 
     def query(self, sql: str, *, as_of: datetime | str | None = None) -> pa.Table:
         """As `lakehouse query` does."""
-        import duckdb
-
-        from lakehouse.query.engine import connect, query_error
+        from lakehouse.query.engine import connect
         from lakehouse.query.memory import in_bounded_memory
 
-        try:
-            with connect(self._project, sql, as_of) as connection:
-                return in_bounded_memory(connection, lambda: connection.sql(sql).to_arrow_table())
-        except duckdb.Error as error:
-            raise query_error(error) from None
+        with connect(self._project, sql, as_of) as connection:
+            return in_bounded_memory(connection, lambda: connection.sql(sql).to_arrow_table())
 
 
 def open_project(path: str | os.PathLike[str] = "lakehouse.yaml") -> Lakehouse:

@@ -28,6 +28,8 @@ _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer
 
 @dataclass(frozen=True)
 class Access:
+    """The daemon's token, and whether it listens only on this machine, where status needs none."""
+
     token: str = field(repr=False)
     is_loopback: bool
 
@@ -50,7 +52,8 @@ def require_reader(request: Request) -> None:
     require_token(request, HTTPAuthorizationCredentials(scheme=scheme, credentials=token))
 
 
-async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+async def screen_requests(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuse what another web page sent, or is too large, and give every answer the security headers."""
     refusal = _refusal(request)
     response = JSONResponse({"cause": refusal[1], "remedy": ""}, refusal[0]) if refusal else await call_next(request)
     response.headers.update(_HEADERS)

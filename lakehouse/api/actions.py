@@ -5,15 +5,18 @@ from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
 from lakehouse.api.access import require_token
-from lakehouse.api.common import REFUSALS, OneDataset, ThisDaemon
+from lakehouse.api.dependencies import REFUSALS, OneDataset, ThisDaemon
 from lakehouse.daemon.daemon import Daemon
 from lakehouse.daemon.task_runner import TaskRunner
+from tasks.onboarding import dismissals
 from tasks.onboarding.resume import resume
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["actions"])
 
 
 class Done(BaseModel):
+    """The answer to an action, in words for a person."""
+
     message: str
 
 
@@ -67,6 +70,16 @@ def verify(daemon: ThisDaemon, found: OneDataset) -> Done:
     """The dataset's is_verifying is true until the result appears as its last_verification."""
     daemon.supervisor.verifications.ask(found[0], found[1].name)
     return Done(message=f"{found[1].name} is being verified.")
+
+
+@router.post("/datasets/{table}/dismiss")
+def dismiss(daemon: ThisDaemon, found: OneDataset) -> Done:
+    """Say that its drop, or its undecodable messages so far, have been seen."""
+    onboarding, selected = found
+    rejected = sum(each.rejected for each in daemon.monitor.status().datasets if each.table == selected.target)
+    if not dismissals.dismiss(onboarding.zone(), selected, rejected):
+        return Done(message=f"{selected.name} has nothing to dismiss.")
+    return Done(message=f"{selected.name} is dismissed.")
 
 
 def _runner(daemon: Daemon, name: str) -> TaskRunner:

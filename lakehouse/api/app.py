@@ -12,8 +12,8 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from connectors.errors import Problem, explain
-from lakehouse.api import actions, guiding, health, pipes, reading, rows
-from lakehouse.api.access import Access, guard
+from lakehouse.api import actions, guide, pipes, rows, status
+from lakehouse.api.access import Access, screen_requests
 from lakehouse.api.actions import Done
 from lakehouse.daemon.daemon import Daemon
 
@@ -24,8 +24,8 @@ def make_app(daemon: Daemon, access: Access) -> FastAPI:
     # FastAPI's own pages for the schema load their scripts from other hosts.
     app = FastAPI(title="lakehouse", version=version("lakehouse"), docs_url=None, redoc_url=None)
     app.state.daemon, app.state.access = daemon, access
-    for router in (reading.router, health.router, actions.router, rows.router, pipes.router, guiding.router):
-        app.include_router(router)
+    for routes in (status, actions, rows, pipes, guide):
+        app.include_router(routes.router)
 
     @app.get("/healthz", tags=["probes"], name="health")
     async def liveness() -> Done:
@@ -46,7 +46,7 @@ def make_app(daemon: Daemon, access: Access) -> FastAPI:
     app.add_exception_handler(HTTPException, _refused)
     app.add_exception_handler(RequestValidationError, _unfit)
     app.middleware("http")(_explaining)
-    app.middleware("http")(guard)
+    app.middleware("http")(screen_requests)
     app.add_middleware(GZipMiddleware, minimum_size=10_000, compresslevel=1)
     return app
 
@@ -73,5 +73,5 @@ def _unfit(_: Request, error: Exception) -> Response:
     return _answer(Problem(cause=f"{'.'.join(map(ascii, first['loc']))}: {first['msg']}".replace("'", "")), 422)
 
 
-def _answer(problem: Problem, status: int) -> Response:
-    return JSONResponse(problem.model_dump(), status)
+def _answer(problem: Problem, code: int) -> Response:
+    return JSONResponse(problem.model_dump(), code)

@@ -18,7 +18,7 @@ _NUMERIC = re.compile(r"numeric|decimal", re.IGNORECASE)
 
 
 class MistypedKeyError(LakehouseError):
-    pass
+    """A typed key has too few values, or one that its column's type cannot hold."""
 
 
 def typed_filter(key: str, schema: Schema) -> pc.Expression | None:

@@ -7,15 +7,16 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from connectors.errors import LakehouseError, Problem
+from connectors.errors import Problem
 from lakehouse.api.access import require_reader, require_token
 from lakehouse.api.actions import Done
-from lakehouse.api.common import REFUSALS, ThisDaemon
+from lakehouse.api.dependencies import REFUSALS, ThisDaemon
 from lakehouse.pipes.catalog import search_catalog
-from lakehouse.pipes.instances import pipes_named, recent_runs
+from lakehouse.pipes.instances import made, pipes_named, recent_runs
 from lakehouse.pipes.worker import preview_apart
 from lakehouse.status.model import PipeStatus
 from tasks.pipes.catalog import Resource
+from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run
 from tasks.pipes.settings import PipeSettings, StepSettings
@@ -26,6 +27,8 @@ _previews = threading.BoundedSemaphore(2)
 
 
 class Node(BaseModel):
+    """A source, a step or a target of a pipe."""
+
     name: str
     kind: str
     label: str
@@ -34,14 +37,10 @@ class Node(BaseModel):
 
 
 class Graph(BaseModel):
+    """The way that rows take through a pipe."""
+
     action: str
     nodes: list[Node] = Field(description="Each comes after its inputs.")
-
-
-class Preview(BaseModel):
-    columns: list[str]
-    rows: list[list[str | None]]
-    note: str
 
 
 def _known(daemon: ThisDaemon, name: str) -> str:
@@ -53,10 +52,7 @@ def _known(daemon: ThisDaemon, name: str) -> str:
 def _pipe(daemon: ThisDaemon, name: Annotated[str, Depends(_known)]) -> Pipe:
     """For a template's use, its first instance that can be made."""
     pipes = sorted(pipes_named(daemon.project, [name], {}).values(), key=lambda each: isinstance(each, Problem))
-    pipe = next(iter(pipes), Problem(cause="for_each has no rows."))
-    if isinstance(pipe, Problem):
-        raise LakehouseError(pipe.cause, pipe.remedy)
-    return pipe
+    return made(next(iter(pipes), Problem(cause="for_each has no rows.")))
 
 
 _Name = Annotated[str, Depends(_known)]
@@ -94,10 +90,10 @@ def runs(daemon: ThisDaemon, name: _Name, limit: Annotated[int, Query(ge=1, le=1
 
 
 @router.get("/pipes/{name}/preview", tags=["rows"], dependencies=_SIGNED)
-def preview(pipe: _Pipe, step: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Preview:
+def preview(pipe: _Pipe, step: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Sample:
     """Some of a source's or step's rows. What a later privacy step protects is protected already, or withheld."""
     with _previews:
-        return Preview.model_validate(preview_apart(pipe, step, limit))
+        return preview_apart(pipe, step, limit)
 
 
 @router.post("/pipes/{name}/run", tags=["actions"], dependencies=_SIGNED, status_code=202)

@@ -14,10 +14,11 @@ from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.pending_commit import PendingCommit
 from lakehouse.api.access import require_token
-from lakehouse.api.common import REFUSALS, OneDataset
+from lakehouse.api.dependencies import REFUSALS, OneDataset
 from lakehouse.api.key_lookup import MistypedKeyError, typed_filter
-from lakehouse.api.spelling import LONGEST_KEY, LONGEST_VALUE, Change, Row, changes_between, cut, spelt
+from lakehouse.api.spelling import LONGEST_KEY, Change, Row, changes_between, cut, spelt
 from tasks.header_columns import KEY, OPERATION, SEQUENCE
+from tasks.pipes.job import LONGEST_VALUE
 from tasks.selection.names import CHANGES
 from tasks.tables.target_table import TargetTable
 
@@ -29,12 +30,16 @@ _readers = threading.Semaphore(2)
 """Each holds a batch in the daemon's memory, however many pages are open."""
 
 
-class Rows(BaseModel):
+class RowPage(BaseModel):
+    """Some rows of a table, as text."""
+
     columns: list[str]
     rows: list[list[str | None]] = Field(description=f"Values longer than {LONGEST_VALUE} characters are cut.")
 
 
-class History(Rows):
+class RowVersions(RowPage):
+    """Some versions of one row, with what each changed."""
+
     changes: list[list[Change]] = Field(description="For each row that is an update, the columns that it changed.")
     older: int | None = Field(description="If there are older versions, the `before` that gives them.")
     note: str | None = Field(default=None, description="Why no row can have the key, if it was mistyped.")
@@ -48,13 +53,13 @@ class _Version(NamedTuple):
 
 
 @router.get("/{table}/rows")
-def sample(found: OneDataset, limit: _Limit = 20) -> Rows:
+def sample(found: OneDataset, limit: _Limit = 20) -> RowPage:
     """The rows of the current table that were written last, newest first."""
     with _readers:
         table = _open(found, "").pending
         newest = _newest(table, limit)
         rows = {version: cut(row) for version, row in _read(table, sorted(newest, key=lambda each: each[1:]))}
-    return Rows(columns=[field.name for field in table.fields], rows=[rows[version] for version in newest])
+    return RowPage(columns=[field.name for field in table.fields], rows=[rows[version] for version in newest])
 
 
 @router.get("/{table}/history")
@@ -63,11 +68,11 @@ def history(
     key: Annotated[str, Query(max_length=LONGEST_KEY, description="An hdr__key, or the key's values joined by |.")],
     limit: _Limit = 100,
     before: Annotated[int, Query(ge=0, le=_LAST_SEQUENCE, description="An hdr__change_seq.")] = _LAST_SEQUENCE,
-) -> History:
+) -> RowVersions:
     """The last versions and delete markers of one row, newest first."""
     with _readers:
         table = _open(found, CHANGES)
-        answer = History(columns=[field.name for field in table.pending.fields], rows=[], changes=[], older=None)
+        answer = RowVersions(columns=[field.name for field in table.pending.fields], rows=[], changes=[], older=None)
         try:
             # One more than is shown, to compare the oldest with.
             versions = _versions_of(table, key, limit + 1, before)

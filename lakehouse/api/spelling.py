@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from connectors.iceberg import parquet
 from connectors.sql import duck
 from tasks.header_columns import HEADERS, KEY, ORIGINALS
+from tasks.pipes.job import LONGEST_VALUE
 
-LONGEST_VALUE, LONGEST_KEY = 500, 10_000
+LONGEST_KEY = 10_000
 _VISIBLE_BYTES, _CONTEXT_BYTES = 30, 10
 """About how much of a value fits in a cell, and how much is shown before a change that lies beyond that."""
 
@@ -19,6 +20,8 @@ Row = Mapping[str, str | None]
 
 
 class Change(BaseModel):
+    """A column whose value an update changed."""
+
     column: str
     excerpt: str | None = Field(description="The value from just before its first change, if that is far into it.")
 

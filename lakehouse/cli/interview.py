@@ -12,7 +12,15 @@ from connectors.errors import LakehouseError, explain
 from connectors.settings import plain_name
 from connectors.sources.contract import Dataset
 from lakehouse.cli.display.preview import show_preview
-from lakehouse.config.draft import Connection, OnboardingDraft, are_in_schemas, discover, matches, preview_draft, url_of
+from lakehouse.config.draft import (
+    ConnectionChoice,
+    OnboardingDraft,
+    are_in_schemas,
+    discover,
+    matches,
+    preview_draft,
+    url_of,
+)
 from lakehouse.config.editing import add_onboarding
 from lakehouse.config.project import Project, load_project, parse_project
 from lakehouse.terminal.output import complain, plain, say
@@ -24,7 +32,7 @@ def interview(path: Path) -> None:
     project = load_project(path) if path.exists() else parse_project(b"", path)
     taken = [each.name for each in project.onboardings]
     name = _ask_name("Name for this onboarding", "", taken)
-    draft = OnboardingDraft(name=name, description=_ask("Description (optional)"), connection=Connection())
+    draft = OnboardingDraft(name=name, description=_ask("Description (optional)"), connection=ConnectionChoice())
     found = _connect(draft, project)
     _select(draft, found, project)
     if not typer.confirm("Follow changes through the log, where a table allows it?", default=True):
@@ -47,7 +55,8 @@ def _connect(draft: OnboardingDraft, project: Project) -> Sequence[Dataset]:
     known = f", or one of {', '.join(project.connections)}" if project.connections else ""
     while True:
         answer = _ask(f"Connection (a URL such as postgresql://user@host/database{known})")
-        draft.connection = Connection(name=answer) if answer in project.connections else Connection(url=answer)
+        is_known = answer in project.connections
+        draft.connection = ConnectionChoice(name=answer) if is_known else ConnectionChoice(url=answer)
         if "://" in draft.connection.url and not answer.startswith("sqlite"):
             draft.connection.password = _ask("Password (if it is not in the URL)", hidden=True)
         try:

@@ -11,7 +11,7 @@ import typer
 from connectors.errors import explain
 from lakehouse.cli.commands import maintain, pipes, read, run, setup
 from lakehouse.cli.encoding import use_any_text
-from lakehouse.cli.help import Command, Group
+from lakehouse.cli.help import hide_types
 from lakehouse.cli.options import DEFAULT_FILE, File
 from lakehouse.terminal.output import complain
 
@@ -30,8 +30,8 @@ _PANELS: dict[str, list[Any]] = {
     "Pipes": [pipes.rehydrate],
 }
 
+hide_types()
 app = typer.Typer(
-    cls=Group,
     help="Keep Apache Iceberg tables in step with your databases, with history.",
     no_args_is_help=True,
     add_completion=False,
@@ -40,11 +40,11 @@ app = typer.Typer(
 )
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(cls=Command, rich_help_panel=panel)(command)
+        app.command(rich_help_panel=panel)(command)
 
-_pipe = typer.Typer(cls=Group, help="Run, preview and render pipes.", no_args_is_help=True)
+_pipe = typer.Typer(help="Run, preview and render pipes.", no_args_is_help=True)
 for command in (pipes.run, pipes.preview, pipes.render, pipes.runs):
-    _pipe.command(cls=Command)(command)
+    _pipe.command()(command)
 app.add_typer(_pipe, name="pipe", rich_help_panel="Pipes")
 
 

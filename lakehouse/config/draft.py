@@ -35,8 +35,8 @@ Text = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00-\x08\
 Texts = Annotated[list[Text], Field(max_length=10_000)]
 
 
-class Connection(BaseModel):
-    """One in the project file, by its name alone, or a new one."""
+class ConnectionChoice(BaseModel):
+    """The connection that a person chose: one in the project file by its name, or a new one by its URL."""
 
     name: Text = ""
     url: Text = Field(default="", repr=False)
@@ -44,9 +44,11 @@ class Connection(BaseModel):
 
 
 class OnboardingDraft(BaseModel):
+    """The answers that a person has given so far, in `lakehouse init` or the dashboard's guide."""
+
     name: Text
     description: Text = ""
-    connection: Connection
+    connection: ConnectionChoice
     include: Texts = []
     exclude: Texts = []
     tables: Texts = []
@@ -69,7 +71,7 @@ class OnboardingDraft(BaseModel):
 class TypedUrl:
     """A URL that a person typed. Nothing in it can reach the environment or files of this process."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionChoice) -> None:
         match = _URL.fullmatch(connection.url.strip())
         if not match:
             raise LakehouseError("The URL cannot be read.", "Write it as postgresql://user@host:5432/database.")
@@ -96,7 +98,7 @@ class TypedUrl:
         return self._file or f"{self._before}{password}{self._after}"
 
 
-def url_of(connection: Connection, known: Mapping[str, str]) -> str:
+def url_of(connection: ConnectionChoice, known: Mapping[str, str]) -> str:
     if connection.url:
         return TypedUrl(connection).spelt()
     if connection.name not in known:

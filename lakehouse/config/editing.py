@@ -24,6 +24,8 @@ _HEADING = "# Relative paths start from this file's folder. ${NAME} reads the en
 
 @dataclass(frozen=True)
 class Written:
+    """The project file as it was written, with an onboarding added."""
+
     content: bytes
     variable: str | None
     """The one that holds the new connection's password. It is now set in this process alone."""
@@ -94,13 +96,13 @@ def _literal(value: object) -> object:
 
 def _replace(path: Path, content: bytes) -> None:
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.new")
+    temporary = target.with_name(f".{target.name}.new")
     try:
-        draft.touch(0o600)
+        temporary.touch(0o600)
         if target.exists():
-            shutil.copymode(target, draft)
-        draft.write_bytes(content)
-        draft.replace(target)
+            shutil.copymode(target, temporary)
+        temporary.write_bytes(content)
+        temporary.replace(target)
     except OSError as error:
         raise LakehouseError(
             f"{path} cannot be written: {error.strerror}.", "Add the onboarding to it yourself."

@@ -39,7 +39,8 @@ def read_file(path: Path, kind: str = "project file", remedy: str = "") -> bytes
 
 def validated(model: type[_Model], value: object, tree: Tree, file: object, folder: Path, at: KeyPath = ()) -> _Model:
     """`value` is from the place `at` in the tree. Relative paths start from `folder`."""
-    require_none(tree.mistakes, file)
+    if tree.mistakes:
+        raise _refusal(tree.mistakes, file)
     try:
         return model.model_validate(value or {}, context={"folder": folder})
     except ValidationError as error:
@@ -47,12 +48,14 @@ def validated(model: type[_Model], value: object, tree: Tree, file: object, fold
 
 
 def require_no_faults(faults: Iterable[tuple[KeyPath, str]], tree: Tree, file: object) -> None:
-    require_none([Mistake(tree.line_of(key), _named(key), text) for key, text in faults], file)
-
-
-def require_none(mistakes: list[Mistake], file: object) -> None:
-    if mistakes:
+    if mistakes := [Mistake(tree.line_of(key), _named(key), text) for key, text in faults]:
         raise _refusal(mistakes, file)
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The remedy for a name that is not `known`."""
+    close = get_close_matches(name, known, 1)
+    return f"Did you mean {close[0]}?" if close else otherwise
 
 
 def _refusal(mistakes: list[Mistake], file: object) -> LakehouseError:

@@ -13,6 +13,8 @@ from tasks.selection.selection import Method, SelectedDataset
 
 
 class DatasetPreview(BaseModel):
+    """A selected dataset: the rule that selects it, its update method and its table."""
+
     name: str
     onboarding: str
     kind: str
@@ -31,12 +33,16 @@ class DatasetPreview(BaseModel):
 
 
 class Excluded(BaseModel):
+    """A dataset that a rule leaves out."""
+
     name: str
     onboarding: str
     rule: str
 
 
 class TaskPreview(BaseModel):
+    """A task, and the datasets that it would serve."""
+
     name: str
     onboarding: str
     kind: str
@@ -44,6 +50,8 @@ class TaskPreview(BaseModel):
 
 
 class Preview(BaseModel):
+    """What `prepare` would select, for all of a project's onboardings."""
+
     datasets: list[DatasetPreview] = []
     excluded: list[Excluded] = []
     tasks: list[TaskPreview] = []

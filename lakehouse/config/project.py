@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
@@ -20,7 +19,7 @@ from connectors.object_store.store import ObjectStore
 from connectors.settings import Name, Settings
 from connectors.sources.registry import kind_of
 from connectors.targets.snowflake.account import parse_account
-from lakehouse.config.mistakes import read_file, require_no_faults, validated
+from lakehouse.config.mistakes import did_you_mean, read_file, require_no_faults, validated
 from lakehouse.config.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.config.templates.instances import Templated
 from lakehouse.config.templates.settings import PipeUse, TemplateUse
@@ -125,8 +124,7 @@ class Project:
             picked = parse_pattern(name).pick((each.namespace, each.table) for _, each in known)
             found = [(o, each) for o, each in known if (each.namespace, each.table) in picked or each.target == name]
             if not found:
-                close = get_close_matches(name, [each.name for _, each in known], 1)
-                hint = f"Did you mean {close[0]}?" if close else "lakehouse status lists them."
+                hint = did_you_mean(name, [each.name for _, each in known], "lakehouse status lists them.")
                 raise LakehouseError(f"There is no dataset {name}.", hint)
             chosen += [each for each in found if each not in chosen]
         return chosen if names else known

@@ -56,6 +56,8 @@ _IN_QUERY = re.compile(r"(?i)([?&](?:ssl)?(?:password|pwd)=)([^&]+)")
 
 @dataclass(frozen=True)
 class Starter:
+    """A first project file for one source."""
+
     text: str
     variables: list[str]
     """The environment variables that stand for the URL's passwords."""

@@ -22,6 +22,8 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Mistake:
+    """Something wrong in a YAML file: its line, its key, and what was expected."""
+
     line: int
     path: KeyPath
     text: str
@@ -41,6 +43,8 @@ class Expanded(str):
 
 @dataclass
 class Tree:
+    """A YAML file as it was read: its value, each key's line, and its mistakes."""
+
     expands: bool = True
     value: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)

@@ -22,7 +22,7 @@ _PROGRAM = (sys.executable, "-m", "lakehouse")
 
 @dataclass(frozen=True)
 class Commands:
-    """Each runs in a session of its own, so that Ctrl-C reaches it only through us."""
+    """The demo's way to run `lakehouse`. Each run has its own session, so that Ctrl-C reaches it only through us."""
 
     folder: Path
     password: str

@@ -60,6 +60,8 @@ def free_port() -> int:
 
 
 class ThrowawayPostgres:
+    """A PostgreSQL server in a temporary folder, on a free port. It lasts as long as its `with` block."""
+
     def __init__(self, binaries: Path, settings: Mapping[str, str] | None = None) -> None:
         self.binaries = binaries
         self.port = free_port()

@@ -4,15 +4,15 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 
 import structlog
 
 from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
+from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
-from lakehouse.daemon.foreground import run_tasks
+from lakehouse.daemon.foreground import Problems, run_tasks
 from lakehouse.daemon.task_runner import AlreadyRunningError
 from lakehouse.pipes.made_from import readers_of, require_answers, rerun_all
 from lakehouse.query.memory import spill_path, sweep_spills
@@ -25,7 +25,7 @@ from tasks.landing_zone.records import START, Span
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.forget_rewrite import erase, erase_leftovers, places_of
 from tasks.onboarding.onboarding import Task, is_same_lake
-from tasks.onboarding.reports import read_report
+from tasks.onboarding.reports import Report, read_report
 from tasks.pipes.run import sweep_scratch
 from tasks.prepare.lake_review import removed_zones
 from tasks.runtime.control import Goal
@@ -68,7 +68,7 @@ def forget_row(
     _require_certain(trace, tracer, other)
     readers = readers_of(project, related, leave)
     if not trace.segments:
-        _require_an_excuse(named, related, key, has_reruns=bool(readers.keys() & set(rerun)))
+        _require_reason_to_go_on(named, related, key, has_reruns=bool(readers.keys() & set(rerun)))
     require_answers(readers, rerun)
     spans = {copy: _spans(trace.segments, copy) for copy in related}
     count = sum(
@@ -113,8 +113,7 @@ def _named(everyone: Sequence[Copy], name: str) -> list[Copy]:
         if (each.selected.namespace, each.selected.table) in picked or each.selected.target == table
     ] or [each for each in everyone if table in each.targets]
     if not found:
-        close = get_close_matches(name, [each.selected.name for each in everyone], 1)
-        hint = f"Did you mean {close[0]}?" if close else "lakehouse status lists them."
+        hint = did_you_mean(name, [each.selected.name for each in everyone], "lakehouse status lists them.")
         raise LakehouseError(f"There is no dataset {name}.", hint)
     return sorted(found, key=lambda each: not each.is_followed)
 
@@ -131,11 +130,9 @@ def _catch_up(project: Project, copy: Copy) -> None:
         return copy.passed < head
 
     while is_behind() and time.monotonic() - started < _PATIENCE:
-        if not read_report(copy.zone, task).is_running:
-            with suppress(AlreadyRunningError):
-                run_tasks(project, [task], Goal.CATCH_UP)
-                copy.reopen()
-                return
+        if _store_unless_running(project, task, read_report(copy.zone, task)) is not None:
+            copy.reopen()
+            return
         time.sleep(0.2)
 
 
@@ -179,8 +176,8 @@ def _require_certain(trace: Trace, tracer: Tracer, other: Sequence[str]) -> None
             )
 
 
-def _require_an_excuse(named: Copy, related: RelatedCopies, key: Sequence[str], *, has_reruns: bool) -> None:
-    """For finding no version of the key: they may be only in old files, or this may finish what was cut off."""
+def _require_reason_to_go_on(named: Copy, related: RelatedCopies, key: Sequence[str], *, has_reruns: bool) -> None:
+    """No version has the key. It was mistyped, unless versions may be only in old files or a try was cut off."""
     is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in related)
     if is_in_history and not has_reruns and not any(table.owes_erasure for each in related for table in each.tables):
         raise LakehouseError(
@@ -217,13 +214,19 @@ def _storage_of(project: Project, copy: Copy) -> Task:
     return Task(onboarding, copy.selected.method, "storage")
 
 
+def _store_unless_running(project: Project, task: Task, report: Report) -> Problems | None:
+    """Run a storage task until it has caught up. None if another process runs it, and must be waited for."""
+    with suppress(AlreadyRunningError):
+        if not report.is_running:
+            return run_tasks(project, [task], Goal.CATCH_UP)
+    return None
+
+
 def _await_answer(project: Project, task: Task, dataset: str, request: str) -> None:
     zone, asked_at = task.onboarding.zone(), time.monotonic()
     while zone.store.read(request) is not None:
-        problems = []
-        if not (report := read_report(zone, task)).is_running:
-            with suppress(AlreadyRunningError):
-                problems = [each for name, each in run_tasks(project, [task], Goal.CATCH_UP) if name in ("", dataset)]
+        report = read_report(zone, task)
+        problems = [each for name, each in _store_unless_running(project, task, report) or () if name in ("", dataset)]
         if time.monotonic() - asked_at > _PATIENCE:
             own = report.datasets.get(dataset)
             problems += filter(None, [report.problem, own.problem if own and not own.suspended else None])

@@ -1,1 +1,1 @@
-"""Pipes in the service: their commands, status, scheduler and catalog."""
+"""A project's pipes by name: their instances, their catalog, and the processes that the daemon runs them in."""

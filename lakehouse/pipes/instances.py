@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
-from difflib import get_close_matches
 from heapq import nlargest
 from operator import attrgetter, itemgetter
 
@@ -13,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.object_store.store import ObjectStore
+from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
 from lakehouse.config.templates.instances import Templated
 from tasks.pipes.pipe import Pipe
@@ -23,6 +23,13 @@ from tasks.selection.rules import parse_pattern
 Pipes = dict[str, Pipe | Problem]
 """By name. An instance of a template may have a fault in the place of its pipe."""
 _NAMES = TypeAdapter(list[str])
+
+
+def made(pipe: Pipe | Problem) -> Pipe:
+    """Raises the fault of an instance that could not be made."""
+    if isinstance(pipe, Problem):
+        raise LakehouseError(pipe.cause, pipe.remedy)
+    return pipe
 
 
 def pipes_named(project: Project, names: Sequence[str], settings: Mapping[str, str]) -> Pipes:
@@ -119,8 +126,7 @@ def _chosen(project: Project, names: Sequence[str], make: Callable[[Pipe | Templ
             if isinstance(entry, Templated) and entry.use.for_each and name.startswith((f"{use}_", f"{use[:50]}-")):
                 chosen |= {each: pipe for each, pipe in make(entry).items() if each == use or matches("", each)}
         if not chosen and not own:
-            close = get_close_matches(name, project.pipes, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"The pipes are: {', '.join(project.pipes) or 'none'}."
+            hint = did_you_mean(name, project.pipes, f"The pipes are: {', '.join(project.pipes) or 'none'}.")
             raise LakehouseError(f"There is no pipe {name}.", hint)
         found |= chosen
     return found

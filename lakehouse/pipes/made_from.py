@@ -26,7 +26,7 @@ _PLACES_SHOWN = 3
 
 
 @dataclass
-class Reader:
+class ReadingPipe:
     """A pipe that has read the table, or what another pipe made from it."""
 
     pipe: Pipe | None
@@ -37,7 +37,7 @@ class Reader:
     """The readers whose outputs it reads."""
 
 
-def readers_of(project: Project, copies: Collection[Copy], left: Collection[str]) -> dict[str, Reader]:
+def readers_of(project: Project, copies: Collection[Copy], left: Collection[str]) -> dict[str, ReadingPipe]:
     """By name. The pipes that are `left` are not among them, and neither is what was made from their outputs."""
     lake, store = Lake(project.lake), project.store()
     outputs = [each for each in resources_in(store) if each.pipe and each.kind != "source" and each.pipe not in left]
@@ -58,19 +58,19 @@ def readers_of(project: Project, copies: Collection[Copy], left: Collection[str]
     while new := [each for each in outputs if leads_to_it(sources[each.id], pipes[each.pipe or ""])]:
         found += new
         outputs = [each for each in outputs if each not in new]
-    readers: dict[str, Reader] = {}
+    readers: dict[str, ReadingPipe] = {}
     for output in (each for each in found if _may_exist(each, lake)):
-        reader = readers.setdefault(output.pipe or "", Reader(pipes[output.pipe or ""]))
+        reader = readers.setdefault(output.pipe or "", ReadingPipe(pipes[output.pipe or ""]))
         reader.outputs.append(output)
         reader.after.update(each.pipe for each in inputs_among(sources[output.id]) if each.pipe)
     for name in unfinished:
         read = [each for run in RunLog(store, name).interrupted() if run.action != "purge" for each in run.sources]
         if read and leads_to_it(read, pipe := _pipe_named(project, name)):
-            readers[name] = Reader(pipe, after={each.pipe for each in inputs_among(read) if each.pipe})
+            readers[name] = ReadingPipe(pipe, after={each.pipe for each in inputs_among(read) if each.pipe})
     return readers
 
 
-def require_answers(readers: Mapping[str, Reader], rerun: Collection[str]) -> None:
+def require_answers(readers: Mapping[str, ReadingPipe], rerun: Collection[str]) -> None:
     """Raise unless every reader is to be run again, and that will replace all that it has written."""
     can_rerun = {name for name, each in readers.items() if _replaces_all(each)} if _in_order(readers) else set()
     unsettled = {name: each for name, each in sorted(readers.items()) if name not in rerun or name not in can_rerun}
@@ -91,7 +91,7 @@ def require_answers(readers: Mapping[str, Reader], rerun: Collection[str]) -> No
     raise LakehouseError(f"Nothing was erased, since pipes may have copied the row: {wrote}.", " ".join(remedies))
 
 
-def rerun_all(project: Project, readers: Mapping[str, Reader]) -> None:
+def rerun_all(project: Project, readers: Mapping[str, ReadingPipe]) -> None:
     for name in _in_order(readers):
         reader = readers[name]
         assert reader.pipe
@@ -162,7 +162,7 @@ def _may_exist(output: Resource, lake: Lake) -> bool:
     return output.kind == "database" or not path.is_absolute() or path.exists()
 
 
-def _replaces_all(reader: Reader) -> bool:
+def _replaces_all(reader: ReadingPipe) -> bool:
     pipe = reader.pipe
     if pipe is None or pipe.settings.action != "duplicate":
         return False
@@ -174,7 +174,7 @@ def _replaces_all(reader: Reader) -> bool:
     )
 
 
-def _in_order(readers: Mapping[str, Reader]) -> list[str]:
+def _in_order(readers: Mapping[str, ReadingPipe]) -> list[str]:
     """Each after those whose outputs it reads. Empty if one reads its own, which would bring the row back."""
     try:
         return list(TopologicalSorter({n: each.after & readers.keys() for n, each in readers.items()}).static_order())

@@ -10,8 +10,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
+import structlog
+
 from connectors.errors import LakehouseError, Problem, explain, keep_secret, secrets
 from lakehouse.logs import configure_logs
+from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
 
 _PREVIEW_SECONDS = 100
@@ -26,8 +29,8 @@ def start_run(pipe: Pipe, trigger: str, stored: str) -> subprocess.Popen[bytes]:
     return process
 
 
-def preview_apart(pipe: Pipe, step: str | None, limit: int) -> dict[str, object]:
-    """A `Sample`, in which the pipe's privacy rules hold from its first step."""
+def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
+    """Some rows, in which the pipe's privacy rules hold from its first step."""
     request = pickle.dumps((secrets(), "preview", (pipe, step, limit)))
     try:
         done = subprocess.run(_command(), input=request, stdout=subprocess.PIPE, timeout=_PREVIEW_SECONDS, check=False)
@@ -35,11 +38,11 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> dict[str, object]
         raise LakehouseError(
             f"The preview took over {_PREVIEW_SECONDS} seconds.", "Use lakehouse pipe preview."
         ) from None
-    answer: dict[str, object] = json.loads(done.stdout or '{"cause": "The preview was killed."}')
+    answer = json.loads(done.stdout or '{"cause": "The preview was killed."}')
     if "cause" in answer:
         problem = Problem.model_validate(answer)
         raise LakehouseError(problem.cause, problem.remedy)
-    return answer
+    return Sample(**answer)
 
 
 def _command() -> list[str]:
@@ -47,8 +50,6 @@ def _command() -> list[str]:
 
 
 def _run(pipe: Pipe, trigger: str, stored: str) -> None:
-    import structlog
-
     from tasks.pipes.run import run_pipe
 
     logger = structlog.get_logger().bind(pipe=pipe.name)

@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from datetime import datetime
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from connectors.sql import duck
 from connectors.sql.dialects import Dialect
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import scan_error_in
+from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
 from lakehouse.query.as_of import HistoryUntil, microseconds_of, parse_time
 from lakehouse.query.decrypt import offer_decrypt
@@ -35,24 +35,24 @@ _View = Callable[[str], str]
 """A query, given the SQL that names its rows."""
 
 
-def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> duckdb.DuckDBPyConnection:
-    """A connection in which the tables and history views that `sql` names exist."""
+@contextmanager
+def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection in which the tables and history views that `sql` names exist. DuckDB's errors become ours."""
     moment = None if as_of is None else parse_time(as_of)
-    connection = duck.connect(temp_directory=str(spill_path(project.lake.cache)))
-    with ExitStack() as on_error:
-        on_error.callback(connection.close)
-        Path(project.lake.cache).mkdir(parents=True, exist_ok=True)
-        nodes = _parse(connection, sql)
-        if any(node.get("function_name", "").lower() == "decrypt" for node in nodes):
-            offer_decrypt(connection, project.keyring)
-        names = sorted(_table_names(nodes))
-        lake = Lake(project.lake, only_reads=True) if names else None
-        for name in names:
-            assert lake is not None
-            rows, view = _rows_as_of(project, lake, name, moment) if moment else _rows_of(project, lake, name)
-            _expose(connection, name, rows, view)
-        on_error.pop_all()
-    return connection
+    try:
+        with duck.connect(temp_directory=str(spill_path(project.lake.cache))) as connection:
+            Path(project.lake.cache).mkdir(parents=True, exist_ok=True)
+            nodes = _parse(connection, sql)
+            if any(node.get("function_name", "").lower() == "decrypt" for node in nodes):
+                offer_decrypt(connection, project.keyring)
+            if names := sorted(_table_names(nodes)):
+                lake = Lake(project.lake, only_reads=True)
+                for name in names:
+                    rows, view = _rows_as_of(project, lake, name, moment) if moment else _rows_of(project, lake, name)
+                    _expose(connection, name, rows, view)
+            yield connection
+    except duckdb.Error as error:
+        raise _explained(error) from None
 
 
 def _rows_of(project: Project, lake: Lake, name: str) -> tuple[TableScan, _View]:
@@ -90,7 +90,7 @@ def history_views(project: Project, dialect: Dialect) -> Iterator[str]:
             yield history_view(selected.target, changes.fields, predecessors_in(changes), dialect)
 
 
-def query_error(error: duckdb.Error) -> LakehouseError:
+def _explained(error: duckdb.Error) -> LakehouseError:
     if own := scan_error_in(error):
         return own
     is_name = isinstance(error, duckdb.CatalogException) and "Table with name" in str(error)
@@ -136,6 +136,6 @@ def _unknown(project: Project, name: str) -> LakehouseError:
         return LakehouseError(f"The lake has no Iceberg table {name}.", "lakehouse catalog lists the tables.")
     if owner or not datasets:
         return LakehouseError(f"The lake has no {name} yet.", "Run lakehouse run, and see lakehouse status.")
-    close = get_close_matches(name, [target + suffix for target in datasets for suffix in ("", CHANGES, HISTORY)], 1)
-    hint = f"Did you mean {close[0]}?" if close else "lakehouse status lists the tables."
+    tables = [target + suffix for target in datasets for suffix in ("", CHANGES, HISTORY)]
+    hint = did_you_mean(name, tables, "lakehouse status lists the tables.")
     return LakehouseError(f"The lake has no table {name}.", hint)

@@ -15,6 +15,8 @@ from tasks.pipes.settings import TargetSettings
 from tasks.pipes.source_rules import SourceRules, record_rules, recorded_rules
 from tasks.pipes.targets.contract import Target, TargetContext
 
+LONGEST_VALUE = 500
+"""How many characters of a value are shown, in a pipe's preview and in the dashboard's rows."""
 _logger = structlog.get_logger()
 
 

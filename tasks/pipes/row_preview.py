@@ -10,14 +10,13 @@ from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable
 from tasks.pipes.engine import with_restarts
 from tasks.pipes.flow import Flow, new_names, step_query
-from tasks.pipes.job import Sample
+from tasks.pipes.job import LONGEST_VALUE, Sample
 from tasks.pipes.lineage import ColumnLineage, LineageNode, PreviewMask, copied_by
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.query_plans import stand_in, stand_ins_read
 from tasks.pipes.settings import StepSettings
 from tasks.privacy.rules import Protection
 
-_LONGEST_VALUE = 500
 _WITHHELD = Protection(method="constant", value="(withheld)")
 
 
@@ -36,7 +35,7 @@ def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
             flow.build(name)
         columns = list(flow.engine.columns(shown))
         note = f"{sum(map(len, flow.engine.batches(shown))):,} rows in all." if reads_all else note
-        cells = ", ".join(f"left({quoted(each)}::VARCHAR, {_LONGEST_VALUE})" for each in columns)
+        cells = ", ".join(f"left({quoted(each)}::VARCHAR, {LONGEST_VALUE})" for each in columns)
         rows = flow.engine.fetch(f"SELECT {cells} FROM {quoted(shown)} LIMIT {limit}")
         return Sample(columns, list(map(list, rows)), note)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError, explain
 from lakehouse.cli.options import DEFAULT_FILE, File, Json, exit_on, project_of
 from lakehouse.terminal.output import complain, say
 
@@ -29,7 +29,7 @@ def run(
 ) -> None:
     """Run pipes, one after another. One's failure stops no other."""
     from lakehouse.cli.display.pipes import show_run, show_sample
-    from lakehouse.pipes.instances import pipes_named, pipes_to_run
+    from lakehouse.pipes.instances import made, pipes_named, pipes_to_run
     from tasks.pipes.run import preview_pipe, run_pipe
 
     def confirm(plan: "Sample") -> bool:
@@ -48,14 +48,11 @@ def run(
             print(f"The for_each of {given} has no rows, so nothing runs.", file=sys.stderr)
         for name, pipe in pipes.items():
             try:
-                if isinstance(pipe, Problem):
-                    raise LakehouseError(pipe.cause, pipe.remedy)
                 if dry_run:
-                    show_sample(
-                        preview_pipe(pipe, None, sys.maxsize if pipe.settings.scope == "files" else 10, hides=False)
-                    )
+                    limit = sys.maxsize if made(pipe).settings.scope == "files" else 10
+                    show_sample(preview_pipe(made(pipe), None, limit, hides=False))
                 else:
-                    show_run(result := run_pipe(pipe, "command", confirm))
+                    show_run(result := run_pipe(made(pipe), "command", confirm))
                     is_ok &= result.state == "done"
             except LakehouseError as error:
                 complain(explain(error), name)
@@ -77,15 +74,13 @@ def preview(
 ) -> None:
     """Show some of the rows that a step gives. It writes nothing."""
     from lakehouse.cli.display.pipes import show_sample
-    from lakehouse.pipes.instances import pipes_named
+    from lakehouse.pipes.instances import made, pipes_named
     from tasks.pipes.run import preview_pipe
 
     pipes, is_ok = pipes_named(project_of(file, needs_onboardings=False), [name], _parsed(settings)), True
     for each, pipe in pipes.items():
         try:
-            if isinstance(pipe, Problem):
-                raise LakehouseError(pipe.cause, pipe.remedy)
-            sample = preview_pipe(pipe, step, rows, hides=False, reads_all=read_all)
+            sample = preview_pipe(made(pipe), step, rows, hides=False, reads_all=read_all)
         except LakehouseError as error:
             complain(explain(error), each)
             is_ok = False
@@ -142,16 +137,14 @@ def rehydrate(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Bring moved files back to where their stubs are, checked by their checksums."""
-    from lakehouse.pipes.instances import pipes_named
+    from lakehouse.pipes.instances import made, pipes_named
     from tasks.pipes.transfers.stubs import rehydrate_files, stub_at
 
     project = project_of(file, needs_onboardings=False)
     stub, path = None if name in project.pipes else stub_at(Path(name)), Path(name)
     outcomes = []
     for pipe in pipes_named(project, [stub.pipe if stub else name], _parsed(settings)).values():
-        if isinstance(pipe, Problem):
-            raise LakehouseError(pipe.cause, pipe.remedy)
-        for place, problem in rehydrate_files(pipe, [str(path.absolute())] if stub else paths or ["**"]):
+        for place, problem in rehydrate_files(made(pipe), [str(path.absolute())] if stub else paths or ["**"]):
             outcomes.append((place, problem))
             if problem is None:
                 say(f"Brought back {place}.")

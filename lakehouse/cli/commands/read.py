@@ -23,16 +23,11 @@ def query(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Run SQL over the lake's tables and history views."""
-    import duckdb
-
     from lakehouse.cli.display.query import print_result
-    from lakehouse.query.engine import connect, query_error
+    from lakehouse.query.engine import connect
 
-    try:
-        with connect(project_of(file, needs_onboardings=False), sql, as_of) as connection:
-            print_result(connection, sql, format_)
-    except duckdb.Error as error:
-        raise query_error(error) from None
+    with connect(project_of(file, needs_onboardings=False), sql, as_of) as connection:
+        print_result(connection, sql, format_)
 
 
 def views(dialect: _Dialect = Dialect.DUCKDB, file: File = DEFAULT_FILE) -> None:

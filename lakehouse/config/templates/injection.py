@@ -20,6 +20,8 @@ _SECTIONS = ("sources", "functions", "datasets")
 
 @dataclass(frozen=True)
 class Value:
+    """A parameter's value in one instance of a template."""
+
     type: ParameterType
     content: object
     """None if it is optional, and was not given."""

@@ -13,7 +13,7 @@ from typing import Any
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.folders.folder import require_inside
 from connectors.types.schema import column_named
-from lakehouse.config.mistakes import read_file, require_no_faults, validated
+from lakehouse.config.mistakes import did_you_mean, read_file, require_no_faults, validated
 from lakehouse.config.templates import values
 from lakehouse.config.templates.injection import PLACEHOLDER, Value, injected
 from lakehouse.config.templates.settings import PipeUse, Template, TemplateUse
@@ -29,6 +29,8 @@ Definition = dict[str, Any]
 
 @dataclass(frozen=True)
 class Templated:
+    """A project's use of a template, from which its pipes or onboardings are made."""
+
     name: str
     use: TemplateUse
     written: Definition = field(repr=False)
@@ -58,8 +60,7 @@ class Templated:
         if (body := getattr(template, kind)) is None:
             raise LakehouseError(f"{self.use.template} is not a template for {kind}s.", f"It needs a key {kind}.")
         for name in {**self.use.values, **settings}.keys() - template.parameters.keys():
-            close = get_close_matches(name, template.parameters, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(template.parameters) or 'none'}."
+            hint = did_you_mean(name, template.parameters, f"It has {', '.join(template.parameters) or 'none'}.")
             raise LakehouseError(f"The template of {self.name} has no parameter {name}.", hint)
         found: dict[str, Definition | Problem] = {}
         for name, row in self._rows(template).items():

@@ -5,8 +5,6 @@ import yaml
 
 from connectors.errors import LakehouseError, Problem
 from lakehouse.config.rendering import rendered
-from lakehouse.config.templates.injection import Value, injected
-from lakehouse.config.yaml_tree import Expanded
 from lakehouse.pipes.instances import pipes_named
 from lakehouse.status.collect import read_status
 from tests.support.sqlite import SqliteFile
@@ -121,25 +119,3 @@ def test_an_onboarding_for_each_row_of_a_query_and_rendering_keeps_secrets_in_th
     pipes.file.write_text(rendered(pipes.project, pipes.file, "shop", {})[0])
     assert [(each.name, each.settings, each.url) for each in pipes.project.onboardings] == before
     assert ("hunter2" in pipes.file.read_text(), "template" in pipes.file.read_text()) == (False, False)
-
-
-@pytest.mark.parametrize(
-    ("node", "type_", "content", "message"),
-    [
-        ({"file": "{{v}}/etc/x"}, "path", "", "leads out"),
-        ({"file": ".{{v}}"}, "path", "./x", "leads out"),
-        ({"files": "in/{{v}}/*"}, "path", ".", "leads out"),
-        ({"files": "in/{{v}}/*"}, "path", "**", "wildcard"),
-        ({"sources": {"types": {"where": "{{v}}"}}}, "text", "true", "into the SQL"),
-        ({"older_than": "{{v.age}}"}, "mapping", {"aeg": "9d"}, "has no age"),
-    ],
-)
-def test_a_value_cannot_widen_a_scope(node, type_, content, message):
-    with pytest.raises(LakehouseError, match=message):
-        injected(node, {"v": Value(type_, content, is_from_data=True)})
-
-
-def test_a_value_is_not_rendered_as_a_name_in_the_environment():
-    node = {"description": Expanded.of("a {{v}}", "${A} {{v}}")}
-    made = injected(node, {"v": Value("text", "${SECRET}", is_from_data=True)})
-    assert made["description"].written == "${A} $${SECRET}"

@@ -1,4 +1,4 @@
-"""What every route needs."""
+"""What FastAPI hands to the routes, and the refusals that any of them may answer with."""
 
 from typing import Annotated, Any
 

@@ -9,9 +9,17 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from connectors.errors import Problem
 from lakehouse.api.access import require_reader
-from lakehouse.api.common import REFUSALS, OneDataset, ThisDaemon
+from lakehouse.api.dependencies import REFUSALS, OneDataset, ThisDaemon
 from lakehouse.api.metrics import exposition
-from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, ProblemStatus, TaskStatus
+from lakehouse.status.model import (
+    DatasetStatus,
+    EventStatus,
+    Health,
+    MirrorStatus,
+    ProblemStatus,
+    RemovedOnboarding,
+    TaskStatus,
+)
 from tasks.header_columns import lake_names
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
@@ -21,6 +29,8 @@ _POINTS = 120
 
 
 class OnboardingOverview(BaseModel):
+    """One onboarding, as the dashboard's first page lists it."""
+
     name: str
     description: str
     source: str
@@ -32,6 +42,8 @@ class OnboardingOverview(BaseModel):
 
 
 class Overview(BaseModel):
+    """The project and its onboardings, as the dashboard's first page shows them."""
+
     lake: str
     project_error: Problem | None = Field(description="Why the project file, as edited, is not in use.")
     status_store_error: str | None
@@ -39,7 +51,18 @@ class Overview(BaseModel):
     onboardings: list[OnboardingOverview]
 
 
-class Run(BaseModel):
+class HealthSummary(BaseModel):
+    """Whether all is well, and every problem."""
+
+    health: Health = Field(description="ok only if there is no problem, and no load is due.")
+    is_starting: bool = Field(description="Whether the tasks have yet to start, so that little is known.")
+    problems: list[ProblemStatus]
+    removed: list[RemovedOnboarding]
+
+
+class TaskRun(BaseModel):
+    """One start of a task, and how it ended."""
+
     task: str
     host: str
     pid: int
@@ -48,7 +71,9 @@ class Run(BaseModel):
     error: str | None
 
 
-class Sample(BaseModel):
+class LagSample(BaseModel):
+    """An onboarding's greatest lag and its throughput, at one time."""
+
     onboarding: str
     time: float
     lag: float
@@ -56,6 +81,8 @@ class Sample(BaseModel):
 
 
 class ColumnDetail(BaseModel):
+    """A column, with its type in the lake and at the source."""
+
     name: str
     type: str
     source_type: str
@@ -63,6 +90,8 @@ class ColumnDetail(BaseModel):
 
 
 class DatasetDetail(DatasetStatus):
+    """A dataset's status, with its columns, problems and recent events."""
+
     history: bool
     problems: list[ProblemStatus]
     key: list[str] = Field(description="The key's columns, in the key's own order. Empty if the dataset has none.")
@@ -95,6 +124,12 @@ def overview(daemon: ThisDaemon) -> Overview:
             for each in project.onboardings
         ],
     )
+
+
+@router.get("/api/v1/health")
+def verdict(daemon: ThisDaemon) -> HealthSummary:
+    """The same problems as in lakehouse status, the metrics and the alerts."""
+    return HealthSummary.model_validate(daemon.monitor.status(), from_attributes=True)
 
 
 @router.get("/api/v1/tasks")
@@ -146,18 +181,20 @@ def events(daemon: ThisDaemon, limit: _Limit = 100) -> list[EventStatus]:
 
 
 @router.get("/api/v1/runs")
-def runs(daemon: ThisDaemon, limit: _Limit = 100) -> list[Run]:
+def runs(daemon: ThisDaemon, limit: _Limit = 100) -> list[TaskRun]:
     """Each start of a task, newest first."""
-    return list(map(Run.model_validate, daemon.supervisor.store.runs(limit)))
+    return list(map(TaskRun.model_validate, daemon.supervisor.store.runs(limit)))
 
 
 @router.get("/api/v1/samples")
-def samples(daemon: ThisDaemon, seconds: Annotated[int, Query(ge=60, le=172_800)] = 900) -> list[Sample]:
+def samples(daemon: ThisDaemon, seconds: Annotated[int, Query(ge=60, le=172_800)] = 900) -> list[LagSample]:
     """Each onboarding's greatest lag and its throughput, over the last `seconds`."""
     store, now = daemon.supervisor.store, time.time()
     # A range that is longer than the samples go back keeps their detail. Whole seconds keep the steps still.
     span = now - (store.first_sample_time(now - seconds) or now)
-    return list(map(Sample.model_validate, store.samples(now - seconds, min(seconds / _POINTS, 1 + span // _POINTS))))
+    return list(
+        map(LagSample.model_validate, store.samples(now - seconds, min(seconds / _POINTS, 1 + span // _POINTS)))
+    )
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -3,32 +3,32 @@
 import threading
 from collections.abc import Sequence
 
-from cachetools import TTLCache
+from cachetools import TTLCache, cached
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel, Field
 
 from connectors.sources.contract import Dataset
 from lakehouse.api.access import require_token
-from lakehouse.api.common import REFUSALS, ThisDaemon
+from lakehouse.api.dependencies import REFUSALS, ThisDaemon
 from lakehouse.config import draft as drafting
-from lakehouse.config.draft import Connection, OnboardingDraft, Text
+from lakehouse.config.draft import ConnectionChoice, OnboardingDraft, Text
 from lakehouse.config.editing import add_onboarding
 from lakehouse.config.preview import Preview
 from lakehouse.daemon.daemon import Daemon
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["onboarding"])
 
-# Matches are shown at each key that is pressed, which must not read the source's catalog each time.
-_found: TTLCache[str, Sequence[Dataset]] = TTLCache(maxsize=4, ttl=600)
-_found_lock = threading.Lock()
-
 
 class KnownConnection(BaseModel):
+    """A connection in the project file, without its URL."""
+
     name: str
     kind: str
 
 
-class Found(BaseModel):
+class FoundDataset(BaseModel):
+    """A table, view or topic that a connection has."""
+
     name: str
     kind: str
     estimated_rows: int
@@ -36,11 +36,15 @@ class Found(BaseModel):
 
 
 class PatternQuery(BaseModel):
-    connection: Connection
+    """A selection rule to try on a connection's datasets."""
+
+    connection: ConnectionChoice
     pattern: Text
 
 
-class Finished(BaseModel):
+class AddedOnboarding(BaseModel):
+    """Where a new onboarding was written."""
+
     file: str
     variable: str | None = Field(description="Holds the password. It must be set before the daemon's next start.")
 
@@ -53,10 +57,10 @@ def connections(daemon: ThisDaemon) -> list[KnownConnection]:
 
 
 @router.post("/guide/connect")
-def connect(daemon: ThisDaemon, connection: Connection) -> list[Found]:
+def connect(daemon: ThisDaemon, connection: ConnectionChoice) -> list[FoundDataset]:
     """Test a connection, and list its tables and views."""
     found = _datasets(daemon, connection, fresh=True)
-    return [Found(name=d.name, kind=d.kind, estimated_rows=d.estimated_rows, no_cdc=d.no_cdc) for d in found]
+    return [FoundDataset(name=d.name, kind=d.kind, estimated_rows=d.estimated_rows, no_cdc=d.no_cdc) for d in found]
 
 
 @router.post("/guide/match")
@@ -70,20 +74,20 @@ def preview(daemon: ThisDaemon, draft: OnboardingDraft) -> Preview:
 
 
 @router.post("/onboardings", status_code=201)
-def finish(daemon: ThisDaemon, draft: OnboardingDraft) -> Finished:
+def finish(daemon: ThisDaemon, draft: OnboardingDraft) -> AddedOnboarding:
     """Check that the source is ready, add the onboarding to the project file, and start it."""
     with daemon.lock:
         written = add_onboarding(daemon.path, draft, daemon.check)
         daemon.adopt(written.content)
-    return Finished(file=str(daemon.path), variable=written.variable)
+    return AddedOnboarding(file=str(daemon.path), variable=written.variable)
 
 
-def _datasets(daemon: Daemon, connection: Connection, *, fresh: bool = False) -> Sequence[Dataset]:
+def _datasets(daemon: Daemon, connection: ConnectionChoice, *, fresh: bool = False) -> Sequence[Dataset]:
     url = drafting.url_of(connection, daemon.project.connections)
-    with _found_lock:
-        found = None if fresh else _found.get(url)
-    if found is None:
-        found = drafting.discover(connection.name, url)
-        with _found_lock:
-            _found[url] = found
-    return found
+    if fresh:
+        _discover.cache_clear()
+    return _discover(connection.name, url)
+
+
+# Matches are shown at each key that is pressed, which must not read the source's catalog each time.
+_discover = cached(TTLCache(maxsize=4, ttl=600), key=lambda _, url: url, lock=threading.Lock())(drafting.discover)
