@@ -10,6 +10,8 @@ _ATTEMPTS_IN_ONE_RUN = 3
 
 @dataclass(frozen=True)
 class Failure:
+    """The last of `count` failures in a row, and when to try again, by the monotonic clock."""
+
     problem: Problem
     is_transient: bool
     count: int
@@ -23,6 +25,10 @@ class Failure:
     def is_final(self) -> bool:
         """Whether a run that must end should give up."""
         return not self.is_transient or self.count >= _ATTEMPTS_IN_ONE_RUN
+
+    def wait(self) -> None:
+        """Sleep until the next attempt is due."""
+        time.sleep(max(0.0, self.retry_at - time.monotonic()))
 
 
 def failed(error: Exception, earlier: Failure | None) -> Failure:

@@ -1,1 +1,1 @@
-"""Folders of files, through fsspec: on disk, S3, Azure, SMB and HDFS."""
+"""The folders of files that pipes read and write: on disk, S3, Azure, SMB and HDFS."""

@@ -13,12 +13,13 @@ import fsspec
 
 from connectors.connection import Connection
 from connectors.errors import LakehouseError, first_line, keep_secret
-from connectors.folders.folder import BLOCK_BYTES, Folder, Renamed, Upload, place_on_s3
+from connectors.folders.folder import Backend, Folder, Renamed, Upload, place_on_s3
 from connectors.object_store.local import flush, make_folder
+from connectors.object_store.properties import file_properties
 
 
 def local_folder(path: str | Path) -> Folder:
-    return Folder(_Disk(fsspec.filesystem("file")), str(path), str(path), os.path.realpath(path))
+    return Folder(_Disk(), str(path), str(path), os.path.realpath(path))
 
 
 def open_folder(name: str, connection: Connection) -> Folder:
@@ -48,27 +49,9 @@ def open_folder(name: str, connection: Connection) -> Folder:
         raise LakehouseError(f"Cannot connect to {name}: {reason}", f"Check connections.{name}.") from None
 
 
-@dataclass
-class _Committed:
-    """An object whose blocks count only when it is closed."""
-
-    file: Any
-
-    def write(self, content: Any, /) -> object:
-        return self.file.write(content)
-
-    def publish(self) -> None:
-        self.file.close()
-
-    def discard(self) -> None:
-        # Otherwise it would be closed when it is collected.
-        self.file.closed = True
-        self.file.discard()
-
-
 @dataclass(frozen=True)
-class _Disk:
-    fs: Any
+class _Disk(Backend):
+    fs = fsspec.filesystem("file")
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         def finish() -> None:
@@ -102,18 +85,7 @@ def _rename_if_absent(partial: str, path: str) -> None:
 
 
 @dataclass(frozen=True)
-class _Objects:
-    fs: Any
-
-    def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
-        return _Committed(self.fs.open(path, "wb" if replaces else "xb", block_size=2 * BLOCK_BYTES))
-
-    def is_link(self, path: str) -> bool:
-        return False
-
-
-@dataclass(frozen=True)
-class _Hadoop:
+class _Hadoop(Backend):
     fs: Any
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
@@ -127,56 +99,32 @@ class _Hadoop:
         self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
 
-    def is_link(self, path: str) -> bool:
-        return False
-
 
 def _s3(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
-    from connectors.folders.s3 import S3Files
+    from connectors.folders.s3 import S3Backend
 
-    root, fs = f"{url.netloc}/{path}".rstrip("/"), S3Files(options, skip_instance_cache=True)
-    return Folder(_Objects(fs), root, f"s3://{root}", place_on_s3(fs.endpoint, root))
+    root, properties = f"{url.netloc}/{path}".rstrip("/"), file_properties(options)
+    place = place_on_s3(properties.get("s3.endpoint", ""), root)
+    return Folder(S3Backend(url.netloc, properties), root, f"s3://{root}", place)
 
 
 def _azure(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
-    from adlfs import AzureBlobFileSystem
-    from azure.core import MatchConditions
-    from azure.core.exceptions import ResourceModifiedError, ResourceNotFoundError
-    from fsspec.asyn import sync
-
-    class Blobs(AzureBlobFileSystem):  # type: ignore[misc]
-        @classmethod
-        def _strip_protocol(cls, path: str) -> str:
-            """Its own reads a path as a URL, and so takes a#b for a."""
-            return path.lstrip("/")
-
-        def rm_if_match(self, path: str, etag: str) -> bool:
-            async def delete() -> None:
-                container, _, name = path.partition("/")
-                async with self.service_client.get_container_client(container) as client:
-                    await client.delete_blob(name, etag=etag, match_condition=MatchConditions.IfNotModified)
-
-            try:
-                sync(self.loop, delete)
-            except (ResourceModifiedError, ResourceNotFoundError):
-                return False
-            return True
+    from connectors.folders.azure import AzureBackend
 
     container = url.username or str(url.hostname)
     account = {"account_name": str(url.hostname).partition(".")[0]} if url.username else {}
-    fs = Blobs(**account | options, skip_instance_cache=True, use_listings_cache=False)
-    root = f"{container}/{path}".rstrip("/")
-    return Folder(_Objects(fs), root, f"az://{root}", f"az://{fs.service_client.account_name}/{root}")
+    backend, root = AzureBackend(account | options), f"{container}/{path}".rstrip("/")
+    return Folder(backend, root, f"az://{root}", f"az://{backend.fs.service_client.account_name}/{root}")
 
 
 def _smb(url: SplitResult, path: str, options: dict[str, str]) -> Folder:
-    from connectors.folders.smb import Share, ShareFiles
+    from connectors.folders.smb import SmbBackend, SmbFiles
 
     port = url.port or 445
     user = {"username": unquote(url.username or "") or None, "password": unquote(url.password or "") or None}
-    fs = ShareFiles(url.hostname, port, **user | options, share_access="r", skip_instance_cache=True)
+    fs = SmbFiles(url.hostname, port, **user | options, share_access="r", skip_instance_cache=True)
     shown = f"smb://{url.hostname}{f':{url.port}' if url.port else ''}/{path}"
-    return Folder(Share(fs), f"/{path}", shown, f"smb://{url.hostname}:{port}/{path}".casefold())
+    return Folder(SmbBackend(fs), f"/{path}", shown, f"smb://{url.hostname}:{port}/{path}".casefold())
 
 
 def _hdfs(url: SplitResult, path: str, options: dict[str, str]) -> Folder:

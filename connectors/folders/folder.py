@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ PARTIAL = ".lakehouse-partial"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A file that was found in a folder."""
+
     path: str
     """From the folder, with / between its parts."""
     size: int
@@ -30,6 +33,8 @@ class Entry:
 
 
 class Upload(Protocol):
+    """A file on its way to a store, where nobody sees it until it is published."""
+
     def write(self, content: Any, /) -> object: ...
 
     def publish(self) -> None:
@@ -40,7 +45,7 @@ class Upload(Protocol):
 
 @dataclass
 class Renamed:
-    """Written under another name, which is then changed."""
+    """An `Upload` that is written under another name, and then renamed."""
 
     file: Any
     finish: Callable[[], None]
@@ -59,20 +64,40 @@ class Renamed:
         self.remove()
 
 
-class Backend(Protocol):
-    """What differs between stores. Paths are the store's own."""
+class Backend(ABC):
+    """One kind of store, as a `Folder` uses it. Paths are the store's own.
 
-    @property
-    def fs(self) -> Any: ...
+    A store that fsspec supports sets `fs`, and adds only `upload`. Others answer in fsspec's terms.
+    """
 
+    fs: Any
+
+    @abstractmethod
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         """A store that renames files writes to `partial` first."""
 
-    def is_link(self, path: str) -> bool: ...
+    def info(self, path: str) -> Any:
+        return self.fs.info(path)
+
+    def children(self, path: str) -> Any:
+        return self.fs.ls(path, detail=True)
+
+    def open(self, path: str) -> Any:
+        return self.fs.open(path, "rb", block_size=BLOCK_BYTES)
+
+    def delete(self, path: str) -> None:
+        self.fs.rm_file(path)
+
+    def delete_if_match(self, path: str, etag: str) -> bool:
+        """False if the object is no longer that version. Only a store that gives ETags is asked."""
+        raise NotImplementedError
+
+    def is_link(self, path: str) -> bool:
+        return False
 
 
 class NewFile(io.RawIOBase):
-    """It appears when it is published, and not when it is closed."""
+    """A file being written to a folder. It appears when it is published, and not when it is closed."""
 
     def __init__(self, folder: "Folder", path: str, upload: Upload) -> None:
         self.path, self.size, self.digest = path, 0, hashlib.sha256()
@@ -109,6 +134,8 @@ class NewFile(io.RawIOBase):
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder in any store. Paths start from it, and each failure names the file."""
+
     backend: Backend
     root: str
     url: str
@@ -143,7 +170,7 @@ class Folder:
 
     def entry(self, path: str) -> Entry | None:
         with self.explained(path, "read"), suppress(FileNotFoundError, NotADirectoryError):
-            return _entry(path, self.backend.fs.info(self.address(path)))
+            return _entry(path, self.backend.info(self.address(path)))
         return None
 
     def has_link(self, path: str) -> bool:
@@ -154,7 +181,7 @@ class Folder:
 
     def open(self, path: str) -> BinaryIO:
         with self.explained(path, "read"):
-            return cast("BinaryIO", self.backend.fs.open(self.address(path), "rb", block_size=BLOCK_BYTES))
+            return cast("BinaryIO", self.backend.open(self.address(path)))
 
     def blocks(self, path: str) -> Iterator[bytes]:
         with self.explained(path, "read"), self.open(path) as file:
@@ -194,7 +221,7 @@ class Folder:
 
     def delete(self, path: str) -> None:
         with self.explained(path, "deleted"), suppress(FileNotFoundError):
-            self.backend.fs.rm_file(self.address(path))
+            self.backend.delete(self.address(path))
 
     def delete_unchanged(self, entry: Entry) -> bool:
         """False if it is an object that has changed. A file system has no such condition, so look just before."""
@@ -202,7 +229,7 @@ class Folder:
             self.delete(entry.path)
             return True
         with self.explained(entry.path, "deleted"):
-            return bool(self.backend.fs.rm_if_match(self.address(entry.path), f'"{entry.etag}"'))
+            return self.backend.delete_if_match(self.address(entry.path), f'"{entry.etag}"')
 
     @contextmanager
     def explained(self, path: str, verb: str) -> Iterator[None]:
@@ -244,7 +271,7 @@ class Folder:
     def _children(self, parent: str) -> list[tuple[str, dict[str, Any]]]:
         address, listed = self.address(parent), []
         with suppress(FileNotFoundError, NotADirectoryError):
-            listed = self.backend.fs.ls(address, detail=True)
+            listed = self.backend.children(address)
         named = ((info["name"].rstrip("/"), info) for info in listed)
         children = [(name.rpartition("/")[2], info) for name, info in named if name.strip("/") != address.strip("/")]
         # An object's name may have parts that would lead elsewhere on a disk.
@@ -268,5 +295,5 @@ def _entry(path: str, info: dict[str, Any]) -> Entry | None:
     modified = stamp if isinstance(stamp, int | float) else stamp.timestamp()
     # Some stores give an object's time more finely in one answer than in another.
     etag = (info.get("etag") or "").strip('"')
-    marks = [etag] if etag else [modified, info.get("ino"), info.get("created")]
-    return Entry(path, info["size"], modified, ":".join(map(str, [info["size"], *marks])), info.get("mode"), etag)
+    signs = [etag] if etag else [modified, info.get("ino"), info.get("created")]
+    return Entry(path, info["size"], modified, ":".join(map(str, [info["size"], *signs])), info.get("mode"), etag)

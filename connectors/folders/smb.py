@@ -1,4 +1,4 @@
-"""SMB shares."""
+"""Folders on SMB shares."""
 
 import io
 import threading
@@ -11,40 +11,42 @@ import smbclient
 from fsspec.implementations.smb import SMBFileSystem
 
 from connectors.errors import LakehouseError
-from connectors.folders.folder import BLOCK_BYTES, Renamed, Upload
+from connectors.folders.folder import BLOCK_BYTES, Backend, Renamed, Upload
 
-_turn = threading.RLock()
+_lock = threading.RLock()
 
 
 @contextmanager
-def _asking() -> Iterator[None]:
+def _one_request() -> Iterator[None]:
     """One request at a time, since smbprotocol fails, and does not wait, when a connection's credits are in use.
 
     Its errors are all of one class. Given their usual numbers, Python chooses its own.
     """
-    with _turn:
+    with _lock:
         try:
             yield
         except OSError as error:
             raise OSError(error.errno, error.strerror) from None
 
 
-class ShareFiles(SMBFileSystem):  # type: ignore[misc]
+class SmbFiles(SMBFileSystem):  # type: ignore[misc]
+    """fsspec's SMB file system, made safe for several threads."""
+
     def info(self, path: str, **options: Any) -> Any:
-        with _asking():
+        with _one_request():
             return super().info(path, **options)
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
-        with _asking():
+        with _one_request():
             return super().ls(path, detail, **options)
 
     def rm_file(self, path: str) -> None:
-        with _asking():
+        with _one_request():
             super().rm_file(path)
 
-    def _open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> Any:
-        with _asking():
-            raw = _File(super()._open(path, mode, block_size=0))
+    def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
+        with _one_request():
+            raw = _File(super().open(path, mode, block_size=0))
         return io.BufferedReader(raw, BLOCK_BYTES) if "r" in mode else io.BufferedWriter(raw, BLOCK_BYTES)
 
 
@@ -62,19 +64,19 @@ class _File(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with _asking():
+        with _one_request():
             return int(self._file.seek(offset, whence))
 
     def readinto(self, buffer: Any) -> int:
-        with _asking():
+        with _one_request():
             return int(self._file.readinto(buffer))
 
     def write(self, content: Any, /) -> int:
-        with _asking():
+        with _one_request():
             return int(self._file.write(content))
 
     def close(self) -> None:
-        with _asking():
+        with _one_request():
             if not self.closed and self.writable():
                 # So that it is on the server's disk before its source is deleted.
                 self._file.flush()
@@ -83,18 +85,20 @@ class _File(io.RawIOBase):
 
 
 @dataclass(frozen=True)
-class Share:
+class SmbBackend(Backend):
+    """An SMB share."""
+
     fs: Any
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         def finish() -> None:
             unc = [f"\\\\{self.fs.host}{each}".replace("/", "\\") for each in (partial, path)]
-            with _asking():
+            with _one_request():
                 (smbclient.replace if replaces else smbclient.rename)(*unc, port=self.fs.port)
 
         if "\\" in path:
             raise LakehouseError(f"{path} has a backslash, which SMB takes for a folder's end.", "Rename the file.")
-        with _asking():
+        with _one_request():
             self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
 

@@ -1,1 +1,1 @@
-"""Where files are kept: the lake's object store, and the folders that pipes read and write."""
+"""Where the lake keeps its files: a local folder or S3, behind one interface, and how AWS is signed in to."""

@@ -1,4 +1,7 @@
-"""Where and as whom AWS's services are called. boto3 decides this for Arrow too, so the two never differ."""
+"""Where and as whom AWS's services are called. boto3 decides this for Arrow too, so the two never differ.
+
+This is the only module that uses botocore's undocumented interface: see `_Role`.
+"""
 
 import os
 import threading
@@ -24,6 +27,8 @@ _using_sessions = threading.RLock()
 
 @dataclass(frozen=True)
 class Keys:
+    """An AWS access key, with its session token if it is temporary."""
+
     id: str | None = field(repr=False)
     secret: str | None = field(repr=False)
     token: str | None = field(repr=False)
@@ -31,6 +36,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class AwsAccess:
+    """All that decides how one AWS service is called. Equal ones share their credentials and connections."""
+
     service: str
     endpoint: str | None
     region: str | None
@@ -109,6 +116,8 @@ class AwsAccess:
 
 
 class _Role(CredentialProvider):
+    """The keys of an assumed role, renewed in time. boto3 offers that only through botocore's own classes."""
+
     def __init__(self, access: AwsAccess) -> None:
         self._access = access
         # Another vendor's store issues its own roles, and its keys must not be sent to Amazon.

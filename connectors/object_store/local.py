@@ -11,6 +11,8 @@ from connectors.object_store.store import MissingObjectError, Stored
 
 
 class LocalStore:
+    """An `ObjectStore` in a folder. Each file is written under a hidden name, flushed, and then given its own."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

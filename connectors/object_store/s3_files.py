@@ -1,4 +1,8 @@
-"""Arrow's S3 client, for the tables' files. Left alone, it ignores a profile, and asks Amazon for any role."""
+"""Arrow's S3 client for the tables' files, given the same identity and limits as `S3Store`.
+
+Parquet is read with a request for each column of each row group, which through boto3 takes three times the CPU.
+Left to configure itself, Arrow ignores a profile, and asks Amazon for any role.
+"""
 
 from collections.abc import Mapping
 from functools import lru_cache, partial

@@ -9,19 +9,24 @@ from connectors.errors import TransientError
 
 
 class MissingObjectError(TransientError):
+    """An object that we were about to read has been deleted."""
+
     def __init__(self, url: str) -> None:
         super().__init__(f"{url} is gone.", "Nothing but lakehouse may delete files there.")
 
 
 @dataclass(frozen=True)
 class Stored:
+    """An object, as a listing describes it."""
+
     key: str
     size: int
     modified: float
+    etag: str = ""
 
 
 class ObjectStore(Protocol):
-    """Whatever a call has written is durable when it returns."""
+    """Objects by key, under one prefix. Whatever a call has written is durable when it returns."""
 
     def url(self, key: str) -> str: ...
 
