@@ -1,1 +1,1 @@
-"""The outside world: sources and the lake, and the few types that they share."""
+"""The outside world: sources, targets and the lake, and the errors, types and settings that they share."""

@@ -13,6 +13,8 @@ _visits = itertools.count(1)
 
 
 class Failpoint(StrEnum):
+    """A point just after a durable step."""
+
     SELECTION_WRITTEN = "selection_written"
     TABLES_PUBLISHED = "tables_published"
     SLOT_CREATED = "slot_created"

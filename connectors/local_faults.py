@@ -16,6 +16,8 @@ _LEAST_FREE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class LocalFolder:
+    """A folder of ours on this machine, with the words that a message needs about it."""
+
     role: str
     """How a message names it, such as "The cache"."""
     path: str

@@ -1,1 +1,1 @@
-"""The object store, Iceberg tables and the key index."""
+"""Iceberg tables: catalogs, commits, Parquet files, scans, and the key index that finds a key's row."""

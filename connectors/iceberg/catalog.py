@@ -9,16 +9,13 @@ from typing import TYPE_CHECKING, cast
 
 from pydantic import ValidationError
 from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
-from pyiceberg.exceptions import (
-    NoSuchIcebergTableError,
-    NoSuchPropertyException,
-    NotInstalledError,
-)
+from pyiceberg.exceptions import NoSuchIcebergTableError, NoSuchPropertyException, NotInstalledError
 
 from connectors.errors import LakehouseError, diagnosing, first_line
 from connectors.iceberg.catalog_recovery import CatalogRecovery
 from connectors.iceberg.metadata_writer import amend_staged_metadata
 from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.pyiceberg_private import before_each_commit, holds_views
 from connectors.iceberg.settings import LakeSettings
 from connectors.iceberg.table import LakeTable, iceberg_schema
 from connectors.object_store.faults import catalog_problem
@@ -30,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class Lake:
+    """The project's Iceberg catalog, through which every table is found, created and renamed."""
+
     def __init__(self, settings: LakeSettings, *, only_reads: bool = False) -> None:
         """With `only_reads`, tables are found even if the landing zone cannot be read."""
         self._settings = settings
@@ -48,47 +47,47 @@ class Lake:
                 ) from None
         warehouse = self.catalog.properties.get("warehouse", "").rstrip("/")
         self._warehouse = warehouse if isinstance(self.catalog, MetastoreCatalog) and warehouse else None
-        self._registry = CatalogRecovery(self.catalog, settings, self._warehouse)
+        self._recovery = CatalogRecovery(self.catalog, settings, self._warehouse)
         if isinstance(self.catalog, MetastoreCatalog):
-            amend_staged_metadata(self.catalog)
+            before_each_commit(self.catalog, amend_staged_metadata)
 
     def table(self, name: str) -> LakeTable | None:
         """One that the catalog has lost is registered again. None if there is none, or it was dropped."""
-        with self._asking():
+        with self._catalog_request():
             try:
-                table = self._registry.load_to_read(name) if self._only_reads else self._registry.load(name)
+                table = self._recovery.load_to_read(name) if self._only_reads else self._recovery.load(name)
             except (NoSuchIcebergTableError, NoSuchPropertyException):
                 raise LakehouseError(
                     f"The table {name} exists, and is not an Iceberg table.",
                     "Give the dataset another name with table, under datasets, or drop that table.",
                 ) from None
-        return LakeTable(table, self._asking, self._registry.note) if table else None
+        return LakeTable(table, self._catalog_request, self._recovery.note) if table else None
 
     def own_names(self) -> list[str]:
         """Of all the tables that datasets and pipes have written to this lake."""
-        with self._asking():
-            return self._registry.own_names()
+        with self._catalog_request():
+            return self._recovery.own_names()
 
     def create(self, name: str, fields: Sequence[IcebergField], properties: Mapping[str, str]) -> LakeTable:
         """A new table. Its field ids are the catalog's, which may not be those given."""
         self.create_namespace(name.partition(".")[0])
         location = self._fresh_location(name)
-        with self._asking():
+        with self._catalog_request():
             table = self.catalog.create_table(
                 name, iceberg_schema(fields), location, properties={"format-version": "2", **properties}
             )
-            self._registry.note_new(table)
-        return LakeTable(table, self._asking, self._registry.note)
+            self._recovery.note_new(table)
+        return LakeTable(table, self._catalog_request, self._recovery.note)
 
     def create_namespace(self, namespace: str) -> None:
-        with self._asking():
-            self._registry.create_namespace(namespace)
+        with self._catalog_request():
+            self._recovery.create_namespace(namespace)
 
     def rename(self, old: str, new: str) -> None:
         self.create_namespace(new.partition(".")[0])
-        with self._asking():
-            self._registry.note_new(self.catalog.rename_table(old, new))
-            self._registry.note_gone(old)
+        with self._catalog_request():
+            self._recovery.note_new(self.catalog.rename_table(old, new))
+            self._recovery.note_gone(old)
 
     def put_view(
         self, name: str, fields: Sequence[IcebergField], sql: Mapping[str, str], owner: Mapping[str, str]
@@ -97,7 +96,7 @@ class Lake:
         if catalog := self._catalog_of_views():
             from connectors.iceberg import views
 
-            with self._asking():
+            with self._catalog_request():
                 views.put_view(catalog, name, fields, sql, owner)
 
     def drop_view(self, name: str, owner: Mapping[str, str]) -> None:
@@ -105,24 +104,20 @@ class Lake:
         if catalog := self._catalog_of_views():
             from connectors.iceberg import views
 
-            with self._asking():
+            with self._catalog_request():
                 views.drop_view(catalog, name, owner)
 
     def _catalog_of_views(self) -> "RestCatalog | None":
-        if self._settings.catalog_type != "rest":
-            return None
-        from connectors.iceberg.views import holds_views
-
         catalog = cast("RestCatalog", self.catalog)
-        return catalog if holds_views(catalog) else None
+        return catalog if self._settings.catalog_type == "rest" and holds_views(catalog) else None
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _catalog_request(self) -> Iterator[None]:
         with self._diagnosing():
             try:
                 yield
             except Exception as error:
-                self._registry.note_failure(error)
+                self._recovery.note_failure(error)
                 raise
 
     def _diagnosing(self) -> AbstractContextManager[None]:

@@ -41,6 +41,8 @@ _logger = structlog.get_logger()
 
 
 class CatalogRecovery:
+    """A loader of tables that checks the catalog against our pointers, and repairs whichever is behind."""
+
     def __init__(self, catalog: Catalog, settings: LakeSettings, warehouse: str | None) -> None:
         """`warehouse` is the folder that our tables are in, unless the catalog places them."""
         self._catalog = catalog
@@ -108,7 +110,7 @@ class CatalogRecovery:
         try:
             table = self._load(name)
         except FileNotFoundError:
-            # A backup can name a metadata file that upkeep has since deleted.
+            # A backup can name a metadata file that file cleanup has since deleted.
             listed = self._sql.metadata_file(name) if self._sql else None
             pointer = pointer or (self._found_after(name, listed) if listed else None)
             if pointer is None or pointer.metadata_file == listed:

@@ -14,6 +14,8 @@ from connectors.object_store.local import flush, make_folder
 
 
 class DurableFileIO(PyArrowFileIO):
+    """The FileIO of all our tables. Catalogs load it by name, through `py-io-impl`."""
+
     def __init__(self, properties: Properties = EMPTY_DICT) -> None:
         super().__init__(properties)
         self._other_fs, self.fs_by_scheme = self.fs_by_scheme, self._fs
@@ -37,8 +39,9 @@ class DurableFileIO(PyArrowFileIO):
 
 class _LocalFile(PyArrowFile):
     def create(self, overwrite: bool = False) -> OutputStream:
-        make_folder(Path(self._path).parent)
-        return _FlushedOnClose(_NamedInErrors(self._path, "w" if overwrite else "x"), 1 << 20)
+        _, _, path = PyArrowFileIO.parse_location(self.location)
+        make_folder(Path(path).parent)
+        return _FlushedOnClose(_NamedInErrors(path, "w" if overwrite else "x"), 1 << 20)
 
 
 class _NamedInErrors(io.FileIO):

@@ -41,6 +41,8 @@ class _State(BaseModel):
 
 
 class KeyIndex:
+    """A map from the digest of a key to its live row's place: a data file's number, and a position in that file."""
+
     def __init__(self, folder: Path, key: str) -> None:
         """`key` names the column that is indexed."""
         self._folder = folder

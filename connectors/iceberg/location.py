@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,12 +13,15 @@ from pyiceberg.manifest import read_manifest_list
 from pyiceberg.table import Table
 
 from connectors.iceberg.snapshot_log import past_snapshots
+from connectors.threads import map_in_threads
 
 _REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class TableFile:
+    """A file under a table's location, whoever wrote it."""
+
     path: str
     """From the table's location."""
     size: int
@@ -73,6 +75,8 @@ def _names_under(table: Table, manifest_lists: Sequence[str]) -> set[str]:
 
 
 class TableLocation:
+    """A table's folder, to list and delete files in whether or not any snapshot names them."""
+
     def __init__(self, table: Table) -> None:
         io = table.io if isinstance(table.io, PyArrowFileIO) else PyArrowFileIO(table.io.properties)
         scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
@@ -98,13 +102,11 @@ class TableLocation:
                 return str(json.loads(stream.read()).get("table-uuid"))
             return None
 
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(read, metadata_files))
+        return map_in_threads("read-metadata", _REQUESTS_AT_ONCE, read, metadata_files)
 
     def delete(self, files: Iterable[TableFile]) -> None:
         def delete(file: TableFile) -> None:
             with suppress(FileNotFoundError):
                 self._files.delete_file(f"{self._root}/{file.path}")
 
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            list(pool.map(delete, files))
+        map_in_threads("delete-files", _REQUESTS_AT_ONCE, delete, files)

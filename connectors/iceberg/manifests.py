@@ -21,23 +21,17 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 
 from connectors.iceberg.location import own_name
+from connectors.iceberg.pyiceberg_private import DeleteManifestWriter
 
 _SMALL_MANIFEST = 256
 """Files. Smaller manifests are merged, once there are `_MERGE_AT` of one kind."""
 _MERGE_AT = 12
 
 
-class _DeleteManifestWriter(ManifestWriterV2):
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    @property
-    def _meta(self) -> dict[str, str]:
-        return {**super()._meta, "content": "deletes"}
-
-
 @dataclass(frozen=True)
 class FileChanges:
+    """The data and delete files that one commit adds and removes."""
+
     added: Sequence[DataFile]
     removed: Sequence[DataFile]
     rewrite: bool = False
@@ -47,6 +41,8 @@ class FileChanges:
 
 
 class SnapshotWriter:
+    """A writer of the manifests and the manifest list of one new snapshot."""
+
     def __init__(
         self,
         table: Table,
@@ -92,7 +88,7 @@ class SnapshotWriter:
         """None for a spec whose column is gone. Its files have all been rewritten, and it could not be read."""
         if not {each.source_id for each in spec.fields} <= self._schema.field_ids:
             return []
-        kind = ManifestWriterV2 if content == ManifestContent.DATA else _DeleteManifestWriter
+        kind = ManifestWriterV2 if content == ManifestContent.DATA else DeleteManifestWriter
         output = self._table.io.new_output(self._path(f"{own_name(self._table)}-m0.avro"))
         with kind(spec, self._schema, output, self._id, "deflate") as writer:
             for manifest in reversed(merged):

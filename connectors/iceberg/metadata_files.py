@@ -17,6 +17,8 @@ from connectors.iceberg.pointers import Pointer
 
 @dataclass(frozen=True)
 class MetadataFile:
+    """A whole metadata.json of a table, which may or may not have been committed."""
+
     pointer: Pointer
     parent: str | None
     """The file that was current when this one was written, and so had been committed."""
@@ -28,7 +30,7 @@ class MetadataFile:
 
 
 def last_committed(newest: Sequence[MetadataFile], noted: str | None) -> str | None:
-    """Given the files of the highest version, and the last one that we saw in the catalog. None if it is in doubt.
+    """Given the files of the highest version, and the last one that we saw in the catalog. None if it is unknown.
 
     A file is written before its commit, which may then fail. A commit of ours counts only once it has been noted,
     so nothing relies on a later file of ours. Whether another engine's landed, only the catalog knew.
@@ -52,6 +54,8 @@ def folder_of(path: str) -> str:
 
 
 class MetadataFiles:
+    """A reader of tables' metadata folders that needs no catalog."""
+
     def __init__(self, io: PyArrowFileIO) -> None:
         self._io = io
 

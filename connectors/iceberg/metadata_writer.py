@@ -2,9 +2,7 @@
 
 import re
 import uuid
-from typing import Any
 
-from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.table import StagedTable
 
 from connectors.iceberg.snapshot_log import unbroken_log
@@ -12,23 +10,16 @@ from connectors.iceberg.snapshot_log import unbroken_log
 _FILE_UUID = re.compile(r"(?<=-)[0-9a-f]{8}-[0-9a-f]{4}(?=-[0-9a-f-]{22}\.metadata\.json$)")
 
 
-def amend_staged_metadata(catalog: MetastoreCatalog) -> None:
-    """Each commit gets a right `snapshot-log`, and a file name that tells it from another engine's commit."""
-    stage = catalog._update_and_stage_table
-
-    def amended(*arguments: Any) -> StagedTable:
-        staged = stage(*arguments)
-        staged.metadata = staged.metadata.model_copy(update={"snapshot_log": unbroken_log(staged.metadata)})
-        staged.metadata_location = _FILE_UUID.sub(_mark(staged.metadata.table_uuid), staged.metadata_location)
-        return staged
-
-    catalog._update_and_stage_table = amended  # type: ignore[method-assign,assignment]
+def amend_staged_metadata(staged: StagedTable) -> None:
+    """Give a commit a right `snapshot-log`, and a file name that tells it from another engine's commit."""
+    staged.metadata = staged.metadata.model_copy(update={"snapshot_log": unbroken_log(staged.metadata)})
+    staged.metadata_location = _FILE_UUID.sub(_own_tag(staged.metadata.table_uuid), staged.metadata_location)
 
 
 def is_staged_by_us(path: str, table: uuid.UUID) -> bool:
-    return (found := _FILE_UUID.search(path)) is not None and found[0] == _mark(table)
+    return (found := _FILE_UUID.search(path)) is not None and found[0] == _own_tag(table)
 
 
-def _mark(table: uuid.UUID) -> str:
+def _own_tag(table: uuid.UUID) -> str:
     """Engines expect a UUID in the name, so ours is one that starts as the table's does."""
     return str(table)[:13]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
 
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.parquet import GroupedFile, IcebergField
 from connectors.types.schema import decimal_digits
 
 _BOUND_LENGTH = 16
@@ -28,7 +28,7 @@ _PACKING = {
 Bounds = Mapping[int, bytes]
 
 
-class Home(NamedTuple):
+class Placement(NamedTuple):
     """Where a file belongs in its table."""
 
     spec_id: int
@@ -37,7 +37,12 @@ class Home(NamedTuple):
 
 
 def describe_file(
-    path: str, size: int, footer: pq.FileMetaData, fields: Sequence[IcebergField], content: DataFileContent, home: Home
+    path: str,
+    size: int,
+    footer: pq.FileMetaData,
+    fields: Sequence[IcebergField],
+    content: DataFileContent,
+    placement: Placement,
 ) -> DataFile:
     """`fields` are the file's columns, in order."""
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
@@ -62,8 +67,8 @@ def describe_file(
         content=content,
         file_path=path,
         file_format=FileFormat.PARQUET,
-        partition=Record(*home.partition),
-        sort_order_id=home.order_id,
+        partition=Record(*placement.partition),
+        sort_order_id=placement.order_id,
         record_count=footer.num_rows,
         file_size_in_bytes=size,
         column_sizes=sizes,
@@ -76,17 +81,16 @@ def describe_file(
             chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset for chunk in firsts
         ],
     )
-    file.spec_id = home.spec_id
+    file.spec_id = placement.spec_id
     return file
 
 
-def group_bounds(
-    group: pq.RowGroupMetaData, places: Mapping[int, int], fields: Sequence[IcebergField]
-) -> tuple[Bounds, Bounds]:
+def group_bounds(file: GroupedFile, group: int, fields: Sequence[IcebergField]) -> tuple[Bounds, Bounds]:
     """The lower and upper bounds of one row group, as a manifest would have them."""
-    lower, upper = {}, {}
+    footer, lower, upper = file.metadata.row_group(group), {}, {}
     for field in fields:
-        statistics = group.column(places[field.id]).statistics if field.id in places and not field.element_id else None
+        is_stored = field.id in file.columns and not field.element_id
+        statistics = footer.column(file.columns[field.id][0]).statistics if is_stored else None
         if statistics is not None and statistics.has_min_max:
             least, greatest = _bounds(field.type, [statistics], _BOUND_LENGTH)
             lower.update({} if least is None else {field.id: least})

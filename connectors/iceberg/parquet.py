@@ -32,6 +32,8 @@ _BOUNDED = b"lakehouse.bounded-row-groups"
 
 @dataclass(frozen=True)
 class IcebergField:
+    """A column of a lake table. Files know it by `id`, so its name may change. A list has an `element_id` too."""
+
     id: int
     name: str
     type: str
@@ -72,7 +74,7 @@ def _has_agreed_order(type_: pa.DataType) -> bool:
 
 
 class Writer:
-    """Each table that is written becomes one row group, or several if it is too large to be read back at once."""
+    """A Parquet writer. Each table becomes one row group, or several if it is too large to be read back at once."""
 
     def __init__(self, sink: Any, schema: pa.Schema) -> None:
         self.groups = 0
@@ -132,12 +134,13 @@ def open_file(source: Any, **options: Any) -> pq.ParquetFile:
 
 
 class GroupedFile(pq.ParquetFile):  # type: ignore[misc]
-    """A file for `read_group`, whoever wrote it."""
+    """A Parquet file, ours or another writer's, that `read_group` can read in batches of bounded size."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(source, **_READING)
         self._source = source
         self.is_bounded = _BOUNDED in (self.metadata.metadata or {})
+        # By field id, where its column is in a row group. A list has one too, since its elements are primitives.
         self.columns = {_id(field): (at, field) for at, field in enumerate(self.schema_arrow)}
 
     @cached_property
@@ -158,11 +161,6 @@ def has_fields(file: pq.ParquetFile, fields: Sequence[IcebergField]) -> bool:
 
 def _id(field: pa.Field) -> int:
     return int((field.metadata or {}).get(_FIELD_ID, -1))
-
-
-def places_by_id(file: pq.ParquetFile) -> dict[int, int]:
-    """Where each field's column is in a row group. A list has one too, since its elements are primitives."""
-    return {_id(field): at for at, field in enumerate(file.schema_arrow)}
 
 
 def read_group(file: GroupedFile, group: int, fields: Sequence[IcebergField]) -> Iterator[pa.Table]:

@@ -19,6 +19,8 @@ _DIRECTION = re.compile(r"(?i)\s+(asc|desc)\s*$")
 
 
 class Partition(NamedTuple):
+    """One term of `partition_by`, such as bucket(16, id)."""
+
     column: str
     transform: str = "identity"
     number: int = 0
@@ -30,6 +32,8 @@ class Partition(NamedTuple):
 
 
 class Order(NamedTuple):
+    """One term of `sort_by`, such as created_at desc."""
+
     column: str
     is_descending: bool = False
 

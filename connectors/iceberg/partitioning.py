@@ -41,6 +41,8 @@ def partition_of(file: DataFile) -> tuple[int, Values]:
 
 @dataclass(frozen=True)
 class PartitionAndSort:
+    """The partition spec and the sort order that new data files follow."""
+
     spec: PartitionSpec
     order: SortOrder
 

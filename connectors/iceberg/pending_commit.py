@@ -15,7 +15,7 @@ from pyiceberg.manifest import DataFile, DataFileContent
 from connectors.iceberg import parquet
 from connectors.iceberg.location import own_name
 from connectors.iceberg.manifests import FileChanges
-from connectors.iceberg.metrics import Bounds, Home, describe_file, group_bounds
+from connectors.iceberg.metrics import Bounds, Placement, describe_file, group_bounds
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.partition_terms import Order, Partition
 from connectors.iceberg.partitioning import PartitionAndSort, Values, partition_of
@@ -33,12 +33,16 @@ _ABANDONED = -1
 
 @dataclass(frozen=True)
 class Scanned:
+    """A batch of live rows from one data file, with their positions in it."""
+
     path: str
     positions: Vector
     rows: pa.Table
 
 
 class PendingCommit:
+    """The files and the schema of a table's next commit. Its reads see those changes."""
+
     def __init__(self, table: LakeTable) -> None:
         self.table = table
         self.fields = table.fields
@@ -105,14 +109,14 @@ class PendingCommit:
         with parquet.open_file(store.open(key)) as file:
             if not parquet.has_fields(file, self.fields):
                 return False
-            home = Home(self.arrangement.spec.spec_id)
-            path = self._new_path("", home)
+            placement = Placement(self.arrangement.spec.spec_id)
+            path = self._new_path("", placement)
             # The catalog may keep its tables in another store, which has a bucket of the same name.
             if not (store.copy_out(key, path) and self.table.io.new_input(path).exists()):
                 with pa.input_stream(store.open(key), compression=None) as source, self._output(path) as sink:
                     shutil.copyfileobj(source, sink, 8 << 20)
             fields = self.named(file.schema_arrow.names)
-            self._added[path] = describe_file(path, size, file.metadata, fields, DataFileContent.DATA, home)
+            self._added[path] = describe_file(path, size, file.metadata, fields, DataFileContent.DATA, placement)
         return True
 
     def delete(self, places: Iterable[tuple[str, Vector]]) -> list[DataFile]:
@@ -126,8 +130,8 @@ class PendingCommit:
             self.rewrite(touched, gone)
             return []
         # A delete file counts only in its own partition. Names begin with that, so its files come together.
-        homes = itertools.groupby(places, lambda each: partition_of(files[each[0]]))
-        return [self._write_deletes(some, Home(*partition)) for partition, some in homes]
+        by_partition = itertools.groupby(places, lambda each: partition_of(files[each[0]]))
+        return [self._write_deletes(some, Placement(*partition)) for partition, some in by_partition]
 
     def rewrite(self, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:
         self.append((each.rows for each in self.scan(self.fields, files, without)), [f.name for f in self.fields])
@@ -180,7 +184,7 @@ class PendingCommit:
                 yield rows.take(positions[low:high] - start)
 
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
-        self._mend()
+        self._rewrite_disallowed()
         changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite, self.renews_manifests)
         self.table.commit(changes, self.fields, self.arrangement, properties, notes)
 
@@ -205,18 +209,18 @@ class PendingCommit:
     ) -> Iterator[tuple[int, pa.Table]]:
         with self._input(path) as stream:
             file = parquet.GroupedFile(stream)
-            end, places = 0, parquet.places_by_id(file) if may_match else {}
+            end = 0
             for group in range(file.num_row_groups):
                 start, end = end, end + file.metadata.row_group(group).num_rows
-                if may_match and not may_match(*group_bounds(file.metadata.row_group(group), places, fields)):
+                if may_match and not may_match(*group_bounds(file, group, fields)):
                     continue
                 if positions is None or np.diff(np.searchsorted(positions, [start, end])).any():
                     for rows in parquet.read_group(file, group, fields):
                         yield start, rows
                         start += len(rows)
 
-    def _mend(self) -> None:
-        """Rewrite what the table may not keep: deletes if it copies, and partitions of a column that is gone."""
+    def _rewrite_disallowed(self) -> None:
+        """Rewrite what the table may not keep: delete files under copy-on-write, and partitions by a dropped column."""
         ids, specs = {field.id for field in self.fields}, self.table.iceberg.metadata.partition_specs
         lost = {spec.spec_id for spec in specs if not {each.source_id for each in spec.fields} <= ids}
         lost |= {_ABANDONED} & {file.spec_id for file in self._added.values()}
@@ -228,17 +232,17 @@ class PendingCommit:
         self.remove(deletes)
 
     def _write_data(self, groups: Iterable[pa.Table], fields: Sequence[IcebergField], partition: Values) -> DataFile:
-        home = Home(self.arrangement.spec.spec_id, partition, self.arrangement.order.order_id or None)
-        return self._write(groups, fields, parquet.file_schema(fields), DataFileContent.DATA, home)
+        placement = Placement(self.arrangement.spec.spec_id, partition, self.arrangement.order.order_id or None)
+        return self._write(groups, fields, parquet.file_schema(fields), DataFileContent.DATA, placement)
 
-    def _write_deletes(self, places: Iterable[tuple[str, Vector]], home: Home) -> DataFile:
+    def _write_deletes(self, places: Iterable[tuple[str, Vector]], placement: Placement) -> DataFile:
         batches = (
             pa.table({_PATH.name: pa.repeat(path, len(some)), _POSITION.name: some.astype(np.int64)})
             for path, positions in places
             for some in np.array_split(positions, len(positions) // _DELETES_PER_GROUP + 1)
         )
         groups = parquet.gathered(batches)
-        return self._write(groups, [_PATH, _POSITION], _DELETE_SCHEMA, DataFileContent.POSITION_DELETES, home)
+        return self._write(groups, [_PATH, _POSITION], _DELETE_SCHEMA, DataFileContent.POSITION_DELETES, placement)
 
     def _write(
         self,
@@ -246,15 +250,15 @@ class PendingCommit:
         fields: Sequence[IcebergField],
         schema: pa.Schema,
         content: DataFileContent,
-        home: Home,
+        placement: Placement,
     ) -> DataFile:
-        path = self._new_path("" if content == DataFileContent.DATA else "-deletes", home)
+        path = self._new_path("" if content == DataFileContent.DATA else "-deletes", placement)
         with self._output(path) as sink:
             with parquet.Writer(sink, schema) as writer:
                 for group in groups:
                     writer.write(group)
             size = sink.tell()
-        self._added[path] = describe_file(path, size, writer.footer, fields, content, home)
+        self._added[path] = describe_file(path, size, writer.footer, fields, content, placement)
         return self._added[path]
 
     def _input(self, path: str) -> Any:
@@ -263,8 +267,8 @@ class PendingCommit:
     def _output(self, path: str) -> Any:
         return self.table.io.new_output(path).create(overwrite=True)
 
-    def _new_path(self, suffix: str, home: Home) -> str:
+    def _new_path(self, suffix: str, placement: Placement) -> str:
         """A partition's values are rows' values, so they stay out of paths."""
-        partition = f"p{zlib.crc32(repr(home[:2]).encode()):08x}-" if home.partition else ""
+        partition = f"p{zlib.crc32(repr(placement[:2]).encode()):08x}-" if placement.partition else ""
         name = f"{partition}{own_name(self.table.iceberg)}{suffix}.parquet"
         return self.table.iceberg.location_provider().new_data_location(name)

@@ -17,6 +17,8 @@ _OWNERS = "lakehouse.dataset", "lakehouse.pipe"
 
 
 class Pointer(BaseModel, frozen=True):
+    """Our record of a table's current metadata file."""
+
     format: int = _FORMAT
     name: str
     uuid: str
@@ -40,6 +42,8 @@ class Pointer(BaseModel, frozen=True):
 
 
 class Pointers:
+    """The pointers in a landing zone, one object for each table."""
+
     def __init__(self, landing: ObjectStore) -> None:
         self._store = landing
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyiceberg.catalog.rest import RestCatalog
-from pyiceberg.io import FileIO
-from pyiceberg.typedef import EMPTY_DICT, Properties
+from pyiceberg.typedef import Properties
 from requests import Response, Session
 
+from connectors.iceberg.pyiceberg_private import RestCatalogHooks
 from connectors.object_store.properties import CONNECT_TIMEOUT, REQUEST_TIMEOUT
 
 _OWN_IDENTITY = [
@@ -23,15 +23,14 @@ def open_rest_catalog(name: str, properties: Mapping[str, str]) -> RestCatalog:
     # This is PyIceberg's default too, but it warns unless it is told.
     tokens = {"oauth2-server-uri": f"{properties['uri'].rstrip('/')}/v1/oauth/tokens"}
     catalog = _Catalog(name, **{**tokens, **properties})
-    # Upkeep would delete the files of snapshots that it was not shown.
+    # Maintenance would delete the files of snapshots that it was not shown.
     catalog.properties["snapshot-loading-mode"] = "all"
     return catalog
 
 
-class _Catalog(RestCatalog):
-    def _config_headers(self, session: Session) -> None:
-        """PyIceberg sets no timeout, and this is the only hook that comes before its first request."""
-        super()._config_headers(session)
+class _Catalog(RestCatalogHooks, RestCatalog):
+    def prepare_session(self, session: Session) -> None:
+        """PyIceberg sets no timeout."""
         timeout = CONNECT_TIMEOUT, float(self.properties.get("rest.request-timeout", REQUEST_TIMEOUT))
         send, tokens = session.request, self.properties["oauth2-server-uri"]
 
@@ -43,7 +42,7 @@ class _Catalog(RestCatalog):
 
         session.request = request  # type: ignore[method-assign,assignment]
 
-    def _load_file_io(self, properties: Properties = EMPTY_DICT, location: str | None = None) -> FileIO:
+    def table_properties(self, given: Properties) -> Properties:
         # Keys that the catalog hands out for a table replace our identity whole.
-        cleared = dict.fromkeys(_OWN_IDENTITY, "") if "s3.access-key-id" in properties else {}
-        return super()._load_file_io({**cleared, **properties}, location)
+        cleared = dict.fromkeys(_OWN_IDENTITY, "") if "s3.access-key-id" in given else {}
+        return {**cleared, **given}

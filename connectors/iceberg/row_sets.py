@@ -10,7 +10,7 @@ from connectors.types.arrays import Mask, Vector, grouped
 
 
 class RowSet:
-    """Positions in one file, so below 2**32."""
+    """A set of positions in one file, so below 2**32."""
 
     def __init__(self) -> None:
         self._bits = BitMap()

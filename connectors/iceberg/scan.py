@@ -16,6 +16,8 @@ from connectors.sql.scannable import Scannable
 
 
 class TableScan(Scannable):
+    """A table's live rows at one snapshot, or those of them that `where` holds for."""
+
     def __init__(self, table: LakeTable, fields: Sequence[IcebergField], where: pc.Expression | None = None) -> None:
         self._table = PendingCommit(table)
         self._fields = list(told_apart(fields))

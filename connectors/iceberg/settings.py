@@ -20,21 +20,34 @@ _SECRET_VARIABLES = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_T
 
 
 class UpkeepSettings(Settings):
+    """The automatic maintenance of tables: compaction, snapshot expiry and file cleanup."""
+
     short = "enabled"
 
-    enabled: bool = True
-    keep_snapshots: int = Field(default=20, ge=1)
-    keep_files: Duration = 3600.0
-    """How long a file stays after it was last needed, for those who are still reading it."""
+    enabled: bool = Field(default=True, description="Whether we compact and expire. Some catalogs do that themselves.")
+    keep_snapshots: int = Field(default=20, ge=1, description="How many of each table's latest snapshots are kept.")
+    keep_files: Duration = Field(
+        default=3600.0, description="How long a file stays after it was last needed, for those still reading it."
+    )
 
 
 class LakeSettings(Settings):
-    location: Location = Field(default="./lake", validate_default=True)
-    catalog: dict[str, str] = Field(default_factory=dict, repr=False)
-    storage: dict[str, str] = Field(default_factory=dict, repr=False)
-    landing: Location | None = None
-    cache: Folder = Field(default="./.lakehouse", validate_default=True)
-    upkeep: UpkeepSettings = UpkeepSettings()
+    """Where the tables and the landing zone are, and how to reach them."""
+
+    location: Location = Field(
+        default="./lake", validate_default=True, description="The folder, or s3://bucket/prefix, that holds the tables."
+    )
+    catalog: dict[str, str] = Field(
+        default_factory=dict, repr=False, description="PyIceberg's catalog properties, if not SQLite in the lake."
+    )
+    storage: dict[str, str] = Field(
+        default_factory=dict, repr=False, description="PyIceberg's s3.* properties, for tables and the landing zone."
+    )
+    landing: Location | None = Field(default=None, description="Where the landing zone is, if not <location>/landing.")
+    cache: Folder = Field(
+        default="./.lakehouse", validate_default=True, description="A local folder for key indexes and sorting space."
+    )
+    upkeep: UpkeepSettings = Field(default=UpkeepSettings(), description="The automatic maintenance of tables.")
 
     @field_validator("catalog", "storage")
     @classmethod

@@ -11,6 +11,8 @@ EXPIRED = "lakehouse.expired-snapshots"
 
 
 class PastSnapshot(BaseModel, frozen=True):
+    """When a snapshot was committed, and where its files are listed."""
+
     time: float
     manifest_list: str
 

@@ -21,6 +21,8 @@ _NEAR = 32
 
 @dataclass(frozen=True)
 class SortedRun:
+    """A file of `length` entries in order of digest, each of `width` 64-bit numbers."""
+
     path: Path
     width: int
     length: int

@@ -8,6 +8,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sqlalchemy import URL, event, make_url
 from sqlalchemy.exc import DBAPIError
 
+from connectors.iceberg.pyiceberg_private import SqlCatalogHooks
 from connectors.object_store.properties import CONNECT_TIMEOUT
 
 _SQLITE = {"timeout": "30"}
@@ -33,15 +34,14 @@ def open_sql_catalog(name: str, properties: Mapping[str, str]) -> SqlCatalog:
     return _Catalog(name, **{"pool_pre_ping": "true", **properties, "uri": uri})
 
 
-class _Catalog(SqlCatalog):
-    def _init_catalog(self) -> None:
+class _Catalog(SqlCatalogHooks, SqlCatalog):
+    def prepare_engine(self) -> None:
         weakref.finalize(self, self.engine.dispose)
         if self.engine.driver == "psycopg":
             # A prepared statement would stay on a pooler's connection, for its next client.
             event.listen(self.engine, "connect", lambda driver, _: setattr(driver, "prepare_threshold", None))
         # PyIceberg takes a failure to connect for missing tables, and waits for it a second time.
         self.engine.connect().close()
-        super()._init_catalog()
 
     def create_tables(self) -> None:
         # Two tasks that start together can each lose the race for one of the two tables.

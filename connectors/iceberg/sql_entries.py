@@ -10,9 +10,12 @@ from sqlalchemy.orm import Session
 
 from connectors.iceberg.metadata_files import folder_of
 from connectors.iceberg.pointers import Pointer
+from connectors.iceberg.pyiceberg_private import sql_table_row
 
 
 class SqlEntries:
+    """The rows of a SQL catalog's own tables, read and written directly."""
+
     def __init__(self, catalog: SqlCatalog) -> None:
         self._catalog = catalog
 
@@ -43,7 +46,7 @@ class SqlEntries:
         namespace, _, table = pointer.name.partition(".")
         with suppress(IntegrityError), Session(self._catalog.engine) as session, session.begin():
             if replacing is None:
-                row = self._catalog._create_table_row(namespace, table, pointer.metadata_file)
+                row = sql_table_row(self._catalog, namespace, table, pointer.metadata_file)
                 session.execute(insert(IcebergTables).values(**row))
             else:
                 entry = update(IcebergTables).where(self._is_entry(pointer.name))

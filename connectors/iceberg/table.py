@@ -48,18 +48,18 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class LakeTable:
-    """After a commit has failed, for any reason, load the table again: it may have landed."""
+    """A table as it was loaded. After a commit has failed, for any reason, load it again: it may have landed."""
 
     def __init__(
         self,
         table: Table,
-        asking: Callable[[], AbstractContextManager[None]] = nullcontext,
+        catalog_request: Callable[[], AbstractContextManager[None]] = nullcontext,
         committed: Callable[[Table], None] = lambda _: None,
     ) -> None:
-        """`asking` surrounds each request to the catalog, and `committed` ends each commit."""
+        """`catalog_request` surrounds each request to the catalog, and `committed` is called after each commit."""
         self._committed = committed
         self.iceberg = table
-        self._asking = asking
+        self._catalog_request = catalog_request
         self._renew_at = _renewal_time(table.io)
         self.name = ".".join(table.name())
         self._manifests: list[ManifestFile] | None = None
@@ -69,7 +69,7 @@ class LakeTable:
     def io(self) -> FileIO:
         if time.time() >= self._renew_at:
             # Only its keys are taken: our commit must still assert the metadata that we planned from.
-            with self._asking():
+            with self._catalog_request():
                 self.iceberg.io = self.iceberg.catalog.load_table(self.iceberg.name()).io
             self._renew_at = _renewal_time(self.iceberg.io)
         return self.iceberg.io
@@ -158,7 +158,7 @@ class LakeTable:
             schema = same[0] if same else schema
             updates += [] if same else [AddSchemaUpdate(schema=schema)]
             updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
-        updates += _rearranging(metadata, arrangement)
+        updates += _partitioning_updates(metadata, arrangement)
         if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
             updates.append(RemovePropertiesUpdate(removals=removals))
         writer = SnapshotWriter(self.iceberg, schema, arrangement.spec, self.entries)
@@ -187,7 +187,7 @@ class LakeTable:
         )
         moves = [each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)]
         expected = moves[-1] if moves else table.metadata.current_snapshot_id
-        with self._asking():
+        with self._catalog_request():
             response = table.catalog.commit_table(table, requirements, updates)
             # A catalog may answer with the table as it is by now. What we hold in memory does not reflect that.
             if response.metadata.current_snapshot_id != expected:
@@ -208,7 +208,7 @@ def model(kind: type[_Model], **fields: object) -> _Model:
     return kind.model_validate(fields)
 
 
-def _rearranging(metadata: TableMetadata, wanted: PartitionAndSort) -> Iterator[TableUpdate]:
+def _partitioning_updates(metadata: TableMetadata, wanted: PartitionAndSort) -> Iterator[TableUpdate]:
     if wanted.spec.spec_id != metadata.default_spec_id:
         is_new = wanted.spec not in metadata.partition_specs
         yield from [AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []

@@ -4,17 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pyiceberg.catalog.rest import Capability, Endpoints, RestCatalog
+from pyiceberg.catalog.rest import Endpoints, RestCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchViewError
 from pyiceberg.view.metadata import ViewVersion
 
 from connectors.errors import LakehouseError
 from connectors.iceberg.parquet import IcebergField, numbered
+from connectors.iceberg.pyiceberg_private import rest_session
 from connectors.iceberg.table import iceberg_schema, model
-
-
-def holds_views(catalog: RestCatalog) -> bool:
-    return Capability.V1_LOAD_VIEW in catalog._supported_endpoints
 
 
 def put_view(
@@ -45,7 +42,7 @@ def put_view(
         {"action": "set-current-view-version", "view-version-id": -1},
     ]
     # PyIceberg has no call that replaces a view.
-    catalog._session.post(
+    rest_session(catalog).post(
         catalog.url(Endpoints.load_view, namespace=namespace, view=view_name),
         json={"requirements": [{"type": "assert-view-uuid", "uuid": found.view_uuid}], "updates": updates},
     ).raise_for_status()

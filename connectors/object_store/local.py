@@ -79,7 +79,7 @@ class LocalStore:
             return False
         make_folder(target.parent)
         try:
-            # Upkeep takes an old file that no snapshot names for an orphan.
+            # File cleanup takes an old file that no snapshot names for an orphan.
             os.utime(source)
             os.link(source, target)
         except OSError:

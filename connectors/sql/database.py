@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from connectors.errors import LakehouseError, redact
-from connectors.sql.quoting import qualified_name
+from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.arrays import replace_all, whole
 from connectors.types.to_text import hex_digits, to_text
 
@@ -64,6 +64,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class DatabaseSql:
+    """An open connection, with its database's way to quote names and values, and errors that show no value."""
+
     name: str
     """The connection's."""
     connection: sa.Connection
@@ -79,8 +81,7 @@ class DatabaseSql:
 
     def quote(self, *names: str) -> str:
         preparer = self.connection.dialect.identifier_preparer
-        opening, closing = preparer.initial_quote, preparer.final_quote
-        return ".".join(opening + name.replace(closing, closing * 2) + closing for name in names)
+        return quoted(*names, marks=(preparer.initial_quote, preparer.final_quote))
 
     def listed(self, names: Sequence[str]) -> str:
         return ", ".join(map(self.quote, names))
@@ -111,7 +112,7 @@ class DatabaseSql:
         return str(self.literals(pa.array([value]), "string")[0].as_py())
 
     def literals(self, values: pa.Array, type_: str, text: pa.Array | None = None) -> pa.Array:
-        """Each value as SQL. `text` is the database's own spelling of them, if that is known."""
+        """Each value as SQL: `quoting.literal` for a whole column. `text` is the database's own text, if known."""
         if type_ == "binary":
             opening = "'\\x" if self.kind == "postgresql" else "X'"
             return _between(opening, hex_digits(values), "'")

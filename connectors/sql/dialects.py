@@ -8,6 +8,8 @@ from connectors.types.schema import element_of
 
 
 class Dialect(StrEnum):
+    """A query engine, for the SQL that it speaks."""
+
     DUCKDB = "duckdb"
     SPARK = "spark"
     TRINO = "trino"
@@ -17,12 +19,12 @@ class Dialect(StrEnum):
 
     def quote(self, name: str) -> str:
         if self == Dialect.SPARK:
-            return "`" + name.replace("`", "``") + "`"
+            return quoted(name, marks="``")
         return quoted(name.replace("\\", "\\\\") if self == Dialect.CLICKHOUSE else name)
 
     @property
-    def spelling(self) -> "DialectSyntax":
-        return _SPELLINGS[self]
+    def syntax(self) -> "DialectSyntax":
+        return _SYNTAXES[self]
 
 
 _STANDARD_TYPES = {
@@ -40,7 +42,7 @@ _STANDARD_TYPES = {
 
 @dataclass(frozen=True)
 class DialectSyntax:
-    """Each function is a template, where {x} is its argument."""
+    """How one dialect writes types and conversions. Each function is a template, where {x} is its argument."""
 
     types: dict[str, str]
     """Beside the standard ones. Empty for a type that we cannot name in this engine."""
@@ -78,7 +80,7 @@ _TRINO = DialectSyntax(
     list_type="ARRAY({})",
     texts={"timestamp": _without_last_zeros("CAST({x} AS VARCHAR)")},
 )
-_SPELLINGS = {
+_SYNTAXES = {
     Dialect.DUCKDB: DialectSyntax(
         types={"timestamp": "TIMESTAMP", "timestamptz": "TIMESTAMPTZ"},
         in_utc="timezone('UTC', {x})",

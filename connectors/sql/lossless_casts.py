@@ -23,14 +23,14 @@ _PATTERNS = {
 
 def lossless_cast(x: str, old: str, new: str, dialect: Dialect) -> str | None:
     """`x` is the SQL of a value of the Iceberg type `old`. None if no such value has a form in `new`."""
-    casts, spelling = _Casts(dialect), dialect.spelling
+    casts, syntax = _Casts(dialect), dialect.syntax
     if old == new:
         return x
-    if not (spelling.type_name(old) and spelling.type_name(new)):
+    if not (syntax.type_name(old) and syntax.type_name(new)):
         return None
     if (was := element_of(old)) and (element := element_of(new)):
         is_safe = _always_fits(was, element) or (was in _INTEGER_DIGITS and element == "string")
-        return f"CAST({x} AS {spelling.type_name(new)})" if is_safe else None
+        return f"CAST({x} AS {syntax.type_name(new)})" if is_safe else None
     if element_of(old) or element_of(new):
         return None
     if new == "string":
@@ -50,14 +50,14 @@ def lossless_cast(x: str, old: str, new: str, dialect: Dialect) -> str | None:
 
 class _Casts:
     def __init__(self, dialect: Dialect) -> None:
-        self._spelling = dialect.spelling
+        self._syntax = dialect.syntax
 
     def number(self, x: str, old: str, new: str) -> str:
         if _always_fits(old, new):
             return self._cast(x, new)
         converted = self._try_number(x, new)
         is_same = f"{self._try_number(converted, old)} = {x}"
-        if (digits := decimal_digits(new)) and self._spelling.tries_only_text:
+        if (digits := decimal_digits(new)) and self._syntax.tries_only_text:
             # ClickHouse lets a decimal have more digits than its type says.
             is_same += f" AND ABS({self._cast(x, 'double')}) < 1e{digits[0] - digits[1]}"
         return f"CASE WHEN {is_same} THEN {converted} END"
@@ -65,20 +65,20 @@ class _Casts:
     def moment(self, x: str, old: str, new: str) -> str:
         """A date is its midnight, and a timestamp with no zone is in UTC."""
         if old == "date":
-            x = self._try_cast(x, "timestamp") if not self._spelling.tries_only_text else self._cast(x, "timestamp")
+            x = self._try_cast(x, "timestamp") if not self._syntax.tries_only_text else self._cast(x, "timestamp")
         else:
-            x = self._spelling.in_utc.format(x=x) if old == "timestamptz" else x
+            x = self._syntax.in_utc.format(x=x) if old == "timestamptz" else x
         if new == "date":
             day = self._cast(x, "date")
             return f"CASE WHEN {self._cast(day, 'timestamp')} = {x} THEN {day} END"
-        return self._spelling.from_utc.format(x=x) if new == "timestamptz" else x
+        return self._syntax.from_utc.format(x=x) if new == "timestamptz" else x
 
     def text(self, x: str, old: str) -> str:
         if old == "boolean":
             return f"CASE WHEN {x} THEN 'true' WHEN NOT {x} THEN 'false' END"
         if old == "timestamptz":
-            return f"({self.text(self._spelling.in_utc.format(x=x), 'timestamp')} || '+00')"
-        if template := self._spelling.texts.get(old.partition("(")[0]):
+            return f"({self.text(self._syntax.in_utc.format(x=x), 'timestamp')} || '+00')"
+        if template := self._syntax.texts.get(old.partition("(")[0]):
             return template.format(x=x, scale=(decimal_digits(old) or (0, 0))[1])
         text = self._cast(x, "string")
         # Not every engine prints all of a float's digits.
@@ -97,23 +97,23 @@ class _Casts:
             conditions.append(f"LENGTH(REPLACE({x}, '.', '')) <= {_FLOAT_DIGITS[new]}")
         if pattern is None:
             return None
-        value = self._spelling.parsers[new].format(x=x) if new in self._spelling.parsers else self._try_cast(x, new)
-        conditions.append(self._spelling.matches.format(x=x, pattern=f"^{pattern}$"))
+        value = self._syntax.parsers[new].format(x=x) if new in self._syntax.parsers else self._try_cast(x, new)
+        conditions.append(self._syntax.matches.format(x=x, pattern=f"^{pattern}$"))
         if new in ("date", *_INTEGER_DIGITS):
             # ClickHouse wraps or clamps what is out of range.
             conditions.append(f"{self.text(value, new)} = {x}")
         return f"CASE WHEN {' AND '.join(conditions)} THEN {value} END"
 
     def _try_number(self, x: str, new: str) -> str:
-        if not self._spelling.tries_only_text:
+        if not self._syntax.tries_only_text:
             return self._try_cast(x, new)
         return self._cast(x, new) if new in _FLOAT_DIGITS else self._try_cast(self._cast(x, "string"), new)
 
     def _cast(self, x: str, new: str) -> str:
-        return self._spelling.cast.format(x=x, type=self._spelling.type_name(new))
+        return self._syntax.cast.format(x=x, type=self._syntax.type_name(new))
 
     def _try_cast(self, x: str, new: str) -> str:
-        return self._spelling.try_cast.format(x=x, type=self._spelling.type_name(new))
+        return self._syntax.try_cast.format(x=x, type=self._syntax.type_name(new))
 
 
 def _is_number(type_: str) -> bool:

@@ -1,11 +1,12 @@
 """Names and text as SQL. Every statement that we build quotes through here, so that users' text stays text."""
 
 import re
+from collections.abc import Sequence
 
 
-def quoted(*names: str, marks: str = '""') -> str:
+def quoted(*names: str, marks: Sequence[str] = '""') -> str:
     """An identifier, such as "shop"."orders". `marks` opens and closes each part: `` in MySQL, [] in SQL Server."""
-    opening, closing = marks[0], marks[1]
+    opening, closing = marks
     return ".".join(opening + name.replace(closing, closing * 2) + closing for name in names)
 
 

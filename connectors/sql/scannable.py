@@ -11,11 +11,14 @@ from connectors.errors import LakehouseError, explain
 
 
 class ScanError(Exception):
-    """It crosses Arrow and DuckDB as the text of a traceback."""
+    """A failure of ours during a scan. It crosses Arrow and DuckDB as the text of a traceback."""
 
 
 class Scannable(ds.Dataset):  # type: ignore[misc]
-    """DuckDB gives its columns and filters only to an Arrow dataset, and uses just `schema` and `scanner` of one."""
+    """Our own rows in the guise of an Arrow dataset, since only to one of those does DuckDB give columns and filters.
+
+    DuckDB uses just its `schema` and `scanner`. That is not documented, so pyproject.toml caps DuckDB's version.
+    """
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema

@@ -39,6 +39,8 @@ _BOOLEANS = pa.concat_arrays([_TRUE, pa.array(["f", "false", "False", "0"])])
 
 
 class Parsed(NamedTuple):
+    """A column of typed values that were read from text."""
+
     values: pa.Array
     inexact: Mask | None = None
     """Where the value is not what the text said. None if that is nowhere."""
@@ -156,17 +158,17 @@ def _floats(text: pa.Array, type_: pa.DataType) -> pa.Array:
     """A float holds a number if it prints as that number again: 0.1, but not 2**53 + 1."""
     values = _cast(_only(text, _FLOAT), type_)
     printed = values.cast(pa.string())
-    doubtful = mask(pc.not_equal(text, printed))
-    if not doubtful.any():
+    suspect = mask(pc.not_equal(text, printed))
+    if not suspect.any():
         return values
-    digits = _significant_digits(text.filter(doubtful))
-    differs = mask(pc.not_equal(digits, _significant_digits(printed.filter(doubtful))))
-    doubtful[doubtful] = differs
+    digits = _significant_digits(text.filter(suspect))
+    differs = mask(pc.not_equal(digits, _significant_digits(printed.filter(suspect))))
+    suspect[suspect] = differs
     # Arrow prints the fewest digits that identify a float, and a source may print more.
     rounded = np.zeros(len(text), np.bool_)
-    rounded[doubtful] = [
+    rounded[suspect] = [
         not wanted or f"{abs(value):.{len(wanted) - 1}e}".partition("e")[0].replace(".", "") != wanted
-        for wanted, value in zip(digits.filter(differs).to_pylist(), values.filter(doubtful).to_pylist(), strict=True)
+        for wanted, value in zip(digits.filter(differs).to_pylist(), values.filter(suspect).to_pylist(), strict=True)
     ]
     return null_where(values, rounded)
 

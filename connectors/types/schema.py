@@ -20,6 +20,8 @@ CODE = r"^([+]|-?0[0-9]|[0-9]+E[0-9]+$)"
 
 
 class Column(BaseModel, frozen=True):
+    """A column of a source's table, with the type that the lake gives it."""
+
     id: str
     """The source's own identity for the column, which a rename leaves alone."""
     name: str
@@ -31,6 +33,8 @@ class Column(BaseModel, frozen=True):
 
 
 class Schema(BaseModel, frozen=True):
+    """The columns and the key of a source's table."""
+
     columns: tuple[Column, ...]
     key: tuple[str, ...] = ()
     """The names of the columns that identify a row. Empty if none do."""
