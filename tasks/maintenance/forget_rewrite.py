@@ -24,6 +24,7 @@ EVER = 2**63 - 1
 def places_of(
     table: PendingCommit, spans: Sequence[Span], *, with_deleted: bool = False
 ) -> Iterator[tuple[str, Vector]]:
+    """The versions in these spans, as a data file and positions in it."""
     keys = pa.array([each.key for each in spans], pa.string())
     for each in table.scan(table.named([KEY, SEQUENCE]), deleted={} if with_deleted else None) if spans else ():
         if not (is_near := mask(pc.is_in(each.rows[KEY], keys))).any():
@@ -40,20 +41,11 @@ def answer_forget_requests(
     requests: Collection[ForgetRequest], current: TargetTable | None, changes: TargetTable | None, config: DatasetConfig
 ) -> int:
     """Erase what they name, and commit. Returns how many of the current table's live rows went."""
-    if keys := [key for request in requests for key in request.keys]:
-        forget(keys, current, changes)
+    if whole := [Span(key, 0, EVER) for request in requests for key in request.keys]:
+        # A key that has come back since it was asked for is left alone.
+        gone = [each for each in whole if not (current and any(places_of(current.pending, [each])))]
+        erase(gone, current, changes, DatasetConfig())
     return erase([span for request in requests for span in request.spans], current, changes, config)
-
-
-def forget(keys: Sequence[str], current: TargetTable | None, changes: TargetTable | None) -> None:
-    """A key that has come back since it was asked for is left alone."""
-    spans = (Span(key, 0, EVER) for key in keys)
-    erase(
-        [each for each in spans if not (current and any(places_of(current.pending, [each])))],
-        current,
-        changes,
-        DatasetConfig(),
-    )
 
 
 def erase(

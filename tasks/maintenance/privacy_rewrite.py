@@ -39,9 +39,9 @@ def reprotect(
 
     `is_live` says which keys the current table has.
     """
-    reprotection = Reprotection(privacy, keyring, Key(os.urandom(32)), is_live)
+    rewrite = _Rewrite(privacy, keyring, Key(os.urandom(32)), is_live)
     for table in tables:
-        reprotection.apply(table, reprotected(table.layout, schema))
+        rewrite.apply(table, reprotected(table.layout, schema))
 
 
 def departed_schema(stored: Schema, privacy: Privacy, keyring: Keyring) -> Schema:
@@ -79,7 +79,7 @@ class _Change:
 
 
 @dataclass(frozen=True)
-class Reprotection:
+class _Rewrite:
     """One rewrite of a dataset's tables. They share its blinding key, so that their keys still match."""
 
     privacy: Privacy
