@@ -7,8 +7,8 @@ from connectors.sources.contract import Dataset
 from lakehouse.config.project import Project
 from tasks.prepare.prepare import Plan, plan
 from tasks.privacy.rules import protection_of
-from tasks.selection.column_policies import with_protection
-from tasks.selection.matching import policy_for
+from tasks.selection.privacy.matching import policy_for
+from tasks.selection.privacy.policies import with_protection
 from tasks.selection.selection import Method, SelectedDataset
 
 

@@ -15,7 +15,7 @@ from tasks.landing_zone.keys import encode_key
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected, revealed
 from tasks.privacy.rules import parse_protection, protection_of
-from tasks.selection.matching import protection_for
+from tasks.selection.privacy.matching import protection_for
 from tasks.tables.copies import Copy
 
 

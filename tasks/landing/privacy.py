@@ -15,7 +15,7 @@ from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rows import protected_rows
 from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed, protection_of
-from tasks.selection.column_policies import with_protection
+from tasks.selection.privacy.policies import with_protection
 from tasks.selection.selection import SelectedDataset
 
 

@@ -15,7 +15,7 @@ from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report
 from tasks.selection.choose import Chooser, refreshed
-from tasks.selection.column_policies import with_policies
+from tasks.selection.privacy.policies import with_policies
 from tasks.selection.selection import SelectedDataset, Selection
 
 _POLL_RANGE = (0.2, 5.0)

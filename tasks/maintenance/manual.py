@@ -54,7 +54,7 @@ def _run_jobs(lake: Lake, name: str, owner: str, maintenance: TableMaintenance, 
             yield from ((name, job.description) for job in maintenance.jobs(table, None) if job)
             return
         try:
-            while job := maintenance.next_chore(table, None):
+            while job := maintenance.next_job(table, None):
                 job.do()
                 yield name, job.description
             return

@@ -21,7 +21,7 @@ from tasks.privacy.ciphers import tokens
 from tasks.privacy.keys import Key, Keyring
 from tasks.privacy.methods import as_text, protected, revealed
 from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed_column, protection_of
-from tasks.selection.column_policies import with_protection
+from tasks.selection.privacy.policies import with_protection
 from tasks.selection.selection import Privacy
 from tasks.tables.layout import TableLayout, reprotected
 from tasks.tables.target_table import TargetTable

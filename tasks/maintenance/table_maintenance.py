@@ -34,7 +34,7 @@ class TableMaintenance:
         self._outlived: dict[str, RowSet] = {}
         self._cutoff = 0
 
-    def next_chore(self, table: TargetTable, index: KeyIndex | None) -> MaintenanceJob | None:
+    def next_job(self, table: TargetTable, index: KeyIndex | None) -> MaintenanceJob | None:
         return next(filter(None, self.jobs(table, index)), None)
 
     def jobs(self, table: TargetTable, index: KeyIndex | None) -> Iterator[MaintenanceJob | None]:

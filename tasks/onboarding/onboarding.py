@@ -14,8 +14,8 @@ from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.privacy.keys import Keyring
 from tasks.runtime.executors.settings import ExecutorSettings
-from tasks.selection.column_policies import bound_policies
 from tasks.selection.names import safe_name
+from tasks.selection.privacy.policies import bound_policies
 from tasks.selection.selection import METHODS, ColumnPolicy, Method, Selection
 from tasks.selection.settings import OnboardingSettings
 

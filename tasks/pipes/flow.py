@@ -20,8 +20,8 @@ from tasks.pipes.settings import StepSettings
 from tasks.pipes.sources import Sources
 from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import Protection, parse_protection
-from tasks.selection.column_policies import require_matched
-from tasks.selection.matching import best_policy
+from tasks.selection.privacy.matching import best_policy
+from tasks.selection.privacy.policies import require_matched
 from tasks.validation.rules import Check, RuleCount, expression
 
 

@@ -14,7 +14,7 @@ from connectors.sources.contract import Binding, Source
 from connectors.sources.registry import open_source
 from tasks.pipes.settings import PipeSettings
 from tasks.privacy.keys import Keyring
-from tasks.selection.column_policies import bound_policies
+from tasks.selection.privacy.policies import bound_policies
 from tasks.selection.selection import ColumnPolicy
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from tasks.documents import parse_document, read_document
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import folder_of
 from tasks.pipes.settings import SourceSettings
-from tasks.selection.matching import rule_by_name
 from tasks.selection.names import CHANGES, HISTORY
+from tasks.selection.privacy.matching import rule_by_name
 from tasks.selection.selection import SelectedDataset
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from connectors.types.schema import Schema
 from tasks.landing_zone.zone import LandingZone, prepared_zones
 from tasks.onboarding.onboarding import Onboarding, is_same_lake
 from tasks.onboarding.owners import is_in_use, is_ours, read_owner
-from tasks.selection.column_policies import unused_policies, with_policies
-from tasks.selection.matching import matches
-from tasks.selection.rulings import tables_of
+from tasks.selection.privacy.matching import matches
+from tasks.selection.privacy.policies import unused_policies, with_policies
+from tasks.selection.privacy.source_policies import tables_of
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
 
 if TYPE_CHECKING:

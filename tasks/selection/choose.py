@@ -13,9 +13,9 @@ from connectors.sql.quoting import qualified_name
 from tasks.header_columns import lake_columns
 from tasks.privacy.rules import landed
 from tasks.selection import names
-from tasks.selection.column_policies import require_sound_policies, why_held, with_policies
 from tasks.selection.columns import key_of, left_out, remembered_ids, schema_version_of
 from tasks.selection.dataset_settings import DatasetSettings
+from tasks.selection.privacy.policies import require_sound_policies, why_held, with_policies
 from tasks.selection.rules import first_match, parse_pattern
 from tasks.selection.selection import REJECTS, ColumnPolicy, Method, SelectedDataset, Selection
 from tasks.selection.settings import OnboardingSettings

@@ -7,7 +7,7 @@ from connectors.iceberg.partition_terms import Order, Partition, parse_order, pa
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Column, Schema
 from tasks.privacy.rules import landed
-from tasks.selection.column_policies import require_distinct, why_held, with_protection
+from tasks.selection.privacy.policies import require_distinct, why_held, with_protection
 from tasks.selection.selection import SelectedDataset
 
 

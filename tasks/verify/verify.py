@@ -27,8 +27,8 @@ from tasks.landing_zone.records import START, Changed, Loaded, Truncated
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import read_report
 from tasks.privacy.rules import landed
-from tasks.selection.column_policies import with_policies
 from tasks.selection.columns import schema_version_of
+from tasks.selection.privacy.policies import with_policies
 from tasks.selection.selection import METHODS, Method, SelectedDataset
 from tasks.storage.schema.holds import describe_change
 from tasks.storage.target.load_rows import LoadRows

@@ -134,7 +134,7 @@ class DatasetApplier:
         """Do one job of table maintenance. False if none was due."""
         tables = (self.tables.current, self.tables.changes)
         for maintenance, table, index in zip(self._maintenance, tables, (self.tables.index, None), strict=True):
-            if table and not self.has_gap and (job := maintenance.next_chore(table, index)):
+            if table and not self.has_gap and (job := maintenance.next_job(table, index)):
                 job.do()
                 return True
         return False

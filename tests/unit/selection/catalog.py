@@ -4,7 +4,7 @@ from connectors.sources.contract import Dataset
 from connectors.types.schema import Column, Schema
 from tasks.privacy.keys import Keyring
 from tasks.selection.choose import Chooser
-from tasks.selection.column_policies import bound_policies
+from tasks.selection.privacy.policies import bound_policies
 from tasks.selection.settings import OnboardingSettings
 
 

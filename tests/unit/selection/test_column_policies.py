@@ -3,7 +3,7 @@ import pytest
 from connectors.errors import LakehouseError
 from connectors.sources.dataset_facts import ForeignKey
 from tasks.privacy.rules import protection_of
-from tasks.selection.column_policies import why_held, with_protection
+from tasks.selection.privacy.policies import why_held, with_protection
 from tests.unit.selection.catalog import check, choose, table, view
 
 pytestmark = pytest.mark.once

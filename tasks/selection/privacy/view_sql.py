@@ -1,4 +1,4 @@
-"""What the SQL of a view or a virtual table names. Nothing here does any I/O."""
+"""What the SQL of a view or a virtual table names."""
 
 from dataclasses import dataclass
 from functools import lru_cache

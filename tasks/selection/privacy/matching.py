@@ -1,4 +1,4 @@
-"""Which of a dataset's privacy rules is a column's. Nothing here does any I/O."""
+"""Which of a dataset's privacy rules is a column's."""
 
 from collections.abc import Iterable, Sequence
 

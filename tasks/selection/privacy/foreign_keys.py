@@ -1,4 +1,4 @@
-"""Carrying privacy rules along foreign keys, whose two ends hold the same values. Nothing here does any I/O.
+"""Carrying privacy rules along foreign keys, whose two ends hold the same values.
 
 A column that takes a rule in this way is a follower. The column that the rule is written for is its leader.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from connectors.sources.contract import Dataset
 from connectors.types.schema import Column, element_of
 from tasks.privacy.rules import Protection, parse_protection
-from tasks.selection.matching import is_blanket_keep
+from tasks.selection.privacy.matching import is_blanket_keep
 from tasks.selection.selection import ColumnPolicy
 
 _PADDED = re.compile(r"character\((\d+)\)")

@@ -1,4 +1,4 @@
-"""Which privacy rule protects which column, however tables and columns are renamed. Nothing here does any I/O."""
+"""Which privacy rule protects which column, however tables and columns are renamed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +9,9 @@ from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
-from tasks.selection.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
-from tasks.selection.rulings import SourcePolicies, remembered_followers, tables_of
-from tasks.selection.secrets import LeakFinder, clear_copy_in, hold_of
+from tasks.selection.privacy.leaks import LeakFinder, clear_copy_in, hold_of
+from tasks.selection.privacy.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
+from tasks.selection.privacy.source_policies import SourcePolicies, remembered_followers, tables_of
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
 _WITHHELD = Rule(method="nullify").bound(Keyring())

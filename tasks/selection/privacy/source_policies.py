@@ -5,8 +5,15 @@ from functools import cached_property
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
-from tasks.selection.following import ColumnRef, LinkedColumn, Propagation, propagate, references, with_rule_of
-from tasks.selection.matching import applying, best_policy, give_a_rule, name_for, policy_for
+from tasks.selection.privacy.foreign_keys import (
+    ColumnRef,
+    LinkedColumn,
+    Propagation,
+    propagate,
+    references,
+    with_rule_of,
+)
+from tasks.selection.privacy.matching import applying, best_policy, give_a_rule, name_for, policy_for
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
 

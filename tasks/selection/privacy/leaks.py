@@ -1,4 +1,4 @@
-"""Where protected values may turn up in a column that has no rule. Nothing here does any I/O."""
+"""Where protected values may turn up in a column that has no rule."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,8 +6,9 @@ from functools import cached_property
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from tasks.selection.following import ColumnRef, references
-from tasks.selection.matching import (
+from tasks.selection.privacy.foreign_keys import ColumnRef, references
+from tasks.selection.privacy.lineage import columns_read, made_from
+from tasks.selection.privacy.matching import (
     ambiguous_rename,
     applying,
     best_policy,
@@ -16,9 +17,8 @@ from tasks.selection.matching import (
     policy_for,
     protected_names,
 )
-from tasks.selection.rulings import SourcePolicies
+from tasks.selection.privacy.source_policies import SourcePolicies
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
-from tasks.selection.views import columns_read, made_from
 
 
 class LeakFinder:

@@ -49,7 +49,7 @@ def _read_directly(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, lis
 
 def _named_in(view: Dataset, found: Mapping[str, Dataset]) -> dict[str, tuple[str, ...] | None] | None:
     """As `Dataset.reads`, for a source that gives only the view's SQL."""
-    from tasks.selection.definitions import references_of
+    from tasks.selection.privacy.view_sql import references_of
 
     if (references := references_of(view.definition, view.dialect)) is None:
         return None
