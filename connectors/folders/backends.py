@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shlex
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import fsspec
 
 from connectors.connection import Connection
-from connectors.errors import LakehouseError, first_line, keep_secret
+from connectors.errors import LakehouseError, first_line, how_to_install, keep_secret
 from connectors.folders.folder import Backend, Folder, Renamed, Upload, place_on_s3
 from connectors.object_store.local import flush, make_folder
 from connectors.object_store.properties import file_properties
@@ -38,8 +36,7 @@ def open_folder(name: str, connection: Connection) -> Folder:
     except ModuleNotFoundError as error:
         extra = "smb" if connection.scheme == "smb" else "azure"
         raise LakehouseError(
-            f"connections.{name} needs the {extra} extra: {error.name} is not installed.",
-            f"In lakehouse's clone, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'",
+            f"connections.{name} needs the {extra} extra: {error.name} is not installed.", how_to_install(extra)
         ) from None
     except LakehouseError:
         raise

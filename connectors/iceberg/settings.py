@@ -24,7 +24,7 @@ class UpkeepSettings(Settings):
 
     short = "enabled"
 
-    enabled: bool = Field(default=True, description="Whether we compact and expire. Some catalogs do that themselves.")
+    enabled: bool = Field(default=True, description="Whether tables are compacted and their snapshots expired.")
     keep_snapshots: int = Field(default=20, ge=1, description="How many of each table's latest snapshots are kept.")
     keep_files: Duration = Field(
         default=3600.0, description="How long a file stays after it was last needed, for those still reading it."
@@ -35,10 +35,10 @@ class LakeSettings(Settings):
     """Where the tables and the landing zone are, and how to reach them."""
 
     location: Location = Field(
-        default="./lake", validate_default=True, description="The folder, or s3://bucket/prefix, that holds the tables."
+        default="./lake", validate_default=True, description="The tables' folder or s3://bucket/prefix, fixed for good."
     )
     catalog: dict[str, str] = Field(
-        default_factory=dict, repr=False, description="PyIceberg's catalog properties, if not SQLite in the lake."
+        default_factory=dict, repr=False, description="PyIceberg's catalog properties, which a lake on S3 must give."
     )
     storage: dict[str, str] = Field(
         default_factory=dict, repr=False, description="PyIceberg's s3.* properties, for tables and the landing zone."
@@ -47,7 +47,7 @@ class LakeSettings(Settings):
     cache: Folder = Field(
         default="./.lakehouse", validate_default=True, description="A local folder for key indexes and sorting space."
     )
-    upkeep: UpkeepSettings = Field(default=UpkeepSettings(), description="The automatic maintenance of tables.")
+    upkeep: UpkeepSettings = Field(default=UpkeepSettings(), description="Compaction and snapshot expiry, or false.")
 
     @field_validator("catalog", "storage")
     @classmethod

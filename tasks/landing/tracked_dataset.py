@@ -89,7 +89,8 @@ class TrackedDataset:
         dependants = {name for each in self.state.schema_versions for name in each.dataset.dependants}
         request = LoadRequest(reason=f"a change to {self.name} may have cascaded")
         for name in dependants & self._builder.states.keys():
-            self._peers[name]._request_own_load(request, cause_at)
+            peer: TrackedDataset = self._peers[name]
+            peer._request_own_load(request, cause_at)
 
     def answer(self, request: ReloadRequest) -> None:
         self._queue.clear(self.name)
