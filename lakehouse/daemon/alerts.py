@@ -24,6 +24,8 @@ _logger = structlog.get_logger()
 
 @dataclass(frozen=True)
 class News:
+    """The text that announces the start or the end of an incident, and what it is about."""
+
     onboarding: str
     dataset: str | None
     text: str
@@ -31,6 +33,8 @@ class News:
 
 @dataclass(frozen=True)
 class Incident:
+    """A problem that is alerted: once when it begins, and once when it ends."""
+
     key: str
     """The same for as long as it lasts, in every daemon."""
     scope: str
@@ -67,6 +71,8 @@ def incidents_in(
 
 
 class Alerts:
+    """One daemon's alerts. Through the status store, daemons agree on which of them announces each incident."""
+
     def __init__(self, store: StatusStore, daemon: str = "daemon") -> None:
         self._daemon = daemon
         self._store = store

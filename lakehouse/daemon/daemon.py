@@ -1,7 +1,6 @@
 """The process that `lakehouse run` starts, and how it takes in edits of its project file."""
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +8,13 @@ from pathlib import Path
 import structlog
 
 from connectors.errors import LakehouseError, Problem, explain
+from connectors.retry import Failure, failed
 from connectors.threads import start_thread
 from lakehouse.config.mistakes import read_file
 from lakehouse.config.project import Project, parse_project
 from lakehouse.daemon.monitor import StatusMonitor
 from lakehouse.daemon.pipe_scheduler import PipeScheduler
-from lakehouse.daemon.supervisor import TaskSupervisor
+from lakehouse.daemon.supervisor import LONGEST_START_WAIT, TaskSupervisor
 from lakehouse.status.daemon_socket import keep_answering
 from lakehouse.status.store import StatusStore
 from tasks.onboarding.onboarding import Onboarding, Task
@@ -22,7 +22,6 @@ from tasks.prepare import prepare
 from tasks.runtime.control import Goal
 
 _LOOK_EVERY = 0.5
-_RETRY_EVERY = 10.0
 _STOP_WAIT = 1.0
 _logger = structlog.get_logger()
 
@@ -38,8 +37,7 @@ class Daemon:
         self.path = path
         self._content = read_file(path)
         self.project = parse_project(self._content, path)
-        self.problem: Problem | None = None
-        """Why the project file, as it is now, is not the one in use."""
+        self._refusal: Failure | None = None
         pipes = [name for name in task_names if name in self.project.pipes]
         others = [name for name in task_names if name not in pipes]
         tasks = self.project.tasks(others) if others or not pipes else []
@@ -55,6 +53,11 @@ class Daemon:
         # By kind, so that renaming a task doesn't take it from this process.
         self._own = {(task.onboarding.name, task.kind) for task in tasks} if task_names else None
 
+    @property
+    def problem(self) -> Problem | None:
+        """Why the project file, as it is now, is not the one in use."""
+        return refusal.problem if (refusal := self._refusal) else None
+
     @contextmanager
     def background_threads(self) -> Iterator[None]:
         stop, monitor = threading.Event(), self.monitor
@@ -65,7 +68,7 @@ class Daemon:
             start_thread("pipe scheduler", self.scheduler.keep_running, stop),
             start_thread("status socket", keep_answering, self.project.lake.cache, monitor.daemon_state, stop),
         ]
-        # It is not waited for, since a verification can take hours and changes nothing.
+        # It is not waited for, since a verification can take hours.
         start_thread("verifications", self.supervisor.verifications.keep_running, stop)
         try:
             yield
@@ -83,7 +86,7 @@ class Daemon:
             if old.onboardings and not content.strip():
                 raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
             self.check(new)
-            self.project, self._content, self.problem = new, content, None
+            self.project, self._content, self._refusal = new, content, None
             _logger.info("The project file was read again.")
             for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
                 _logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
@@ -103,28 +106,25 @@ class Daemon:
         self.monitor.fetch()
 
     def _keep_watching(self, stop: threading.Event) -> None:
-        previous, refused, retry_at = self._content, None, time.monotonic() + _RETRY_EVERY
+        previous, refused = self._content, None
         while not stop.wait(_LOOK_EVERY):
             if not self.supervisor.has_started:
                 continue
-            if is_retry := time.monotonic() > retry_at:
-                retry_at = time.monotonic() + _RETRY_EVERY
-                if self.supervisor.unfit:
-                    self._reconcile()
+            if any(failure.is_due for failure in self.supervisor.unfit.values()):
+                self._reconcile()
             try:
                 content = read_file(self.path)
                 # An editor may be half way through writing, so the content must hold still.
                 is_still, previous = content == previous, content
                 if content == self._content:
-                    self.problem = refused = None
-                elif is_still and (content != refused or is_retry):
+                    self._refusal = refused = None
+                elif is_still and (content != refused or self._refusal is None or self._refusal.is_due):
                     refused = content
                     self.adopt(content)
             except Exception as error:
-                problem = explain(error)
-                if problem != self.problem:
+                if (problem := explain(error)) != self.problem:
                     _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
-                self.problem = problem
+                self._refusal = failed(error, self._refusal, LONGEST_START_WAIT)
 
     def _reconcile(self) -> None:
         """Make the running tasks those of the project, one onboarding at a time."""
@@ -140,7 +140,7 @@ class Daemon:
                 try:
                     if name in wanted:
                         self._start(wanted[name])
-                    supervisor.unfit = {each: problem for each, problem in supervisor.unfit.items() if each != name}
+                    supervisor.unfit = {each: failure for each, failure in supervisor.unfit.items() if each != name}
                 except Exception as error:
                     supervisor.note_unfit(name, error)
         self.monitor.fetch()

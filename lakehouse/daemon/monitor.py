@@ -82,7 +82,7 @@ class StatusMonitor:
             project_file=str(self._project().path),
             is_starting=not self.has_fetched,
             waits=supervisor.waits,
-            unfit=supervisor.unfit,
+            unfit={name: failure.problem for name, failure in supervisor.unfit.items()},
             project_error=self._refusal(),
             status_store_error=self._store.fault,
             unstored={name: report for name, report in supervisor.reports.items() if report.unstored},

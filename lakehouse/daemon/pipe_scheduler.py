@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError, Problem
+from connectors.retry import Failure, failed
 from lakehouse.config.project import Project
 from lakehouse.config.templates.instances import Templated
 from lakehouse.pipes.instances import Pipes, listed_instances, pipes_to_run, record_fault
@@ -18,7 +19,7 @@ from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run, RunLog, announce
 
 _AT_ONCE = 2
-_TICK, _LOOK_EVERY, _EXPAND_EVERY, _RETRY_AFTER = 0.25, 5.0, 60.0, 30.0
+_TICK, _LOOK_EVERY, _EXPAND_EVERY, _LONGEST_RETRY_WAIT = 0.25, 5.0, 60.0, 30.0
 _logger = structlog.get_logger()
 
 
@@ -28,10 +29,12 @@ class _Watched:
     since: float = field(default_factory=time.time)
     last: Run | None = None
     looked_at: float = -_LOOK_EVERY
-    waits_until: float = 0.0
+    failure: Failure | None = None
 
 
 class PipeScheduler:
+    """The part of the daemon that starts each pipe in a process of its own, when it is due or asked for."""
+
     def __init__(
         self, project: Callable[[], Project], live: Callable[[], Mapping[str, Report]], own: Collection[str] | None
     ) -> None:
@@ -46,7 +49,6 @@ class PipeScheduler:
         self._running: dict[str, tuple[Pipe, subprocess.Popen[bytes]]] = {}
         self._asked: dict[str, Pipe] = {}
         self._reports: dict[str, tuple[float, Report]] = {}
-        self._fault: Problem | None = None
 
     def owns(self, entry: str) -> bool:
         """Whether a pipe, or a template's use, is this daemon's to run."""
@@ -74,15 +76,15 @@ class PipeScheduler:
         return f"Instances of {name}: {len(idle)} will run{rest}."
 
     def keep_running(self, stop: threading.Event) -> None:
-        while not stop.wait(_TICK):
+        failure: Failure | None = None
+        while not stop.wait(failure.seconds_left if failure else _TICK):
             try:
                 self._tick()
-                self._fault = None
+                failure = None
             except Exception as error:
-                if (problem := explain(error)) != self._fault:
-                    _logger.warning(problem.cause, remedy=problem.remedy, doing="pipes")
-                self._fault = problem
-                stop.wait(_LOOK_EVERY)
+                earlier, failure = failure, failed(error, failure, _LOOK_EVERY)
+                if earlier is None or earlier.problem != failure.problem:
+                    _logger.warning(failure.problem.cause, remedy=failure.problem.remedy, doing="pipes")
         # A run can be cut off anywhere.
         for _, process in self._running.values():
             process.kill()
@@ -110,15 +112,16 @@ class PipeScheduler:
             if process.poll() is None:
                 continue
             watched = self._watch(pipe)
-            watched.waits_until = time.monotonic() + (_RETRY_AFTER if process.returncode else 0)
+            cause = f"Its process ended with status {process.returncode} before the run began."
+            death = LakehouseError(cause, "See the daemon's log.")
+            watched.failure = failed(death, watched.failure, _LONGEST_RETRY_WAIT) if process.returncode else None
             watched.looked_at, watched.last = time.monotonic(), watched.log.latest_begun()
             if watched.last and watched.last.pid == process.pid:
                 if watched.last.state == "interrupted":
                     _logger.error("The pipe's process was killed.", pipe=name, status=process.returncode)
                     announce(pipe.settings.notify, watched.last)
-            elif process.returncode:
-                cause = f"Its process ended with status {process.returncode} before the run began."
-                record_fault(project, name, "schedule", Problem(cause=cause, remedy="See the daemon's log."))
+            elif watched.failure:
+                record_fault(project, name, "schedule", watched.failure.problem)
             del self._running[name]
 
     def _expand(self, project: Project) -> Pipes:
@@ -135,7 +138,7 @@ class PipeScheduler:
 
     def _is_due(self, pipe: Pipe, stored: str) -> bool:
         watched, schedule = self._watch(pipe), pipe.settings.schedule
-        if schedule is None or time.monotonic() < watched.waits_until:
+        if schedule is None or (watched.failure and not watched.failure.is_due):
             return False
 
         def is_due() -> bool:

@@ -2,14 +2,13 @@
 
 import sys
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import structlog
 
-from connectors.errors import LakehouseError, Problem, TransientError, explain
+from connectors.errors import LakehouseError, Problem, TransientError
 from connectors.retry import Failure, failed
 from lakehouse.daemon.task_runner import TaskRunner
 from lakehouse.status.store import StatusStore
@@ -21,6 +20,8 @@ from tasks.verify.scheduled import Verifications
 
 _ROUNDS = 4
 """How often a run that must end starts its tasks again, for loads that were requested as it ended."""
+LONGEST_START_WAIT = 10.0
+"""Seconds between tries to start an onboarding. They are short, since a person is likely to be mending it."""
 _TICK = 0.25
 _logger = structlog.get_logger()
 
@@ -42,7 +43,7 @@ class TaskSupervisor:
         self.has_started = False
         self.onboardings = {task.onboarding.name for task in tasks}
         """Those that it is meant to run, even while their tasks are being replaced."""
-        self.unfit: dict[str, Problem] = {}
+        self.unfit: dict[str, Failure] = {}
         """Those that could not be started, and why. It is replaced whole."""
         self.waits: dict[str, str] = {}
         """By onboarding, what preparing it is waiting for. It is replaced whole."""
@@ -115,11 +116,12 @@ class TaskSupervisor:
                 runner.start(goal)
 
     def note_unfit(self, onboarding: str, error: Exception) -> None:
-        problem = explain(error)
-        if problem != self.unfit.get(onboarding):
-            _logger.error(problem.cause, onboarding=onboarding, remedy=problem.remedy)
+        earlier = self.unfit.get(onboarding)
+        failure = failed(error, earlier, LONGEST_START_WAIT)
+        if earlier is None or earlier.problem != failure.problem:
+            _logger.error(failure.problem.cause, onboarding=onboarding, remedy=failure.problem.remedy)
         self.remove(onboarding)
-        self.unfit = self.unfit | {onboarding: problem}
+        self.unfit = self.unfit | {onboarding: failure}
 
     def task_problems(self) -> list[Problem]:
         return list(dict.fromkeys(report.problem for report in self.reports.values() if report.problem))
@@ -155,7 +157,7 @@ class TaskSupervisor:
                 if self.goal != Goal.FOLLOW or not failure.is_transient:
                     raise
                 _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
-                self._stop.wait(failure.retry_at - time.monotonic())
+                self._stop.wait(failure.seconds_left)
         return False
 
     def _wait(self, onboardings: Sequence[Onboarding], reason: str) -> None:

@@ -23,6 +23,7 @@ from tasks.verify.scheduled import Verifications
 
 _LONGEST_RETRY_WAIT = 30.0
 _RELAPSE = 2.0
+"""A task that meets the same fault within so many seconds of starting has not recovered from it."""
 _WORK = {"landing": run_landing, "storage": run_storage, "mirror": run_mirror}
 _logger = structlog.get_logger()
 
@@ -117,9 +118,9 @@ class TaskRunner:
                 work(self.task, control, report)
                 return
             except Exception as error:
-                # A task clears its problem once it is working, which starts the backoff afresh, unless that is brief.
+                # A task clears its problem once it is working, and the waits then start from the shortest again.
                 is_relapse = failure and failure.problem == explain(error) and time.monotonic() - started < _RELAPSE
-                failure = failed(error, failure if report.problem or is_relapse else None)
+                failure = failed(error, failure if report.problem or is_relapse else None, _LONGEST_RETRY_WAIT)
                 if control.stop.is_set():
                     return
                 report.problem = failure.problem
@@ -128,4 +129,4 @@ class TaskRunner:
                     self._on_fatal(self.task)
                 if control.goal != Goal.FOLLOW and failure.is_final:
                     return
-                control.stop.wait(min(failure.retry_at - time.monotonic(), _LONGEST_RETRY_WAIT))
+                control.stop.wait(failure.seconds_left)
