@@ -48,7 +48,7 @@ class PendingCommit:
         self.fields = table.fields
         metadata = table.iceberg.metadata
         self.last_field_id = metadata.last_column_id
-        self.arrangement = PartitionAndSort.of(metadata)
+        self.partitioning = PartitionAndSort.of(metadata)
         self.copies_on_write = False
         self.renews_manifests = False
         self._added: dict[str, DataFile] = {}
@@ -56,9 +56,9 @@ class PendingCommit:
 
     @property
     def is_changed(self) -> bool:
-        is_rearranged = self.arrangement != PartitionAndSort.of(self.table.iceberg.metadata)
+        is_repartitioned = self.partitioning != PartitionAndSort.of(self.table.iceberg.metadata)
         has_files = self._added or self._removed or (self.copies_on_write and self.delete_files)
-        return bool(has_files) or is_rearranged or self.fields != self.table.fields
+        return bool(has_files) or is_repartitioned or self.fields != self.table.fields
 
     @property
     def data_files(self) -> list[DataFile]:
@@ -86,30 +86,30 @@ class PendingCommit:
         """For the files that are written from now on."""
         metadata = self.table.iceberg.metadata
         wanted = PartitionAndSort.wanted(metadata.partition_specs, metadata.sort_orders, partition_by, sort_by)
-        if wanted.spec != self.arrangement.spec and self.arrangement.spec not in metadata.partition_specs:
+        if wanted.spec != self.partitioning.spec and self.partitioning.spec not in metadata.partition_specs:
             # A commit adds only one spec, so this one's id now means another.
             for file in self._added.values():
-                file.spec_id = _ABANDONED if file.spec_id == self.arrangement.spec.spec_id else file.spec_id
-        self.arrangement = wanted
+                file.spec_id = _ABANDONED if file.spec_id == self.partitioning.spec.spec_id else file.spec_id
+        self.partitioning = wanted
 
     def append(self, batches: Iterable[pa.Table], names: Sequence[str]) -> list[DataFile]:
         """Write these columns of the batches to data files. Other fields read as NULL."""
         fields = self.named(names)
-        return [self._write_data(groups, fields, values) for values, groups in self.arrangement.files(batches, fields)]
+        return [self._write_data(groups, fields, values) for values, groups in self.partitioning.files(batches, fields)]
 
     def place(self, rows: pa.Table) -> list[tuple[DataFile, Vector]]:
         """Append rows. Each file comes with the places, among them, of those that it holds."""
         fields = self.named(rows.column_names)
-        if self.arrangement.is_plain:
+        if self.partitioning.is_plain:
             return [(self._write_data([rows], fields, ()), np.arange(len(rows)))]
-        return [(self._write_data([rows.take(at)], fields, to), at) for to, at in self.arrangement.split(rows, fields)]
+        return [(self._write_data([rows.take(at)], fields, to), at) for to, at in self.partitioning.split(rows, fields)]
 
     def adopt(self, store: ObjectStore, key: str, size: int) -> bool:
         """Copy in a Parquet file as bytes. False, with nothing done, unless its fields are ours."""
         with parquet.open_file(store.open(key)) as file:
             if not parquet.has_fields(file, self.fields):
                 return False
-            placement = Placement(self.arrangement.spec.spec_id)
+            placement = Placement(self.partitioning.spec.spec_id)
             path = self._new_path("", placement)
             # The catalog may keep its tables in another store, which has a bucket of the same name.
             if not (store.copy_out(key, path) and self.table.io.new_input(path).exists()):
@@ -186,7 +186,7 @@ class PendingCommit:
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
         self._rewrite_disallowed()
         changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite, self.renews_manifests)
-        self.table.commit(changes, self.fields, self.arrangement, properties, notes)
+        self.table.commit(changes, self.fields, self.partitioning, properties, notes)
 
     def discard(self) -> None:
         """Delete the files that were written for a commit that was never tried."""
@@ -232,7 +232,7 @@ class PendingCommit:
         self.remove(deletes)
 
     def _write_data(self, groups: Iterable[pa.Table], fields: Sequence[IcebergField], partition: Values) -> DataFile:
-        placement = Placement(self.arrangement.spec.spec_id, partition, self.arrangement.order.order_id or None)
+        placement = Placement(self.partitioning.spec.spec_id, partition, self.partitioning.order.order_id or None)
         return self._write(groups, fields, parquet.file_schema(fields), DataFileContent.DATA, placement)
 
     def _write_deletes(self, places: Iterable[tuple[str, Vector]], placement: Placement) -> DataFile:

@@ -88,8 +88,8 @@ class LakeTable:
         return bool(owner_in(self.properties))
 
     @property
-    def has_hole_to_mend(self) -> bool:
-        """In `snapshot-log`. A REST catalog keeps that itself, and has no request that edits it."""
+    def has_gap_in_snapshot_log(self) -> bool:
+        """Never in a REST catalog, which keeps `snapshot-log` itself and has no request that edits it."""
         metadata = self.iceberg.metadata
         return isinstance(self.iceberg.catalog, MetastoreCatalog) and unbroken_log(metadata) != metadata.snapshot_log
 
@@ -141,7 +141,7 @@ class LakeTable:
         self,
         changes: FileChanges,
         fields: Sequence[IcebergField],
-        arrangement: PartitionAndSort,
+        partitioning: PartitionAndSort,
         properties: Mapping[str, str | None],
         notes: Mapping[str, str],
     ) -> None:
@@ -158,10 +158,10 @@ class LakeTable:
             schema = same[0] if same else schema
             updates += [] if same else [AddSchemaUpdate(schema=schema)]
             updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
-        updates += _partitioning_updates(metadata, arrangement)
+        updates += _partitioning_updates(metadata, partitioning)
         if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
             updates.append(RemovePropertiesUpdate(removals=removals))
-        writer = SnapshotWriter(self.iceberg, schema, arrangement.spec, self.entries)
+        writer = SnapshotWriter(self.iceberg, schema, partitioning.spec, self.entries)
         snapshot = writer.write(self.manifests(), changes, notes)
         Failpoint.MANIFESTS_WRITTEN.reach()
         self.update(

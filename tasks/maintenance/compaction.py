@@ -60,7 +60,7 @@ class Compactor:
         data_files = {file.file_path: file for file in table.data_files}
         ages = table.table.ages()
         known = [_stats(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
-        misplaced = [file for file in known if not table.arrangement.suits(data_files[file.path])]
+        misplaced = [file for file in known if not table.partitioning.suits(data_files[file.path])]
         data = one_step(misplaced or _in_each_partition(to_rewrite, known, thresholds))
         staying = data_files.keys() - {file.path for file in data}
         stats = {path: _stats(file, 0, 0) for path, file in delete_files.items()}

@@ -39,7 +39,7 @@ def hole_repair(table: LakeTable, settings: UpkeepSettings, pins: Pins) -> Maint
 def log_repair(table: LakeTable) -> MaintenanceJob | None:
     """Any commit of ours mends the log, so an empty one does."""
     commit = partial(table.update, SetPropertiesUpdate(updates={}))
-    return MaintenanceJob("mend the snapshot log", commit) if table.has_hole_to_mend else None
+    return MaintenanceJob("mend the snapshot log", commit) if table.has_gap_in_snapshot_log else None
 
 
 def _expiry(table: LakeTable, settings: UpkeepSettings, count: int, worth: int, pins: Pins) -> MaintenanceJob | None:

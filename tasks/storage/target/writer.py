@@ -150,7 +150,7 @@ class PairWriter:
         if self.tables.changes and not load.replays:
             self.tables.changes.former.starts = load.time
         for pending in (table.pending for table in self.tables.both):
-            may_adopt = bool(load.columns.key) and pending.arrangement.is_plain
+            may_adopt = bool(load.columns.key) and pending.partitioning.is_plain
             files = enumerate(load.files)
             left = [at for at, file in files if not (may_adopt and pending.adopt(rows.store, file.key, file.size))]
             pending.append((batch for at in left for _, batch in rows.batches(at, names)), names)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.manifest import DataFileContent
 
-from connectors.iceberg import partitioning as arrangement
+from connectors.iceberg import partitioning
 from tasks.maintenance.manual import keep_up
 from tests.support.catalogs import live_files
 from tests.support.seeds import seeds
@@ -95,7 +95,7 @@ def test_a_partitions_column_may_be_renamed_dropped_or_retyped(dated, change):
 @pytest.mark.parametrize("seed", seeds(1))
 def test_any_mix_of_settings_changes_and_upkeep_leaves_the_sources_rows(dated, seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(arrangement, "_SPILL_BYTES", 1)
+    monkeypatch.setattr(partitioning, "_SPILL_BYTES", 1)
     for _ in range(10):
         low = rng.randrange(100)
         dated.db(f"""UPDATE t SET at = at + 20, v = v + 1 WHERE id % 9 = {low % 9};
@@ -128,7 +128,7 @@ def test_a_term_that_does_not_fit_is_refused(dated, settings, said):
 
 def test_too_many_partitions_stop_the_dataset_until_the_setting_is_mended(dated):
     dated.configure(datasets={"public.t": {"partition_by": ["id"]}})
-    with mock.patch.object(arrangement, "MOST_PARTITIONS", 50):
+    with mock.patch.object(partitioning, "MOST_PARTITIONS", 50):
         assert "coarser transform" in dated.try_sync()["public.t"]
         settle(dated, partition_by=["v"])
 
