@@ -85,12 +85,10 @@ class PipeDatabase:
             return [Part(_schema_version(described, settings, is_strict=True), f"(\n{query}\n) t", where)]
         datasets = self.source.discover()
         chosen = [self._named(settings.table, datasets)] if settings.table else self._matching(settings, datasets)
-        for name in (*(settings.columns or ()), *settings.types):
+        for name in settings.named:
             column_named(name, {each: None for dataset in chosen for each in dataset.layout.names}, "The source")
-        schema_versions = (_schema_version(each, settings, is_strict=len(chosen) == 1) for each in chosen)
-        parts = [
-            Part(each, self.table(each.dataset), where, tuple(settings.allow_triggers)) for each in schema_versions
-        ]
+        versions = (_schema_version(each, settings, is_strict=len(chosen) == 1) for each in chosen)
+        parts = [Part(each, self.table(each.dataset), where, tuple(settings.allow_triggers)) for each in versions]
         for part in parts:
             self._require_one_meaning(settings.where or "", variables, part.table)
         return parts
@@ -126,12 +124,12 @@ class PipeDatabase:
         if self.sql.kind == "sqlite":
             files = (each.sql.run("PRAGMA database_list", "name its file").all()[0].file for each in (self, other))
             return os.path.samefile(*files)
-        # One's lock is seen by the other. An identifier would not do: a restored copy has it too.
-        lock = secrets.randbits(62)
         if self.sql.kind not in _TRY_LOCK:
             return False
-        self.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").close()
-        return not other.sql.run(_TRY_LOCK[self.sql.kind].format(lock), "take a lock").scalar()
+        # One's lock is seen by the other. An identifier would not do: a restored copy has it too.
+        try_lock = _TRY_LOCK[self.sql.kind].format(secrets.randbits(62))
+        self.sql.run(try_lock, "take a lock").close()
+        return not other.sql.run(try_lock, "take a lock").scalar()
 
     def _require_one_meaning(self, sql: str, variables: Mapping[str, str], table: str | None = None) -> None:
         """Refuse a condition on `table`, or else a query, whose rows depend on whether a variable is text or a number.
@@ -143,9 +141,8 @@ class PipeDatabase:
                 continue
             stand_in = secrets.token_hex()
             one = f"(\n{self.sql.with_variables(sql, variables)}\n)"
-            other = f"(\n{self.sql.with_variables(sql, {**variables, name: stand_in})}\n)".replace(
-                f"'{stand_in}'", value
-            )
+            marked = f"(\n{self.sql.with_variables(sql, {**variables, name: stand_in})}\n)"
+            other = marked.replace(f"'{stand_in}'", value)
             differences = [f"SELECT 1 FROM {table} WHERE ({one} IS TRUE) <> ({other} IS TRUE)"]
             if table is None:
                 differences = [f"SELECT * FROM {a} EXCEPT SELECT * FROM {b}" for a, b in ((one, other), (other, one))]
@@ -167,9 +164,8 @@ class PipeDatabase:
 
     def _matching(self, settings: SourceSettings, datasets: Sequence[Dataset]) -> list[Dataset]:
         """Never views, which may show what a privacy rule hides in their tables."""
-        tables = [
-            each for each in datasets if each.kind in ("table", "partitioned table") and each.table != MARKER_TABLE
-        ]
+        kinds = ("table", "partitioned table")
+        tables = [each for each in datasets if each.kind in kinds and each.table != MARKER_TABLE]
         for rule in settings.tables:
             if not any(first_match([rule], each.namespace, each.table) for each in tables):
                 raise LakehouseError(f"The rule {rule} matches no table of {self.sql.name}.", "Correct it.")
@@ -192,12 +188,9 @@ def _schema_version(dataset: Dataset, settings: SourceSettings, *, is_strict: bo
         raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
     layout = dataset.layout
     by_name = {each.name.casefold(): each for each in layout.columns} | {each.name: each for each in layout.columns}
-    found = {
-        name: by_name.get(name) or by_name.get(name.casefold()) for name in (*(settings.columns or ()), *settings.types)
-    }
-    types = {
-        column.name: settings.declared[name] for name, column in found.items() if column and name in settings.declared
-    }
+    found = {name: by_name.get(name) or by_name.get(name.casefold()) for name in settings.named}
+    declared = settings.declared
+    types = {column.name: declared[name] for name, column in found.items() if column and name in declared}
     if is_strict:
         for name in found:
             column_named(name, dict.fromkeys(layout.names), "The source")

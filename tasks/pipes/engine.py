@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -39,7 +39,7 @@ class _Streamed(Scannable):
         return self._stream()
 
 
-class Engine:
+class Engine(AbstractContextManager["Engine"]):
     """A DuckDB connection with a set of named queries, each of which may read those defined before it."""
 
     def __init__(self, memory: int, spill: Path | None, variables: Mapping[str, str], *, may_quote: bool) -> None:
@@ -57,9 +57,6 @@ class Engine:
         self._sizes: dict[str, int] = {}
         self._fault: Exception | None = None
         self._cursors: list[duckdb.DuckDBPyConnection] = []
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for cursor in self._cursors:

@@ -1,5 +1,3 @@
-"""Giving the engine a pipe's sources."""
-
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -8,7 +6,7 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import require_inside
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.scan import TableScan
-from connectors.sources.files.file_system import FolderFileSystem
+from connectors.sources.files.file_system import FolderFileSystem, ReadContext
 from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
 from tasks.pipes.databases import PipeDatabase, tables_of
@@ -28,7 +26,7 @@ class Sources:
     ) -> None:
         """With `as_text`, no type is inferred for a CSV's columns. Without `has_structs`, JSON's objects are text."""
         self._has_structs = has_structs and not as_text
-        self._as_text = as_text
+        self._infers = not as_text
         self._engine = engine
         self._env = env
         self._file_system = FolderFileSystem()
@@ -56,16 +54,8 @@ class Sources:
             assert settings.file
             pattern = require_inside(settings.file) if settings.connection else str(Path(settings.file).expanduser())
             folder = self._env.folder(settings.connection)
-            self._readers[name] = FileReader(
-                name,
-                folder,
-                pattern,
-                settings,
-                self._engine.connection,
-                self._file_system,
-                infers=not self._as_text,
-                has_structs=self._has_structs,
-            )
+            context = ReadContext(settings, self._engine.connection, self._file_system, self._infers, self._has_structs)
+            self._readers[name] = FileReader(name, folder, pattern, context)
             self._engine.error_handlers.append(self._readers[name].handle_error)
         return self._readers[name]
 

@@ -17,6 +17,8 @@ from tasks.pipes.query_plans import parameter_types
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}")
 _PARAMETER = re.compile(rb'\$"?(\w+)"?')
 _PROBE = "lakehouse_probe"
+_Types = Mapping[str, Mapping[str, object]]
+_Scanned = Mapping[str, Scannable]
 
 
 def parameters(variables: Mapping[str, str]) -> dict[str, str | Decimal]:
@@ -26,11 +28,7 @@ def parameters(variables: Mapping[str, str]) -> dict[str, str | Decimal]:
 
 
 def with_numbers(
-    query: str,
-    variables: Mapping[str, str],
-    types: Mapping[str, Mapping[str, object]],
-    scanned: Mapping[str, Scannable],
-    connection: duckdb.DuckDBPyConnection,
+    query: str, variables: Mapping[str, str], types: _Types, scanned: _Scanned, connection: duckdb.DuckDBPyConnection
 ) -> str:
     """The query, with another parameter where a fraction is a number. It may read those of `types` and `scanned`."""
     if not any(map(_FRACTION.fullmatch, variables.values())):
@@ -61,9 +59,7 @@ def _as_number(name: str) -> str:
     return f"lakehouse_number_{name}"
 
 
-def _stand_ins(
-    types: Mapping[str, Mapping[str, object]], scanned: Mapping[str, Scannable], cursor: duckdb.DuckDBPyConnection
-) -> str:
+def _stand_ins(types: _Types, scanned: _Scanned, cursor: duckdb.DuckDBPyConnection) -> str:
     """A WITH clause of rows with the same columns. DuckDB cannot show a plan that scans files or streams."""
     empty = {name: cursor.from_arrow(rows.schema.empty_table()) for name, rows in scanned.items()}
     every = {**types, **{name: dict(zip(rows.columns, rows.types, strict=True)) for name, rows in empty.items()}}

@@ -50,9 +50,8 @@ def layout_of(file: File, options: ReadOptions) -> CsvLayout | None:
         return None
     parted = {}
     for separator in options.separator or _SEPARATORS.replace(options.quote or "\0", ""):
-        rows = list(
-            itertools.islice(CsvSyntax(separator, options.quote).rows(io.StringIO(head, newline="")), _HEAD_ROWS)
-        )
+        syntax = CsvSyntax(separator, options.quote)
+        rows = list(itertools.islice(syntax.rows(io.StringIO(head, newline="")), _HEAD_ROWS))
         # The last may have been cut short inside its quotes.
         parted[separator] = rows if is_whole else rows[:-1] or rows
     separator = _separator(file, {each: [row.cells for row in rows] for each, rows in parted.items()}, options)

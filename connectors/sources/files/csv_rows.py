@@ -15,25 +15,24 @@ import pyarrow.csv
 from connectors.errors import LakehouseError
 from connectors.sources.files.csv_layout import VALUE, CsvLayout, layout_of
 from connectors.sources.files.csv_syntax import LONGEST_LINE, CsvRow, misquoted
-from connectors.sources.files.file_system import File
+from connectors.sources.files.file_system import File, ReadContext
 from connectors.sources.files.groups import FILE, ROW, FileColumn, FileGroup, StreamedRows
-from connectors.sources.files.settings import ReadOptions
 from connectors.sql.quoting import literal
 from connectors.types.arrays import Mask, mask, null_where
 
 
-def csv_groups(files: Sequence[File], options: ReadOptions, *, infers: bool) -> Iterator[FileGroup]:
+def csv_groups(files: Sequence[File], context: ReadContext) -> Iterator[FileGroup]:
     alike: dict[CsvLayout, list[File]] = defaultdict(list)
     for file in files:
-        if layout := layout_of(file, options):
+        if layout := layout_of(file, context.options):
             alike[layout].append(file)
-    nulls = ", ".join(map(literal, options.null_text))
+    nulls = ", ".join(map(literal, context.options.null_text))
     for layout, own in alike.items():
         cells = [f"c{at}" for at in range(len(layout.names))]
         texts = [f"(CASE WHEN {cell} NOT IN ({nulls}) THEN {cell} END)" if nulls else cell for cell in cells]
         yield FileGroup(
             own,
-            [FileColumn(name, text, is_untyped=infers) for name, text in zip(layout.names, texts, strict=True)],
+            [FileColumn(name, text, is_untyped=context.infers) for name, text in zip(layout.names, texts, strict=True)],
             StreamedRows(dict.fromkeys(cells, pa.string()), partial(_tables, layout, own)),
             partial(_place, layout),
             _has_values(layout, cells),
@@ -117,9 +116,8 @@ def _split_uneven(text: bytes, layout: CsvLayout, file: File, first_row: int) ->
     rows, widths, is_value = rows.filter(is_kept), widths[is_kept], ~is_blank[is_kept]
     columns = [pc.list_element(rows, at) for at in range(width)]
     if layout.header:
-        is_value &= ~mask(pc.match_substring(columns[0], layout.header[0])) | ~mask(
-            pc.equal(columns[-1], layout.header[-1])
-        )
+        starts_like_header = mask(pc.match_substring(columns[0], layout.header[0]))
+        is_value &= ~(starts_like_header & mask(pc.equal(columns[-1], layout.header[-1])))
     is_longer = is_value & (widths > widths[is_value].min(initial=widths.max(initial=0)))
     if is_longer.any() and (suspects := _pushed_along(columns, is_longer, is_value & ~is_longer)).any():
         raise LakehouseError(

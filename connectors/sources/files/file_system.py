@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, BinaryIO, TextIO
 
+import duckdb
 from fsspec.compression import compr
 from fsspec.spec import AbstractFileSystem
 from fsspec.utils import infer_compression
 
 from connectors.errors import LakehouseError
 from connectors.folders.folder import Entry, Folder
+from connectors.sources.files.settings import ReadOptions
 
 _BLOCK_CHARACTERS = 2 << 20
 
@@ -99,3 +101,16 @@ class FolderFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _file(self, path: str) -> File:
         return self._files[int(path.rpartition("/")[2])]
+
+
+@dataclass(frozen=True)
+class ReadContext:
+    """A source's options, and the DuckDB connection that reads its files, on which `file_system` is registered."""
+
+    options: ReadOptions
+    connection: duckdb.DuckDBPyConnection
+    file_system: FolderFileSystem
+    infers: bool = True
+    """If not, a CSV's columns are text."""
+    has_structs: bool = True
+    """If not, an object in JSON stays text, as it is written."""

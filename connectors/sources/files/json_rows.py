@@ -10,21 +10,11 @@ import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
 from connectors.errors import LakehouseError
-from connectors.sources.files.file_system import File
-from connectors.sources.files.groups import (
-    FILE,
-    MOST_COLUMNS,
-    ROW,
-    TEXT,
-    FileColumn,
-    FileGroup,
-    StreamedRows,
-    case_clashes,
-    plain,
-)
+from connectors.sources.files import groups
+from connectors.sources.files.file_system import File, ReadContext
+from connectors.sources.files.groups import FILE, MOST_COLUMNS, ROW, TEXT, FileColumn, FileGroup, plain
 from connectors.sources.files.json_types import JsonProfile, spread, typed
 from connectors.sources.files.json_values import computed, members, starts_with
-from connectors.sources.files.settings import ReadOptions
 from connectors.types.arrays import mask, text_parts, whole
 from connectors.types.schema import NUMBER_TYPES, element_of
 
@@ -32,13 +22,13 @@ _LONGEST_LINE = 32 << 20
 _LEAST_BYTES = 1 << 20
 _STRUCT_LEVELS = 20
 _VALUES_AT_ONCE = 4_000_000
+_Types = Mapping[str, tuple[str, DuckDBPyType]]
+"""By the name of a column, its key and its type."""
 
 
-def json_groups(
-    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, *, has_structs: bool
-) -> Iterator[FileGroup]:
-    """Without `has_structs`, an object stays as it is written."""
-    profiles, faults = _survey(files, options.named, _STRUCT_LEVELS * has_structs, connection)
+def json_groups(files: Sequence[File], context: ReadContext) -> Iterator[FileGroup]:
+    options = context.options
+    profiles, faults = _survey(files, context)
     declared = {plain(name): type_ for name, type_ in options.declared.items()}
     columns, types = [], {}
     for at, (key, profile) in enumerate(profiles.items()):
@@ -51,14 +41,13 @@ def json_groups(
             faults[key] = LakehouseError(cause, "Read it as a string, and convert it in a step.")
         name = key.replace("\0", "_") or f"column_{at + 1}"
         sql = f"c{at}::{type_}" if "JSON" in str(type_) else f"c{at}"
-        columns.append(
-            FileColumn(name, sql, type_, is_untyped, faults.get(key), has_points=profile.kinds == {"number"})
-        )
+        has_points = profile.kinds == {"number"}
+        columns.append(FileColumn(name, sql, type_, is_untyped, faults.get(key), has_points=has_points))
     if columns:
         nothing, size = pa.array([], pa.string()), sum(profile.size for profile in profiles.values())
-        schema = {name: typed(nothing, type_, connection).type for name, (_, type_) in types.items()}
-        read = partial(_tables, files, options.named, types, size, connection)
-        yield FileGroup(files, columns, StreamedRows(schema, read), lambda _, line: f"line {line}")
+        schema = {name: typed(nothing, type_, context.connection).type for name, (_, type_) in types.items()}
+        read = partial(_tables, files, context, types, size)
+        yield FileGroup(files, columns, groups.StreamedRows(schema, read), lambda _, line: f"line {line}")
 
 
 def _type_of(profile: JsonProfile, declared: str | None) -> DuckDBPyType:
@@ -71,18 +60,17 @@ def _type_of(profile: JsonProfile, declared: str | None) -> DuckDBPyType:
     return {"JSON": TEXT, "JSON[]": duckdb.list_type(TEXT)}.get(str(profile.type), profile.type)
 
 
-def _survey(
-    files: Sequence[File], named: Collection[str], levels: int, connection: duckdb.DuckDBPyConnection
-) -> tuple[dict[str, JsonProfile], dict[str, LakehouseError]]:
+def _survey(files: Sequence[File], context: ReadContext) -> tuple[dict[str, JsonProfile], dict[str, LakehouseError]]:
     """By key, its profile, and why it cannot be a column if it cannot."""
     profiles: dict[str, JsonProfile] = {}
     faults: dict[str, LakehouseError] = {}
     firsts: dict[str, str] = {}
+    levels = _STRUCT_LEVELS * context.has_structs
     has_rows = False
-    for lines, objects in _objects(files, connection):
+    for lines, objects in _objects(files, context.connection):
         has_rows = True
-        for key, owners, values in members(objects, connection, named):
-            profiles.setdefault(key, JsonProfile(levels)).learn(values, connection)
+        for key, owners, values in members(objects, context.connection, context.options.named):
+            profiles.setdefault(key, JsonProfile(levels)).learn(values, context.connection)
             if key not in firsts:
                 firsts[key] = _place(files, lines, owners[0])
             if key not in faults and len(repeats := owners[1:][np.diff(owners) == 0]):
@@ -93,7 +81,7 @@ def _survey(
                 raise LakehouseError(cause, "Put them inside one object.")
     if has_rows and not profiles:
         raise LakehouseError(f"{files[0]} has only objects with no keys.", "A table needs a column.")
-    for key, other in case_clashes(list(profiles)).items():
+    for key, other in groups.case_clashes(list(profiles)).items():
         earlier, later = (each for each in profiles if each in (key, other))
         faults[key] = LakehouseError(
             f"{firsts[later]}: the source has both the keys {earlier} and {later}.",
@@ -103,14 +91,10 @@ def _survey(
 
 
 def _tables(
-    files: Sequence[File],
-    named: Collection[str],
-    types: Mapping[str, tuple[str, DuckDBPyType]],
-    size: int,
-    connection: duckdb.DuckDBPyConnection,
-    names: Collection[str],
+    files: Sequence[File], context: ReadContext, types: _Types, size: int, names: Collection[str]
 ) -> Iterator[pa.Table]:
     """`size` is how many values an object may become, since a key that it lacks takes room too."""
+    connection, named = context.connection, context.options.named
     wanted = {name: types[name] for name in names if name in types}
     absent = pa.array([], pa.string()), np.zeros(0, int)
     for lines, block in _objects(files, connection):

@@ -102,9 +102,8 @@ class JsonProfile:
     def _learn_numbers(self, numbers: pa.Array) -> None:
         offsets, data = text_parts(numbers)
         lengths, points = np.diff(offsets), pc.find_substring(numbers, ".").to_numpy()
-        self.whole_digits = max(
-            self.whole_digits, (np.where(points < 0, lengths, points) - starts_with(numbers, "-")).max()
-        )
+        whole_digits = np.where(points < 0, lengths, points) - starts_with(numbers, "-")
+        self.whole_digits = max(self.whole_digits, whole_digits.max())
         self.scale = max(self.scale, int(np.where(points < 0, 0, lengths - points - 1).max()))
         if has_letters := data.max() > ord("9"):
             self.fits -= {"long", "decimal"}

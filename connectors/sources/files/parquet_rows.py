@@ -10,22 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from connectors.errors import LakehouseError, first_line
-from connectors.sources.files.file_system import File, FolderFileSystem
+from connectors.sources.files.file_system import File, ReadContext
 from connectors.sources.files.groups import FILE, ROW, FileColumn, FileGroup, case_clashes, plain
-from connectors.sources.files.settings import ReadOptions
 from connectors.sql.quoting import literal
 from connectors.sql.scannable import scan_error_in
 from connectors.types.schema import MAX_DECIMAL_DIGITS
 
 
-def parquet_groups(
-    files: Sequence[File], options: ReadOptions, connection: duckdb.DuckDBPyConnection, file_system: FolderFileSystem
-) -> Iterator[FileGroup]:
+def parquet_groups(files: Sequence[File], context: ReadContext) -> Iterator[FileGroup]:
     alike: dict[str, list[File]] = defaultdict(list)
     names: dict[str, list[str]] = {}
     faults: dict[str, LakehouseError] = {}
     units: dict[str, set[str]] = {}
-    rounded = {plain(name) for name, type_ in options.declared.items() if type_ == "double"}
+    rounded = {plain(name) for name, type_ in context.options.declared.items() if type_ == "double"}
     for file in files:
         try:
             with file.folder.open(file.entry.path) as stream:
@@ -43,10 +40,10 @@ def parquet_groups(
         alike[schema].append(file)
     for schema, own in alike.items():
         cells = [f"c{at}" for at in range(len(names[schema]))]
-        addresses = ", ".join(literal(file_system.address(file)) for file in own)
+        addresses = ", ".join(literal(context.file_system.address(file)) for file in own)
         scan = f"read_parquet([{addresses}], hive_partitioning = false) AS stored({', '.join(cells)})"
         try:
-            types = connection.sql(f"FROM {scan}").types
+            types = context.connection.sql(f"FROM {scan}").types
         except duckdb.Error as error:
             raise _unreadable(own[0], error) from None
         columns = [
@@ -56,16 +53,14 @@ def parquet_groups(
         yield FileGroup(own, columns, f"(SELECT *, {FILE}, {ROW} FROM {scan})", lambda _, row: f"row {row + 1}")
 
 
-def require_sound(
-    files: Sequence[File], connection: duckdb.DuckDBPyConnection, file_system: FolderFileSystem, error: Exception
-) -> None:
+def require_sound(files: Sequence[File], context: ReadContext, error: Exception) -> None:
     """After DuckDB failed. For a damaged page its error seldom names the file, so each is read by itself."""
     if not re.match("(Invalid( Input)? |IO )?Error: (?!lakehouse)", str(error)) or scan_error_in(error):
         return
-    with connection.cursor() as cursor:
+    with context.connection.cursor() as cursor:
         for file in files:
             try:
-                scan = f"read_parquet({literal(file_system.address(file))}, hive_partitioning = false)"
+                scan = f"read_parquet({literal(context.file_system.address(file))}, hive_partitioning = false)"
                 cursor.execute(f"SELECT max(hash(COLUMNS(*))) FROM {scan}")
             except duckdb.OutOfMemoryException:
                 return

@@ -8,25 +8,14 @@ from functools import cached_property, partial
 import duckdb
 
 from connectors.errors import LakehouseError
+from connectors.sources.files import text_formats
 from connectors.sources.files.settings import ReadOptions
-from connectors.sources.files.text_formats import (
-    CLOCK,
-    NAMED_MONTH,
-    YEAR_FIRST,
-    YEAR_LAST,
-    ZONE,
-    TextFormat,
-    holds_digits,
-    matches,
-    number_pattern,
-    trimmed,
-)
+from connectors.sources.files.text_formats import CLOCK, DAY, YEAR_LAST, ZONED, TextFormat, holds_digits, number_pattern
 from connectors.sql.quoting import literal
 from connectors.types.schema import CODE, NUMBER_TYPES
 
 _INSTANTS = ("date", "timestamp", "timestamptz")
-_is = partial(matches, "v")
-_DAY = f"({YEAR_FIRST}|{YEAR_LAST}|{NAMED_MONTH})"
+_is = partial(text_formats.matches, "v")
 
 
 class AmbiguousError(LakehouseError):
@@ -98,7 +87,7 @@ def profiles_of(
     """Of VARCHAR expressions over the query `rows`."""
     if not columns:
         return []
-    listed = ", ".join(map(trimmed, columns))
+    listed = ", ".join(map(text_formats.trimmed, columns))
     values = f"SELECT unnest(range({len(columns)})) AS place, unnest([{listed}]) AS v FROM {rows}"
     tests = _tests(options)
     counts = ", ".join(f"count(*) FILTER (WHERE {tests[each.name]})" for each in fields(Profile))
@@ -178,9 +167,9 @@ def _tests(options: ReadOptions) -> dict[str, str]:
         "unclear_commas": "point AND comma AND contains(v, ',')",
         "other_numbers": f"point AND comma AND NOT {is_integer} AND NOT regexp_matches(v, '[.,]')",
         "fractions": "(point AND NOT comma AND contains(v, '.')) OR (comma AND NOT point AND contains(v, ','))",
-        "dates": f"{_is(_DAY)} OR {'false' if has_clock else as_date}",
-        "timestamps": f"{_is(f'{_DAY}[ T]{CLOCK}( [AP]M)?')} OR {as_timestamp} OR {as_date if has_clock else 'false'}",
-        "zoned": f"{_is(f'{YEAR_FIRST}[ T]{CLOCK}{ZONE}')} OR {as_zoned}",
+        "dates": f"{_is(DAY)} OR {'false' if has_clock else as_date}",
+        "timestamps": f"{_is(f'{DAY}[ T]{CLOCK}( [AP]M)?')} OR {as_timestamp} OR {as_date if has_clock else 'false'}",
+        "zoned": f"{_is(ZONED)} OR {as_zoned}",
         "times": _is(r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"),
         "days_first": f"{first} > 12 OR {has_points}",
         "months_first": f"{second} > 12",

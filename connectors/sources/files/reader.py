@@ -4,10 +4,10 @@ The type of text comes from a sample, and every value is checked as it is read.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import partial
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
@@ -16,7 +16,7 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import Folder
 from connectors.sources.files.conversions import common_type, conformed
 from connectors.sources.files.csv_rows import csv_groups
-from connectors.sources.files.file_system import File, FolderFileSystem
+from connectors.sources.files.file_system import File, ReadContext
 from connectors.sources.files.groups import FILE, ROW, TEXT, FileColumn, FileGroup, plain
 from connectors.sources.files.json_rows import json_groups
 from connectors.sources.files.parquet_rows import parquet_groups, require_sound
@@ -53,37 +53,22 @@ class _Reading:
 class FileReader:
     """The files that one source's glob matches, in any mix of formats, as one query."""
 
-    def __init__(
-        self,
-        name: str,
-        folder: Folder,
-        pattern: str,
-        options: ReadOptions,
-        connection: duckdb.DuckDBPyConnection,
-        file_system: FolderFileSystem,
-        *,
-        infers: bool,
-        has_structs: bool,
-    ) -> None:
-        """Without `infers`, a CSV's columns are text. Without `has_structs`, so are the objects in JSON."""
+    def __init__(self, name: str, folder: Folder, pattern: str, context: ReadContext) -> None:
         self._name = name
-        self._options = options
-        self._connection = connection
+        self._context = context
+        self._options = options = context.options
         self._files = [File(folder, each, options.encoding) for each in folder.find(pattern, follows_links=True)]
         if not 0 < len(self._files) <= MOST_FILES:
             found = f"over {MOST_FILES:,} files" if self._files else "no file"
             raise LakehouseError(f"{folder.url_of(pattern)} matches {found}.", f"Correct sources.{name}.file.")
-
+        self._by_format: dict[str | None, list[File]] = defaultdict(list)
         formats = options.formats_of([file.entry.path for file in self._files])
-
-        def files(format_: str) -> list[File]:
-            return [file for file, own in zip(self._files, formats, strict=True) if own == format_]
-
-        self._require_sound = partial(require_sound, files("parquet"), connection, file_system)
+        for file, format_ in zip(self._files, formats, strict=True):
+            self._by_format[format_].append(file)
         groups = [
-            *csv_groups(files("csv"), options, infers=infers),
-            *json_groups(files("jsonl"), options, connection, has_structs=has_structs),
-            *parquet_groups(files("parquet"), options, connection, file_system),
+            *csv_groups(self._by_format["csv"], context),
+            *json_groups(self._by_format["jsonl"], context),
+            *parquet_groups(self._by_format["parquet"], context),
         ]
         if not groups:
             raise LakehouseError(f"{self._files[0]} is empty.", "It needs at least a header, or one row.")
@@ -121,7 +106,7 @@ class FileReader:
         """
         match = re.search(rf"Error: lakehouse (misfit|clash) in {re.escape(self._name)} at ([\d ]+)", str(error))
         if not match:
-            self._require_sound(error)
+            require_sound(self._by_format["parquet"], self._context, error)
             return False
         at, place, number, row = map(int, match[2].split())
         name, group = list(self._types)[place], self._readings[at].group
@@ -157,7 +142,7 @@ class FileReader:
         return column.is_untyped
 
     def _profile(self, reading: _Reading, names: list[str], limit: str = "") -> None:
-        with self._connection.cursor() as cursor:
+        with self._context.connection.cursor() as cursor:
 
             def scanned(rows: Scannable) -> str:
                 cursor.register("file_rows", rows)
@@ -167,7 +152,7 @@ class FileReader:
             try:
                 reading.profiles.update(zip(names, profiles_of(rows, texts, self._options, cursor), strict=True))
             except duckdb.Error as error:
-                self._require_sound(error)
+                require_sound(self._by_format["parquet"], self._context, error)
                 # DuckDB's own message may quote a value.
                 cause = f"The files of the source {self._name} could not be read: {type(error).__name__}."
                 remedy = "Check that none is damaged, and that the pipe has enough memory."
@@ -197,9 +182,9 @@ class FileReader:
         if not declared and not profiles[name].values:
             self._profile_all(reading, name)
         subject, separator = f"{reading.group.files[0]}: the column {name}", reading.group.options.get("separator", ",")
-        options = self._options.model_copy(
-            update={"decimal_separator": "."} if reading.columns[name].has_points else {}
-        )
+        options = self._options
+        if reading.columns[name].has_points:
+            options = options.model_copy(update={"decimal_separator": "."})
         try:
             type_, reading.text_formats[name] = infer_type(
                 subject, profiles[name], profiles.values(), declared, options, separator

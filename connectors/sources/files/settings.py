@@ -1,5 +1,3 @@
-"""How a file is read. What is not given is found out from the file."""
-
 import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -26,7 +24,7 @@ _MARKER = re.compile(r"(^|/)_(SUCCESS|(common_)?metadata|(started|committed)_\w+
 
 
 class ReadOptions(Settings):
-    """The format, columns and spelling of a file that is read."""
+    """The format, columns and spelling of a file that is read. What is not given is found out from the file."""
 
     format: FileFormat | None = Field(default=None, description="The files' format. By default as each name says.")
     columns: _Columns | None = Field(

@@ -8,9 +8,10 @@ from connectors.types.schema import CODE, NUMBER_TYPES, decimal_digits, element_
 
 _MINUS, _SPACES = "\u2212", "\u00a0\u202f'\u2019"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
-ZONE = r"(Z| ?UTC| ?[-+]\d\d(:?\d\d)?)"
-YEAR_FIRST, YEAR_LAST = r"\d{4}[-/.]\d\d?[-/.]\d\d?", r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
-NAMED_MONTH = r"(\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})"
+_YEAR_FIRST, YEAR_LAST = r"\d{4}[-/.]\d\d?[-/.]\d\d?", r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
+_NAMED_MONTH = r"(\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})"
+DAY = f"({_YEAR_FIRST}|{YEAR_LAST}|{_NAMED_MONTH})"
+ZONED = rf"{_YEAR_FIRST}[ T]{CLOCK}(Z| ?UTC| ?[-+]\d\d(:?\d\d)?)"
 _NAMED_FORMATS = ("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _CLOCK_FORMATS = (" %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
@@ -128,12 +129,12 @@ def _instant(text: str, type_: str, text_format: TextFormat) -> str:
     given += [each + clock for each in given if "%M" not in each for clock in _CLOCK_FORMATS]
     ways = [
         *([_parsed(text, given)] if given else []),
-        f"CASE WHEN {matches(iso, f'{YEAR_FIRST}([ T]{CLOCK})?')} THEN TRY_CAST({iso} AS TIMESTAMP) END",
+        f"CASE WHEN {matches(iso, f'{_YEAR_FIRST}([ T]{CLOCK})?')} THEN TRY_CAST({iso} AS TIMESTAMP) END",
         _parsed(iso, usual),
     ]
     if type_ == "timestamptz":
         zoned = rf"TRY_CAST(regexp_replace({iso}, ' ([-+])', '\1') AS TIMESTAMPTZ)"
-        ways.append(f"CASE WHEN {matches(iso, f'{YEAR_FIRST}[ T]{CLOCK}{ZONE}')} THEN {zoned} END")
+        ways.append(f"CASE WHEN {matches(iso, ZONED)} THEN {zoned} END")
     kind = "TIMESTAMPTZ" if type_ == "timestamptz" else "TIMESTAMP"
     instant = f"coalesce({', '.join(f'({way})::{kind}' for way in ways)})"
     return f"CASE WHEN {instant}::TIME = '00:00' THEN {instant}::DATE END" if type_ == "date" else instant

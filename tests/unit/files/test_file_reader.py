@@ -9,7 +9,7 @@ import pytest
 
 from connectors.errors import LakehouseError
 from connectors.folders.backends import local_folder
-from connectors.sources.files.file_system import FolderFileSystem
+from connectors.sources.files.file_system import FolderFileSystem, ReadContext
 from connectors.sources.files.reader import FileReader
 from connectors.sources.files.settings import ReadOptions
 from tasks.pipes.engine import Engine, with_restarts
@@ -25,8 +25,8 @@ def read(tmp_path):
             pq.write_table(pa.table(content), path) if isinstance(content, dict) else path.write_text(content)
         with Engine(10**8, None, {}, may_quote=False) as engine:
             engine.connection.register_filesystem(file_system := FolderFileSystem())
-            where = "s", local_folder(tmp_path), "**", ReadOptions(**options)
-            reader = FileReader(*where, engine.connection, file_system, infers=True, has_structs=True)
+            context = ReadContext(ReadOptions(**options), engine.connection, file_system)
+            reader = FileReader("s", local_folder(tmp_path), "**", context)
             engine.error_handlers.append(reader.handle_error)
 
             def rows():
