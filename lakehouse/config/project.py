@@ -1,4 +1,4 @@
-"""The project file: its model, and messages for the mistakes in it."""
+"""The project file: its sections, the checks between them, and the `Project` that it is loaded as."""
 
 import os
 import re
@@ -35,6 +35,8 @@ from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import SelectedDataset
 from tasks.selection.settings import OnboardingSettings
+
+_Faults = Iterator[tuple[KeyPath, str]]
 
 
 class ProjectFile(Settings):
@@ -225,7 +227,7 @@ def _pipe_environment(file: ProjectFile, folder: Path) -> PipeEnvironment:
     return PipeEnvironment(folder, file.lake, connections, Keyring(file.keys), storing, lake_of)
 
 
-def _pipe_faults(file: ProjectFile, uses: _Uses, env: PipeEnvironment) -> Iterator[tuple[KeyPath, str]]:
+def _pipe_faults(file: ProjectFile, uses: _Uses, env: PipeEnvironment) -> _Faults:
     for name, pipe in file.pipes.items():
         yield from ((("pipes", name, *place), text) for place, text in settings_faults(pipe, env))
     for name in {*file.pipes, *uses.pipes} & {*env.storing, *file.mirrors}:
@@ -258,41 +260,38 @@ def anchored(url: str, folder: Path) -> str:
     return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{quote(str(folder))}/", url)
 
 
-def _crossed_references(file: ProjectFile) -> list[tuple[KeyPath, str]]:
-    faults: list[tuple[KeyPath, str]] = []
+def _crossed_references(file: ProjectFile) -> _Faults:
+    """Mistakes that no section shows by itself, such as the name of a connection that is not there."""
     lake = file.lake
     is_shared = not lake.is_local and lake.landing_location.startswith("s3://")
     if file.executor.type == "ray" and not (is_shared and not lake.catalog.get("uri", "").startswith("sqlite")):
-        faults.append((("executor",), "expected a lake and a landing zone on S3, and a catalog that Ray's nodes reach"))
+        yield ("executor",), "expected a lake and a landing zone on S3, and a catalog that Ray's nodes reach"
     onboardings = _onboardings(file, Path())
     task_names = Counter(name for each in onboardings for name in (each.name, *(task.name for task in each.tasks)))
     prefixes = Counter(safe_name(each.name) for each in onboardings)
     for each in onboardings:
         path = ("onboardings", each.name)
         if each.settings.source not in file.connections:
-            names = ", ".join(file.connections) or "none is given"
-            faults.append(((*path, "source"), f"expected the name of a connection ({names})"))
+            yield (*path, "source"), _expected_name("a connection", file.connections)
         elif file.connections[each.settings.source].is_folder:
-            faults.append(((*path, "source"), "expected a database or Kafka: a folder's files are read by a pipe"))
-        faults += [
-            ((*path, *place), text)
-            for place, text in each.settings.misspellings(has_schemas=kind_of(each.url).has_schemas)
-        ]
-        faults += [
-            ((*path, "privacy"), f"expected a key that is under keys, which {name} is not")
-            for name in sorted(each.settings.key_names - {DEFAULT_KEY, *file.keys})
-        ]
+            yield (*path, "source"), "expected a database or Kafka: a folder's files are read by a pipe"
+        for place, text in each.settings.misspellings(has_schemas=kind_of(each.url).has_schemas):
+            yield (*path, *place), text
+        for name in sorted(each.settings.key_names - {DEFAULT_KEY, *file.keys}):
+            yield (*path, "privacy"), f"expected a key that is under keys, which {name} is not"
         if prefixes[safe_name(each.name)] > 1:
-            faults.append((path, "expected a name that differs from the others by more than case, - or _"))
-        faults += [
-            ((*path, "tasks", task.kind), f"expected a name of its own, but {task.name} is used twice")
-            for task in each.tasks
-            if task_names[task.name] > 1
-        ]
-    return faults + list(dict.fromkeys(_mirror_faults(file, task_names)))
+            yield path, "expected a name that differs from the others by more than case, - or _"
+        for task in each.tasks:
+            if task_names[task.name] > 1:
+                yield (*path, "tasks", task.kind), f"expected a name of its own, but {task.name} is used twice"
+    yield from dict.fromkeys(_mirror_faults(file, task_names))
 
 
-def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Iterator[tuple[KeyPath, str]]:
+def _expected_name(kind: str, names: Iterable[str]) -> str:
+    return f"expected the name of {kind} ({', '.join(names) or 'none is given'})"
+
+
+def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> _Faults:
     places: dict[tuple[str, str, str], str] = {}
     for name, settings in file.mirrors.items():
         path = ("mirrors", name)
@@ -300,11 +299,9 @@ def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Iterator[tupl
         if name in task_names:
             yield path, f"expected a name of its own, but {name} is an onboarding or one of its tasks"
         if settings.onboarding not in file.onboardings:
-            names = ", ".join(file.onboardings) or "none is given"
-            yield (*path, "onboarding"), f"expected the name of an onboarding ({names})"
+            yield (*path, "onboarding"), _expected_name("an onboarding", file.onboardings)
         if settings.target not in file.connections:
-            names = ", ".join(file.connections) or "none is given"
-            yield (*path, "target"), f"expected the name of a connection ({names})"
+            yield (*path, "target"), _expected_name("a connection", file.connections)
             continue
         try:
             account = parse_account(_url(file, settings.target), Path())
