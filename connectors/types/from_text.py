@@ -46,12 +46,15 @@ class Parsed(NamedTuple):
     """Where the value is not what the text said. None if that is nowhere."""
 
 
-def to_rows(schema: Schema, columns: Sequence[pa.Array], parse: Callable[[pa.Array, Column], Parsed]) -> Rows:
-    """Type one binary array of text for each column of the schema."""
+def to_rows(
+    schema: Schema, columns: Sequence[pa.Array], parse: Callable[[pa.Array, Column], Parsed] | None = None
+) -> Rows:
+    """Type one binary array of text for each column of the schema, with `parse_text` unless `parse` is given."""
     values, texts, originals = [], {}, {}
     for column, raw in zip(schema.columns, columns, strict=True):
         text, garbled = _as_utf8(raw)
-        typed, inexact = parse(text if garbled is None else null_where(text, garbled), column)
+        readable = text if garbled is None else null_where(text, garbled)
+        typed, inexact = parse(readable, column) if parse else parse_text(readable, column.type)
         texts[column.name] = text
         if garbled is not None:
             inexact = garbled if inexact is None else inexact | garbled

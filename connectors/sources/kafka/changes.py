@@ -20,7 +20,7 @@ from connectors.sources.kafka.resume_token import TopicProgress, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
 from connectors.types.arrays import Mask, Vector, null_where, patch
 from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
-from connectors.types.from_text import parse_text, to_rows
+from connectors.types.from_text import to_rows
 from connectors.types.schema import Column, Schema
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
@@ -228,6 +228,6 @@ def _own_cells(column: Column, messages: Sequence[Message]) -> Cells:
         raw = pa.array([each.record.partition for each in messages]).cast(pa.string()).view(pa.binary())
     else:
         raw = pa.array([each.record.offset for each in messages]).cast(pa.string()).view(pa.binary())
-    rows = to_rows(Schema(columns=(column,)), [raw], lambda text, _: parse_text(text, column.type))
+    rows = to_rows(Schema(columns=(column,)), [raw])
     original = rows.originals.get(column.name, pa.nulls(len(raw)))
     return Cells(rows.values.column(0).chunk(0), rows.identity[0], np.asarray(original.is_valid()))

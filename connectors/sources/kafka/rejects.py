@@ -11,7 +11,7 @@ from connectors.sources.kafka.messages import Message
 from connectors.sources.kafka.resume_token import in_era
 from connectors.types.arrays import arrow_type
 from connectors.types.batch import INSERT, Changes, Position
-from connectors.types.from_text import parse_text, to_rows
+from connectors.types.from_text import to_rows
 from connectors.types.schema import Column, Schema
 from connectors.types.to_text import to_text
 
@@ -47,7 +47,7 @@ def rejections(
         return to_text(pa.array(values, arrow_type(type_)), type_).view(pa.binary())
 
     schema, count = schema_version.wanted, len(messages)
-    rows = to_rows(schema, list(map(text, schema.columns)), lambda some, column: parse_text(some, column.type))
+    rows = to_rows(schema, list(map(text, schema.columns)))
     rows = replace(rows, identity=[*rows.identity[:-1], in_era(rows.identity[-1], era)])
     times = np.array([each.time for each in messages], np.int64)
     return Changes(REJECTS.name, schema, rows, pa.repeat(INSERT, count), np.full(count, position), times)
