@@ -1,26 +1,30 @@
-"""MySQL or MariaDB as a source."""
+"""MySQL or MariaDB as a source. We create nothing on the server, and it keeps nothing for us."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from connectors.checks import require_all
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
-from connectors.sources.capabilities.read import Readable
-from connectors.sources.capabilities.stream import Streamable
+from connectors.sources.capabilities.read import Readable, SnapshotLog, Waiting
+from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
 from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import MysqlServer, quoted
-from connectors.sources.mysql.continuity import has_anchor, shares_history
-from connectors.sources.mysql.log import MysqlLog
-from connectors.sources.mysql.positions import BinlogResumeToken
+from connectors.sources.mysql.continuity import gap_after, has_anchor, shares_history
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.snapshot import MysqlSnapshot
+from connectors.sources.mysql.stream import MysqlStream
 from connectors.sources.mysql.visibility import may_read
+from connectors.types.batch import Position
 
 
-class MysqlSource(Source, Readable, Streamable, Queryable):
-    """One MySQL or MariaDB server, each of whose databases is a namespace."""
+class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLog, CapturingLog):
+    """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
@@ -28,7 +32,7 @@ class MysqlSource(Source, Readable, Streamable, Queryable):
         self._charsets = Charsets(server)
         self._binlog = Binlog(server, self._charsets)
         self._catalog = MysqlCatalog(server, self._binlog, binding)
-        self.log = MysqlLog(server, self._binlog, self._catalog, self._charsets, binding.readers)
+        self.log = self
         self._recognised: set[str] = set()
 
     def identity(self) -> str:
@@ -60,6 +64,39 @@ class MysqlSource(Source, Readable, Streamable, Queryable):
         from connectors.sources.mysql.session import MysqlSession
 
         return MysqlSession(self._server, self._charsets, writes=writes)
+
+    def check_capturable(self, datasets: Sequence[Dataset]) -> None:
+        require_all(*readiness.checks(self._server, self._binlog, datasets))
+
+    def capture(self, datasets: Sequence[Dataset]) -> Mapping[str, LakehouseError]:
+        if datasets:
+            readiness.require_settings(self._server)
+            readiness.require_unfiltered(self._server, self._binlog, {each.namespace for each in datasets})
+        return {}
+
+    def check_continuity(self, lineage: str | None, position: Position | None, resume_token: str | None) -> Continuity:
+        server, start = self._server.id, BinlogResumeToken.parse(resume_token)
+        if position is None:
+            return Continuity(server, None)
+        if gap := gap_after(start, self._server, self._binlog) if start else "our place in the binlog is not on record":
+            return Continuity(server, None, gap=gap)
+        assert start is not None
+        if start.server != server:
+            # It sends only the transactions that we lack, wherever they are in its own files.
+            oldest = min(self._binlog.files()) + FIRST_OFFSET
+            start = start.model_copy(update={"server": server, "position": oldest, "anchor": None})
+        return Continuity(server, start.position, start.model_dump_json())
+
+    def open(self, continuity: Continuity) -> MysqlStream:
+        start = BinlogResumeToken.parse(continuity.resume_token)
+        # In this order, no transaction from the position on is among the GTIDs.
+        start = start or BinlogResumeToken(
+            server=self._server.id, gtids=self._binlog.gtids(), position=self._binlog.end()
+        )
+        return MysqlStream(self._server, self._binlog, self._catalog, self._charsets, start)
+
+    def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
+        return MysqlSnapshot(self._server, self._catalog, self._charsets, self._binding.readers, self._binlog)
 
     def close(self) -> None:
         self._server.close()

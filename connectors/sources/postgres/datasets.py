@@ -11,7 +11,7 @@ from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.schema import Column, Schema
 
-_KINDS = {
+RELATION_KINDS = {
     "r": "table",
     "p": "partitioned table",
     "v": "view",
@@ -30,7 +30,7 @@ def describe(relation: PgRelation, contents: Contents) -> Dataset:
     return Dataset(
         namespace=relation.namespace,
         table=relation.name,
-        kind=_KINDS[relation.kind],
+        kind=RELATION_KINDS[relation.kind],
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation),
         problem=_problem(relation),
@@ -85,7 +85,7 @@ def _key_names(relation: PgRelation) -> tuple[str, ...]:
 
 def _why_not_cdc(relation: PgRelation) -> str | None:
     if relation.kind not in "rp":
-        return f"a {_KINDS[relation.kind]} has no change log"
+        return f"a {RELATION_KINDS[relation.kind]} has no change log"
     for member in relation.family():
         subject = "it" if member is relation else f"its partition {member.name}"
         if reason := _unfit(member):
@@ -116,15 +116,20 @@ def _unfit(relation: PgRelation) -> str | None:
 
 
 def _problem(relation: PgRelation) -> Problem | None:
-    name = qualified_name(relation.namespace, relation.name)
-    if not relation.populated:
+    names = relation.namespace, relation.name
+    if relation.populated and not relation.columns:
+        return Problem(cause=f"{qualified_name(*names)} has no columns.", remedy="Add a column, or exclude it.")
+    return why_unreadable(*names, is_populated=relation.populated, hides_rows=relation.hides_rows)
+
+
+def why_unreadable(namespace: str, table: str, *, is_populated: bool, hides_rows: bool) -> Problem | None:
+    name = qualified_name(namespace, table)
+    if not is_populated:
         return Problem(
             cause=f"The materialized view {name} is not populated, so it cannot be read.",
-            remedy=f"Run REFRESH MATERIALIZED VIEW {sql_name(relation)}; or exclude it.",
+            remedy=f"Run REFRESH MATERIALIZED VIEW {quoted(namespace, table)}; or exclude it.",
         )
-    if not relation.columns:
-        return Problem(cause=f"{name} has no columns.", remedy="Add a column, or exclude it.")
-    if relation.hides_rows:
+    if hides_rows:
         return Problem(
             cause=f"Row-level security on {name} would hide rows from the connection's role.",
             remedy=BYPASS_ROW_SECURITY.format(role="..."),

@@ -171,7 +171,7 @@ class SqlBackend:
         return SqlColumn(name, self.held_as(type_), source_type, sql, form)
 
     def _survive(self, connection: Connection, doing: str, error: Exception) -> Problem:
-        """Carry on after a fault in one object. A passing fault says nothing of the object, so it is raised."""
+        """Carry on after a fault in one object. A transient fault says nothing of the object, so it is raised."""
         explained = failure(self._name, doing, error)
         if isinstance(explained, TransientError):
             raise explained from None

@@ -9,12 +9,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, Row, exc
 
-from connectors.errors import Problem
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.catalog import MADE_FROM, PARENTS
 from connectors.sources.postgres.connection import VALUE_SETTINGS
+from connectors.sources.postgres.datasets import RELATION_KINDS, why_unreadable
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
-from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
@@ -24,7 +23,6 @@ from connectors.threads import start_thread
 from connectors.types.batch import Rows
 
 _CONNECT_SECONDS = 10
-_KINDS = {"r": "table", "p": "partitioned table", "v": "view", "m": "materialized view", "f": "foreign table"}
 _PINNED = {
     **VALUE_SETTINGS,
     # Hidden rows must be an error, not a short read.
@@ -136,21 +134,21 @@ def _relations(connection: Connection, only: str) -> Iterator[Relation]:
         for oid, name, base, modifier, element, delimiter in connection.exec_driver_sql(_TYPES)
     }
     connection.exec_driver_sql("SET LOCAL lc_monetary = 'C'")
-    for _, group in groupby(columns, lambda row: (row.namespace, row.relation)):
+    for names, group in groupby(columns, lambda row: (row.namespace, row.relation)):
         rows = list(group)
-        first, sql = rows[0], quoted(rows[0].namespace, rows[0].relation)
+        first, sql = rows[0], quoted(*names)
         yield Relation(
             first.namespace,
             first.relation,
-            _KINDS[first.kind],
+            RELATION_KINDS[first.kind],
             # A table that inherits is a dataset of its own.
             f"ONLY {sql}" if first.kind == "r" else sql,
             [_field(row, types) for row in rows if row.name is not None],
             [row.name for row in sorted((row for row in rows if row.key_place), key=lambda row: row.key_place)],
             key_enforced=True,
-            problem=_problem(first, sql),
+            problem=why_unreadable(*names, is_populated=first.populated, hides_rows=first.hides_rows),
             parents=tuple(qualified_name(*name) for name in first.parents),
-            foreign_keys=foreign_keys.get((first.namespace, first.relation), ()),
+            foreign_keys=foreign_keys.get(names, ()),
             is_foreign=first.is_foreign,
         )
 
@@ -164,21 +162,6 @@ def _field(row: Row[Any], types: dict[int, PgType]) -> SqlColumn:
         # Asked for UTF-8, the server would fail on the first odd byte.
         sql = f"pg_catalog.convert_to({sql}, 'SQL_ASCII')"
     return SqlColumn(row.name, type_, row.type_name, sql, form, made_from=row.made_from)
-
-
-def _problem(row: Row[Any], sql: str) -> Problem | None:
-    name = qualified_name(row.namespace, row.relation)
-    if not row.populated:
-        return Problem(
-            cause=f"The materialized view {name} is not populated, so it cannot be read.",
-            remedy=f"Run REFRESH MATERIALIZED VIEW {sql}; or exclude it.",
-        )
-    if row.hides_rows:
-        return Problem(
-            cause=f"Row-level security on {name} would hide rows from the connection's role.",
-            remedy=BYPASS_ROW_SECURITY.format(role="..."),
-        )
-    return None
 
 
 def _literal(text: str) -> str:

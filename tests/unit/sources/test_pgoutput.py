@@ -34,8 +34,8 @@ class Replay:
 
 
 def batches(*arrivals, refresh=lambda: None):
-    stream = PostgresStream(lambda _: Replay(*arrivals), 0, "marker")
-    stream.follow(VERSIONS, {})
+    stream = PostgresStream(lambda _: Replay(*arrivals), 0, "marker", server=None)
+    stream.follow(VERSIONS)
     return [stream.read(lambda: True, refresh) for _ in arrivals]
 
 
