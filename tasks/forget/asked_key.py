@@ -26,10 +26,8 @@ def seeds_of(tracer: Tracer, named: Copy, values: Sequence[str], keyring: Keyrin
     segments, own = found.pop(named, []), tracer.periods_of(named)
     others = [segment for some in found.values() for segment in some]
     if not segments:
-        tables, guesses = (
-            {name for each in own for name in each.tables},
-            {name for each in own for name in each.guesses},
-        )
+        tables = {name for each in own for name in each.tables}
+        guesses = {name for each in own for name in each.guesses}
         segments = [segment for segment in others if any(each.tables & tables for each in segment.periods)]
         guessed = [segment for segment in others if any(each.guesses & guesses for each in segment.periods)]
         if not segments:
@@ -40,9 +38,8 @@ def seeds_of(tracer: Tracer, named: Copy, values: Sequence[str], keyring: Keyrin
 
     def kept_it(segment: Segment) -> bool:
         later = tracer.trace([Candidate(segment, is_sure=True)], only_later=True).segments
-        return all(
-            each.first.key in tracer.spellings[each.copy] for each in later if each.copy.zone is segment.copy.zone
-        )
+        own_zone = (each for each in later if each.copy.zone is segment.copy.zone)
+        return all(each.first.key in tracer.spellings[each.copy] for each in own_zone)
 
     kept = list(filter(kept_it, segments)) or [max(segments, key=lambda each: (each.first.time, each.first.sequence))]
     return [Candidate(each, is_sure=True) for each in kept]
@@ -74,8 +71,8 @@ def _keys_in(tracer: Tracer, copy: Copy, values: Sequence[str], keyring: Keyring
 
 def _source_types(copy: Copy, key: Sequence[Column]) -> list[str]:
     """As they are before they are protected."""
-    schema_versions = copy.state.schema_versions if copy.state else ()
-    types = {column.name: column.type for column in (schema_versions[-1].wanted.columns if schema_versions else ())}
+    latest = copy.state.schema_version if copy.state else None
+    types = {column.name: column.type for column in latest.wanted.columns} if latest else {}
     return [types.get(each.name, "string" if protection_of(each) else each.type) for each in key]
 
 
@@ -104,8 +101,7 @@ def _stored(text: pa.Array, protections: Sequence[str], keyring: Keyring) -> pa.
     before = None
     for rule in (parse_protection(each) for each, _ in groupby(protections)):
         if rule:
-            text = protected(
-                revealed(text, keyring) if before and before.method == "encrypt" else text, "string", rule, keyring
-            )
+            clear = revealed(text, keyring) if before and before.method == "encrypt" else text
+            text = protected(clear, "string", rule, keyring)
         before = rule
     return text

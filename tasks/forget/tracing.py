@@ -120,12 +120,8 @@ class Tracer:
                 has_moved = landed_as_moved(copy.logs["cdc"], copy.selected.name, first.key, first.time)
                 rest = segment.first_values.keys() | before.last_values.keys()
                 if has_moved is not False:
-                    return [
-                        Candidate(
-                            before,
-                            has_moved or _agree(segment.first_values, before.last_values, rest - segment.key_labels),
-                        )
-                    ]
+                    is_alike = _agree(segment.first_values, before.last_values, rest - segment.key_labels)
+                    return [Candidate(before, has_moved or is_alike)]
         if _shows_every_move(copy) and (history.is_kept or len(self.histories) == 1):
             return []
         alike = self._with(history, segment, segment.first_values, segment.first_values.keys() - segment.key_labels)
@@ -144,17 +140,12 @@ class Tracer:
 
         old_key, is_keyed = frozenset(history.values(marker)), bool(segment.copy.tables[0].layout.columns.key)
         by_new_key = closed_with(segment.key_labels)
-        by_old_key = (
-            [each for each in closed_with(old_key) if each.key_labels == old_key]
-            if old_key != segment.key_labels
-            else []
-        )
+        with_old_key = closed_with(old_key) if old_key != segment.key_labels else []
+        by_old_key = [each for each in with_old_key if each.key_labels == old_key]
         if keyed := dict.fromkeys(by_old_key or by_new_key):
             return [Candidate(each, is_keyed or old_key < segment.key_labels) for each in keyed]
-        alike, is_blinded = (
-            closed_with(_compared(history, values, old_key | segment.key_labels, marker)),
-            _is_blinded(history, marker),
-        )
+        alike = closed_with(_compared(history, values, old_key | segment.key_labels, marker))
+        is_blinded = _is_blinded(history, marker)
         self.unexplained += [segment] if is_blinded and not alike else []
         # When every row is closed and opened again, the only one with these values is this one.
         is_rekeyed = is_blinded or old_key != segment.key_labels or history.has_former_values(marker)
@@ -172,14 +163,9 @@ class Tracer:
         """A row that arrives by a load is the last one that had its key, under the table's earlier name."""
         if not _has_arrived(segment):
             return []
-        own = [
-            each
-            for each in self.segments(segment.copy, [segment.first.key])
-            if each.first.sequence < segment.first.sequence
-        ]
-        others = [
-            each for each in self._elsewhere(segment, segment.first_values) if each.first.time <= segment.first.time
-        ]
+        first = segment.first
+        own = [each for each in self.segments(segment.copy, [first.key]) if each.first.sequence < first.sequence]
+        others = [each for each in self._elsewhere(segment, segment.first_values) if each.first.time <= first.time]
         sure = [each for each in (*own, *others) if segment.shares_a_table_with(each)]
         guessed = [each for each in others if segment.shares_a_table_with(each) is None]
         last = sorted(sure, key=lambda each: each.first.time)[-1:]
@@ -213,10 +199,9 @@ class Tracer:
             is_asked = key in self.spellings.get(segment.copy, ())
             if is_alike or other.key_labels == segment.key_labels or not theirs:
                 yield from self.segments(other.copy, {key, *(self.spellings.get(other.copy, ()) if is_asked else ())})
-            for some in (
-                () if is_alike else (segment.key_labels, theirs if len(theirs) == len(other.key_labels) else ())
-            ):
-                yield from self._with(other, segment, values, some)
+            if not is_alike:
+                yield from self._with(other, segment, values, segment.key_labels)
+                yield from self._with(other, segment, values, theirs if len(theirs) == len(other.key_labels) else ())
 
     def _with(self, history: RowHistory, segment: Segment, values: Values, labels: Collection[str]) -> list[Segment]:
         """The segments, in any dataset, of the keys that have had these of a segment's values."""
@@ -268,13 +253,12 @@ def _is_blinded(history: RowHistory, marker: Version) -> bool:
 def _compared(history: RowHistory, values: Values, key: Collection[str], marker: Version) -> set[str]:
     """Tokens that were made again from tokens are unlike those that are made from the source's values."""
     labels = {each for each in values if each not in key}
-    return (
-        {each for each in labels if not history.columns[each][1].protection} if _is_blinded(history, marker) else labels
-    )
+    if _is_blinded(history, marker):
+        return {each for each in labels if not history.columns[each][1].protection}
+    return labels
 
 
 def _shared(segment: Segment, other: RowHistory, values: Values) -> set[str]:
     labels = segment.history.labels_in(other)
-    return {
-        own for own, label in labels.items() if own in values and label not in other.key_labels
-    } - segment.key_labels
+    shared = {own for own, label in labels.items() if own in values and label not in other.key_labels}
+    return shared - segment.key_labels

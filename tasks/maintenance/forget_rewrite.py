@@ -18,7 +18,7 @@ from tasks.selection.selection import DatasetConfig
 from tasks.tables.copies import Copy
 from tasks.tables.target_table import TRIMMED, TargetTable
 
-EVER = 2**63 - 1
+_EVER = 2**63 - 1
 
 
 def places_of(
@@ -41,7 +41,7 @@ def answer_forget_requests(
     requests: Collection[ForgetRequest], current: TargetTable | None, changes: TargetTable | None, config: DatasetConfig
 ) -> int:
     """Erase what they name, and commit. Returns how many of the current table's live rows went."""
-    if whole := [Span(key, 0, EVER) for request in requests for key in request.keys]:
+    if whole := [Span(key, 0, _EVER) for request in requests for key in request.keys]:
         # A key that has come back since it was asked for is left alone.
         gone = [each for each in whole if not (current and any(places_of(current.pending, [each])))]
         erase(gone, current, changes, DatasetConfig())

@@ -59,11 +59,8 @@ class LeakFinder:
         policies = {each.name: policy_for(privacy, layout, each) for each in layout.columns}
         bare, protected = [name for name, policy in policies.items() if not policy], protected_names(privacy, layout)
         clashes = self._policies.followers.clashes
-        reasons = {
-            name: clashes[ColumnRef(dataset.name, name)]
-            for name in policies
-            if ColumnRef(dataset.name, name) in clashes
-        }
+        ends = (ColumnRef(dataset.name, name) for name in policies)
+        reasons = {end.column: clashes[end] for end in ends if end in clashes}
         for name in (each for each in bare if each not in reasons):
             if reason := self._leak_by_reference(dataset, name) or _leak_by_rename(dataset, name, protected):
                 reasons[name] = reason
@@ -77,9 +74,8 @@ class LeakFinder:
         derived = [name for name in bare if name in dataset.derived]
         # A generated column may be made from another.
         for name in derived * len(derived):
-            if name not in reasons and (
-                read := [n for n in made_from(dataset, name) if n in protected or n in reasons]
-            ):
+            read = [each for each in made_from(dataset, name) if each in protected or each in reasons]
+            if read and name not in reasons:
                 verb = "is" if dataset.derived[name] else "may be"
                 reasons[name] = f"{verb} made from {read[0]}, which is protected"
         return reasons

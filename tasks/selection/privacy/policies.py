@@ -67,9 +67,8 @@ def with_policies(selection: Selection, previous: Selection | None, found: Seque
     written = revised({name: remembered_followers(each, selection.policies) for name, each in earlier.items()})
     source_policies = SourcePolicies(written, by_name)
     known = written.with_departed
-    followed = revised(
-        {name: source_policies.followers_in(each.privacy, tables.get(name)) for name, each in known.items()}
-    )
+    followers = {name: source_policies.followers_in(each.privacy, tables.get(name)) for name, each in known.items()}
+    followed = revised(followers)
     followed = followed.with_datasets(_under_former_names(followed, tables))
     leaks, datasets = LeakFinder(followed, by_name, unused_policies(followed, by_name)), {}
     for name, selected in followed.datasets.items():

@@ -62,11 +62,11 @@ class SourcePolicies:
     def followers_in(self, privacy: Privacy, dataset: Dataset | None) -> list[ColumnPolicy]:
         """The rules that a dataset has through foreign keys, present or dropped."""
         policies = {each.follower: now for each in privacy.policies if each.follower and (now := self._renewed(each))}
-        for column in dataset.layout.columns if dataset and self.followers.policies else ():
-            assert dataset
-            if policy := self.followers.policies.get(ColumnRef(dataset.name, column.name)):
-                name = name_for(privacy, dataset.layout, column)
-                policies[name] = policy.model_copy(update={"follower": name})
+        if dataset and self.followers.policies:
+            for column in dataset.layout.columns:
+                if policy := self.followers.policies.get(ColumnRef(dataset.name, column.name)):
+                    name = name_for(privacy, dataset.layout, column)
+                    policies[name] = policy.model_copy(update={"follower": name})
         return [policies[name] for name in sorted(policies)]
 
     def _remembered(self, dataset: Dataset) -> Privacy:
