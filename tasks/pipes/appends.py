@@ -21,7 +21,7 @@ from connectors.failpoints import Failpoint
 from connectors.sql.database import Name
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
-from tasks.documents import read_document
+from tasks.documents import read_document, write_document
 from tasks.pipes.checksums import (
     Checksum,
     DigestBag,
@@ -134,7 +134,7 @@ class Appends:
             own.mark = target.marker(table)
         if appends := [*self._earlier, *(own for _, own in self._own)]:
             job.running.require_latest()
-            store.replace(_key(self._log), _Note(appends=appends).model_dump_json().encode())
+            write_document(store, _key(self._log), _Note(appends=appends))
             Failpoint.APPEND_NOTED.reach()
         job.commit(*self._targets)
         job.run.notes += self._notes

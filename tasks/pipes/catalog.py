@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
 from connectors.threads import map_in_threads
-from tasks.documents import read_document
+from tasks.documents import read_document, write_document
 
 _FOLDER = "_catalog"
 _READS_AT_ONCE = 16
@@ -53,7 +53,7 @@ def register(store: ObjectStore, resource: Resource, pipe: str, run: int, *, is_
     earlier = None if is_erased else find_resource(store, resource.id)
     made_from = sorted({*resource.made_from, *(earlier.made_from if earlier else ())})
     resource = resource.model_copy(update={"pipe": pipe, "run": run, "time": time.time(), "made_from": made_from})
-    store.replace(_key(resource.id), resource.model_dump_json().encode())
+    write_document(store, _key(resource.id), resource)
 
 
 def find_resource(store: ObjectStore, id_: str) -> Resource | None:

@@ -1,5 +1,3 @@
-"""A pipe's steps in the engine, from its sources to the rows that pass and those that don't."""
-
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from pathlib import Path
@@ -13,11 +11,11 @@ from connectors.sql.duck import Columns, arrow_schema
 from connectors.sql.quoting import quoted
 from connectors.types.arrays import whole
 from connectors.types.schema import column_named
-from tasks.pipes import user_code
 from tasks.pipes.engine import Engine, one_select, read_ahead
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.settings import StepSettings
 from tasks.pipes.sources import Sources
+from tasks.pipes.user_code import StepResults, UserFunction, register_function
 from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import Protection, parse_protection
 from tasks.selection.privacy.matching import best_policy
@@ -26,7 +24,7 @@ from tasks.validation.rules import Check, RuleCount, expression
 
 
 class Flow:
-    """The sources and steps of a pipe of rows, defined as named queries in an `Engine`."""
+    """A pipe's steps as named queries in an `Engine`, from its sources to the rows that pass and those that don't."""
 
     def __init__(self, pipe: Pipe, scratch: Path | None, *, may_quote: bool = False) -> None:
         """Without `scratch` it is a preview, which writes nothing and works out no more than is asked for."""
@@ -40,7 +38,7 @@ class Flow:
         self.rules: list[RuleCount] = []
         self.pipe = pipe
         self._scratch = scratch
-        self._may_quote = may_quote
+        self._load = partial(UserFunction, home=pipe.env.home, may_quote=may_quote)
         has_sql = any(each.sql or each.filter or any(rule.sql for rule in each.checks or ()) for each in settings.steps)
         self._sources = Sources(self.engine, pipe.env, has_structs=has_sql)
         self._policies = dict(zip(settings.named_steps, pipe.policies()[1:], strict=True))
@@ -48,10 +46,7 @@ class Flow:
         """The columns of rules whose failing rows are still among the output's."""
         self._failing: list[str] = []
         for name, function in settings.functions.items():
-            user_code.register_function(self.engine.connection, name, function, pipe.env.home, may_quote=may_quote)
-
-    def close(self) -> None:
-        self.engine.__exit__()
+            register_function(self.engine.connection, name, self._load(function.python), function.returns)
 
     def build(self, until: str | None = None) -> None:
         """Afterwards `output` names the rows of that source or step, or of the last."""
@@ -158,9 +153,8 @@ class Flow:
         engine, subject, types = self.engine, f"The step {name}", self.engine.types(rows)
         own = {f"rule_{number}": check for number, check in enumerate(checks, len(self.rules) + 1)}
         if taken := sorted(own.keys() & {each.casefold() for each in types}):
-            raise LakehouseError(
-                f"{subject} adds {taken[0]}, which is a column already.", "Rename that, or leave it out."
-            )
+            cause = f"{subject} adds {taken[0]}, which is a column already."
+            raise LakehouseError(cause, "Rename that, or leave it out.")
         self.rules += [RuleCount(rule=rule, test=str(check), failed=0) for rule, check in own.items()]
         conditions = ", ".join(f"{check.condition(types)} AS {rule}" for rule, check in own.items())
         marked, passes = f"SELECT *, {conditions} FROM {quoted(rows)}", " AND ".join(own)
@@ -188,9 +182,8 @@ class Flow:
         self.rules = [each.model_copy(update={"failed": failed.get(each.rule, each.failed)}) for each in self.rules]
 
     def _apply(self, name: str, rows: str, reference: str) -> None:
-        function = user_code.load_function(reference, self.pipe.env.home)
         inputs, schema = partial(self.engine.batches, rows), arrow_schema(self.engine.columns(rows))
-        results = user_code.StepResults(function, reference, inputs, schema, may_quote=self._may_quote)
+        results = StepResults(self._load(reference), inputs, schema)
         self.engine.define(name, f"FROM {self.engine.scanned(results)}", f"The step {name}")
         self.engine.estimate(name, self.engine.size(rows))
 

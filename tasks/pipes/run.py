@@ -53,7 +53,7 @@ def preview_pipe(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
     """It writes nothing."""
     require_recorded(pipe.env.keyring, pipe.settings.key_names, pipe.env.store(), dry_run=True)
     if pipe.settings.scope == "rows":
-        from tasks.pipes.row_preview import preview_rows
+        from tasks.pipes.rows import preview_rows
 
         return preview_rows(pipe, step, limit, hides=hides, reads_all=reads_all)
     if pipe.settings.scope == "files":
@@ -67,7 +67,7 @@ def preview_pipe(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
 
 def _carry_out(job: Job) -> None:
     if job.pipe.settings.scope == "rows":
-        from tasks.pipes.row_run import run_rows
+        from tasks.pipes.rows import run_rows
 
         run_rows(job)
     elif job.pipe.settings.scope == "files":

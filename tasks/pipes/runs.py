@@ -17,7 +17,7 @@ from connectors.errors import LakehouseError, Problem, explain
 from connectors.object_store.store import ObjectStore
 from connectors.targets.notifications import notify
 from connectors.threads import repeating
-from tasks.documents import numbered_key, numbers_in, read_document
+from tasks.documents import numbered_key, numbers_in, read_document, write_document
 from tasks.onboarding.reports import HEARTBEAT, is_alive
 from tasks.pipes.settings import NotifySettings
 from tasks.validation.rules import RuleCount
@@ -189,7 +189,7 @@ class ActiveRun:
     def save(self) -> None:
         with self._lock:
             self.run.seen = time.time()
-            self.log.store.replace(self.log.key(self.run.number), self.run.model_dump_json().encode())
+            write_document(self.log.store, self.log.key(self.run.number), self.run)
 
     def require_latest(self) -> None:
         """Call it before anything that cannot be undone. After a minute with no heartbeat, another run may begin."""

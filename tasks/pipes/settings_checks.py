@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from connectors.connection import Connection
 from tasks.pipes.pipe import PipeEnvironment
-from tasks.pipes.settings import Faults, PipeSettings, SourceSettings, TargetSettings
+from tasks.pipes.settings import Faults, PipeSettings
 from tasks.privacy.keys import DEFAULT_KEY
 from tasks.selection.rules import misspelling
 
@@ -37,12 +37,9 @@ def settings_faults(pipe: PipeSettings, env: PipeEnvironment) -> Faults:
 
 
 def _connections(pipe: PipeSettings, connections: Mapping[str, Connection]) -> Faults:
-    users: dict[tuple[str, ...], SourceSettings | TargetSettings | None] = {
-        ("target",): pipe.target,
-        ("invalid",): pipe.invalid,
-    }
-    users.update((("sources", name), each) for name, each in pipe.sources.items())
-    for place, user in users.items():
+    targets = {("target",): pipe.target, ("invalid",): pipe.invalid}
+    sources = {("sources", name): each for name, each in pipe.sources.items()}
+    for place, user in [*targets.items(), *sources.items()]:
         if user is None or user.connection is None:
             continue
         if user.connection not in connections:

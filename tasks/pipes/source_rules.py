@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from connectors.object_store.store import ObjectStore
-from tasks.documents import parse_document, read_document
+from tasks.documents import parse_document, read_document, write_document
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import folder_of
 from tasks.pipes.settings import SourceSettings
@@ -63,7 +63,7 @@ def recorded_rules(store: ObjectStore, pipe: str) -> SourceRules | None:
 
 def record_rules(store: ObjectStore, pipe: str, rules: SourceRules) -> None:
     if rules.rules:
-        store.replace(_key(pipe), rules.model_dump_json().encode())
+        write_document(store, _key(pipe), rules)
     else:
         store.delete([_key(pipe)])
 

@@ -73,10 +73,8 @@ def conformed(value: str, own: DuckDBPyType, wanted: DuckDBPyType, text_format: 
         key, item = (part(f"item.{name}", type_, parts_of(wanted)[name]) for name, type_ in parts_of(own).items())
         return f"map_from_entries(list_transform(map_entries({value}), lambda item: row({key}, {item})))"
     if own.id == wanted.id == "struct":
-        found = {
-            name.lower(): (f"struct_extract_at({value}, {n})", t)
-            for n, (name, t) in enumerate(parts_of(own).items(), 1)
-        }
+        numbered = enumerate(parts_of(own).items(), 1)
+        found = {name.lower(): (f"struct_extract_at({value}, {n})", t) for n, (name, t) in numbered}
         absent = "NULL", duckdb.sqltype('"NULL"')
         fields = (
             f"{quoted(name)} := {part(*found.get(name.lower(), absent), t)}" for name, t in parts_of(wanted).items()

@@ -1,23 +1,68 @@
-"""Previewing a pipe that reads rows, transforms them and writes them."""
+"""Running and previewing a pipe that reads rows, transforms them and writes them."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pyarrow as pa
 
 from connectors.errors import LakehouseError
+from connectors.failpoints import Failpoint
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable
+from tasks.pipes.appends import Appends, Output
 from tasks.pipes.engine import with_restarts
 from tasks.pipes.flow import Flow, new_names, step_query
-from tasks.pipes.job import LONGEST_VALUE, Sample
+from tasks.pipes.job import LONGEST_VALUE, Job, Sample
 from tasks.pipes.lineage import ColumnLineage, LineageNode, PreviewMask, copied_by
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.query_plans import stand_in, stand_ins_read
 from tasks.pipes.settings import StepSettings
+from tasks.pipes.targets.contract import OutputTable
+from tasks.pipes.targets.registry import open_target
 from tasks.privacy.rules import Protection
 
 _WITHHELD = Protection(method="constant", value="(withheld)")
+
+
+def run_rows(job: Job) -> None:
+    flow = Flow(job.pipe, job.scratch)
+    with flow.engine:
+        with_restarts(partial(_write, job, flow))
+        job.register_sources(flow.engine.columns)
+
+
+def _write(job: Job, flow: Flow) -> None:
+    settings, counts = job.pipe.settings, list[int]()
+    with ExitStack() as stack:
+        target, *others = (
+            stack.enter_context(closing(open_target(job.target_context(each))))
+            for each in filter(None, (settings.target, settings.invalid))
+        )
+
+        def outputs() -> Iterator[Output]:
+            flow.build()
+            valid_rows = stack.enter_context(closing(flow.valid_rows()))
+            yield Output(target, OutputTable.of(flow.engine.columns(flow.output)), valid_rows)
+            for invalid in others:
+                columns, batches = flow.failing()
+                yield Output(invalid, OutputTable.of(columns), batches)
+
+        # The target last, so that it is as it was whichever of them fails.
+        appends = Appends(job, [*others, target], outputs)
+        for output in outputs():
+            output.target.expect([output.table])
+            counts.append(appends.stage(output))
+            job.run.rules = flow.rules
+        if not others and (faults := [f"{e.rule} ({e.test}): {e.failed:,}" for e in flow.rules if e.failed]):
+            raise LakehouseError(
+                f"Rows failed validation, so nothing was written. {'; '.join(faults)}.",
+                "Mend them, or give the pipe an invalid target for them.",
+            )
+        Failpoint.TARGET_STAGED.reach()
+        appends.commit()
+        job.run.rows, job.run.invalid = counts[0], sum(counts[1:])
 
 
 def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads_all: bool = False) -> Sample:
@@ -28,6 +73,7 @@ def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
         raise LakehouseError(f"{pipe.name} has no step {step}.", f"It has {', '.join(names)}.")
 
     protects = any(policy.protection for policies in pipe.policies()[1:] for policy in policies)
+    flow = Flow(pipe, None, may_quote=not hides)
 
     def sample() -> Sample:
         shown, note = _hidden(flow, name) if hides and protects and name != names[-1] else (name, "")
@@ -39,7 +85,7 @@ def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
         rows = flow.engine.fetch(f"SELECT {cells} FROM {quoted(shown)} LIMIT {limit}")
         return Sample(columns, list(map(list, rows)), note)
 
-    with closing(Flow(pipe, None, may_quote=not hides)) as flow:
+    with flow.engine:
         return with_restarts(sample)
 
 
