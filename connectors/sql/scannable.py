@@ -1,6 +1,6 @@
 """Rows that DuckDB scans a batch at a time, as often as its plan needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -43,6 +43,17 @@ class Scannable(ds.Dataset):  # type: ignore[misc]
                 yield from (rows if where is None else rows.filter(where)).select(names).to_batches()
         except Exception as error:
             raise ScanError(explain(error)) from None
+
+
+class StreamedRows(Scannable):
+    """Rows from a function, which gives at least the columns that it is asked for, and filters nothing."""
+
+    def __init__(self, schema: pa.Schema, read: Callable[[Sequence[str]], Iterator[pa.Table]]) -> None:
+        super().__init__(schema)
+        self._read = read
+
+    def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
+        return self._read(names if where is None else self.schema.names)
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,7 @@ from connectors.sql.database import Name
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
 from tasks.documents import read_document, write_document
-from tasks.pipes.checksums import (
-    Checksum,
-    DigestBag,
-    are_same_output,
-    column_digests,
-    digests_in,
-    together,
-    unsteady_columns,
-)
+from tasks.pipes.checksums import Checksum, DigestBag, column_digests, digests_in, together
 from tasks.pipes.job import Job
 from tasks.pipes.runs import Run, RunLog
 from tasks.pipes.targets.contract import OutputTable, Target, counted
@@ -174,8 +166,8 @@ class Appends:
             time.sleep(_CLOCK_TICK)
             second = dict(self._checksums(outputs()))
         for each, now in pairs:
-            unsteady = unsteady_columns(now, second[each.place])
-            if are_same_output(each.checksum, now, unsteady):
+            unsteady = now.unsteady_columns(second[each.place])
+            if each.checksum.is_same_output(now, unsteady):
                 self._whole[each.place] = each
             elif each.inputs == self._inputs and (odd := sorted(unsteady - each.checksum.constants.keys())):
                 raise self._undecidable(each, f"The sources have changed since, and {odd[0]} differs at every run.")

@@ -39,6 +39,17 @@ class Checksum(BaseModel):
         self.rows += len(rows)
         self.whole = (self.whole + int(_mixed(rows).sum())) % 2**64
 
+    def unsteady_columns(self, again: "Checksum") -> set[str]:
+        """The columns that differ between two evaluations of one pipe, as those from now() or uuid() do."""
+        if self.rows != again.rows:
+            return {name for name, value in self.constants.items() if again.constants.get(name, value) != value}
+        return {name for name, value in self.columns.items() if again.columns.get(name) != value}
+
+    def is_same_output(self, now: "Checksum", unsteady: Set[str]) -> bool:
+        if not unsteady or self.rows != now.rows or self.columns.keys() != now.columns.keys():
+            return self == now
+        return all(self.columns[name] == value for name, value in now.columns.items() if name not in unsteady)
+
 
 def column_digests(rows: pa.Table, keys: Sequence[Key]) -> dict[str, Vector]:
     """A digest of each value. A random ciphertext under one of the keys counts by its token, which never varies."""
@@ -55,19 +66,6 @@ def column_digests(rows: pa.Table, keys: Sequence[Key]) -> dict[str, Vector]:
 def together(digests: Mapping[str, Vector]) -> Vector:
     """A digest of each row."""
     return reduce(np.add, digests.values())
-
-
-def unsteady_columns(now: Checksum, again: Checksum) -> set[str]:
-    """The columns that differ between two evaluations of one pipe, as those from now() or uuid() do."""
-    if now.rows != again.rows:
-        return {name for name, value in now.constants.items() if again.constants.get(name, value) != value}
-    return {name for name, value in now.columns.items() if again.columns.get(name) != value}
-
-
-def are_same_output(earlier: Checksum, now: Checksum, unsteady: Set[str]) -> bool:
-    if not unsteady or earlier.rows != now.rows or earlier.columns.keys() != now.columns.keys():
-        return earlier == now
-    return all(earlier.columns[name] == value for name, value in now.columns.items() if name not in unsteady)
 
 
 class DigestBag:

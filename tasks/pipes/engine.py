@@ -3,23 +3,26 @@
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from connectors.errors import LakehouseError, redact
 from connectors.iceberg import parquet
 from connectors.sql import duck
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import quoted
-from connectors.sql.scannable import Scannable, scan_error_in
+from connectors.sql.scannable import Scannable, StreamedRows, scan_error_in
 from connectors.threads import thread_pool
-from tasks.pipes.variables import parameters, with_numbers
+from tasks.pipes.query_plans import parameter_types
 
 _FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}")
+_PARAMETER = re.compile(rb'\$"?(\w+)"?')
+_PROBE = "lakehouse_probe"
 _T = TypeVar("_T")
 
 Stream = Callable[[], Iterator[pa.Table]]
@@ -28,15 +31,6 @@ Stream = Callable[[], Iterator[pa.Table]]
 
 class RestartError(Exception):
     """A file's types were inferred from a sample that misled. They are corrected, and the run starts again."""
-
-
-class _Streamed(Scannable):
-    def __init__(self, columns: Columns, stream: Stream) -> None:
-        super().__init__(parquet.file_schema(parquet.numbered(columns.items())))
-        self._stream = stream
-
-    def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
-        return self._stream()
 
 
 class Engine(AbstractContextManager["Engine"]):
@@ -49,6 +43,7 @@ class Engine(AbstractContextManager["Engine"]):
         """Each is shown DuckDB's errors. It raises a better one, or says whether to start again."""
         self._spills = spill is not None
         self.variables = variables
+        self._fractions = {name: Decimal(value) for name, value in variables.items() if _FRACTION.fullmatch(value)}
         self._may_quote = may_quote
         self._queries: dict[str, str] = {}
         self._scanned: dict[str, Scannable] = {}
@@ -70,7 +65,7 @@ class Engine(AbstractContextManager["Engine"]):
 
     def define(self, name: str, query: str, subject: str) -> None:
         """`subject` names it in messages."""
-        self._queries[name] = with_numbers(query, self.variables, self._types, self._scanned, self.connection)
+        self._queries[name] = self._with_numbers(query)
         try:
             found = self._execute(f"FROM {quoted(name)}")
             self._types[name] = dict(zip(found.columns, found.types, strict=True))
@@ -100,14 +95,15 @@ class Engine(AbstractContextManager["Engine"]):
         return quoted(name)
 
     def define_stream(self, name: str, columns: Columns, stream: Stream, subject: str) -> None:
-        def noted() -> Iterator[pa.Table]:
+        def noted(_: Sequence[str]) -> Iterator[pa.Table]:
             try:
                 yield from stream()
             except Exception as error:
                 self._fault = self._fault or error
                 raise
 
-        self.define(name, f"FROM {self.scanned(_Streamed(columns, noted))}", subject)
+        schema = parquet.file_schema(parquet.numbered(columns.items()))
+        self.define(name, f"FROM {self.scanned(StreamedRows(schema, noted))}", subject)
         if list(columns) == list(self._types[name]):
             self._streams[name] = stream
 
@@ -158,11 +154,51 @@ class Engine(AbstractContextManager["Engine"]):
             cursor.register(name, rows)
         named = ",\n".join(f"{quoted(name)} AS NOT MATERIALIZED (\n{sql}\n)" for name, sql in self._queries.items())
         [statement] = cursor.extract_statements(text := f"{prefix} WITH {named}\n{query}")
-        values = parameters(self.variables)
+        values = {**self.variables, **{_as_number(name): value for name, value in self._fractions.items()}}
         if unset := sorted(statement.named_parameters - values.keys()):
             remedy = f"Give it under variables, or --set {unset[0]}=VALUE."
             raise LakehouseError(f"The variable ${unset[0]} has no value.", remedy)
         return cursor.sql(text, params={name: values[name] for name in statement.named_parameters})
+
+    def _with_numbers(self, query: str) -> str:
+        """The query, with another parameter wherever a variable is to be a number.
+
+        A variable is text, which takes the type of what it meets. A fraction needs more care: an integer would round
+        the text 1.5, but the number 1.10 would equal the text 1.1. So at each use it is an exact number, unless DuckDB
+        expects text there.
+        """
+        if not self._fractions:
+            return query
+        encoded = query.encode()
+        uses = list(filter(None, (_PARAMETER.match(encoded, at) for at, _ in duckdb.tokenize(query))))
+
+        def with_parameters(texts: list[str]) -> str:
+            parts = bytearray(encoded)
+            for use, text in reversed(list(zip(uses, texts, strict=True))):
+                parts[use.start() : use.end()] = text.encode()
+            return parts.decode()
+
+        final = [use[0].decode() for use in uses]
+        with self.connection.cursor() as cursor:
+            for place, use in enumerate(uses):
+                if (name := use[1].decode()) in self._fractions:
+                    # DuckDB plans nothing while the type of any parameter is open.
+                    probe = with_parameters([f"${_PROBE}" if each is use else "NULL" for each in uses])
+                    probe = f"{self._stand_ins(cursor)} FROM (\n{probe}\n)"
+                    [(plan,)] = cursor.execute("SELECT json_serialize_plan(?::VARCHAR)", [probe]).fetchall()
+                    if "VARCHAR" not in parameter_types(plan, _PROBE):
+                        final[place] = f"${_as_number(name)}"
+        return with_parameters(final)
+
+    def _stand_ins(self, cursor: duckdb.DuckDBPyConnection) -> str:
+        """A WITH clause of rows with the same columns. DuckDB cannot show a plan that scans files or streams."""
+        empty = {name: cursor.from_arrow(rows.schema.empty_table()) for name, rows in self._scanned.items()}
+        every = self._types | {name: dict(zip(rows.columns, rows.types, strict=True)) for name, rows in empty.items()}
+        selects = (
+            f"{quoted(name)} AS (SELECT {', '.join(f'NULL::{type_} AS {quoted(each)}' for each, type_ in own.items())})"
+            for name, own in every.items()
+        )
+        return f"WITH {', '.join(selects)}" if every else ""
 
     @contextmanager
     def _explained(self, columns: Sequence[str] = ()) -> Iterator[None]:
@@ -193,6 +229,10 @@ class Engine(AbstractContextManager["Engine"]):
             f"A step failed on a row, with DuckDB's {kind} Error.",
             "Its message may quote the row, so only lakehouse pipe preview --all shows it.",
         )
+
+
+def _as_number(name: str) -> str:
+    return f"lakehouse_number_{name}"
 
 
 def with_restarts(work: Callable[[], _T]) -> _T:

@@ -16,8 +16,9 @@ from connectors.errors import LakehouseError
 from connectors.sources.files.csv_layout import VALUE, CsvLayout, layout_of
 from connectors.sources.files.csv_syntax import LONGEST_LINE, CsvRow, misquoted
 from connectors.sources.files.file_system import File, ReadContext
-from connectors.sources.files.groups import FILE, ROW, FileColumn, FileGroup, StreamedRows
+from connectors.sources.files.groups import FILE, PLACE_TYPES, ROW, FileColumn, FileGroup
 from connectors.sql.quoting import literal
+from connectors.sql.scannable import StreamedRows
 from connectors.types.arrays import Mask, mask, null_where
 
 
@@ -33,7 +34,7 @@ def csv_groups(files: Sequence[File], context: ReadContext) -> Iterator[FileGrou
         yield FileGroup(
             own,
             [FileColumn(name, text, is_untyped=context.infers) for name, text in zip(layout.names, texts, strict=True)],
-            StreamedRows(dict.fromkeys(cells, pa.string()), partial(_tables, layout, own)),
+            StreamedRows(pa.schema(dict.fromkeys(cells, pa.string()) | PLACE_TYPES), partial(_tables, layout, own)),
             partial(_place, layout),
             _has_values(layout, cells),
             {"separator": layout.syntax.separator, "skip": str(layout.skip)},

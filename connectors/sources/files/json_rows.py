@@ -15,6 +15,7 @@ from connectors.sources.files.file_system import File, ReadContext
 from connectors.sources.files.groups import FILE, MOST_COLUMNS, ROW, TEXT, FileColumn, FileGroup, plain
 from connectors.sources.files.json_types import JsonProfile, spread, typed
 from connectors.sources.files.json_values import computed, members, starts_with
+from connectors.sql.scannable import StreamedRows
 from connectors.types.arrays import mask, text_parts, whole
 from connectors.types.schema import NUMBER_TYPES, element_of
 
@@ -46,8 +47,8 @@ def json_groups(files: Sequence[File], context: ReadContext) -> Iterator[FileGro
     if columns:
         nothing, size = pa.array([], pa.string()), sum(profile.size for profile in profiles.values())
         schema = {name: typed(nothing, type_, context.connection).type for name, (_, type_) in types.items()}
-        read = partial(_tables, files, context, types, size)
-        yield FileGroup(files, columns, groups.StreamedRows(schema, read), lambda _, line: f"line {line}")
+        rows = StreamedRows(pa.schema(schema | groups.PLACE_TYPES), partial(_tables, files, context, types, size))
+        yield FileGroup(files, columns, rows, lambda _, line: f"line {line}")
 
 
 def _type_of(profile: JsonProfile, declared: str | None) -> DuckDBPyType:

@@ -17,10 +17,9 @@ from connectors.folders.folder import Folder
 from connectors.sources.files.conversions import common_type, conformed
 from connectors.sources.files.csv_rows import csv_groups
 from connectors.sources.files.file_system import File, ReadContext
-from connectors.sources.files.groups import FILE, ROW, TEXT, FileColumn, FileGroup, plain
+from connectors.sources.files.groups import FILE, ROW, TEXT, FileColumn, FileGroup, plain, with_partitions
 from connectors.sources.files.json_rows import json_groups
 from connectors.sources.files.parquet_rows import parquet_groups, require_sound
-from connectors.sources.files.partitions import with_partitions
 from connectors.sources.files.profiles import AmbiguousError, Profile, infer_type, profiles_of
 from connectors.sources.files.settings import ReadOptions
 from connectors.sources.files.text_formats import TextFormat
