@@ -27,7 +27,7 @@ def test_no_byte_that_we_write_has_the_clear_text(pipeline):
         CREATE TABLE t(email text PRIMARY KEY, card bigint, ssn text, note text, born date, phones text[], big text);
         ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
         CREATE TABLE keyless(ssn text, n int);
-        INSERT INTO t VALUES ('SECRET1@x', 7894561234, 'SECRET', 'SECRET 5', '31999-01-02', '{{SECRET}}',
+        INSERT INTO t VALUES ('SECRET1@x', 7894560789456071234, 'SECRET', 'SECRET 5', '31999-01-02', '{{SECRET}}',
                               repeat('SECRET', 3000));
         INSERT INTO keyless VALUES ('SECRET', 1), ('SECRET', 1)""")
     own = {
@@ -45,9 +45,10 @@ def test_no_byte_that_we_write_has_the_clear_text(pipeline):
         pipeline.db("DELETE FROM t WHERE email = 'SECRET3@x'")
         assert pipeline.cli("verify").stdout.count("equal") == 2
     [(card, note, born, phones, big, ssn)] = pipeline.rows("t", "card", "note", "born", "phones", "big", "ssn")
-    assert (card, note, str(born), phones, big) == ("******1234", "* 5", "1900-01-01", ["*" * 10], None)
+    assert (card, note, str(born), phones, big) == ("*" * 15 + "1234", "* 5", "1900-01-01", ["*" * 10], None)
     assert [each[0] for each in pipeline.changes()] == ["L", "D", "I", "I", "D"]
-    assert leaks(pipeline.folder, "SECRET", "789456", "31999") == []
+    # A few digits alone would turn up by chance, in a file's random name or in a time.
+    assert leaks(pipeline.folder, "SECRET", "789456078945607", "31999-01-") == []
     assert pipeline.cli("decrypt", ssn).stdout == "SECRET\n"
     assert pipeline.query("SELECT DISTINCT decrypt(ssn) AS s FROM shop_public.keyless") == [{"s": "SECRET"}]
     assert "another key" in pipeline.cli("decrypt", stdin=ssn, env={"LAKEHOUSE_KEY": "x" * 32}, status=1).stderr
