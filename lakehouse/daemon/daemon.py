@@ -102,7 +102,9 @@ class Daemon:
 
     def prepare_again(self, onboarding: Onboarding) -> None:
         """Let in later matches. The running tasks find the new selection by themselves."""
-        prepare.prepare([prepare.plan(onboarding)], waiting=None)
+        plan = prepare.plan(onboarding)
+        prepare.check([plan])
+        prepare.store_selection(plan)
         self.monitor.fetch()
 
     def _keep_watching(self, stop: threading.Event) -> None:
@@ -149,8 +151,12 @@ class Daemon:
         tasks = self._tasks(onboarding)
         self.supervisor.add(tasks)
         if prepare.is_due(onboarding, tasks):
+            plan = prepare.plan(onboarding, newcomers=False)
+            # Any other has just been checked, with the edit that brought it.
+            if onboarding.name in self.supervisor.unfit:
+                prepare.check([plan])
             # The slot is left to the landing task, which can wait for it without holding up others.
-            prepare.prepare([prepare.plan(onboarding, newcomers=False)], waiting=None)
+            prepare.store_selection(plan)
         self.supervisor.start(task.name for task in tasks)
 
     def _tasks(self, onboarding: Onboarding) -> list[Task]:

@@ -84,19 +84,17 @@ def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool
     return Plan(onboarding, previous, selection.model_copy(update={"lake": onboarding.lake.location}), found, chooser)
 
 
-def prepare(plans: Sequence[Plan], waiting: Waiting | None = log_waiting) -> None:
+def prepare(plans: Sequence[Plan], waiting: Waiting = log_waiting) -> None:
     """Check every plan, then store each selection and set up its source's log. A failure leaves no new slot.
 
-    Making a slot waits for the source's open transactions, and tells `waiting` so. A caller that must not be held up
-    gives None, which leaves the log to the landing task.
+    Making a slot waits for the source's open transactions, and tells `waiting` so.
     """
     check(plans)
     with ExitStack() as sources, ExitStack() as undo:
         for each in plans:
-            for rule in each.chooser.idle_rules():
-                _logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
-            _store_selection(each)
-            if waiting and (log := log_of(sources.enter_context(closing(each.onboarding.source(each.selection))))):
+            source = sources.enter_context(closing(each.onboarding.source(each.selection)))
+            store_selection(each)
+            if log := log_of(source):
                 _set_up_log(each, log, undo, waiting)
         undo.pop_all()
 
@@ -105,10 +103,26 @@ def check(plans: Sequence[Plan]) -> None:
     """Raise, with the remedy, unless the sources and the lake are ready. It leaves the sources as they are."""
     for each in plans:
         each.chooser.check(each.selection)
+        for rule in each.chooser.idle_rules():
+            _logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
         with closing(each.onboarding.source(each.selection)) as source:
             _check_source(each, source)
     for each in plans:
         _check_lake(each)
+
+
+def store_selection(plan: Plan) -> None:
+    """For a plan that has been checked. The landing task sets up the log, if `prepare` has not."""
+    onboarding, zone = plan.onboarding, plan.zone
+    require_recorded(onboarding.keyring, onboarding.settings.key_names, zone.store)
+    if (stored := zone.selection()) and stored.id != plan.selection.id:
+        note_replaced(StoredOnboarding(zone, stored))
+    if read_owner(zone) is None:
+        note_owner(onboarding, zone)
+    # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
+    unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
+    if not unchanged and not zone.fix(plan.selection):
+        raise TransientError(f"Another lakehouse changed the selection of {onboarding.name} just now.", "Try again.")
 
 
 def _for_another_source(onboarding: Onboarding, previous: Selection) -> Selection:
@@ -150,19 +164,6 @@ def _check_lake(plan: Plan) -> None:
     lake = Lake(plan.onboarding.lake)
     for namespace in {each.target.partition(".")[0] for each in plan.selection.datasets.values()}:
         lake.create_namespace(namespace)
-
-
-def _store_selection(plan: Plan) -> None:
-    onboarding, zone = plan.onboarding, plan.zone
-    require_recorded(onboarding.keyring, onboarding.settings.key_names, zone.store)
-    if (stored := zone.selection()) and stored.id != plan.selection.id:
-        note_replaced(StoredOnboarding(zone, stored))
-    if read_owner(zone) is None:
-        note_owner(onboarding, zone)
-    # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
-    unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
-    if not unchanged and not zone.fix(plan.selection):
-        raise TransientError(f"Another lakehouse changed the selection of {onboarding.name} just now.", "Try again.")
 
 
 def _set_up_log(plan: Plan, log: ChangeLog, undo: ExitStack, waiting: Waiting) -> None:
