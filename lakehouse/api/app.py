@@ -56,22 +56,17 @@ async def _explaining(request: Request, call_next: Callable[[Request], Awaitable
         return await call_next(request)
     except Exception as error:
         problem = explain(error)
-        return _answer(problem, 500 if problem.cause.startswith("Unexpected") else 409)
+        return JSONResponse(problem.model_dump(), 500 if problem.cause.startswith("Unexpected") else 409)
 
 
 def _refused(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    response = _answer(Problem(cause=error.detail), error.status_code)
-    response.headers.update(error.headers or {})
-    return response
+    return JSONResponse(Problem(cause=error.detail).model_dump(), error.status_code, error.headers)
 
 
 def _unfit(_: Request, error: Exception) -> Response:
     """FastAPI's own answer repeats the request, which may hold a password."""
     assert isinstance(error, RequestValidationError)
     first = error.errors()[0]
-    return _answer(Problem(cause=f"{'.'.join(map(ascii, first['loc']))}: {first['msg']}".replace("'", "")), 422)
-
-
-def _answer(problem: Problem, code: int) -> Response:
-    return JSONResponse(problem.model_dump(), code)
+    place = ".".join(map(ascii, first["loc"]))
+    return JSONResponse(Problem(cause=f"{place}: {first['msg']}".replace("'", "")).model_dump(), 422)

@@ -59,7 +59,8 @@ def connections(daemon: ThisDaemon) -> list[KnownConnection]:
 @router.post("/guide/connect")
 def connect(daemon: ThisDaemon, connection: ConnectionChoice) -> list[FoundDataset]:
     """Test a connection, and list its tables and views."""
-    found = _datasets(daemon, connection, fresh=True)
+    _discover.cache_clear()
+    found = _datasets(daemon, connection)
     return [FoundDataset(name=d.name, kind=d.kind, estimated_rows=d.estimated_rows, no_cdc=d.no_cdc) for d in found]
 
 
@@ -77,15 +78,13 @@ def preview(daemon: ThisDaemon, draft: OnboardingDraft) -> Preview:
 def finish(daemon: ThisDaemon, draft: OnboardingDraft) -> AddedOnboarding:
     """Check that the source is ready, add the onboarding to the project file, and start it."""
     with daemon.lock:
-        written = add_onboarding(daemon.path, draft, daemon.check)
-        daemon.adopt(written.content)
-    return AddedOnboarding(file=str(daemon.path), variable=written.variable)
+        content, variable = add_onboarding(daemon.path, draft, daemon.check)
+        daemon.adopt(content)
+    return AddedOnboarding(file=str(daemon.path), variable=variable)
 
 
-def _datasets(daemon: Daemon, connection: ConnectionChoice, *, fresh: bool = False) -> Sequence[Dataset]:
+def _datasets(daemon: Daemon, connection: ConnectionChoice) -> Sequence[Dataset]:
     url = drafting.url_of(connection, daemon.project.connections)
-    if fresh:
-        _discover.cache_clear()
     return _discover(connection.name, url)
 
 

@@ -1,7 +1,7 @@
 """The status as Prometheus metrics."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -44,63 +44,57 @@ class _Figures(Collector):
     status: Status
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._problems()
-        is_valid = self.status.project_error is None
+        status = self.status
+        yield from _problems(status)
+        is_valid = status.project_error is None
         yield GaugeMetricFamily("lakehouse_project_file_valid", "0 if an edit was refused.", is_valid)
-        unknown = len({*self.status.unprepared, *self.status.faults})
+        unknown = len({*status.unprepared, *status.faults})
         yield GaugeMetricFamily("lakehouse_onboardings_unknown", "Those unprepared, unfit or out of reach.", unknown)
+        labels = ["onboarding", "task"]
         for name, (meaning, of_task) in _TASK_GAUGES.items():
-            gauge = GaugeMetricFamily(f"lakehouse_task_{name}", meaning, labels=["onboarding", "task"])
-            for task in self.status.tasks:
-                if (value := of_task(task)) is not None:
-                    gauge.add_metric([task.onboarding, task.name], value)
-            for mirror in self.status.mirrors if name in _MIRRORS_AS_TASKS else ():
-                if (value := _MIRRORS_AS_TASKS[name](mirror)) is not None:
-                    gauge.add_metric([mirror.onboarding, mirror.name], value)
-            for removed in self.status.removed if name == "retained_log_bytes" else ():
-                if removed.retained_log_bytes is not None:
-                    gauge.add_metric([removed.name, removed.slot], removed.retained_log_bytes)
-            yield gauge
-        meaning = "Datasets that a mirror cannot refresh."
-        gauge = GaugeMetricFamily("lakehouse_mirror_datasets_in_error", meaning, labels=["onboarding", "task"])
-        for mirror in self.status.mirrors:
-            gauge.add_metric([mirror.onboarding, mirror.name], len(mirror.dataset_errors))
-        yield gauge
-        failed = GaugeMetricFamily("lakehouse_pipe_failed", "1 if its last run failed or was killed.", labels=["pipe"])
-        began = GaugeMetricFamily("lakehouse_pipe_last_run_timestamp_seconds", "When that began.", labels=["pipe"])
-        for pipe in self.status.pipes:
-            if pipe.last_run:
-                failed.add_metric([pipe.name], pipe.state in ("failed", "interrupted"))
-                began.add_metric([pipe.name], pipe.last_run.started)
-        yield from (failed, began)
+            samples = [([task.onboarding, task.name], of_task(task)) for task in status.tasks]
+            if name in _MIRRORS_AS_TASKS:
+                samples += [([each.onboarding, each.name], _MIRRORS_AS_TASKS[name](each)) for each in status.mirrors]
+            if name == "retained_log_bytes":
+                samples += [([each.name, each.slot], each.retained_log_bytes) for each in status.removed]
+            yield _gauge(f"lakehouse_task_{name}", meaning, labels, samples)
+        samples = [([each.onboarding, each.name], len(each.dataset_errors)) for each in status.mirrors]
+        yield _gauge("lakehouse_mirror_datasets_in_error", "Datasets that a mirror cannot refresh.", labels, samples)
+        samples = [([each.name], each.state in ("failed", "interrupted")) for each in status.pipes if each.last_run]
+        yield _gauge("lakehouse_pipe_failed", "1 if its last run failed or was killed.", ["pipe"], samples)
+        samples = [([each.name], each.last_run.started) for each in status.pipes if each.last_run]
+        yield _gauge("lakehouse_pipe_last_run_timestamp_seconds", "When that began.", ["pipe"], samples)
         labels = ["onboarding", "dataset"]
         for name, (meaning, of_dataset) in _DATASET_GAUGES.items():
-            gauge = GaugeMetricFamily(f"lakehouse_dataset_{name}", meaning, labels=labels)
-            for each in self.status.datasets:
-                if (value := of_dataset(each)) is not None:
-                    gauge.add_metric([each.onboarding, each.name], value)
-            yield gauge
+            samples = [([each.onboarding, each.name], of_dataset(each)) for each in status.datasets]
+            yield _gauge(f"lakehouse_dataset_{name}", meaning, labels, samples)
         counter = CounterMetricFamily("lakehouse_dataset_changes", "Rows stored.", labels=[*labels, "operation"])
-        for each in self.status.datasets:
+        for each in status.datasets:
             for operation, count in _OPERATIONS.items():
                 if (value := getattr(each, count)) is not None:
                     counter.add_metric([each.onboarding, each.name, operation], value)
         yield counter
 
-    def _problems(self) -> Iterator[Metric]:
-        status = self.status
-        is_healthy = status.health in ("ok", "loading")
-        yield GaugeMetricFamily("lakehouse_healthy", "1 if the daemon has started, and finds no problem.", is_healthy)
-        counts = GaugeMetricFamily("lakehouse_problems", "How many there are of each kind.", labels=["kind"])
-        found = Counter(each.kind for each in status.problems)
-        # While the daemon starts, that it has found none says nothing.
-        for kind in found if status.is_starting else get_args(ProblemKind):
-            counts.add_metric([kind], found[kind])
-        labels = ["kind", "severity", "onboarding", "subject"]
-        listed = GaugeMetricFamily("lakehouse_problem", "Present while this subject has such a problem.", labels=labels)
-        for values in dict.fromkeys((p.kind, p.severity, p.onboarding or "", p.subject) for p in status.problems):
-            listed.add_metric(values, 1)
-        yield from (counts, listed)
+
+def _problems(status: Status) -> Iterator[Metric]:
+    is_healthy = status.health in ("ok", "loading")
+    yield GaugeMetricFamily("lakehouse_healthy", "1 if the daemon has started, and finds no problem.", is_healthy)
+    found = Counter(each.kind for each in status.problems)
+    # While the daemon starts, that it has found none says nothing.
+    kinds = found if status.is_starting else get_args(ProblemKind)
+    yield _gauge("lakehouse_problems", "How many there are of each kind.", ["kind"], [([k], found[k]) for k in kinds])
+    labels = ["kind", "severity", "onboarding", "subject"]
+    listed = {(p.kind, p.severity, p.onboarding or "", p.subject): 1 for p in status.problems}
+    yield _gauge("lakehouse_problem", "Present while this subject has such a problem.", labels, listed.items())
+
+
+def _gauge(name: str, meaning: str, labels: list[str], samples: Iterable[tuple[Sequence[str], float | None]]) -> Metric:
+    """Each sample is the labels' values and a figure. One whose figure is unknown is left out."""
+    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+    for values, figure in samples:
+        if figure is not None:
+            gauge.add_metric(values, figure)
+    return gauge
 
 
 def exposition(status: Status) -> bytes:

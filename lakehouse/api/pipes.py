@@ -51,7 +51,7 @@ def _known(daemon: ThisDaemon, name: str) -> str:
 
 def _pipe(daemon: ThisDaemon, name: Annotated[str, Depends(_known)]) -> Pipe:
     """For a template's use, its first instance that can be made."""
-    pipes = sorted(pipes_named(daemon.project, [name], {}).values(), key=lambda each: isinstance(each, Problem))
+    pipes = sorted(pipes_named(daemon.project, name, {}).values(), key=lambda each: isinstance(each, Problem))
     return made(next(iter(pipes), Problem(cause="for_each has no rows.")))
 
 
@@ -77,9 +77,8 @@ def graph(pipe: _Pipe) -> Graph:
     last = [nodes[-1].name] if settings.steps else list(settings.sources)
     checks = [each.name for each in nodes if each.kind == "validate"]
     for kind, target, inputs in (("target", settings.target, last), ("invalid", settings.invalid, checks)):
-        nodes += (
-            [Node(name=f"({kind})", kind=kind, label=str(target), inputs=inputs, has_preview=False)] if target else []
-        )
+        if target:
+            nodes.append(Node(name=f"({kind})", kind=kind, label=str(target), inputs=inputs, has_preview=False))
     return Graph(action=settings.action, nodes=nodes)
 
 

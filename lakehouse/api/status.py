@@ -11,20 +11,12 @@ from connectors.errors import Problem
 from lakehouse.api.access import require_reader
 from lakehouse.api.dependencies import REFUSALS, OneDataset, ThisDaemon
 from lakehouse.api.metrics import exposition
-from lakehouse.status.model import (
-    DatasetStatus,
-    EventStatus,
-    Health,
-    MirrorStatus,
-    ProblemStatus,
-    RemovedOnboarding,
-    TaskStatus,
-)
+from lakehouse.status import model
 from tasks.header_columns import lake_names
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
 _Limit = Annotated[int, Query(ge=1, le=1000)]
-_DATASETS = TypeAdapter(list[DatasetStatus])
+_DATASETS = TypeAdapter(list[model.DatasetStatus])
 _POINTS = 120
 
 
@@ -54,10 +46,10 @@ class Overview(BaseModel):
 class HealthSummary(BaseModel):
     """Whether all is well, and every problem."""
 
-    health: Health = Field(description="ok only if there is no problem, and no load is due.")
+    health: model.Health = Field(description="ok only if there is no problem, and no load is due.")
     is_starting: bool = Field(description="Whether the tasks have yet to start, so that little is known.")
-    problems: list[ProblemStatus]
-    removed: list[RemovedOnboarding]
+    problems: list[model.ProblemStatus]
+    removed: list[model.RemovedOnboarding]
 
 
 class TaskRun(BaseModel):
@@ -89,17 +81,17 @@ class ColumnDetail(BaseModel):
     is_key: bool
 
 
-class DatasetDetail(DatasetStatus):
+class DatasetDetail(model.DatasetStatus):
     """A dataset's status, with its columns, problems and recent events."""
 
     history: bool
-    problems: list[ProblemStatus]
+    problems: list[model.ProblemStatus]
     key: list[str] = Field(description="The key's columns, in the key's own order. Empty if the dataset has none.")
     is_verifying: bool = Field(
         description="Whether this daemon is verifying it. last_verification is then the one before."
     )
     columns: list[ColumnDetail]
-    events: list[EventStatus]
+    events: list[model.EventStatus]
 
 
 @router.get("/api/v1/overview")
@@ -133,16 +125,16 @@ def verdict(daemon: ThisDaemon) -> HealthSummary:
 
 
 @router.get("/api/v1/tasks")
-def tasks(daemon: ThisDaemon) -> list[TaskStatus]:
+def tasks(daemon: ThisDaemon) -> list[model.TaskStatus]:
     return daemon.monitor.status().tasks
 
 
 @router.get("/api/v1/mirrors")
-def mirrors(daemon: ThisDaemon) -> list[MirrorStatus]:
+def mirrors(daemon: ThisDaemon) -> list[model.MirrorStatus]:
     return daemon.monitor.status().mirrors
 
 
-@router.get("/api/v1/datasets", response_model=list[DatasetStatus])
+@router.get("/api/v1/datasets", response_model=list[model.DatasetStatus])
 def datasets(daemon: ThisDaemon) -> Response:
     return Response(_DATASETS.dump_json(daemon.monitor.status().datasets), media_type="application/json")
 
@@ -158,6 +150,7 @@ def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
     verifications = daemon.supervisor.verifications
     is_verifying, verified = verifications.progress(onboarding.name, selected.name, own.last_verification)
     names = dict(zip(schema.names, lake_names(schema), strict=True))
+    recent = daemon.supervisor.store.events(50, onboarding.name, selected.name)
     return DatasetDetail(
         **vars(own.model_copy(update={"last_verification": verified})),
         is_verifying=is_verifying,
@@ -168,16 +161,14 @@ def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
             ColumnDetail(name=name, type=each.type, source_type=each.source_type, is_key=each.name in schema.key)
             for name, each in zip(lake_names(schema), schema.columns, strict=True)
         ],
-        events=list(
-            map(EventStatus.model_validate, daemon.supervisor.store.events(50, onboarding.name, selected.name))
-        ),
+        events=list(map(model.EventStatus.model_validate, recent)),
     )
 
 
 @router.get("/api/v1/events")
-def events(daemon: ThisDaemon, limit: _Limit = 100) -> list[EventStatus]:
+def events(daemon: ThisDaemon, limit: _Limit = 100) -> list[model.EventStatus]:
     """Loads, schema changes, gaps, verifications, faults and recoveries, newest first."""
-    return list(map(EventStatus.model_validate, daemon.supervisor.store.events(limit)))
+    return list(map(model.EventStatus.model_validate, daemon.supervisor.store.events(limit)))
 
 
 @router.get("/api/v1/runs")
@@ -192,9 +183,8 @@ def samples(daemon: ThisDaemon, seconds: Annotated[int, Query(ge=60, le=172_800)
     store, now = daemon.supervisor.store, time.time()
     # A range that is longer than the samples go back keeps their detail. Whole seconds keep the steps still.
     span = now - (store.first_sample_time(now - seconds) or now)
-    return list(
-        map(LagSample.model_validate, store.samples(now - seconds, min(seconds / _POINTS, 1 + span // _POINTS)))
-    )
+    step = min(seconds / _POINTS, 1 + span // _POINTS)
+    return list(map(LagSample.model_validate, store.samples(now - seconds, step)))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

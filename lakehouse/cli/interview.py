@@ -12,15 +12,8 @@ from connectors.errors import LakehouseError, explain
 from connectors.settings import plain_name
 from connectors.sources.contract import Dataset
 from lakehouse.cli.display.preview import show_preview
-from lakehouse.config.draft import (
-    ConnectionChoice,
-    OnboardingDraft,
-    are_in_schemas,
-    discover,
-    matches,
-    preview_draft,
-    url_of,
-)
+from lakehouse.config import draft as drafting
+from lakehouse.config.draft import ConnectionChoice, OnboardingDraft
 from lakehouse.config.editing import add_onboarding
 from lakehouse.config.project import Project, load_project, parse_project
 from lakehouse.terminal.output import complain, plain, say
@@ -38,16 +31,16 @@ def interview(path: Path) -> None:
     if not typer.confirm("Follow changes through the log, where a table allows it?", default=True):
         draft.update_method = "reload_and_compare"
     draft.history = typer.confirm("Keep the history of every row?", default=True)
-    preview = preview_draft(draft, found, project.lake)
+    preview = drafting.preview_draft(draft, found, project.lake)
     show_preview(preview)
     if typer.confirm("Rename the tasks?", default=False):
         names = {task.kind: _ask_name(f"Name for {task.kind}", task.name, taken) for task in preview.tasks}
         draft = OnboardingDraft.model_validate(draft.model_dump() | {"tasks": names})
     typer.confirm(f"Write it to {path}?", default=True, abort=True)
-    written = add_onboarding(path, draft, lambda _: None)
+    _, variable = add_onboarding(path, draft, lambda _: None)
     say(f"Wrote {path}.")
-    if written.variable:
-        say(f"The password is not in it. Set it with: export {written.variable}='...'")
+    if variable:
+        say(f"The password is not in it. Set it with: export {variable}='...'")
     say("Next: lakehouse run.")
 
 
@@ -60,7 +53,7 @@ def _connect(draft: OnboardingDraft, project: Project) -> Sequence[Dataset]:
         if "://" in draft.connection.url and not answer.startswith("sqlite"):
             draft.connection.password = _ask("Password (if it is not in the URL)", hidden=True)
         try:
-            found = discover(draft.connection_name, url_of(draft.connection, project.connections))
+            found = drafting.discover(draft.connection_name, drafting.url_of(draft.connection, project.connections))
         except LakehouseError as error:
             complain(explain(error))
         else:
@@ -69,14 +62,14 @@ def _connect(draft: OnboardingDraft, project: Project) -> Sequence[Dataset]:
 
 
 def _select(draft: OnboardingDraft, found: Sequence[Dataset], project: Project) -> None:
-    example, completed = ("public.%", _completed) if are_in_schemas(found) else ("orders%", str)
+    example, completed = ("public.%", _completed) if drafting.are_in_schemas(found) else ("orders%", str)
     say(f"Type a pattern such as {example} or the name of one table. Leave it empty when you are done.")
     while True:
         pattern = completed(_ask("Pattern", hint=lambda text: _matching(completed(text or "%"), found)))
         try:
-            if not pattern and preview_draft(draft, found, project.lake).datasets:
+            if not pattern and drafting.preview_draft(draft, found, project.lake).datasets:
                 return
-            if not pattern or not matches(pattern, found):
+            if not pattern or not drafting.matches(pattern, found):
                 raise LakehouseError("That selects nothing.", f'"{completed("%")}" selects everything.')
             say(_matching(pattern, found))
             if typer.confirm("Include them? (no excludes them)", default=True):
@@ -94,7 +87,7 @@ def _completed(typed: str) -> str:
 
 def _matching(pattern: str, found: Sequence[Dataset]) -> str:
     try:
-        names = matches(pattern, found)
+        names = drafting.matches(pattern, found)
     except LakehouseError as error:
         return error.cause
     more = ", ..." if len(names) > _MATCHES_SHOWN else ""

@@ -2,16 +2,16 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperOption
 
 from connectors.errors import explain
 from lakehouse.cli.commands import maintain, pipes, read, run, setup
-from lakehouse.cli.encoding import use_any_text
-from lakehouse.cli.help import hide_types
 from lakehouse.cli.options import DEFAULT_FILE, File
 from lakehouse.terminal.output import complain
 
@@ -30,7 +30,10 @@ _PANELS: dict[str, list[Any]] = {
     "Pipes": [pipes.rehydrate],
 }
 
-hide_types()
+# Help shows an option's `metavar`, such as FILE, and no Python type, such as `<bool>`. Typer has no setting for it.
+TyperOption.display_type_rich = lambda self, ctx: self.metavar  # type: ignore[method-assign]
+TyperArgument.display_type_rich = lambda self, ctx: None  # type: ignore[method-assign]
+
 app = typer.Typer(
     help="Keep Apache Iceberg tables in step with your databases, with history.",
     no_args_is_help=True,
@@ -64,8 +67,19 @@ def _global_options(file: File = DEFAULT_FILE, version: _Version = False) -> Non
     """Their callbacks do the work."""
 
 
+def _use_any_text() -> None:
+    """Let any text be typed and printed, whatever the locale. Call it first: it may start the process again."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Python fixes the encoding of arguments and file names as it starts.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe must get every character. A terminal shows escapes for those that it lacks.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main() -> None:
-    use_any_text()
+    _use_any_text()
     # Importing makes millions of objects that all stay, and NumPy's BLAS would start threads that we never use.
     gc.set_threshold(50_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -17,7 +17,8 @@ def verify_datasets(project: Project, names: list[str], wait: float, *, repair: 
     """Each dataset's last finding: after its repair, if it had one."""
     datasets = project.datasets(names)
     findings = _verify(datasets, wait, quiet=quiet)
-    differing = [each for each in datasets if _differs(findings[each[0].name, each[1].name])]
+    unequal = {key for key, each in findings.items() if each.result == "different" or each.differing > 0}
+    differing = [(onboarding, each) for onboarding, each in datasets if (onboarding.name, each.name) in unequal]
     if differing and repair:
         for subject, problem in reload_datasets(project, differing, "verify --repair"):
             complain(problem, subject)
@@ -33,21 +34,17 @@ def verify_datasets(project: Project, names: list[str], wait: float, *, repair: 
     return list(findings.values())
 
 
-def _differs(finding: Finding) -> bool:
-    return finding.result == "different" or finding.differing > 0
-
-
 def _verify(datasets: _Datasets, wait: float, *, quiet: bool) -> dict[tuple[str, str], Finding]:
     findings = {}
     for onboarding in {onboarding.name: onboarding for onboarding, _ in datasets}.values():
         for finding in verify(onboarding, [each.name for owner, each in datasets if owner is onboarding], wait):
             findings[onboarding.name, finding.dataset] = finding
             if not quiet:
-                show_finding(finding)
+                _show_finding(finding)
     return findings
 
 
-def show_finding(finding: Finding) -> None:
+def _show_finding(finding: Finding) -> None:
     counts = {
         "missing from the lake": finding.missing,
         "only in the lake": finding.extra,

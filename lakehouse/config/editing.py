@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +21,11 @@ from lakehouse.config.project import Project, parse_project
 _HEADING = "# Relative paths start from this file's folder. ${NAME} reads the environment.\n"
 
 
-@dataclass(frozen=True)
-class Written:
-    """The project file as it was written, with an onboarding added."""
+def add_onboarding(path: Path, draft: OnboardingDraft, check: Callable[[Project], object]) -> tuple[bytes, str | None]:
+    """Nothing is written unless `check` accepts the project that would result.
 
-    content: bytes
-    variable: str | None
-    """The one that holds the new connection's password. It is now set in this process alone."""
-
-
-def add_onboarding(path: Path, draft: OnboardingDraft, check: Callable[[Project], object]) -> Written:
-    """Nothing is written unless `check` accepts the project that would result."""
+    Returns the new content, and the variable that holds the password, which is now set in this process alone.
+    """
     before = read_file(path) if path.exists() else b""
     typed = TypedUrl(draft.connection) if draft.connection.url else None
     text = before.decode("utf-8-sig", errors="replace")
@@ -47,7 +40,7 @@ def add_onboarding(path: Path, draft: OnboardingDraft, check: Callable[[Project]
             raise LakehouseError(f"{path} was edited just now.", "Try again.")
         _replace(path, content)
         undo.pop_all()
-    return Written(content, variable)
+    return content, variable
 
 
 def _edited(before: bytes, draft: OnboardingDraft, url: str | None) -> bytes:

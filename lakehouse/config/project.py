@@ -138,7 +138,8 @@ def load_project(path: Path) -> Project:
 
 def parse_project(content: bytes, path: Path) -> Project:
     """`path` is where the content is, or will be."""
-    tree, folder = read_tree(content), path.absolute().parent
+    absolute = path.absolute()
+    tree, folder = read_tree(content), absolute.parent
     plain, written = _split(tree.value)
     uses = validated(_Uses, written, tree, path, folder)
     file = validated(ProjectFile, plain, tree, path, folder)
@@ -159,23 +160,14 @@ def parse_project(content: bytes, path: Path) -> Project:
             each,
             mirrors=_mirrors(file, each.name, folder),
             keyring=env.keyring,
-            project_file=str(path.absolute()),
+            project_file=str(absolute),
             siblings=tuple(file.onboardings),
         )
         for each in _onboardings(file, folder)
     ]
     connections = {name: each.url for name, each in env.connections.items() if not each.is_folder}
     project = Project(
-        file.lake,
-        onboardings,
-        connections,
-        file.api,
-        file.alerts,
-        store,
-        env.keyring,
-        pipes,
-        templated,
-        path.absolute(),
+        file.lake, onboardings, connections, file.api, file.alerts, store, env.keyring, pipes, templated, absolute
     )
     for each in project.local_folders:
         name_folder(each)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -54,16 +53,8 @@ _IN_AUTHORITY = re.compile(r"^([\w+]+://[^:/@]*:)(?!\d+/[^@]*\?\w+=[^@]*@[^/]*$)
 _IN_QUERY = re.compile(r"(?i)([?&](?:ssl)?(?:password|pwd)=)([^&]+)")
 
 
-@dataclass(frozen=True)
-class Starter:
-    """A first project file for one source."""
-
-    text: str
-    variables: list[str]
-    """The environment variables that stand for the URL's passwords."""
-
-
-def starter_for(url: str) -> Starter:
+def starter_for(url: str) -> tuple[str, list[str]]:
+    """A first project file for one source, and the environment variables that stand for the URL's passwords."""
     try:
         url = check_url(url)
     except ValueError as error:
@@ -86,4 +77,4 @@ def starter_for(url: str) -> Starter:
     # A relative path was typed from here, which need not be the project's folder.
     url = anchored(url, Path.cwd())
     choices = _FOR_TABLES if kind_of(url).has_schemas else _FOR_TOPICS
-    return Starter(_TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False), choices=choices), variables)
+    return _TEMPLATE.format(name=name, url=json.dumps(url, ensure_ascii=False), choices=choices), variables

@@ -1,5 +1,3 @@
-"""Keeping the daemon's view of the status fresh, and what follows from it: history, samples and alerts."""
-
 import socket
 import threading
 import time
@@ -112,7 +110,7 @@ class StatusMonitor:
 
     def keep_recording(self, stop: threading.Event) -> None:
         """Apart from fetching, so that a lake that hangs still raises the alarm."""
-        while not stop.wait(max(RECORD_EVERY, min(self._dataset_count / _DATASETS_PER_SECOND, _SAVE_EVERY))):
+        while not stop.wait(self._record_interval()):
             _safely(self._record_and_alert)
 
     def record_last(self) -> None:
@@ -132,9 +130,9 @@ class StatusMonitor:
         """Until a task has been started, its stored report stands."""
         return {name: report for name, report in self._supervisor.reports.items() if report.time}
 
-    @property
-    def _dataset_count(self) -> int:
-        return sum(len(selection.datasets) for _, selection in self.selections())
+    def _record_interval(self) -> float:
+        datasets = sum(len(selection.datasets) for _, selection in self.selections())
+        return max(RECORD_EVERY, min(datasets / _DATASETS_PER_SECOND, _SAVE_EVERY))
 
     def _intervals(self, status: Status) -> dict[str, float]:
         own = (each for each in self._project().onboardings if each.name in self._supervisor.onboardings)
@@ -149,9 +147,8 @@ class StatusMonitor:
         if self._supervisor.is_stopped:
             return
         status = self._now()
-        own = self._supervisor.onboardings
         self._record_events(status)
-        self._sample(status, own)
+        self._sample(status)
         now = time.time()
         news = self._alerts.check(status, self._project().alerts, self._intervals(status))
         self._store.add_events([{"time": now, **asdict(each)} for each in news])
@@ -172,7 +169,7 @@ class StatusMonitor:
         if self._store.add_events([dict(zip(keys, event, strict=True)) for event in events - self._recorded]):
             self._recorded = set(events)
 
-    def _sample(self, status: Status, own: set[str]) -> None:
+    def _sample(self, status: Status) -> None:
         if self._totals is None:
             return
         now, totals = status.time.timestamp(), _totals(status)
@@ -193,7 +190,7 @@ class StatusMonitor:
             stored = sum(added.get(each.table, 0) for each in datasets)
             rates[name] = stored / max(now - then, _FETCH_EVERY)
             lag = max(each.lag_seconds or 0 for each in datasets)
-            if name in own:
+            if name in self._supervisor.onboardings:
                 samples.append({"time": now, "onboarding": name, "lag": lag, "rows_per_second": rates[name]})
         self.rates = rates
         self._store.add_samples(samples)

@@ -1,5 +1,3 @@
-"""The daemon's running of pipes: when they are due, and when someone asks."""
-
 import subprocess
 import threading
 import time
@@ -62,7 +60,7 @@ class PipeScheduler:
         if not made:
             fault = faults[0] if faults else Problem(cause=f"The for_each of {name} has no rows, so nothing runs.")
             raise LakehouseError(fault.cause, fault.remedy)
-        if any(each.settings.action != "duplicate" and not each.settings.unattended for each in made):
+        if any(each.removes and not each.settings.unattended for each in made):
             raise LakehouseError(
                 f"{name} deletes at its source, and must show what first.", f"Run lakehouse pipe run {name}."
             )

@@ -1,5 +1,3 @@
-"""Starting and stopping the tasks that this process runs."""
-
 import sys
 import threading
 from collections import defaultdict
@@ -95,9 +93,8 @@ class TaskSupervisor:
     def add(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             pair = self._pairs[task.onboarding.name, task.method]
-            self.runners = self.runners | {
-                task.name: TaskRunner(task, pair, self.store, self.verifications, self._halt)
-            }
+            runner = TaskRunner(task, pair, self.store, self.verifications, self._halt)
+            self.runners = self.runners | {task.name: runner}
 
     def remove(self, onboarding: str) -> None:
         leaving = [each for each in self.runners.values() if each.task.onboarding.name == onboarding]
@@ -199,9 +196,6 @@ def _needs_another_round(runner: TaskRunner) -> bool:
         state.load_request and not (state.is_blank or name in runner.report.datasets or storage.problem_of(name))
         for name, state in states.items()
     )
-    return (
-        moved
-        or waited
-        or bool(states.keys() - selected.keys())
-        or any(request.dataset in selected for request in zone.requests().values())
-    )
+    if moved or waited or states.keys() - selected.keys():
+        return True
+    return any(request.dataset in selected for request in zone.requests().values())

@@ -1,5 +1,3 @@
-"""One task in a thread of its own, started again after each fault."""
-
 import fcntl
 import shutil
 import threading
@@ -102,14 +100,14 @@ class TaskRunner:
         run = self._store.start_run(self.task.name)
         try:
             with publishing(self.task, self.report):
-                self._supervise(control)
+                self._run_with_retries(control)
         finally:
             if self.task.role == "landing":
                 control.pair.is_landing = False
                 control.pair.announce_record()
             self._store.end_run(run, self.report.problem.cause if self.report.problem else None)
 
-    def _supervise(self, control: Control) -> None:
+    def _run_with_retries(self, control: Control) -> None:
         report, work = self.report, _WORK[self.task.role]
         failure: Failure | None = None
         while not control.stop.is_set():

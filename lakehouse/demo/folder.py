@@ -1,15 +1,25 @@
-"""The folder in which the demo leaves its project file and lake."""
+"""The demo's folder: its project file and lake, and the real commands, shown and run as if typed there."""
 
 import fcntl
+import os
+import shlex
 import shutil
-from collections.abc import Iterator
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from connectors.errors import LakehouseError
+from lakehouse.terminal.output import say
 
 PROJECT_FILE = "lakehouse.yaml"
-LOG_FILE = "daemon.log"
+_LOG_FILE = "daemon.log"
+_PATIENCE = 120
+_PROGRAM = (sys.executable, "-m", "lakehouse")
 _MARKER = ".lakehouse-demo"
 _ANOTHER = "Name another folder with --folder."
 
@@ -53,5 +63,64 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
 
 
-def write_project(folder: Path, port: int) -> None:
-    (folder / PROJECT_FILE).write_text(_PROJECT.format(port=port))
+@dataclass(frozen=True)
+class DemoFolder:
+    """The folder that the demo runs `lakehouse` in. Each run has its own session, so that only we get Ctrl-C."""
+
+    path: Path
+    password: str
+
+    def write_project(self, port: int) -> None:
+        (self.path / PROJECT_FILE).write_text(_PROJECT.format(port=port))
+
+    def run(self, *arguments: str) -> None:
+        say(f"$ lakehouse {shlex.join(arguments)}", "cyan")
+        done = subprocess.run(
+            [*_PROGRAM, *arguments], cwd=self.path, env=self._environment, start_new_session=True, check=False
+        )
+        if done.returncode:
+            raise self.failure(f"lakehouse {arguments[0]} failed")
+
+    @contextmanager
+    def daemon(self) -> Iterator["subprocess.Popen[bytes]"]:
+        say(f"$ lakehouse run 2> {_LOG_FILE} &", "cyan")
+        with (self.path / _LOG_FILE).open("wb") as log:
+            process = subprocess.Popen(
+                [*_PROGRAM, "run"], cwd=self.path, env=self._environment, start_new_session=True, stderr=log
+            )
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def wait_until(self, condition: Callable[[], bool], daemon: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not condition():
+            if daemon.poll() is not None or time.monotonic() > deadline:
+                raise self.failure("the lake did not catch up")
+            time.sleep(0.25)
+
+    def failure(self, cause: str) -> LakehouseError:
+        return LakehouseError(f"The demo stopped: {cause}.", f"See {self.path / _LOG_FILE}.")
+
+    def spelt(self, *arguments: str) -> str:
+        """What to type in the shell that started the demo, where our environment may not be active."""
+        return shlex.join([*_program_as_typed(), "-p", str(self.path / PROJECT_FILE), *arguments])
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "PGPASSWORD": self.password}
+
+
+def _program_as_typed() -> tuple[str, ...]:
+    script = Path(sysconfig.get_path("scripts"), "lakehouse")
+    if not script.exists():
+        return _PROGRAM
+    if (found := shutil.which("lakehouse")) and script.samefile(found):
+        return ("lakehouse",)
+    return (str(script.relative_to(Path.cwd()) if script.parent.parent.is_relative_to(Path.cwd()) else script),)

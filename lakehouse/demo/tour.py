@@ -8,8 +8,7 @@ from pathlib import Path
 
 from lakehouse.config.project import Project, load_project
 from lakehouse.demo import shop
-from lakehouse.demo.commands import Commands
-from lakehouse.demo.folder import PROJECT_FILE, claimed, write_project
+from lakehouse.demo.folder import PROJECT_FILE, DemoFolder, claimed
 from lakehouse.demo.postgres import ThrowawayPostgres, require_binaries
 from lakehouse.demo.signals import exiting_on_signals
 from lakehouse.query.engine import connect
@@ -34,29 +33,30 @@ def run_demo(folder: Path, *, keep_running: bool) -> None:
         say(f"{shop.CUSTOMERS:,} customers and their {shop.ORDERS:,} orders are on 127.0.0.1:{server.port}.")
 
         _step(f"See what {folder / PROJECT_FILE} selects")
-        write_project(folder, server.port)
-        project, commands = load_project(folder / PROJECT_FILE), Commands(folder, server.password)
-        commands.run("preview")
+        demo = DemoFolder(folder, server.password)
+        demo.write_project(server.port)
+        project = load_project(folder / PROJECT_FILE)
+        demo.run("preview")
 
         _step("Load it into Iceberg and follow it, while customers place, pay for and cancel orders")
         stack.enter_context(shop.traffic(server.url()))
-        daemon = stack.enter_context(commands.daemon())
+        daemon = stack.enter_context(demo.daemon())
         stack.callback(ignore_signals)
-        commands.wait_until(lambda: _is_loaded(project), daemon)
+        demo.wait_until(lambda: _is_loaded(project), daemon)
         say("The dashboard's link, above, works for as long as the demo runs. --keep-running lets you look round.")
         _move_the_order(server.url())
-        commands.wait_until(lambda: _followed_status(project) == shop.LATER_STATUSES[-1], daemon)
-        commands.run("status")
+        demo.wait_until(lambda: _followed_status(project) == shop.LATER_STATUSES[-1], daemon)
+        demo.run("status")
 
         _step(f"Read every version of order {shop.FOLLOWED_ORDER}: L was loaded, and U came from the log")
-        commands.run("query", _HISTORY)
+        demo.run("query", _HISTORY)
 
         _step("Compare the lake with the database, which is still changing")
-        commands.run("verify")
+        demo.run("verify")
         if keep_running:
-            _go_on(server, commands, daemon)
+            _go_on(server, demo, daemon)
     _step(f"The database is gone, and the lake stays in {folder / 'lake'}. Query it with:")
-    say(commands.spelt("query", _EXAMPLE), "cyan")
+    say(demo.spelt("query", _EXAMPLE), "cyan")
 
 
 def _step(title: str) -> None:
@@ -84,13 +84,13 @@ def _followed_status(project: Project) -> str:
     return str(status)
 
 
-def _go_on(server: ThrowawayPostgres, commands: Commands, daemon: "subprocess.Popen[bytes]") -> None:
+def _go_on(server: ThrowawayPostgres, demo: DemoFolder, daemon: "subprocess.Popen[bytes]") -> None:
     # From here a signal is the expected end, not an interruption.
     with suppress(SystemExit):
         _step("The shop stays open until Ctrl-C. In another terminal, try:")
         say(f"{server.binaries / 'psql'} {server.url()}", "cyan")
-        say(commands.spelt("status"), "cyan")
-        say(commands.spelt("query", _EXAMPLE), "cyan")
-        say(f"PGPASSWORD={server.password} {commands.spelt('verify')}", "cyan")
+        say(demo.spelt("status"), "cyan")
+        say(demo.spelt("query", _EXAMPLE), "cyan")
+        say(f"PGPASSWORD={server.password} {demo.spelt('verify')}", "cyan")
         daemon.wait()
-        raise commands.failure("lakehouse run ended")
+        raise demo.failure("lakehouse run ended")

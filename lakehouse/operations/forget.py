@@ -144,13 +144,12 @@ def _require_deleted(trace: Trace, related: RelatedCopies) -> None:
             f"{live.copy.name} still has {key}.",
             "Delete it at the source, and let the lake catch up. The lake always equals its source.",
         )
-    if unloaded := next(
-        (each for each in related if each.is_followed and not (each.current and each.current.is_loaded)), None
-    ):
-        raise LakehouseError(
-            f"The table goes on as {unloaded.selected.name}, which is not in the lake yet, and may still have the row.",
-            "Run lakehouse run, and then this again.",
-        )
+    for copy in related:
+        if copy.is_followed and not (copy.current and copy.current.is_loaded):
+            raise LakehouseError(
+                f"The table goes on as {copy.selected.name}, which is not in the lake yet, and may still have the row.",
+                "Run lakehouse run, and then this again.",
+            )
 
 
 def _require_certain(trace: Trace, tracer: Tracer, other: Sequence[str]) -> None:
@@ -163,11 +162,8 @@ def _require_certain(trace: Trace, tracer: Tracer, other: Sequence[str]) -> None
         )
     closed = {(each.copy, each.marker.time) for each in trace.segments if each.marker}
     for segment in trace.segments:
-        if (
-            segment in tracer.unexplained
-            and (segment.copy, segment.first.time) not in closed
-            and segment.label not in other
-        ):
+        is_closed = (segment.copy, segment.first.time) in closed
+        if segment in tracer.unexplained and not is_closed and segment.label not in other:
             raise LakehouseError(
                 f"Nothing was erased, since {segment.copy.name} may have versions of the row from before its key's "
                 "privacy rule changed, and they cannot be found.",

@@ -1,12 +1,13 @@
 """What `lakehouse teardown` does, for the onboardings in the project file and for those that have left it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from connectors.errors import LakehouseError
 from connectors.sources.registry import is_log_keeper, kind_of
 from lakehouse.config.project import Project
 from lakehouse.status.removed import is_own, owner_of, removed_in, unused
+from lakehouse.terminal.output import say
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import stored_report
 from tasks.prepare.teardown import StoredOnboarding, tear_down_present
@@ -15,9 +16,7 @@ _STOP_WAIT = 5.0
 """A daemon takes a moment to stop an onboarding that has left its file."""
 
 
-def choose(
-    project: Project, names: Sequence[str], warn: Callable[[str], None]
-) -> dict[str, Onboarding | StoredOnboarding]:
+def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | StoredOnboarding]:
     """With no names, those in the project file. One that has left it must be named: it may be another file's."""
     present: dict[str, Onboarding | StoredOnboarding] = {each.name: each for each in project.onboardings}
     if names and present.keys() >= set(names):
@@ -28,7 +27,7 @@ def choose(
         if not present:
             raise LakehouseError(f"{project.path.name} has no onboardings.", remedy)
         if remedy:
-            warn(f"This is only for the onboardings in the project file. {remedy}")
+            say(f"This is only for the onboardings in the project file. {remedy}", "yellow")
         return present
     known = present | {each.name: each for each in removed_in(project)}
     if unknown := [name for name in names if name not in known]:

@@ -21,17 +21,18 @@ def search_catalog(project: Project, words: list[str], tags: list[str]) -> list[
 def _datasets(onboarding: Onboarding) -> Iterator[Resource]:
     zone = onboarding.zone()
     selection = zone.selection()
-    for method in METHODS if selection else ():
-        assert selection
+    if selection is None:
+        return
+    for method in METHODS:
         states, report = zone.log(method).refresh().states, read_report(zone, Task(onboarding, method, "storage"))
         for name, selected in selection.served_by(method).items():
             layer, _, table = selected.target.partition(".")
-            schema_versions, stored = states[name].schema_versions if name in states else (), report.datasets.get(name)
+            versions, stored = states[name].schema_versions if name in states else (), report.datasets.get(name)
             yield Resource(
                 kind="dataset",
                 name=table,
                 folder=layer,
-                columns=lake_columns(landed(schema_versions[-1].wanted)) if schema_versions else {},
+                columns=lake_columns(landed(versions[-1].wanted)) if versions else {},
                 rows=stored.counts.rows if stored and stored.counts else None,
                 description=selected.config.description or selected.comment,
                 tags=list(selected.config.tags),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
 from heapq import nlargest
@@ -32,14 +32,14 @@ def made(pipe: Pipe | Problem) -> Pipe:
     return pipe
 
 
-def pipes_named(project: Project, names: Sequence[str], settings: Mapping[str, str]) -> Pipes:
-    """A name may be a pipe's, a template's use, one of its instances, or a pattern with %."""
-    return _chosen(project, names, lambda entry: instances_of(project, entry, settings))
+def pipes_named(project: Project, name: str, settings: Mapping[str, str]) -> Pipes:
+    """The name may be a pipe's, a template's use, one of its instances, or a pattern with %."""
+    return _chosen(project, name, lambda entry: instances_of(project, entry, settings))
 
 
 def pipes_to_run(project: Project, name: str, settings: Mapping[str, str], trigger: str) -> Pipes:
     """Like `pipes_named`, for a run: the status lists the instances, and any that cannot be made has failed."""
-    pipes = _chosen(project, [name], lambda entry: listed_instances(project, entry, settings))
+    pipes = _chosen(project, name, lambda entry: listed_instances(project, entry, settings))
     for instance, each in pipes.items():
         if isinstance(each, Problem):
             record_fault(project, instance, trigger, each)
@@ -116,20 +116,17 @@ def _notify_of(project: Project, name: str) -> NotifySettings | None:
     return None
 
 
-def _chosen(project: Project, names: Sequence[str], make: Callable[[Pipe | Templated], Pipes]) -> Pipes:
-    found: Pipes = {}
-    for name in names:
-        matches = parse_pattern(name).matches
-        own = [entry for each, entry in project.pipes.items() if (matches("", each) if "%" in name else each == name)]
-        chosen = {each: pipe for entry in own for each, pipe in make(entry).items()}
-        for use, entry in project.pipes.items() if not own else ():
-            if isinstance(entry, Templated) and entry.use.for_each and name.startswith((f"{use}_", f"{use[:50]}-")):
-                chosen |= {each: pipe for each, pipe in make(entry).items() if each == use or matches("", each)}
-        if not chosen and not own:
-            hint = did_you_mean(name, project.pipes, f"The pipes are: {', '.join(project.pipes) or 'none'}.")
-            raise LakehouseError(f"There is no pipe {name}.", hint)
-        found |= chosen
-    return found
+def _chosen(project: Project, name: str, make: Callable[[Pipe | Templated], Pipes]) -> Pipes:
+    matches = parse_pattern(name).matches
+    own = [entry for each, entry in project.pipes.items() if (matches("", each) if "%" in name else each == name)]
+    chosen = {each: pipe for entry in own for each, pipe in make(entry).items()}
+    for use, entry in project.pipes.items() if not own else ():
+        if isinstance(entry, Templated) and entry.use.for_each and name.startswith((f"{use}_", f"{use[:50]}-")):
+            chosen |= {each: pipe for each, pipe in make(entry).items() if each == use or matches("", each)}
+    if not chosen and not own:
+        hint = did_you_mean(name, project.pipes, f"The pipes are: {', '.join(project.pipes) or 'none'}.")
+        raise LakehouseError(f"There is no pipe {name}.", hint)
+    return chosen
 
 
 def _taken(project: Project, entry: Templated, names: Set[str]) -> set[str]:

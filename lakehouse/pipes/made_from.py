@@ -117,7 +117,7 @@ def _sources_of_its_run(project: Project, output: Resource) -> list[str]:
 
 def _pipe_named(project: Project, name: str) -> Pipe | None:
     try:
-        pipe = pipes_named(project, [name], {}).get(name)
+        pipe = pipes_named(project, name, {}).get(name)
     except LakehouseError:
         return None
     return pipe if isinstance(pipe, Pipe) else None
@@ -164,7 +164,7 @@ def _may_exist(output: Resource, lake: Lake) -> bool:
 
 def _replaces_all(reader: ReadingPipe) -> bool:
     pipe = reader.pipe
-    if pipe is None or pipe.settings.action != "duplicate":
+    if pipe is None or pipe.removes:
         return False
     targets = (resolved(pipe.env, each) for each in (pipe.settings.target, pipe.settings.invalid) if each)
     modes = ((each.kind(pipe.env.connections), each) for each in targets)
@@ -186,9 +186,8 @@ def _places(outputs: Sequence[Resource]) -> str:
     if not outputs:
         return "the files of a killed run"
     more = len(outputs) - _PLACES_SHOWN
-    return ", ".join(sorted(each.place for each in outputs)[:_PLACES_SHOWN]) + (
-        f" and {more:,} more" if more > 0 else ""
-    )
+    shown = ", ".join(sorted(each.place for each in outputs)[:_PLACES_SHOWN])
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def _options(option: str, names: Sequence[str]) -> str:

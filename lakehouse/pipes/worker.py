@@ -17,12 +17,13 @@ from lakehouse.logs import configure_logs
 from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
 
+_COMMAND = (sys.executable, "-P", "-m", "lakehouse.pipes.worker")
 _PREVIEW_SECONDS = 100
 
 
 def start_run(pipe: Pipe, trigger: str, stored: str) -> subprocess.Popen[bytes]:
     """It exits with 0 if its run is on record, however that went."""
-    process = subprocess.Popen(_command(), stdin=subprocess.PIPE, start_new_session=True)
+    process = subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, start_new_session=True)
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(pickle.dumps((secrets(), "run", (pipe, trigger, stored))))
@@ -33,7 +34,7 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
     """Some rows, in which the pipe's privacy rules hold from its first step."""
     request = pickle.dumps((secrets(), "preview", (pipe, step, limit)))
     try:
-        done = subprocess.run(_command(), input=request, stdout=subprocess.PIPE, timeout=_PREVIEW_SECONDS, check=False)
+        done = subprocess.run(_COMMAND, input=request, stdout=subprocess.PIPE, timeout=_PREVIEW_SECONDS, check=False)
     except subprocess.TimeoutExpired:
         raise LakehouseError(
             f"The preview took over {_PREVIEW_SECONDS} seconds.", "Use lakehouse pipe preview."
@@ -43,10 +44,6 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
         problem = Problem.model_validate(answer)
         raise LakehouseError(problem.cause, problem.remedy)
     return Sample(**answer)
-
-
-def _command() -> list[str]:
-    return [sys.executable, "-P", "-m", "lakehouse.pipes.worker"]
 
 
 def _run(pipe: Pipe, trigger: str, stored: str) -> None:

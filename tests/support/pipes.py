@@ -44,7 +44,7 @@ class Pipes:
 
     def attempt(self, confirm=lambda _: True, **settings):
         self.configure(**settings)
-        [pipe] = pipes_named(self.project, ["p"], {}).values()
+        [pipe] = pipes_named(self.project, "p", {}).values()
         return run_pipe(pipe, "test", confirm)
 
     def run(self, **settings):

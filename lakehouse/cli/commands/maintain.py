@@ -24,9 +24,8 @@ def resume(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     """Let datasets that wait for a person go on. With no names, all of them."""
     from tasks.onboarding.resume import resume as resume_dataset
 
-    resumed = [
-        each.name for onboarding, each in project_of(file).datasets(datasets) if resume_dataset(onboarding, each, {})
-    ]
+    chosen = project_of(file).datasets(datasets)
+    resumed = [each.name for onboarding, each in chosen if resume_dataset(onboarding, each, {})]
     say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
 
 
@@ -107,17 +106,13 @@ def teardown(
     if url and forget:
         raise LakehouseError("--url and --forget cannot be combined.", "Give one of them.")
     project = any_project(file)
-    chosen = tearing_down.choose(project, names or [], lambda warning: say(warning, "yellow"))
+    chosen = tearing_down.choose(project, names or [])
     removed = tearing_down.only_removed(chosen, "--forget" if forget else "--url") if url or forget else []
     if not force:
         tearing_down.require_own(project, chosen)
-    risk = (
-        "Any slot will stay, unwatched. Forget"
-        if forget
-        else "Changes from now on will be missing from the history. Tear down"
-    )
+    risk = "Any slot will stay, unwatched." if forget else "Changes from now on will be missing from the history."
     if not yes:
-        typer.confirm(f"{risk} {', '.join(chosen)}?", abort=True)
+        typer.confirm(f"{risk} {'Forget' if forget else 'Tear down'} {', '.join(chosen)}?", abort=True)
     if forget:
         for each in removed:
             each.forget()

@@ -43,7 +43,7 @@ def run(
     project, is_ok = project_of(file, needs_onboardings=False), True
     for given in names:
         values = _parsed(settings)
-        pipes = pipes_named(project, [given], values) if dry_run else pipes_to_run(project, given, values, "command")
+        pipes = pipes_named(project, given, values) if dry_run else pipes_to_run(project, given, values, "command")
         if not pipes:
             print(f"The for_each of {given} has no rows, so nothing runs.", file=sys.stderr)
         for name, pipe in pipes.items():
@@ -77,7 +77,7 @@ def preview(
     from lakehouse.pipes.instances import made, pipes_named
     from tasks.pipes.run import preview_pipe
 
-    pipes, is_ok = pipes_named(project_of(file, needs_onboardings=False), [name], _parsed(settings)), True
+    pipes, is_ok = pipes_named(project_of(file, needs_onboardings=False), name, _parsed(settings)), True
     for each, pipe in pipes.items():
         try:
             sample = preview_pipe(made(pipe), step, rows, hides=False, reads_all=read_all)
@@ -143,7 +143,7 @@ def rehydrate(
     project = project_of(file, needs_onboardings=False)
     stub, path = None if name in project.pipes else stub_at(Path(name)), Path(name)
     outcomes = []
-    for pipe in pipes_named(project, [stub.pipe if stub else name], _parsed(settings)).values():
+    for pipe in pipes_named(project, stub.pipe if stub else name, _parsed(settings)).values():
         for place, problem in rehydrate_files(made(pipe), [str(path.absolute())] if stub else paths or ["**"]):
             outcomes.append((place, problem))
             if problem is None:

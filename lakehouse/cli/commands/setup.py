@@ -23,14 +23,14 @@ def init(
         return
     from lakehouse.config.starter import starter_for
 
-    starter = starter_for(url)
+    text, variables = starter_for(url)
     try:
         with file.open("x", encoding="utf-8") as output:
-            output.write(starter.text)
+            output.write(text)
     except OSError as error:
         raise LakehouseError(f"{file} was not written: {error.strerror}.", "Name another file with -p.") from None
     say(f"Wrote {file}.")
-    for variable in starter.variables:
+    for variable in variables:
         say(f"The password is not in it. Set it with: export {variable}='...'")
     say("Next: lakehouse preview, then lakehouse run.")
 

@@ -35,7 +35,7 @@ def print_result(connection: duckdb.DuckDBPyConnection, sql: str, format_: str) 
 
 def _table(result: duckdb.DuckDBPyRelation) -> list[RenderableType]:
     """It is laid out whole, so it shows only as much as can be."""
-    cells = ", ".join(f"left(#{n}::VARCHAR, {_TABLE_VALUE + 1})" for n in _numbers(result))
+    cells = ", ".join(f"left(#{n}::VARCHAR, {_TABLE_VALUE + 1})" for n in range(1, len(result.columns) + 1))
     shown: list[list[Text | str]] = []
     notes, size = {}, 0
     for batch in result.select(cells).limit(TABLE_ROWS + 1).to_arrow_reader(1):
@@ -54,7 +54,7 @@ def _csv(result: duckdb.DuckDBPyRelation) -> Output:
     """NULL is nothing and empty text is "". Text that a spreadsheet would run is given a leading apostrophe."""
     cells = [
         _as_csv(defused(f"#{n}::VARCHAR") if type_.id in ("varchar", "blob", "enum") else f"#{n}::VARCHAR")
-        for n, type_ in zip(_numbers(result), result.types, strict=True)
+        for n, type_ in enumerate(result.types, 1)
     ]
     lines = _lines(result, "concat(" + ", ',', ".join(cells) + ", chr(10))")
     # A query that fails at once prints nothing.
@@ -76,7 +76,7 @@ def _json(result: duckdb.DuckDBPyRelation) -> Output:
     for name in result.columns:
         candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
         keys.append(next(key for key in map(json.dumps, candidates) if key not in keys))
-    cells = [_as_json(f"#{n}", type_) for n, type_ in zip(_numbers(result), result.types, strict=True)]
+    cells = [_as_json(f"#{n}", type_) for n, type_ in enumerate(result.types, 1)]
     members = ", ', ', ".join(f"{literal(key + ': ')}, {cell}" for key, cell in zip(keys, cells, strict=True))
     lines = _lines(result, f"concat(',', chr(10), '{{', {members}, '}}')")
     if (first := next(lines, None)) is None:
@@ -114,10 +114,6 @@ def _as_json(value: str, type_: Any) -> str:
 def _joined(brackets: str, items: str, spelt_item: str) -> str:
     spelt = f"list_transform({items}, lambda item: {spelt_item})"
     return f"'{brackets[0]}' || array_to_string({spelt}, ', ') || '{brackets[1]}'"
-
-
-def _numbers(result: duckdb.DuckDBPyRelation) -> range:
-    return range(1, len(result.columns) + 1)
 
 
 def _lines(result: duckdb.DuckDBPyRelation, line: str) -> Output:

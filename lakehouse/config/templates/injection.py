@@ -9,6 +9,8 @@ from lakehouse.config.templates.settings import ParameterType
 from lakehouse.config.yaml_tree import Expanded
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)(?:\.(\w+))?\s*\}\}")
+_WORD = r"[\w-]+"
+_FILE_NAME = r"[\w-]+([ .][\w-]+)*"
 _SQL_KEYS = ("sql", "query", "where", "filter")
 _PATH_KEYS = ("file", "files", "folder", "location", "project", "python")
 _FREE_KEYS = ("description", "ending_line", "value", "tags")
@@ -93,9 +95,7 @@ def _word(match: re.Match[str], values: Mapping[str, Value], key: str) -> str:
         _require_inside(content, key, name, is_trusted=False)
         if key == "files" and re.search(r"[*?]", content):
             raise LakehouseError(f"The value of {name} has a wildcard, which would widen the glob.", "Remove it.")
-    elif key not in _FREE_KEYS and not re.fullmatch(
-        r"[\w-]+([ .][\w-]+)*" if key in _PATH_KEYS else r"[\w-]+", content
-    ):
+    elif key not in _FREE_KEYS and not re.fullmatch(_FILE_NAME if key in _PATH_KEYS else _WORD, content):
         hint = ", or declare it as a path" if key in _PATH_KEYS else ""
         raise LakehouseError(
             f"The value of {name} could change the {key} that it is part of.",

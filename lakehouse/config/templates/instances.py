@@ -23,6 +23,8 @@ from tasks.pipes.settings import PipeSettings, SourceSettings
 from tasks.pipes.settings_checks import settings_faults
 from tasks.selection.names import safe_name
 
+_KEYS_OF_A_USE = ("template", "with", "for_each", "name_by")
+
 Definition = dict[str, Any]
 """As it would be written in the project file."""
 
@@ -152,9 +154,7 @@ class Templated:
                 name: each.content for name, each in given.items() if name in used and isinstance(each.content, str)
             }
             definition |= {"variables": definition.get("variables", {}) | bound} if bound else {}
-        own = {
-            key: value for key, value in self.written.items() if key not in ("template", "with", "for_each", "name_by")
-        }
+        own = {key: value for key, value in self.written.items() if key not in _KEYS_OF_A_USE}
         return definition | own
 
 

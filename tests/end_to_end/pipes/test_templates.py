@@ -40,7 +40,7 @@ def suppliers(pipes):
 
 
 def instance(pipes, **values):
-    [pipe] = pipes_named(pipes.project, ["p"], {"supplier": "a", "file": "a.csv"} | values).values()
+    [pipe] = pipes_named(pipes.project, "p", {"supplier": "a", "file": "a.csv"} | values).values()
     return pipe
 
 
@@ -87,7 +87,7 @@ def test_a_value_cannot_change_what_is_around_it(suppliers, values, message):
 
 
 def test_a_missing_or_mistyped_parameter_is_named_and_none_is_pasted_into_sql(suppliers):
-    [problem] = pipes_named(suppliers.project, ["p"], {"file": "a.csv"}).values()
+    [problem] = pipes_named(suppliers.project, "p", {"file": "a.csv"}).values()
     assert problem.cause == "The parameter supplier has no value."
     with pytest.raises(LakehouseError, match=r"no parameter laest.\nDid you mean least"):
         instance(suppliers, laest="1")

@@ -30,7 +30,7 @@ def with_pipes(pipeline, pipes):
 
 
 def run(pipeline, name):
-    return run_pipe(pipes_named(pipeline.project, [name], {})[name], "test", lambda _: True)
+    return run_pipe(pipes_named(pipeline.project, name, {})[name], "test", lambda _: True)
 
 
 def delete(pipeline):

@@ -118,7 +118,7 @@ def test_a_misspelt_key_or_a_wrong_value_is_refused_by_both(text, tmp_path):
 
 
 def test_every_example_in_the_docs_and_the_starter_file_fit_the_schema():
-    examples = [("lakehouse init", starter_for("postgresql://app:secret@db.example.com/shop").text)]
+    examples = [("lakehouse init", starter_for("postgresql://app:secret@db.example.com/shop")[0])]
     for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         examples += [(page.name, text) for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
     assert "project-file.md" in dict(examples)

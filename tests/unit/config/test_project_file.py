@@ -132,4 +132,4 @@ def test_relative_paths_start_from_the_files_folder(load, tmp_path):
     ],
 )
 def test_init_keeps_passwords_out_of_the_file(url, written):
-    assert f'"{written}"' in starter_for(url).text
+    assert f'"{written}"' in starter_for(url)[0]
