@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import ancestors_of
+from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
 from connectors.iceberg.table import LakeTable
 from connectors.sql.dialects import Dialect
@@ -35,13 +35,14 @@ def in_snowflake(mirror: Mirror, name: str) -> str:
 class MirroredTable:
     """One snapshot of a lake table, with the names and definitions that it has in Snowflake."""
 
-    def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, snapshot: int) -> None:
+    def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, snapshot: Snapshot) -> None:
         namespace, _, name = lake_name.partition(".")
         self.lake_name = lake_name
         self.schemas = [in_snowflake(mirror, each) for each in (namespace, namespace + _TABLES)]
         self.table = in_snowflake(mirror, f"{namespace}{_TABLES}.{name}")
         self.columns = [field.name for field in iceberg.schema().fields]
-        self.pin = Pin(snapshot=snapshot, metadata_file=iceberg.metadata_location)
+        self.pin = Pin(snapshot=snapshot.snapshot_id, metadata_file=iceberg.metadata_location)
+        self.sequence = snapshot.sequence_number
         self._mirror = mirror
         self._iceberg = iceberg
 
@@ -71,7 +72,7 @@ class MirroredTable:
         """`described` are the columns of Snowflake's table."""
         found = found_columns(self.table, self.columns, described)
         query = self._history(found) if self.lake_name.endswith(CHANGES) else self._current(found)
-        return statements.create_view(in_snowflake(self._mirror, view_name(self.lake_name)), query)
+        return statements.CREATE_VIEW.format(view=in_snowflake(self._mirror, view_name(self.lake_name)), query=query)
 
     def _current(self, found: Mapping[str, str]) -> str:
         shown = shown_columns([name for name in self.columns if name not in HEADERS])

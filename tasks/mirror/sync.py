@@ -73,7 +73,7 @@ class DatasetSync:
         known, auto_refresh = self._table_state(suffix), self._mirror.settings.auto_refresh
         if (known.origin, known.view, known.auto_refresh) == (mirrored.origin, mirrored.view, auto_refresh):
             if known.seen and known.seen.snapshot == mirrored.pin.snapshot and not known.offered:
-                return _caught_up(mirrored)
+                return SyncPosition(mirrored.sequence, mirrored.sequence)
             if auto_refresh and (position := self._poll_auto_refresh(suffix, mirrored)):
                 return position
         # Signing in can be slow, and a snapshot must be pinned while it is still among the latest.
@@ -84,9 +84,9 @@ class DatasetSync:
         if self._table_state(suffix).view != mirrored.view:
             self._make_view(suffix, mirrored)
         if auto_refresh:
-            self._snowflake.run(statements.set_auto_refresh(mirrored.table, "TRUE"))
+            self._snowflake.run(statements.SET_AUTO_REFRESH.format(table=mirrored.table, value="TRUE"))
             self._record(suffix, auto_refresh=True)
-        return _caught_up(mirrored)
+        return SyncPosition(mirrored.sequence, mirrored.sequence)
 
     def _poll_auto_refresh(self, suffix: str, mirrored: MirroredTable) -> SyncPosition | None:
         """How far auto-refresh has brought Snowflake's table. None if it has stopped, and we must refresh."""
@@ -105,7 +105,7 @@ class DatasetSync:
         latest = mirrored if mirrored.sequence_of(status.snapshot) is not None else self._load(suffix) or mirrored
         if (reached := latest.sequence_of(status.snapshot)) is not None:
             self._record(suffix, seen=latest.pin.model_copy(update={"snapshot": status.snapshot}), offered=())
-        return SyncPosition(mirrored.sequence_of(mirrored.pin.snapshot), reached)
+        return SyncPosition(mirrored.sequence, reached)
 
     def _advance(self, suffix: str, mirrored: MirroredTable) -> None:
         """Have Snowflake's table read the current snapshot, which is pinned first, with auto-refresh off."""
@@ -121,16 +121,14 @@ class DatasetSync:
             self._record(suffix, offered=before.offered)
             raise
         view = before.view if is_kept else ""
-        auto_refresh = None if self._mirror.settings.auto_refresh else False
-        self._record(
-            suffix, origin=mirrored.origin, view=view, seen=mirrored.pin, offered=(), auto_refresh=auto_refresh
-        )
+        polls = None if self._mirror.settings.auto_refresh else False
+        self._record(suffix, origin=mirrored.origin, view=view, seen=mirrored.pin, offered=(), auto_refresh=polls)
 
     def _refresh(self, mirrored: MirroredTable, before: SnowflakeTableState) -> bool:
         """False if only a new table will do."""
         try:
             if before.auto_refresh is not False:
-                self._snowflake.run(statements.set_auto_refresh(mirrored.table, "FALSE"))
+                self._snowflake.run(statements.SET_AUTO_REFRESH.format(table=mirrored.table, value="FALSE"))
             self._snowflake.run(statements.refresh(mirrored.table, self._mirror.access, mirrored.pin.metadata_file))
         except RefusedError as error:
             # Replacing loses the table's grants, so it is not the answer to just any refusal.
@@ -144,14 +142,14 @@ class DatasetSync:
         statement = statements.create_table(mirrored.table, access, mirrored.lake_name, path)
         for schema in mirrored.schemas:
             if schema not in self._context.schemas:
-                self._snowflake.run(statements.create_schema(schema))
+                self._snowflake.run(statements.CREATE_SCHEMA.format(schema=schema))
                 self._context.schemas.add(schema)
         self._snowflake.run(statement)
 
     def _make_view(self, suffix: str, mirrored: MirroredTable) -> None:
         if (name := view_name(mirrored.lake_name)) not in self._state.views:
             self._save(views=(*self._state.views, name))
-        described = [row[0] for row in self._snowflake.run(statements.describe(mirrored.table))]
+        described = [row[0] for row in self._snowflake.run(statements.DESCRIBE.format(table=mirrored.table))]
         self._snowflake.run(mirrored.create_view(described or mirrored.columns))
         self._record(suffix, view=mirrored.view)
 
@@ -163,7 +161,7 @@ class DatasetSync:
             others = {view_name(each + suffix) for each in taken if each != target for suffix in ("", CHANGES)}
             for name in leftovers:
                 if name not in others:
-                    self._snowflake.run(statements.drop_view(in_snowflake(self._mirror, name)))
+                    self._snowflake.run(statements.DROP_VIEW.format(view=in_snowflake(self._mirror, name)))
             self._save(views=tuple(wanted), tables={suffix: self._table_state(suffix) for suffix in suffixes})
 
     def _load(self, suffix: str) -> MirroredTable | None:
@@ -173,7 +171,7 @@ class DatasetSync:
         if table is None or table.properties.get(OWNER) != owner:
             return None
         snapshot = table.iceberg.current_snapshot()
-        return MirroredTable(self._mirror, name, table.iceberg, snapshot.snapshot_id) if snapshot else None
+        return MirroredTable(self._mirror, name, table.iceberg, snapshot) if snapshot else None
 
     def _table_state(self, suffix: str) -> SnowflakeTableState:
         return self._state.tables.get(suffix, SnowflakeTableState())
@@ -185,8 +183,3 @@ class DatasetSync:
         if (state := self._state.model_copy(update=changes)) != self._state:
             self._context.save(self._selected.name, state)
             self._state = state
-
-
-def _caught_up(mirrored: MirroredTable) -> SyncPosition:
-    sequence = mirrored.sequence_of(mirrored.pin.snapshot)
-    return SyncPosition(sequence, sequence)

@@ -3,9 +3,10 @@
 import heapq
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import structlog
@@ -14,8 +15,7 @@ from connectors.iceberg.catalog import Lake
 from connectors.retry import Failure, failed
 from connectors.targets.snowflake.session import SignInError, SnowflakeSession
 from connectors.threads import thread_pool
-from tasks.landing_zone.records import ApplyPosition
-from tasks.mirror.freshness import DatasetFreshness
+from tasks.landing_zone.records import START, ApplyPosition
 from tasks.mirror.sync import DatasetSync, SyncContext, SyncPosition
 from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.mirror_settings import Mirror
@@ -40,6 +40,51 @@ def run_mirror(task: Task, control: Control, report: Report) -> None:
     assert task.mirror
     with closing(_MirrorTask(task, task.mirror, control, report)) as mirror:
         mirror.run(follows=control.goal == Goal.FOLLOW)
+
+
+@dataclass
+class DatasetFreshness:
+    """What the mirror task remembers of a dataset between passes. `passed` is always storage's apply position."""
+
+    selected: SelectedDataset
+    updated_to: float | None
+    failure: Failure | None = None
+    synced_at: float = 0.0
+    _caught_up_at: ApplyPosition | None = None
+    """Storage's position just before the last sync, if that sync left Snowflake with the latest snapshots."""
+    is_settled: bool = False
+    """Whether it was synced twice at that position. The second picks up the compaction that follows a batch."""
+    _goal: tuple[Sequence[SyncPosition], float | None] | None = None
+    """Snapshots that auto-refresh has yet to reach, and the time that they were updated to."""
+
+    def is_caught_up(self, passed: ApplyPosition) -> bool:
+        return self._caught_up_at == passed and self.failure is None
+
+    def is_due(self, passed: ApplyPosition) -> bool:
+        return self.failure.is_due if self.failure else not (self.is_caught_up(passed) and self.is_settled)
+
+    def record_failure(self, error: Exception) -> Failure:
+        self.failure = failed(error, self.failure)
+        return self.failure
+
+    def record_sync(
+        self, positions: Sequence[SyncPosition] | None, passed: ApplyPosition, updated_to: float | None
+    ) -> None:
+        """`passed` and `updated_to` are what storage had said before the sync."""
+        is_caught_up = passed == START if positions is None else _has_reached(positions, positions)
+        self.is_settled = self._caught_up_at == passed
+        self.failure, self._caught_up_at = None, passed if is_caught_up else None
+        if is_caught_up or positions is None:
+            self._goal = None
+        elif self._goal is None:
+            self._goal = positions, updated_to
+        elif _has_reached(positions, self._goal[0]):
+            # Under steady writes Snowflake is never caught up, and yet it keeps up.
+            self.updated_to, self._goal = self._goal[1] or self.updated_to, (positions, updated_to)
+
+
+def _has_reached(now: Sequence[SyncPosition], goal: Sequence[SyncPosition]) -> bool:
+    return all((each.snowflake or 0) >= (then.lake or 0) for each, then in zip(now, goal, strict=True))
 
 
 class _MirrorTask:
@@ -140,11 +185,8 @@ class _MirrorTask:
         for name in due:
             freshness = self._datasets[name]
             updated_to = self._storage[freshness.selected.method].updated_to_of(name)
-            started[self._pool.submit(sync_dataset, freshness.selected)] = (
-                freshness,
-                self._stored(name).passed,
-                updated_to,
-            )
+            sync = self._pool.submit(sync_dataset, freshness.selected)
+            started[sync] = freshness, self._stored(name).passed, updated_to
         self._syncs |= started
         return list(started)
 
@@ -163,7 +205,7 @@ class _MirrorTask:
             freshness.record_sync(done.result(), passed, updated_to)
             freshness.synced_at = time.monotonic()
         except SignInError:
-            freshness.request_sync()
+            freshness.is_settled = False
         except Exception as error:
             if not self._stop.is_set():
                 problem = freshness.record_failure(error).problem

@@ -1,5 +1,3 @@
-"""A `snowflake://` connection: whose account, which database, and how to sign in."""
-
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +13,7 @@ _DOMAIN = ".snowflakecomputing.com"
 
 @dataclass(frozen=True)
 class Account:
-    """The parts of a `snowflake://` URL, with names in the letter case that Snowflake stores them in."""
+    """The account, database and sign-in of a `snowflake://` URL, with names in the case that Snowflake stores."""
 
     identifier: str
     user: str

@@ -19,7 +19,9 @@ def setup_statements(
     database, integration = quoted(account.database), quoted(access.integration)
     grants = [f"USAGE ON INTEGRATION {integration}", f"USAGE, CREATE SCHEMA ON DATABASE {database}"]
     if access.volume:
-        yield _volume(access.volume, access.volume_url, endpoint)
+        create = f"CREATE EXTERNAL VOLUME IF NOT EXISTS {quoted(access.volume)}"
+        location = (f"  {line}" for line in _location(access.volume_url, endpoint))
+        yield "\n  ".join([create, "STORAGE_LOCATIONS = ((", *location, "))", "ALLOW_WRITES = FALSE"])
         grants.append(f"USAGE ON EXTERNAL VOLUME {quoted(access.volume)}")
     lines = [*_catalog(access, properties), "ENABLED = TRUE"]
     yield "\n  ".join([f"CREATE CATALOG INTEGRATION IF NOT EXISTS {integration}", *lines])
@@ -30,40 +32,31 @@ def setup_statements(
         yield f"GRANT {grant} TO ROLE {quoted(account.role or '<default role of the user>')}"
 
 
-def _volume(name: str, url: str, endpoint: str | None) -> str:
+def _location(url: str, endpoint: str | None) -> Iterator[str]:
+    yield "NAME = 'lake'"
     if endpoint:
-        place = [
-            "STORAGE_PROVIDER = 'S3COMPAT'",
-            f"STORAGE_BASE_URL = {literal('s3compat' + url.removeprefix('s3') + '/')}",
-            "CREDENTIALS = (AWS_KEY_ID = '<key id>' AWS_SECRET_KEY = '<secret key>')",
-            f"STORAGE_ENDPOINT = {literal(urlsplit(endpoint).netloc)}",
-        ]
+        yield "STORAGE_PROVIDER = 'S3COMPAT'"
+        yield f"STORAGE_BASE_URL = {literal('s3compat' + url.removeprefix('s3') + '/')}"
+        yield "CREDENTIALS = (AWS_KEY_ID = '<key id>' AWS_SECRET_KEY = '<secret key>')"
+        yield f"STORAGE_ENDPOINT = {literal(urlsplit(endpoint).netloc)}"
     else:
-        place = [
-            "STORAGE_PROVIDER = 'S3'",
-            f"STORAGE_AWS_ROLE_ARN = {_ROLE}",
-            f"STORAGE_BASE_URL = {literal(url + '/')}",
-        ]
-    lines = ["STORAGE_LOCATIONS = ((", *(f"  {each}" for each in ["NAME = 'lake'", *place]), "))"]
-    return "\n  ".join([f"CREATE EXTERNAL VOLUME IF NOT EXISTS {quoted(name)}", *lines, "ALLOW_WRITES = FALSE"])
+        yield "STORAGE_PROVIDER = 'S3'"
+        yield f"STORAGE_AWS_ROLE_ARN = {_ROLE}"
+        yield f"STORAGE_BASE_URL = {literal(url + '/')}"
 
 
-def _catalog(access: LakeAccess, properties: Mapping[str, str]) -> list[str]:
+def _catalog(access: LakeAccess, properties: Mapping[str, str]) -> Iterator[str]:
     source = {"object_store": "OBJECT_STORE", "glue": "GLUE", "rest": "ICEBERG_REST"}[access.catalog]
-    lines = [f"CATALOG_SOURCE = {source}", "TABLE_FORMAT = ICEBERG"]
+    yield f"CATALOG_SOURCE = {source}"
+    yield "TABLE_FORMAT = ICEBERG"
     if access.catalog == "glue":
         region = properties.get("glue.region") or properties.get("client.region") or properties.get("s3.region")
-        lines += [
-            f"GLUE_AWS_ROLE_ARN = {_ROLE}",
-            f"GLUE_CATALOG_ID = {literal(properties.get('glue.id', '<AWS account id>'))}",
-            f"GLUE_REGION = {literal(region or '<region>')}",
-        ]
+        yield f"GLUE_AWS_ROLE_ARN = {_ROLE}"
+        yield f"GLUE_CATALOG_ID = {literal(properties.get('glue.id', '<AWS account id>'))}"
+        yield f"GLUE_REGION = {literal(region or '<region>')}"
     elif access.catalog == "rest":
-        lines += [
-            f"REST_CONFIG = ({' '.join(_rest_config(access, properties))})",
-            f"REST_AUTHENTICATION = ({' '.join(_rest_authentication(properties))})",
-        ]
-    return lines
+        yield f"REST_CONFIG = ({' '.join(_rest_config(access, properties))})"
+        yield f"REST_AUTHENTICATION = ({' '.join(_rest_authentication(properties))})"
 
 
 def _rest_config(access: LakeAccess, properties: Mapping[str, str]) -> Iterator[str]:

@@ -10,6 +10,12 @@ from connectors.targets.snowflake.names import literal
 
 CatalogKind = Literal["object_store", "glue", "rest"]
 
+CREATE_SCHEMA = "CREATE SCHEMA IF NOT EXISTS {schema}"
+SET_AUTO_REFRESH = "ALTER ICEBERG TABLE {table} SET AUTO_REFRESH = {value}"
+DESCRIBE = "DESCRIBE ICEBERG TABLE {table}"
+CREATE_VIEW = "CREATE OR REPLACE VIEW {view} COPY GRANTS AS\n{query}"
+DROP_VIEW = "DROP VIEW IF EXISTS {view}"
+
 
 @dataclass(frozen=True)
 class LakeAccess:
@@ -31,10 +37,6 @@ class LakeAccess:
         return metadata_file.removeprefix(base)
 
 
-def create_schema(schema: str) -> str:
-    return f"CREATE SCHEMA IF NOT EXISTS {schema}"
-
-
 def create_table(table: str, access: LakeAccess, lake_name: str, metadata_file: str) -> str:
     namespace, _, name = lake_name.partition(".")
     options = {"EXTERNAL_VOLUME": quoted(access.volume)} if access.volume else {}
@@ -52,27 +54,11 @@ def refresh(table: str, access: LakeAccess, metadata_file: str) -> str:
     return f"ALTER ICEBERG TABLE {table} REFRESH{path}"
 
 
-def set_auto_refresh(table: str, value: Literal["TRUE", "FALSE"]) -> str:
-    return f"ALTER ICEBERG TABLE {table} SET AUTO_REFRESH = {value}"
-
-
 def auto_refresh_status(table: str) -> str:
     return f"SELECT SYSTEM$AUTO_REFRESH_STATUS({literal(table)})"
-
-
-def describe(table: str) -> str:
-    return f"DESCRIBE ICEBERG TABLE {table}"
 
 
 def select(renamed: Mapping[str, str], source: str) -> str:
     """`renamed` has each column's name in the source, and its name in the result."""
     columns = (quoted(old) if old == new else f"{quoted(old)} AS {quoted(new)}" for old, new in renamed.items())
     return f"SELECT {', '.join(columns)}\nFROM {source}"
-
-
-def create_view(view: str, query: str) -> str:
-    return f"CREATE OR REPLACE VIEW {view} COPY GRANTS AS\n{query}"
-
-
-def drop_view(view: str) -> str:
-    return f"DROP VIEW IF EXISTS {view}"

@@ -1,5 +1,3 @@
-"""The `executor` section of the project file."""
-
 import re
 from typing import Literal, Self
 
@@ -9,7 +7,7 @@ from connectors.settings import Settings
 
 
 class ExecutorSettings(Settings):
-    """Where the tasks' heavy work runs: in this process, or on Ray."""
+    """The project file's `executor` section: where the tasks' heavy work runs: in this process, or on Ray."""
 
     type: Literal["local", "ray"] = Field(default="local", description="Whether work runs here or on a Ray cluster.")
     address: str | None = Field(

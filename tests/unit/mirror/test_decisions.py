@@ -9,8 +9,8 @@ from connectors.targets.snowflake.names import found_columns, literal, shown_col
 from connectors.targets.snowflake.setup import setup_statements
 from lakehouse.config.project import parse_project
 from tasks.maintenance.policy import held_by
-from tasks.mirror.freshness import DatasetFreshness
 from tasks.mirror.sync import SyncPosition
+from tasks.mirror.task import DatasetFreshness
 from tests.support.snowflake_account import SnowflakeAccount
 
 SQL_LAKE = "{location: 's3://bucket/lake', catalog: {uri: 'sqlite:///c.db'}}"

@@ -5,8 +5,8 @@ import pytest
 from connectors.errors import LakehouseError
 from connectors.targets.snowflake.session import AutoRefresh
 from tasks.landing_zone.records import START
-from tasks.mirror.freshness import DatasetFreshness
 from tasks.mirror.sync import SyncPosition
+from tasks.mirror.task import DatasetFreshness
 
 FIRST, SECOND = (1, 1), (1, 2)
 CAUGHT_UP = [SyncPosition(lake=3, snowflake=3)]
