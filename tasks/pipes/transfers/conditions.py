@@ -7,11 +7,10 @@ the condition is parsed.
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import sqlglot
-from sqlglot import TokenType, exp
+from sqlglot import Token, TokenType, exp
 
 from connectors.errors import LakehouseError
 from connectors.sql.database import DatabaseSql, Name, Reference, parents_first
@@ -29,6 +28,11 @@ JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 WHERE l.pid = pg_catalog.pg_backend_pid() AND n.nspname <> 'pg_catalog'"""
 _OWN_FUNCTION = """
 SELECT 1 FROM pg_catalog.pg_proc WHERE lower(proname) IN ({}) AND pronamespace <> 'pg_catalog'::regnamespace"""
+_DESCRIBED = """
+SELECT TABLE_SCHEMA, TABLE_NAME, COALESCE(ENGINE, ''), TABLE_TYPE,
+(SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE {named} LIMIT 1)
+FROM information_schema.TABLES WHERE {named}"""
+"""A table as MySQL spells its name, with its engine, and its definition if it is a view."""
 _SQLITE_VOLATILE = {"random", "randomblob", "changes", "total_changes", "last_insert_rowid"}
 _VOLATILE = {
     *("rand", "random_bytes", "uuid", "uuid_short", "uuid_v4", "uuid_v7", "sys_guid", "sysdate", "sleep", "rownum"),
@@ -89,9 +93,8 @@ def match(sql: DatabaseSql, part: Part, count: Callable[[], int]) -> ConditionMa
     # Any other name may be a view over its own table, and a parent has its rows too.
     plain = {table.casefold() for _, table in others} - {part.name[1].casefold()}
     reads_own = part.name in tables if sql.kind == "mysql" else bool(named and part.dataset.parents)
-    return ConditionMatch(
-        found, others, named is not None and named <= plain and bool(named or not others) and not reads_own
-    )
+    is_independent = named is not None and named <= plain and bool(named or not others) and not reads_own
+    return ConditionMatch(found, others, is_independent)
 
 
 def _named_tables(sql: DatabaseSql, where: str) -> set[str] | None:
@@ -153,19 +156,23 @@ def _sqlite_reads(sql: DatabaseSql, part: Part) -> set[Name]:
     return tables
 
 
-@dataclass(frozen=True)
 class ParsedQuery:
     """The tables, functions and variables that a MySQL query names."""
 
-    tables: set[Name]
-    """The schema is empty where the query gives none."""
-    own_names: set[str]
-    """Those that its WITH clauses define, in lower case."""
-    calls: set[str]
-    """Each word before a bracket, in lower case."""
-    quoted_calls: set[str]
-    """Those of them that are quoted or have a schema. That is how a view's definition spells a stored function."""
-    has_variables: bool
+    def __init__(self, tokens: Sequence[Token], tree: exp.Query) -> None:
+        types = [token.token_type for token in tokens]
+        called = [at for at, following in enumerate(types[1:]) if following == TokenType.L_PAREN]
+        quoted = [at for at in called if types[at] == TokenType.IDENTIFIER or types[at - 1] == TokenType.DOT]
+        aliases = {each.name.lower() for each in tree.find_all(exp.TableAlias) if each.columns}
+        self.tables = {(each.db, each.name) for each in tree.find_all(exp.Table) if each.name}
+        """The schema is empty where the query gives none."""
+        self.own_names = {each.alias.lower() for each in tree.find_all(exp.CTE)}
+        """Those that its WITH clauses define, in lower case."""
+        self.calls = {tokens[at].text.lower() for at in called}
+        """Each word before a bracket, in lower case."""
+        self.quoted_calls = {tokens[at].text.lower() for at in quoted} - aliases
+        """Those of them that are quoted or have a schema. That is how a view's definition spells a stored function."""
+        self.has_variables = tree.find(exp.Parameter) is not None
 
 
 def parse_mysql_query(query: str) -> ParsedQuery | None:
@@ -179,21 +186,7 @@ def parse_mysql_query(query: str) -> ParsedQuery | None:
     is_hidden = any(text.startswith(("!", "M!")) for token in tokens for text in token.comments)
     if is_hidden or not isinstance(tree, exp.Query) or tree.find(exp.Command):
         return None
-    called = [at for at, (_, after) in enumerate(pairwise(tokens)) if after.token_type == TokenType.L_PAREN]
-    quoted = [
-        at
-        for at in called
-        if tokens[at].token_type == TokenType.IDENTIFIER or tokens[at - 1].token_type == TokenType.DOT
-    ]
-    own_names = {each.alias.lower() for each in tree.find_all(exp.CTE)}
-    aliases = {each.name.lower() for each in tree.find_all(exp.TableAlias) if each.columns}
-    return ParsedQuery(
-        {(each.db, each.name) for each in tree.find_all(exp.Table) if each.name},
-        own_names,
-        {tokens[at].text.lower() for at in called},
-        {tokens[at].text.lower() for at in quoted} - aliases,
-        tree.find(exp.Parameter) is not None,
-    )
+    return ParsedQuery(tokens, tree)
 
 
 def _mysql_reads(sql: DatabaseSql, part: Part) -> set[Name]:
@@ -209,15 +202,17 @@ def _mysql_reads(sql: DatabaseSql, part: Part) -> set[Name]:
         query, schema, through = due.pop()
         found = _checked(part, query, through, functions)
         for own_schema, table in found.tables:
-            rows = _described(sql, own_schema or schema, table)
+            named = f"TABLE_SCHEMA = {sql.text(own_schema or schema)} AND TABLE_NAME = {sql.text(table)}"
+            rows = sql.run(_DESCRIBED.format(named=named), "describe a table").all()
             if not rows and (own_schema or table.lower() not in {"dual", *found.own_names}):
                 raise _unexplained(part, f"{through}reads {table}, which this user cannot see")
-            for name, engine, definition in (each for each in rows if each[0] not in seen):
-                seen.add(name)
-                if definition is not None:
-                    due.append((definition, name[0], f"reads the view {qualified_name(*name)}, which "))
-                elif engine.lower() not in _LOCAL_ENGINES:
+            for stored_schema, stored_table, engine, kind, definition in rows:
+                name = stored_schema, stored_table
+                if kind == "VIEW" and name not in seen:
+                    due.append((definition, stored_schema, f"reads the view {qualified_name(*name)}, which "))
+                elif kind != "VIEW" and engine.lower() not in _LOCAL_ENGINES:
                     raise _unexplained(part, f"{through}reads {qualified_name(*name)}, a {engine} table")
+                seen.add(name)
     return seen
 
 
@@ -235,14 +230,3 @@ def _checked(part: Part, query: str, through: str, functions: set[str]) -> Parse
     if found.has_variables:
         raise _volatile(part, f"{through}uses a session's variable")
     return found
-
-
-def _described(sql: DatabaseSql, schema: str, table: str) -> list[tuple[Name, str, str | None]]:
-    """As the server spells its name, with its engine, and its definition if it is a view."""
-    named = f"WHERE TABLE_SCHEMA = {sql.text(schema)} AND TABLE_NAME = {sql.text(table)}"
-    query = f"""SELECT TABLE_SCHEMA, TABLE_NAME, ENGINE, TABLE_TYPE,
-        (SELECT VIEW_DEFINITION FROM information_schema.VIEWS {named} LIMIT 1) FROM information_schema.TABLES {named}"""
-    return [
-        ((own_schema, name), engine or "", (definition or "") if kind == "VIEW" else None)
-        for own_schema, name, engine, kind, definition in sql.run(query, "describe a table")
-    ]

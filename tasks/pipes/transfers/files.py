@@ -8,7 +8,7 @@ import itertools
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -19,10 +19,11 @@ from connectors.errors import LakehouseError, Problem, explain
 from connectors.failpoints import Failpoint
 from connectors.folders.folder import Entry, place_on_s3, require_inside
 from connectors.threads import thread_pool
-from tasks.documents import read_document
+from tasks.documents import read_document, write_document
 from tasks.pipes.catalog import Resource
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
+from tasks.pipes.runs import folder_of
 from tasks.pipes.targets.files import target_folder
 from tasks.pipes.transfers.stubs import SUFFIX, Stub, leave_stub
 
@@ -31,6 +32,7 @@ MOST_FILES = 500_000
 _GROUP_FILES, _GROUP_BYTES = 200, 1 << 30
 _AT_ONCE = 4
 _SHOWN = 20
+_NOT_UTF8 = Problem(cause="Its name is not UTF-8.", remedy="Rename it.")
 
 
 class FileRecord(BaseModel):
@@ -65,6 +67,8 @@ class FileTransfer:
         self._pipe = pipe
         self.source = pipe.env.folder(pipe.source_connection)
         self.target = target_folder(pipe.env, pipe.settings.target) if pipe.settings.target else None
+        self._copying = f"{folder_of(pipe.name)}/copying"
+        """A folder of the landing zone, with an empty object named for the checksum of each copy under way."""
         self._entries: list[Entry] = []
         self._rest: Iterator[Entry] = iter(())
         self._own: set[str] = set()
@@ -94,16 +98,9 @@ class FileTransfer:
         plan = self.plan()
         if self._pipe.removes and self._entries:
             job.ask(plan)
-        store, folder = job.store, f"{job.running.log.folder}/copying"
-        note = f"{folder}.json"
-
-        def checksum_keys() -> list[str]:
-            return [each.key for each in store.list(folder)]
-
-        def record(checksum: str) -> None:
-            store.replace(f"{folder}/{checksum}", b"")
-
-        self._withdraw(read_document(store, note, _Copying), {key.rpartition("/")[2] for key in checksum_keys()})
+        store, note = job.store, f"{self._copying}.json"
+        checksums = {each.key.rpartition("/")[2] for each in store.list(self._copying)}
+        self._withdraw(read_document(store, note, _Copying), checksums)
         # A duplicate's files stay, so its next run would begin with the same ones.
         entries = itertools.chain(self._entries, () if self._pipe.removes else self._rest)
         with thread_pool("copy", _AT_ONCE) as pool:
@@ -114,15 +111,15 @@ class FileTransfer:
                     there = dict(zip(group, pool.map(target.entry, (each.path for each in group)), strict=True))
                     self._require_other_folders([each.path for each in group if there[each]])
                     free = {each.path: each.version for each in group if not there[each]}
-                    store.replace(note, _Copying(target=target.place, versions=free).model_dump_json().encode())
-                    records = list(filter(None, pool.map(partial(self._try_copy, record), group, there.values())))
+                    write_document(store, note, _Copying(target=target.place, versions=free))
+                    records = list(filter(None, pool.map(partial(self._try_copy, job), group, there.values())))
                     job.run.files += len(records)
                     Failpoint.FILES_COPIED.reach()
                 job.run.size += sum(each.size for each in records)
                 audit = AuditPart(source=self.source.url, target=target.url if target else None, files=records)
-                store.replace(job.running.log.details_key(job.run.number, part), audit.model_dump_json().encode())
+                write_document(store, job.running.log.details_key(job.run.number, part), audit)
                 # From here on a source file may be gone, and another may take its name. No copy is withdrawn.
-                store.delete([note, *checksum_keys()])
+                store.delete([note, *(each.key for each in store.list(self._copying))])
                 Failpoint.FILES_AUDITED.reach()
                 if self._pipe.removes:
                     job.running.require_latest()
@@ -144,9 +141,7 @@ class FileTransfer:
                 if (shown := os.fsencode(entry.path).decode(errors="backslashreplace")) == entry.path:
                     yield entry
                 else:
-                    self._faults[self.source.url_of(shown)] = Problem(
-                        cause="Its name is not UTF-8.", remedy="Rename it."
-                    )
+                    self._faults[self.source.url_of(shown)] = _NOT_UTF8
 
     def _require_apart(self) -> None:
         """The part of a glob before its first wildcard counts as part of the source's folder."""
@@ -202,14 +197,14 @@ class FileTransfer:
                 self._require_other_folders([path])
                 self.target.delete(path)
 
-    def _try_copy(self, record: Callable[[str], None], entry: Entry, there: Entry | None) -> FileRecord | None:
+    def _try_copy(self, job: Job, entry: Entry, there: Entry | None) -> FileRecord | None:
         try:
-            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(entry, there, record))
+            return FileRecord(path=entry.path, size=entry.size, sha256=self._copy(job, entry, there))
         except LakehouseError as error:
             self._faults[self.source.url_of(entry.path)] = explain(error)
             return None
 
-    def _copy(self, entry: Entry, there: Entry | None, record: Callable[[str], None]) -> str:
+    def _copy(self, job: Job, entry: Entry, there: Entry | None) -> str:
         source, target, path = self.source, self.target, entry.path
         assert target
         assert self._pipe.settings.target
@@ -225,7 +220,7 @@ class FileTransfer:
             for block in source.blocks(path):
                 file.write(block)
             self._require_unchanged(entry)
-            record(file.digest.hexdigest())
+            job.store.replace(f"{self._copying}/{file.digest.hexdigest()}", b"")
             Failpoint.FILE_WRITTEN.reach()
             if not file.publish():
                 raise different
@@ -258,13 +253,11 @@ class FileTransfer:
                     raise _ChangedError
                 job.running.count_removed("files", 1)
                 Failpoint.FILE_DELETED.reach()
-            except _ChangedError as error:
-                self._faults[self.source.url_of(path)] = explain(error)
-                # So that the next run can move it as it is then.
-                if target and path in self._own and self.source.entry(path):
-                    target.delete(path)
             except LakehouseError as error:
                 self._faults[self.source.url_of(path)] = explain(error)
+                # So that the next run can move it as it is then.
+                if isinstance(error, _ChangedError) and target and path in self._own and self.source.entry(path):
+                    target.delete(path)
 
     def _require_unchanged(self, entry: Entry) -> None:
         now = self.source.entry(entry.path)

@@ -34,9 +34,7 @@ class PendingChunk:
     keys: pa.Table
     identity: list[pa.Array]
     fingerprints: Vector
-    """Digests of the protected rows, since a digest of clear text would give away what can be guessed."""
-    fingerprinted: list[str]
-    """The columns that the fingerprints cover."""
+    """Digests of the columns in `receipt.digested`, protected: one of clear text gives away what can be guessed."""
     transaction: str
     """The id of the source's transaction that deletes the rows, if the source has such ids."""
     stage: Stage = "copying"
@@ -46,7 +44,7 @@ class PendingChunk:
         if not len(rows):
             return np.zeros(len(self.keys), bool), np.zeros(len(self.keys), bool)
         is_there = np.isin(row_digests(self.keys), row_digests(rows.select(self.keys.column_names)))
-        return is_there, np.isin(self.fingerprints, row_digests(rows.select(self.fingerprinted)))
+        return is_there, np.isin(self.fingerprints, row_digests(rows.select(self.receipt.digested)))
 
 
 def to_withdraw(
@@ -97,10 +95,9 @@ def write_pending(store: ObjectStore, pipe: str, pending: PendingChunk) -> None:
         mark=pending.receipt.marker,
         transaction=pending.transaction,
     )
-    source_rows = pa.table(
-        [*pending.identity, pending.fingerprints], [*map(str, range(len(pending.identity))), "fingerprint"]
-    )
-    source_rows = source_rows.replace_schema_metadata({"heading": header.model_dump_json()})
+    identity = {str(at): texts for at, texts in enumerate(pending.identity)}
+    metadata = {"heading": header.model_dump_json()}
+    source_rows = pa.table(identity | {"fingerprint": pending.fingerprints}, metadata=metadata)
     sink = io.BytesIO()
     for table in (source_rows, pending.keys, pending.receipt.keys, pa.table({"digest": pending.receipt.digests})):
         with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
@@ -126,4 +123,4 @@ def read_pending(store: ObjectStore, pipe: str) -> PendingChunk | None:
     receipt = Receipt(header.places, added, digests, columns, header.mark)
     stage = header.stage or ("deleting" if header.is_deleting else "copying")
     table = OutputTable(header.columns, header.name)
-    return PendingChunk(header.target, table, receipt, keys, identity, fingerprints, columns, header.transaction, stage)
+    return PendingChunk(header.target, table, receipt, keys, identity, fingerprints, header.transaction, stage)

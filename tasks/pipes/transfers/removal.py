@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import cast
 
@@ -130,7 +131,7 @@ class Removal:
                 remaining -= len(chunk.rows)
             self._sql.connection.rollback()
         self._sql.connection.rollback()
-        if remaining and self._refers_to_itself(part) and (left := self._database.count(part.rows)):
+        if remaining and self._own_references(part) and (left := self._database.count(part.rows)):
             raise LakehouseError(f"{left:,} rows of {part} refer to each other in a ring, and stay.", "Break the ring.")
         self._account_for(job, part, remaining)
 
@@ -148,12 +149,7 @@ class Removal:
     def _remove(self, job: Job, part: Part, chunk: Chunk, archive: MoveTarget | None) -> None:
         literals = key_literals(self._sql, part, chunk.rows, chunk.identity)
         conditions = list(self._sql.among(part.schema.key, literals))
-        self._check_again(part)
-        for reference in self._references_to(part):
-            # Its own table too: the statement that waited for a lock did not see a child that came meanwhile.
-            for keys in conditions:
-                staying = f"NOT ({keys})" if reference.child == part.name else "1 = 1"
-                self._require_unreferred(reference, f"{part.table} WHERE {keys}", staying)
+        self._check_again(part, conditions, "NOT ({})")
         pending = self._copy(job, part, chunk, archive) if archive else None
         deleted = sum(
             self._sql.run(f"DELETE FROM {part.table} WHERE {keys}", f"delete from {part}").rowcount
@@ -173,12 +169,19 @@ class Removal:
             job.run.rows += deleted
             job.store.delete([pending_key(self._pipe.name)])
 
-    def _check_again(self, part: Part) -> None:
-        """For triggers and foreign keys that came after the plan. With our locks, no more can until the commit."""
+    def _check_again(self, part: Part, conditions: Sequence[str], negation: str) -> None:
+        """For triggers and foreign keys that came after the plan. With our locks, no more can until the commit.
+
+        `conditions` hold for the rows that go, and `negation` makes of each one for those that stay.
+        """
         if self._sql.kind == "postgresql":
             self._sql.run(f"LOCK TABLE {part.table} IN ROW EXCLUSIVE MODE", f"lock {part}")
         require_no_triggers(self._sql, part)
         self._references = self._sql.references()
+        for reference, where in product(self._references_to(part), conditions):
+            # Its own table too: the statement that waited for a lock did not see a child that came meanwhile.
+            staying = negation.format(where) if reference.child == part.name else "1 = 1"
+            self._require_unreferred(reference, f"{part.table} WHERE {where}", staying)
 
     def _copy(self, job: Job, part: Part, chunk: Chunk, archive: MoveTarget) -> PendingChunk:
         table = table_of(part)
@@ -191,7 +194,6 @@ class Removal:
             keys=chunk.rows.select(table.schema.key),
             identity=chunk.identity,
             fingerprints=row_digests(chunk.comparable),
-            fingerprinted=chunk.comparable.column_names,
             transaction=transaction_id(self._sql),
         )
         write_pending(job.store, self._pipe.name, pending)
@@ -209,11 +211,7 @@ class Removal:
     def _remove_at_once(self, job: Job, part: Part) -> None:
         shown, lock = self._matches[part.name].count, self._sql.for_update
         self._sql.run(f"SELECT count(*) FROM (SELECT 1 AS one FROM {part.rows}{lock}) t", f"lock {part}")
-        self._check_again(part)
-        for reference in self._references_to(part):
-            self._require_unreferred(
-                reference, part.rows, f"{part.where} IS NOT TRUE" if reference.child == part.name else "1 = 1"
-            )
+        self._check_again(part, [part.where], "{} IS NOT TRUE")
         job.running.require_latest()
         deleted = self._sql.run(f"DELETE FROM {part.rows}", f"delete from {part}").rowcount
         if deleted > shown:
@@ -245,7 +243,7 @@ class Removal:
             is_there,
             is_same,
             was_deleted=was_committed(self._sql, pending.transaction),
-            is_whole_row=len(pending.fingerprinted) == len(pending.table.columns),
+            is_whole_row=len(pending.receipt.digested) == len(pending.table.columns),
         )
         self._sql.connection.rollback()
         if withdrawn.any():
@@ -269,8 +267,7 @@ class Removal:
 
     def _lock(self, part: Part, count: int, after: list[pa.Array] | None) -> Chunk:
         sql, wanted = self._sql, part.schema
-        own_references = [each for each in self._references_to(part) if each.child == part.name]
-        conditions = [part.where, *(self._is_leaf(part, each) for each in own_references)]
+        conditions = [part.where, *(self._is_leaf(part, each) for each in self._own_references(part))]
         if after:
             conditions.append(f"({sql.listed(wanted.key)}) > ({', '.join(each[0].as_py() for each in after)})")
         order = ", ".join(sql.quote(part.name[1], name) for name in wanted.key)
@@ -285,15 +282,14 @@ class Removal:
         is_other = " OR ".join(f"{quote('lakehouse_child', name)} <> {quote(table, name)}" for name in part.schema.key)
         return f"NOT EXISTS (SELECT 1 FROM {part.table} lakehouse_child WHERE {refers} AND ({is_other}))"
 
-    def _refers_to_itself(self, part: Part) -> bool:
-        return any(each.child == part.name for each in self._references_to(part))
+    def _own_references(self, part: Part) -> list[Reference]:
+        return [each for each in self._references if each.child == each.parent == part.name]
 
     def _require_unreferred(self, reference: Reference, parents: str, staying: str) -> None:
         sql = self._sql
         referred = f"SELECT {sql.listed(reference.parent_columns)} FROM {parents}"
-        children = (
-            f"{sql.quote(*reference.child)} WHERE ({sql.listed(reference.columns)}) IN ({referred}) AND {staying}"
-        )
+        refers = f"({sql.listed(reference.columns)}) IN ({referred})"
+        children = f"{sql.quote(*reference.child)} WHERE {refers} AND {staying}"
         if sql.run(f"SELECT 1 FROM {children} LIMIT 1", f"read {qualified_name(*reference.child)}").first():
             raise LakehouseError(
                 f"Rows of {reference} refer to rows of {qualified_name(*reference.parent)} that would be deleted, "

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
-from connectors.types.schema import Schema
 from tasks.pipes.appends import Appends, Output
 from tasks.pipes.databases import Part, PipeDatabase
 from tasks.pipes.engine import read_ahead
@@ -42,7 +41,7 @@ def run_tables(job: Job) -> None:
             Removal(pipe, database, parts).carry_out(job, None)
         else:
             with closing(open_target(job.target_context(settings.target, database.sql.kind))) as target:
-                _require_apart(pipe, database, parts, target)
+                _require_apart(database, parts, target)
                 if settings.action == "move":
                     Removal(pipe, database, parts).carry_out(job, target)
                 else:
@@ -78,9 +77,8 @@ def _open(pipe: Pipe) -> PipeDatabase:
 
 def _parts(pipe: Pipe, database: PipeDatabase) -> list[Part]:
     """What the pipe takes of each table, with its privacy rules."""
-    parts = [
-        each for source in pipe.settings.sources.values() for each in database.parts(source, pipe.settings.variables)
-    ]
+    settings = pipe.settings
+    parts = [each for source in settings.sources.values() for each in database.parts(source, settings.variables)]
     names = [str(each) for each in parts]
     if twice := [name for at, name in enumerate(names) if name in names[:at]]:
         raise LakehouseError(f"{twice[0]} is in two sources.", "Leave it out of one, with exclude.")
@@ -94,7 +92,7 @@ def _parts(pipe: Pipe, database: PipeDatabase) -> list[Part]:
 
 
 def _with_rules(part: Part, policies: Sequence[ColumnPolicy], pipe: Pipe) -> Part:
-    wanted: Schema = with_protection(Privacy(policies=tuple(policies)), part.schema)
+    wanted = with_protection(Privacy(policies=tuple(policies)), part.schema)
     require_distinct(str(part), wanted)
     if pipe.settings.action == "move" and any(each.protection for each in wanted.columns if each.name in wanted.key):
         raise LakehouseError(
@@ -112,7 +110,7 @@ def _protected(part: Part) -> str:
     return ", ".join(each.name for each in part.schema.columns if each.protection)
 
 
-def _require_apart(pipe: Pipe, database: PipeDatabase, parts: Sequence[Part], target: Target) -> None:
+def _require_apart(database: PipeDatabase, parts: Sequence[Part], target: Target) -> None:
     if not isinstance(target, DatabaseTarget):
         return
     sources = {each.name for each in parts}

@@ -34,6 +34,7 @@ ORDER BY 2, 3, 4"""
 _MYSQL = """
 SELECT 'trigger', TRIGGER_NAME, EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS
 WHERE EVENT_MANIPULATION = '{event}' AND EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {table} ORDER BY 2"""
+_SQLITE = "SELECT 'trigger', name, 'main', tbl_name FROM sqlite_master WHERE type = 'trigger'"
 _NAME = r"\*|`(?:[^`]|``)*`"
 _GRANT = re.compile(rf"(GRANT|REVOKE) ((?:[A-Z_, ]|\((?:{_NAME}|, )*\))+) ON ({_NAME})\.({_NAME}) (?:TO|FROM) ")
 
@@ -87,9 +88,8 @@ def _require_visibility(sql: DatabaseSql, part: Part) -> None:
         "REFERENCES ON *.*": is_granted(grants, ["REFERENCES", "SELECT"]),
     }
     if lacking := [grant for grant, is_held in needs.items() if not is_held]:
-        account = "@".join(
-            map(sql.quote, sql.run("SELECT CURRENT_USER()", "name its user").scalar_one().rsplit("@", 1))
-        )
+        user = sql.run("SELECT CURRENT_USER()", "name its user").scalar_one()
+        account = "@".join(map(sql.quote, user.rsplit("@", 1)))
         raise LakehouseError(
             f"{sql.name} may hide from {account} the triggers of {part}, or foreign keys that cascade from it. "
             "Either could remove rows that are not shown.",
@@ -104,9 +104,7 @@ def _fired(sql: DatabaseSql, table: Name, event: Literal["INSERT", "DELETE"]) ->
         return sql.run(_POSTGRESQL.format(table=sql.text(quoted), event=8 if event == "DELETE" else 4), doing).all()
     if sql.kind == "mysql":
         return sql.run(_MYSQL.format(schema=sql.text(table[0]), table=sql.text(table[1]), event=event), doing).all()
-    triggers = sql.run(
-        "SELECT 'trigger', name, 'main', tbl_name FROM sqlite_master WHERE type = 'trigger'", doing
-    ).all()
+    triggers = sql.run(_SQLITE, doing).all()
     driver: Any = sql.connection.connection.dbapi_connection
     compiled: set[str | None] = set()
 
