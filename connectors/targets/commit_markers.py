@@ -62,11 +62,9 @@ class CommitMarkers:
         if marker := transaction_id(sql):
             return marker
         marker = str(time.time_ns())
-        values = f"{self._key(table)}, {sql.text(marker)}"
-        sql.run(
-            f"REPLACE INTO {sql.quote(table[0], MARKER_TABLE)} (writer, mark) VALUES ({values})",
-            f"write {MARKER_TABLE}",
-        )
+        key = hashlib.sha256(f"{self._writer} {table[1]}".encode()).hexdigest()[:32]
+        row = f"(writer, mark) VALUES ({sql.text(key)}, {sql.text(marker)})"
+        sql.run(f"REPLACE INTO {sql.quote(table[0], MARKER_TABLE)} {row}", f"write {MARKER_TABLE}")
         return marker
 
     def has(self, table: Name, marker: str) -> bool:
@@ -74,13 +72,9 @@ class CommitMarkers:
         sql, doing = self._sql, "look for a run's commit"
         if sql.kind != "postgresql":
             lock = " LOCK IN SHARE MODE" if sql.kind == "mysql" else ""
-            return (
-                marker in sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKER_TABLE)}{lock}", doing).scalars().all()
-            )
+            markers = sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKER_TABLE)}{lock}", doing).scalars().all()
+            return marker in markers
         if (is_committed := was_committed(sql, marker)) is not None:
             return is_committed
         written = f"xmin::text = '{int(marker.split()[0]) % 2**32}'"
         return sql.run(f"SELECT 1 FROM {sql.quote(*table)} WHERE {written} LIMIT 1", doing).first() is not None
-
-    def _key(self, table: Name) -> str:
-        return self._sql.text(hashlib.sha256(f"{self._writer} {table[1]}".encode()).hexdigest()[:32])

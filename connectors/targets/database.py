@@ -64,13 +64,12 @@ class TableWriter:
         self._name = name
         self._ours = ours
         by_name = {each.name.casefold(): each for each in theirs.columns} | {each.name: each for each in theirs.columns}
-        columns = {each.name: by_name.get(each.name) or by_name.get(each.name.casefold()) for each in ours.columns}
-        if lacking := [name for name, column in columns.items() if column is None]:
+        if lacking := [name for name in ours.names if name not in by_name and name.casefold() not in by_name]:
             raise LakehouseError(
                 f"{qualified_name(*name)} in {sql.name} has no column {lacking[0]}.",
                 "Add it there, leave it out with columns, or drop the table and it will be created.",
             )
-        found = {name: column for name, column in columns.items() if column}
+        found = {name: by_name.get(name) or by_name[name.casefold()] for name in ours.names}
         self.schema = Schema(columns=tuple(found.values()), key=tuple(found[name].name for name in ours.key))
         """Our columns and key, as the table has them."""
 
@@ -104,9 +103,8 @@ class TableWriter:
                 # It does not read every float from its text exactly.
                 bound = [_for_sqlite(whole(rows[each.name]), each.type) for each in columns]
                 verb = "INSERT OR ABORT" if is_exact else "INSERT"
-                driver.executemany(
-                    f"{verb} INTO {table} VALUES ({', '.join('?' * len(bound))})", zip(*bound, strict=True)
-                )
+                statement = f"{verb} INTO {table} VALUES ({', '.join('?' * len(bound))})"
+                driver.executemany(statement, zip(*bound, strict=True))
                 return
             cells = [_for_copy(whole(rows[each.name]), each.type) for each in columns]
             lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, "\t"), "", "\n")
@@ -158,9 +156,8 @@ class TableWriter:
 def _would_be_altered(values: pa.Array, column: Column) -> bool:
     """Even a strict server cuts trailing spaces, rounds a fraction, and takes the year 5 for 2005."""
     declared = column.source_type
-    if column.type == "string" and (
-        length := re.match(r"(?:varchar|char|character|character varying)\((\d+)\)(?!\[)", declared)
-    ):
+    length = re.match(r"(?:varchar|char|character|character varying)\((\d+)\)(?!\[)", declared)
+    if length and column.type == "string":
         return bool((pc.max(pc.utf8_length(values)).as_py() or 0) > int(length[1]))
     scale = re.match(r"(?:numeric|decimal|float|double)\(\d+,(\d+)\)", declared)
     if scale and column.type == "string":

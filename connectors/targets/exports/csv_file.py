@@ -1,5 +1,3 @@
-"""Writing a CSV. DuckDB makes each row's line, so no value passes through Python."""
-
 import codecs
 import gzip
 import io
@@ -16,8 +14,7 @@ from connectors.errors import LakehouseError
 from connectors.folders.folder import BLOCK_BYTES
 from connectors.sql import duck
 from connectors.sql.quoting import literal
-from connectors.targets.exports.cells import formatted, is_plain, is_text
-from connectors.targets.exports.fields import ExportField
+from connectors.targets.exports.fields import ExportField, formatted
 from connectors.targets.exports.settings import CsvSettings
 from connectors.targets.spreadsheets import defused
 from connectors.types.arrays import text_parts
@@ -28,7 +25,7 @@ _TOO_LONG, _UNENCLOSED = "lakehouse: too long", "lakehouse: cannot be enclosed"
 
 
 class CsvExport:
-    """The writer of one CSV file, with its header, footer, encoding and compression."""
+    """The writer of one CSV file, whose lines DuckDB makes, so that no value passes through Python."""
 
     def __init__(self, name: str, settings: CsvSettings, fields: Sequence[ExportField]) -> None:
         self._name = name
@@ -81,7 +78,7 @@ class CsvExport:
     def _cell(self, text: str, at: int, *, is_header: bool) -> str:
         settings, field = self._settings, self._fields[at]
         null = settings.null_text if field.settings.null_text is None else field.settings.null_text
-        if (is_header or is_text(field)) and settings.formulas == "escape":
+        if (is_header or field.type == "string") and settings.formulas == "escape":
             text = defused(text)
         if length := field.settings.length:
             if not is_header:
@@ -96,13 +93,14 @@ class CsvExport:
 
     def _enclosed(self, text: str, null: str, at: int, *, is_header: bool) -> str:
         separator, quote = self._settings.separator, self._settings.enclosure
+        field = self._fields[at]
         enclosed = f"{literal(quote)} || replace({text}, {literal(quote)}, {literal(quote * 2)}) || {literal(quote)}"
         if quote and self._settings.force_enclosure:
             return enclosed
-        if not is_header and is_plain(self._fields[at]) and not re.search(r"[\w :.+\\-]", separator + quote):
+        if not is_header and field.is_plain and not re.search(r"[\w :.+\\-]", separator + quote):
             return text
         # Some spreadsheets split at semicolons and tabs, and would find a formula after one.
-        risky = ["\r", "\n", separator, quote, *(";\t," if quote and (is_header or is_text(self._fields[at])) else "")]
+        risky = ["\r", "\n", separator, quote, *(";\t," if quote and (is_header or field.type == "string") else "")]
         is_risky = f"regexp_matches({text}, {literal('|'.join(map(re.escape, filter(None, risky))))})"
         if not quote:
             return f"CASE WHEN {is_risky} THEN error('{_UNENCLOSED} {at}') ELSE {text} END"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -128,10 +128,8 @@ class Receipt:
     marker: str = ""
 
     @classmethod
-    def of(
-        cls, places: list[str], keys: pa.Table, written: pa.Table, table: OutputTable, marker: str = ""
-    ) -> "Receipt":
-        return cls(places, keys, row_digests(written), list(table.schema.names), marker)
+    def of(cls, places: list[str], keys: pa.Table, written: pa.Table, table: OutputTable, marker: str = "") -> Self:
+        return cls(places, keys, row_digests(written), table.schema.names, marker)
 
     def only(self, keys: pa.Table) -> "Receipt":
         is_wanted = np.isin(row_digests(self.keys), row_digests(keys))

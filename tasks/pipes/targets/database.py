@@ -1,5 +1,3 @@
-"""A database's tables as a pipe's target."""
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
@@ -23,7 +21,7 @@ _OWN_SCHEMA = {"postgresql": "SELECT current_schema()", "mysql": "SELECT DATABAS
 
 
 class DatabaseTarget:
-    """Tables in PostgreSQL, MySQL or SQLite, which all change in one transaction. Missing ones are created."""
+    """Tables in PostgreSQL, MySQL or SQLite as a pipe's target. Missing ones are created; all commit together."""
 
     def __init__(self, context: TargetContext) -> None:
         assert context.settings.connection
@@ -32,8 +30,7 @@ class DatabaseTarget:
         self._sql = self.database.sql
         self._replaces = context.settings.mode == "replace" and context.pipe.settings.action != "move"
         self.settings, self.appends = context.settings, not self._replaces
-        pipe = context.pipe
-        self._markers = CommitMarkers(self._sql, f"{pipe.env.lake.landing_location} {pipe.name}")
+        self._markers = CommitMarkers(self._sql, f"{context.pipe.env.lake.landing_location} {context.pipe.name}")
         self._default = self._sql.run(_OWN_SCHEMA[self._sql.kind], "name its schema").scalar()
         self._found = self._discover()
         self._created: list[Name] = []
@@ -180,9 +177,9 @@ class DatabaseTarget:
 
     def _read(self, table: OutputTable, ours: pa.Table, suffix: str = "") -> Iterator[pa.Table]:
         name, writer = self.name_of(table), self._writer(table)
-        schema_version = SchemaVersion(dataset=self._found[name], wanted=writer.schema)
+        version = SchemaVersion(dataset=self._found[name], wanted=writer.schema)
         for keys in writer.among(ours):
-            for batch in self.database.session.read(schema_version, f"{self._table(name)} WHERE {keys}{suffix}"):
+            for batch in self.database.session.read(version, f"{self._table(name)} WHERE {keys}{suffix}"):
                 yield batch.values
 
     def _writer(self, table: OutputTable) -> TableWriter:

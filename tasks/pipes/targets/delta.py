@@ -1,7 +1,5 @@
-"""Delta tables as a pipe's target."""
-
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import pyarrow as pa
 from connectors.failpoints import Failpoint
 from connectors.object_store.aws import AwsAccess
 from connectors.sql.duck import arrow_schema
-from connectors.targets.delta import DeltaTable, delta_type
+from connectors.targets.delta import HELD_AS, DeltaTable
 from connectors.types.exact_casts import fitted
 from tasks.pipes.catalog import Resource
 from tasks.pipes.targets.contract import OutputTable, TargetContext, require_distinct_places
@@ -25,13 +23,9 @@ class _Staged:
     key: list[str]
     path: Path
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        with pa.OSFile(str(self.path)) as file:
-            yield from pa.ipc.open_stream(file)
-
 
 class DeltaTarget:
-    """Delta tables. Staged rows wait on local disk, since deltalake writes and commits in one call."""
+    """Delta tables as a pipe's target. Staged rows wait on local disk: deltalake writes and commits in one call."""
 
     def __init__(self, context: TargetContext) -> None:
         self._context = context
@@ -53,7 +47,7 @@ class DeltaTarget:
         spelt = {each.casefold(): each for each in held}
         names = {each: each if each in held else spelt.get(each.casefold(), each) for each in table.columns}
         columns = {names[each]: type_ for each, type_ in table.columns.items()}
-        types = {column: held.get(column) or delta_type(type_) for column, type_ in columns.items()}
+        types = {column: held.get(column) or HELD_AS.get(type_, type_) for column, type_ in columns.items()}
         key = [names[each] for each in self._context.merge_key(table)] if mode == "merge" else []
         if key:
             require_whole_rows(columns, held, name)
@@ -66,41 +60,39 @@ class DeltaTarget:
                 values = [fitted(rows[column], type_, types[column], column) for column, type_ in columns.items()]
                 writer.write_table(pa.table(values, schema=arrow_schema(types)))
         if key:
-            replaced_places((pa.table(each).select(key) for each in staged.batches()), (), key, self._context.scratch)
+            with pa.OSFile(str(staged.path)) as file:
+                keys = (pa.table(each).select(key) for each in pa.ipc.open_stream(file))
+                replaced_places(keys, (), key, self._context.scratch)
         self._staged.append(staged)
 
     def marker(self, table: OutputTable) -> str:
         return str(self._marker)
 
     def has_committed(self, table: OutputTable, marker: str) -> bool:
-        return str(self._open(self._context.lake_name(table)).marker_of(self._context.pipe.name)) == marker
+        return str(self._open(self._context.lake_name(table)).last_marker()) == marker
 
     def commit(self) -> list[Resource]:
-        context, resources = self._context, []
+        resources = []
         for each in self._staged:
-            rows = each.delta.commit(
-                each.batches(), each.types, self.settings.mode, each.key, context.pipe.name, self._marker
-            )
+            with pa.OSFile(str(each.path)) as file:
+                rows = each.delta.commit(pa.ipc.open_stream(file), self.settings.mode, each.key, self._marker)
             Failpoint.TARGET_COMMITTED.reach()
-            place = {"table": each.name, "format": "delta", "location": self._location(each.name)}
+            place = {"table": each.name, "format": "delta", "location": each.delta.location}
             layer, _, name = each.name.partition(".")
-            resources.append(
-                context.resource(place, kind="delta", name=name, folder=layer, columns=each.types, rows=rows)
-            )
+            made = self._context.resource(place, kind="delta", name=name, folder=layer, columns=each.types, rows=rows)
+            resources.append(made)
         return resources
 
     def close(self) -> None:
         for each in self._staged:
             each.path.unlink()
 
-    def _location(self, name: str) -> str:
-        lake = self._context.pipe.env.lake
-        return self.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
-
     def _open(self, name: str) -> DeltaTable:
-        location, options = self._location(name), {}
+        lake = self._context.pipe.env.lake
+        location = self.settings.location or f"{lake.location}/delta/{name.replace('.', '/')}"
+        options = {}
         if location.startswith("s3://"):
-            access = AwsAccess.of("s3", self._context.pipe.env.lake.file_properties())
+            access = AwsAccess.of("s3", lake.file_properties())
             keys = access.current_keys()
             given = {
                 "aws_access_key_id": keys.id,
@@ -111,4 +103,4 @@ class DeltaTarget:
                 "allow_http": str((access.endpoint or "").startswith("http://")).lower(),
             }
             options = {key: value for key, value in given.items() if value}
-        return DeltaTable(location, options)
+        return DeltaTable(location, options, self._context.pipe.name)

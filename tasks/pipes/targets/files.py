@@ -1,5 +1,3 @@
-"""Exported files as a pipe's target."""
-
 import hashlib
 import json
 import os
@@ -27,14 +25,8 @@ from tasks.pipes.catalog import Resource, find_resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import TargetSettings
-from tasks.pipes.targets.contract import (
-    OutputTable,
-    Receipt,
-    TargetContext,
-    are_same_rows,
-    counted,
-    require_distinct_places,
-)
+from tasks.pipes.targets import contract
+from tasks.pipes.targets.contract import OutputTable, Receipt, TargetContext, are_same_rows, counted
 
 _CHUNK_FILE = re.compile(r"[0-9]{6,}-[0-9a-f]{12}\.parquet")
 _BATCH_ROWS = 8192
@@ -58,7 +50,7 @@ class _Staged:
 
 
 class FileTarget:
-    """CSV or Parquet files in a folder. Each is written under another name, and published by the commit."""
+    """CSV or Parquet files as a pipe's target. Each is written under another name, and published by the commit."""
 
     def __init__(self, context: TargetContext) -> None:
         self._context = context
@@ -69,12 +61,14 @@ class FileTarget:
         self._open = ExitStack()
 
     def expect(self, tables: Sequence[OutputTable]) -> Sequence[OutputTable]:
-        require_distinct_places(tables, self._path)
+        contract.require_distinct_places(tables, self._path)
         if self.settings.if_exists == "append" and self._folder.url.startswith("hdfs://"):
             raise LakehouseError(
                 "A file on HDFS cannot be appended to: it is replaced in two steps, and a kill would lose its rows.",
                 "Set if_exists to timestamp.",
             )
+        # After a run that was killed a file may be that run's own, which is found out by writing it again.
+        must_be_new = self.settings.if_exists == "fail" and not self._context.follows_interruption
         for path in map(self._path, tables):
             if self.settings.connection and self._folder.has_link(path):
                 raise LakehouseError(f"{self._folder.url_of(path)} is reached through a link.", "Name its real place.")
@@ -83,12 +77,7 @@ class FileTarget:
                     self._context.require_same_privacy(self._folder.url_of(_stem(path)))
             elif self._folder.entry(path) and self.settings.if_exists == "append":
                 self._context.require_same_privacy(self._folder.url_of(path))
-            # After a run that was killed it may be that run's own, which is found out by writing it again.
-            elif (
-                self.settings.if_exists == "fail"
-                and not self._context.follows_interruption
-                and self._folder.entry(path)
-            ):
+            elif must_be_new and self._folder.entry(path):
                 raise self._exists(path)
         return tables
 
@@ -216,10 +205,9 @@ class FileTarget:
             made = self._context.resource({}, kind="files", name=name, folder=folder, columns=staged.columns)
             return made.model_copy(update={"target": None})
         folder, _, name = self._folder.url_of(path).rpartition("/")
-        inside = "/".join(filter(None, [settings.folder, path]))
-        place = (
-            {"connection": settings.connection, "file": inside} if settings.connection else {"file": f"{folder}/{name}"}
-        )
+        place = {"file": f"{folder}/{name}"}
+        if settings.connection:
+            place = {"connection": settings.connection, "file": "/".join(filter(None, [settings.folder, path]))}
         made = self._context.resource(place, kind="export", name=name, folder=folder, columns=staged.columns)
         known = find_resource(self._context.pipe.env.store(), made.identified().id) if staged.earlier else None
         before = 0 if staged.earlier is None else known.rows if known else None

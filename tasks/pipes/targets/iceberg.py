@@ -1,10 +1,8 @@
-"""Iceberg tables as a pipe's target."""
-
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +11,9 @@ import structlog
 from connectors.errors import LakehouseError, explain
 from connectors.failpoints import Failpoint
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.parquet import numbered
+from connectors.iceberg.parquet import IcebergField, numbered
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import places_in
-from connectors.iceberg.table import LakeTable
 from connectors.types.arrays import Vector
 from connectors.types.exact_casts import fitted
 from tasks.landing_zone.zone import LandingZone
@@ -49,7 +46,7 @@ class _Staged:
 
 
 class IcebergTarget:
-    """Tables of the lake that belong to pipes. Each has a commit of its own, and is maintained at `close`."""
+    """Iceberg tables as a pipe's target. Each has a commit of its own, and is maintained at `close`."""
 
     def __init__(self, context: TargetContext) -> None:
         self._context = context
@@ -84,24 +81,24 @@ class IcebergTarget:
         pending = PendingCommit(found)
         if self._mode == "merge":
             require_whole_rows(columns, [field.name for field in pending.fields], name)
-        earlier, names = pending.data_files, self._evolve(pending, columns)
+        earlier, fields = pending.data_files, self._evolve(pending, columns)
         # An empty table's older snapshots may have rows.
         has_past = bool(found.iceberg.snapshots())
         erases = (has_past and self._context.has_new_privacy) or (self._context.erases and self._mode == "replace")
         self._staged.append(staged := _Staged(pending, [], erases, uuid.uuid4().hex))
         if self._mode == "replace":
             pending.remove([*earlier, *pending.delete_files])
-        added = pending.append((self._fitted(pending, rows, columns, names) for rows in batches), list(names.values()))
+        names = [field.name for field in fields.values()]
+        added = pending.append((self._fitted(table, rows, fields) for rows in batches), names)
         staged.written = [file.file_path for file in added]
         if self._mode == "merge":
-            key = pending.named(names[each] for each in self._context.merge_key(table))
+            key = [fields[each] for each in self._context.merge_key(table)]
             numbers = {file.file_path: number for number, file in enumerate(earlier)}
             old = ((places_in(numbers[each.path], each.positions), each.rows) for each in pending.scan(key, earlier))
             new = (each.rows for each in pending.scan(key, added, {}))
             places = replaced_places(new, old, [field.name for field in key], self._context.scratch)
-            pending.delete(
-                sorted(((earlier[at].file_path, places.of(at).rows()) for at in places.files()), key=itemgetter(0))
-            )
+            positions = {earlier[at].file_path: places.of(at).rows() for at in places.files()}
+            pending.delete(sorted(positions.items()))
 
     def marker(self, table: OutputTable) -> str:
         name = self._context.lake_name(table)
@@ -130,7 +127,9 @@ class IcebergTarget:
             pending.commit(properties | ({ERASING: "true"} if staged.erases else {}), notes)
             Failpoint.TARGET_COMMITTED.reach()
             if ERASING in table.properties:
-                _erase(table)
+                erasing = PendingCommit(table)
+                erasing.renews_manifests = True
+                erase_past(table, partial(erasing.commit, {}, {}, rewrite=True))
             self._committed.add(table.name)
             resources.append(self._resource(PendingCommit(table)))
         return resources
@@ -150,33 +149,33 @@ class IcebergTarget:
     def stage_chunk(self, table: OutputTable, rows: pa.Table, chunk: str) -> Receipt:
         self.stage(table, [rows])
         staged = self._staged[-1]
-        written = self._fitted(staged.pending, rows, table.columns, self._evolve(staged.pending, table.columns))
+        written = self._fitted(table, rows, self._evolve(staged.pending, table.columns))
         return Receipt.of(staged.written, rows.select(table.schema.key), written, table, staged.marker)
 
     def holds(self, table: OutputTable, rows: pa.Table, receipt: Receipt) -> bool:
         found = self._lake.table(self._context.lake_name(table))
         assert found
         pending = PendingCommit(found)
-        names = self._evolve(pending, table.columns)
+        fields = self._evolve(pending, table.columns)
         files = [file for file in pending.data_files if file.file_path in receipt.places]
-        read = (each.rows for each in pending.scan(pending.named(names.values()), files))
-        return are_same_rows(self._fitted(pending, rows, table.columns, names), read)
+        read = (each.rows for each in pending.scan(list(fields.values()), files))
+        return are_same_rows(self._fitted(table, rows, fields), read)
 
     def withdraw(self, table: OutputTable, receipt: Receipt) -> None:
         found = self._lake.table(self._context.lake_name(table))
         if found is None or (receipt.marker and not self.has_committed(table, receipt.marker)):
             return
         pending = PendingCommit(found)
-        names, fields = self._evolve(pending, table.columns), found.fields
+        fields = self._evolve(pending, table.columns)
         files = [file for file in pending.data_files if file.file_path in receipt.places]
         if len(files) == len(receipt.places):
-            key = {name: table.columns[name] for name in receipt.keys.column_names}
-            columns, bag = list(key), DigestBag(row_digests(self._fitted(pending, receipt.keys, key, names)))
+            key = {name: fields[name] for name in receipt.keys.column_names}
+            columns, bag = list(key), DigestBag(row_digests(self._fitted(table, receipt.keys, key)))
         else:
             # They have been compacted, perhaps with an earlier row of the same key.
             files, columns, bag = pending.data_files[::-1], receipt.digested, DigestBag(receipt.digests.copy())
         positions: dict[str, list[Vector]] = {}
-        for each in pending.scan(pending.named(names[name] for name in columns), files):
+        for each in pending.scan([fields[name] for name in columns], files):
             if (is_ours := bag.take(row_digests(each.rows))).any():
                 positions.setdefault(each.path, []).append(each.positions[is_ours])
         places = {path: np.concatenate(some) for path, some in sorted(positions.items())}
@@ -184,11 +183,11 @@ class IcebergTarget:
         pending.delete((path, some) for path, some in places.items() if path not in {e.file_path for e in emptied})
         pending.remove(emptied)
         if places:
-            pending.fields = fields
+            pending.fields = found.fields
             pending.commit({self._property: None}, {WRITER: self._context.pipe.name})
 
-    def _evolve(self, pending: PendingCommit, columns: dict[str, str]) -> dict[str, str]:
-        """Give the table any new columns, or for a replace just these. Returns its name for each."""
+    def _evolve(self, pending: PendingCommit, columns: dict[str, str]) -> dict[str, IcebergField]:
+        """Give the table any new columns, or for a replace just these. Returns its field for each."""
         fields = {field.name.casefold(): field for field in pending.fields}
         fields |= {field.name: field for field in pending.fields}
         kept = {
@@ -201,18 +200,17 @@ class IcebergTarget:
         known = kept | {field.name: field for field in added}
         if self._mode == "replace":
             pending.fields = [replace(known[name], name=name) for name in columns]
-            return {name: name for name in columns}
+            return {field.name: field for field in pending.fields}
         pending.fields = [*pending.fields, *added]
-        return {name: known[name].name for name in columns}
+        return {name: known[name] for name in columns}
 
-    def _fitted(
-        self, pending: PendingCommit, rows: pa.Table, columns: dict[str, str], names: dict[str, str]
-    ) -> pa.Table:
-        values, table = {}, pending.table.name
-        for name, field in zip(columns, pending.named(names[each] for each in columns), strict=True):
-            require_same_spelling(rows[name], columns[name], field.type, name, table)
-            values[field.name] = fitted(rows[name], columns[name], field.type, f"{name}, for {table},")
-        return pa.table(values)
+    def _fitted(self, table: OutputTable, rows: pa.Table, fields: dict[str, IcebergField]) -> pa.Table:
+        types, place = table.columns, self._context.lake_name(table)
+        for name, field in fields.items():
+            require_same_spelling(rows[name], types[name], field.type, name, place)
+        return pa.table(
+            {f.name: fitted(rows[name], types[name], f.type, f"{name}, for {place},") for name, f in fields.items()}
+        )
 
     def _resource(self, pending: PendingCommit) -> Resource:
         layer, _, name = pending.table.name.partition(".")
@@ -232,9 +230,3 @@ class IcebergTarget:
         if job := expiry(table, settings, ROUTINE, list):
             job.do()
         sweep(self._lake, name, settings.keep_files, (), dry_run=False)
-
-
-def _erase(table: LakeTable) -> None:
-    pending = PendingCommit(table)
-    pending.renews_manifests = True
-    erase_past(table, lambda: pending.commit({}, {}, rewrite=True))

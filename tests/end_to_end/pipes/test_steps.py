@@ -174,6 +174,7 @@ def test_replace_append_and_merge(people, format_, monkeypatch):
         ("id,v,w\n1.5,,\n", "not fit"),
         ("id,v,w\n002,,\n", "like 007"),
         ("id,v,w\n2,1.50,\n", "its spelling"),
+        ("id,v,w\n1.5,1.50,\n", "its spelling"),
         ("id,v\n2,x\n", "no column w"),
     ]:
         failure, after = run(rows, mode="merge", key="id")
