@@ -29,7 +29,6 @@ from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.apply.cascade_checks import has_stale_rows
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
 from tasks.storage.apply.write import write_operation
-from tasks.storage.schema.holds import may_hold
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.writer import Feed, PairWriter
@@ -147,9 +146,8 @@ class DatasetApplier:
                 "Two projects write to one lake under the same names. Stop one, or rename its onboarding.",
             )
         self.has_gap |= self._backlog.extend(heads) is not None
-        approved = self._zone.approval(selected.name).through if may_hold(selected.config) else START
         state = TableState(self.tables.layout, self.tables.is_loaded, self.has_gap)
-        plan = plan_batch(self._backlog.groups(), state, selected, approved)
+        plan = plan_batch(self._backlog.groups(), state, selected, self._is_approved)
         self._backlog.drop_through(plan.skipped_through)
         self.has_gap, self.last_batch = plan.has_gap, plan.totals
         self._has_requested_reload &= plan.through == START
@@ -201,6 +199,9 @@ class DatasetApplier:
         shutil.rmtree(self._task.cache().with_name("verify"), ignore_errors=True)
         for table in tables:
             table.erase_past()
+
+    def _is_approved(self, position: ApplyPosition) -> bool:
+        return position <= self._zone.approval(self.selected.name).through
 
     def _reported_time(self) -> int:
         return round((read_report(self._zone, self._task).updated_to_of(self.selected.name) or 0) * 1e6)

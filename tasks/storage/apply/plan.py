@@ -1,7 +1,7 @@
 """Deciding what a dataset's next batch does. Nothing here reads or writes a file."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tasks.landing_zone.backlog import Action, Pending, actions
@@ -16,6 +16,9 @@ _BATCH_STEPS = 200
 """A backlog is committed in parts, so that a crash loses little work and readers see it advance."""
 _BATCH_LOADS = 4
 """Each is compared with all the files that those before it left, and nothing is compacted until the commit."""
+
+IsApproved = Callable[[ApplyPosition], bool]
+"""Whether a person has let a step through. That takes a read, so it is asked only of a step that would be held."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,9 @@ class BatchPlan:
 
 
 def plan_batch(
-    groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, approved: ApplyPosition
+    groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, is_approved: IsApproved
 ) -> BatchPlan:
-    """Take groups from the backlog until the batch is full, or a schema change after `approved` holds it up."""
+    """Take groups from the backlog until the batch is full, or a schema change that is not approved holds it up."""
     builder, gathered, totals = _OperationBuilder(tables), list[Action](), BatchTotals()
     through, skipped, has_gap, hold = START, START, tables.has_gap, None
     count = loads = 0
@@ -93,7 +96,9 @@ def plan_batch(
         else:
             builder.add(gathered, through)
             gathered = []
-            if builder.is_loaded and approved < position and (hold := hold_for(selected, builder.layout, planned)):
+            reason = hold_for(selected, builder.layout, planned) if builder.is_loaded else None
+            if reason and not is_approved(position):
+                hold = reason
                 break
             builder.add(planned, position)
         through, has_gap, totals = position, False, totals.with_steps(group)

@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from connectors.errors import LakehouseError
 from connectors.types.schema import Schema
 from tasks.landing_zone.backlog import Action
-from tasks.selection.selection import DatasetConfig, SelectedDataset
+from tasks.selection.selection import SelectedDataset
 from tasks.tables.layout import TableLayout, advance, reprotected
 
 
 class SuspendedError(LakehouseError):
     """A schema change that waits for a person. `lakehouse resume` lets the dataset go on."""
-
-
-def may_hold(config: DatasetConfig) -> bool:
-    return config.on_schema_change == "suspend" or config.missing_rows == "keep"
 
 
 def hold_for(selected: SelectedDataset, layout: TableLayout | None, actions: Sequence[Action]) -> SuspendedError | None:

@@ -9,7 +9,6 @@ from tasks.landing_zone.backlog import Pending
 from tasks.landing_zone.records import START, Cascaded, Changed, LandedFile, Loaded, SchemaChanged, Step, Truncated
 from tasks.selection.selection import DatasetConfig, SelectedDataset
 from tasks.storage.apply.plan import TableState, plan_batch
-from tasks.storage.schema.holds import may_hold
 from tasks.tables.layout import advance
 
 
@@ -44,9 +43,9 @@ def backlog(entries):
         yield [Pending(number, Step(epoch=1, previous=number - 1, held=False, entries=(entry,)), None)]
 
 
-def plan(entries, tables=LOADED, approved=START, **settings):
+def plan(entries, tables=LOADED, approved=START, is_approved=None, **settings):
     selected = SelectedDataset(namespace="public", table="t", rule="", config=DatasetConfig(**settings), target="s.t")
-    return plan_batch(backlog(entries), tables, selected, approved)
+    return plan_batch(backlog(entries), tables, selected, is_approved or (lambda position: position <= approved))
 
 
 def written(batch):
@@ -145,7 +144,16 @@ def test_a_new_privacy_rule_is_not_held():
 
 @pytest.mark.parametrize("settings", [{}, {"missing_rows": "keep"}, {"on_schema_change": "suspend"}])
 def test_a_new_key_is_held_under_just_the_settings_for_which_approvals_are_read(settings):
-    assert bool(plan([loaded(REKEYED)], **settings).hold) == may_hold(DatasetConfig(**settings)) == bool(settings)
+    asked = []
+    assert bool(plan([loaded(REKEYED)], is_approved=asked.append, **settings).hold) == bool(asked) == bool(settings)
+
+
+@pytest.mark.parametrize("settings", [{"missing_rows": "keep"}, {"on_schema_change": "suspend"}])
+@pytest.mark.parametrize("entries", [[], [changed(), loaded()]])
+def test_no_approval_is_read_while_nothing_would_be_held(entries, settings):
+    asked = []
+    plan(entries, is_approved=asked.append, **settings)
+    assert asked == []
 
 
 @pytest.mark.parametrize(("irreplaceable", "conversions"), [(True, {"v": ("string", "int")}), (False, {})])
