@@ -14,8 +14,7 @@ from connectors.sql.quoting import literal, quoted
 from lakehouse.query.history_range import EPOCH, moment_of
 from tasks.header_columns import DELETES, FROM, HEADERS, KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES
-from tasks.tables.history import predecessors_in
-from tasks.tables.history_view import carried_columns, history_query, replacing
+from tasks.tables.history import carried_columns, history_query, predecessors_in, replacing
 from tasks.tables.target_table import TargetTable
 
 

@@ -26,8 +26,7 @@ from lakehouse.query.memory import spill_path
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.selection.selection import SelectedDataset
-from tasks.tables.history import duckdb_history, open_history, predecessors_in
-from tasks.tables.history_view import history_view
+from tasks.tables.history import duckdb_history, history_view, open_history, predecessors_in
 
 _Node = dict[str, Any]
 """Part of DuckDB's parse tree."""

@@ -12,22 +12,11 @@ from rich.filesize import decimal
 
 from connectors.errors import Problem
 from lakehouse.config.settings import AlertSettings
-from lakehouse.status.model import (
-    DatasetStatus,
-    Health,
-    IdleSlot,
-    MirrorStatus,
-    PipeStatus,
-    ProblemKind,
-    ProblemStatus,
-    RemovedOnboarding,
-    Status,
-    TaskStatus,
-)
+from lakehouse.status import model
 from lakehouse.units import duration
 
 _OVERDUE = timedelta(minutes=1)
-_WARNINGS: set[ProblemKind] = {
+_WARNINGS: set[model.ProblemKind] = {
     *("project_file", "status_store", "daemon_stopped", "unprepared", "task_stopped", "waiting", "lag"),
     *("suspended", "dropped", "left_cdc", "upkeep", "rule", "unverified", "mirror_lag", "idle_slot"),
 }
@@ -40,40 +29,39 @@ class Limits:
     alerts: AlertSettings
     batch_intervals: Mapping[str, float] = field(default_factory=dict)
     """By onboarding. Lag is allowed that much more."""
-    is_open: Callable[[ProblemStatus], bool] = lambda _: False
+    is_open: Callable[[model.ProblemStatus], bool] = lambda _: False
     """Whether a problem has been announced, and its end has not."""
 
-    def is_passed(self, problem: ProblemStatus, value: float, limit: float) -> bool:
+    def is_passed(self, problem: model.ProblemStatus, value: float, limit: float) -> bool:
         # An announced problem ends well below its limit, so that a value that hovers there is announced once.
         return value > limit * (0.5 if self.is_open(problem) else 1)
 
 
-def judge(status: Status, limits: Limits) -> Status:
+def judge(status: model.Status, limits: Limits) -> model.Status:
     """The status, with its problems and its verdict."""
     problems = problems_in(status, limits)
     return status.model_copy(update={"problems": problems, "health": verdict(status, problems)})
 
 
-def problems_in(status: Status, limits: Limits) -> list[ProblemStatus]:
+def problems_in(status: model.Status, limits: Limits) -> list[model.ProblemStatus]:
     """Errors first, and otherwise causes before their effects."""
-    problems = [
-        *_of_the_project(status),
-        *(_of_a_removed_onboarding(each) for each in status.removed),
-        *(problem for each in status.idle_slots for problem in _of_an_idle_slot(each, limits)),
-        *(problem for task in status.tasks for problem in _of_a_task(task, status, limits)),
-        *(problem for dataset in status.datasets for problem in _of_a_dataset(dataset)),
-        *(
-            problem
-            for name in dict.fromkeys(t.onboarding for t in status.tasks)
-            for problem in _delays(name, status, limits)
-        ),
-        *(problem for mirror in status.mirrors for problem in _of_a_mirror(mirror, status, limits)),
-        *(problem for pipe in status.pipes for problem in _of_a_pipe(pipe, limits)),
-    ]
+    problems = [*_of_the_project(status), *map(_of_a_removed_onboarding, status.removed)]
+    for slot in status.idle_slots:
+        problems += _of_an_idle_slot(slot, limits)
+    for task in status.tasks:
+        problems += _of_a_task(task, status, limits)
+    for dataset in status.datasets:
+        problems += _of_a_dataset(dataset)
+    for name in dict.fromkeys(task.onboarding for task in status.tasks):
+        problems += _delays(name, status, limits)
+    for mirror in status.mirrors:
+        problems += _of_a_mirror(mirror, status, limits)
+    for pipe in status.pipes:
+        problems += _of_a_pipe(pipe, limits)
     return sorted(problems, key=lambda each: each.severity != "error")
 
 
-def verdict(status: Status, problems: Sequence[ProblemStatus]) -> Health:
+def verdict(status: model.Status, problems: Sequence[model.ProblemStatus]) -> model.Health:
     if problems:
         return "error" if any(each.severity == "error" for each in problems) else "warning"
     if status.is_starting:
@@ -81,18 +69,18 @@ def verdict(status: Status, problems: Sequence[ProblemStatus]) -> Health:
     return "loading" if any(map(_is_to_be_loaded, status.datasets)) else "ok"
 
 
-def _is_to_be_loaded(dataset: DatasetStatus) -> bool:
+def _is_to_be_loaded(dataset: model.DatasetStatus) -> bool:
     """A first load counts until it has been stored."""
     return dataset.state in ("waiting", "loading") or (dataset.state == "storing" and dataset.updated_to is None)
 
 
-def _problem(kind: ProblemKind, topic: str, subject: str, problem: Problem, **more: Any) -> ProblemStatus:
+def _problem(kind: model.ProblemKind, topic: str, subject: str, problem: Problem, **more: Any) -> model.ProblemStatus:
     more.setdefault("recovery", f"{subject} is working again.")
     more["severity"] = "warning" if kind in _WARNINGS else "error"
-    return ProblemStatus(kind=kind, topic=topic, subject=subject, **problem.model_dump(), **more)
+    return model.ProblemStatus(kind=kind, topic=topic, subject=subject, **problem.model_dump(), **more)
 
 
-def _of_the_project(status: Status) -> Iterator[ProblemStatus]:
+def _of_the_project(status: model.Status) -> Iterator[model.ProblemStatus]:
     for subject, problem in status.lake_errors.items():
         yield _problem("lake", subject, subject, problem)
     for name, problem in status.faults.items():
@@ -118,7 +106,7 @@ def _of_the_project(status: Status) -> Iterator[ProblemStatus]:
             yield _problem("unprepared", "unprepared", name, problem, onboarding=name, recovery=f"{name} is prepared.")
 
 
-def _of_a_removed_onboarding(removed: RemovedOnboarding) -> ProblemStatus:
+def _of_a_removed_onboarding(removed: model.RemovedOnboarding) -> model.ProblemStatus:
     name, slot = removed.name, f"its replication slot {removed.slot}"
     what = "has moved to another database" if removed.is_replaced else "is no longer in the project file"
     argument = removed.slot if removed.is_replaced else name
@@ -134,7 +122,7 @@ def _of_a_removed_onboarding(removed: RemovedOnboarding) -> ProblemStatus:
     return _problem("removed_onboarding", f"removed {argument}", name, problem, onboarding=name, recovery=recovery)
 
 
-def _of_an_idle_slot(slot: IdleSlot, limits: Limits) -> Iterator[ProblemStatus]:
+def _of_an_idle_slot(slot: model.IdleSlot, limits: Limits) -> Iterator[model.ProblemStatus]:
     """It may be a healthy project's that cron runs, so only its size can be a problem, and no drop is advised."""
     remedy = "Have its own project run it. If no project has it any more, see An unused replication slot, in the docs."
     recovery = f"The source of {slot.name} retains little log again."
@@ -144,7 +132,9 @@ def _of_an_idle_slot(slot: IdleSlot, limits: Limits) -> Iterator[ProblemStatus]:
         yield problem
 
 
-def _of_any_task(task: TaskStatus | MirrorStatus, topic: str, status: Status) -> Iterator[ProblemStatus]:
+def _of_any_task(
+    task: model.TaskStatus | model.MirrorStatus, topic: str, status: model.Status
+) -> Iterator[model.ProblemStatus]:
     about = {"onboarding": task.onboarding, "task": task.name}
     is_explained = status.daemon == "stopped" or status.is_starting or task.onboarding in status.faults
     if task.error:
@@ -155,35 +145,29 @@ def _of_any_task(task: TaskStatus | MirrorStatus, topic: str, status: Status) ->
         yield _problem("task_stopped", f"stopped {topic}", task.name, problem, recovery=recovery, **about)
 
 
-def _of_a_task(task: TaskStatus, status: Status, limits: Limits) -> Iterator[ProblemStatus]:
+def _of_a_task(task: model.TaskStatus, status: model.Status, limits: Limits) -> Iterator[model.ProblemStatus]:
     yield from _of_any_task(task, f"task {task.kind}", status)
     if task.kind != "landing":
         return
     subject, size, limit = f"The source of {task.onboarding}", task.retained_log_bytes, limits.alerts.retained_log
     cause = f"{subject} retains {'an unknown amount' if size is None else decimal(size)} of log for us."
-    problem = _problem(
-        "retained_log",
-        "retained log",
-        subject,
-        Problem(cause=cause, remedy=f"Start {task.name}, or mend what holds it up."),
-        onboarding=task.onboarding,
-        recovery=f"{subject} retains little log again.",
-    )
+    said = Problem(cause=cause, remedy=f"Start {task.name}, or mend what holds it up.")
+    recovery = f"{subject} retains little log again."
+    problem = _problem("retained_log", "retained log", subject, said, onboarding=task.onboarding, recovery=recovery)
     # Not knowing, as when the source is down, is no recovery.
     if limits.is_passed(problem, limit if size is None else size, limit):
         yield problem
 
 
-def _of_a_dataset(dataset: DatasetStatus) -> Iterator[ProblemStatus]:
-    def about(kind: ProblemKind, topic: str, problem: Problem, recovery: str) -> ProblemStatus:
+def _of_a_dataset(dataset: model.DatasetStatus) -> Iterator[model.ProblemStatus]:
+    def about(kind: model.ProblemKind, topic: str, problem: Problem, recovery: str) -> model.ProblemStatus:
         subject = f"{dataset.name} of {dataset.onboarding}"
         where = {"onboarding": dataset.onboarding, "dataset": dataset.name, "table": dataset.table}
         return _problem(kind, f"{topic} {dataset.name}", subject, problem, recovery=f"{subject} {recovery}.", **where)
 
     if dataset.error:
-        yield about(
-            "suspended" if dataset.state == "suspended" else "dataset", "error", dataset.error, "is working again"
-        )
+        kind: model.ProblemKind = "suspended" if dataset.state == "suspended" else "dataset"
+        yield about(kind, "error", dataset.error, "is working again")
     if dataset.upkeep_error:
         problem = Problem(cause=f"Its upkeep failed: {dataset.upkeep_error.cause}", remedy=dataset.upkeep_error.remedy)
         yield about("upkeep", "upkeep", problem, "has its upkeep again")
@@ -222,10 +206,12 @@ def _of_a_dataset(dataset: DatasetStatus) -> Iterator[ProblemStatus]:
         yield about("unverified", "unverified", problem, "has been verified")
 
 
-def _delays(name: str, status: Status, limits: Limits) -> Iterator[ProblemStatus]:
+def _delays(name: str, status: model.Status, limits: Limits) -> Iterator[model.ProblemStatus]:
     """What an onboarding waits for, and its lag. Both are listed early, and alerted only past the limit."""
     tasks = [each for each in status.tasks if each.onboarding == name]
     datasets = [each for each in status.datasets if each.onboarding == name]
+    # A topic with no messages waits too, but for nothing that a person could end.
+    held = [each for each in datasets if each.waiting_for and each.load_rows is not None]
     runs_once = any(task.runs_once for task in tasks)
     # Of a run that must end, the tasks that have finished are left out.
     needed = [task for task in tasks if not (task.runs_once and task.state == "stopped")]
@@ -238,10 +224,6 @@ def _delays(name: str, status: Status, limits: Limits) -> Iterator[ProblemStatus
     excess = (slowest.lag_seconds or 0) - limits.batch_intervals.get(name, 0) if slowest else 0
     is_alerted = limits.is_passed(behind, excess, limits.alerts.lag)
 
-    # A topic with no messages waits too, but for nothing that a person could end.
-    held = [
-        each for each in status.datasets if each.onboarding == name and each.waiting_for and each.load_rows is not None
-    ]
     waits = [f"{task.name} is waiting for {task.waiting_for}." for task in tasks if task.waiting_for]
     if held:
         more = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
@@ -263,21 +245,16 @@ def _delays(name: str, status: Status, limits: Limits) -> Iterator[ProblemStatus
         yield behind.model_copy(update={"cause": f"{cause}.", "remedy": remedy, "is_alerted": is_alerted})
 
 
-def _of_a_mirror(mirror: MirrorStatus, status: Status, limits: Limits) -> Iterator[ProblemStatus]:
+def _of_a_mirror(mirror: model.MirrorStatus, status: model.Status, limits: Limits) -> Iterator[model.ProblemStatus]:
     name, topic = mirror.onboarding, f"mirror {mirror.name}"
     yield from _of_any_task(mirror, topic, status)
     for dataset, fault in mirror.dataset_errors.items():
         subject = f"{dataset} in {mirror.name}"
         yield _problem("mirror_dataset", f"{topic} {dataset}", subject, fault, onboarding=name, dataset=dataset)
     cause = f"{mirror.name} is {duration(mirror.lag_seconds)} behind its source."
-    problem = _problem(
-        "mirror_lag",
-        f"lag of {topic}",
-        mirror.name,
-        Problem(cause=cause, remedy="Check that it runs, and that Snowflake answers."),
-        onboarding=name,
-        recovery=f"{mirror.name} has caught up.",
-    )
+    said = Problem(cause=cause, remedy="Check that it runs, and that Snowflake answers.")
+    recovery = f"{mirror.name} has caught up."
+    problem = _problem("mirror_lag", f"lag of {topic}", mirror.name, said, onboarding=name, recovery=recovery)
     # What the lake itself is behind is a problem of its own.
     stored = max((each.lag_seconds or 0 for each in status.datasets if each.onboarding == name), default=0)
     excused = mirror.interval_seconds + (0 if limits.is_open(problem) else stored)
@@ -285,7 +262,7 @@ def _of_a_mirror(mirror: MirrorStatus, status: Status, limits: Limits) -> Iterat
         yield problem
 
 
-def _of_a_pipe(pipe: PipeStatus, limits: Limits) -> Iterator[ProblemStatus]:
+def _of_a_pipe(pipe: model.PipeStatus, limits: Limits) -> Iterator[model.ProblemStatus]:
     cut_off = Problem(cause="Its last run was cut off.", remedy="Run it again.")
     error = pipe.last_run.error if pipe.last_run else None
     problem = _problem("pipe", "run", pipe.name, error or cut_off, pipe=pipe.name)

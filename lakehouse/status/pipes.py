@@ -1,5 +1,3 @@
-"""Each pipe's last run, and its next."""
-
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -14,7 +12,7 @@ from tasks.selection.selection import Selection
 
 
 class PipeStatuses:
-    """The reader of pipes' run logs, which remembers how far it has listed each."""
+    """The reader of each pipe's last run and its next. It remembers how far it has listed each run log."""
 
     def __init__(self) -> None:
         self._logs: Mapping[tuple[str, str], RunLog] = {}

@@ -1,5 +1,3 @@
-"""What has happened, and the last status that a daemon saw. Losing it loses no data, so its faults stop nothing."""
-
 import hashlib
 import os
 import socket
@@ -16,7 +14,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from connectors.errors import LakehouseError, redact
 
 FORMAT = 1
-_KEPT_FOR = {"samples": 2 * 86_400, "events": 90 * 86_400, "runs": 90 * 86_400}
 _logger = structlog.get_logger()
 _Result = TypeVar("_Result")
 _metadata = sa.MetaData()
@@ -33,16 +30,21 @@ _EVENTS = _table("events", onboarding=sa.Text, dataset=sa.Text, text=sa.Text)
 _RUNS = _table("runs", task=sa.Text, host=sa.Text, pid=sa.Integer, ended=sa.Double, error=sa.Text)
 _SAMPLES = _table("samples", onboarding=sa.Text, lag=sa.Double, rows_per_second=sa.Double)
 _INCIDENTS = _table("incidents", onboarding=sa.Text, dataset=sa.Text, text=sa.Text)
+_DAYS_KEPT = {_SAMPLES: 2, _EVENTS: 90, _RUNS: 90}
 
 Row = Mapping[Any, Any]
 
 
 class StatusStore:
-    """The SQL database of events, runs, samples and open incidents. A failed call sets `fault` and raises nothing."""
+    """The SQL database of events, runs, samples, open incidents and the last status that a daemon saw.
+
+    Losing it loses no data, so a failed call sets `fault` and raises nothing.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = sa.make_url(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        self._insert: Callable[[sa.Table], Any] = sqlite.insert if self._is_sqlite else postgresql.insert
         # A prepared statement would stay on a pooler's connection, for its next client.
         for_psycopg = {"connect_timeout": 3, "prepare_threshold": None}
         options = for_psycopg if self._url.get_driver_name() == "psycopg" else {"timeout": 2}
@@ -55,10 +57,8 @@ class StatusStore:
 
     def save_status(self, content: str) -> None:
         row = {"time": time.time(), "content": content}
-        upsert = (
-            self._insert(_DOCUMENTS).values(id="status", **row).on_conflict_do_update(index_elements=["id"], set_=row)
-        )
-        self._do(lambda connection: connection.execute(upsert), None)
+        insert = self._insert(_DOCUMENTS).values(id="status", **row)
+        self._write(insert.on_conflict_do_update(index_elements=["id"], set_=row))
 
     def last_status(self) -> Row | None:
         return next(iter(self._select(sa.select(_DOCUMENTS).where(_DOCUMENTS.c.id == "status"))), None)
@@ -66,8 +66,7 @@ class StatusStore:
     def add_events(self, events: Sequence[Row]) -> bool:
         """An event that is already there, perhaps from another machine, is not added again."""
         rows = [{"id": hashlib.sha256(repr(sorted(each.items())).encode()).hexdigest()[:24], **each} for each in events]
-        insert = self._insert(_EVENTS).on_conflict_do_nothing()
-        return not rows or self._do(lambda connection: connection.execute(insert, rows) is not None, False)
+        return not rows or self._write(self._insert(_EVENTS).on_conflict_do_nothing(), rows)
 
     def events(self, limit: int, onboarding: str | None = None, dataset: str | None = None) -> list[Row]:
         """Newest first. A dataset's include those of its whole onboarding."""
@@ -79,19 +78,13 @@ class StatusStore:
         return self._select(query)
 
     def start_run(self, task: str) -> str:
-        row = {
-            "id": uuid.uuid4().hex,
-            "time": time.time(),
-            "task": task,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-        }
-        self._do(lambda connection: connection.execute(sa.insert(_RUNS), row), None)
-        return str(row["id"])
+        run = uuid.uuid4().hex
+        host = socket.gethostname()
+        self._write(sa.insert(_RUNS).values(id=run, time=time.time(), task=task, host=host, pid=os.getpid()))
+        return run
 
     def end_run(self, run: str, error: str | None) -> None:
-        update = sa.update(_RUNS).where(_RUNS.c.id == run).values(ended=time.time(), error=error)
-        self._do(lambda connection: connection.execute(update), None)
+        self._write(sa.update(_RUNS).where(_RUNS.c.id == run).values(ended=time.time(), error=error))
 
     def runs(self, limit: int) -> list[Row]:
         return self._select(sa.select(_RUNS).order_by(_RUNS.c.time.desc()).limit(limit))
@@ -99,7 +92,7 @@ class StatusStore:
     def add_samples(self, samples: Sequence[Row]) -> None:
         rows = [{"id": uuid.uuid4().hex, **each} for each in samples]
         if rows:
-            self._do(lambda connection: connection.execute(sa.insert(_SAMPLES), rows), None)
+            self._write(sa.insert(_SAMPLES), rows)
 
     def first_sample_time(self, since: float) -> float | None:
         query = sa.select(sa.func.min(_SAMPLES.c.time)).where(_SAMPLES.c.time >= since)
@@ -130,14 +123,14 @@ class StatusStore:
 
     def forget_old(self) -> None:
         def delete(connection: sa.Connection) -> None:
-            for name, seconds in _KEPT_FOR.items():
-                table = _metadata.tables[f"lakehouse_{name}"]
-                connection.execute(sa.delete(table).where(table.c.time < time.time() - seconds))
+            for table, days in _DAYS_KEPT.items():
+                connection.execute(sa.delete(table).where(table.c.time < time.time() - days * 86_400))
 
         self._do(delete, None)
 
-    def _insert(self, table: sa.Table) -> Any:
-        return (sqlite if self._is_sqlite else postgresql).insert(table)
+    def _write(self, statement: sa.Executable, rows: Sequence[Row] | None = None) -> bool:
+        """False if it failed."""
+        return self._do(lambda connection: connection.execute(statement, rows) is not None, False)
 
     def _select(self, query: Any) -> list[Row]:
         return self._do(lambda connection: list(connection.execute(query).mappings()), [])

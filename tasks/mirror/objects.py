@@ -16,8 +16,7 @@ from tasks.header_columns import HEADERS
 from tasks.onboarding.mirror_pins import Pin
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.selection.names import CHANGES, HISTORY
-from tasks.tables.history import predecessors_in
-from tasks.tables.history_view import ADDED_COLUMNS, history_query
+from tasks.tables.history import ADDED_COLUMNS, history_query, predecessors_in
 
 _TABLES = "$ICEBERG"
 """Ends the name of the tables' schema. No namespace of the lake has a $, and Snowflake needs no quotes for it."""

@@ -1,5 +1,3 @@
-"""What it takes to read a changes table as of a time: the times that it covers, and the columns of each."""
-
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -36,7 +34,7 @@ class Reshaping(BaseModel):
 
 
 class FormerColumns(BaseModel):
-    """A changes table's record of its own past: the times that it covers, and how its fields changed."""
+    """What it takes to read a changes table as of a time: the times that it covers, and how its fields changed."""
 
     format: int = 1
     starts: int | None = None

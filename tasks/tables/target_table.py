@@ -1,11 +1,10 @@
-"""One of a target's two tables, with the progress and layout that are committed with its data."""
-
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError
@@ -24,6 +23,7 @@ from tasks.tables.erasure import ERASING, erase_past
 from tasks.tables.former_columns import FORMER, Columns, FormerColumns
 from tasks.tables.layout import TableLayout, evolved_fields, retyped_columns
 from tasks.tables.target_spec import TargetSpec, arrange, describe
+from tasks.validation.rules import Check
 
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
@@ -52,9 +52,20 @@ class Progress(BaseModel):
     def order(self) -> tuple[ApplyPosition, int]:
         return self.place, self.sequence
 
+    def count_failures(self, versions: Iterable[pa.Table], checks: Sequence[Check]) -> None:
+        """The tables stay equal to the source, so the versions that fail a validation rule are only counted."""
+        if not checks:
+            return
+        from tasks.validation.counting import failures
+
+        totals = self.failures = {str(check): 0 for check in checks} | self.failures
+        for rows in versions:
+            for name, failed in dict(zip(map(str, checks), failures(rows, checks), strict=True)).items():
+                totals[name] = None if failed is None else (totals[name] or 0) + failed
+
 
 class TargetTable:
-    """An open current or changes table, with its layout, its progress and its pending commit."""
+    """An open current or changes table: its pending commit, and the layout and progress that are committed with it."""
 
     def __init__(self, table: LakeTable) -> None:
         self.table = table
@@ -118,6 +129,10 @@ class TargetTable:
     @property
     def columns(self) -> Columns:
         return [(field.id, field.name) for field in self.pending.named(self.layout.names)]
+
+    @property
+    def predecessors(self) -> dict[int, list[int]]:
+        return self.former.predecessors(self.columns, self.layout.columns)
 
     @property
     def former_fields(self) -> dict[IcebergField, Schema]:

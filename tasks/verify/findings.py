@@ -56,8 +56,8 @@ class Finding(BaseModel, frozen=True):
     def differing(self) -> int:
         return self.missing + self.extra + self.changed + self.doubled
 
-    def unproved(self, problem: Problem) -> "Finding":
-        return self.model_copy(update={"result": "unproved", "problem": problem})
+    def unproved(self, cause: str, remedy: str) -> "Finding":
+        return self.model_copy(update={"result": "unproved", "problem": Problem(cause=cause, remedy=remedy)})
 
 
 def proves_equal(findings: Sequence[Finding], *, were_named: bool) -> bool:
@@ -70,12 +70,8 @@ def allowing_for_stopped(finding: Finding, task: str) -> Finding:
     """While a task is stopped, changes wait for it and look like differences. A doubled row is never one of those."""
     if finding.result != "different" or finding.doubled:
         return finding
-    return finding.unproved(
-        Problem(
-            cause=f"{task} is stopped, so what differs from the source may only be waiting for it.",
-            remedy=f"Start {task}, and verify again.",
-        )
-    )
+    cause = f"{task} is stopped, so what differs from the source may only be waiting for it."
+    return finding.unproved(cause, f"Start {task}, and verify again.")
 
 
 def compare_rows(

@@ -1,7 +1,5 @@
-"""Verifying beside the running tasks: on `verify_schedule`, and when a person asks."""
-
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from threading import Event
 
@@ -11,7 +9,6 @@ from connectors.errors import explain
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import read_report
 from tasks.runtime.schedule import next_run
-from tasks.selection.selection import SelectedDataset
 from tasks.verify.results import Verification, note_verifications, read_verifications
 from tasks.verify.verify import verification_of, verify
 
@@ -25,7 +22,7 @@ _Subject = tuple[str, str]
 
 
 class Verifications:
-    """The verifications of one daemon: those that people ask for, and those that are scheduled."""
+    """The verifications that a daemon runs beside its tasks: on `verify_schedule`, and when a person asks."""
 
     def __init__(self) -> None:
         self._asked: dict[_Subject, Onboarding] = {}
@@ -55,8 +52,7 @@ class Verifications:
         if schedule is None:
             return
         with suppress(Exception):
-            zone = onboarding.zone()
-            last = last_round(onboarding.prepared(zone).datasets, read_verifications(zone)) or last
+            last = _last_round(onboarding) or last
         while not stop.wait(next_run(schedule, last) - time.time()):
             try:
                 _await_tasks(onboarding, stop)
@@ -91,14 +87,14 @@ class Verifications:
                 self._under_way.remove((onboarding.name, name))
 
 
-def last_round(datasets: Mapping[str, SelectedDataset], verifications: Mapping[str, Verification]) -> float | None:
+def _last_round(onboarding: Onboarding) -> float | None:
     """The time from which the schedule counts, so that a daemon that is often restarted still verifies.
 
     It is that of the selected dataset that has waited longest: since it was verified, or else since it was added.
     """
-    times = (
-        verifications[name].time if name in verifications else each.epoch / 1000 for name, each in datasets.items()
-    )
+    zone = onboarding.zone()
+    datasets, verified = onboarding.prepared(zone).datasets, read_verifications(zone)
+    times = (verified[name].time if name in verified else each.epoch / 1000 for name, each in datasets.items())
     return min(times, default=None)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import structlog
 
-from connectors.errors import LakehouseError, Problem, TransientError, explain
+from connectors.errors import LakehouseError, TransientError, explain
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
 from connectors.object_store.local import LocalStore
@@ -176,7 +176,7 @@ class _Verifier:
             return self._finding(selected, result="different", schema_change=change)
         reading.prove_key(files, scratch)
         rows = LoadRows(reading.store, landed(version.wanted), files, scratch, reading.keyring)
-        ignoring = (keys for entry in changed_since for keys in self._keys(entry, read.position or 0))
+        ignoring = (self._keys(entry, read.position or 0) for entry in changed_since)
         finding = compare_rows(self._finding(selected), rows, table, selected.config, ignoring)
         if finding.result == "different" and self._is_live and read.position is None:
             against_last_read = self._compare_with_last_read(selected)
@@ -184,12 +184,8 @@ class _Verifier:
                 raise _BehindError
             return against_last_read or finding
         if finding.result == "equal" and finding.left_out and finding.rows and not finding.compared:
-            return finding.unproved(
-                Problem(
-                    cause=f"Every row of {name} changed while it was read, so none could be compared.",
-                    remedy="Verify it again when it is less busy.",
-                )
-            )
+            cause = f"Every row of {name} changed while it was read, so none could be compared."
+            return finding.unproved(cause, "Verify it again when it is less busy.")
         return finding
 
     def _caught_up_table(self, selected: SelectedDataset, position: int | None) -> TargetTable:
@@ -236,11 +232,8 @@ class _Verifier:
 
     def _cascading_to(self, name: str) -> list[SelectedDataset]:
         states, selection = self._log.state.states, self._onboarding.prepared(self._zone)
-        others = (
-            other
-            for other, state in states.items()
-            if state.schema_versions and name in state.schema_versions[-1].dataset.dependants
-        )
+        versions = {other: state.schema_version for other, state in states.items()}
+        others = (other for other, version in versions.items() if version and name in version.dataset.dependants)
         return [selection.datasets[other] for other in others if other in selection.datasets and other != name]
 
     def _changed_since(self, name: str, position: int) -> list[Changed]:
@@ -255,10 +248,10 @@ class _Verifier:
             number = step.previous
         return changed
 
-    def _keys(self, entry: Changed, position: int) -> Iterator[pa.ChunkedArray]:
+    def _keys(self, entry: Changed, position: int) -> pa.ChunkedArray:
         with parquet.open_file(self._zone.store.open(entry.file.key)) as file:
             rows = file.read([KEY, POSITION])
-        yield rows[KEY].filter(pc.greater_equal(rows[POSITION], position))
+        return rows[KEY].filter(pc.greater_equal(rows[POSITION], position))
 
     def _compare_with_last_read(self, selected: SelectedDataset) -> Finding | None:
         """For reload and compare. None if the landing zone has no read with the table's columns."""

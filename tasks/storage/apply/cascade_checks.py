@@ -1,7 +1,7 @@
 """Whether the current table has a row that the source changed outside its log."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -57,16 +57,12 @@ def _values(check: Cascaded, landing: ObjectStore, current: TargetTable) -> pa.T
 def _is_in_table(values: pa.Table, current: TargetTable) -> bool:
     pending, names = current.pending, values.column_names
     wanted = _folded(values)
-    for rows in _complete(parquet.gathered(each.rows for each in pending.scan(pending.named(names)))):
+    # A foreign key with a NULL in it refers to nothing.
+    for rows in parquet.gathered(each.rows.drop_null() for each in pending.scan(pending.named(names))):
         found = _folded(rows)
         if wanted is None or found is None or len(found.join(wanted, names, join_type="left semi")):
             return True
     return False
-
-
-def _complete(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """A foreign key with a NULL in it refers to nothing."""
-    return filter(len, (rows.drop_null() for rows in batches))
 
 
 def _folded(rows: pa.Table) -> pa.Table | None:

@@ -1,5 +1,3 @@
-"""A worker's open datasets. It is told which steps to take, and knows nothing of whose turn it is."""
-
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +46,7 @@ class BatchResult:
 
 
 class ApplyWorker:
-    """The datasets that this process, or one Ray actor, has open, and the work that can be asked of them."""
+    """The datasets that a process or Ray actor has open. It is told which steps to take, not whose turn it is."""
 
     def __init__(self, task: Task, cache: Path | None) -> None:
         lake = task.onboarding.lake.model_copy(update={"cache": str(cache)} if cache else {})

@@ -1,5 +1,3 @@
-"""Taking turns in the storage task: each dataset's batches, its maintenance, and its waits after a failure."""
-
 import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -24,7 +22,7 @@ Submit = Callable[[Callable[[ApplyWorker], Any]], Future[Any]]
 
 
 class TableScheduler:
-    """One dataset's turns. At most one batch or maintenance job is under way, so that its tables have one writer."""
+    """One dataset's turns at batches and maintenance. One is under way at most, so that its tables have one writer."""
 
     def __init__(
         self, selected: SelectedDataset, report: DatasetReport, heads: Callable[[], Heads], submit: Submit
@@ -72,9 +70,8 @@ class TableScheduler:
             self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle))
         elif self._is_batch_due():
             heads, requests = self._heads(), self._forget_requests
-            self._work = self._submit(
-                partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
-            )
+            batch = partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
+            self._work = self._submit(batch)
             self._tried, self._forget_requests = heads, ()
         elif self.failure or (self._is_maintenance_due() if must_end else self._may_need_maintenance):
             return False

@@ -50,7 +50,9 @@ class _Storage:
         self._control = control
         self._report = report
         self._executor = open_executor(task.onboarding.executor)
-        self._workers = self._executor.residents(partial(ApplyWorker, task), _name_on_workers(task), self._check)
+        # Other projects may share the cluster.
+        name = hashlib.sha256(f"{task.onboarding.lake.landing_location} {task.name}".encode()).hexdigest()[:16]
+        self._workers = self._executor.residents(partial(ApplyWorker, task), name, self._raise_if_stopped)
         stack.callback(self._workers.close)
         self._threads = stack.enter_context(thread_pool("storage", _MOST_AT_ONCE))
         self._background = stack.enter_context(thread_pool("file-cleanup", 1))
@@ -120,7 +122,8 @@ class _Storage:
         # Read first, so that the logs have all that it speaks of.
         landed_to = self._control.pair.landed_to
         if not self._control.pair.is_landing and self._task.method == "cdc":
-            landed_to = max(landed_to or 0, self._reported_landed_to() or 0)
+            landing = read_report(self._zone, Task(self._task.onboarding, "cdc", "landing"))
+            landed_to = max(landed_to or 0, landing.updated_to or 0)
         # A reload waits for the dataset's last changes, so in this order they are never missed.
         for log in reversed(self._logs):
             log.refresh(self._news)
@@ -187,7 +190,7 @@ class _Storage:
         future.add_done_callback(lambda _: self._control.pair.wake.set())
         return future
 
-    def _check(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self._control.stop.is_set():
             raise TransientError("Stopped while a worker had a batch.")
 
@@ -206,33 +209,21 @@ class _Storage:
     def _heads(self, name: str) -> Heads:
         return tuple(log.state.heads.get(name, START) for log in self._logs)
 
-    def _reported_landed_to(self) -> float | None:
-        return read_report(self._zone, Task(self._task.onboarding, self._task.method, "landing")).updated_to
-
     def _report_of(self, name: str, scheduler: TableScheduler) -> DatasetReport:
         """A dataset that is level shares the task's time, so that its report changes only when it does."""
         state = self._own_log.state.states.get(name)
         is_cdc, taken = self._task.method == "cdc", scheduler.report.taken
-        shares_time = False
+        own_time = True
         if not scheduler.report.own_time:
             scheduler.updated_to = self._level_to
         if state and state.epoch == scheduler.selected.epoch and scheduler.is_level:
             totals = [log.state.totals.get(name, (0, 0)) for log in self._logs]
             taken = sum(files for files, _ in totals), sum(size for _, size in totals)
-            shares_time = is_cdc and not state.load_request and self._landed_to is not None
+            own_time = not is_cdc or state.load_request is not None or self._landed_to is None
             if not is_cdc:
                 scheduler.updated_to = state.read_at and state.read_at / 1e6
-        shown = {
-            "taken": taken,
-            "own_time": not shares_time,
-            "updated_to": None if shares_time else scheduler.updated_to,
-        }
+        shown = {"taken": taken, "own_time": own_time, "updated_to": scheduler.updated_to if own_time else None}
         if any(getattr(scheduler.report, key) != value for key, value in shown.items()):
             scheduler.report = scheduler.report.model_copy(update=shown)
         problem = self._cleanup_problems.get(name)
         return scheduler.report.model_copy(update={"upkeep_problem": problem}) if problem else scheduler.report
-
-
-def _name_on_workers(task: Task) -> str:
-    """Other projects may share the cluster."""
-    return hashlib.sha256(f"{task.onboarding.lake.landing_location} {task.name}".encode()).hexdigest()[:16]

@@ -32,15 +32,12 @@ def retyped(rows: pa.Table, changes: Retypes) -> pa.Table:
     """New versions of rows. A value is read again from its text, which hdr__originals has if it did not fit."""
     members, columns = members_of(whole(rows[ORIGINALS])), {OPERATION: pa.repeat("u", len(rows))}
     for name, (old, new) in changes.items():
-        text = _text(whole(rows[name]), old)
+        values, element = whole(rows[name]), element_of(old)
+        text = as_json(values, element) if element else to_text(values, old)
         text = pc.coalesce(members.get(name, text), text)
-        columns[name], inexact = _values(whole(rows[name]), text, old, new)
+        columns[name], inexact = _values(values, text, old, new)
         members[name] = null_where(text, ~inexact)
     return with_columns(rows, columns | {ORIGINALS: joined(members, len(rows))})
-
-
-def _text(values: pa.Array, type_: str) -> pa.Array:
-    return as_json(values, element) if (element := element_of(type_)) else to_text(values, type_)
 
 
 def _values(values: pa.Array, text: pa.Array, old: str, new: str) -> tuple[pa.Array, Mask]:

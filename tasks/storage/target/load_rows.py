@@ -1,5 +1,3 @@
-"""A load's files as rows that each have their own hdr__key."""
-
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,7 +21,7 @@ from tasks.privacy.rows import comparable
 
 
 class LoadRows:
-    """A reader of one load's files, which tells equal rows of a keyless table apart."""
+    """A reader of one load's files, as rows that each have their own hdr__key, even equal ones of a keyless table."""
 
     def __init__(
         self, store: ObjectStore, schema: Schema, files: Sequence[LandedFile], scratch: Path, keyring: Keyring

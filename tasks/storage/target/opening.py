@@ -15,10 +15,9 @@ from connectors.iceberg.key_index import KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
 from tasks.header_columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.selection.names import CHANGES
-from tasks.storage.target.checking import counted
 from tasks.storage.target.current import apply_versions
 from tasks.storage.target.pair import PrivacyRewrite, TablePair
-from tasks.tables.registered_view import unregister_history
+from tasks.tables.history import unregister_history
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import OWNER, TRIMMED, TargetTable
 from tasks.tables.versions import markers, numbered
@@ -84,8 +83,9 @@ def _count_new_checks(current: TargetTable, target: TargetSpec) -> None:
     if current.may_commit and known.keys() != wanted:
         kept = {name: count for name, count in known.items() if name in wanted}
         rows = (each.rows for each in current.pending.scan(current.pending.fields))
-        failures = counted(kept, rows, [check for check in target.checks if str(check) not in known])
-        current.commit(current.progress.model_copy(update={"failures": failures}), rewrite=True)
+        progress = current.progress.model_copy(update={"failures": kept})
+        progress.count_failures(rows, [check for check in target.checks if str(check) not in known])
+        current.commit(progress, rewrite=True)
 
 
 def _catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex) -> None:

@@ -1,5 +1,3 @@
-"""A target's current and changes tables, and committing them at one point."""
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +12,8 @@ from connectors.iceberg.parquet import IcebergField
 from connectors.types.arrays import Mask
 from connectors.types.schema import Schema
 from tasks.landing_zone.records import START, ApplyPosition
+from tasks.tables.history import register_history
 from tasks.tables.layout import TableLayout
-from tasks.tables.registered_view import register_history
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import Progress, TargetTable
 
@@ -25,7 +23,7 @@ PrivacyRewrite = Callable[[Sequence[TargetTable], Schema, Callable[[pa.Array], M
 
 @dataclass
 class TablePair:
-    """A target's open tables, each with its pending commit. Either is None until it has been created."""
+    """A target's open current and changes tables, which commit at one point. Either is None until it is created."""
 
     lake: Lake
     target: TargetSpec

@@ -86,7 +86,9 @@ def _fill(
     sources = {name: _resolve(np.where(rows, previous, own), len(versions)) for name, rows in unsent.items()}
     if limit is not None and sum(value_sizes(versions[name])[rows].sum() for name, rows in sources.items()) > limit:
         return None
-    originals = _carry_originals(whole(versions[ORIGINALS]), sources, count)
+    # A value that its type cannot hold is in hdr__originals, and is carried over from there.
+    members = members_of(whole(versions[ORIGINALS]))
+    originals = {name: text.take(sources[name]) if name in sources else text[:count] for name, text in members.items()}
     lost = {}
     for name, rows in sources.items():
         values = versions[name].take(rows)
@@ -112,9 +114,3 @@ def _resolve(links: Vector, length: int) -> Vector:
     while not np.array_equal(further := ends[ends], ends):
         ends = further
     return ends[: len(links)]
-
-
-def _carry_originals(originals: pa.Array, sources: Mapping[str, Vector], count: int) -> dict[str, pa.Array]:
-    """A value that its type cannot hold is in hdr__originals, and is carried over from there."""
-    members = members_of(originals)
-    return {name: text.take(sources[name]) if name in sources else text[:count] for name, text in members.items()}

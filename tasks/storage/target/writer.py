@@ -1,5 +1,3 @@
-"""Writing one batch's rows into the pending commits of a target's tables. Nothing here commits."""
-
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +15,6 @@ from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS
 from tasks.landing_zone.records import Loaded
 from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import Retypes, retyped, retypes
-from tasks.storage.target.checking import counted
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.load_rows import LoadRows
@@ -41,7 +38,7 @@ class Feed:
 
 
 class PairWriter:
-    """One batch on its way into a pair of tables, and the progress that is to be committed with it."""
+    """One batch on its way into a pair of tables' pending commits, with its progress. Nothing here commits."""
 
     def __init__(self, tables: TablePair, feed: Feed) -> None:
         self.tables = tables
@@ -154,7 +151,8 @@ class PairWriter:
             files = enumerate(load.files)
             left = [at for at, file in files if not (may_adopt and pending.adopt(rows.store, file.key, file.size))]
             pending.append((batch for at in left for _, batch in rows.batches(at, names)), names)
-        self._check(batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
+        batches = (batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
+        self.progress.count_failures(batches, self.tables.target.checks)
         for file in load.files:
             counts.rows += file.rows
             counts.loaded += file.rows
@@ -228,9 +226,6 @@ class PairWriter:
         if changes := self.tables.changes:
             changes.pending.append(versions, names)
 
-    def _check(self, versions: Iterable[pa.Table]) -> None:
-        self.progress.failures = counted(self.progress.failures, versions, self.tables.target.checks)
-
     def _number(self, rows: pa.Table) -> pa.Table:
         """Give rows their sequence numbers, and count them."""
         counts = self.progress.counts
@@ -239,8 +234,9 @@ class PairWriter:
         counts.updates += tally.get("U", 0)
         counts.deletes += tally.get("D", 0)
         counts.originals += len(rows) - rows[ORIGINALS].null_count if ORIGINALS in rows.column_names else 0
-        if tally.get("D", 0) < len(rows):
-            self._check(each.filter(pc.invert(pc.is_in(each[OPERATION], pa.array(DELETES)))) for each in [rows])
+        if self.tables.target.checks and tally.get("D", 0) < len(rows):
+            surviving = rows.filter(pc.invert(pc.is_in(rows[OPERATION], pa.array(DELETES))))
+            self.progress.count_failures([surviving], self.tables.target.checks)
         self.progress.sequence += len(rows)
         if (changes := self.tables.changes) and changes.former.awaits_a_version:
             changes.former.date(pc.min(rows[FROM]).value)
