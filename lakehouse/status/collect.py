@@ -1,4 +1,4 @@
-"""Working out the status. Fetching does the I/O, so that lag still grows while that is stuck."""
+"""Working out the status. All I/O is in `fetch`, so that the lag that is shown still grows while a read is stuck."""
 
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence

@@ -33,7 +33,7 @@ class Departures:
         return self._failure.problem if self._failure else None
 
     def tend(self, selection: Selection, busy: Collection[str]) -> None:
-        """`busy` are the datasets that may still have a batch under way."""
+        """Start the rewrites that are due, but not of the `busy` datasets, which may still have a batch under way."""
         self._due = {
             name: (each, seen)
             for name, each in selection.departed.items()
@@ -65,10 +65,8 @@ class Departures:
                     self._done[name] = seen
             except Exception as error:
                 problem = explain(error)
-                cause = (
-                    f"{selected.target} is no longer selected, and cannot be given its privacy rules. {problem.cause}"
-                )
-                faults.append(LakehouseError(cause, problem.remedy))
+                cause = f"{selected.target} is no longer selected, and cannot be given its privacy rules."
+                faults.append(LakehouseError(f"{cause} {problem.cause}", problem.remedy))
         if faults:
             raise faults[0]
 

@@ -12,6 +12,9 @@ from connectors.types.schema import Column, Schema, decimal_digits, element_of
 from tasks.header_columns import HEADERS, lake_columns, lake_names
 from tasks.privacy.rules import is_reversible, landed_column
 
+Retypes = dict[str, tuple[Column, Column]]
+"""By their new names, columns that changed type: as they were, and as they are."""
+
 
 class TableLayout(BaseModel, frozen=True):
     """A source schema, and which of a table's fields holds each of its columns."""
@@ -54,8 +57,8 @@ def advance(layout: TableLayout | None, schema: Schema) -> TableLayout:
     return TableLayout(columns=schema, lineages=lineages)
 
 
-def retyped_columns(old: TableLayout, new: TableLayout) -> dict[str, tuple[Column, Column]]:
-    """By their new names, the columns that stay and that their fields can no longer hold: as they were, and are."""
+def retyped_columns(old: TableLayout, new: TableLayout) -> Retypes:
+    """The columns that stay, and that their fields can no longer hold."""
     columns = zip(new.names, new.lineages, new.columns.counterparts(old.columns), new.columns.columns, strict=True)
     return {name: (was, now) for name, lineage, was, now in columns if was and lineage not in old.lineages}
 

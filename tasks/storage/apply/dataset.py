@@ -149,7 +149,7 @@ class DatasetApplier:
         state = TableState(self.tables.layout, self.tables.is_loaded, self.has_gap)
         plan = plan_batch(self._backlog.groups(), state, selected, self._is_approved)
         self._backlog.drop_through(plan.skipped_through)
-        self.has_gap, self.last_batch = plan.has_gap, plan.totals
+        self.has_gap, self.last_batch = plan.tables.has_gap, plan.totals
         self._has_requested_reload &= plan.through == START
         return plan
 

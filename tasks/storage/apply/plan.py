@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tasks.landing_zone.backlog import Action, Pending, actions
 from tasks.landing_zone.records import START, ApplyPosition, Cascaded, Changed, Entry, Loaded, SchemaChanged
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.schema.holds import SuspendedError, hold_for
-from tasks.storage.schema.retyping import Retypes, conversions
-from tasks.tables.layout import TableLayout, advance, reprotected
+from tasks.storage.schema.retyping import conversions
+from tasks.tables.layout import Retypes, TableLayout, advance, reprotected
 
 _BATCH_FILE_BYTES = 256 << 20
 _BATCH_STEPS = 200
@@ -60,71 +60,22 @@ class BatchTotals:
         return BatchTotals(self.files + len(files), self.size + sum(file.size for file in files), read_to)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BatchPlan:
     """One batch: what to write, and where the dataset stands once that is committed."""
 
-    operations: tuple[Operation, ...]
-    through: ApplyPosition
+    tables: TableState
+    """As the batch leaves them."""
+    operations: list[Operation] = field(default_factory=list)
+    through: ApplyPosition = START
     """The last step that it takes, or START if it takes none."""
-    totals: BatchTotals
-    skipped_through: ApplyPosition
+    totals: BatchTotals = field(default_factory=BatchTotals)
+    skipped_through: ApplyPosition = START
     """The steps up to this one are dropped, since they follow a gap."""
-    has_gap: bool
-    cascade_checks: tuple[Cascaded, ...]
+    cascade_checks: list[Cascaded] = field(default_factory=list)
     """Those that no whole load follows."""
-    hold: SuspendedError | None
+    hold: SuspendedError | None = None
     """Why the next step must wait for a person."""
-
-
-def plan_batch(
-    groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, is_approved: IsApproved
-) -> BatchPlan:
-    """Take groups from the backlog until the batch is full, or a schema change that is not approved holds it up."""
-    builder, gathered, totals = _OperationBuilder(tables), list[Action](), BatchTotals()
-    through, skipped, has_gap, hold = START, START, tables.has_gap, None
-    count = loads = 0
-    for group in groups:
-        position, planned = group[-1].place, actions(group)
-        # Across a gap, only a whole load and what follows it can be applied.
-        if has_gap and not (planned := list(itertools.dropwhile(lambda each: not _is_whole_load(each.entry), planned))):
-            skipped = position
-            continue
-        # Steps are written together, so that a backlog makes few files, unless the schema moves.
-        if all(builder.layout and each.entry.columns == builder.layout.columns for each in planned):
-            gathered += planned
-        else:
-            builder.add(gathered, through)
-            gathered = []
-            reason = hold_for(selected, builder.layout, planned) if builder.is_loaded else None
-            if reason and not is_approved(position):
-                hold = reason
-                break
-            builder.add(planned, position)
-        through, has_gap, totals = position, False, totals.with_steps(group)
-        count += 1
-        loads += group[-1].step.load is not None
-        if count >= _BATCH_STEPS or totals.size >= _BATCH_FILE_BYTES or loads >= _BATCH_LOADS:
-            break
-    builder.add(gathered, through)
-    return BatchPlan(tuple(builder.operations), through, totals, skipped, has_gap, tuple(builder.cascade_checks), hold)
-
-
-def is_irreplaceable(entry: Entry) -> bool:
-    """Whether its source has only a log, so that no reload could make up for a value that we leave out."""
-    if isinstance(entry, Loaded):
-        return entry.replays
-    return isinstance(entry, Changed | SchemaChanged) and entry.irreplaceable
-
-
-class _OperationBuilder:
-    """The operations so far, and the layout that the tables will have after them."""
-
-    def __init__(self, tables: TableState) -> None:
-        self.layout = tables.layout
-        self.is_loaded = tables.is_loaded
-        self.operations: list[Operation] = []
-        self.cascade_checks: list[Cascaded] = []
 
     def add(self, planned: Sequence[Action], through: ApplyPosition) -> None:
         for entry in (each.entry for each in planned):
@@ -138,15 +89,56 @@ class _OperationBuilder:
 
     def _add_alike(self, alike: tuple[Action, ...], through: ApplyPosition) -> None:
         entry = alike[0].entry
-        old = reprotected(self.layout, entry.columns) if self.layout else None
+        layout, is_loaded = self.tables.layout, self.tables.is_loaded
+        old = reprotected(layout, entry.columns) if layout else None
         new = advance(old, entry.columns)
-        converted = conversions(old, new) if old and self.is_loaded and is_irreplaceable(entry) else {}
+        converted = conversions(old, new) if old and is_loaded and is_irreplaceable(entry) else {}
         # Changes mean nothing before a first load, or under a key that the rows don't have yet.
-        has_same_key = self.is_loaded and old is not None and old.identity == new.identity
+        has_same_key = is_loaded and old is not None and old.identity == new.identity
         is_written = isinstance(entry, Loaded) or has_same_key or bool(converted)
         self.operations.append(Operation(alike, new if is_written else None, converted, through))
-        self.layout = new if is_written else old
-        self.is_loaded |= is_written
+        self.tables = replace(self.tables, layout=new if is_written else old, is_loaded=is_loaded or is_written)
+
+
+def plan_batch(
+    groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, is_approved: IsApproved
+) -> BatchPlan:
+    """Take groups from the backlog until the batch is full, or a schema change that is not approved holds it up."""
+    plan, gathered = BatchPlan(tables), list[Action]()
+    count = loads = 0
+    for group in groups:
+        position, planned = group[-1].place, actions(group)
+        if plan.tables.has_gap:
+            # Across a gap, only a whole load and what follows it can be applied.
+            planned = list(itertools.dropwhile(lambda each: not _is_whole_load(each.entry), planned))
+            if not planned:
+                plan.skipped_through = position
+                continue
+        # Steps are written together, so that a backlog makes few files, unless the schema moves.
+        if all(plan.tables.layout and each.entry.columns == plan.tables.layout.columns for each in planned):
+            gathered += planned
+        else:
+            plan.add(gathered, plan.through)
+            hold = hold_for(selected, plan.tables.layout, planned) if plan.tables.is_loaded else None
+            if hold and not is_approved(position):
+                return replace(plan, hold=hold)
+            plan.add(planned, position)
+            gathered = []
+        plan.through, plan.totals = position, plan.totals.with_steps(group)
+        plan.tables = replace(plan.tables, has_gap=False)
+        count += 1
+        loads += group[-1].step.load is not None
+        if count >= _BATCH_STEPS or plan.totals.size >= _BATCH_FILE_BYTES or loads >= _BATCH_LOADS:
+            break
+    plan.add(gathered, plan.through)
+    return plan
+
+
+def is_irreplaceable(entry: Entry) -> bool:
+    """Whether its source has only a log, so that no reload could make up for a value that we leave out."""
+    if isinstance(entry, Loaded):
+        return entry.replays
+    return isinstance(entry, Changed | SchemaChanged) and entry.irreplaceable
 
 
 def _is_whole_load(entry: Entry) -> bool:

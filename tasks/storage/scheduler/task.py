@@ -119,7 +119,7 @@ class _Storage:
         return self._own_log.state.number > 0
 
     def _refresh(self) -> None:
-        # Read first, so that the logs have all that it speaks of.
+        # Read before the logs, so that they have every record up to that time.
         landed_to = self._control.pair.landed_to
         if not self._control.pair.is_landing and self._task.method == "cdc":
             landing = read_report(self._zone, Task(self._task.onboarding, "cdc", "landing"))

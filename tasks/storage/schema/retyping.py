@@ -11,31 +11,23 @@ from connectors.types.schema import element_of
 from connectors.types.to_text import to_text
 from tasks.header_columns import OPERATION, ORIGINALS
 from tasks.landing_zone.originals import joined, members_of
-from tasks.tables.layout import TableLayout, retyped_columns
+from tasks.tables.layout import Retypes, TableLayout, retyped_columns
 from tasks.tables.versions import with_columns
-
-Retypes = dict[str, tuple[str, str]]
-"""By column, its old type and its new one."""
-
-
-def retypes(old: TableLayout, new: TableLayout) -> Retypes:
-    """The columns that stay, and that their fields can no longer hold."""
-    return {name: (was.type, now.type) for name, (was, now) in retyped_columns(old, new).items()}
 
 
 def conversions(old: TableLayout, new: TableLayout) -> Retypes:
     """The columns that can be converted in the lake: none, unless the rows keep their keys."""
-    return retypes(old, new) if old.columns.key_ids == new.columns.key_ids and not old.has_stale_keys else {}
+    return retyped_columns(old, new) if old.columns.key_ids == new.columns.key_ids and not old.has_stale_keys else {}
 
 
 def retyped(rows: pa.Table, changes: Retypes) -> pa.Table:
     """New versions of rows. A value is read again from its text, which hdr__originals has if it did not fit."""
     members, columns = members_of(whole(rows[ORIGINALS])), {OPERATION: pa.repeat("u", len(rows))}
-    for name, (old, new) in changes.items():
-        values, element = whole(rows[name]), element_of(old)
-        text = as_json(values, element) if element else to_text(values, old)
+    for name, (was, now) in changes.items():
+        values, element = whole(rows[name]), element_of(was.type)
+        text = as_json(values, element) if element else to_text(values, was.type)
         text = pc.coalesce(members.get(name, text), text)
-        columns[name], inexact = _values(values, text, old, new)
+        columns[name], inexact = _values(values, text, was.type, now.type)
         members[name] = null_where(text, ~inexact)
     return with_columns(rows, columns | {ORIGINALS: joined(members, len(rows))})
 

@@ -14,14 +14,14 @@ from connectors.types.arrays import arrow_type
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, lake_columns
 from tasks.landing_zone.records import Loaded
 from tasks.selection.names import CHANGES
-from tasks.storage.schema.retyping import Retypes, retyped, retypes
+from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.unsent import filled
 from tasks.tables.former_columns import Reshaping
-from tasks.tables.layout import TableLayout
+from tasks.tables.layout import Retypes, TableLayout, retyped_columns
 from tasks.tables.target_table import TargetTable
 from tasks.tables.versions import markers, numbered, with_columns, with_moves_marked
 
@@ -90,7 +90,7 @@ class PairWriter:
         if not self.is_loaded:
             self._first_load(load, rows)
         elif not load.replays:
-            self._reload(current, load, rows, retypes(earlier, layout) if earlier else {})
+            self._reload(current, load, rows, retyped_columns(earlier, layout) if earlier else {})
         self.is_loaded = True
         self.lacks_values &= load.partial
 

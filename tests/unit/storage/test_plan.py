@@ -55,7 +55,7 @@ def written(batch):
 
 def test_an_empty_backlog_takes_no_step():
     batch = plan([])
-    assert (batch.operations, batch.through, batch.hold) == ((), START, None)
+    assert (batch.operations, batch.through, batch.hold) == ([], START, None)
 
 
 def test_changes_of_many_steps_are_written_together():
@@ -93,13 +93,13 @@ def test_changes_under_a_new_key_are_left_out_until_a_load_gives_the_rows_that_k
 
 def test_after_a_gap_nothing_is_taken_without_a_whole_load():
     batch = plan([changed(), loaded(partial=True), changed()], WITH_GAP)
-    assert (batch.operations, batch.through, batch.skipped_through, batch.has_gap) == ((), START, (1, 3), True)
+    assert (batch.operations, batch.through, batch.skipped_through, batch.tables.has_gap) == ([], START, (1, 3), True)
 
 
 def test_a_whole_load_ends_a_gap():
     batch = plan([changed(), loaded(), changed()], WITH_GAP)
     assert written(batch) == [(Loaded, 1), (Changed, 1)]
-    assert (batch.skipped_through, batch.through, batch.has_gap) == ((1, 1), (1, 3), False)
+    assert (batch.skipped_through, batch.through, batch.tables.has_gap) == ((1, 1), (1, 3), False)
 
 
 def test_a_new_column_gets_one_field_for_the_whole_batch():
@@ -133,7 +133,7 @@ def test_a_first_load_is_never_held_but_a_schema_change_after_it_is():
 
 def test_a_load_that_is_held_leaves_the_gap_open():
     batch = plan([loaded(WIDER)], WITH_GAP, on_schema_change="suspend")
-    assert (batch.through, batch.has_gap, bool(batch.hold)) == (START, True, True)
+    assert (batch.through, batch.tables.has_gap, bool(batch.hold)) == (START, True, True)
 
 
 def test_a_new_privacy_rule_is_not_held():
@@ -159,10 +159,10 @@ def test_no_approval_is_read_while_nothing_would_be_held(entries, settings):
 @pytest.mark.parametrize(("irreplaceable", "conversions"), [(True, {"v": ("string", "int")}), (False, {})])
 def test_stored_values_are_converted_only_if_no_reload_will_bring_them(irreplaceable, conversions):
     [operation] = plan([SchemaChanged(columns=RETYPED, irreplaceable=irreplaceable)]).operations
-    assert operation.conversions == conversions
+    assert {name: (was.type, now.type) for name, (was, now) in operation.conversions.items()} == conversions
 
 
 @pytest.mark.parametrize(("later", "checks"), [(changed(), 1), (loaded(partial=True), 1), (loaded(), 0)])
 def test_a_cascade_is_checked_unless_a_whole_load_follows_it(later, checks):
     batch = plan([CASCADED, later])
-    assert (batch.cascade_checks, len(batch.operations)) == ((CASCADED,) * checks, 1)
+    assert (batch.cascade_checks, len(batch.operations)) == ([CASCADED] * checks, 1)
