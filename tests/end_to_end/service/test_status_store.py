@@ -78,5 +78,5 @@ def test_with_the_lake_out_of_reach_status_gives_what_was_last_stored(t):
 
 def test_status_starts_without_the_libraries_that_read_rows(t):
     imported = t.cli("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert " lakehouse.health\n" in imported
+    assert " lakehouse.status.health\n" in imported
     assert [name for name in ("pyarrow", "numpy", "duckdb", "sqlglot") if f" {name}\n" in imported] == []
