@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
@@ -104,6 +105,8 @@ SELECT count(*), sum(hashtext(xmin::text)) FROM (
     UNION ALL SELECT xmin FROM pg_publication
     UNION ALL SELECT xmin FROM pg_publication_rel {}) catalog_rows
 """
+_ReadsByView = dict[int, dict[str, tuple[str, ...] | None] | None]
+"""By a view's OID: `Dataset.reads`."""
 
 
 @dataclass(frozen=True)
@@ -197,21 +200,24 @@ class Contents:
     publication: Publication | None
     database: str
     """An OID means something only within this."""
-    reads: dict[int, dict[str, tuple[str, ...] | None] | None]
-    """By a view's OID: `Dataset.reads`."""
+    reads: _ReadsByView
     foreign_keys: dict[tuple[str, str], tuple[ForeignKey, ...]]
+
+    def relations_of(self, datasets: Sequence[Dataset]) -> list[PgRelation]:
+        oids = {dataset.detail["oid"] for dataset in datasets}
+        return [relation for relation in self.relations if relation.oid in oids]
 
 
 class PostgresCatalog:
     """A cache of one database's catalog, which is read again only when DDL has changed it."""
 
     def __init__(self, server: PostgresServer, publication: str) -> None:
-        self._server = server
-        self._publication = publication
+        self.server = server
+        self.publication_name = publication
         self._cached: tuple[object, float, Contents] | None = None
 
     def contents(self) -> Contents:
-        with self._server.transaction("read its catalog", "ISOLATION LEVEL REPEATABLE READ") as connection:
+        with self.server.transaction("read its catalog", "ISOLATION LEVEL REPEATABLE READ") as connection:
             schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace"
             query = _VERSION.format(schemas if _publishes_schemas(connection) else "")
             names = name_digests(connection, self._cached[2].types if self._cached else {})
@@ -248,7 +254,7 @@ class PostgresCatalog:
         )
 
     def _read_publication(self, connection: PostgresConnection) -> Publication | None:
-        row = connection.execute(_PUBLICATION, [self._publication]).fetchone()
+        row = connection.execute(_PUBLICATION, [self.publication_name]).fetchone()
         if row is None:
             return None
         oid, version, all_tables, via_root, all_operations = row
@@ -266,10 +272,8 @@ def signatures(connection: PostgresConnection, oids: Sequence[str]) -> dict[str,
     return dict(connection.execute(query, [[int(oid) for oid in oids]]).fetchall())
 
 
-def _reads(
-    connection: PostgresConnection, relations: dict[int, PgRelation]
-) -> dict[int, dict[str, tuple[str, ...] | None] | None]:
-    reads: dict[int, dict[str, tuple[str, ...] | None] | None] = defaultdict(dict)
+def _reads(connection: PostgresConnection, relations: dict[int, PgRelation]) -> _ReadsByView:
+    reads: _ReadsByView = defaultdict(dict)
     for view, oid, column, has_whole_rows, calls_function in connection.execute(_VIEW_READS):
         own, read = reads[view], relations.get(oid)
         if calls_function:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import psycopg
 import pyarrow as pa
@@ -13,11 +14,10 @@ from psycopg import errors
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Binding, SchemaVersion
 from connectors.sources.postgres.catalog import signatures
-from connectors.sources.postgres.connection import PostgresConnection, PostgresServer, closed_on_error
-from connectors.sources.postgres.encodings import transcoded
+from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
-from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
 from connectors.sources.postgres.values import typed_rows
+from connectors.sources.problems import altered
 from connectors.sql.quoting import quoted
 from connectors.types.arrays import whole
 from connectors.types.batch import Rows
@@ -72,56 +72,47 @@ class Sessions:
         for connection in self._idle:
             connection.close()
 
-    def read(self, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
+    def read(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
         """In the exported snapshot."""
-        with self._session(schema_version) as connection:
-            take_bytes_as_stored(connection)
-            _lock(connection, schema_version, part)
-            self.require_unaltered(schema_version, part.oids)
-            yield from self._locked_rows(connection, schema_version, part)
+        with self._session(version) as connection:
+            connection.take_bytes_as_stored()
+            _lock(connection, version, part)
+            self.require_unaltered(version, part.oids)
+            yield from _locked_rows(connection, version, part)
 
-    def read_alone(self, schema_version: SchemaVersion, parts: Sequence[Range]) -> Iterator[Rows]:
+    def read_alone(self, version: SchemaVersion, parts: Sequence[Range]) -> Iterator[Rows]:
         """In a snapshot of their own. It never needs a second connection, which a pool may not have."""
-        oids = list(schema_version.dataset.detail["signatures"])
-        with self._session(schema_version) as connection:
-            _require_signatures(connection, schema_version, oids)
-            take_bytes_as_stored(connection)
+        oids = list(version.dataset.detail["signatures"])
+        with self._session(version) as connection:
+            _require_signatures(connection, version, oids)
+            connection.take_bytes_as_stored()
             connection.execute("SAVEPOINT unlocked")
             for part in parts:
-                _lock(connection, schema_version, part)
-                yield from self._locked_rows(connection, schema_version, part)
+                _lock(connection, version, part)
+                yield from _locked_rows(connection, version, part)
                 connection.execute("ROLLBACK TO unlocked")
         # The transaction saw the catalog as it had been, while its queries used the names of the moment.
-        self.require_unaltered(schema_version, oids)
+        self.require_unaltered(version, oids)
 
-    def require_unaltered(self, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
+    def require_unaltered(self, version: SchemaVersion, oids: Sequence[str]) -> None:
         """The schema version is older than the snapshot, so if it holds now it held then."""
         with self._server.transaction("read its catalog") as connection:
-            _require_signatures(connection, schema_version, oids)
-
-    def _locked_rows(
-        self, connection: PostgresConnection, schema_version: SchemaVersion, part: Range
-    ) -> Iterator[Rows]:
-        if schema_version.dataset.kind == "view":
-            # Functions in a view find their tables through the role's own path.
-            connection.execute("SET LOCAL search_path TO DEFAULT")
-        yield from copied_rows(self._server, connection, schema_version, part.scope)
-        require_not_rewritten(connection, schema_version)
+            _require_signatures(connection, version, oids)
 
     @contextmanager
-    def _session(self, schema_version: SchemaVersion) -> Iterator[PostgresConnection]:
+    def _session(self, version: SchemaVersion) -> Iterator[PostgresConnection]:
         try:
-            with self._server.explained(f"read {schema_version.dataset.name}"), self._transaction() as connection:
+            with self._transaction(f"read {version.dataset.name}") as connection:
                 yield connection
         except _ForbiddenError:
-            raise self._forbidden(schema_version) from None
+            raise self._forbidden(version) from None
 
     @contextmanager
-    def _transaction(self) -> Iterator[PostgresConnection]:
+    def _transaction(self, doing: str) -> Iterator[PostgresConnection]:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._server.connect()
-        with closed_on_error(connection):
+        with connection.closed_on_error(doing):
             with self._lock:
                 if self._cancelled:
                     raise TransientError("The load was cancelled.")
@@ -136,12 +127,12 @@ class Sessions:
         with self._lock:
             self._idle.append(connection)
 
-    def _forbidden(self, schema_version: SchemaVersion) -> LakehouseError:
+    def _forbidden(self, version: SchemaVersion) -> LakehouseError:
         role = self._server.role()
         return LakehouseError(
-            f"{self._server.name} does not let {role} read all of {schema_version.dataset.name}.",
-            f"Run GRANT USAGE ON SCHEMA {quoted(schema_version.dataset.namespace)} TO {role}; "
-            f"GRANT SELECT ON {table_name(schema_version)} TO {role};\n"
+            f"{self._server.name} does not let {role} read all of {version.dataset.name}.",
+            f"Run GRANT USAGE ON SCHEMA {quoted(version.dataset.namespace)} TO {role}; "
+            f"GRANT SELECT ON {table_name(version)} TO {role};\n"
             f"If row-level security applies: {BYPASS_ROW_SECURITY.format(role=role)}",
         )
 
@@ -157,55 +148,57 @@ class _Visit:
     binding: Binding
     snapshot: str
 
-    def read(self, schema_version: SchemaVersion, part: Range) -> Iterator[Rows]:
+    def read(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
         with closing(PostgresServer(self.binding)) as server, closing(Sessions(server, self.snapshot)) as sessions:
-            yield from sessions.read(schema_version, part)
+            yield from sessions.read(version, part)
 
 
-def table_name(schema_version: SchemaVersion) -> str:
-    return quoted(schema_version.dataset.namespace, schema_version.dataset.table)
+def table_name(version: SchemaVersion) -> str:
+    return quoted(version.dataset.namespace, version.dataset.table)
 
 
-def require_not_rewritten(connection: PostgresConnection, schema_version: SchemaVersion) -> None:
+def require_not_rewritten(connection: PostgresConnection, version: SchemaVersion) -> None:
     """After a read, while its transaction still has the locks."""
     if connection.execute(_REWRITTEN).fetchone() != (0,):
-        raise _altered(schema_version.dataset.name)
+        raise altered(version.dataset.name)
 
 
-def _require_signatures(connection: PostgresConnection, schema_version: SchemaVersion, oids: Sequence[str]) -> None:
+def _require_signatures(connection: PostgresConnection, version: SchemaVersion, oids: Sequence[str]) -> None:
     found = signatures(connection, oids)
-    if any(found.get(oid) != schema_version.dataset.detail["signatures"][oid] for oid in oids):
-        raise _altered(schema_version.dataset.name)
+    if any(found.get(oid) != version.dataset.detail["signatures"][oid] for oid in oids):
+        raise altered(version.dataset.name)
 
 
-def _lock(connection: PostgresConnection, schema_version: SchemaVersion, part: Range) -> None:
+def _lock(connection: PostgresConnection, version: SchemaVersion, part: Range) -> None:
     """A query that returns nothing takes the same locks as LOCK, on any kind of relation."""
-    columns = ", ".join(map(quoted, schema_version.wanted.names))
+    columns = ", ".join(map(quoted, version.wanted.names))
     try:
         connection.execute(f"SELECT {columns} FROM {part.scope} LIMIT 0".encode(connection.codec))
     except (errors.UndefinedTable, errors.UndefinedColumn):
-        raise _altered(schema_version.dataset.name) from None
+        raise altered(version.dataset.name) from None
     except errors.InsufficientPrivilege:
         raise _ForbiddenError from None
 
 
-def copied_rows(
-    server: PostgresServer, connection: PostgresConnection, schema_version: SchemaVersion, rows: str
-) -> Iterator[Rows]:
-    names = schema_version.wanted.names
-    blocks = _copy(server, connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names))
-
-    def typed(text: Sequence[pa.Array]) -> Rows:
-        return typed_rows(schema_version, [transcoded(column, connection.codec) for column in text])
-
-    yield from map(typed, blocks)
+def _locked_rows(connection: PostgresConnection, version: SchemaVersion, part: Range) -> Iterator[Rows]:
+    if version.dataset.kind == "view":
+        # Functions in a view find their tables through the role's own path.
+        connection.execute("SET LOCAL search_path TO DEFAULT")
+    yield from copied_rows(connection, version, part.scope)
+    require_not_rewritten(connection, version)
 
 
-def _copy(server: PostgresServer, connection: PostgresConnection, query: str, width: int) -> Iterator[list[pa.Array]]:
+def copied_rows(connection: PostgresConnection, version: SchemaVersion, rows: str) -> Iterator[Rows]:
+    names = version.wanted.names
+    blocks = _copy(connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names))
+    yield from map(partial(typed_rows, version, codec=connection.codec), blocks)
+
+
+def _copy(connection: PostgresConnection, query: str, width: int) -> Iterator[list[pa.Array]]:
     """The text of a query's columns, a block at a time. A row may be huge, so no copy is kept longer than needed."""
     pgconn = connection.pgconn
     # psycopg's own COPY reader costs several times as much for each row as libpq's.
-    server.command(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)")
+    connection.command(f"COPY ({query}) TO STDOUT (FORMAT csv)")
     # An empty line comes first: Arrow drops a byte-order mark at the start of its input, even as part of a value.
     block = bytearray(b"\n")
     receive, room, cells = pgconn.get_copy_data, BLOCK_BYTES, width * CELL_BYTES
@@ -221,10 +214,10 @@ def _copy(server: PostgresServer, connection: PostgresConnection, query: str, wi
                 yield text
                 del text
         elif size == 0:
-            server.await_input(connection)
+            connection.await_input()
         else:
             break
-    server.results(connection)
+    connection.results()
     if len(block) > 1:
         yield _parse_csv(block, width)
 
@@ -243,7 +236,3 @@ def _parse_csv(block: bytearray, width: int) -> list[pa.Array]:
         ),
     )
     return [whole(column) for column in table.columns]
-
-
-def _altered(dataset: str) -> TransientError:
-    return TransientError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")

@@ -20,6 +20,7 @@ from connectors.errors import LakehouseError, TransientError, keep_secret, redac
 from connectors.sources.contract import Binding
 from connectors.sources.postgres.hosting import ALLOW_HOST, FIND_SIGNS, SIGNS, Hosting, recognise
 from connectors.sources.postgres.pooling import pooler_error
+from connectors.sources.problems import how_to_write_url
 from connectors.sql.quoting import quoted
 
 OLDEST_VERSION = 14
@@ -59,6 +60,15 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
+# The server converts text to UTF-8 for us, but fails a whole stream on one byte that it cannot convert.
+# These encodings have such bytes, and are simple enough for us to convert.
+_CODECS = {
+    "SQL_ASCII": "utf-8",
+    "WIN874": "cp874",
+    "LATIN3": "iso8859-3",
+    **{f"WIN{page}": f"cp{page}" for page in range(1250, 1259)},
+    **{f"ISO_8859_{part}": f"iso8859-{part}" for part in (6, 7, 8)},
+}
 _IS_WORKING = """
 SELECT 1 FROM pg_stat_activity
 WHERE pid = %s AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event_type IS DISTINCT FROM 'Activity'
@@ -69,6 +79,7 @@ _Result = TypeVar("_Result")
 class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     """A connection whose short queries fail if no answer comes: a dead proxy can keep TCP open for ever."""
 
+    server: "PostgresServer"
     backend: int
     """The process that serves its current transaction."""
     is_proxied: bool
@@ -95,6 +106,61 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
         ]
         query = sql.SQL("SELECT pg_catalog.pg_backend_pid(), {}").format(sql.SQL(", ").join(calls))
         [(self.backend, *_)] = self.execute(query)
+
+    def await_input(self, waiting: Callable[[], None] = lambda: None) -> None:
+        """Take in what the server sends next. `waiting` is called each second until it does."""
+        with selectors.PollSelector() as selector:
+            selector.register(self.pgconn.socket, selectors.EVENT_READ)
+            heard_at = time.monotonic()
+            while not selector.select(1):
+                waiting()
+                if time.monotonic() - heard_at > SILENCE_LIMIT:
+                    if not self.is_working() and not selector.select(1):
+                        raise gone_silent()
+                    heard_at = time.monotonic()
+        self.pgconn.consume_input()
+
+    def is_working(self) -> bool:
+        """Whether a silent backend is busy, rather than gone or waiting for us."""
+        return bool(self.server.ask(_IS_WORKING, [self.backend]))
+
+    def command(self, text: str, waiting: Callable[[], None] = lambda: None) -> pq.abc.PGresult:
+        """Run, through libpq itself, a command that may be slow or that starts a copy."""
+        self.pgconn.send_query(text.encode(self.codec))
+        while self.pgconn.flush():
+            time.sleep(0.01)
+        [result] = self.results(waiting)
+        return result
+
+    def results(self, waiting: Callable[[], None] = lambda: None) -> list[pq.abc.PGresult]:
+        """Those of a command that has been sent. Raises if it failed."""
+        results: list[pq.abc.PGresult] = []
+        while not results or results[-1].status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
+            while self.pgconn.is_busy():
+                self.await_input(waiting)
+            if (result := self.pgconn.get_result()) is None:
+                break
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+            results.append(result)
+        return results
+
+    @contextmanager
+    def closed_on_error(self, doing: str) -> Iterator[None]:
+        """Closing also rolls back, whatever state the connection is in. The driver's errors are explained."""
+        with self.server.explained(doing):
+            try:
+                yield
+            except BaseException:
+                self.close()
+                raise
+
+    def take_bytes_as_stored(self, *, is_local: bool = True) -> None:
+        """Have the server convert no text, if we can do it: until the transaction ends, or else for the session."""
+        encoding = (self.pgconn.parameter_status(b"server_encoding") or b"").decode()
+        if encoding in _CODECS:
+            self.execute(f"SET {'LOCAL' if is_local else 'SESSION'} client_encoding = '{encoding}'".encode())
+            self.codec = _CODECS[encoding]
 
     def wait(self, gen: PQGen[_Result], *arguments: Any, **options: Any) -> _Result:
         def bounded() -> PQGen[_Result]:
@@ -143,7 +209,8 @@ class PostgresServer:
             )
         except psycopg.Error as error:
             raise self._refusal(error, is_replication="replication" in extra) from None
-        with self.explained("start a session"), closed_on_error(connection):
+        connection.server = self
+        with connection.closed_on_error("start a session"):
             version = connection.info.server_version // 10_000
             if version < OLDEST_VERSION:
                 raise LakehouseError(
@@ -163,14 +230,17 @@ class PostgresServer:
     @contextmanager
     def transaction(self, doing: str, modes: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[PostgresConnection]:
         """On the shared connection, for one thread at a time."""
-        with self._lock, self.explained(doing):
+        with self._lock:
             if self._shared is None or self._shared.closed:
                 self._shared = self.connect()
-            # Closing also rolls back, whatever state the connection is in.
-            with closed_on_error(self._shared):
+            with self._shared.closed_on_error(doing):
                 self._shared.begin(modes)
                 yield self._shared
                 self._shared.commit()
+
+    def run(self, statement: str, doing: str) -> None:
+        with self.transaction(doing) as connection:
+            connection.execute(statement.encode())
 
     def is_proxied(self) -> bool:
         with self.transaction("start a session") as connection:
@@ -182,48 +252,6 @@ class PostgresServer:
     def ask(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> list[Any]:
         with self.transaction("read its catalog") as connection:
             return connection.execute(query.encode(), parameters).fetchall()
-
-    def await_input(self, connection: PostgresConnection, waiting: Callable[[], None] = lambda: None) -> None:
-        """Take in what the server sends next. `waiting` is called each second until it does."""
-        with selectors.PollSelector() as selector:
-            selector.register(connection.pgconn.socket, selectors.EVENT_READ)
-            heard_at = time.monotonic()
-            while not selector.select(1):
-                waiting()
-                if time.monotonic() - heard_at > SILENCE_LIMIT:
-                    if not self.is_working(connection) and not selector.select(1):
-                        raise gone_silent()
-                    heard_at = time.monotonic()
-        connection.pgconn.consume_input()
-
-    def is_working(self, connection: PostgresConnection) -> bool:
-        """Whether a silent backend is busy, rather than gone or waiting for us."""
-        return bool(self.ask(_IS_WORKING, [connection.backend]))
-
-    def command(
-        self, connection: PostgresConnection, text: str, waiting: Callable[[], None] = lambda: None
-    ) -> pq.abc.PGresult:
-        """Run, through libpq itself, a command that may be slow or that starts a copy."""
-        connection.pgconn.send_query(text.encode(connection.codec))
-        while connection.pgconn.flush():
-            time.sleep(0.01)
-        [result] = self.results(connection, waiting)
-        return result
-
-    def results(
-        self, connection: PostgresConnection, waiting: Callable[[], None] = lambda: None
-    ) -> list[pq.abc.PGresult]:
-        """Those of a command that has been sent. Raises if it failed."""
-        results: list[pq.abc.PGresult] = []
-        while not results or results[-1].status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
-            while connection.pgconn.is_busy():
-                self.await_input(connection, waiting)
-            if (result := connection.pgconn.get_result()) is None:
-                break
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(result)
-            results.append(result)
-        return results
 
     def more_of(self, parameter: str) -> str:
         """The remedy for having run out of replication slots or WAL senders."""
@@ -320,18 +348,8 @@ def format_lsn(position: int) -> str:
     return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"
 
 
-@contextmanager
-def closed_on_error(connection: PostgresConnection) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        connection.close()
-        raise
-
-
 def _unreadable_url(name: str) -> LakehouseError:
     return LakehouseError(
         f"connections.{name} is not a URL that PostgreSQL's client can read.",
-        "Write it as postgresql://user:${PASSWORD}@host:5432/database. A password that comes from a "
-        "${VARIABLE} may hold any character; one written in the URL must be percent-encoded.",
+        how_to_write_url("postgresql://user:${PASSWORD}@host:5432/database"),
     )

@@ -18,10 +18,9 @@ from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import PostgresCatalog
-from connectors.sources.postgres.connection import PostgresConnection, PostgresServer, parse_lsn
-from connectors.sources.postgres.publication import GivenPublication, OwnPublication
-from connectors.sources.postgres.watermarks import emit_watermark
-from connectors.sql.quoting import quoted
+from connectors.sources.postgres.connection import PostgresConnection, parse_lsn
+from connectors.sources.postgres.publication import GivenPublication, OwnPublication, drop_publication
+from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Position
 
 _RELEASE_WAIT = 5.0
@@ -47,14 +46,8 @@ class _Slot:
 class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
     """Logical decoding of the WAL, through one publication and one replication slot."""
 
-    def __init__(
-        self,
-        server: PostgresServer,
-        catalog: PostgresCatalog,
-        slot: str,
-        publication: OwnPublication | GivenPublication,
-    ) -> None:
-        self._server = server
+    def __init__(self, catalog: PostgresCatalog, slot: str, publication: OwnPublication | GivenPublication) -> None:
+        self._server = catalog.server
         self._catalog = catalog
         self._slot_name = slot
         self._publication = publication
@@ -87,7 +80,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             modern = connection.info.server_version >= 170_000
             options = "(SNAPSHOT 'nothing', FAILOVER true)" if modern else "NOEXPORT_SNAPSHOT"
             clause = f"{quoted(self._slot_name)} LOGICAL pgoutput {options}"
-            replication.create_slot(self._server, connection, clause, waiting)
+            replication.create_slot(connection, clause, waiting)
         Failpoint.SLOT_CREATED.reach()
 
     def release(self) -> list[str]:
@@ -127,7 +120,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             raise TransientError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
         # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
         start = max(continuity.position or 0, parse_lsn(slot.confirmed))
-        return PostgresStream(self._receiver, start, self._slot_name, self._server)
+        return PostgresStream(self._receiver, start, self._slot_name)
 
     def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
         from connectors.sources.postgres.snapshot import PostgresSnapshot
@@ -137,9 +130,9 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             if (version := connection.info.server_version) < _FIRST_SOUND_VERSIONS.get(version // 10_000, 0):
                 self._renew_sender(connection, name, waiting)
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
-            position, exported = replication.create_slot(self._server, connection, clause, waiting)
+            position, exported = replication.create_slot(connection, clause, waiting)
             snapshot = PostgresSnapshot(self._server, exported, position)
-        emit_watermark(self._server, self._slot_name)
+        replication.emit_watermark(self._server, self._slot_name)
         return snapshot
 
     def retained_bytes(self) -> int | None:
@@ -149,12 +142,10 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
     def _renew_sender(self, connection: PostgresConnection, slot: str, waiting: Waiting) -> None:
         """Have the stream connect again, after every transaction that is open now and before the load's position."""
         # Making a slot waits for those transactions.
-        replication.create_slot(
-            self._server, connection, f"{slot} TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT", waiting
-        )
+        replication.create_slot(connection, f"{slot} TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT", waiting)
         with self._server.explained("drop a temporary replication slot"):
-            self._server.command(connection, f"DROP_REPLICATION_SLOT {slot}")
-        emit_watermark(self._server, self._slot_name + replication.RECONNECT)
+            connection.command(f"DROP_REPLICATION_SLOT {slot}")
+        replication.emit_watermark(self._server, self._slot_name + replication.RECONNECT)
 
     def _require_no_pooler(self) -> None:
         if not self._is_direct:
@@ -166,9 +157,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
         name, exists = self._slot_name, "SELECT 1 FROM pg_publication WHERE pubname = %s"
         if name == self._publication.name or not self._server.ask(exists, [name]):
             return []
-        with self._server.transaction("drop the publication") as connection:
-            connection.execute(f"DROP PUBLICATION {quoted(name)}".encode())
-        return [f"publication {name}"]
+        return drop_publication(self._server, name)
 
     def _receiver(self, start: Position) -> replication.Receiver:
         self._unused_slot()
@@ -206,15 +195,14 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
     def _drop_slot(self) -> list[str]:
         if self._unused_slot() is None:
             return []
-        with self._server.transaction("drop the replication slot") as connection:
-            connection.execute("SELECT pg_drop_replication_slot(%s)", [self._slot_name])
+        self._server.run(f"SELECT pg_drop_replication_slot({literal(self._slot_name)})", "drop the replication slot")
         Failpoint.SLOT_DROPPED.reach()
         return [f"replication slot {self._slot_name}"]
 
     def _timeline(self) -> tuple[int, Position]:
         """The server's timeline, and where its log ends."""
         with replication.connect(self._server) as connection, self._server.explained("identify itself"):
-            system = self._server.command(connection, "IDENTIFY_SYSTEM")
+            system = connection.command("IDENTIFY_SYSTEM")
         return int(system.get_value(0, 1) or b""), parse_lsn(system.get_value(0, 2) or b"")
 
     def _fork(self, timeline: int, earlier: int) -> Position | None:
@@ -223,7 +211,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             return 0
         with closing(replication.connect(self._server)) as connection:
             try:
-                history = self._server.command(connection, f"TIMELINE_HISTORY {timeline}")
+                history = connection.command(f"TIMELINE_HISTORY {timeline}")
             except psycopg.Error:
                 return None
         lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]

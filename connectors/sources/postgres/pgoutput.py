@@ -55,7 +55,7 @@ class Messages:
         """`buffer` ends with PADDING."""
         self.buffer = buffer
         self.ends = ends
-        self._codec = codec
+        self.codec = codec
         self._bytes = np.frombuffer(buffer, np.uint8)
         self.starts = np.concatenate([[0], ends[:-1]]).astype(np.int64)
         self.bodies = self.starts + HEADER + 1
@@ -178,4 +178,4 @@ class Messages:
 
     def _string(self, body: bytes, at: int) -> tuple[str, int]:
         end = body.index(0, at)
-        return body[at:end].decode(self._codec, "backslashreplace"), end + 1
+        return body[at:end].decode(self.codec, "backslashreplace"), end + 1

@@ -1,7 +1,9 @@
 """What a connection pooler, such as PgBouncer, refuses, and what to do about it."""
 
 from connectors.errors import LakehouseError, TransientError
+from connectors.sources.problems import cannot_stream
 
+OR_RELOAD = "or set update_method: reload_and_compare."
 # A pooler's errors all have one SQLSTATE, so the words are all there is.
 UNKNOWN_PARAMETER = "unsupported startup parameter"
 _REMEDIES = {
@@ -20,9 +22,6 @@ def pooler_error(cause: str, message: str) -> LakehouseError | None:
     return next((LakehouseError(cause, remedy) for words, remedy in _REMEDIES.items() if words in message), None)
 
 
-def cannot_stream(connection: str) -> LakehouseError:
-    return LakehouseError(
-        f"{connection} cannot stream changes: it is reached through a connection pooler, such as PgBouncer.",
-        f"Give connections.{connection} the host and port of PostgreSQL itself, "
-        "or set update_method: reload_and_compare.",
-    )
+def through_pooler(connection: str) -> LakehouseError:
+    remedy = f"Give connections.{connection} the host and port of PostgreSQL itself, {OR_RELOAD}"
+    return cannot_stream(connection, "it is reached through a connection pooler, such as PgBouncer.", remedy)

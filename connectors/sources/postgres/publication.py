@@ -12,18 +12,20 @@ from connectors.sql.quoting import quoted
 _OPTIONS = "WITH (publish_via_partition_root = true)"
 
 
-class OwnPublication:
-    """The publication that we create, and keep equal to the datasets that we capture."""
-
-    def __init__(self, server: PostgresServer, catalog: PostgresCatalog, name: str) -> None:
-        self.name = name
-        self._server = server
+class _Publication:
+    def __init__(self, catalog: PostgresCatalog) -> None:
+        self.name = catalog.publication_name
+        self._server = catalog.server
         self._catalog = catalog
+
+
+class OwnPublication(_Publication):
+    """The publication that we create, and keep equal to the datasets that we capture."""
 
     def check(self, datasets: Sequence[Dataset]) -> None:
         contents = self._catalog.contents()
         members = contents.publication.members if contents.publication else {}
-        tables = _relations(contents.relations, datasets)
+        tables = contents.relations_of(datasets)
         foreign = [table for table in tables if not table.owned and table.oid not in members]
         [(may_create, database)] = self._server.ask(
             "SELECT has_database_privilege(current_database(), 'CREATE'), current_database()"
@@ -37,7 +39,7 @@ class OwnPublication:
     def capture(self, datasets: Sequence[Dataset]) -> dict[str, LakehouseError]:
         contents = self._catalog.contents()
         if contents.publication is None:
-            self._run(f"CREATE PUBLICATION {quoted(self.name)} {_OPTIONS}", "create a publication")
+            self._server.run(f"CREATE PUBLICATION {quoted(self.name)} {_OPTIONS}", "create a publication")
         members = contents.publication.members if contents.publication else {}
         wanted = {dataset.detail["oid"]: dataset.name for dataset in datasets}
         failures = {}
@@ -51,7 +53,7 @@ class OwnPublication:
             try:
                 if verb == "ADD" and not table.owned:
                     raise self._not_allowed(f"does not own {sql_name(table)}", [table])
-                self._run(statement, f"{'publish' if verb == 'ADD' else 'unpublish'} {sql_name(table)}")
+                self._server.run(statement, f"{'publish' if verb == 'ADD' else 'unpublish'} {sql_name(table)}")
             except LakehouseError as error:
                 failures[wanted.get(table.oid, sql_name(table))] = error
         return failures
@@ -59,12 +61,7 @@ class OwnPublication:
     def remove(self) -> list[str]:
         if self._catalog.contents().publication is None:
             return []
-        self._run(f"DROP PUBLICATION {quoted(self.name)}", "drop the publication")
-        return [f"publication {self.name}"]
-
-    def _run(self, statement: str, doing: str) -> None:
-        with self._server.transaction(doing) as connection:
-            connection.execute(statement.encode())
+        return drop_publication(self._server, self.name)
 
     def _not_allowed(self, lack: str, tables: Sequence[PgRelation], grant: str = "") -> LakehouseError:
         names = ", ".join(f"ONLY {sql_name(table)}" for table in tables)
@@ -76,13 +73,8 @@ class OwnPublication:
         )
 
 
-class GivenPublication:
+class GivenPublication(_Publication):
     """A publication that a DBA keeps. We check it, and never alter it."""
-
-    def __init__(self, server: PostgresServer, catalog: PostgresCatalog, name: str) -> None:
-        self.name = name
-        self._server = server
-        self._catalog = catalog
 
     def check(self, datasets: Sequence[Dataset]) -> None:
         if failures := list(self.capture(datasets).values()):
@@ -93,7 +85,7 @@ class GivenPublication:
 
     def capture(self, datasets: Sequence[Dataset]) -> dict[str, LakehouseError]:
         contents = self._catalog.contents()
-        tables = _relations(contents.relations, datasets)
+        tables = contents.relations_of(datasets)
         publication, name = contents.publication, quoted(self.name)
         if publication is None:
             names = ", ".join(f"ONLY {sql_name(table)}" for table in tables)
@@ -128,6 +120,6 @@ class GivenPublication:
         return None
 
 
-def _relations(relations: Sequence[PgRelation], datasets: Sequence[Dataset]) -> list[PgRelation]:
-    oids = {dataset.detail["oid"] for dataset in datasets}
-    return [relation for relation in relations if relation.oid in oids]
+def drop_publication(server: PostgresServer, name: str) -> list[str]:
+    server.run(f"DROP PUBLICATION {quoted(name)}", "drop the publication")
+    return [f"publication {name}"]

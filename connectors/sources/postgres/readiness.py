@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from connectors.errors import LakehouseError
 from connectors.sources.postgres import replication
 from connectors.sources.postgres.connection import PostgresServer
-from connectors.sources.postgres.pooling import cannot_stream
+from connectors.sources.postgres.pooling import OR_RELOAD, through_pooler
+from connectors.sources.problems import cannot_stream
 
-_INSTEAD = "or set update_method: reload_and_compare."
 _CAPACITY = """
 SELECT current_setting('max_replication_slots')::int, current_setting('max_wal_senders')::int,
        (SELECT count(*) FROM pg_replication_slots WHERE NOT temporary)
@@ -30,7 +29,7 @@ def require_no_pooler(server: PostgresServer) -> None:
         with server.explained("start a session"), server.connect() as connection:
             [(age,)] = connection.execute(_BACKEND_AGE)
             if age is not None and age > time.monotonic() - began:
-                raise cannot_stream(server.name)
+                raise through_pooler(server.name)
     replication.connect(server).close()
 
 
@@ -61,30 +60,28 @@ def require_not_synchronous(server: PostgresServer) -> None:
     else:
         remedy = "List the standbys by name in synchronous_standby_names"
     cause = f"synchronous_standby_names is '{setting}', so the application's commits could wait for us."
-    raise _cannot(server, cause, f"{remedy}, {_INSTEAD}")
+    raise cannot_stream(server.name, cause, f"{remedy}, {OR_RELOAD}")
 
 
 def _require_logical(server: PostgresServer) -> None:
     [(level, is_standby)] = server.ask("SELECT current_setting('wal_level'), pg_is_in_recovery()")
     if is_standby:
-        raise _cannot(server, "it is a standby.", f"Connect to {server.hosting().primary}, {_INSTEAD}")
+        raise cannot_stream(server.name, "it is a standby.", f"Connect to {server.hosting().primary}, {OR_RELOAD}")
     if level != "logical":
-        remedy = f"{server.hosting().logical_decoding()}, {_INSTEAD}"
-        raise _cannot(server, f'wal_level is "{level}".', remedy)
+        remedy = f"{server.hosting().logical_decoding()}, {OR_RELOAD}"
+        raise cannot_stream(server.name, f'wal_level is "{level}".', remedy)
 
 
 def _require_slots(server: PostgresServer, slots: int, taken: int, needed: int) -> None:
     if slots - taken < needed:
         cause = f"it has {slots - taken} free replication slots, and we need {needed}."
-        raise _cannot(server, cause, server.more_of("max_replication_slots"))
+        raise cannot_stream(server.name, cause, server.more_of("max_replication_slots"))
 
 
 def _require_senders(server: PostgresServer, senders: int) -> None:
     if senders < 2:
-        raise _cannot(server, f"max_wal_senders is {senders}, and we need 2.", server.more_of("max_wal_senders"))
+        raise cannot_stream(
+            server.name, f"max_wal_senders is {senders}, and we need 2.", server.more_of("max_wal_senders")
+        )
     # Managed services grant replication in ways of their own, so trying is the only test.
     replication.connect(server).close()
-
-
-def _cannot(server: PostgresServer, cause: str, remedy: str) -> LakehouseError:
-    return LakehouseError(f"{server.name} cannot stream changes: {cause}", remedy)

@@ -1,4 +1,4 @@
-"""The replication protocol: creating slots, receiving raw messages and sending feedback."""
+"""The replication protocol: creating slots, emitting watermarks, receiving raw messages and sending feedback."""
 
 import select
 import struct
@@ -16,13 +16,11 @@ from connectors.sources.postgres.connection import (
     SILENCE_LIMIT,
     PostgresConnection,
     PostgresServer,
-    closed_on_error,
     format_lsn,
     gone_silent,
     parse_lsn,
 )
-from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, cannot_stream
-from connectors.sources.postgres.stored_bytes import take_bytes_as_stored
+from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, through_pooler
 from connectors.sql.quoting import literal, quoted
 from connectors.threads import start_thread
 
@@ -45,25 +43,24 @@ def connect(server: PostgresServer) -> PostgresConnection:
     try:
         connection = server.connect(replication="database")
     except LakehouseError as error:
-        raise (cannot_stream(server.name) if UNKNOWN_PARAMETER in error.cause else error) from None
-    with server.explained("start a session"), closed_on_error(connection):
+        raise (through_pooler(server.name) if UNKNOWN_PARAMETER in error.cause else error) from None
+    with connection.closed_on_error("start a session"):
         # A pooler may drop the parameter, and give us one of the application's sessions.
         if connection.is_proxied and connection.execute(_IS_SENDER).fetchone() != (True,):
-            raise cannot_stream(server.name)
+            raise through_pooler(server.name)
         connection.pin(is_local=False)
         # The only locks waited for here are on open transactions, which holds up nobody else.
         connection.execute("SET lock_timeout = 0")
     return connection
 
 
-def create_slot(
-    server: PostgresServer, connection: PostgresConnection, clause: str, waiting: Waiting
-) -> tuple[int, str]:
+def create_slot(connection: PostgresConnection, clause: str, waiting: Waiting) -> tuple[int, str]:
     """Run CREATE_REPLICATION_SLOT. Gives the slot's first position and the snapshot it exported."""
+    server = connection.server
     with server.explained("create a replication slot"):
         try:
             command = f"CREATE_REPLICATION_SLOT {clause}"
-            result = server.command(connection, command, lambda: waiting(_blockers(server, connection.backend)))
+            result = connection.command(command, lambda: waiting(_blockers(server, connection.backend)))
         except errors.ConfigurationLimitExceeded:
             cause = f"{server.name} has no free replication slot."
             raise LakehouseError(cause, server.more_of("max_replication_slots")) from None
@@ -73,6 +70,14 @@ def create_slot(
                 connection.cancel_safe(timeout=2)
             raise
     return parse_lsn(result.get_value(0, 1) or b""), (result.get_value(0, 2) or b"").decode()
+
+
+def emit_watermark(server: PostgresServer, prefix: str) -> int:
+    """Write a message to the WAL, so that a stream is sure to pass a known position."""
+    with server.transaction("mark its log", "READ WRITE") as connection:
+        connection.execute("SET LOCAL synchronous_commit = local")
+        [(position,)] = connection.execute("SELECT pg_logical_emit_message(true, %s, '')::text", [prefix])
+    return parse_lsn(position)
 
 
 def _blockers(server: PostgresServer, backend: int) -> str:
@@ -89,20 +94,20 @@ class Receiver:
     def __init__(
         self, server: PostgresServer, slot: str, publication: str, position: int, drop_slot: Callable[[], object]
     ) -> None:
-        self._server = server
+        self.server = server
         self._drop_slot = drop_slot
         self._connection = connect(server)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._acknowledged = 0
         self._silent_for = 0.0
-        with server.explained("stream changes"), closed_on_error(self._connection):
-            take_bytes_as_stored(self._connection, is_local=False)
+        with self._connection.closed_on_error("stream changes"):
+            self._connection.take_bytes_as_stored(is_local=False)
             command = (
                 f"START_REPLICATION SLOT {quoted(slot)} LOGICAL {format_lsn(position)} "
                 f"(proto_version '1', publication_names {literal(quoted(publication))}, messages 'true')"
             )
-            server.command(self._connection, command)
+            self._connection.command(command)
         self.codec = self._connection.codec
         self._input = select.poll()
         self._input.register(self._connection.pgconn.socket, select.POLLIN)
@@ -110,7 +115,7 @@ class Receiver:
 
     def receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
         """Append messages to `buffer`, and their ends to `ends`, until it is full or `done()`."""
-        with self._server.explained("stream changes"), self._skipping_what_cannot_be_sent():
+        with self.server.explained("stream changes"), self._skipping_what_cannot_be_sent():
             while len(buffer) < limit:
                 before, began = len(buffer), time.monotonic()
                 with self._lock:
@@ -125,13 +130,13 @@ class Receiver:
                 self._input.poll(1000 * min(_IDLE_WAIT, _GULP_PAUSE + self._silent_for))
                 self._silent_for += time.monotonic() - began
                 if self._silent_for > SILENCE_LIMIT:
-                    if not self._server.is_working(self._connection):
+                    if not self._connection.is_working():
                         raise gone_silent()
                     self._silent_for = SILENCE_LIMIT / 2
 
     def acknowledge(self, position: int) -> None:
         self._acknowledged = position
-        with self._server.explained("stream changes"):
+        with self.server.explained("stream changes"):
             self._send_feedback()
 
     def close(self) -> None:
@@ -147,7 +152,7 @@ class Receiver:
         except (errors.UntranslatableCharacter, errors.CharacterNotInRepertoire):
             self.close()
             self._drop_slot()
-            cause = f"{self._server.name} cannot convert a changed value to UTF-8."
+            cause = f"{self.server.name} cannot convert a changed value to UTF-8."
             raise TransientError(cause, "Every dataset will be reloaded and compared.") from None
 
     def _take(self, buffer: bytearray, ends: list[int], limit: int) -> None:
@@ -162,7 +167,7 @@ class Receiver:
                 append(length)
                 drained = False
             elif size < 0:
-                self._server.results(self._connection)
+                self._connection.results()
                 raise psycopg.OperationalError("the server ended the stream")
             elif drained:
                 return

@@ -18,7 +18,7 @@ class PostgresRoute:
     """How to read one relation's rows as a dataset."""
 
     dataset: str
-    schema_version: SchemaVersion
+    version: SchemaVersion
     width: int
     columns: list[int]
     """For each wanted column, its place in the relation's tuples."""
@@ -33,9 +33,9 @@ class PostgresRoutes:
         self._schema_versions = schema_versions
         self._found: dict[RelationMessage, PostgresRoute | None] = {}
         for name, versions in schema_versions.items():
-            for schema_version in reversed(versions):
-                for oid in schema_version.dataset.detail["signatures"]:
-                    self._candidates[int(oid)].append((name, schema_version))
+            for version in reversed(versions):
+                for oid in version.dataset.detail["signatures"]:
+                    self._candidates[int(oid)].append((name, version))
 
     def owners(self, oid: int) -> set[str]:
         """The datasets that this table or partition belongs to."""
@@ -66,17 +66,15 @@ class PostgresRoutes:
     def find(self, relation: RelationMessage) -> PostgresRoute | None:
         if relation not in self._found:
             candidates = self._candidates.get(relation.oid, [])
-            whole = (_route(relation, name, schema_version) for name, schema_version in candidates)
+            whole = (_route(relation, name, version) for name, version in candidates)
             # Of several columns added between two polls, a row may have only the first few.
-            early = (
-                _route(relation, name, _first_columns(schema_version, relation)) for name, schema_version in candidates
-            )
+            early = (_route(relation, name, _first_columns(version, relation)) for name, version in candidates)
             self._found[relation] = next(filter(None, whole), None) or next(filter(None, early), None)
         return self._found[relation]
 
 
-def _route(relation: RelationMessage, name: str, schema_version: SchemaVersion) -> PostgresRoute | None:
-    dataset = schema_version.dataset
+def _route(relation: RelationMessage, name: str, version: SchemaVersion) -> PostgresRoute | None:
+    dataset = version.dataset
     expected = list(zip(dataset.layout.names, map(tuple, dataset.detail["wire"]), strict=False))
     sent = list(zip(relation.columns, relation.types, strict=True))
     if relation.oid != dataset.detail["oid"]:
@@ -84,27 +82,27 @@ def _route(relation: RelationMessage, name: str, schema_version: SchemaVersion) 
         expected, sent = sorted(expected), sorted(sent)
     elif (relation.namespace, relation.name) != (dataset.namespace, dataset.table):
         return None
-    key = set(schema_version.wanted.key)
+    key = set(version.wanted.key)
     if sent != expected or not (relation.identity == "f" or relation.key == key):
         return None
-    if not key <= set(schema_version.wanted.names):
+    if not key <= set(version.wanted.names):
         return None
     places = {column: place for place, column in enumerate(relation.columns)}
     return PostgresRoute(
         name,
-        schema_version,
+        version,
         len(places),
-        [places[column] for column in schema_version.wanted.names],
-        [places[column] for column in schema_version.wanted.key],
+        [places[column] for column in version.wanted.names],
+        [places[column] for column in version.wanted.key],
     )
 
 
-def _first_columns(schema_version: SchemaVersion, relation: RelationMessage) -> SchemaVersion:
-    layout = schema_version.dataset.layout
+def _first_columns(version: SchemaVersion, relation: RelationMessage) -> SchemaVersion:
+    layout = version.dataset.layout
     first = layout.columns[: len(relation.columns)]
     ids = {column.id for column in first}
-    wanted = tuple(column for column in schema_version.wanted.columns if column.id in ids)
+    wanted = tuple(column for column in version.wanted.columns if column.id in ids)
     return SchemaVersion(
-        dataset=schema_version.dataset.model_copy(update={"layout": layout.model_copy(update={"columns": first})}),
-        wanted=schema_version.wanted.model_copy(update={"columns": wanted}),
+        dataset=version.dataset.model_copy(update={"layout": layout.model_copy(update={"columns": first})}),
+        wanted=version.wanted.model_copy(update={"columns": wanted}),
     )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres.chunks import copied_rows, require_not_rewritten
-from connectors.sources.postgres.connection import PostgresServer, closed_on_error
+from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, held_as
 from connectors.types.batch import Rows
 from connectors.types.schema import Column, Schema
@@ -23,7 +23,7 @@ class PostgresSession(Session):
         self._writes = writes
         driver.is_patient, driver.autocommit = True, False
         engine = sa.create_engine("postgresql+psycopg://", creator=lambda: driver, poolclass=sa.NullPool)
-        with server.explained("start a session"), closed_on_error(driver):
+        with driver.closed_on_error("start a session"):
             try:
                 self.connection = engine.connect()
             except sa.exc.DBAPIError as error:
@@ -51,12 +51,12 @@ class PostgresSession(Session):
             namespace="", table="query", kind="view", layout=Schema(columns=columns), detail={"forms": forms}
         )
 
-    def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
+    def read(self, version: SchemaVersion, rows: str) -> Iterator[Rows]:
         self._join_transaction()
-        with self._server.explained(f"read {schema_version.dataset.name}"):
-            yield from copied_rows(self._server, self._driver, schema_version, rows)
+        with self._server.explained(f"read {version.dataset.name}"):
+            yield from copied_rows(self._driver, version, rows)
             if not self._writes:
-                require_not_rewritten(self._driver, schema_version)
+                require_not_rewritten(self._driver, version)
 
     def _join_transaction(self) -> None:
         """Before the driver is used by itself, so that SQLAlchemy knows of the transaction."""
@@ -64,6 +64,6 @@ class PostgresSession(Session):
             self.connection.begin()
 
     def _pin(self, _: sa.Connection) -> None:
-        with self._server.explained("start a transaction"), closed_on_error(self._driver):
+        with self._driver.closed_on_error("start a transaction"):
             # The user's own SQL names tables as it would anywhere else.
             self._driver.pin(except_for="search_path")

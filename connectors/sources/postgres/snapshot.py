@@ -7,7 +7,7 @@ from functools import partial
 from connectors.sources.capabilities.read import Read
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, Sessions, table_name
-from connectors.sources.postgres.connection import PostgresServer, closed_on_error
+from connectors.sources.postgres.connection import PostgresServer
 from connectors.types.batch import Position
 
 CHUNK_BYTES = 64 << 20
@@ -23,16 +23,14 @@ class PostgresSnapshot:
         self._position = position
         self._server = server
         self._holder = server.connect()
-        with server.explained("take a snapshot"), closed_on_error(self._holder):
+        with self._holder.closed_on_error("take a snapshot"):
             self._holder.begin(READ_MODES, exported)
             [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {_NOW}")
         self._sessions = Sessions(server, name)
 
-    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        self._sessions.require_unaltered(schema_version, list(schema_version.dataset.detail["signatures"]))
-        chunks = [
-            partial(self._sessions.read, schema_version, each) for each in _ranges(self._server, schema_version, parts)
-        ]
+    def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
+        self._sessions.require_unaltered(version, list(version.dataset.detail["signatures"]))
+        chunks = [partial(self._sessions.read, version, each) for each in _ranges(self._server, version, parts)]
         return Read(chunks, self._time, self._position, is_portable=True)
 
     def cancel(self) -> None:
@@ -50,8 +48,8 @@ class PooledSnapshot:
         self._server = server
         self._sessions = Sessions(server, None)
 
-    def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        chunk = partial(self._sessions.read_alone, schema_version, _ranges(self._server, schema_version, parts))
+    def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
+        chunk = partial(self._sessions.read_alone, version, _ranges(self._server, version, parts))
         return Read([chunk], self._server.ask(f"SELECT {_NOW}")[0][0], None)
 
     def cancel(self) -> None:
@@ -61,8 +59,8 @@ class PooledSnapshot:
         self._sessions.close()
 
 
-def _ranges(server: PostgresServer, schema_version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
-    dataset, table = schema_version.dataset, table_name(schema_version)
+def _ranges(server: PostgresServer, version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
+    dataset, table = version.dataset, table_name(version)
     heaps = {str(dataset.detail["oid"]): table}
     if dataset.kind == "partitioned table":
         wanted = list(dataset.parts if parts is None else parts)

@@ -12,6 +12,7 @@ from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import describe, sql_name
 from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.problems import first_and_more
 from connectors.sql.quoting import quoted
 
 
@@ -20,11 +21,9 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
 
     def __init__(self, binding: Binding) -> None:
         self._server = PostgresServer(binding)
-        name = binding.publication or binding.name
-        self._catalog = PostgresCatalog(self._server, name)
+        self._catalog = PostgresCatalog(self._server, binding.publication or binding.name)
         kind = GivenPublication if binding.publication else OwnPublication
-        publication = kind(self._server, self._catalog, name)
-        self.log = PostgresLog(self._server, self._catalog, binding.name, publication)
+        self.log = PostgresLog(self._catalog, binding.name, kind(self._catalog))
         self._described: tuple[Contents | None, list[Dataset]] = None, []
 
     def identity(self) -> str:
@@ -39,8 +38,7 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
         return self._described[1]
 
     def check_readable(self, datasets: Sequence[Dataset]) -> None:
-        oids = {dataset.detail["oid"] for dataset in datasets}
-        relations = [relation for relation in self._catalog.contents().relations if relation.oid in oids]
+        relations = self._catalog.contents().relations_of(datasets)
         closed = [relation for relation in relations if not (relation.schema_usable and relation.readable)]
         if not closed:
             return
@@ -49,9 +47,8 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
         tables = sorted(sql_name(relation) for relation in closed if not relation.readable)
         grants = [f"GRANT USAGE ON SCHEMA {', '.join(schemas)} TO {role};"] if schemas else []
         grants += [f"GRANT SELECT ON {', '.join(tables)} TO {role};"] if tables else []
-        more = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
         raise LakehouseError(
-            f"{self._server.name} does not let the role {role} read {sql_name(closed[0])}{more}.",
+            f"{self._server.name} does not let the role {role} read {first_and_more(list(map(sql_name, closed)))}.",
             f"Run {' '.join(grants)} or exclude them.",
         )
 

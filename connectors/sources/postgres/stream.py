@@ -12,14 +12,12 @@ from connectors.sources.capabilities.log_options import AcknowledgingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, MissedChanges, Stream
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres import pgoutput
-from connectors.sources.postgres.connection import PostgresServer, parse_lsn
-from connectors.sources.postgres.encodings import transcoded
+from connectors.sources.postgres.connection import parse_lsn
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
-from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver
+from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
 from connectors.sources.postgres.values import typed_rows
-from connectors.sources.postgres.watermarks import emit_watermark
 from connectors.types.arrays import Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
@@ -34,7 +32,6 @@ class _Decoding:
     """One batch while it is being decoded."""
 
     messages: Messages
-    codec: str
     positions: Vector
     """For each message, where its transaction committed."""
     times: Vector
@@ -46,14 +43,14 @@ class _Decoding:
             self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
 
     def add(self, route: PostgresRoute, tuples: Tuples) -> None:
-        schema_version = route.schema_version
-        unsent = dict(zip(schema_version.wanted.names, tuples.unsent, strict=True))
+        version = route.version
+        unsent = dict(zip(version.wanted.names, tuples.unsent, strict=True))
         letters = tuples.operations.astype(np.uint8)
         self.changes.append(
             Changes(
                 route.dataset,
-                schema_version.wanted,
-                typed_rows(schema_version, [transcoded(text, self.codec) for text in tuples.text]),
+                version.wanted,
+                typed_rows(version, tuples.text, self.messages.codec),
                 binary_from_parts(np.arange(len(letters) + 1), letters).view(pa.string()),
                 self.positions[tuples.messages],
                 self.times[tuples.messages] + POSTGRES_EPOCH,
@@ -66,11 +63,8 @@ class _Decoding:
 class PostgresStream(Stream, AcknowledgingStream):
     """A replication connection's messages, as batches of changes. `prefix` is that of our own watermarks."""
 
-    def __init__(
-        self, connect: Callable[[Position], Receiver], start: Position, prefix: str, server: PostgresServer
-    ) -> None:
+    def __init__(self, connect: Callable[[Position], Receiver], start: Position, prefix: str) -> None:
         self.start = start
-        self._server = server
         self._connect = connect
         self._receiver = connect(start)
         self._must_reconnect = False
@@ -95,10 +89,10 @@ class PostgresStream(Stream, AcknowledgingStream):
         return len(self._buffer) > len(self._ends) * pgoutput.KEEPALIVE_LENGTH
 
     def emit_watermark(self) -> Position:
-        return emit_watermark(self._server, self._prefix)
+        return emit_watermark(self._receiver.server, self._prefix)
 
     def probe_lag(self) -> Lag:
-        end = parse_lsn(self._server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
+        end = parse_lsn(self._receiver.server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
         return Lag(end, end - self._position)
 
     def acknowledge(self, position: Position) -> None:
@@ -114,7 +108,7 @@ class PostgresStream(Stream, AcknowledgingStream):
             return LogBatch(position=None if self._transaction else self._position)
         messages, count = self._cut()
         kinds = messages.kinds[:count]
-        decoding = _Decoding(messages, self._receiver.codec, *self._commits(messages, count))
+        decoding = _Decoding(messages, *self._commits(messages, count))
         relations = {at: messages.relation(at) for at in np.flatnonzero(kinds == pgoutput.RELATION).tolist()}
         if any(self._is_strange(messages, at, relation) for at, relation in relations.items()):
             refresh()
@@ -127,15 +121,14 @@ class PostgresStream(Stream, AcknowledgingStream):
         position = self._advance(messages, count)
         if self._must_reconnect and position is not None:
             self._reconnect(position)
+        last_position, last_time = int(decoding.positions[-1]), int(decoding.times[-1])
         return LogBatch(
             decoding.changes,
             position,
             has_watermark=any(messages.prefix(at) == self._prefix for at in notes),
             is_full=is_full,
-            time=int(decoding.times[-1]) + POSTGRES_EPOCH if decoding.times[-1] else None,
-            resume_token=resume_token_of(last, int(decoding.times[-1]))
-            if (last := int(decoding.positions[-1]))
-            else None,
+            time=last_time + POSTGRES_EPOCH if last_time else None,
+            resume_token=resume_token_of(last_position, last_time) if last_position else None,
             missed={name: MissedChanges(at) for name, at in decoding.unreadable.items()},
         )
 
@@ -211,7 +204,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         if before < 0 or messages.kinds[before] != pgoutput.RELATION:
             return set()
         route = self._routes.find(messages.relation(before))
-        partitioned = route is not None and route.schema_version.dataset.kind == "partitioned table"
+        partitioned = route is not None and route.version.dataset.kind == "partitioned table"
         return {route.dataset} if route and partitioned else set()
 
     def _decode(self, decoding: _Decoding, count: int, relations: Mapping[int, RelationMessage]) -> None:
@@ -244,7 +237,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         for oid, indices in zip(distinct.tolist(), np.split(rows[order], firsts[1:]), strict=False):
             route = self._routes.find(self._relations[oid])
             earlier = by_dataset[route.dataset] if route else []
-            if route is None or (earlier and earlier[0][0].schema_version.wanted != route.schema_version.wanted):
+            if route is None or (earlier and earlier[0][0].version.wanted != route.version.wanted):
                 decoding.give_up(self._routes.owners(oid), indices[-1])
             else:
                 earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
@@ -254,7 +247,7 @@ class PostgresStream(Stream, AcknowledgingStream):
     def _decode_truncation(self, decoding: _Decoding, at: int) -> None:
         for oid in decoding.messages.truncated(at):
             route = self._routes.find(self._relations[oid])
-            if route is None or route.schema_version.dataset.detail["oid"] != oid:
+            if route is None or route.version.dataset.detail["oid"] != oid:
                 decoding.give_up(self._routes.owners(oid), at)
                 continue
             no, width = np.zeros(1, np.bool_), len(route.columns)

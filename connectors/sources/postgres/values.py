@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.sources.contract import SchemaVersion
+from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.types import MONEY_FORM
 from connectors.types.arrays import Mask, binary_from_parts, mask, null_where, replace_all, text_parts
 from connectors.types.batch import Rows
@@ -18,10 +19,10 @@ _BACKSLASH, _QUOTE = b"\xff", b"\xfe"
 _ELEMENT = r'("([^"\\]|\\["\\])*"|[^"\\{},\s]+)'
 
 
-def typed_rows(schema_version: SchemaVersion, columns: Sequence[pa.Array]) -> Rows:
+def typed_rows(version: SchemaVersion, columns: Sequence[pa.Array], codec: str = "utf-8") -> Rows:
     """Type the text of each wanted column."""
-    natural = {column.id: column.type for column in schema_version.dataset.layout.columns}
-    forms: dict[str, str] = schema_version.dataset.detail["forms"]
+    natural = {column.id: column.type for column in version.dataset.layout.columns}
+    forms: dict[str, str] = version.dataset.detail["forms"]
 
     def parse(text: pa.Array, column: Column) -> Parsed:
         form = forms.get(column.id, "")
@@ -32,7 +33,7 @@ def typed_rows(schema_version: SchemaVersion, columns: Sequence[pa.Array]) -> Ro
         is_flat = _is_flat if element_of(natural[column.id]) else _looks_flat
         return _arrays(text, is_flat(text), element, form, trusted=trusted)
 
-    return to_rows(schema_version.wanted, columns, parse)
+    return to_rows(version.wanted, [transcoded(text, codec) for text in columns], parse)
 
 
 def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:

@@ -34,7 +34,7 @@ class Replay:
 
 
 def batches(*arrivals, refresh=lambda: None):
-    stream = PostgresStream(lambda _: Replay(*arrivals), 0, "marker", server=None)
+    stream = PostgresStream(lambda _: Replay(*arrivals), 0, "marker")
     stream.follow(VERSIONS)
     return [stream.read(lambda: True, refresh) for _ in arrivals]
 

@@ -1,0 +1,29 @@
+"""The errors that several sources report in the same words."""
+
+from collections.abc import Sequence
+
+from connectors.errors import LakehouseError, TransientError
+
+
+class AlteredError(TransientError):
+    """DDL overtook a read, so the rows may not be those of the snapshot."""
+
+
+def altered(dataset: str) -> AlteredError:
+    return AlteredError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")
+
+
+def cannot_stream(connection: str, cause: str, remedy: str) -> LakehouseError:
+    return LakehouseError(f"{connection} cannot stream changes: {cause}", remedy)
+
+
+def how_to_write_url(example: str) -> str:
+    return (
+        f"Write it as {example}. A password that comes from a "
+        "${VARIABLE} may hold any character; one written in the URL must be percent-encoded."
+    )
+
+
+def first_and_more(names: Sequence[str]) -> str:
+    """As in "orders and 3 more"."""
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
