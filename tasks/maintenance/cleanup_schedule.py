@@ -1,5 +1,3 @@
-"""When a storage task cleans up files, and for which datasets."""
-
 import itertools
 import time
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyiceberg.manifest import DataFile
@@ -13,7 +13,6 @@ from connectors.iceberg.parquet import GROUPS_PER_FILE
 from connectors.iceberg.partitioning import partition_of
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import RowSet
-from connectors.types.arrays import Vector
 from tasks.maintenance.policy import (
     TIERS,
     FileStats,
@@ -130,12 +129,8 @@ def _in_each_partition(
 def _write_deletes(table: PendingCommit, deleted: Mapping[str, RowSet], live: Collection[str]) -> None:
     paths = sorted(path for path in deleted if path in live)
     totals = dict(zip(paths, itertools.accumulate(len(deleted[path]) for path in paths), strict=True))
-
-    def places(some: Iterator[str]) -> Iterator[tuple[str, Vector]]:
-        return ((path, deleted[path].rows()) for path in some)
-
     for _, some in itertools.groupby(paths, lambda path: totals[path] // _DELETES_PER_FILE):
-        table.delete(places(some))
+        table.delete((path, deleted[path].rows()) for path in some)
 
 
 def _stats(file: DataFile, deleted: int, age: int) -> FileStats:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from rich.filesize import decimal
 
 from connectors.errors import Problem
 from connectors.failpoints import Failpoint
@@ -20,22 +21,14 @@ _CLOCK_SLACK = 2.0
 """S3 gives times in whole seconds."""
 
 
-@dataclass(frozen=True)
-class SweepResult:
-    """The orphan files that were deleted from a table's location, and why others had to stay."""
-
-    files: list[TableFile]
-    refusal: Problem | None = None
-
-
-def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> SweepResult:
+def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> list[str | Problem]:
     """Safe beside a writer: a file of ours that is older than a snapshot can never be committed.
 
-    `pinned` are the metadata files that mirrors have given out.
+    `pinned` are the metadata files that mirrors have given out. Returns what was done, and what stood in the way.
     """
     table = lake.table(name)
     if table is None or not table.may_delete:
-        return SweepResult([])
+        return []
     iceberg, now = table.iceberg, time.time()
     location = TableLocation(iceberg)
     anchor = anchor_time([each.time for each in past_snapshots(iceberg.metadata)], window, now)
@@ -59,8 +52,11 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
     if needless and not dry_run:
         location.delete(needless)
         Failpoint.FILES_SWEPT.reach()
-    refusal = Problem(
-        cause=f"{name} shares its location with another table, so only files that we wrote are removed from it.",
-        remedy=f"Move that table out of {iceberg.location()}, or delete its files if it was dropped.",
-    )
-    return SweepResult(needless, refusal if is_shared else None)
+    outcomes: list[str | Problem] = []
+    if needless:
+        outcomes.append(f"delete {len(needless):,} files ({decimal(sum(file.size for file in needless))})")
+    if is_shared:
+        cause = f"{name} shares its location with another table, so only files that we wrote are removed from it."
+        remedy = f"Move that table out of {iceberg.location()}, or delete its files if it was dropped."
+        outcomes.append(Problem(cause=cause, remedy=remedy))
+    return outcomes

@@ -16,10 +16,10 @@ from tasks.landing_zone.backlog import Backlog
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, ProgressNote
 from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
 from tasks.maintenance.policy import ROUTINE
 from tasks.maintenance.privacy_rewrite import reprotect
-from tasks.maintenance.pruning import prune_files
 from tasks.maintenance.table_maintenance import TableMaintenance
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Task
