@@ -17,7 +17,6 @@ from lakehouse.daemon.task_runner import AlreadyRunningError
 from lakehouse.pipes.made_from import readers_of, require_answers, rerun_all
 from lakehouse.query.memory import spill_path, sweep_spills
 from tasks.forget.asked_key import seeds_of
-from tasks.forget.landed import has_landed
 from tasks.forget.related_copies import RelatedCopies, copies_related_to
 from tasks.forget.segments import Segment
 from tasks.forget.tracing import Trace, Tracer
@@ -239,7 +238,7 @@ def _require_gone(trace: Trace, tracer: Tracer) -> None:
         own = _spans(trace.segments, copy)
         if any(any(places_of(table.pending, own, with_deleted=True)) for table in copy.tables):
             raise LakehouseError(f"{copy.name} changed meanwhile, and still has the row.", "Run this again.")
-        if has_landed(copy.logs.values(), copy.selected.name, keys, copy.passed):
+        if tracer.histories[copy].is_waiting(keys):
             raise LakehouseError(
                 f"The row was erased from {copy.name}, but changes that wait to be stored there have its key.",
                 "See what holds them up in lakehouse status. Once they are stored, run this again.",

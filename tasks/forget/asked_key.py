@@ -23,7 +23,7 @@ def seeds_of(tracer: Tracer, named: Copy, values: Sequence[str], keyring: Keyrin
     """A key may have been several rows'. It means those that it was the last key of, and failing that the latest."""
     tracer.spellings = {copy: _keys_in(tracer, copy, values, keyring) for copy in tracer.histories}
     found = {copy: tracer.segments(copy, keys) for copy, keys in tracer.spellings.items()}
-    segments, own = found.pop(named, []), tracer.periods_of(named)
+    segments, own = found.pop(named, []), tracer.related[named]
     others = [segment for some in found.values() for segment in some]
     if not segments:
         tables = {name for each in own for name in each.tables}

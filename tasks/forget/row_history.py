@@ -1,6 +1,7 @@
-"""Looking up a few keys, sequence numbers or values among all the versions that a dataset's tables have."""
+"""Looking up a few keys, sequence numbers or values among a dataset's versions, stored or only landed."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.parquet import IcebergField, open_file
 from connectors.iceberg.row_sets import RowSet
+from connectors.object_store.store import MissingObjectError
 from connectors.types.arrays import mask, whole
 from connectors.types.schema import Column, Schema, element_of
-from tasks.header_columns import DELETES, FROM, KEY, OPERATION, ORIGINALS, SEQUENCE
+from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, SEQUENCE
+from tasks.landing_zone.log import RecordLog, place_of_file
+from tasks.landing_zone.records import START, ApplyPosition
 from tasks.privacy.methods import as_text
 from tasks.privacy.rules import protection_of
 from tasks.tables.copies import Copy
@@ -43,13 +47,14 @@ class Version:
 
 
 class RowHistory:
-    """All the versions in one dataset's tables. Each look-up scans the columns that it needs, and keeps its finds."""
+    """All the versions in one dataset's tables. Each look-up scans the columns that it needs."""
 
     def __init__(self, copy: Copy) -> None:
         self.copy = copy
         self.is_kept = copy.changes is not None and copy.selected.config.history
         self._tables = [copy.changes] if copy.changes and self.is_kept else copy.tables
-        self._by_key: dict[str, list[Version]] = {}
+        # With no history, what the current table has deleted is all there is to go by.
+        self._deleted: dict[str, RowSet] | None = None if self.is_kept else {}
 
     @property
     def key_labels(self) -> frozenset[str]:
@@ -78,16 +83,14 @@ class RowHistory:
             if label in other.columns and other.columns[label][1].protection == self.columns[own][1].protection
         }
 
-    def of_keys(self, keys: Collection[str]) -> dict[str, list[Version]]:
+    def of_keys(self, keys: list[str]) -> dict[str, list[Version]]:
         """Each one's versions, in order."""
-        if new := [key for key in keys if key not in self._by_key]:
-            found = {
-                (each.key, each.sequence): each for each in self._where(lambda rows: pc.is_in(rows[KEY], pa.array(new)))
-            }
-            self._by_key |= {key: [] for key in new}
-            for key, sequence in sorted(found):
-                self._by_key[key].append(found[key, sequence])
-        return {key: self._by_key[key] for key in keys}
+        matching = self._where(lambda rows: pc.is_in(rows[KEY], pa.array(keys)))
+        found = {(each.key, each.sequence): each for each in matching}
+        versions: dict[str, list[Version]] = {key: [] for key in keys}
+        for key, sequence in sorted(found):
+            versions[key].append(found[key, sequence])
+        return versions
 
     def at(self, sequence: int) -> Version | None:
         return next(self._where(lambda rows: pc.equal(rows[SEQUENCE], sequence)), None) if sequence > 0 else None
@@ -140,10 +143,27 @@ class RowHistory:
             texts = (_text(rows, fields[label]) if label in fields else pa.nulls(len(rows)) for label in labels)
             yield pa.table([rows[KEY], *texts], [KEY, *map(str, range(len(labels)))])
 
-    @property
-    def _deleted(self) -> dict[str, RowSet] | None:
-        """With no history, what the current table has deleted is all there is to go by."""
-        return None if self.is_kept else {}
+    def is_waiting(self, keys: Collection[str]) -> bool:
+        """Whether a landing file that storage has not passed has one of these keys."""
+        wanted, passed = pa.array(list(keys), pa.string()), self.copy.passed
+        batches = (rows for log in self.copy.logs.values() for rows in self._landed(log, [KEY], passed))
+        return any(pc.any(pc.is_in(rows[KEY], wanted)).as_py() for rows in batches)
+
+    def landed_as_moved(self, insert: Version) -> bool | None:
+        """Whether an insert only gave a row a new key. None if its landing file is gone."""
+        answers: set[bool] = set()
+        for rows in self._landed(self.copy.logs["cdc"], [KEY, FROM, MOVED], START):
+            is_own = pc.and_(pc.equal(rows[KEY], insert.key), pc.equal(rows[FROM].cast(pa.int64()), insert.time))
+            answers.update(rows[MOVED].filter(is_own).unique().to_pylist())
+        return any(answers) if answers else None
+
+    def _landed(self, log: RecordLog, names: list[str], after: ApplyPosition) -> Iterator[pa.RecordBatch]:
+        for item in log.store.list(log.files_of(self.copy.selected.name)):
+            if (place_of_file(item.key) or START) > after:
+                # Upkeep may have pruned it just now.
+                with suppress(MissingObjectError, FileNotFoundError), open_file(log.store.open(item.key)) as file:
+                    if set(names) <= set(file.schema_arrow.names):
+                        yield from file.iter_batches(columns=names)
 
     def _where(self, condition: Callable[[pa.Table], pa.ChunkedArray]) -> Iterator[Version]:
         for number, pending in enumerate(each.pending for each in self._tables):

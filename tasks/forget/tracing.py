@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tasks.forget.landed import landed_as_moved
-from tasks.forget.related_copies import Period, RelatedCopies
+from tasks.forget.related_copies import RelatedCopies
 from tasks.forget.row_history import RowHistory, Values, Version
 from tasks.forget.segments import Segment, segments_of
 from tasks.tables.copies import Copy
@@ -41,19 +40,16 @@ class Tracer:
         """What each dataset calls the key that was asked for, since their privacy rules may differ."""
         self.unexplained: list[Segment] = []
         """Those that began when a privacy rule gave every row a new hdr__key, and whose old one was not found."""
-        self._related, self._same, self._other = related, same, other
+        self.related, self._same, self._other = related, same, other
         self._segments: dict[tuple[Copy, str], list[Segment]] = {}
         self._earlier_links: dict[Segment, list[Candidate]] = {}
         self._later_links: dict[Segment, list[Candidate]] = {}
 
-    def periods_of(self, copy: Copy) -> list[Period]:
-        return self._related[copy]
-
     def segments(self, copy: Copy, keys: Collection[str]) -> list[Segment]:
         history = self.histories[copy]
-        for key, versions in history.of_keys(keys).items():
-            if (copy, key) not in self._segments:
-                self._segments[copy, key] = list(segments_of(history, versions, self._related[copy]))
+        if new := [key for key in keys if (copy, key) not in self._segments]:
+            for key, versions in history.of_keys(new).items():
+                self._segments[copy, key] = list(segments_of(history, versions, self.related[copy]))
         return [segment for key in sorted(keys) for segment in self._segments[copy, key]]
 
     def trace(self, seeds: Iterable[Candidate], *, only_later: bool = False) -> Trace:
@@ -117,7 +113,7 @@ class Tracer:
                 return [Candidate(before, is_sure=True)]
             marked_after = copy.changes.progress.moves_marked_after
             if marker.time == first.time and (marked_after is None or first.sequence <= marked_after):
-                has_moved = landed_as_moved(copy.logs["cdc"], copy.selected.name, first.key, first.time)
+                has_moved = history.landed_as_moved(first)
                 rest = segment.first_values.keys() | before.last_values.keys()
                 if has_moved is not False:
                     is_alike = _agree(segment.first_values, before.last_values, rest - segment.key_labels)
