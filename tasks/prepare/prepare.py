@@ -17,9 +17,8 @@ from connectors.sources.contract import Dataset, Source
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.owners import note_owner, read_owner
-from tasks.prepare.former_slots import note_slot
 from tasks.prepare.lake_review import is_review_due, reviewed
-from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_replaced
+from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_slot
 from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
 from tasks.selection.selection import Selection
@@ -116,7 +115,7 @@ def store_selection(plan: Plan) -> None:
     onboarding, zone = plan.onboarding, plan.zone
     require_recorded(onboarding.keyring, onboarding.settings.key_names, zone.store)
     if (stored := zone.selection()) and stored.id != plan.selection.id:
-        note_replaced(StoredOnboarding(zone, stored))
+        StoredOnboarding(zone, stored).note_replaced()
     if read_owner(zone) is None:
         note_owner(onboarding, zone)
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.

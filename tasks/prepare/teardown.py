@@ -1,8 +1,10 @@
-"""Removing what we created on a source, and finding what an onboarding left there when it left the project file."""
+"""Removing what we created on a source, and finding what a removed onboarding or a deleted landing zone left there."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 from pydantic import BaseModel
@@ -13,7 +15,7 @@ from connectors.sources.capabilities.log_options import RetainingLog, retaining_
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Binding
 from connectors.sources.registry import is_log_keeper, kind_of, open_source
-from tasks.documents import FORMAT, read_document
+from tasks.documents import FORMAT, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, own_name
 from tasks.selection.selection import Selection
@@ -107,13 +109,19 @@ class StoredOnboarding:
         self.forget()
         return removed
 
+    def note_replaced(self) -> None:
+        """Before the selection that names another database is stored."""
+        if self.may_have_slot():
+            note = ReplacedSourceNote(onboarding=self.zone.folder, selection=self.selection.number)
+            write_document(self.zone.store, f"{REPLACED}/{self.slot}.json", note)
+
     def forget(self) -> None:
         """Take it that the source has nothing of ours."""
         if self.is_replaced:
             self.zone.store.delete([f"{REPLACED}/{self.slot}.json"])
         else:
             note = TeardownNote(record=self.zone.log("cdc").refresh().number)
-            self.zone.store.replace(_key(self.zone), note.model_dump_json().encode())
+            write_document(self.zone.store, _key(self.zone), note)
 
 
 def tear_down_present(onboarding: Onboarding) -> list[str]:
@@ -137,13 +145,6 @@ def tear_down_present(onboarding: Onboarding) -> list[str]:
         return removed
 
 
-def note_replaced(stored: StoredOnboarding) -> None:
-    """Before the selection that names another database is stored."""
-    if stored.may_have_slot():
-        note = ReplacedSourceNote(onboarding=stored.zone.folder, selection=stored.selection.number)
-        stored.zone.store.replace(f"{REPLACED}/{stored.slot}.json", note.model_dump_json().encode())
-
-
 def replaced_in(store: ObjectStore) -> Iterator[StoredOnboarding]:
     for item in store.list(REPLACED):
         if item.key.endswith(".json") and (note := read_document(store, item.key, ReplacedSourceNote)):
@@ -152,6 +153,32 @@ def replaced_in(store: ObjectStore) -> Iterator[StoredOnboarding]:
             # A prepare that was cut short has noted a slot that is still in use.
             if old and (latest := zone.selection()) and latest.id != old.id:
                 yield StoredOnboarding(zone, old, is_replaced=True)
+
+
+def note_slot(onboarding: Onboarding, selection: Selection) -> None:
+    """Remember this selection's slot, and warn of earlier ones for which the source still keeps its log.
+
+    A slot's name does not say whose it is, and the landing zone that named it may have been deleted. So the project's
+    cache keeps the names too. Without that note we say nothing: an idle slot may belong to a lake that cron runs.
+    """
+    # By location, so that a project which was copied with its cache takes none of the original's slots for its own.
+    zone = hashlib.sha256(onboarding.lake.landing_location.encode()).hexdigest()[:16]
+    folder, own = Path(onboarding.lake.cache, "slots", zone, onboarding.name), onboarding.own_name(selection)
+    names: list[str] = []
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / own).touch()
+        names = sorted(each.name for each in folder.iterdir() if each.name != own)
+    for name in names:
+        with closing(open_source(Binding(onboarding.settings.source, onboarding.url, name))) as source:
+            kept = log.retained_bytes() if (log := retaining_log_of(source)) else None
+        if kept is not None:
+            _logger.warning(
+                f"This project made the replication slot {name} on {onboarding.settings.source}, for a landing zone "
+                f"that is no longer at {onboarding.lake.landing_location}. It keeps {kept:,} bytes of log.",
+                remedy="Unless that landing zone is in use elsewhere, run in that database: "
+                f"SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION IF EXISTS {name};",
+            )
 
 
 def forget_teardown(zone: LandingZone) -> None:
