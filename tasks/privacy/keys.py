@@ -78,7 +78,11 @@ class Keyring:
         for key in self.versions(name):
             if key.fingerprint == fingerprint:
                 return key
-        raise _changed(name, fingerprint)
+        raise LakehouseError(
+            f"The key {name} is not the one that the lake was written with, whose fingerprint is {fingerprint}.",
+            f"Restore that key. To rotate it, list the old one under keys.{name}.previous. "
+            "If it is lost, give the new key another name.",
+        )
 
     def versions(self, name: str) -> list[Key]:
         """The current one first."""
@@ -131,11 +135,3 @@ def _read_key(name: str, place: KeyPlace) -> Key:
         raise LakehouseError(f"The key {name}, in {where}, must have {_SHORTEST} to {_LONGEST} characters.", _MAKE_ONE)
     keep_secret(text)
     return Key(text.encode())
-
-
-def _changed(name: str, fingerprint: str) -> LakehouseError:
-    return LakehouseError(
-        f"The key {name} is not the one that the lake was written with, whose fingerprint is {fingerprint}.",
-        f"Restore that key. To rotate it, list the old one under keys.{name}.previous. "
-        "If it is lost, give the new key another name.",
-    )

@@ -26,7 +26,9 @@ def protected_rows(schema: Schema, rows: Rows, keyring: Keyring) -> Rows:
         values = values.set_column(place, column.name, safe)
         if column.name in identity:
             own = _told_apart(text, identity[column.name]) if rule.is_keyed and column.type == "string" else text
-            keyed = _as_token(rule) if rule.is_random else rule
+            keyed = rule
+            if rule.is_random:
+                keyed = Protection(method="tokenize", key=rule.key, fingerprint=rule.fingerprint)
             stable = safe if own is text and keyed is rule else protected(own, column.type, keyed, keyring)
             identity[column.name] = _identity(stable, rule.type_for(column.type))
     return Rows(values, list(identity.values()), originals)
@@ -51,10 +53,6 @@ def _told_apart(text: pa.Array, identity: pa.Array) -> pa.Array:
     """Where two of a source's values print alike, the identity of one ends in a NUL and a number."""
     is_numbered = pc.match_substring_regex(identity, r"\x00[0-9]+$")
     return pc.if_else(is_numbered, identity, text) if pc.any(is_numbered).as_py() else text
-
-
-def _as_token(rule: Protection) -> Protection:
-    return Protection(method="tokenize", key=rule.key, fingerprint=rule.fingerprint)
 
 
 def _identity(values: pa.Array, type_: str) -> pa.Array:

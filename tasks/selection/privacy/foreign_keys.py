@@ -5,7 +5,7 @@ A column that takes a rule in this way is a follower. The column that the rule i
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -63,17 +63,15 @@ def references(found: Mapping[str, Dataset]) -> Iterator[tuple[ColumnRef, Column
                         yield lower, upper
 
 
-def propagate(
-    pairs: Iterable[tuple[ColumnRef, ColumnRef]], describe: Callable[[ColumnRef], LinkedColumn]
-) -> Propagation:
+def propagate(datasets: Mapping[str, Dataset], describe: Callable[[ColumnRef], LinkedColumn]) -> Propagation:
     """A column with no rule takes that of the column which it references, or else of one that references it."""
     parents, children = defaultdict[ColumnRef, list[ColumnRef]](list), defaultdict[ColumnRef, list[ColumnRef]](list)
-    for child, parent in pairs:
+    for child, parent in references(datasets):
         parents[child].append(parent)
         children[parent].append(child)
     columns = {end: describe(end) for end in sorted({*parents, *children})}
     written = {end: each.policy for end, each in columns.items() if each.policy and not is_blanket_keep(each.policy)}
-    known = {end: _led_by(end, policy) for end, policy in written.items() if policy.protection}
+    known = {end: each.model_copy(update={"leader": tuple(end)}) for end, each in written.items() if each.protection}
     bare, found = [end for end in columns if end not in written], Propagation()
 
     def offers(
@@ -111,10 +109,6 @@ def with_rule_of(follower: ColumnPolicy, leader: ColumnPolicy) -> ColumnPolicy:
 def _end(dataset: Dataset, column: str) -> ColumnRef | None:
     alike = [name for name in dataset.layout.names if name.casefold() == column.casefold()]
     return ColumnRef(dataset.name, column if column in alike else alike[0]) if alike else None
-
-
-def _led_by(end: ColumnRef, policy: ColumnPolicy) -> ColumnPolicy:
-    return policy.model_copy(update={"leader": tuple(end)})
 
 
 def _may_go_up(policy: ColumnPolicy) -> bool:

@@ -6,17 +6,9 @@ from functools import cached_property
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
+from tasks.selection.privacy import matching
 from tasks.selection.privacy.foreign_keys import ColumnRef, references
 from tasks.selection.privacy.lineage import columns_read, made_from
-from tasks.selection.privacy.matching import (
-    ambiguous_rename,
-    applying,
-    best_policy,
-    give_a_rule,
-    matches,
-    policy_for,
-    protected_names,
-)
 from tasks.selection.privacy.source_policies import SourcePolicies
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
 
@@ -27,11 +19,11 @@ class LeakFinder:
     def __init__(
         self, selection: Selection, found: Mapping[str, Dataset], unused: Mapping[ColumnPolicy, Problem]
     ) -> None:
-        self._selection, self.found, self.unused = selection, found, unused
+        self._selection, self._found, self._unused = selection, found, unused
         self._gone = [each for name, each in selection.datasets.items() if name not in found and each.privacy.aliases]
         names = [(each.namespace, each.table) for each in found.values()]
         names += [name for each in selection.datasets.values() for name in each.privacy.names]
-        self._orphaned = [each for each in unused if each.protection and not applying([each], names)]
+        self._orphaned = [each for each in unused if each.protection and not matching.applying([each], names)]
         """Rules whose table is gone, and was not selected, so that nothing tells what it is called now."""
         self._known: dict[str, set[str]] = {}
         self._policies = SourcePolicies(selection, found)
@@ -39,34 +31,80 @@ class LeakFinder:
         for child, parent in references(found):
             self._referenced[child].append(parent)
 
-    def protected_in(self, name: str) -> set[str]:
+    def hold_of(self, selected: SelectedDataset, dataset: Dataset) -> Problem | None:
+        """Why it must not be loaded: one of its rules matches nothing, or it is a view of what must not land."""
+        if unmatched := [self._unused[each] for each in selected.privacy.policies if each in self._unused]:
+            return unmatched[0]
+        return self._leak_by_view(selected, dataset) if dataset.is_view else None
+
+    def clear_copy_in(self, selected: SelectedDataset, dataset: Dataset) -> Problem | None:
+        left_out = {name.casefold() for name in selected.config.exclude_columns}
+        for column, reason in self._copies(dataset).items():
+            if column.casefold() not in left_out:
+                typed = "" if dataset.loadable else " A field that has not landed yet must be named under types too."
+                return Problem(
+                    cause=f"{column} of {dataset.name} {reason}.", remedy=matching.give_a_rule(column) + typed
+                )
+        return None
+
+    def _leak_by_view(self, selected: SelectedDataset, view: Dataset) -> Problem | None:
+        """Rules under a view's exact name answer for what it reads. For an excluded column, so does exclude_columns."""
+        policies, left_out = selected.privacy.policies, {name.casefold() for name in selected.config.exclude_columns}
+        read = sorted(columns_read(view, self._found))
+        has_own_rules = any("%" not in policy.tables for policy in policies)
+
+        def shown(columns: list[tuple[str, str]], *, has_answered: bool) -> list[tuple[str, str]]:
+            if not has_answered:
+                return columns
+            bare = {name.casefold() for name in view.layout.names if not matching.best_policy(policies, name)}
+            return [(table, name) for table, name in columns if name.casefold() in bare - left_out]
+
+        reads = f"The {view.kind} {view.name} {'reads' if view.reads and not view.is_foreign else 'may read'}"
+        protected = [(table, name) for table, name in read if name in self._protected_in(table)]
+        if leaked := shown(protected, has_answered=has_own_rules):
+            return Problem(
+                cause=f"{reads} {'.'.join(leaked[0])}, which is protected.",
+                remedy="Give its own columns rules under privacy, by its exact name, or exclude it. "
+                f"If it shows nothing that needs protection, that is '{view.name}': {{\"%\": keep}}.",
+            )
+        excluded = [each for each in read if each in self._left_out]
+        if excluded and (leaked := shown(excluded, has_answered=has_own_rules or bool(left_out))):
+            return Problem(
+                cause=f"{reads} {'.'.join(leaked[0])}, which exclude_columns leaves out.",
+                remedy="Give it exclude_columns of its own, or exclude it. "
+                f"If it shows nothing that must stay out, add '{view.name}': {{\"%\": keep}} under privacy.",
+            )
+        return None
+
+    def _protected_in(self, name: str) -> set[str]:
         """The columns of a dataset that have a rule, or may have the values of a column that has."""
-        if name not in self._known and (dataset := self.found.get(name)):
+        if name not in self._known and (dataset := self._found.get(name)):
             selected, privacy = self._selection.datasets.get(name), self._policies.privacy_of(dataset)
             # Foreign keys may lead back here.
-            self._known[name] = protected_names(privacy, dataset.layout)
-            is_uncertain = ambiguous_rename(selected, dataset) if selected else self._orphaned
-            if is_uncertain or any(each in self.unused for each in privacy.policies):
+            self._known[name] = matching.protected_names(privacy, dataset.layout)
+            is_uncertain = matching.ambiguous_rename(selected, dataset) if selected else self._orphaned
+            if is_uncertain or any(each in self._unused for each in privacy.policies):
                 self._known[name] = set(dataset.layout.names)
             else:
-                self._known[name] = self._known[name] | self.copies(dataset).keys()
+                self._known[name] = self._known[name] | self._copies(dataset).keys()
         return self._known.get(name, set())
 
-    def copies(self, dataset: Dataset) -> dict[str, str]:
+    def _copies(self, dataset: Dataset) -> dict[str, str]:
         """Its columns that have no rule, but the values of a column that has. Each comes with how that is so."""
         attached = [each for each in self._gone if each.privacy.origin in dataset.relatives[1:]]
         privacy, layout = self._policies.privacy_of(dataset), dataset.layout
-        policies = {each.name: policy_for(privacy, layout, each) for each in layout.columns}
-        bare, protected = [name for name, policy in policies.items() if not policy], protected_names(privacy, layout)
+        policies = {each.name: matching.policy_for(privacy, layout, each) for each in layout.columns}
+        bare = [name for name, policy in policies.items() if not policy]
+        protected = matching.protected_names(privacy, layout)
         clashes = self._policies.followers.clashes
         ends = (ColumnRef(dataset.name, name) for name in policies)
         reasons = {end.column: clashes[end] for end in ends if end in clashes}
         for name in (each for each in bare if each not in reasons):
             if reason := self._leak_by_reference(dataset, name) or _leak_by_rename(dataset, name, protected):
                 reasons[name] = reason
-            for policy in (each for each in self._orphaned if matches(each, name)):
+            for policy in (each for each in self._orphaned if matching.matches(each, name)):
                 reasons[name] = f"may be what the rule for {policy} was for, whose table is gone"
-            for parent in (each for each in dataset.parents if name in self.protected_in(each)):
+            for parent in (each for each in dataset.parents if name in self._protected_in(each)):
                 reasons[name] = f"is inherited from {parent}, where it is protected"
             for each in attached:
                 if name in {each.privacy.columns.get(id_) for id_ in each.privacy.aliases}:
@@ -89,32 +127,31 @@ class LeakFinder:
             # One ambiguous rename does not make the parent's known columns protected.
             is_known = (
                 selected
-                and ambiguous_rename(selected, self.found[parent.dataset])
+                and matching.ambiguous_rename(selected, self._found[parent.dataset])
                 and parent.column in selected.privacy.columns.values()
             )
-            if not is_known and parent.column in self.protected_in(parent.dataset):
+            if not is_known and parent.column in self._protected_in(parent.dataset):
                 return f"references {parent}, which may have protected values"
         return None
 
     @cached_property
-    def left_out(self) -> set[tuple[str, str]]:
+    def _left_out(self) -> set[tuple[str, str]]:
         """The columns that exclude_columns names, each with its dataset."""
         return {
             (name, column.name)
             for name, each in self._selection.datasets.items()
-            for excluded in (each.config.exclude_columns if name in self.found else ())
-            for column in self.found[name].layout.columns
+            for excluded in (each.config.exclude_columns if name in self._found else ())
+            for column in self._found[name].layout.columns
             if column.name.casefold() == excluded.casefold() or column.id in each.column_ids.get(excluded, ())
         }
 
     @cached_property
     def _protected_key(self) -> ColumnRef | None:
-        keys = (
-            ColumnRef(each.name, name)
-            for each in self.found.values()
-            for name in sorted(protected_names(self._policies.privacy_of(each), each.layout) & {*each.layout.key})
-        )
-        return next(keys, None)
+        for each in self._found.values():
+            protected = matching.protected_names(self._policies.privacy_of(each), each.layout)
+            if keys := protected.intersection(each.layout.key):
+                return ColumnRef(each.name, min(keys))
+        return None
 
 
 def _leak_by_rename(dataset: Dataset, column: str, protected: set[str]) -> str | None:
@@ -127,49 +164,3 @@ def _leak_by_rename(dataset: Dataset, column: str, protected: set[str]) -> str |
     # If it came with another protected field that never came with this one, that is the renamed one.
     apart = [each for each in sorted(protected - beside) if beside <= seen_with(each)]
     return f"never came with the protected field {apart[0]}, and may be that, renamed" if apart else None
-
-
-def hold_of(selected: SelectedDataset, dataset: Dataset, leaks: LeakFinder) -> Problem | None:
-    """Why it must not be loaded: one of its rules matches nothing, or it is a view of columns that must not land."""
-    if unmatched := [leaks.unused[each] for each in selected.privacy.policies if each in leaks.unused]:
-        return unmatched[0]
-    return _leak_by_view(selected, dataset, leaks) if dataset.is_view else None
-
-
-def clear_copy_in(selected: SelectedDataset, dataset: Dataset, leaks: LeakFinder) -> Problem | None:
-    left_out = {name.casefold() for name in selected.config.exclude_columns}
-    for column, reason in leaks.copies(dataset).items():
-        if column.casefold() not in left_out:
-            typed = "" if dataset.loadable else " A field that has not landed yet must be named under types too."
-            return Problem(cause=f"{column} of {dataset.name} {reason}.", remedy=give_a_rule(column) + typed)
-    return None
-
-
-def _leak_by_view(selected: SelectedDataset, view: Dataset, leaks: LeakFinder) -> Problem | None:
-    """Rules under a view's exact name answer for what it reads. For an excluded column, so does exclude_columns."""
-    policies, left_out = selected.privacy.policies, {name.casefold() for name in selected.config.exclude_columns}
-    read = sorted(columns_read(view, leaks.found))
-    has_own_rules = any("%" not in policy.tables for policy in policies)
-
-    def shown(columns: list[tuple[str, str]], *, has_answered: bool) -> list[tuple[str, str]]:
-        if not has_answered:
-            return columns
-        bare = {name.casefold() for name in view.layout.names if not best_policy(policies, name)} - left_out
-        return [(table, name) for table, name in columns if name.casefold() in bare]
-
-    reads = f"The {view.kind} {view.name} {'reads' if view.reads and not view.is_foreign else 'may read'}"
-    protected = [(table, name) for table, name in read if name in leaks.protected_in(table)]
-    if leaked := shown(protected, has_answered=has_own_rules):
-        return Problem(
-            cause=f"{reads} {'.'.join(leaked[0])}, which is protected.",
-            remedy="Give its own columns rules under privacy, by its exact name, or exclude it. "
-            f"If it shows nothing that needs protection, that is '{view.name}': {{\"%\": keep}}.",
-        )
-    excluded = [each for each in read if each in leaks.left_out]
-    if excluded and (leaked := shown(excluded, has_answered=has_own_rules or bool(left_out))):
-        return Problem(
-            cause=f"{reads} {'.'.join(leaked[0])}, which exclude_columns leaves out.",
-            remedy="Give it exclude_columns of its own, or exclude it. "
-            f"If it shows nothing that must stay out, add '{view.name}': {{\"%\": keep}} under privacy.",
-        )
-    return None

@@ -9,7 +9,7 @@ from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
 from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
-from tasks.selection.privacy.leaks import LeakFinder, clear_copy_in, hold_of
+from tasks.selection.privacy.leaks import LeakFinder
 from tasks.selection.privacy.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
 from tasks.selection.privacy.source_policies import SourcePolicies, remembered_followers, tables_of
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
@@ -51,7 +51,8 @@ def require_distinct(table: str, schema: Schema) -> None:
 def with_policies(selection: Selection, previous: Selection | None, found: Sequence[Dataset]) -> Selection:
     """Each dataset with its share of `selection.policies`, and with what must be remembered of the source as it is."""
     everyone = selection.with_departed
-    if not selection.policies and all(_withholds_nothing(each) for each in everyone.values()):
+    withholds = any(each.privacy != Privacy() or each.config.exclude_columns for each in everyone.values())
+    if not selection.policies and not withholds:
         return selection
     by_name = {each.name: each for each in found}
     tables, earlier = tables_of(selection, by_name), _earlier(selection, previous, by_name)
@@ -73,8 +74,8 @@ def with_policies(selection: Selection, previous: Selection | None, found: Seque
     leaks, datasets = LeakFinder(followed, by_name, unused_policies(followed, by_name)), {}
     for name, selected in followed.datasets.items():
         dataset = by_name.get(name)
-        copy = clear_copy_in(selected, dataset, leaks) if dataset else None
-        hold = hold_of(selected, dataset, leaks) if dataset and dataset.layout.columns else None
+        copy = leaks.clear_copy_in(selected, dataset) if dataset else None
+        hold = leaks.hold_of(selected, dataset) if dataset and dataset.layout.columns else None
         datasets[name] = selected.with_privacy(hold=hold or copy, has_clear_copy=copy is not None)
     return followed.with_datasets(datasets)
 
@@ -104,7 +105,7 @@ def require_sound_policies(selection: Selection, found: Sequence[Dataset]) -> No
     # Holding a dataset that is already followed would cost it changes.
     leaks = LeakFinder(selection, by_name, {})
     for name, selected in selection.datasets.items():
-        if name in by_name and (copy := clear_copy_in(selected, by_name[name], leaks)):
+        if name in by_name and (copy := leaks.clear_copy_in(selected, by_name[name])):
             raise LakehouseError(copy.cause, copy.remedy)
 
 
@@ -149,10 +150,6 @@ def _revised(
         aliases=kept_aliases | {each.id: name_for(privacy, layout, each) for each in protected},
         relatives=tuple(dict.fromkeys((*privacy.relatives, *dataset.relatives))),
     )
-
-
-def _withholds_nothing(selected: SelectedDataset) -> bool:
-    return selected.privacy == Privacy() and not selected.config.exclude_columns
 
 
 def _earlier(selection: Selection, previous: Selection | None, found: Mapping[str, Dataset]) -> dict[str, Privacy]:

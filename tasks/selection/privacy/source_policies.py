@@ -5,14 +5,7 @@ from functools import cached_property
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
-from tasks.selection.privacy.foreign_keys import (
-    ColumnRef,
-    LinkedColumn,
-    Propagation,
-    propagate,
-    references,
-    with_rule_of,
-)
+from tasks.selection.privacy.foreign_keys import ColumnRef, LinkedColumn, Propagation, propagate, with_rule_of
 from tasks.selection.privacy.matching import applying, best_policy, give_a_rule, name_for, policy_for
 from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
 
@@ -50,7 +43,7 @@ class SourcePolicies:
 
     @cached_property
     def followers(self) -> Propagation:
-        return propagate(references(self._found), self._linked_column)
+        return propagate(self._found, self._linked_column)
 
     def privacy_of(self, dataset: Dataset) -> Privacy:
         if dataset.name not in self._privacies:
@@ -114,7 +107,7 @@ def followers_among(
         policy = best_policy(policies_of(found[end.dataset]), end.column)
         return LinkedColumn(layout.columns[layout.names.index(end.column)], end.column in layout.key, policy)
 
-    followers, policies = propagate(references(found), linked), {name: list[ColumnPolicy]() for name in found}
+    followers, policies = propagate(found, linked), {name: list[ColumnPolicy]() for name in found}
     for end, reason in followers.clashes.items():
         raise LakehouseError(f"{end.column} of {end.dataset} {reason}.", give_a_rule(end.column))
     for end, policy in followers.policies.items():
