@@ -11,6 +11,7 @@ Chunk = Callable[[], Iterator[Rows]]
 """Reads part of a dataset. It raises unless it has read that part whole."""
 Waiting = Callable[[str], None]
 """Told, about once a second, what a slow call waits for. It may raise to give up."""
+CANCELLED = "The load was cancelled."
 
 
 @dataclass(frozen=True)

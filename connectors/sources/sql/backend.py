@@ -1,21 +1,19 @@
-"""How a database is read when all that we know of it is its SQLAlchemy dialect."""
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 import structlog
 from sqlalchemy import URL, Connection, Engine, Inspector, exc
+from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
 from connectors.errors import LakehouseError, Problem, TransientError, explain
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
-from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
+from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
 from connectors.sources.sql.values import typed_rows
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.batch import Rows
@@ -36,7 +34,7 @@ _logger = structlog.get_logger()
 
 
 class SqlBackend:
-    """The way to describe and read one kind of database. Subclasses override what theirs does differently."""
+    """The way to describe and read a database by its SQLAlchemy dialect alone. Subclasses know more of theirs."""
 
     system_schemas: frozenset[str] = frozenset({"information_schema"})
     """In lower case."""
@@ -73,13 +71,13 @@ class SqlBackend:
         """A cheap value that changes whenever the catalog does. None if there is no such thing."""
         return None
 
-    def relations(self, connection: Connection) -> Iterator[Relation]:
+    def datasets(self, connection: Connection) -> Iterator[Dataset]:
         inspector = sa.inspect(connection)
         for schema in self._schemas(inspector):
             for table, kind in self._tables(connection, inspector, schema).items():
                 yield self._reflect(connection, inspector, schema, table, kind)
 
-    def current(self, connection: Connection, dataset: Dataset) -> Relation | None:
+    def current(self, connection: Connection, dataset: Dataset) -> Dataset | None:
         """A dataset as it is now, kept so until the transaction ends where the database allows that."""
         inspector = sa.inspect(connection)
         schema, table = (_reflected_name(connection, name) for name in (dataset.namespace, dataset.table))
@@ -130,9 +128,9 @@ class SqlBackend:
             _logger.warning(self._survive(connection, f"list the schema {schema}", error).cause)
         return kinds
 
-    def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Relation:
+    def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Dataset:
         names = _stored_name(connection, schema), _stored_name(connection, table)
-        relation = Relation(*names, kind, quoted_for(connection, *names))
+        sql = quoted_for(connection, *names)
         try:
             columns = inspector.get_columns(table, schema)
             key = inspector.get_pk_constraint(table, schema)["constrained_columns"] if kind == "table" else []
@@ -141,22 +139,16 @@ class SqlBackend:
             comment = inspector.get_table_comment(table, schema)["text"] if has_comments else None
         except Exception as error:
             # Not only the driver's errors: a dialect may fail on a type that it doesn't know.
-            return replace(relation, problem=self._survive(connection, f"describe {qualified_name(*names)}", error))
-        fields = [
-            replace(
-                self._field(connection, each["name"], each["type"]),
-                comment=each.get("comment"),
-                made_from=(each["computed"].get("sqltext") or "") if "computed" in each else None,
-            )
-            for each in columns
-        ]
+            problem = self._survive(connection, f"describe {qualified_name(*names)}", error)
+            return dataset_of(names, kind, sql, problem=problem)
+        fields = [self._field(connection, each) for each in columns]
         # In the columns' order: Vertica's dialect gives a key in an order that changes from run to run.
         in_key = {_stored_name(connection, name) for name in key or ()}
         key = [each.name for each in fields if each.name in in_key]
-        return replace(relation, fields=fields, key=key, comment=comment or "", foreign_keys=foreign_keys)
+        return dataset_of(names, kind, sql, fields, key, comment=comment or "", foreign_keys=foreign_keys)
 
-    def _field(self, connection: Connection, reflected: str, type_: TypeEngine[Any]) -> SqlColumn:
-        name = _stored_name(connection, reflected)
+    def _field(self, connection: Connection, reflected: ReflectedColumn) -> SqlColumn:
+        name, type_ = _stored_name(connection, reflected["name"]), reflected["type"]
         column = f"{ALIAS}.{quoted_for(connection, name)}"
         sql = self.expression(column, type_)
         if sql == column and isinstance(type_, sa.JSON):
@@ -168,7 +160,8 @@ class SqlBackend:
         except exc.CompileError:
             source_type = "unknown"
         form = "text" if isinstance(type_, sa.String) else ""
-        return SqlColumn(name, self.held_as(type_), source_type, sql, form)
+        made_from = (reflected["computed"].get("sqltext") or "") if "computed" in reflected else None
+        return SqlColumn(name, self.held_as(type_), source_type, sql, form, reflected.get("comment"), made_from)
 
     def _survive(self, connection: Connection, doing: str, error: Exception) -> Problem:
         """Carry on after a fault in one object. A transient fault says nothing of the object, so it is raised."""

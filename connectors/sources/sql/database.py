@@ -1,5 +1,3 @@
-"""Connections to one database, each in a transaction that is rolled back."""
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -40,8 +38,8 @@ class SqlDatabase:
 
     @contextmanager
     def transaction(self, doing: str) -> Iterator[Connection]:
-        with self._connecting():
-            connection = self._engine.connect()
+        """It is always rolled back. `doing` says in an error what failed."""
+        connection = self.connect(writes=False)
         try:
             # Without this, drivers take % or : in a quoted name for a parameter.
             connection.execution_options(no_parameters=True)

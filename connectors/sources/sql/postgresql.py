@@ -1,5 +1,3 @@
-"""PostgreSQL through any driver. Values are read as text, so they equal those of a postgresql:// URL."""
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -17,7 +15,7 @@ from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
-from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
+from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
 from connectors.sql.quoting import literal, qualified_name, quoted
 from connectors.threads import start_thread
 from connectors.types.batch import Rows
@@ -57,7 +55,7 @@ FROM pg_type t
 
 
 class Postgresql(SqlBackend):
-    """The backend for URLs such as postgresql+pg8000://."""
+    """The backend for URLs such as postgresql+pg8000://. It reads text, so its values equal those of postgresql://."""
 
     hides_denied = False
     settings = (
@@ -91,21 +89,21 @@ class Postgresql(SqlBackend):
         queries = _COLUMNS.format(only=""), FOREIGN_KEYS
         return [connection.exec_driver_sql(digest.format(query)).scalar() for query in queries]
 
-    def relations(self, connection: Connection) -> Iterator[Relation]:
-        return _relations(connection, "")
+    def datasets(self, connection: Connection) -> Iterator[Dataset]:
+        return _datasets(connection, "")
 
-    def current(self, connection: Connection, dataset: Dataset) -> Relation | None:
+    def current(self, connection: Connection, dataset: Dataset) -> Dataset | None:
         only = f"AND n.nspname = {_literal(dataset.namespace)} AND c.relname = {_literal(dataset.table)}"
         # The lock is taken first, so that what we then find stays true. If it is gone, we find nothing.
         try:
             with connection.begin_nested():
                 connection.exec_driver_sql(f"SELECT FROM {dataset.detail['from']} LIMIT 0").close()
         except exc.DBAPIError:
-            found = next(_relations(connection, only), None)
-            if found is not None and found.dataset() == dataset:
+            found = next(_datasets(connection, only), None)
+            if found == dataset:
                 raise
             return found
-        return next(_relations(connection, only), None)
+        return next(_datasets(connection, only), None)
 
     def interrupter(self, connection: Connection) -> Callable[[], object]:
         engine = connection.engine
@@ -124,7 +122,7 @@ class Postgresql(SqlBackend):
         return typed_rows(schema_version, [pa.array(column, pa.binary()) for column in columns])
 
 
-def _relations(connection: Connection, only: str) -> Iterator[Relation]:
+def _datasets(connection: Connection, only: str) -> Iterator[Dataset]:
     columns = connection.exec_driver_sql(_COLUMNS.format(only=only)).all()
     foreign_keys = foreign_keys_by_table(connection.exec_driver_sql(FOREIGN_KEYS))
     connection.exec_driver_sql(OWN_CURRENCY)
@@ -137,9 +135,8 @@ def _relations(connection: Connection, only: str) -> Iterator[Relation]:
     for names, group in groupby(columns, lambda row: (row.namespace, row.relation)):
         rows = list(group)
         first, sql = rows[0], quoted(*names)
-        yield Relation(
-            first.namespace,
-            first.relation,
+        yield dataset_of(
+            names,
             RELATION_KINDS[first.kind],
             # A table that inherits is a dataset of its own.
             f"ONLY {sql}" if first.kind == "r" else sql,

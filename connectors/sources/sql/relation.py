@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.dataset_facts import ForeignKey
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Column, Schema
 
@@ -29,55 +29,34 @@ class SqlColumn:
     """As in `Dataset.derived`."""
 
 
-@dataclass(frozen=True)
-class Relation:
-    """A table or view, as a backend describes it."""
-
-    namespace: str
-    table: str
-    kind: str
-    sql: str
-    """What follows FROM."""
-    fields: Sequence[SqlColumn] = ()
-    key: Sequence[str] = ()
-    key_enforced: bool = False
-    problem: Problem | None = None
-    comment: str = ""
-    definition: str = ""
-    parents: tuple[str, ...] = ()
-    dialect: str = ""
-    foreign_keys: tuple[ForeignKey, ...] = ()
-    is_foreign: bool = False
-
-    def dataset(self) -> Dataset:
-        columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in self.fields)
-        name = qualified_name(self.namespace, self.table)
-        empty = Problem(cause=f"{name} has no columns that can be read.", remedy="Mend it, or exclude it.")
-        return Dataset(
-            namespace=self.namespace,
-            table=self.table,
-            kind=self.kind,
-            layout=Schema(columns=columns, key=tuple(self.key)),
-            key_enforced=self.key_enforced,
-            no_cdc="it is read through SQLAlchemy, which gives no change log",
-            problem=self.problem or (None if columns else empty),
-            comment=self.comment,
-            definition=self.definition,
-            parents=self.parents,
-            dialect=self.dialect,
-            foreign_keys=self.foreign_keys,
-            is_foreign=self.is_foreign,
-            derived={each.name: each.made_from for each in self.fields if each.made_from is not None},
-            comments={each.name: each.comment for each in self.fields if each.comment},
-            detail={
-                "from": self.sql,
-                "select": {each.name: each.sql for each in self.fields},
-                "forms": {each.name: each.form for each in self.fields if each.form},
-            },
-        )
+def dataset_of(
+    names: tuple[str, str], kind: str, sql: str, fields: Sequence[SqlColumn] = (), key: Sequence[str] = (), **facts: Any
+) -> Dataset:
+    """`names` are its schema's and its own, `sql` is what follows FROM, and `facts` are more fields of `Dataset`."""
+    columns = tuple(Column(id=f.name, name=f.name, type=f.type, source_type=f.source_type) for f in fields)
+    name = qualified_name(*names)
+    empty = Problem(cause=f"{name} has no columns that can be read.", remedy="Mend it, or exclude it.")
+    return Dataset(
+        namespace=names[0],
+        table=names[1],
+        kind=kind,
+        layout=Schema(columns=columns, key=tuple(key)),
+        key_enforced=facts.pop("key_enforced", False),
+        no_cdc="it is read through SQLAlchemy, which gives no change log",
+        problem=facts.pop("problem", None) or (None if columns else empty),
+        derived={each.name: each.made_from for each in fields if each.made_from is not None},
+        comments={each.name: each.comment for each in fields if each.comment},
+        detail={
+            "from": sql,
+            "select": {each.name: each.sql for each in fields},
+            "forms": {each.name: each.form for each in fields if each.form},
+        },
+        **facts,
+    )
 
 
-def select_rows(schema_version: SchemaVersion) -> str:
-    detail = schema_version.dataset.detail
-    columns = ", ".join(detail["select"][name] for name in schema_version.wanted.names)
-    return f"SELECT {columns} FROM {detail['from']} {ALIAS}"
+def select_rows(version: SchemaVersion, rows: str | None = None) -> str:
+    """The query for the wanted columns. `rows` follows FROM, in place of the whole dataset."""
+    detail = version.dataset.detail
+    columns = ", ".join(detail["select"][name] for name in version.wanted.names)
+    return f"SELECT {columns} FROM {rows or detail['from']} {ALIAS}"

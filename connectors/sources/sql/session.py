@@ -1,5 +1,3 @@
-"""A pipe's connection to any database that SQLAlchemy knows."""
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -13,7 +11,7 @@ from connectors.sources.sql.backend import quoted_for
 from connectors.sources.sql.batches import batches
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import failure, read_failure
-from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
+from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of, select_rows
 from connectors.sources.sql.values import typed_rows
 from connectors.types.batch import Rows
 
@@ -22,7 +20,7 @@ _TYPES = {(bool,): "boolean", (int,): "long", (float,): "double", (float, int): 
 
 
 class SqlSession(Session):
-    """A SQLAlchemy connection, whose results are read through its driver."""
+    """A pipe's connection to any database that SQLAlchemy knows, whose results are read through its driver."""
 
     def __init__(self, database: SqlDatabase, *, writes: bool) -> None:
         self._database = database
@@ -46,14 +44,13 @@ class SqlSession(Session):
             SqlColumn(name, _type_of([row[at] for row in rows]), "", f"{ALIAS}.{quoted_for(self.connection, name)}")
             for at, name in enumerate(names)
         ]
-        return Relation("", "query", "view", "", fields).dataset()
+        return dataset_of(("", "query"), "view", "", fields)
 
     def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
-        columns = ", ".join(schema_version.dataset.detail["select"][name] for name in schema_version.wanted.names)
         # A backend reads only what it has described itself.
         typed = self._database.backend.rows if schema_version.dataset.namespace else typed_rows
         try:
-            with self._run(f"SELECT {columns} FROM (SELECT * FROM {rows}) {ALIAS}") as result:
+            with self._run(select_rows(schema_version, f"(SELECT * FROM {rows})")) as result:
                 for batch in batches(result.fetchmany):
                     yield typed(schema_version, list(zip(*batch, strict=True)))
         except exc.DBAPIError as error:

@@ -1,5 +1,3 @@
-"""Reading each dataset with one query. Datasets are not read as of one moment."""
-
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -9,10 +7,9 @@ from functools import partial
 from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.capabilities.read import Read, Snapshot
+from connectors.sources.capabilities.read import CANCELLED, Read, Snapshot
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import Row, batches
-from connectors.sources.sql.catalog import SqlCatalog
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import read_failure
 from connectors.sources.sql.relation import select_rows
@@ -20,11 +17,11 @@ from connectors.types.batch import Rows
 
 
 class SqlSnapshot(Snapshot):
-    """The reads of one round of loads, each in a transaction of its own."""
+    """The reads of one round of loads. Each is one query in a transaction of its own, and so has its own moment."""
 
-    def __init__(self, database: SqlDatabase, catalog: SqlCatalog) -> None:
+    def __init__(self, database: SqlDatabase, expire_catalog: Callable[[], None]) -> None:
         self._database = database
-        self._catalog = catalog
+        self._expire_catalog = expire_catalog
         self._lock = threading.Lock()
         self._cancelled = False
         self._interrupters: dict[Connection, Callable[[], object]] = {}
@@ -75,9 +72,8 @@ class SqlSnapshot(Snapshot):
                     result.close()
 
     def _require_unaltered(self, connection: Connection, dataset: Dataset) -> None:
-        relation = self._database.backend.current(connection, dataset)
-        if relation is None or relation.dataset() != dataset:
-            self._catalog.expire()
+        if self._database.backend.current(connection, dataset) != dataset:
+            self._expire_catalog()
             raise TransientError(f"{dataset.name} was altered just before it was read.", "Try again.")
         if dataset.problem:
             raise LakehouseError(dataset.problem.cause, dataset.problem.remedy)
@@ -85,11 +81,13 @@ class SqlSnapshot(Snapshot):
     @contextmanager
     def _reading(self, dataset: str) -> Iterator[None]:
         if self._cancelled:
-            raise _cancelled()
+            raise TransientError(CANCELLED)
         try:
             yield
         except Exception as error:
-            raise (_cancelled() if self._cancelled else read_failure(self._database.name, dataset, error)) from None
+            if self._cancelled:
+                raise TransientError(CANCELLED) from None
+            raise read_failure(self._database.name, dataset, error) from None
 
     @contextmanager
     def _interruptible(self, connection: Connection) -> Iterator[None]:
@@ -101,7 +99,3 @@ class SqlSnapshot(Snapshot):
         finally:
             with self._lock:
                 del self._interrupters[connection]
-
-
-def _cancelled() -> TransientError:
-    return TransientError("The load was cancelled.")

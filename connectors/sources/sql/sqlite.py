@@ -1,8 +1,5 @@
-"""SQLite: a file opened read-only, whose declared types are only hints."""
-
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +13,7 @@ from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
-from connectors.sources.sql.relation import ALIAS, Relation, SqlColumn
+from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
 from connectors.sql.quoting import literal, qualified_name, quoted
 from connectors.types.schema import decimal_type
 
@@ -38,7 +35,7 @@ _TYPES = (
 
 
 class Sqlite(SqlBackend):
-    """The backend for SQLite files."""
+    """The backend for a SQLite file, which it opens read-only, and whose declared types are only hints."""
 
     hides_denied = False
     # So that the columns that we check are those of the rows that we read.
@@ -68,7 +65,7 @@ class Sqlite(SqlBackend):
         # Not schema_version, which another file put in this one's place may share.
         return connection.exec_driver_sql("SELECT name, sql FROM sqlite_master").all()
 
-    def relations(self, connection: Connection) -> Iterator[Relation]:
+    def datasets(self, connection: Connection) -> Iterator[Dataset]:
         # Shadow tables hold the insides of a virtual table, such as a full-text index.
         listed = connection.exec_driver_sql("PRAGMA main.table_list")
         shadows = {row.name for row in listed if row.type == "shadow"} if listed.returns_rows else set()
@@ -76,7 +73,7 @@ class Sqlite(SqlBackend):
             if name not in shadows:
                 yield self._describe(connection, name, kind)
 
-    def current(self, connection: Connection, dataset: Dataset) -> Relation | None:
+    def current(self, connection: Connection, dataset: Dataset) -> Dataset | None:
         kinds = {row.name: row.type for row in connection.exec_driver_sql(_TABLES)}
         return self._describe(connection, dataset.table, kinds[dataset.table]) if dataset.table in kinds else None
 
@@ -84,29 +81,23 @@ class Sqlite(SqlBackend):
         driver: Any = connection.connection.dbapi_connection
         return partial(driver.interrupt)
 
-    def _describe(self, connection: Connection, name: str, kind: str) -> Relation:
-        relation = Relation("main", name, kind, f"main.{quoted(name)}")
+    def _describe(self, connection: Connection, name: str, kind: str) -> Dataset:
         query = f"SELECT sql FROM sqlite_master WHERE type = {literal(kind)} AND name = {literal(name)}"
         # A view or a virtual table has no pages of its own, and may show the rows of other tables.
         sql = connection.exec_driver_sql(f"{query} AND NOT coalesce(rootpage, 0)").scalar() or ""
-        relation = replace(relation, definition=sql, dialect="sqlite")
+        described = partial(dataset_of, ("main", name), kind, f"main.{quoted(name)}", definition=sql, dialect="sqlite")
         try:
             columns = connection.exec_driver_sql(f"PRAGMA main.table_xinfo({quoted(name)})").all()
             indexes = connection.exec_driver_sql(f"PRAGMA main.index_list({quoted(name)})").all()
             references = connection.exec_driver_sql(f"PRAGMA main.foreign_key_list({quoted(name)})").all()
         except exc.DBAPIError as error:
             doing = f"describe {qualified_name('main', name)}"
-            return replace(relation, problem=self._survive(connection, doing, error))
+            return described(problem=self._survive(connection, doing, error))
         key = [column.name for column in sorted(columns, key=lambda column: column.pk) if column.pk]
         # 1 marks a virtual table's hidden arguments. Generated columns have 2 or 3.
-        return replace(
-            relation,
+        return described(
             foreign_keys=tuple(_foreign_key(list(rows)) for _, rows in groupby(references, lambda row: row.id)),
-            fields=[
-                replace(_field(column.name, column.type), made_from="" if column.hidden else None)
-                for column in columns
-                if column.hidden != 1
-            ],
+            fields=[_field(column) for column in columns if column.hidden != 1],
             key=key,
             # A key with no index is the rowid. Any other may hold NULL, or both 1 and '1'.
             key_enforced=len(key) == 1 and all(index.origin != "pk" for index in indexes),
@@ -146,11 +137,12 @@ def _foreign_key(rows: list[sa.Row[Any]]) -> ForeignKey:
     )
 
 
-def _field(name: str, declared: str) -> SqlColumn:
-    lower = " ".join(declared.lower().split())
+def _field(column: sa.Row[Any]) -> SqlColumn:
+    lower = " ".join(column.type.lower().split())
     if digits := re.fullmatch(r"(?:decimal|numeric) ?\( ?([1-9]\d*) ?(?:, ?(\d+) ?)?\)", lower):
         type_ = decimal_type(int(digits[1]), int(digits[2] or 0))
     else:
         type_ = next((type_ for pattern, type_ in _TYPES if re.search(pattern, lower)), "string")
     form = "text" if re.search(r"char|clob|text", lower) else ""
-    return SqlColumn(name, type_, declared or "any", f"{ALIAS}.{quoted(name)}", form)
+    sql = f"{ALIAS}.{quoted(column.name)}"
+    return SqlColumn(column.name, type_, column.type or "any", sql, form, made_from="" if column.hidden else None)
