@@ -31,11 +31,11 @@ LOGICAL_READERS[f"float-{_SPELT}"] = lambda value, *_: _double(float(str(np.floa
 class AvroSchema:
     """A registered Avro schema, with the Connect schema that describes the same messages."""
 
-    def __init__(self, text: str, references: Sequence[str]) -> None:
-        """`references` define the names that it uses, each before its first use."""
+    def __init__(self, texts: Sequence[str]) -> None:
+        """The last text is its own. The others define the names that it uses, each before its first use."""
         declared: dict[str, Any] = {}
         bare: dict[str, Any] = {}
-        for each in (*references, text):
+        for each in texts:
             document = msgspec.json.decode(each)
             parsed = fastavro.parse_schema(document, declared, _write_hint=False, _ignore_default_error=True)
             self._bare = fastavro.parse_schema(_without_logic(document), bare)

@@ -1,5 +1,3 @@
-"""The cluster's topics, each with the columns that its messages have shown."""
-
 from collections.abc import Callable, Sequence
 
 from connectors.sources.contract import Dataset, Memory
@@ -11,7 +9,7 @@ _SYSTEM_PREFIXES = ("__", "_confluent", "_schemas", "_redpanda")
 
 
 class KafkaCatalog:
-    """The datasets of one cluster. Their columns are recalled from landing's records, and learnt from messages."""
+    """A cluster's topics as datasets. Their columns are recalled from landing's records, and learnt from messages."""
 
     def __init__(self, client: KafkaClient, recall: Callable[[], Memory]) -> None:
         self.topics: dict[str, Topic] = {}

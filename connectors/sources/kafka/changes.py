@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka import json_columns as json_columns
+from connectors.sources.kafka import json_columns
 from connectors.sources.kafka.fields import FieldType, Form, UndecodableError
 from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
-from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message, Row
+from connectors.sources.kafka.messages import MOST_FIELDS, NULL, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.resume_token import TopicProgress, in_era
 from connectors.sources.kafka.values import Cells, cells, unavailable
 from connectors.types.arrays import Mask, Vector, null_where, patch
@@ -28,6 +28,8 @@ OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 _ZEROS = [Raw(each) for each in (b"null", b"0", b"0.0", b'""', b"false", b'"AA=="')]
 _PADDING = {"decimal": r"(\.\d*[1-9])0+$|\.0+$", "float": r"(\.\d*[1-9])0+$|\.0+$", "timestamp": r"() 00:00:00\.0+$"}
 """What a key's text gains when its column is widened, and its identity must not."""
+_NO_OLD_ROW = "it lacks the old values of the key that was named: the source must send whole old rows"
+_NO_KEY = "it changes a row, and the table has no key: name one with key, under datasets"
 _SALT = os.urandom(16)
 """Digests are recorded, and a plain one would confirm a guess at a protected key. A restart may repeat one delete."""
 
@@ -43,21 +45,21 @@ class _Change(NamedTuple):
 class ChangeBuilder:
     """The converter of one topic's messages into changes. Those that fit no table end up in `rejected`."""
 
-    def __init__(self, schema_version: SchemaVersion, progress: TopicProgress) -> None:
+    def __init__(self, version: SchemaVersion, progress: TopicProgress) -> None:
         """It keeps `progress.deleted` up to date."""
         self.rejected: list[Message] = []
-        self._schema_version = schema_version
+        self._version = version
         self._deleted, self._era = progress.deleted, progress.era
-        self._has_envelopes = has_envelopes(schema_version.dataset)
-        key = [each for each in schema_version.wanted.columns if each.name in schema_version.wanted.key]
+        self._has_envelopes = has_envelopes(version.dataset)
+        key = [each for each in version.wanted.columns if each.name in version.wanted.key]
         self._key = {name for each in key if (name := field_name(each)) is not None}
         self._is_by_offset = any(each.id == OFFSET.id for each in key)
         self._is_by_message_key = any(each.id == KEY.id for each in key)
-        self._is_key_chosen = schema_version.wanted.key != schema_version.dataset.layout.key
-        known = {field_name(each) for each in schema_version.dataset.layout.columns} - {None}
+        self._is_key_chosen = version.wanted.key != version.dataset.layout.key
+        known = {field_name(each) for each in version.dataset.layout.columns} - {None}
         self._only_fields = known if len(known) >= MOST_FIELDS else None
-        self._key_form = key_form(schema_version.dataset)
-        self._salt = _SALT if any(each.protection for each in schema_version.wanted.columns) else b""
+        self._key_form = key_form(version.dataset)
+        self._salt = _SALT if any(each.protection for each in version.wanted.columns) else b""
         self._pending: list[_Change] = []
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
@@ -69,21 +71,19 @@ class ChangeBuilder:
                 self.rejected.append(message)
         for is_truncation, lines in groupby(self._pending, lambda line: line.operation == TRUNCATE):
             for some in ([each] for each in lines) if is_truncation else [list(lines)]:
-                yield _changes(self._schema_version, some, position, self._era)
+                yield _changes(self._version, some, position, self._era)
 
     def _take(self, message: Message) -> None:
         kind, record = message.kind, message.record
         last_deleted = self._deleted.pop(record.partition, None)
         if kind == REJECTED:
             raise UndecodableError(message.reason)
-        if not self._schema_version.wanted.columns:
+        if not self._version.wanted.columns:
             # A tombstone or a truncate, with no table yet to empty.
             return
         if kind != TOMBSTONE and (kind != RECORD) != self._has_envelopes:
             raise UndecodableError("the topic has envelopes" if kind == RECORD else "the topic has no envelopes")
-        if self._only_fields and any(
-            message.row[name] != json_columns.NULL for name in message.row.keys() - self._only_fields
-        ):
+        if self._only_fields and any(message.row[name] != NULL for name in message.row.keys() - self._only_fields):
             raise UndecodableError(f"it would give the table over {MOST_FIELDS:,} columns")
         if self._is_by_message_key and record.key is None:
             raise UndecodableError("it has no key")
@@ -106,13 +106,13 @@ class ChangeBuilder:
         if key and not self._is_key_chosen and not self._is_by_offset and key.keys() != self._key:
             raise self._other_key(message)
         if message.kind == "u" and self._is_by_offset and not self._is_key_chosen:
-            raise _no_key()
+            raise UndecodableError(_NO_KEY)
         row = message.row if key.keys() <= message.row.keys() else key | message.row
         self._require_key(row)
         before, last = message.before, self._pending[-1] if self._pending else None
         is_own_key = bool(key) and self._key <= key.keys()
         if message.kind == "u" and key and not is_own_key and not before:
-            raise _no_old_row()
+            raise UndecodableError(_NO_OLD_ROW)
         if not is_own_key and before and any(before.get(name) != row[name] for name in self._key):
             self._delete(message)
             self._put(INSERT, message, row, is_moved=True)
@@ -124,7 +124,7 @@ class ChangeBuilder:
 
     def _delete(self, message: Message) -> None:
         if self._is_by_offset:
-            raise _no_key()
+            raise UndecodableError(_NO_KEY)
         key, before = message.key, message.before
         if key and self._has_envelopes and not self._is_key_chosen and key.keys() != self._key:
             raise self._other_key(message)
@@ -134,8 +134,8 @@ class ChangeBuilder:
         elif message.kind == TOMBSTONE and self._key:
             raise UndecodableError("it is a tombstone whose key lacks the table's: try key: [kafka_key]")
         # Beside the key, a source that sends no old row has its other fields filled with zeros.
-        elif key and any(before.get(name, json_columns.NULL) in _ZEROS for name in self._key - key.keys()):
-            raise _no_old_row()
+        elif key and any(before.get(name, NULL) in _ZEROS for name in self._key - key.keys()):
+            raise UndecodableError(_NO_OLD_ROW)
         else:
             form, row = message.form, before
         self._require_key(row)
@@ -147,20 +147,12 @@ class ChangeBuilder:
 
     def _require_key(self, row: Row) -> None:
         for name in self._key:
-            if row.get(name, json_columns.NULL) == json_columns.NULL:
+            if row.get(name, NULL) == NULL:
                 raise UndecodableError(f"it has no value for {name}, which is part of the table's key")
 
     def _other_key(self, message: Message) -> UndecodableError:
-        own, key = ", ".join(message.key), ", ".join(self._schema_version.wanted.key)
+        own, key = ", ".join(message.key), ", ".join(self._version.wanted.key)
         return UndecodableError(f"its key is ({own}), and the table's is ({key}): change that with key, under datasets")
-
-
-def _no_old_row() -> UndecodableError:
-    return UndecodableError("it lacks the old values of the key that was named: the source must send whole old rows")
-
-
-def _no_key() -> UndecodableError:
-    return UndecodableError("it changes a row, and the table has no key: name one with key, under datasets")
 
 
 def _is_first_half(delete: Message, create: Message) -> bool:
@@ -171,13 +163,13 @@ def _digest(key: bytes | None, salt: bytes) -> str:
     return hashlib.sha256(salt + (key or b"")).hexdigest()[:32]
 
 
-def _changes(schema_version: SchemaVersion, lines: Sequence[_Change], position: Position, era: int) -> Changes:
-    schema, count = schema_version.wanted, len(lines)
+def _changes(version: SchemaVersion, lines: Sequence[_Change], position: Position, era: int) -> Changes:
+    schema, count = version.wanted, len(lines)
     operations, messages, forms, rows, moved = zip(*lines, strict=True)
     numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
     codes = np.fromiter(map(numbers.__getitem__, forms), np.int32, count)
     read, unsent, columns = {}, {}, dict(zip(schema.names, schema.columns, strict=True))
-    is_changeable = has_envelopes(schema_version.dataset) or OFFSET.name not in schema.key
+    is_changeable = has_envelopes(version.dataset) or OFFSET.name not in schema.key
     for column in schema.columns:
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
@@ -187,7 +179,7 @@ def _changes(schema_version: SchemaVersion, lines: Sequence[_Change], position: 
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)
     return Changes(
-        schema_version.dataset.name,
+        version.dataset.name,
         schema,
         Rows(
             pa.table({name: each.values for name, each in read.items()}),

@@ -11,10 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.sources.kafka.messages import Row
+from connectors.sources.kafka.messages import NULL, Row
 from connectors.types.arrays import Vector, binary_from_parts, mask, null_where, patch, text_parts
-
-NULL = Raw(b"null")
 
 
 def column(rows: Iterable[Row], name: str) -> pa.Array:

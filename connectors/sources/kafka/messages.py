@@ -16,6 +16,7 @@ from connectors.sources.kafka.schema_registry import SchemaRegistry
 from connectors.types.calendar import DAY, LAST_DAY
 
 Row = dict[str, Raw]
+NULL = Raw(b"null")
 
 TOMBSTONE, RECORD, REJECTED = "tombstone", "record", "rejected"
 NO_REGISTRY = "it is in a schema registry's format, and the connection has no registry"
@@ -65,7 +66,6 @@ class _Envelope(_Origin, kw_only=True, gc=False):
 
 _payload = msgspec.json.Decoder(Row | None).decode
 _envelope = msgspec.json.Decoder(_Envelope).decode
-_NULL = Raw(b"null")
 
 
 class MessageParser:
@@ -123,7 +123,7 @@ class MessageParser:
         row = _payload(data)
         if row is None or form is not PLAIN or len(row) != 2 or "schema" not in row or "payload" not in row:
             return form, data, row
-        declared = PLAIN if row["schema"] == _NULL else self._connect_form(bytes(row["schema"]))
+        declared = PLAIN if row["schema"] == NULL else self._connect_form(bytes(row["schema"]))
         return (PLAIN, data, row) if declared is None else (declared, row["payload"], _payload(row["payload"]))
 
     def _look_up(self, number: int) -> tuple[Form, Callable[[bytes], bytes]] | str:
@@ -131,10 +131,10 @@ class MessageParser:
         if self._registry is None:
             return NO_REGISTRY
         try:
-            registered = self._registry.schema(number)
-            if registered.kind != "AVRO":
-                return (PLAIN, bytes) if registered.kind == "JSON" else "its schema is neither Avro nor JSON"
-            schema = AvroSchema(registered.text, registered.references)
+            kind, texts = self._registry.schema(number)
+            if kind != "AVRO":
+                return (PLAIN, bytes) if kind == "JSON" else "its schema is neither Avro nor JSON"
+            schema = AvroSchema(texts)
             return form_of(schema.connect), schema.to_json
         except UndecodableError as error:
             return str(error)

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from connectors.errors import LakehouseError
 from connectors.sources.capabilities.log_options import Replay
 
 Ranges = Mapping[int, tuple[int, int]]
@@ -70,19 +69,10 @@ class KafkaResumeToken(BaseModel):
 
     def elsewhere(self) -> "KafkaResumeToken":
         """The token for another cluster, where no offset of ours means anything."""
-        return KafkaResumeToken(
-            topics={name: TopicProgress(era=progress.era + 1) for name, progress in self.topics.items()}
-        )
+        topics = {name: TopicProgress(era=progress.era + 1) for name, progress in self.topics.items()}
+        return KafkaResumeToken(topics=topics)
 
 
 def in_era(offsets: pa.Array, era: int) -> pa.Array:
     """The text of offsets, as part of a row's identity."""
     return pc.binary_join_element_wise(offsets, f"@{era}", "") if era else offsets
-
-
-def gap_error(topic: str, gap: str) -> LakehouseError:
-    return LakehouseError(
-        f"There is a gap in {topic}: {gap}. Kafka has nothing to reload it from.",
-        f"Run lakehouse resume '{topic}' to go on without those messages. Have the producer send its rows again, "
-        "as a Debezium snapshot does, and consider a longer retention.ms.",
-    )

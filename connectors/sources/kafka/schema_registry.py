@@ -1,6 +1,3 @@
-"""A schema registry with Confluent's REST interface."""
-
-from dataclasses import dataclass
 from urllib.parse import quote
 
 import msgspec
@@ -26,27 +23,18 @@ class _Answer(msgspec.Struct, rename="camel"):
     error_code: int = msgspec.field(default=0, name="error_code")
 
 
-@dataclass(frozen=True)
-class RegisteredSchema:
-    """A schema as the registry gives it."""
-
-    kind: str
-    text: str
-    references: list[str]
-    """The schemas that it refers to, each after those that it refers to in turn."""
-
-
 class SchemaRegistry:
-    """The client of one registry."""
+    """The client of one schema registry that has Confluent's REST interface."""
 
     def __init__(self, name: str, address: RegistryAddress) -> None:
         self._name = f"The schema registry of {name}, at {address.url},"
         self._address = address
 
-    def schema(self, number: int) -> RegisteredSchema:
+    def schema(self, number: int) -> tuple[str, list[str]]:
+        """Its kind, such as AVRO, and its texts. Each text comes after those that it refers to, so its own is last."""
         answer, texts = self._get(f"schemas/ids/{number}"), dict[_Reference, str]()
         self._gather(answer, texts)
-        return RegisteredSchema(answer.schema_type, answer.schema or "", list(texts.values()))
+        return answer.schema_type, [*texts.values(), answer.schema or ""]
 
     def _gather(self, answer: _Answer, texts: dict[_Reference, str]) -> None:
         for each in answer.references:

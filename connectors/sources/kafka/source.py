@@ -1,5 +1,3 @@
-"""Kafka as a source. It has only a log, we create nothing on it, and it keeps nothing for us."""
-
 from collections.abc import Sequence
 
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
@@ -7,6 +5,7 @@ from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.kafka.catalog import KafkaCatalog
 from connectors.sources.kafka.client import KafkaClient
 from connectors.sources.kafka.messages import MessageParser
+from connectors.sources.kafka.readers import TopicReaders
 from connectors.sources.kafka.resume_token import KafkaResumeToken
 from connectors.sources.kafka.schema_registry import SchemaRegistry
 from connectors.sources.kafka.stream import KafkaStream
@@ -15,7 +14,7 @@ from connectors.types.batch import Position
 
 
 class KafkaSource(Source, Streamable, ChangeLog):
-    """One Kafka cluster, which is its own change log."""
+    """One Kafka cluster, which is its own change log. We create nothing on it, and it keeps nothing for us."""
 
     def __init__(self, binding: Binding) -> None:
         self.log = self
@@ -40,9 +39,8 @@ class KafkaSource(Source, Streamable, ChangeLog):
         name, address = self._client.name, self._address
         parser = MessageParser(SchemaRegistry(name, address.registry) if address.registry else None)
         token = KafkaResumeToken.model_validate_json(continuity.resume_token or "{}")
-        return KafkaStream(
-            self._client, KafkaClient(name, address), self._catalog, parser, continuity.position or 0, token
-        )
+        readers = TopicReaders(self._client, self._catalog, token)
+        return KafkaStream(readers, KafkaClient(name, address), parser, continuity.position or 0)
 
     def close(self) -> None:
         self._client.close()

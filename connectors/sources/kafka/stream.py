@@ -1,7 +1,9 @@
-"""All the topics as one log, whose positions are the numbers of offset watermarks."""
+"""All the topics as one log. Kafka has only an offset for each partition, so watermarks serve as positions."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from kafka import TopicPartition
 
@@ -9,16 +11,12 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.log_options import Replay, ReplayingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka.catalog import KafkaCatalog
 from connectors.sources.kafka.client import KafkaClient, Offsets, OutOfRangeError, TopicError
 from connectors.sources.kafka.layouts import learnt
 from connectors.sources.kafka.messages import NO_REGISTRY, Message, MessageParser
 from connectors.sources.kafka.ordering import PartitionBuffer, shed
-from connectors.sources.kafka.reader import TopicReader
-from connectors.sources.kafka.readers import TopicReaders
+from connectors.sources.kafka.readers import TopicReader, TopicReaders
 from connectors.sources.kafka.rejects import REJECTS, rejections
-from connectors.sources.kafka.resume_token import KafkaResumeToken
-from connectors.sources.kafka.watermarks import OffsetWatermarks
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
 
@@ -26,27 +24,52 @@ BATCH_BYTES = 48 << 20
 _MOST_HELD = 3 * BATCH_BYTES
 """Beyond this, the messages that must wait longest are let go, and fetched again."""
 _WAIT = 0.1
+_WATERMARKS_KEPT = 60
+
+
+class _Watermark(NamedTuple):
+    number: Position
+    ends: Offsets
+    is_awaited: bool
+    """Whether landing wants to be told when it is reached, unlike one that only measures lag."""
+
+
+class OffsetWatermarks:
+    """The partitions' ends at successive times, numbered. A position is the number of the last that was reached."""
+
+    def __init__(self, start: Position) -> None:
+        self.reached = self.latest = start
+        self._ahead: deque[_Watermark] = deque()
+
+    def add(self, ends: Offsets, *, is_awaited: bool) -> Position:
+        # A later one stands for an earlier one. The oldest stays, so that a lagging stream gets somewhere.
+        if len(self._ahead) >= _WATERMARKS_KEPT and not self._ahead[-1].is_awaited:
+            self._ahead.pop()
+        self.latest += 1
+        self._ahead.append(_Watermark(self.latest, ends, is_awaited))
+        return self.latest
+
+    def first_awaited(self) -> Offsets | None:
+        return next((each.ends for each in self._ahead if each.is_awaited), None)
+
+    def advance(self, offsets: Offsets) -> bool:
+        """Pass those that the offsets have reached, and say whether one was awaited. Other partitions don't count."""
+        was_awaited = False
+        while self._ahead and all(offsets.get(at, end) >= end for at, end in self._ahead[0].ends.items()):
+            self.reached, _, is_awaited = self._ahead.popleft()
+            was_awaited |= is_awaited
+        return was_awaited
 
 
 class KafkaStream(Stream, ReplayingStream):
     """The messages of all the followed topics, as batches of changes."""
 
-    def __init__(
-        self,
-        offsets_client: KafkaClient,
-        fetcher: KafkaClient,
-        catalog: KafkaCatalog,
-        parser: MessageParser,
-        start: Position,
-        resume_token: KafkaResumeToken,
-    ) -> None:
-        """A question on the `fetcher`'s connections would wait behind its fetches."""
+    def __init__(self, readers: TopicReaders, fetcher: KafkaClient, parser: MessageParser, start: Position) -> None:
+        """A question on the `fetcher`'s connections would wait behind its fetches, so `readers` have their own."""
         self.start = start
         self._watermarks = OffsetWatermarks(start)
-        self._readers = TopicReaders(offsets_client, catalog, resume_token)
-        self._offsets_client = offsets_client
+        self._readers = readers
         self._fetcher = fetcher
-        self._catalog = catalog
         self._parser = parser
         self._buffers: dict[TopicPartition, PartitionBuffer] = {}
         self._ends: Offsets = {}
@@ -107,13 +130,13 @@ class KafkaStream(Stream, ReplayingStream):
             has_watermark=has_watermark,
             is_full=is_full and bool(changes),
             time=min(times, default=None),
-            resume_token=self._readers.resume_token.model_dump_json(exclude_defaults=True),
+            resume_token=self._readers.token.model_dump_json(exclude_defaults=True),
             notes=notes,
         )
 
     def _ask_ends(self) -> Offsets:
         self._readers.revise()
-        return self._offsets_client.ends(list(self._readers.buffers()))
+        return self._readers.client.ends(list(self._readers.buffers()))
 
     def _assign(self) -> None:
         buffers = self._readers.buffers()
@@ -181,7 +204,7 @@ class KafkaStream(Stream, ReplayingStream):
     def _ready(self) -> dict[TopicReader, list[Message]]:
         readers, now = self._readers.active.values(), time.time_ns()
         asked = [partition for each in readers if each.size and each.is_ordered for partition in each.buffers]
-        ends = self._offsets_client.ends(asked) if asked else {}
+        ends = self._readers.client.ends(asked) if asked else {}
         self._ends |= ends
         return {each: each.ready(ends, now) if each.size else [] for each in readers}
 
@@ -191,7 +214,7 @@ class KafkaStream(Stream, ReplayingStream):
             dataset = reader.schema_version.dataset
             is_chosen = reader.schema_version.wanted.key != dataset.layout.key
             if (wider := learnt(dataset, messages, is_key_chosen=is_chosen)) is not dataset:
-                self._catalog.learn(wider)
+                self._readers.catalog.learn(wider)
                 has_learnt = True
             elif not dataset.layout.columns and any(each.reason == NO_REGISTRY for each in messages):
                 cause = f"The messages of {dataset.name} are in a schema registry's format."
@@ -199,19 +222,16 @@ class KafkaStream(Stream, ReplayingStream):
         return has_learnt
 
     def _take(self, reader: TopicReader, messages: Sequence[Message]) -> list[Changes]:
-        if self._readers.active.get(reader.schema_version.dataset.name) is not reader:
+        if self._readers.active.get(reader.topic) is not reader:
             return []
         offsets = dict(reader.progress.offsets)
-        changes, rejected = reader.take(messages, self._watermarks.reached)
+        position = self._watermarks.reached
+        changes, rejected = reader.take(messages, position)
         if reader.progress.offsets != offsets:
-            self._readers.clear_fault(reader.schema_version.dataset.name)
+            self._readers.clear_fault(reader.topic)
         if rejected:
-            if (schema_version := self._readers.schema_versions.get(REJECTS.name)) is None:
+            if (version := self._readers.schema_versions.get(REJECTS.name)) is None:
                 raise TransientError(f"{REJECTS.name} cannot take a message.", "See its own error in lakehouse status.")
             with_bytes = not reader.schema_version.withholds
-            changes.append(
-                rejections(
-                    schema_version, rejected, self._watermarks.reached, reader.progress.era, with_bytes=with_bytes
-                )
-            )
+            changes.append(rejections(version, rejected, position, reader.progress.era, with_bytes=with_bytes))
         return changes

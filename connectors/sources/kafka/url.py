@@ -44,16 +44,18 @@ class KafkaAddress:
 
 def parse_url(binding: Binding) -> KafkaAddress:
     where, url = f"connections.{binding.connection}", _URL.fullmatch(binding.url)
-    if not url:
-        raise _unreadable(where)
-    servers = tuple((host, int(port or 9092)) for host, port in re.findall(_SERVER, url["servers"]))
+    servers = tuple((host, int(port or 9092)) for host, port in re.findall(_SERVER, url["servers"])) if url else ()
+    if not url or any(port > 65535 for _, port in servers):
+        raise LakehouseError(
+            f"{where} is not a URL that can be read.",
+            "Write it as kafka://host:9092,other:9092, or kafka://user:${PASSWORD}@host:9092. Topics go under include. "
+            "A password that comes from a ${VARIABLE} may hold any character; one in the URL must be percent-encoded.",
+        )
     user, password = unquote(url["user"] or ""), unquote(url["password"] or "")
     keep_secret(password if user else None)
     pairs = (each.partition("=") for each in (url["query"] or "").split("&") if each)
     # Still quoted, since the registry's URL may hold a password of its own.
     options = {name.replace("_", "-").lower(): value for name, _, value in pairs}
-    if any(port > 65535 for _, port in servers):
-        raise _unreadable(where)
     if options.keys() - {*_PARAMETERS}:
         raise LakehouseError(f"{where} has a parameter that is not known.", f"Use only {', '.join(_PARAMETERS)}.")
     if "sasl" in options and not user:
@@ -106,11 +108,3 @@ def _registry(where: str, options: dict[str, str]) -> RegistryAddress:
     keep_secret(credentials and credentials[1])
     authority = unquote(options.get("registry-ca", "")) or None
     return RegistryAddress(url["scheme"] + url["place"].rstrip("/"), credentials, authority)
-
-
-def _unreadable(where: str) -> LakehouseError:
-    return LakehouseError(
-        f"{where} is not a URL that can be read.",
-        "Write it as kafka://host:9092,other:9092, or kafka://user:${PASSWORD}@host:9092. Topics go under include. "
-        "A password that comes from a ${VARIABLE} may hold any character; one in the URL must be percent-encoded.",
-    )

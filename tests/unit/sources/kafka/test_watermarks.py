@@ -1,4 +1,4 @@
-from connectors.sources.kafka.watermarks import OffsetWatermarks
+from connectors.sources.kafka.stream import OffsetWatermarks
 
 
 def test_a_position_is_reached_only_when_every_partition_is_at_its_end():
