@@ -1,5 +1,3 @@
-"""All of a landing task's datasets: which there are, and which of their loads may start."""
-
 from collections.abc import Callable, Collection, Mapping
 
 from connectors.errors import LakehouseError, Problem, explain
@@ -20,13 +18,13 @@ _RUNS_AT_ONCE = 2
 
 
 class Datasets:
-    """A `TrackedDataset` for each state in the record builder, and the runs that load them."""
+    """All of a landing task's datasets, one for each state in the record builder, and the runs that load them."""
 
     def __init__(self, task: Task, builder: RecordBuilder, goal: Goal) -> None:
         self.queue = LoadQueue(task)
         self.keyring = task.onboarding.keyring
         self._task = task
-        self._builder = builder
+        self.builder = builder
         self._goal = goal
         self._executor = open_executor(task.onboarding.executor)
         self._tracked: dict[str, TrackedDataset] = {}
@@ -53,7 +51,7 @@ class Datasets:
         # One that changes method stays with CDC until its last changes have landed.
         leaving = [
             name
-            for name in self._builder.states
+            for name in self.builder.states
             if name not in served and name in selection.datasets and self._task.method == "cdc"
         ]
         self._track(selection, {*served, *leaving})
@@ -68,7 +66,7 @@ class Datasets:
 
     def begin_replays(self) -> bool:
         """True if any dataset that has only a log is to be read from its start. The record must be written next."""
-        begun = [self[name].begin_replay() for name in self._builder.states]
+        begun = [self[name].begin_replay() for name in self.builder.states]
         return any(begun)
 
     def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
@@ -79,7 +77,7 @@ class Datasets:
         if ready:
             self._loading |= {each.name: each for each in ready}
             attempts = [each.begin_load() for each in ready]
-            self._runs.append(LoadRun(attempts, take_snapshot, self._task, self._builder.log, self._executor))
+            self._runs.append(LoadRun(attempts, take_snapshot, self._task, self.builder.log, self._executor))
 
     def has_outcome(self) -> bool:
         return any(each.attempt and each.attempt.outcome.done() for each in self._loading.values())
@@ -110,16 +108,16 @@ class Datasets:
         """Keep these datasets, with their latest settings, and remove any others."""
         for name in self._tracked.keys() - names:
             self._tracked.pop(name).reset()
-        for name in self._builder.states.keys() - names:
-            self._builder.dismiss(name)
+        for name in self.builder.states.keys() - names:
+            self.builder.dismiss(name)
         for name, selected in selection.datasets.items():
             if name in self._tracked:
                 self[name].selected = selected
             elif name in names:
-                self._tracked[name] = TrackedDataset(selected, self._builder, self.queue, self._tracked)
+                self._tracked[name] = TrackedDataset(selected, self.builder, self.queue, self._tracked)
 
     def _loadable(self) -> list[TrackedDataset]:
-        requested = (self[name] for name, state in self._builder.states.items() if state.load_request)
+        requested = (self[name] for name, state in self.builder.states.items() if state.load_request)
         return [each for each in requested if self._can_load(each)]
 
     def _can_load(self, dataset: TrackedDataset) -> bool:
@@ -133,4 +131,4 @@ class Datasets:
             return False
         if self._goal != Goal.FOLLOW and dataset.load_failure and dataset.load_failure.is_final:
             return False
-        return not (dataset.state.load_request == RUN_ONCE and self.queue.is_backed_up(dataset.name, self._builder.log))
+        return not (dataset.state.load_request == RUN_ONCE and self.queue.is_backed_up(dataset.name, self.builder.log))

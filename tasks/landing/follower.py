@@ -1,35 +1,63 @@
-"""Following a source's log: proving continuity, and keeping our position in it."""
+"""Following a source's log, and finding out up to what time. A quiet stream alone proves nothing: it may be dead."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.failpoints import Failpoint
 from connectors.sources.capabilities.log_options import AcknowledgingStream, Replay, ReplayingStream, RetainingLog
 from connectors.sources.capabilities.stream import ChangeLog, LogBatch, Stream
+from connectors.types.batch import Position
 from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
-from tasks.landing.lag import LagProbes
 from tasks.landing.log_batches import BatchWriter
 from tasks.landing.privacy import landed_schema
-from tasks.landing.record_builder import RecordBuilder
+from tasks.landing.record_builder import now
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.records import SchemaChanged
 from tasks.onboarding.reports import Report
 from tasks.runtime.control import Control
 
 _RETENTION_EVERY = 10.0
+_PROBE_EVERY = 1.0
+_PROBES_KEPT = 600
+
+
+class LagProbes:
+    """Times, each with where the log ended then. A stream that reaches the position has read up to the time."""
+
+    def __init__(self) -> None:
+        self._ahead: deque[tuple[int, Position]] = deque(maxlen=_PROBES_KEPT)
+        self._next = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def start(self) -> int:
+        """The time to `add` with the source's answer. It is taken before the question, so it is never too late."""
+        self._next = time.monotonic() + _PROBE_EVERY
+        return now()
+
+    def add(self, asked_at: int, end: Position) -> None:
+        self._ahead.append((asked_at, end))
+
+    def reach(self, position: Position) -> int:
+        """The latest time that this position newly proves, in microseconds since 1970, or else 0."""
+        proved = 0
+        while self._ahead and self._ahead[0][1] <= position:
+            proved = max(proved, self._ahead.popleft()[0])
+        return proved
 
 
 class Follower:
-    """The owner of a CDC task's stream, which is open for as long as any dataset needs it."""
+    """The owner of a CDC task's stream, open while any dataset needs it. It proves continuity and keeps our place."""
 
-    def __init__(
-        self, log: ChangeLog, builder: RecordBuilder, datasets: Datasets, control: Control, report: Report
-    ) -> None:
+    def __init__(self, log: ChangeLog, datasets: Datasets, control: Control, report: Report) -> None:
         self._log = log
-        self._writer = BatchWriter(builder, datasets)
-        self._builder = builder
+        self._writer = BatchWriter(datasets)
+        self._builder = datasets.builder
         self._datasets = datasets
         self._control = control
         self._report = report
@@ -72,7 +100,7 @@ class Follower:
         if not self._stream:
             return 0
         # It is a lag probe too, so that a run which ends there has proved that it read up to its own start.
-        asked_at, position = time.time_ns() // 1000, self._stream.emit_watermark()
+        asked_at, position = now(), self._stream.emit_watermark()
         self._probes.add(asked_at, position)
         return position
 
@@ -90,7 +118,7 @@ class Follower:
         if batch.position is not None:
             self._builder.position = batch.position
             if batch.is_full and batch.time:
-                self._note_read_to(min(batch.time, time.time_ns() // 1000))
+                self._note_read_to(min(batch.time, now()))
         return batch
 
     def probe_lag(self) -> None:
@@ -146,7 +174,11 @@ class Follower:
         if continuity.gap:
             self._record_gap(continuity.gap)
         builder.lineage, builder.position = continuity.lineage, continuity.position
-        self._reserve()
+        try:
+            if isinstance(self._log, RetainingLog):
+                self._log.reserve(self._wait)
+        finally:
+            self._report.waiting_for = None
         self._stream = stream = self._log.open(continuity)
         if is_taken_over:
             builder.note(None, "Another server has taken over, and its log goes on from ours.")
@@ -155,13 +187,6 @@ class Follower:
         if builder.position is not None and stream.start > builder.position:
             self._reload_all("the replication slot had moved past our last record")
         builder.position = stream.start
-
-    def _reserve(self) -> None:
-        try:
-            if isinstance(self._log, RetainingLog):
-                self._log.reserve(self._wait)
-        finally:
-            self._report.waiting_for = None
 
     def _record_gap(self, gap: str) -> None:
         """At once: the position must be forgotten before there is a new slot to mistake it for."""

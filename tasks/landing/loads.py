@@ -2,14 +2,14 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from connectors.errors import TransientError
-from connectors.sources.capabilities.read import Chunk, Read, Snapshot, Waiting
+from connectors.sources.capabilities.read import CANCELLED, Chunk, Snapshot, Waiting
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread, thread_pool
 from tasks.landing.privacy import landed_schema
@@ -46,6 +46,15 @@ class LoadAttempt:
             if cause_at is None or loaded.position is None or cause_at >= loaded.position or loaded.partial:
                 unanswered = request.including(unanswered)
         return unanswered
+
+    @contextmanager
+    def failing_on_error(self) -> Iterator[None]:
+        """An error in the block becomes the outcome, unless there is one already."""
+        try:
+            yield
+        except Exception as error:
+            with suppress(InvalidStateError):
+                self.outcome.set_exception(error)
 
 
 class LoadRun:
@@ -95,7 +104,8 @@ class LoadRun:
                     attempt.waiting_for = None
                 # Small tables first, so that they don't wait for a large one.
                 for attempt in sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows):
-                    self._submit(attempt, snapshot, pool)
+                    with attempt.failing_on_error():
+                        self._submit(attempt, snapshot, pool)
         finally:
             snapshot.close()
         for attempt in self._attempts:
@@ -113,46 +123,52 @@ class LoadRun:
         for attempt in self._attempts:
             attempt.waiting_for = reason
         if all(attempt.cancelled for attempt in self._attempts):
-            raise _cancelled()
+            raise TransientError(CANCELLED)
 
     def _submit(self, attempt: LoadAttempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> None:
         def count(rows: int) -> None:
             if attempt.cancelled or attempt.outcome.done():
-                raise _cancelled()
+                raise TransientError(CANCELLED)
             with self._lock:
                 attempt.rows += rows
 
         def read_chunk(index: int, chunk: Chunk) -> None:
-            try:
+            with attempt.failing_on_error():
                 count(0)
                 if self._executor.is_remote and read.is_portable:
                     files[index] = self._executor.run(partial(reading.read_chunk, chunk), lambda: count(0))
                     count(sum(file.rows for file in files[index]))
                 else:
                     files[index] = reading.read_chunk(chunk, count)
-            except Exception as error:
-                self._fail(attempt, error)
             with self._lock:
                 ended.append(index)
                 is_last = len(ended) == len(read.chunks)
             try:
                 if is_last:
-                    read.close()
-                    count(0)
-                    self._finish(attempt, read, reading, [file for at in sorted(files) for file in files[at]])
-            except Exception as error:
-                self._fail(attempt, error)
+                    with attempt.failing_on_error():
+                        finish()
             finally:
                 self._free_workers.release()
 
-        try:
-            # A read may hold connections and locks, so it begins only when a worker is free for it.
-            with self._free_workers:
-                count(0)
-                read = snapshot.read(attempt.schema_version, attempt.request.parts)
-        except Exception as error:
-            self._fail(attempt, error)
-            return
+        def finish() -> None:
+            read.close()
+            count(0)
+            in_order = tuple(file for at in sorted(files) for file in files[at])
+            reading.prove_key(in_order, self._scratch)
+            loaded = Loaded(
+                columns=landed_schema(attempt.schema_version),
+                files=in_order,
+                time=read.time,
+                position=read.position,
+                since=attempt.since,
+                partial=attempt.request.parts is not None,
+            )
+            attempt.outcome.set_result(loaded)
+
+        # A read may hold connections and locks, so it begins only when a worker is free for it.
+        with self._free_workers:
+            count(0)
+            read = snapshot.read(attempt.schema_version, attempt.request.parts)
         prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
         reading = Reading(attempt.schema_version, self._log.store, prefix, read.time, self._keyring)
         files: dict[int, list[LandedFile]] = {}
@@ -160,25 +176,3 @@ class LoadRun:
         for index, chunk in enumerate(read.chunks):
             self._free_workers.acquire()
             pool.submit(read_chunk, index, chunk)
-
-    def _finish(self, attempt: LoadAttempt, read: Read, reading: Reading, files: Sequence[LandedFile]) -> None:
-        reading.prove_key(files, self._scratch)
-        attempt.outcome.set_result(
-            Loaded(
-                columns=landed_schema(attempt.schema_version),
-                files=tuple(files),
-                time=read.time,
-                position=read.position,
-                since=attempt.since,
-                partial=attempt.request.parts is not None,
-            )
-        )
-
-    def _fail(self, attempt: LoadAttempt, error: Exception) -> None:
-        with self._lock:
-            if not attempt.outcome.done():
-                attempt.outcome.set_exception(error)
-
-
-def _cancelled() -> TransientError:
-    return TransientError("The load was cancelled.")

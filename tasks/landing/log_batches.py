@@ -1,5 +1,3 @@
-"""Landing what one batch of a log brings: files of changes, and entries for the next record."""
-
 import itertools
 from collections.abc import Sequence
 
@@ -12,72 +10,70 @@ from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
 from tasks.landing.headers import changed_rows
 from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, truncation_schema
-from tasks.landing.record_builder import RecordBuilder
+from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.records import Cascaded, Changed, LandedFile, Truncated
 
 
 class BatchWriter:
-    """The writer of log batches. It passes over the changes of datasets that are no longer followed."""
+    """The writer of what a batch of a log brings: files of changes, and entries for the next record."""
 
-    def __init__(self, builder: RecordBuilder, datasets: Datasets) -> None:
-        self._builder = builder
+    def __init__(self, datasets: Datasets) -> None:
+        self._builder = datasets.builder
         self._datasets = datasets
 
     def land(self, batch: LogBatch) -> None:
+        """It passes over the datasets that are no longer followed."""
+        followed = self._builder.states
         by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
-            if name in self._builder.states and self._datasets[name].is_withheld:
+            if name in followed and self._datasets[name].is_withheld:
                 self._datasets[name].request_load(LoadRequest(reason="it changed while privacy held it"))
-            elif name in self._builder.states:
-                (self._land_truncations if is_truncation else self._land_rows)(name, list(alike))
+            elif name in followed:
+                (self._land_truncations if is_truncation else self._land_rows)(self._datasets[name], list(alike))
         for check in batch.cascade_checks:
-            if check.dataset in self._builder.states:
-                self._land_cascade_check(check)
+            if check.dataset in followed:
+                self._land_cascade_check(self._datasets[check.dataset], check)
         for name, missed in batch.missed.items():
-            if name in self._builder.states:
+            if name in followed:
                 self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
         for name, text in batch.notes:
             self._builder.note(name, text)
 
-    def _land_rows(self, name: str, alike: Sequence[Changes]) -> None:
-        alike = protect_changes(alike, self._datasets[name].selected, self._datasets.keyring)
+    def _land_rows(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:
+        alike = protect_changes(alike, dataset.selected, self._datasets.keyring)
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
-        file, is_log_only = self._write(name, rows), not self._builder.states[name].is_loadable
+        file, is_log_only = self._write(dataset, rows), not dataset.state.is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
-        self._builder.add(
-            name, Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_log_only)
-        )
+        entry = Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_log_only)
+        self._builder.add(dataset.name, entry)
         if file.originals:
-            self._builder.apply(name, transitions.land_originals)
-            names = {column.id: column.name for column in self._builder.states[name].schema_versions[-1].wanted.columns}
+            self._builder.apply(dataset.name, transitions.land_originals)
+            names = {column.id: column.name for column in dataset.state.schema_versions[-1].wanted.columns}
             if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
-                self._datasets[name].request_load(LoadRequest(reason="hdr__originals names a column as it was"), last)
+                dataset.request_load(LoadRequest(reason="hdr__originals names a column as it was"), last)
 
-    def _land_cascade_check(self, check: CascadeCheck) -> None:
-        name, state = check.dataset, self._builder.states[check.dataset]
-        values = protect_cascade_check(check, self._datasets[name].selected, self._datasets.keyring)
+    def _land_cascade_check(self, dataset: TrackedDataset, check: CascadeCheck) -> None:
+        values = protect_cascade_check(check, dataset.selected, self._datasets.keyring)
         if values is None:
-            self._datasets[name].request_load(
-                LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position
-            )
+            dataset.request_load(LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position)
             return
-        file = self._write(name, values.rename_columns([column.id for column in check.schema.columns]))
-        self._builder.add(
-            name, Cascaded(columns=landed_schema(state.schema_versions[-1]), file=file, position=check.position)
-        )
-        if state.load_request:
+        file = self._write(dataset, values.rename_columns([column.id for column in check.schema.columns]))
+        columns = landed_schema(dataset.state.schema_versions[-1])
+        self._builder.add(dataset.name, Cascaded(columns=columns, file=file, position=check.position))
+        if dataset.state.load_request:
             # The load may hide whether any row had these values.
-            self._datasets[name].request_loads_of_dependants(check.position)
+            dataset.request_loads_of_dependants(check.position)
 
-    def _write(self, name: str, rows: pa.Table) -> LandedFile:
-        log, place = self._builder.log, (self._builder.states[name].epoch, self._builder.next_number)
-        return write_changes(log.store, log.file_prefix(name, place), rows)
+    def _write(self, dataset: TrackedDataset, rows: pa.Table) -> LandedFile:
+        log, place = self._builder.log, (dataset.state.epoch, self._builder.next_number)
+        return write_changes(log.store, log.file_prefix(dataset.name, place), rows)
 
-    def _land_truncations(self, name: str, alike: Sequence[Changes]) -> None:
+    def _land_truncations(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:
         for each in alike:
-            schema = truncation_schema(each, self._datasets[name].selected)
-            self._builder.add(name, Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0])))
+            schema = truncation_schema(each, dataset.selected)
+            entry = Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0]))
+            self._builder.add(dataset.name, entry)
 
 
 def _kind(changes: Changes) -> tuple[str, object, bool]:

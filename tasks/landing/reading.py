@@ -1,5 +1,3 @@
-"""Reading one dataset from a snapshot into files, and proving its key."""
-
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -26,9 +24,9 @@ from tasks.privacy.keys import Keyring
 
 @dataclass(frozen=True)
 class Reading:
-    """One load of one dataset. It can be pickled, so that another process may read a chunk."""
+    """The reading of one dataset into files. It can be pickled, so that another process may read a chunk."""
 
-    schema_version: SchemaVersion
+    version: SchemaVersion
     store: ObjectStore
     prefix: str
     time: int
@@ -36,14 +34,12 @@ class Reading:
 
     def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[LandedFile]:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
-        return list(
-            write_load(self.store, self.prefix, landed_schema(self.schema_version), self._batches(chunk, on_rows))
-        )
+        return list(write_load(self.store, self.prefix, landed_schema(self.version), self._batches(chunk, on_rows)))
 
     def prove_key(self, files: Sequence[LandedFile], scratch: Path) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof."""
-        wanted, layout = self.schema_version.wanted, self.schema_version.dataset.layout
-        is_enforced = self.schema_version.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
+        wanted, layout = self.version.wanted, self.version.dataset.layout
+        is_enforced = self.version.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
         if not wanted.key or (is_enforced and not may_merge_keys(wanted)):
             return
         seed = os.urandom(16)
@@ -54,10 +50,10 @@ class Reading:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
     def _batches(self, chunk: Chunk, on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
-        wanted = self.schema_version.wanted
+        wanted = self.version.wanted
 
         def loaded(rows: Rows) -> pa.Table:
-            batch = loaded_rows(wanted, protect_load(rows, self.schema_version, self.keyring), self.time)
+            batch = loaded_rows(wanted, protect_load(rows, self.version, self.keyring), self.time)
             if batch[KEY].null_count:
                 raise self._bad_key("is NULL in some rows", "and look for NULL")
             on_rows(len(batch))
@@ -73,8 +69,8 @@ class Reading:
                     yield batch[KEY]
 
     def _bad_key(self, fault: str, search: str) -> LakehouseError:
-        key = ", ".join(self.schema_version.wanted.key)
+        key = ", ".join(self.version.wanted.key)
         return LakehouseError(
-            f"The key ({key}) of {self.schema_version.dataset.name} {fault}. Its tables are left as they were.",
+            f"The key ({key}) of {self.version.dataset.name} {fault}. Its tables are left as they were.",
             f"Name another key (key: [] is none), or mend the rows: to find them, GROUP BY {key} {search}.",
         )

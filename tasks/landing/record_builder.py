@@ -1,5 +1,3 @@
-"""Putting the next record together."""
-
 import time
 import uuid
 from collections import defaultdict
@@ -84,27 +82,18 @@ class RecordBuilder:
         self._events.append(Event(time=now(), dataset=dataset, text=text))
 
     def write(self) -> None:
-        self._append(
-            Record(
-                number=self.next_number,
-                writer=self._writer,
-                time=now(),
-                position=self.position,
-                lineage=self.lineage,
-                resume_token=self.resume_token,
-                read_to=self.read_to,
-                states={name: self._states.get(name) for name in sorted(self._changed)},
-                steps={name: self._step(name, entries) for name, entries in self._entries.items()},
-                events=tuple(self._events),
-            )
+        record = Record(
+            number=self.next_number,
+            writer=self._writer,
+            time=now(),
+            position=self.position,
+            lineage=self.lineage,
+            resume_token=self.resume_token,
+            read_to=self.read_to,
+            states={name: self._states.get(name) for name in sorted(self._changed)},
+            steps={name: self._step(name, entries) for name, entries in self._entries.items()},
+            events=tuple(self._events),
         )
-        for event in self._events:
-            _logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
-        self._changed.clear()
-        self._entries.clear()
-        self._events.clear()
-
-    def _append(self, record: Record) -> None:
         try:
             self.log.append(record)
         except FatalError as error:
@@ -115,6 +104,11 @@ class RecordBuilder:
                 error.cause, "This one goes on from there. If the other still runs, it stops."
             ) from None
         self._has_written = True
+        for event in self._events:
+            _logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
+        self._changed.clear()
+        self._entries.clear()
+        self._events.clear()
 
     def _step(self, dataset: str, entries: list[Entry]) -> Step:
         state = self._states[dataset]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from contextlib import ExitStack
+from contextlib import closing
 
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
@@ -27,16 +27,13 @@ _BUSY_WAIT, _IDLE_WAIT = 0.02, 0.2
 
 def run_landing(task: Task, control: Control, report: Report) -> None:
     zone = task.onboarding.zone()
-    with ExitStack() as stack:
-        source = task.onboarding.source(task.onboarding.prepared(zone))
-        stack.callback(source.close)
+    with closing(task.onboarding.source(task.onboarding.prepared(zone))) as source:
         if task.method == "cdc":
             note_owner(task.onboarding, zone)
         if task.method == "cdc" and log_of(source) is None:
             return
-        landing = _Landing(task, control, report, zone, source)
-        stack.callback(landing.close)
-        landing.run()
+        with closing(_Landing(task, control, report, zone, source)) as landing:
+            landing.run()
 
 
 class _Landing:
@@ -51,7 +48,7 @@ class _Landing:
         self._datasets = Datasets(task, self._builder, control.goal)
         self._watch = Watch(task, zone, source, self._datasets, report)
         self._log = log = log_of(source) if task.method == "cdc" else None
-        self._follower = Follower(log, self._builder, self._datasets, control, report) if log else None
+        self._follower = Follower(log, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
         self._turn_ends = math.inf
@@ -148,10 +145,10 @@ class _Landing:
         is_batch_over = now >= self._batch_ends
         if is_batch_over:
             self._batch_ends = now + self._interval
-        if self._builder.has_news:
-            return is_batch_over or self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
-        moved = self._builder.position != self._builder.log.state.position
         is_ending = self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
+        if self._builder.has_news:
+            return is_batch_over or is_ending
+        moved = self._builder.position != self._builder.log.state.position
         return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or is_ending)
 
     def _write(self) -> None:

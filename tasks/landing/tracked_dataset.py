@@ -82,15 +82,19 @@ class TrackedDataset:
 
     def request_load(self, request: LoadRequest, cause_at: int | None = None) -> None:
         """Of this dataset and its dependants. A load under way will do if it reads from after position `cause_at`."""
-        self._request_own_load(request, cause_at)
+        self.request_own_load(request, cause_at)
         self.request_loads_of_dependants(cause_at)
+
+    def request_own_load(self, request: LoadRequest, cause_at: int | None) -> None:
+        if self.attempt:
+            self.attempt.later_requests.append((request, cause_at))
+        self._builder.apply(self.name, transitions.request_load, request)
 
     def request_loads_of_dependants(self, cause_at: int | None) -> None:
         dependants = {name for each in self.state.schema_versions for name in each.dataset.dependants}
         request = LoadRequest(reason=f"a change to {self.name} may have cascaded")
         for name in dependants & self._builder.states.keys():
-            peer: TrackedDataset = self._peers[name]
-            peer._request_own_load(request, cause_at)
+            self._peers[name].request_own_load(request, cause_at)
 
     def answer(self, request: ReloadRequest) -> None:
         self._queue.clear(self.name)
@@ -115,9 +119,8 @@ class TrackedDataset:
     def begin_load(self) -> LoadAttempt:
         state = self.state
         assert self.schema_version and state.load_request
-        self.attempt = LoadAttempt(
-            self.name, state.epoch, self.schema_version, state.load_request, self._builder.next_number
-        )
+        since = self._builder.next_number
+        self.attempt = LoadAttempt(self.name, state.epoch, self.schema_version, state.load_request, since)
         return self.attempt
 
     def finish_load(self) -> bool:
@@ -149,11 +152,6 @@ class TrackedDataset:
             estimated_rows=self.attempt.schema_version.dataset.estimated_rows,
             waiting_for=self.attempt.waiting_for,
         )
-
-    def _request_own_load(self, request: LoadRequest, cause_at: int | None) -> None:
-        if self.attempt:
-            self.attempt.later_requests.append((request, cause_at))
-        self._builder.apply(self.name, transitions.request_load, request)
 
     def _admit(self) -> None:
         self.reset()
@@ -204,8 +202,8 @@ class TrackedDataset:
         return new.dataset.loadable
 
     def _leave_out_columns(self) -> None:
-        def kept(schema_version: SchemaVersion) -> Schema:
-            unwanted, wanted = left_out(self.selected, schema_version.dataset.layout), schema_version.wanted
+        def kept(version: SchemaVersion) -> Schema:
+            unwanted, wanted = left_out(self.selected, version.dataset.layout), version.wanted
             columns = tuple(column for column in wanted.columns if column.name not in unwanted)
             return wanted.model_copy(update={"columns": columns})
 
@@ -227,7 +225,7 @@ class TrackedDataset:
             columns = landed_schema(self.state.schema_versions[-1])
             self._builder.add(self.name, SchemaChanged(columns=columns, irreplaceable=not state.is_loadable))
         else:
-            self._request_own_load(LoadRequest(reason="its privacy rules changed"), None)
+            self.request_own_load(LoadRequest(reason="its privacy rules changed"), None)
 
     def _land(self, attempt: LoadAttempt, loaded: Loaded) -> None:
         self.load_failure = None

@@ -1,5 +1,3 @@
-"""Polling what the log doesn't show: the source's catalog, the selection, and requests."""
-
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +22,7 @@ _logger = structlog.get_logger()
 
 
 class Watch:
-    """The poller of one landing task, which tells its datasets what it finds."""
+    """The poller of what the log doesn't show: the source's catalog, the selection, and requests to reload."""
 
     def __init__(self, task: Task, zone: LandingZone, source: Source, datasets: Datasets, report: Report) -> None:
         self.selected: Mapping[str, SelectedDataset] = {}
@@ -44,7 +42,7 @@ class Watch:
         return time.monotonic() >= self._next_poll
 
     def poll(self, stream_faults: Mapping[str, LakehouseError]) -> list[str]:
-        """Returns the datasets that wait for the stream to get here."""
+        """Tell the datasets what it finds. Returns those that need a watermark."""
         selection, found = self._look()
         self.selected = selection.served_by(self._task.method)
         uncaptured = stream_faults if self.selected else {}

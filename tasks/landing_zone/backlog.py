@@ -81,15 +81,13 @@ class Backlog:
         """Runs of steps that are applied together: held ones, and the step that ends the hold."""
         start = 0
         for end in (np.flatnonzero(self._steps[:, _HELD] == 0) + 1).tolist():
-            yield [self._read(step[_LOG], step[_NUMBER]) for step in self._steps[start:end].tolist()]
+            steps = self._steps[start:end].tolist()
+            yield [read_step(self._logs[step[_LOG]], step[_NUMBER], self._dataset) for step in steps]
             start = end
 
     def drop_through(self, place: ApplyPosition) -> None:
         epochs, numbers = self._steps[:, _EPOCH], self._steps[:, _NUMBER]
         self._steps = self._steps[(epochs > place[0]) | ((epochs == place[0]) & (numbers > place[1]))]
-
-    def _read(self, log: int, number: int) -> Pending:
-        return read_step(self._logs[log], number, self._dataset)
 
 
 def read_step(log: RecordLog, number: int, dataset: str) -> Pending:

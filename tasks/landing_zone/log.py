@@ -1,5 +1,3 @@
-"""One method's numbered records."""
-
 import hashlib
 import re
 import threading
@@ -33,7 +31,7 @@ class StepLink(NamedTuple):
 
 
 class RecordLog:
-    """The records and checkpoints of one method. `state` is their sum, as of the last `refresh` or `append`."""
+    """One method's numbered records and checkpoints. `state` is their sum, as of the last `refresh` or `append`."""
 
     def __init__(self, store: ObjectStore, folder: str) -> None:
         self.store = store

@@ -1,5 +1,3 @@
-"""One onboarding's part of the landing zone."""
-
 import itertools
 import uuid
 from collections.abc import Container, Iterator, Sequence
@@ -13,7 +11,7 @@ from tasks.selection.selection import Method, Selection
 
 
 class LandingZone:
-    """One onboarding's folder: its selections, its two record logs, and the requests and notes that tasks leave."""
+    """One onboarding's folder of the landing zone: its selections, its two record logs, and requests and notes."""
 
     def __init__(self, store: ObjectStore, onboarding: str) -> None:
         self.store = store
@@ -73,22 +71,19 @@ class LandingZone:
         return {folder: tuple(some) for folder, some in itertools.groupby(keys, lambda key: key.split("/")[-2])}
 
     def passed(self, dataset: str) -> ProgressNote:
-        return read_document(self.store, self._note("passed", dataset), ProgressNote) or ProgressNote()
+        return read_document(self.store, self.note_key("passed", dataset), ProgressNote) or ProgressNote()
 
     def note_passed(self, dataset: str, passed: ProgressNote) -> None:
-        write_document(self.store, self._note("passed", dataset), passed)
+        write_document(self.store, self.note_key("passed", dataset), passed)
         Failpoint.PASSED_NOTED.reach()
 
     def approval(self, dataset: str) -> Approval:
-        return read_document(self.store, self._note("approved", dataset), Approval) or Approval()
+        return read_document(self.store, self.note_key("approved", dataset), Approval) or Approval()
 
     def approve(self, dataset: str, approval: Approval) -> None:
-        write_document(self.store, self._note("approved", dataset), approval)
+        write_document(self.store, self.note_key("approved", dataset), approval)
 
-    def mirror_key(self, mirror: str, dataset: str) -> str:
-        return self._note(f"mirrors/{mirror}", dataset)
-
-    def _note(self, kind: str, dataset: str) -> str:
+    def note_key(self, kind: str, dataset: str) -> str:
         return f"{self.folder}/{kind}/{folder_name(dataset)}.json"
 
 

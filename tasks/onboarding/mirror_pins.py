@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel, Field
 
 from connectors.failpoints import Failpoint
-from tasks.documents import read_document
+from tasks.documents import read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding
 
@@ -46,15 +46,13 @@ class MirrorStateStore:
 
     def __init__(self, zone: LandingZone, mirror: str) -> None:
         self._zone = zone
-        self._mirror = mirror
+        self._kind = f"mirrors/{mirror}"
 
     def read(self, dataset: str) -> MirrorState:
-        return (
-            read_document(self._zone.store, self._zone.mirror_key(self._mirror, dataset), MirrorState) or MirrorState()
-        )
+        return read_document(self._zone.store, self._zone.note_key(self._kind, dataset), MirrorState) or MirrorState()
 
     def write(self, dataset: str, state: MirrorState) -> None:
-        self._zone.store.replace(self._zone.mirror_key(self._mirror, dataset), state.model_dump_json().encode())
+        write_document(self._zone.store, self._zone.note_key(self._kind, dataset), state)
         Failpoint.MIRROR_NOTED.reach()
 
     def start_afresh(self, datasets: Iterable[str]) -> None:

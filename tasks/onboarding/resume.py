@@ -1,5 +1,3 @@
-"""Letting a dataset go on after a person has looked at it."""
-
 import time
 from collections.abc import Mapping
 
@@ -10,7 +8,7 @@ from tasks.selection.selection import SelectedDataset
 
 
 def resume(onboarding: Onboarding, selected: SelectedDataset, live: Mapping[str, Report]) -> bool:
-    """Approve the schema changes that have landed, and retry a failed load now. False if neither waits.
+    """On a person's word, approve the schema changes that have landed and retry a failed load. False if none waits.
 
     `live` has the reports of this process's tasks, which are ahead of the stored ones.
     """
@@ -21,9 +19,8 @@ def resume(onboarding: Onboarding, selected: SelectedDataset, live: Mapping[str,
     )
     if storage.problem:
         head = zone.log(selected.method).refresh().heads.get(name, START)
-        zone.approve(
-            name, Approval(time=time.time(), through=head if storage.suspended else zone.approval(name).through)
-        )
+        through = head if storage.suspended else zone.approval(name).through
+        zone.approve(name, Approval(time=time.time(), through=through))
     if landing.problem:
         zone.request(name, "lakehouse resume", resumes=True)
     return bool(storage.problem or landing.problem)

@@ -1,4 +1,4 @@
-from tasks.landing.lag import LagProbes
+from tasks.landing.follower import LagProbes
 
 
 def test_a_time_is_proved_only_once_the_stream_is_where_the_log_ended_then():
