@@ -1,8 +1,6 @@
-"""The catalog: finding, creating and renaming tables."""
-
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -13,8 +11,8 @@ from pyiceberg.exceptions import NoSuchIcebergTableError, NoSuchPropertyExceptio
 
 from connectors.errors import LakehouseError, diagnosing, first_line
 from connectors.iceberg.catalog_recovery import CatalogRecovery
-from connectors.iceberg.metadata_writer import amend_staged_metadata
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.metadata_files import amend_staged_metadata
+from connectors.iceberg.parquet import Fields
 from connectors.iceberg.pyiceberg_private import before_each_commit, holds_views
 from connectors.iceberg.settings import LakeSettings
 from connectors.iceberg.table import LakeTable, iceberg_schema
@@ -23,7 +21,7 @@ from connectors.object_store.local import make_folder
 from connectors.object_store.registry import open_store
 
 if TYPE_CHECKING:
-    from pyiceberg.catalog.rest import RestCatalog
+    from connectors.iceberg.rest_catalog import RestLakeCatalog
 
 
 class Lake:
@@ -33,6 +31,7 @@ class Lake:
         """With `only_reads`, tables are found even if the landing zone cannot be read."""
         self._settings = settings
         self._only_reads = only_reads
+        self._diagnosing = partial(diagnosing, partial(catalog_problem, settings.catalog_label))
         if settings.is_local:
             make_folder(Path(settings.location))
         with self._diagnosing():
@@ -68,7 +67,7 @@ class Lake:
         with self._catalog_request():
             return self._recovery.own_names()
 
-    def create(self, name: str, fields: Sequence[IcebergField], properties: Mapping[str, str]) -> LakeTable:
+    def create(self, name: str, fields: Fields, properties: Mapping[str, str]) -> LakeTable:
         """A new table. Its field ids are the catalog's, which may not be those given."""
         self.create_namespace(name.partition(".")[0])
         location = self._fresh_location(name)
@@ -89,26 +88,20 @@ class Lake:
             self._recovery.note_new(self.catalog.rename_table(old, new))
             self._recovery.note_gone(old)
 
-    def put_view(
-        self, name: str, fields: Sequence[IcebergField], sql: Mapping[str, str], owner: Mapping[str, str]
-    ) -> None:
+    def put_view(self, name: str, fields: Fields, sql: Mapping[str, str], owner: Mapping[str, str]) -> None:
         """Nothing, in a catalog that holds no views."""
         if catalog := self._catalog_of_views():
-            from connectors.iceberg import views
-
             with self._catalog_request():
-                views.put_view(catalog, name, fields, sql, owner)
+                catalog.put_own_view(name, fields, sql, owner)
 
     def drop_view(self, name: str, owner: Mapping[str, str]) -> None:
         """Only if there is one, and it has the `owner`'s properties."""
         if catalog := self._catalog_of_views():
-            from connectors.iceberg import views
-
             with self._catalog_request():
-                views.drop_view(catalog, name, owner)
+                catalog.drop_own_view(name, owner)
 
-    def _catalog_of_views(self) -> "RestCatalog | None":
-        catalog = cast("RestCatalog", self.catalog)
+    def _catalog_of_views(self) -> "RestLakeCatalog | None":
+        catalog = cast("RestLakeCatalog", self.catalog)
         return catalog if self._settings.catalog_type == "rest" and holds_views(catalog) else None
 
     @contextmanager
@@ -119,9 +112,6 @@ class Lake:
             except Exception as error:
                 self._recovery.note_failure(error)
                 raise
-
-    def _diagnosing(self) -> AbstractContextManager[None]:
-        return diagnosing(partial(catalog_problem, self._settings.catalog_label))
 
     def _fresh_location(self, name: str) -> str | None:
         """A folder that no renamed or dropped table has used. None leaves it to the catalog."""

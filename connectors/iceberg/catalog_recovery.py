@@ -15,15 +15,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 import structlog
+from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import (
-    NamespaceAlreadyExistsError,
-    NoSuchIcebergTableError,
-    NoSuchNamespaceError,
-    NoSuchPropertyException,
-    NoSuchTableError,
-    TableAlreadyExistsError,
-)
 from pyiceberg.table import Table
 
 from connectors.errors import LakehouseError, explain, first_line
@@ -35,7 +28,7 @@ from connectors.iceberg.pointers import Pointer, Pointers
 from connectors.iceberg.settings import LakeSettings
 
 if TYPE_CHECKING:
-    from pyiceberg.catalog.sql import SqlCatalog
+    from connectors.iceberg.sql_catalog import SqlLakeCatalog
 
 _logger = structlog.get_logger()
 
@@ -49,11 +42,7 @@ class CatalogRecovery:
         self._settings = settings
         self._warehouse = warehouse
         self._restoring = threading.RLock()
-        self._sql = None
-        if settings.catalog_type == "sql":
-            from connectors.iceberg.sql_entries import SqlEntries
-
-            self._sql = SqlEntries(cast("SqlCatalog", catalog))
+        self._sql = cast("SqlLakeCatalog", catalog) if settings.catalog_type == "sql" else None
 
     def load(self, name: str) -> Table | None:
         """If the catalog had lost this table, it gets all the others back too."""
@@ -241,7 +230,7 @@ class CatalogRecovery:
     def _register(self, pointer: Pointer) -> None:
         try:
             self._catalog.register_table(pointer.name, pointer.metadata_file)
-        except TableAlreadyExistsError:
+        except exceptions.TableAlreadyExistsError:
             return
         except Exception as error:
             raise self._by_hand(pointer, f"would not take back ({first_line(error)})", "Register") from error
@@ -270,9 +259,9 @@ class CatalogRecovery:
     def _load(self, name: str) -> Table | None:
         try:
             return self._catalog.load_table(name)
-        except (NoSuchIcebergTableError, NoSuchPropertyException):
+        except (exceptions.NoSuchIcebergTableError, exceptions.NoSuchPropertyException):
             raise
-        except (NoSuchTableError, NoSuchNamespaceError):
+        except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
             return None
 
     def _listed(self, known: Collection[str]) -> Iterator[Pointer]:
@@ -289,7 +278,7 @@ class CatalogRecovery:
 
     def _create_namespace(self, namespace: str) -> None:
         try:
-            with suppress(NamespaceAlreadyExistsError):
+            with suppress(exceptions.NamespaceAlreadyExistsError):
                 self._catalog.create_namespace(namespace)
         except Exception:
             # The SQL catalog reports a lost race as its database's own error.

@@ -71,7 +71,7 @@ class KeyIndex:
         if new:
             numbers = {file.file_path: self._number(file) for file in new}
             self._push(
-                _entries(self.digests(batch.rows[self._key]), places_in(numbers[batch.path], batch.positions))
+                np.column_stack([self.digests(batch.rows[self._key]), places_in(numbers[batch.path], batch.positions)])
                 for batch in table.scan(table.named([self._key]), new, None if is_stale else {})
             )
 
@@ -98,7 +98,7 @@ class KeyIndex:
         places = np.full(len(digests), NOWHERE)
         for file, held in data:
             places[held] = places_in(self._number(file), np.arange(len(held)))
-        self._push([_entries(digests, places)])
+        self._push([np.column_stack([digests, places])])
         self.note_rewrites(table)
 
     def note_rewrites(self, table: PendingCommit) -> None:
@@ -142,10 +142,6 @@ class KeyIndex:
         Failpoint.INDEX_RUN_WRITTEN.reach()
         self._state.runs = {run.path.name: run.length for run in kept + newest if run.length}
         self._mapped = {run: entries for run, entries in self._mapped.items() if run in kept}
-
-
-def _entries(digests: Vector, places: Vector) -> Vector:
-    return np.column_stack([digests, places])
 
 
 def _latest(merging: Sequence[SortedRun], *, keep_gone: bool) -> Iterator[Vector]:

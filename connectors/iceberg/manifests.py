@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyiceberg.manifest import (
@@ -33,94 +33,85 @@ class FileChanges:
     """The data and delete files that one commit adds and removes."""
 
     added: Sequence[DataFile]
-    removed: Sequence[DataFile]
+    removed: Mapping[str, DataFile]
+    """By path."""
     rewrite: bool = False
     """Whether the table's rows are the same afterwards."""
     renews: bool = False
     """Whether every manifest is written again, so that none speaks of a file that has been removed."""
 
 
+@dataclass(frozen=True)
 class SnapshotWriter:
     """A writer of the manifests and the manifest list of one new snapshot."""
 
-    def __init__(
-        self,
-        table: Table,
-        schema: Schema,
-        spec: PartitionSpec,
-        entries: Callable[[ManifestFile], Sequence[ManifestEntry]],
-    ) -> None:
-        self._specs = {**table.metadata.specs(), spec.spec_id: spec}
-        self._table = table
-        self._schema = schema
-        self._entries = entries
-        self._id = table.metadata.new_snapshot_id()
+    table: Table
+    schema: Schema
+    changes: FileChanges
+    entries: Callable[[ManifestFile], Sequence[ManifestEntry]]
+    snapshot_id: int
 
-    def write(self, manifests: Sequence[ManifestFile], changes: FileChanges, notes: Mapping[str, str]) -> Snapshot:
+    def write(self, manifests: Sequence[ManifestFile], new_spec: PartitionSpec, notes: Mapping[str, str]) -> Snapshot:
         """A snapshot that follows the table's current one, whose manifests are given."""
-        removed = {file.file_path for file in changes.removed}
+        specs = {**self.table.metadata.specs(), new_spec.spec_id: new_spec}
         listed = []
-        for content, spec_id in itertools.product(ManifestContent, self._specs):
+        for content, spec_id in itertools.product(ManifestContent, specs):
             is_data = content == ManifestContent.DATA
-            added = [file for file in changes.added if (file.content == DataFileContent.DATA) == is_data]
+            added = [file for file in self.changes.added if (file.content == DataFileContent.DATA) == is_data]
             added = [file for file in added if file.spec_id == spec_id]
             live = [m for m in manifests if (m.content, m.partition_spec_id) == (content, spec_id) and _live_files(m)]
             small = [each for each in live if _live_files(each) < _SMALL_MANIFEST]
-            rewritten = set(live if changes.renews else small if len(small) >= _MERGE_AT else [])
-            if removed:
-                rewritten |= {
-                    each for each in live if any(e.data_file.file_path in removed for e in self._entries(each))
-                }
+            rewritten = set(live if self.changes.renews else small if len(small) >= _MERGE_AT else [])
+            if self.changes.removed:
+                rewritten |= {each for each in live if any(map(self._is_removed, self.entries(each)))}
             if added or rewritten:
                 merged = [each for each in live if each in rewritten]
-                listed += self._manifest(content, self._specs[spec_id], added, merged, removed)
+                listed += self._manifest(content, specs[spec_id], added, merged)
             listed += [each for each in live if each not in rewritten]
-        return self._snapshot(listed, changes, notes)
+        return self._snapshot(listed, notes)
 
     def _manifest(
-        self,
-        content: ManifestContent,
-        spec: PartitionSpec,
-        added: Sequence[DataFile],
-        merged: Sequence[ManifestFile],
-        removed: Collection[str],
+        self, content: ManifestContent, spec: PartitionSpec, added: Sequence[DataFile], merged: Sequence[ManifestFile]
     ) -> list[ManifestFile]:
         """None for a spec whose column is gone. Its files have all been rewritten, and it could not be read."""
-        if not {each.source_id for each in spec.fields} <= self._schema.field_ids:
+        if not {each.source_id for each in spec.fields} <= self.schema.field_ids:
             return []
         kind = ManifestWriterV2 if content == ManifestContent.DATA else DeleteManifestWriter
-        output = self._table.io.new_output(self._path(f"{own_name(self._table)}-m0.avro"))
-        with kind(spec, self._schema, output, self._id, "deflate") as writer:
+        output = self.table.io.new_output(self._path(f"{own_name(self.table)}-m0.avro"))
+        with kind(spec, self.schema, output, self.snapshot_id, "deflate") as writer:
             for manifest in reversed(merged):
-                for entry in self._entries(manifest):
-                    (writer.delete if entry.data_file.file_path in removed else writer.existing)(entry)
+                for entry in self.entries(manifest):
+                    (writer.delete if self._is_removed(entry) else writer.existing)(entry)
             for file in added:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
         return [writer.to_manifest_file()]
 
-    def _snapshot(self, listed: list[ManifestFile], changes: FileChanges, notes: Mapping[str, str]) -> Snapshot:
-        metadata, parent = self._table.metadata, self._table.current_snapshot()
+    def _snapshot(self, listed: list[ManifestFile], notes: Mapping[str, str]) -> Snapshot:
+        metadata, parent = self.table.metadata, self.table.current_snapshot()
         parent_id = parent.snapshot_id if parent else None
         sequence = metadata.next_sequence_number()
-        path = self._path(f"snap-{self._id}-0-{own_name(self._table)}.avro")
-        output = self._table.io.new_output(path)
-        with write_manifest_list(2, output, self._id, parent_id, sequence, "deflate") as writer:
+        path = self._path(f"snap-{self.snapshot_id}-0-{own_name(self.table)}.avro")
+        output = self.table.io.new_output(path)
+        with write_manifest_list(2, output, self.snapshot_id, parent_id, sequence, "deflate") as writer:
             writer.add_manifests(listed)
         return Snapshot.model_validate(
             {
-                "snapshot-id": self._id,
+                "snapshot-id": self.snapshot_id,
                 "parent-snapshot-id": parent_id,
                 "sequence-number": sequence,
                 # Readers refuse a snapshot log that goes back in time, as another machine's clock may.
                 "timestamp-ms": max(time.time_ns() // 1_000_000, metadata.last_updated_ms),
                 "manifest-list": path,
-                "summary": Summary(_operation(changes), **_counts(listed, changes, parent), **notes),
-                "schema-id": self._schema.schema_id,
+                "summary": Summary(_operation(self.changes), **_counts(listed, self.changes, parent), **notes),
+                "schema-id": self.schema.schema_id,
             }
         )
 
+    def _is_removed(self, entry: ManifestEntry) -> bool:
+        return entry.data_file.file_path in self.changes.removed
+
     def _path(self, name: str) -> str:
-        return self._table.location_provider().new_metadata_location(name)
+        return self.table.location_provider().new_metadata_location(name)
 
 
 def _live_files(manifest: ManifestFile) -> int:
@@ -145,12 +136,12 @@ def _counts(listed: Sequence[ManifestFile], changes: FileChanges, parent: Snapsh
         manifests = [each for each in listed if each.content == content]
         counts[f"total-{files}"] = sum(map(_live_files, manifests))
         counts[f"total-{rows}"] = sum((m.added_rows_count or 0) + (m.existing_rows_count or 0) for m in manifests)
-        for verb, changed in (("added", changes.added), (gone, changes.removed)):
+        for verb, changed in (("added", changes.added), (gone, changes.removed.values())):
             if some := [file for file in changed if int(file.content) == int(content)]:
                 counts[f"{verb}-{files}"] = len(some)
                 counts[f"{verb}-{rows}"] = sum(file.record_count for file in some)
     before = parent.summary["total-files-size"] if parent and parent.summary else "0"
     if before is not None:
-        added, removed = (sum(f.file_size_in_bytes for f in fs) for fs in (changes.added, changes.removed))
+        added, removed = (sum(f.file_size_in_bytes for f in fs) for fs in (changes.added, changes.removed.values()))
         counts |= {"added-files-size": added, "total-files-size": int(before) + added - removed}
     return {name: str(count) for name, count in counts.items()}

@@ -1,18 +1,22 @@
-"""Reading a table's folder for its metadata files, and telling which of them was the last to be committed."""
+"""A table's metadata files: tagging ours, and telling from its folder which was the last to be committed."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from uuid import UUID
 
 from pyarrow.fs import FileSelector
 from pyiceberg.exceptions import ValidationError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.serializers import FromInputFile
+from pyiceberg.table import StagedTable
 
 from connectors.iceberg.location import file_name
-from connectors.iceberg.metadata_writer import is_staged_by_us
 from connectors.iceberg.pointers import Pointer
+from connectors.iceberg.snapshot_log import unbroken_log
+
+_FILE_UUID = re.compile(r"(?<=-)[0-9a-f]{8}-[0-9a-f]{4}(?=-[0-9a-f-]{22}\.metadata\.json$)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,17 @@ class MetadataFile:
     @property
     def path(self) -> str:
         return self.pointer.metadata_file
+
+
+def amend_staged_metadata(staged: StagedTable) -> None:
+    """Give a commit a right `snapshot-log`, and a file name that tells it from another engine's commit."""
+    staged.metadata = staged.metadata.model_copy(update={"snapshot_log": unbroken_log(staged.metadata)})
+    staged.metadata_location = _FILE_UUID.sub(_own_tag(staged.metadata.table_uuid), staged.metadata_location)
+
+
+def _own_tag(table: UUID) -> str:
+    """Engines expect a UUID in the name, so ours is one that starts as the table's does."""
+    return str(table)[:13]
 
 
 def last_committed(newest: Sequence[MetadataFile], noted: str | None) -> str | None:
@@ -84,4 +99,5 @@ class MetadataFiles:
         except (FileNotFoundError, ValidationError, ValueError):
             return None
         parent = metadata.metadata_log[-1].metadata_file if metadata.metadata_log else None
-        return MetadataFile(Pointer.to(name, path, metadata), parent, is_staged_by_us(path, metadata.table_uuid))
+        is_ours = _FILE_UUID.findall(path) == [_own_tag(metadata.table_uuid)]
+        return MetadataFile(Pointer.to(name, path, metadata), parent, is_ours)

@@ -4,14 +4,14 @@ PyIceberg's own version fails on dates that Python cannot hold and on some colum
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
 
-from connectors.iceberg.parquet import GroupedFile, IcebergField
+from connectors.iceberg.parquet import Fields, GroupedFile
 from connectors.types.schema import decimal_digits
 
 _BOUND_LENGTH = 16
@@ -26,24 +26,19 @@ _PACKING = {
 }
 
 Bounds = Mapping[int, bytes]
+BoundsTest = Callable[[Bounds, Bounds], bool]
 
 
 class Placement(NamedTuple):
-    """Where a file belongs in its table."""
+    """Where a file belongs in its table, and whether as data or as deletes."""
 
     spec_id: int
     partition: tuple[object, ...] = ()
     order_id: int | None = None
+    content: DataFileContent = DataFileContent.DATA
 
 
-def describe_file(
-    path: str,
-    size: int,
-    footer: pq.FileMetaData,
-    fields: Sequence[IcebergField],
-    content: DataFileContent,
-    placement: Placement,
-) -> DataFile:
+def describe_file(path: str, size: int, footer: pq.FileMetaData, fields: Fields, placement: Placement) -> DataFile:
     """`fields` are the file's columns, in order."""
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
@@ -58,13 +53,13 @@ def describe_file(
         filled = [each for each in statistics if each.num_values]
         if filled and all(each.has_min_max for each in filled):
             # Readers match a delete file to data files by whole paths.
-            length = _BOUND_LENGTH if content == DataFileContent.DATA else None
+            length = _BOUND_LENGTH if placement.content == DataFileContent.DATA else None
             least, greatest = _bounds(field.type, filled, length)
             lower.update({} if least is None else {field.id: least})
             upper.update({} if greatest is None else {field.id: greatest})
     firsts = [group.column(0) for group in groups]
     file = DataFile.from_args(
-        content=content,
+        content=placement.content,
         file_path=path,
         file_format=FileFormat.PARQUET,
         partition=Record(*placement.partition),
@@ -85,7 +80,7 @@ def describe_file(
     return file
 
 
-def group_bounds(file: GroupedFile, group: int, fields: Sequence[IcebergField]) -> tuple[Bounds, Bounds]:
+def group_bounds(file: GroupedFile, group: int, fields: Fields) -> tuple[Bounds, Bounds]:
     """The lower and upper bounds of one row group, as a manifest would have them."""
     footer, lower, upper = file.metadata.row_group(group), {}, {}
     for field in fields:

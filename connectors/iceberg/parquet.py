@@ -41,6 +41,9 @@ class IcebergField:
     doc: str | None = None
 
 
+Fields = Sequence[IcebergField]
+
+
 def numbered(columns: Iterable[tuple[str, str]], after: int = 0) -> list[IcebergField]:
     """Fields for (name, type) pairs, with ids as a catalog gives them: columns, then list elements."""
     pairs = list(columns)
@@ -52,7 +55,7 @@ def numbered(columns: Iterable[tuple[str, str]], after: int = 0) -> list[Iceberg
     return fields
 
 
-def file_schema(fields: Sequence[IcebergField]) -> pa.Schema:
+def file_schema(fields: Fields) -> pa.Schema:
     return pa.schema(_file_field(field.id, field.name, field.type, field.element_id) for field in fields)
 
 
@@ -150,7 +153,7 @@ class GroupedFile(pq.ParquetFile):  # type: ignore[misc]
         return open_file(self._source, metadata=self.metadata, read_dictionary=texts, buffer_size=256 << 10)
 
 
-def has_fields(file: pq.ParquetFile, fields: Sequence[IcebergField]) -> bool:
+def has_fields(file: pq.ParquetFile, fields: Fields) -> bool:
     """Whether every column of the file is one of these fields, with the same id and type."""
     expected = {(field.id, field.name, arrow_type(field.type), field.element_id) for field in fields}
     return all(
@@ -163,7 +166,7 @@ def _id(field: pa.Field) -> int:
     return int((field.metadata or {}).get(_FIELD_ID, -1))
 
 
-def read_group(file: GroupedFile, group: int, fields: Sequence[IcebergField]) -> Iterator[pa.Table]:
+def read_group(file: GroupedFile, group: int, fields: Fields) -> Iterator[pa.Table]:
     """A row group's rows, in batches of bounded decoded size. Fields are found by id, and are NULL if absent."""
     footer, types = file.metadata.row_group(group), [arrow_type(field.type) for field in fields]
     found = {field.id: file.columns[field.id] for field in fields if field.id in file.columns}
@@ -210,11 +213,8 @@ def _most_repeated(file: GroupedFile, group: int, chunks: Mapping[str, pq.Column
 def _least_size(chunk: pq.ColumnChunkMetaData, type_: pa.DataType) -> int:
     """What a column chunk decodes to, but for text that is repeated. NULLs and runs take no room in a file."""
     text = chunk.total_uncompressed_size if chunk.physical_type == "BYTE_ARRAY" else 0
-    return int(chunk.num_values * fixed_width(_leaf(type_)) + text)
-
-
-def _leaf(type_: pa.DataType) -> pa.DataType:
-    return type_.value_type if is_list(type_) else type_
+    leaf = type_.value_type if is_list(type_) else type_
+    return int(chunk.num_values * fixed_width(leaf) + text)
 
 
 def _decoded(column: pa.Array | pa.ChunkedArray, type_: pa.DataType) -> pa.Array | pa.ChunkedArray:

@@ -19,7 +19,7 @@ from pyiceberg.transforms import IdentityTransform, parse_transform
 
 from connectors.errors import LakehouseError
 from connectors.iceberg import parquet
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partition_terms import Order, Partition
 from connectors.iceberg.transforms import transformed
 from connectors.types.arrays import Vector, whole
@@ -31,6 +31,8 @@ _SORTED_BYTES = 3 * parquet.BATCH_BYTES
 """A sorted file is sorted in memory. Its row groups are small, so that a reader can skip most."""
 _FEWEST_IN_A_GROUP = 8192
 
+PartitionBy = Sequence[tuple[IcebergField, Partition]]
+SortBy = Sequence[tuple[IcebergField, Order]]
 Values = tuple[object, ...]
 """One for each of a partition's fields."""
 
@@ -51,14 +53,9 @@ class PartitionAndSort:
         return cls(metadata.spec(), metadata.sort_order())
 
     @classmethod
-    def wanted(
-        cls,
-        specs: Sequence[PartitionSpec],
-        orders: Sequence[SortOrder],
-        partition_by: Sequence[tuple[IcebergField, Partition]],
-        sort_by: Sequence[tuple[IcebergField, Order]],
-    ) -> Self:
+    def wanted(cls, metadata: TableMetadata, partition_by: PartitionBy, sort_by: SortBy) -> Self:
         """What the table has had before keeps its ids."""
+        specs, orders = metadata.partition_specs, metadata.sort_orders
         known = {(each.source_id, str(each.transform)): each for spec in specs for each in spec.fields}
         for field, term in partition_by:
             if (field.id, _spelt(term)) not in known:
@@ -83,20 +80,17 @@ class PartitionAndSort:
         return not self.spec.fields and not self.order.fields
 
     def suits(self, file: DataFile) -> bool:
-        return file.spec_id == self.spec.spec_id and (
-            not self.order.fields or file.sort_order_id == self.order.order_id
-        )
+        is_in_order = not self.order.fields or file.sort_order_id == self.order.order_id
+        return file.spec_id == self.spec.spec_id and is_in_order
 
-    def split(self, rows: pa.Table, fields: Sequence[IcebergField]) -> Iterator[tuple[Values, Vector]]:
+    def split(self, rows: pa.Table, fields: Fields) -> Iterator[tuple[Values, Vector]]:
         """For each partition, the places of its rows, in sorted order."""
         by_id = {field.id: field for field in fields}
         keys = [_partition_values(rows, by_id[each.source_id], each) for each in self.spec.fields]
         columns = [*keys, *(rows[by_id[each.source_id].name] for each in self.order.fields)]
-        is_descending = [False] * len(keys) + [each.direction == SortDirection.DESC for each in self.order.fields]
         names = [str(at) for at in range(len(columns))]
-        directions = [
-            (name, "descending" if each else "ascending") for name, each in zip(names, is_descending, strict=True)
-        ]
+        ways = ["descending" if each.direction == SortDirection.DESC else "ascending" for each in self.order.fields]
+        directions = list(zip(names, ["ascending"] * len(keys) + ways, strict=True))
         order = pc.sort_indices(pa.table(columns, names=names), directions).to_numpy().astype(np.int64)
         is_first = np.arange(len(rows)) == 0
         for key in keys:
@@ -107,9 +101,7 @@ class PartitionAndSort:
         for places in np.split(order, starts[1:]):
             yield tuple(key[places[0]].as_py() for key in keys), places
 
-    def files(
-        self, batches: Iterable[pa.Table], fields: Sequence[IcebergField]
-    ) -> Iterator[tuple[Values, Iterable[pa.Table]]]:
+    def files(self, batches: Iterable[pa.Table], fields: Fields) -> Iterator[tuple[Values, Iterable[pa.Table]]]:
         """Each file's partition and row groups. Finish each file before taking the next."""
         for values, rows in self._by_partition(parquet.gathered(batches), fields):
             if not self.order.fields:
@@ -122,9 +114,7 @@ class PartitionAndSort:
                     groups = min(parquet.GROUPS_PER_FILE, len(order))
                 yield values, map(some.take, np.array_split(order, groups))
 
-    def _by_partition(
-        self, batches: Iterator[pa.Table], fields: Sequence[IcebergField]
-    ) -> Iterator[tuple[Values, Iterable[pa.Table]]]:
+    def _by_partition(self, batches: Iterator[pa.Table], fields: Fields) -> Iterator[tuple[Values, Iterable[pa.Table]]]:
         if not self.spec.fields:
             yield (), batches
             return

@@ -1,9 +1,7 @@
-"""A table as it will be after its next commit: files are written at once, and can be read back."""
-
 import itertools
 import shutil
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,10 +13,9 @@ from pyiceberg.manifest import DataFile, DataFileContent
 from connectors.iceberg import parquet
 from connectors.iceberg.location import own_name
 from connectors.iceberg.manifests import FileChanges
-from connectors.iceberg.metrics import Bounds, Placement, describe_file, group_bounds
-from connectors.iceberg.parquet import IcebergField
-from connectors.iceberg.partition_terms import Order, Partition
-from connectors.iceberg.partitioning import PartitionAndSort, Values, partition_of
+from connectors.iceberg.metrics import BoundsTest, Placement, describe_file, group_bounds
+from connectors.iceberg.parquet import Fields, IcebergField
+from connectors.iceberg.partitioning import PartitionAndSort, PartitionBy, SortBy, Values, partition_of
 from connectors.iceberg.row_sets import RowSet
 from connectors.iceberg.table import LakeTable
 from connectors.object_store.store import ObjectStore
@@ -41,7 +38,7 @@ class Scanned:
 
 
 class PendingCommit:
-    """The files and the schema of a table's next commit. Its reads see those changes."""
+    """A table as it will be after its next commit. New files are written at once, and its reads see them."""
 
     def __init__(self, table: LakeTable) -> None:
         self.table = table
@@ -80,12 +77,10 @@ class PendingCommit:
             return -(2**63), 2**63
         return int.from_bytes(least, "little", signed=True), int.from_bytes(greatest, "little", signed=True)
 
-    def arrange(
-        self, partition_by: Sequence[tuple[IcebergField, Partition]], sort_by: Sequence[tuple[IcebergField, Order]]
-    ) -> None:
+    def arrange(self, partition_by: PartitionBy, sort_by: SortBy) -> None:
         """For the files that are written from now on."""
         metadata = self.table.iceberg.metadata
-        wanted = PartitionAndSort.wanted(metadata.partition_specs, metadata.sort_orders, partition_by, sort_by)
+        wanted = PartitionAndSort.wanted(metadata, partition_by, sort_by)
         if wanted.spec != self.partitioning.spec and self.partitioning.spec not in metadata.partition_specs:
             # A commit adds only one spec, so this one's id now means another.
             for file in self._added.values():
@@ -110,13 +105,13 @@ class PendingCommit:
             if not parquet.has_fields(file, self.fields):
                 return False
             placement = Placement(self.partitioning.spec.spec_id)
-            path = self._new_path("", placement)
+            path = self._new_path(placement)
             # The catalog may keep its tables in another store, which has a bucket of the same name.
             if not (store.copy_out(key, path) and self.table.io.new_input(path).exists()):
                 with pa.input_stream(store.open(key), compression=None) as source, self._output(path) as sink:
                     shutil.copyfileobj(source, sink, 8 << 20)
             fields = self.named(file.schema_arrow.names)
-            self._added[path] = describe_file(path, size, file.metadata, fields, DataFileContent.DATA, placement)
+            self._added[path] = describe_file(path, size, file.metadata, fields, placement)
         return True
 
     def delete(self, places: Iterable[tuple[str, Vector]]) -> list[DataFile]:
@@ -131,7 +126,7 @@ class PendingCommit:
             return []
         # A delete file counts only in its own partition. Names begin with that, so its files come together.
         by_partition = itertools.groupby(places, lambda each: partition_of(files[each[0]]))
-        return [self._write_deletes(some, Placement(*partition)) for partition, some in by_partition]
+        return [self._write_deletes(some, partition) for partition, some in by_partition]
 
     def rewrite(self, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:
         self.append((each.rows for each in self.scan(self.fields, files, without)), [f.name for f in self.fields])
@@ -156,10 +151,10 @@ class PendingCommit:
 
     def scan(
         self,
-        fields: Sequence[IcebergField],
+        fields: Fields,
         files: Iterable[DataFile] | None = None,
         deleted: Mapping[str, RowSet] | None = None,
-        may_match: Callable[[Bounds, Bounds], bool] | None = None,
+        may_match: BoundsTest | None = None,
     ) -> Iterator[Scanned]:
         """The live rows of these data files, or of all, in batches of bounded decoded size.
 
@@ -176,7 +171,7 @@ class PendingCommit:
                 if len(live):
                     yield Scanned(path, start + live, rows if len(live) == len(rows) else rows.take(live))
 
-    def take(self, path: str, positions: Vector, fields: Sequence[IcebergField]) -> Iterator[pa.Table]:
+    def take(self, path: str, positions: Vector, fields: Fields) -> Iterator[pa.Table]:
         """The rows at these ascending positions, in bounded batches. Only the row groups that hold them are read."""
         for start, rows in self._batches(path, fields, positions):
             low, high = np.searchsorted(positions, [start, start + len(rows)])
@@ -185,7 +180,7 @@ class PendingCommit:
 
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
         self._rewrite_disallowed()
-        changes = FileChanges(list(self._added.values()), list(self._removed.values()), rewrite, self.renews_manifests)
+        changes = FileChanges(list(self._added.values()), self._removed, rewrite, self.renews_manifests)
         self.table.commit(changes, self.fields, self.partitioning, properties, notes)
 
     def discard(self) -> None:
@@ -203,9 +198,9 @@ class PendingCommit:
     def _batches(
         self,
         path: str,
-        fields: Sequence[IcebergField],
+        fields: Fields,
         positions: Vector | None = None,
-        may_match: Callable[[Bounds, Bounds], bool] | None = None,
+        may_match: BoundsTest | None = None,
     ) -> Iterator[tuple[int, pa.Table]]:
         with self._input(path) as stream:
             file = parquet.GroupedFile(stream)
@@ -231,34 +226,28 @@ class PendingCommit:
         self.rewrite([file for file in self.data_files if file.file_path in gone or file.spec_id in lost], gone)
         self.remove(deletes)
 
-    def _write_data(self, groups: Iterable[pa.Table], fields: Sequence[IcebergField], partition: Values) -> DataFile:
+    def _write_data(self, groups: Iterable[pa.Table], fields: Fields, partition: Values) -> DataFile:
         placement = Placement(self.partitioning.spec.spec_id, partition, self.partitioning.order.order_id or None)
-        return self._write(groups, fields, parquet.file_schema(fields), DataFileContent.DATA, placement)
+        return self._write(groups, fields, placement)
 
-    def _write_deletes(self, places: Iterable[tuple[str, Vector]], placement: Placement) -> DataFile:
+    def _write_deletes(self, places: Iterable[tuple[str, Vector]], partition: tuple[int, Values]) -> DataFile:
         batches = (
             pa.table({_PATH.name: pa.repeat(path, len(some)), _POSITION.name: some.astype(np.int64)})
             for path, positions in places
             for some in np.array_split(positions, len(positions) // _DELETES_PER_GROUP + 1)
         )
         groups = parquet.gathered(batches)
-        return self._write(groups, [_PATH, _POSITION], _DELETE_SCHEMA, DataFileContent.POSITION_DELETES, placement)
+        return self._write(groups, [_PATH, _POSITION], Placement(*partition, content=DataFileContent.POSITION_DELETES))
 
-    def _write(
-        self,
-        groups: Iterable[pa.Table],
-        fields: Sequence[IcebergField],
-        schema: pa.Schema,
-        content: DataFileContent,
-        placement: Placement,
-    ) -> DataFile:
-        path = self._new_path("" if content == DataFileContent.DATA else "-deletes", placement)
+    def _write(self, groups: Iterable[pa.Table], fields: Fields, placement: Placement) -> DataFile:
+        schema = parquet.file_schema(fields) if placement.content == DataFileContent.DATA else _DELETE_SCHEMA
+        path = self._new_path(placement)
         with self._output(path) as sink:
             with parquet.Writer(sink, schema) as writer:
                 for group in groups:
                     writer.write(group)
             size = sink.tell()
-        self._added[path] = describe_file(path, size, writer.footer, fields, content, placement)
+        self._added[path] = describe_file(path, size, writer.footer, fields, placement)
         return self._added[path]
 
     def _input(self, path: str) -> Any:
@@ -267,8 +256,9 @@ class PendingCommit:
     def _output(self, path: str) -> Any:
         return self.table.io.new_output(path).create(overwrite=True)
 
-    def _new_path(self, suffix: str, placement: Placement) -> str:
+    def _new_path(self, placement: Placement) -> str:
         """A partition's values are rows' values, so they stay out of paths."""
         partition = f"p{zlib.crc32(repr(placement[:2]).encode()):08x}-" if placement.partition else ""
+        suffix = "" if placement.content == DataFileContent.DATA else "-deletes"
         name = f"{partition}{own_name(self.table.iceberg)}{suffix}.parquet"
         return self.table.iceberg.location_provider().new_data_location(name)

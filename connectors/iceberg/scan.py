@@ -1,28 +1,34 @@
-"""A lake table as DuckDB scans it: with only the columns, files and row groups that it asks for."""
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
+from functools import reduce
+from operator import and_
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
+from pyarrow.fs import LocalFileSystem
 
-from connectors.iceberg import parquet
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.metrics import Bounds, BoundsTest
+from connectors.iceberg.parquet import Fields, IcebergField, file_schema
 from connectors.iceberg.pending_commit import PendingCommit
-from connectors.iceberg.pruning import matcher
 from connectors.iceberg.table import LakeTable
 from connectors.sql.scannable import Scannable
+from connectors.types.arrays import arrow_type
+from connectors.types.schema import decimal_digits
+
+_NUMBERS = ("int", "long", "date", "time", "timestamp", "timestamptz")
 
 
 class TableScan(Scannable):
-    """A table's live rows at one snapshot, or those of them that `where` holds for."""
+    """A table's live rows at one snapshot, or those that `where` holds for. It reads only what DuckDB asks for."""
 
-    def __init__(self, table: LakeTable, fields: Sequence[IcebergField], where: pc.Expression | None = None) -> None:
+    def __init__(self, table: LakeTable, fields: Fields, where: pc.Expression | None = None) -> None:
         self._table = PendingCommit(table)
         self._fields = list(told_apart(fields))
         self._where = where
-        super().__init__(parquet.file_schema(self._fields))
+        super().__init__(file_schema(self._fields))
 
     @property
     def estimated_rows(self) -> int:
@@ -39,7 +45,7 @@ class TableScan(Scannable):
             pa.default_memory_pool().release_unused()
 
 
-def told_apart(fields: Sequence[IcebergField]) -> Iterator[IcebergField]:
+def told_apart(fields: Fields) -> Iterator[IcebergField]:
     """DuckDB ignores letter case, and would ask for a column by a name of its own making."""
     taken: set[str] = set()
     for field in fields:
@@ -47,3 +53,31 @@ def told_apart(fields: Sequence[IcebergField]) -> Iterator[IcebergField]:
         name = next(each for each in names if each.lower() not in taken)
         taken.add(name.lower())
         yield replace(field, name=name)
+
+
+def matcher(where: pc.Expression, fields: Fields) -> BoundsTest:
+    """Whether `where` can match a row within some bounds. Arrow does the reasoning, on a file that it never opens."""
+    text, schema, format_ = str(where), file_schema(fields), ds.ParquetFileFormat()
+    named = [field for field in fields if field.name in text]
+
+    def may_match(lower: Bounds, upper: Bounds) -> bool:
+        facts = [
+            compare(pc.field(field.name), bound) | pc.field(field.name).is_null()
+            for field in named
+            for bounds, compare in ((lower, pc.greater_equal), (upper, pc.less_equal))
+            if field.id in bounds and (bound := _scalar(bounds[field.id], field.type)) is not None
+        ]
+        file = format_.make_fragment("unread", LocalFileSystem(), reduce(and_, facts, pc.scalar(True)))
+        return any(True for _ in ds.FileSystemDataset([file], schema, format_).get_fragments(where))
+
+    return may_match
+
+
+def _scalar(bound: bytes, type_: str) -> pa.Scalar | None:
+    arrow = arrow_type(type_)
+    if type_ in _NUMBERS:
+        number = int.from_bytes(bound, "little", signed=True)
+        return pa.array([number], pa.int32() if arrow.bit_width == 32 else pa.int64()).view(arrow)[0]
+    if digits := decimal_digits(type_):
+        return pa.scalar(Decimal(f"{int.from_bytes(bound, signed=True)}e-{digits[1]}"), arrow)
+    return pa.scalar(bound.decode()) if type_ == "string" else None

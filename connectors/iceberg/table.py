@@ -1,8 +1,6 @@
-"""One Iceberg table: its fields, files and properties, and commits that assert what was read."""
-
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
@@ -13,32 +11,16 @@ from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.schema import Schema
-from pyiceberg.table import Table
+from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import ancestors_of
-from pyiceberg.table.update import (
-    AddPartitionSpecUpdate,
-    AddSchemaUpdate,
-    AddSnapshotUpdate,
-    AddSortOrderUpdate,
-    AssertCurrentSchemaId,
-    AssertDefaultSpecId,
-    AssertRefSnapshotId,
-    AssertTableUUID,
-    RemovePropertiesUpdate,
-    SetCurrentSchemaUpdate,
-    SetDefaultSortOrderUpdate,
-    SetDefaultSpecUpdate,
-    SetPropertiesUpdate,
-    SetSnapshotRefUpdate,
-    TableUpdate,
-)
+from pyiceberg.table.update import TableUpdate
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
 from connectors.iceberg.manifests import FileChanges, SnapshotWriter
-from connectors.iceberg.parquet import IcebergField
+from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partitioning import PartitionAndSort
 from connectors.iceberg.pointers import owner_in
 from connectors.iceberg.snapshot_log import unbroken_log
@@ -48,7 +30,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class LakeTable:
-    """A table as it was loaded. After a commit has failed, for any reason, load it again: it may have landed."""
+    """A table as it was loaded, which its commits assert. After any failed commit load it again: it may have landed."""
 
     def __init__(
         self,
@@ -140,7 +122,7 @@ class LakeTable:
     def commit(
         self,
         changes: FileChanges,
-        fields: Sequence[IcebergField],
+        fields: Fields,
         partitioning: PartitionAndSort,
         properties: Mapping[str, str | None],
         notes: Mapping[str, str],
@@ -156,36 +138,32 @@ class LakeTable:
             # A catalog may reuse an equal schema that it already has, under that one's id.
             same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
             schema = same[0] if same else schema
-            updates += [] if same else [AddSchemaUpdate(schema=schema)]
-            updates.append(model(SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
+            updates += [] if same else [update.AddSchemaUpdate(schema=schema)]
+            updates.append(model(update.SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
         updates += _partitioning_updates(metadata, partitioning)
         if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
-            updates.append(RemovePropertiesUpdate(removals=removals))
-        writer = SnapshotWriter(self.iceberg, schema, partitioning.spec, self.entries)
-        snapshot = writer.write(self.manifests(), changes, notes)
+            updates.append(update.RemovePropertiesUpdate(removals=removals))
+        snapshot_id = metadata.new_snapshot_id()
+        writer = SnapshotWriter(self.iceberg, schema, changes, self.entries, snapshot_id)
+        snapshot = writer.write(self.manifests(), partitioning.spec, notes)
         Failpoint.MANIFESTS_WRITTEN.reach()
         self.update(
             *updates,
-            AddSnapshotUpdate(snapshot=snapshot),
-            model(
-                SetSnapshotRefUpdate,
-                ref_name=MAIN_BRANCH,
-                type=SnapshotRefType.BRANCH,
-                snapshot_id=snapshot.snapshot_id,
-            ),
-            SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
+            update.AddSnapshotUpdate(snapshot=snapshot),
+            model(update.SetSnapshotRefUpdate, ref_name=MAIN_BRANCH, type="branch", snapshot_id=snapshot_id),
+            update.SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
         )
 
     def update(self, *updates: TableUpdate) -> None:
         # Not through a Transaction: its automatic retry can apply a batch twice.
         table = self.iceberg
         requirements = (
-            AssertTableUUID(uuid=table.metadata.table_uuid),
-            model(AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
-            model(AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
-            model(AssertDefaultSpecId, default_spec_id=table.metadata.default_spec_id),
+            update.AssertTableUUID(uuid=table.metadata.table_uuid),
+            model(update.AssertRefSnapshotId, ref=MAIN_BRANCH, snapshot_id=table.metadata.current_snapshot_id),
+            model(update.AssertCurrentSchemaId, current_schema_id=table.metadata.current_schema_id),
+            model(update.AssertDefaultSpecId, default_spec_id=table.metadata.default_spec_id),
         )
-        moves = [each.snapshot_id for each in updates if isinstance(each, SetSnapshotRefUpdate)]
+        moves = [each.snapshot_id for each in updates if isinstance(each, update.SetSnapshotRefUpdate)]
         expected = moves[-1] if moves else table.metadata.current_snapshot_id
         with self._catalog_request():
             response = table.catalog.commit_table(table, requirements, updates)
@@ -211,12 +189,12 @@ def model(kind: type[_Model], **fields: object) -> _Model:
 def _partitioning_updates(metadata: TableMetadata, wanted: PartitionAndSort) -> Iterator[TableUpdate]:
     if wanted.spec.spec_id != metadata.default_spec_id:
         is_new = wanted.spec not in metadata.partition_specs
-        yield from [AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []
-        yield model(SetDefaultSpecUpdate, spec_id=-1 if is_new else wanted.spec.spec_id)
+        yield from [update.AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []
+        yield model(update.SetDefaultSpecUpdate, spec_id=-1 if is_new else wanted.spec.spec_id)
     if wanted.order.order_id != metadata.default_sort_order_id:
         is_new = wanted.order not in metadata.sort_orders
-        yield from [model(AddSortOrderUpdate, sort_order=wanted.order)] if is_new else []
-        yield model(SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else wanted.order.order_id)
+        yield from [model(update.AddSortOrderUpdate, sort_order=wanted.order)] if is_new else []
+        yield model(update.SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else wanted.order.order_id)
 
 
 def _renewal_time(io: FileIO) -> float:
@@ -225,7 +203,7 @@ def _renewal_time(io: FileIO) -> float:
     return (time.time() + int(expiry) / 1000) / 2 if expiry.isdigit() else float("inf")
 
 
-def iceberg_schema(fields: Sequence[IcebergField], schema_id: int = 0) -> Schema:
+def iceberg_schema(fields: Fields, schema_id: int = 0) -> Schema:
     return Schema(*map(_nested_field, fields), schema_id=schema_id)
 
 

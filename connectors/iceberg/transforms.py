@@ -52,9 +52,8 @@ def _murmur3(values: pa.Array) -> Vector:
     at, ends = offsets[:-1].astype(np.int64), offsets[1:]
     hashes, open_ = np.zeros(len(values), np.uint32), np.arange(len(values))
     while len(open_ := open_[at[open_] + 4 <= ends[open_]]):
-        hashes[open_] = _rotated(hashes[open_] ^ _scrambled(words[at[open_]]), 13) * np.uint32(5) + np.uint32(
-            0xE6546B64
-        )
+        mixed = hashes[open_] ^ _scrambled(words[at[open_]])
+        hashes[open_] = _rotated(mixed, 13) * np.uint32(5) + np.uint32(0xE6546B64)
         at[open_] += 4
     hashes ^= _scrambled(words[at] & ((1 << 8 * (ends - at)) - 1).astype(np.uint32))
     hashes ^= np.diff(offsets).astype(np.uint32)

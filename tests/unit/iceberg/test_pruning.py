@@ -7,11 +7,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyiceberg.manifest import DataFileContent
 
 from connectors.iceberg import parquet
 from connectors.iceberg.metrics import Placement, describe_file, group_bounds
-from connectors.iceberg.pruning import matcher
+from connectors.iceberg.scan import matcher
 from connectors.types.arrays import arrow_type
 
 V = pc.field("v")
@@ -32,7 +31,7 @@ def may_match(type_, values, where):
     fields, sink = parquet.numbered([("v", type_)]), pa.BufferOutputStream()
     with parquet.Writer(sink, parquet.file_schema(fields)) as writer:
         writer.write(pa.table({"v": pa.array(values, arrow_type(type_))}))
-    entry = describe_file("f", 0, writer.footer, fields, DataFileContent.DATA, Placement(0))
+    entry = describe_file("f", 0, writer.footer, fields, Placement(0))
     bounds = group_bounds(parquet.GroupedFile(pa.BufferReader(sink.getvalue())), 0, fields)
     assert bounds == (entry.lower_bounds, entry.upper_bounds)
     return matcher(where, fields)(*bounds)
