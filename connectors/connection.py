@@ -1,5 +1,3 @@
-"""A connection in the project file, and what may be done through it."""
-
 import re
 from typing import Annotated, Literal
 

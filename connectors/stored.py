@@ -1,12 +1,10 @@
-"""The base of the models that are saved as JSON, whose keys must never change once they are released."""
-
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 
 class StoredModel(BaseModel, frozen=True, serialize_by_alias=True, validate_by_name=True):
-    """An immutable model, some of whose fields are saved under another key: see `stored_as`."""
+    """An immutable model that is saved as JSON. A released key never changes: a renamed field uses `stored_as`."""
 
 
 def stored_as(key: str, **options: Any) -> Any:

@@ -1,5 +1,3 @@
-"""Folders on S3, through the same store as the landing zone."""
-
 import io
 from collections.abc import Mapping
 from functools import partial
@@ -11,7 +9,7 @@ from connectors.object_store.store import Stored
 
 
 class S3Backend(Backend):
-    """A bucket. A path is its name and then a key."""
+    """An S3 bucket, reached through the same store as the landing zone. A path is its name and then a key."""
 
     def __init__(self, bucket: str, properties: Mapping[str, str]) -> None:
         self._store = S3Store(f"s3://{bucket}", properties)

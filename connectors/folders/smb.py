@@ -1,5 +1,3 @@
-"""Folders on SMB shares."""
-
 import io
 import threading
 from collections.abc import Iterator
@@ -32,17 +30,9 @@ def _one_request() -> Iterator[None]:
 class SmbFiles(SMBFileSystem):  # type: ignore[misc]
     """fsspec's SMB file system, made safe for several threads."""
 
-    def info(self, path: str, **options: Any) -> Any:
-        with _one_request():
-            return super().info(path, **options)
-
-    def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
-        with _one_request():
-            return super().ls(path, detail, **options)
-
-    def rm_file(self, path: str) -> None:
-        with _one_request():
-            super().rm_file(path)
+    info = _one_request()(SMBFileSystem.info)
+    ls = _one_request()(SMBFileSystem.ls)
+    rm_file = _one_request()(SMBFileSystem.rm_file)
 
     def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
         with _one_request():
@@ -86,7 +76,7 @@ class _File(io.RawIOBase):
 
 @dataclass(frozen=True)
 class SmbBackend(Backend):
-    """An SMB share."""
+    """The folders on an SMB share."""
 
     fs: Any
 

@@ -16,6 +16,7 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import NoCredentialsError
+from cachetools import LRUCache, cached
 
 from connectors.errors import LakehouseError
 from connectors.object_store.properties import CONNECT_TIMEOUT, REQUEST_TIMEOUT, is_amazon
@@ -84,10 +85,10 @@ class AwsAccess:
             attempts=int(float(setting("max-retries") or _ATTEMPTS - 1)) + 1,
         )
 
+    @cached(LRUCache(16), lock=_using_sessions)
     def client(self) -> Any:
         """Shared by all who have the same access."""
-        with _using_sessions:
-            return _shared_client(self)
+        return self.new_client()
 
     def new_client(self) -> Any:
         config = Config(
@@ -138,11 +139,6 @@ class _Role(CredentialProvider):
             "token": issued["SessionToken"],
             "expiry_time": issued["Expiration"].isoformat(),
         }
-
-
-@lru_cache(16)
-def _shared_client(access: AwsAccess) -> Any:
-    return access.new_client()
 
 
 @lru_cache(16)

@@ -27,7 +27,7 @@ class Dialect(StrEnum):
         return _SYNTAXES[self]
 
 
-_STANDARD_TYPES = {
+STANDARD_TYPES = {
     "boolean": "BOOLEAN",
     "int": "INTEGER",
     "long": "BIGINT",
@@ -65,7 +65,7 @@ class DialectSyntax:
     def type_name(self, type_: str) -> str:
         if element := element_of(type_):
             return self.list_type.format(self.type_name(element))
-        return type_.upper() if type_.startswith("decimal") else (_STANDARD_TYPES | self.types).get(type_, "")
+        return type_.upper() if type_.startswith("decimal") else (STANDARD_TYPES | self.types).get(type_, "")
 
 
 def _without_last_zeros(text: str, replace: str = "REGEXP_REPLACE") -> str:

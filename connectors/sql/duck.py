@@ -6,6 +6,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from connectors.sql.dialects import STANDARD_TYPES
 from connectors.sql.json_text import as_json
 from connectors.types.arrays import arrow_type
 from connectors.types.schema import element_of
@@ -13,18 +14,10 @@ from connectors.types.schema import element_of
 Columns = Mapping[str, str]
 """Each one's name and Iceberg type, in order."""
 
-SQL_TYPES = {
-    "boolean": "BOOLEAN",
-    "int": "INTEGER",
-    "long": "BIGINT",
+SQL_TYPES = STANDARD_TYPES | {
     "float": "FLOAT",
-    "double": "DOUBLE",
-    "date": "DATE",
-    "time": "TIME",
     "timestamp": "TIMESTAMP",
     "timestamptz": "TIMESTAMP WITH TIME ZONE",
-    "string": "VARCHAR",
-    "uuid": "UUID",
     "binary": "BLOB",
 }
 _LAKE_TYPES = {

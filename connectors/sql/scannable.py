@@ -1,7 +1,7 @@
 """Rows that DuckDB scans a batch at a time, as often as its plan needs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,10 +31,12 @@ class Scannable(ds.Dataset):  # type: ignore[misc]
         """At least these columns and those of `where`, of at least the rows that it holds for."""
         raise NotImplementedError
 
-    def scanner(self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None) -> "_Scan":
+    def scanner(self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None) -> SimpleNamespace:
+        """Of Arrow's own scanner, DuckDB calls only `to_reader`."""
         names = self.schema.names if columns is None else list(columns)
         schema = pa.schema(map(self.schema.field, names))
-        return _Scan(pa.RecordBatchReader.from_batches(schema, self._batches(names, filter)))
+        reader = pa.RecordBatchReader.from_batches(schema, self._batches(names, filter))
+        return SimpleNamespace(to_reader=lambda: reader)
 
     def _batches(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.RecordBatch]:
         try:
@@ -54,14 +56,6 @@ class StreamedRows(Scannable):
 
     def tables(self, names: Sequence[str], where: pc.Expression | None) -> Iterator[pa.Table]:
         return self._read(names if where is None else self.schema.names)
-
-
-@dataclass(frozen=True)
-class _Scan:
-    reader: pa.RecordBatchReader
-
-    def to_reader(self) -> pa.RecordBatchReader:
-        return self.reader
 
 
 def scan_error_in(error: Exception) -> LakehouseError | None:

@@ -23,7 +23,7 @@ _copying = threading.Lock()
 
 def fixed_width(type_: pa.DataType) -> int:
     """The bytes that every value of this type takes, even a NULL. Text and lists have their contents besides."""
-    if is_list(type_) or _is_text(type_):
+    if is_list(type_) or type_ in _TEXT_TYPES:
         return _OFFSET_BYTES
     return -(-int(type_.bit_width) // 8)
 
@@ -39,7 +39,7 @@ def value_sizes(column: pa.Array | pa.ChunkedArray) -> Vector:
         totals = np.concatenate([[0], np.cumsum(value_sizes(column.flatten()))])
         ends = np.cumsum(np.asarray(pc.list_value_length(column).fill_null(0)))
         return np.asarray(np.diff(totals[ends], prepend=0) + _OFFSET_BYTES)
-    if _is_text(column.type):
+    if column.type in _TEXT_TYPES:
         return np.asarray(pc.binary_length(column).fill_null(0), np.int64) + _OFFSET_BYTES
     return np.full(len(column), fixed_width(column.type), np.int64)
 
@@ -78,7 +78,3 @@ def _is_large(column: pa.ChunkedArray) -> bool:
 def is_list(type_: pa.DataType) -> bool:
     """Another writer's file may ask for Arrow's large types."""
     return bool(pa.types.is_list(type_) or pa.types.is_large_list(type_))
-
-
-def _is_text(type_: pa.DataType) -> bool:
-    return type_ in _TEXT_TYPES
