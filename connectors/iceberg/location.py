@@ -4,7 +4,6 @@ import json
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import pyarrow as pa
 from pyarrow.fs import FileSelector
@@ -13,23 +12,10 @@ from pyiceberg.manifest import read_manifest_list
 from pyiceberg.table import Table
 
 from connectors.iceberg.snapshot_log import past_snapshots
+from connectors.object_store.store import Stored
 from connectors.threads import map_in_threads
 
 _REQUESTS_AT_ONCE = 16
-
-
-@dataclass(frozen=True)
-class TableFile:
-    """A file under a table's location, whoever wrote it."""
-
-    path: str
-    """From the table's location."""
-    size: int
-    modified: float
-
-    @property
-    def name(self) -> str:
-        return file_name(self.path)
 
 
 def own_tag(table: Table) -> str:
@@ -82,31 +68,32 @@ class TableLocation:
         scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
         self._files = io.fs_by_scheme(scheme, netloc)
 
-    def files(self) -> list[TableFile]:
+    def files(self) -> list[Stored]:
+        """Whoever wrote them. Their keys start from the table's location."""
         listed = self._files.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
         return [
-            TableFile(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
+            Stored(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
             for info in listed
             if info.is_file
         ]
 
-    def table_uuids(self, metadata_files: Iterable[TableFile]) -> list[str | None]:
+    def table_uuids(self, metadata_files: Iterable[Stored]) -> list[str | None]:
         """Whose each metadata file is. None if it is gone, or was never written whole."""
 
-        def read(file: TableFile) -> str | None:
+        def read(file: Stored) -> str | None:
             compression = "gzip" if ".gz." in f"{file.name}." else None
             with (
                 suppress(FileNotFoundError, ValueError, pa.ArrowInvalid),
-                self._files.open_input_stream(f"{self._root}/{file.path}", compression) as stream,
+                self._files.open_input_stream(f"{self._root}/{file.key}", compression) as stream,
             ):
                 return str(json.loads(stream.read()).get("table-uuid"))
             return None
 
         return map_in_threads("read-metadata", _REQUESTS_AT_ONCE, read, metadata_files)
 
-    def delete(self, files: Iterable[TableFile]) -> None:
-        def delete(file: TableFile) -> None:
+    def delete(self, files: Iterable[Stored]) -> None:
+        def delete(file: Stored) -> None:
             with suppress(FileNotFoundError):
-                self._files.delete_file(f"{self._root}/{file.path}")
+                self._files.delete_file(f"{self._root}/{file.key}")
 
         map_in_threads("delete-files", _REQUESTS_AT_ONCE, delete, files)

@@ -24,6 +24,10 @@ class Stored:
     modified: float
     etag: str = ""
 
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
 
 class ObjectStore(Protocol):
     """Objects by key, under one prefix. Whatever a call has written is durable when it returns."""

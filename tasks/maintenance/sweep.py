@@ -8,8 +8,9 @@ from rich.filesize import decimal
 from connectors.errors import Problem
 from connectors.failpoints import Failpoint
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.location import TableFile, TableLocation, file_name, names_of_expired, own_tag, referenced_names
+from connectors.iceberg.location import TableLocation, file_name, names_of_expired, own_tag, referenced_names
 from connectors.iceberg.snapshot_log import past_snapshots
+from connectors.object_store.store import Stored
 from tasks.maintenance.policy import anchor_time
 
 ORPHAN_AGE = 3 * 86_400
@@ -41,8 +42,8 @@ def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_ru
     anyones_before = now - max(ORPHAN_AGE, window)
     ours_before = anchor - _CLOCK_SLACK if anchor else 0
 
-    def is_needless(file: TableFile) -> bool:
-        if not (file.path.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
+    def is_needless(file: Stored) -> bool:
+        if not (file.key.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
             return False
         if own_tag(iceberg) in file.name or owners.get(file) == own_uuid:
             return file.modified < max(ours_before, anyones_before)

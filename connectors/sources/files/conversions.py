@@ -8,8 +8,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from connectors.sources.files.groups import TEXT, parts_of
 from connectors.sources.files.text_formats import TextFormat, converted
-from connectors.sql.duck import lake_type, sql_type
-from connectors.sql.json_text import as_json
+from connectors.sql.duck import as_json, lake_type, sql_type
 from connectors.sql.quoting import quoted
 from connectors.types.schema import MAX_DECIMAL_DIGITS, decimal_digits
 
