@@ -10,9 +10,9 @@ from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
 from tasks.landing.datasets import Datasets
 from tasks.landing.follower import Follower
+from tasks.landing.poller import Poller
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.tracked_dataset import RUN_ONCE, SCHEDULED
-from tasks.landing.watch import Watch
 from tasks.landing_zone.records import START
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
@@ -46,7 +46,7 @@ class _Landing:
         # Another process may have written the last ones.
         control.pair.announce_record()
         self._datasets = Datasets(task, self._builder, control.goal)
-        self._watch = Watch(task, zone, source, self._datasets, report)
+        self._poller = Poller(task, zone, source, self._datasets, report)
         self._log = log = log_of(source) if task.method == "cdc" else None
         self._follower = Follower(log, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
@@ -86,7 +86,7 @@ class _Landing:
             batch = follower.read(self._has_work, self._poll)
             urgent = batch.is_full or batch.has_watermark
             # Whoever emitted a watermark waits for all that came before it, schema changes included.
-            if batch.has_watermark or self._watch.is_due:
+            if batch.has_watermark or self._poller.is_due:
                 self._poll()
             follower.probe_lag()
             if batch.position is None:
@@ -94,9 +94,9 @@ class _Landing:
             follower.settle()
         else:
             self._control.stop.wait(_IDLE_WAIT if self._datasets.is_settled() else _BUSY_WAIT)
-            if self._watch.is_due:
+            if self._poller.is_due:
                 self._poll()
-        urgent |= self._datasets.finish_loads() or self._watch.has_requests
+        urgent |= self._datasets.finish_loads() or self._poller.has_requests
         if urgent or self._is_record_due():
             self._write()
         if not self._builder.has_news and self._builder.read_to:
@@ -115,14 +115,14 @@ class _Landing:
 
     def _poll(self) -> None:
         self._datasets.queue.expire()
-        altered = self._watch.poll(self._follower.stream_faults() if self._follower else {})
+        altered = self._poller.poll(self._follower.stream_faults() if self._follower else {})
         if self._follower:
             self._follower.follow(altered)
             if self._datasets.begin_replays():
                 self._write()
                 self._follower.follow([])
             return
-        for name, selected in self._watch.selected.items() if self._control.goal == Goal.FOLLOW else ():
+        for name, selected in self._poller.selected.items() if self._control.goal == Goal.FOLLOW else ():
             state = self._builder.states[name]
             last, head = (state.loaded_at or 0) / 1e6, self._builder.log.state.heads.get(name, START)
             is_due = not state.load_request and time.time() >= next_run(selected.config.reload_schedule, last)
@@ -134,7 +134,7 @@ class _Landing:
         """Whether to stop receiving. Until then, messages only gather."""
         return (
             time.monotonic() >= min(self._batch_ends, self._turn_ends)
-            or self._watch.is_due
+            or self._poller.is_due
             or (self._follower is not None and self._follower.wants_lag_probe)
             or self._datasets.has_outcome()
             or self._control.stop.is_set()
@@ -157,4 +157,4 @@ class _Landing:
         self._control.pair.announce_record()
         if self._follower:
             self._follower.acknowledge()
-        self._watch.recorded()
+        self._poller.recorded()

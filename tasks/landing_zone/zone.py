@@ -42,7 +42,7 @@ class LandingZone:
         """When the first selection was stored."""
         return next((item.modified for item in self.store.list(self._selections) if item.key.endswith(".json")), None)
 
-    def fix(self, selection: Selection) -> bool:
+    def store_selection(self, selection: Selection) -> bool:
         """Store the next selection. False if someone else has stored that number."""
         key = numbered_key(self._selections, selection.number)
         created = self.store.create(key, selection.model_dump_json().encode())
@@ -70,7 +70,7 @@ class LandingZone:
         keys = (item.key for item in self.store.list(f"{self.folder}/forget") if item.key.endswith(".json"))
         return {folder: tuple(some) for folder, some in itertools.groupby(keys, lambda key: key.split("/")[-2])}
 
-    def passed(self, dataset: str) -> ProgressNote:
+    def progress_note(self, dataset: str) -> ProgressNote:
         return read_document(self.store, self.note_key("passed", dataset), ProgressNote) or ProgressNote()
 
     def note_passed(self, dataset: str, passed: ProgressNote) -> None:

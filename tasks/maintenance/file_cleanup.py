@@ -52,7 +52,7 @@ class FileCleanup:
             for outcome in sweep(self.lake, table.table.name, self.settings.keep_files, pinned, dry_run=self.dry_run):
                 yield table.table.name, outcome
         if current and not current.is_rolled_back:
-            place, noted = current.progress.place, self._zone.passed(selected.name)
+            place, noted = current.progress.place, self._zone.progress_note(selected.name)
             done = noted if noted.tables_at == place else ProgressNote(through=place, tables_at=place)
             yield from self._prune(selected.name, done)
 
@@ -71,7 +71,7 @@ class FileCleanup:
 
     def _prune_records(self, method: Method) -> int:
         """The oldest records, up to the latest checkpoint or the first that a dataset still needs."""
-        log, passed = self._logs[method], cache(self._zone.passed)
+        log, passed = self._logs[method], cache(self._zone.progress_note)
         checkpoint = max(numbers_in(log.store, log.checkpoints), default=0)
 
         def is_needed(dataset: str, place: ApplyPosition) -> bool:
@@ -115,7 +115,7 @@ def prune_files(
     if dry_run:
         return needless
     # First, so that tables which are later rolled back are known to have a gap.
-    if zone.passed(dataset).through < done.through:
+    if zone.progress_note(dataset).through < done.through:
         zone.note_passed(dataset, done)
     if needless:
         zone.store.delete([file.key for file in needless])

@@ -120,7 +120,7 @@ def store_selection(plan: Plan) -> None:
         note_owner(onboarding, zone)
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
     unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
-    if not unchanged and not zone.fix(plan.selection):
+    if not unchanged and not zone.store_selection(plan.selection):
         raise TransientError(f"Another lakehouse changed the selection of {onboarding.name} just now.", "Try again.")
 
 

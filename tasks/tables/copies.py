@@ -60,7 +60,8 @@ class Copy:
     @property
     def passed(self) -> ApplyPosition:
         """The last step that storage is done with."""
-        return max(self.zone.passed(self.selected.name).through, self.current.progress.place if self.current else START)
+        noted = self.zone.progress_note(self.selected.name).through
+        return max(noted, self.current.progress.place if self.current else START)
 
     @cached_property
     def current(self) -> TargetTable | None:

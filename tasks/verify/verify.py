@@ -198,7 +198,7 @@ class _Verifier:
             dataset, landed = state.states.get(name), max(state.position or 0, reported or 0)
             is_landed = dataset and not dataset.load_request and not dataset.settles_at and landed >= (position or 0)
             goal = goal or (state.heads.get(name, START) if is_landed else None)
-            passed = self._zone.passed(name).through
+            passed = self._zone.progress_note(name).through
             table = TargetTable.find(self._lake, selected.target, owner_of(self._onboarding.name, name))
             if table and table.is_loaded and not self._is_live:
                 return table

@@ -76,7 +76,7 @@ class DatasetApplier:
         self._zone = zone
         self._logs = dict(zip(METHODS, logs, strict=True))
         self._task = task
-        position, note = self.tables.progress.place, zone.passed(selected.name)
+        position, note = self.tables.progress.place, zone.progress_note(selected.name)
         self.passed: ApplyPosition = max(position, self.tables.declared, note.through)
         """The last step that is done with."""
         self.has_gap = self.passed > position and (note.through, note.tables_at) != (self.passed, position)
@@ -217,7 +217,7 @@ class DatasetApplier:
 
     def _require_not_overtaken(self) -> None:
         """A commit asserts what we read, but a note cannot. What looks lost may have been stored and pruned."""
-        if self.tables.have_moved() or self._zone.passed(self.selected.name).through > self.passed:
+        if self.tables.have_moved() or self._zone.progress_note(self.selected.name).through > self.passed:
             raise TransientError(
                 f"Another storage task has stored {self.selected.name} meanwhile.",
                 "Its tables are read again, and nothing is stored twice. Only one lakehouse should run each task.",

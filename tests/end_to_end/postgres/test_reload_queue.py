@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from tasks.landing.watch import Watch
+from tasks.landing.poller import Poller
 from tasks.storage.target import writer
 from tests.support.servers import wait_until
 
@@ -29,7 +29,7 @@ def loads(pipeline, method="reload_and_compare"):
 
 def let_landing_poll(times=12):
     """Two tasks poll, and each could start a load every time."""
-    with mock.patch.object(Watch, "poll", autospec=True, side_effect=Watch.poll) as poll:
+    with mock.patch.object(Poller, "poll", autospec=True, side_effect=Poller.poll) as poll:
         wait_until(lambda: poll.call_count >= times)
 
 

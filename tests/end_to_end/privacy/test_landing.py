@@ -7,7 +7,7 @@ import pytest
 
 from connectors.errors import LakehouseError
 from connectors.sources.postgres.log import PostgresLog
-from tasks.landing.watch import Watch
+from tasks.landing.poller import Poller
 from tests.support.broker import Broker
 from tests.support.leaks import leaks
 from tests.support.mysql import MysqlDatabase
@@ -130,7 +130,7 @@ def test_a_table_that_a_protected_one_is_attached_to_is_held(pipeline, monkeypat
     pipeline.configure(privacy={"public.t": {"card": MASK}})
     pipeline.sync()
     due = ["ALTER TABLE p ATTACH PARTITION t FOR VALUES FROM (0) TO (9); INSERT INTO p VALUES (2, 'SECRET')"]
-    owner, name = (Watch, "poll") if moment == "between polls" else (PostgresLog, "capture")
+    owner, name = (Poller, "poll") if moment == "between polls" else (PostgresLog, "capture")
     original = getattr(owner, name)
 
     def then_attach(*arguments):

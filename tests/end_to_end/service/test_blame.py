@@ -109,7 +109,7 @@ def test_a_full_catalog_is_not_blamed_on_its_address(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "where", ["tasks.landing.watch.Watch.poll", "tasks.storage.apply.dataset.DatasetApplier.advance"]
+    "where", ["tasks.landing.poller.Poller.poll", "tasks.storage.apply.dataset.DatasetApplier.advance"]
 )
 def test_a_mistake_of_ours_is_not_retried_as_if_it_would_pass(t, monkeypatch, where):
     attempts = []

@@ -167,7 +167,7 @@ def test_a_removed_onboarding_is_still_ours_after_the_loss_of(t, loss):
 
 
 def test_a_slot_is_not_torn_down_under_a_task_that_is_between_connections(t):
-    with mock.patch("tasks.landing.watch.Watch.poll", side_effect=OSError("down")), t.daemon_in_a_thread():
+    with mock.patch("tasks.landing.poller.Poller.poll", side_effect=OSError("down")), t.daemon_in_a_thread():
         wait_until(lambda: t.status().tasks[0].state == "retrying")
         assert "shop is in use" in t.cli("teardown", "--yes", status=1).stderr
     assert len(t.db.slots()) == 1

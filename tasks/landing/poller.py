@@ -21,7 +21,7 @@ _POLL_RANGE = (0.2, 5.0)
 _logger = structlog.get_logger()
 
 
-class Watch:
+class Poller:
     """The poller of what the log doesn't show: the source's catalog, the selection, and requests to reload."""
 
     def __init__(self, task: Task, zone: LandingZone, source: Source, datasets: Datasets, report: Report) -> None:
@@ -88,7 +88,7 @@ class Watch:
             if latest.with_departed == selection.with_departed:
                 self._settled = selection, found
                 return selection, found
-            self._zone.fix(latest)
+            self._zone.store_selection(latest)
 
     def _revise(self, selection: Selection, found: Sequence[Dataset]) -> Selection:
         onboarding = self._task.onboarding
