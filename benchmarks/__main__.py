@@ -12,8 +12,7 @@ from benchmarks.report import Result, describe_machine, show
 from benchmarks.rig import Bench
 from benchmarks.scenarios import SCENARIOS
 from connectors.errors import LakehouseError
-from lakehouse.demo.postgres import require_binaries
-from lakehouse.demo.signals import exiting_on_signals
+from lakehouse.demo.postgres import exiting_on_signals, require_binaries
 
 _FEWEST_ROWS = 1000
 

@@ -99,7 +99,7 @@ def overview(daemon: ThisDaemon) -> Overview:
     status, project = daemon.monitor.status(), daemon.project
     return Overview(
         lake=project.lake.location,
-        project_error=daemon.problem,
+        project_error=daemon.monitor.project_error,
         status_store_error=daemon.supervisor.store.fault,
         own_tasks=list(daemon.supervisor.runners),
         onboardings=[

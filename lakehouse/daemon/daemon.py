@@ -1,5 +1,3 @@
-"""The process that `lakehouse run` starts, and how it takes in edits of its project file."""
-
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError
 from connectors.retry import Failure, failed
 from connectors.threads import start_thread
 from lakehouse.config.mistakes import read_file
@@ -37,26 +35,15 @@ class Daemon:
         self.path = path
         self._content = read_file(path)
         self.project = parse_project(self._content, path)
-        self._refusal: Failure | None = None
-        pipes = [name for name in task_names if name in self.project.pipes]
-        others = [name for name in task_names if name not in pipes]
-        tasks = self.project.tasks(others) if others or not pipes else []
+        others = [name for name in task_names if name not in self.project.pipes]
+        tasks = self.project.tasks(others) if others or not task_names else []
         self.supervisor = TaskSupervisor(tasks, Goal.FOLLOW, StatusStore(self.project.status_store))
-        self.scheduler = PipeScheduler(
-            lambda: self.project, lambda: self.supervisor.reports, pipes if task_names else None
-        )
-        self.monitor = StatusMonitor(
-            lambda: self.project, self.supervisor, self.scheduler.owns, lambda: self.problem, task_names
-        )
+        self.scheduler = PipeScheduler(lambda: self.project, lambda: self.supervisor.reports, task_names)
+        self.monitor = StatusMonitor(lambda: self.project, self.supervisor, task_names)
         self.lock = threading.RLock()
         """Held while the project, or the set of tasks, changes."""
         # By kind, so that renaming a task doesn't take it from this process.
         self._own = {(task.onboarding.name, task.kind) for task in tasks} if task_names else None
-
-    @property
-    def problem(self) -> Problem | None:
-        """Why the project file, as it is now, is not the one in use."""
-        return refusal.problem if (refusal := self._refusal) else None
 
     @contextmanager
     def background_threads(self) -> Iterator[None]:
@@ -86,7 +73,7 @@ class Daemon:
             if old.onboardings and not content.strip():
                 raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
             self.check(new)
-            self.project, self._content, self._refusal = new, content, None
+            self.project, self._content, self.monitor.project_error = new, content, None
             _logger.info("The project file was read again.")
             for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
                 _logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
@@ -109,6 +96,7 @@ class Daemon:
 
     def _keep_watching(self, stop: threading.Event) -> None:
         previous, refused = self._content, None
+        refusal: Failure | None = None
         while not stop.wait(_LOOK_EVERY):
             if not self.supervisor.has_started:
                 continue
@@ -119,14 +107,15 @@ class Daemon:
                 # An editor may be half way through writing, so the content must hold still.
                 is_still, previous = content == previous, content
                 if content == self._content:
-                    self._refusal = refused = None
-                elif is_still and (content != refused or self._refusal is None or self._refusal.is_due):
+                    self.monitor.project_error = refusal = refused = None
+                elif is_still and (content != refused or refusal is None or refusal.is_due):
                     refused = content
                     self.adopt(content)
             except Exception as error:
-                if (problem := explain(error)) != self.problem:
+                refusal = failed(error, refusal, LONGEST_START_WAIT)
+                if (problem := refusal.problem) != self.monitor.project_error:
                     _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
-                self._refusal = failed(error, self._refusal, LONGEST_START_WAIT)
+                self.monitor.project_error = problem
 
     def _reconcile(self) -> None:
         """Make the running tasks those of the project, one onboarding at a time."""
@@ -166,6 +155,5 @@ class Daemon:
     def _needs_source(self, onboarding: Onboarding) -> bool:
         before = next((each for each in self.project.onboardings if each.name == onboarding.name), None)
         lands = any(task.role == "landing" for task in self._tasks(onboarding))
-        return prepare.is_due(onboarding, self._tasks(onboarding)) or (
-            lands and before is not None and before.url != onboarding.url
-        )
+        has_new_url = before is not None and before.url != onboarding.url
+        return prepare.is_due(onboarding, self._tasks(onboarding)) or (lands and has_new_url)

@@ -36,28 +36,19 @@ _logger = structlog.get_logger()
 class StatusMonitor:
     """The project's status in memory. It fetches it from the landing zone, records it, and sends its alerts."""
 
-    def __init__(
-        self,
-        project: Callable[[], Project],
-        supervisor: TaskSupervisor,
-        owns_pipe: Callable[[str], bool] = lambda _: False,
-        refusal: Callable[[], Problem | None] = lambda: None,
-        task_names: Sequence[str] = (),
-    ) -> None:
-        """`owns_pipe` says whether a pipe is this daemon's, and `refusal` why the edited project file is not in use.
-
-        `task_names` are those that it was started with, which tell it from other daemons of this machine.
-        """
+    def __init__(self, project: Callable[[], Project], supervisor: TaskSupervisor, names: Sequence[str] = ()) -> None:
+        """`names` are the tasks and pipes that the daemon was started with, and tell it from this machine's others."""
+        self.project_error: Problem | None = None
+        """Why the project file, as it is now, is not the one in use."""
         self.has_fetched = False
         self.rates: Mapping[str, float] = {}
         """By onboarding, the rows stored a second since the sample before. One that is not known is absent."""
         self._project = project
         self._supervisor = supervisor
         self._store = supervisor.store
-        self._alerts = Alerts(supervisor.store, " ".join(["daemon", socket.gethostname(), *sorted(task_names)]))
+        self._alerts = Alerts(supervisor.store, " ".join(["daemon", socket.gethostname(), *sorted(names)]))
         self._known = ProjectStatus()
-        self._owns_pipe = owns_pipe
-        self._refusal = refusal
+        self._names = names
         self._lock = threading.Lock()
         self._answer: tuple[float, Status] | None = None
         self._asked_at = -_WATCHED_FOR
@@ -81,7 +72,7 @@ class StatusMonitor:
             is_starting=not self.has_fetched,
             waits=supervisor.waits,
             unfit={name: failure.problem for name, failure in supervisor.unfit.items()},
-            project_error=self._refusal(),
+            project_error=self.project_error,
             status_store_error=self._store.fault,
             unstored={name: report for name, report in supervisor.reports.items() if report.unstored},
         )
@@ -136,8 +127,10 @@ class StatusMonitor:
 
     def _intervals(self, status: Status) -> dict[str, float]:
         own = (each for each in self._project().onboardings if each.name in self._supervisor.onboardings)
-        pipes = {alert_name(each.name): 0.0 for each in status.pipes if self._owns_pipe(each.instance_of or each.name)}
-        return pipes | {each.name: each.settings.batch_interval for each in own}
+        pipes = [each for each in status.pipes if not self._names or (each.instance_of or each.name) in self._names]
+        return {alert_name(each.name): 0.0 for each in pipes} | {
+            each.name: each.settings.batch_interval for each in own
+        }
 
     def _now(self) -> Status:
         return judge(self._known.now(self._live, [self.daemon_state()]), limits_of(self._project()))

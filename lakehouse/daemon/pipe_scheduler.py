@@ -48,10 +48,6 @@ class PipeScheduler:
         self._asked: dict[str, Pipe] = {}
         self._reports: dict[str, tuple[float, Report]] = {}
 
-    def owns(self, entry: str) -> bool:
-        """Whether a pipe, or a template's use, is this daemon's to run."""
-        return self._own is None or entry in self._own
-
     def ask(self, name: str) -> str:
         """Run a pipe, or each instance of a template's use, as soon as there is room. Says what will happen."""
         pipes = pipes_to_run(self._project(), name, {}, "dashboard")
@@ -125,7 +121,7 @@ class PipeScheduler:
     def _expand(self, project: Project) -> Pipes:
         found: Pipes = {}
         for name, entry in project.pipes.items():
-            if self.owns(name) and _may_have_schedule(entry):
+            if (not self._own or name in self._own) and _may_have_schedule(entry):
                 found |= listed_instances(project, entry, {})
         for name, each in found.items():
             if isinstance(each, Problem):

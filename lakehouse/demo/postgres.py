@@ -13,13 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from connectors.errors import LakehouseError
 
 OLDEST_VERSION = 14
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INSTALLED = (
     "usr/lib/postgresql/*/bin",
     "usr/pgsql-*/bin",
@@ -144,6 +146,31 @@ class ThrowawayPostgres:
         for libraries in installation.parent.parent.glob(f"{installation.parent.name}.libs"):
             shutil.copytree(libraries, self.folder / libraries.name)
         self.binaries = copy / "bin"
+
+
+@contextmanager
+def exiting_on_signals() -> Iterator[Callable[[], None]]:
+    """The first signal raises SystemExit, so a server is removed. Later ones are ignored: they would cut that short.
+
+    Gives a function that ignores them from then on, for a cleanup that no signal began.
+    """
+    is_leaving = False
+
+    def ignore() -> None:
+        nonlocal is_leaving
+        is_leaving = True
+
+    def leave(number: int, _: object) -> None:
+        if not is_leaving:
+            ignore()
+            raise SystemExit(128 + number)
+
+    previous = {number: signal.signal(number, leave) for number in _SIGNALS}
+    try:
+        yield ignore
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _failure(log: str) -> LakehouseError:

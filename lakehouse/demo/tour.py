@@ -9,8 +9,7 @@ from pathlib import Path
 from lakehouse.config.project import Project, load_project
 from lakehouse.demo import shop
 from lakehouse.demo.folder import PROJECT_FILE, DemoFolder, claimed
-from lakehouse.demo.postgres import ThrowawayPostgres, require_binaries
-from lakehouse.demo.signals import exiting_on_signals
+from lakehouse.demo.postgres import ThrowawayPostgres, exiting_on_signals, require_binaries
 from lakehouse.query.engine import connect
 from lakehouse.status.collect import read_status
 from lakehouse.terminal.output import say
