@@ -19,9 +19,8 @@ from connectors.sql.quoting import quoted
 from connectors.sql.scannable import scan_error_in
 from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
-from lakehouse.query.as_of import HistoryUntil, microseconds_of, parse_time
+from lakehouse.query.as_of import HistoryUntil, changes_reaching, microseconds_of, parse_time
 from lakehouse.query.decrypt import offer_decrypt
-from lakehouse.query.history_range import changes_reaching
 from lakehouse.query.memory import spill_path
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES, HISTORY
