@@ -5,6 +5,7 @@ Only what the log or the key's own values prove is followed. Equal values alone 
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from tasks.forget.related_copies import RelatedCopies
@@ -42,8 +43,8 @@ class Tracer:
         """Those that began when a privacy rule gave every row a new hdr__key, and whose old one was not found."""
         self.related, self._same, self._other = related, same, other
         self._segments: dict[tuple[Copy, str], list[Segment]] = {}
-        self._earlier_links: dict[Segment, list[Candidate]] = {}
-        self._later_links: dict[Segment, list[Candidate]] = {}
+        self._earlier = cache(self._find_earlier)
+        self._later = cache(self._find_later)
 
     def segments(self, copy: Copy, keys: Collection[str]) -> list[Segment]:
         history = self.histories[copy]
@@ -66,20 +67,16 @@ class Tracer:
         trace.uncertain = [each for each in trace.uncertain if each not in trace.segments]
         return trace
 
-    def _earlier(self, segment: Segment) -> list[Candidate]:
-        if segment not in self._earlier_links:
-            own = self._before_an_insert(segment) if segment.first.operation == "I" else self._before_a_reload(segment)
-            links = [*own, *self._beside(segment), *self._under_its_key(segment)]
-            self._earlier_links[segment] = links or self._under_another_key(segment)
-        return self._earlier_links[segment]
+    def _find_earlier(self, segment: Segment) -> list[Candidate]:
+        own = self._before_an_insert(segment) if segment.first.operation == "I" else self._before_a_reload(segment)
+        links = [*own, *self._beside(segment), *self._under_its_key(segment)]
+        return links or self._under_another_key(segment)
 
-    def _later(self, segment: Segment) -> list[Candidate]:
-        if segment not in self._later_links:
-            links = self._leading_to(segment, self._by_key(segment))
-            if not any(each.is_sure and each.segment.copy.zone is segment.copy.zone for each in links):
-                links += self._leading_to(segment, self._by_values(segment))
-            self._later_links[segment] = links
-        return self._later_links[segment]
+    def _find_later(self, segment: Segment) -> list[Candidate]:
+        links = self._leading_to(segment, self._by_key(segment))
+        if not any(each.is_sure and each.segment.copy.zone is segment.copy.zone for each in links):
+            links += self._leading_to(segment, self._by_values(segment))
+        return links
 
     def _leading_to(self, segment: Segment, candidates: Iterable[Segment]) -> list[Candidate]:
         others = (each for each in dict.fromkeys(candidates) if each is not segment)

@@ -66,15 +66,13 @@ def to_merge(files: Sequence[FileStats], thresholds: Thresholds) -> list[FileSta
 
 def to_rewrite(files: Sequence[FileStats], thresholds: Thresholds) -> list[FileStats]:
     """The data files that most need it. Small ones lose their deleted rows when they merge."""
-    much_deleted = [
-        file
-        for file in files
-        if file.deleted
-        and file.deleted
-        >= file.rows * min(thresholds.deleted_share, _SETTLED_SHARE if file.age >= _SETTLED_AFTER else 1)
-        and (file.size >= TIERS[0] or not thresholds.by_tier)
-    ]
-    return to_merge(files, thresholds) or much_deleted
+
+    def is_much_deleted(file: FileStats) -> bool:
+        share = min(thresholds.deleted_share, _SETTLED_SHARE if file.age >= _SETTLED_AFTER else 1)
+        return file.deleted > 0 and file.deleted >= file.rows * share
+
+    large = (file for file in files if file.size >= TIERS[0] or not thresholds.by_tier)
+    return to_merge(files, thresholds) or list(filter(is_much_deleted, large))
 
 
 def own_delete_files(named: Mapping[str, Mapping[str, int]]) -> dict[str, str]:

@@ -43,9 +43,8 @@ def key_of(selected: SelectedDataset, dataset: Dataset) -> tuple[str, ...]:
 def left_out(selected: SelectedDataset, schema: Schema) -> list[str]:
     """The columns of any schema that the dataset has had, that must not be landed now."""
     names = selected.config.exclude_columns
-    ids = (
-        {id_ for name in names for id_ in selected.column_ids.get(name, ())} if schema.origin == selected.origin else ()
-    )
+    remembered = selected.column_ids if schema.origin == selected.origin else {}
+    ids = {id_ for name in names for id_ in remembered.get(name, ())}
     spellings = {name.casefold() for name in names if name not in schema.names}
     return [
         column.name
