@@ -143,6 +143,15 @@ def test_an_edit_restarts_only_its_onboarding_and_a_bad_one_changes_nothing(t):
         wait_until(lambda: t.rows() == [(1,)])
 
 
+def test_an_edit_is_checked_once(t):
+    t.db("CREATE TABLE u(id int PRIMARY KEY); INSERT INTO u VALUES (1)")
+    with t.served() as api:
+        t.file.write_text(t.file.read_text() + "  second: {source: shop_db, include: [public.u, public.zz]}\n")
+        wait_until(lambda: api.dataset("public.u").get("rows") == 1)
+    # Each check warns of the idle rule.
+    assert t.log.count("matches nothing") == 1
+
+
 def test_an_onboarding_that_waits_or_is_unfit_holds_up_no_other(t):
     t.db("CREATE TABLE u(id int PRIMARY KEY)")
     good = t.file.read_text()
