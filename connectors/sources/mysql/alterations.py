@@ -108,9 +108,8 @@ def _added(clause: Words) -> str | None:
     clause.skip("COLUMN", "IF NOT EXISTS")
     columns = list(clause.bracketed().clauses()) if clause.next == "(" else []
     columns += [clause] if clause.rest else []
-    return (
-        None if all(_NULL_COLUMN.fullmatch(each.outline()) for each in columns) else "a column was added, with values"
-    )
+    are_null = all(_NULL_COLUMN.fullmatch(each.outline()) for each in columns)
+    return None if are_null else "a column was added, with values"
 
 
 def _renamed(clause: Words, ddl: Ddl) -> str | None:

@@ -9,28 +9,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.mysql import events
+from connectors.sources.mysql import events, positions
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import (
-    DENIED,
-    LOG_UNREADABLE,
-    MysqlServer,
-    Row,
-    ServerError,
-    close,
-    closed_on_error,
-    run,
-)
+from connectors.sources.mysql.connection import DENIED, LOG_UNREADABLE, MysqlServer, Row, ServerError
 from connectors.sources.mysql.effects import Ddl, Effects
 from connectors.sources.mysql.packets import Packets, is_end
-from connectors.sources.mysql.positions import (
-    FIRST_OFFSET,
-    BinlogResumeToken,
-    MysqlGtids,
-    offset_of,
-    position_of,
-    start_of_file,
-)
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MysqlGtids
 from connectors.sources.mysql.statements import effects_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.transactions import Statement, Transactions
@@ -54,10 +38,10 @@ class Dump:
         self._connection = server.connect()
         # The server ends an earlier dump to the same replica, so each has an id of its own.
         flags, replica = _STOP_AT_END * stops, 1 << 31 | secrets.randbits(31)
-        with server.explained("send its binlog"), closed_on_error(self._connection):
-            run(self._connection, _SESSION)
+        with server.explained("send its binlog"), self._connection.discarded_on_error():
+            self._connection.run(_SESSION)
             if isinstance(start, str) and server.is_mariadb:
-                run(self._connection, "SET @slave_connect_state = %s", [start])
+                self._connection.run("SET @slave_connect_state = %s", [start])
                 start = "", FIRST_OFFSET
             if isinstance(start, str):
                 gtids = MysqlGtids(start).encoded()
@@ -79,19 +63,19 @@ class Dump:
 
     def close(self) -> None:
         self._packets.interrupt()
-        close(self._connection)
+        self._connection.discard()
 
 
 class Binlog:
     """One server's binlog: where it ends, which files it has, and the DDL between two positions."""
 
-    def __init__(self, server: MysqlServer, charsets: Charsets) -> None:
-        self._server = server
-        self._charsets = charsets
+    def __init__(self, server: MysqlServer) -> None:
+        self.server = server
+        self.charsets = Charsets(server)
 
     def end(self) -> Position:
         file, offset, *_ = self._status()
-        return position_of(file, offset)
+        return positions.position_of(file, offset)
 
     def filters(self) -> tuple[list[str], list[str]]:
         """The only schemas that are logged, if any are named, and those that are not."""
@@ -109,14 +93,14 @@ class Binlog:
 
     def files(self) -> dict[Position, tuple[str, int]]:
         """By the position of its start: each one's name and size."""
-        rows = self._server.ask("SHOW BINARY LOGS", doing="list its binlog files")
-        return {position_of(name, 0): (name, size) for name, size, *_ in rows}
+        rows = self.server.ask("SHOW BINARY LOGS", doing="list its binlog files")
+        return {positions.position_of(name, 0): (name, size) for name, size, *_ in rows}
 
     def gtids(self) -> str | None:
         """What the server has executed. None if it has no GTIDs that we can use."""
-        if self._server.is_mariadb:
-            return str(self._server.ask("SELECT @@gtid_binlog_pos")[0][0])
-        [(mode, executed)] = self._server.ask("SELECT @@gtid_mode, @@global.gtid_executed")
+        if self.server.is_mariadb:
+            return str(self.server.ask("SELECT @@gtid_binlog_pos")[0][0])
+        [(mode, executed)] = self.server.ask("SELECT @@gtid_mode, @@global.gtid_executed")
         try:
             return str(MysqlGtids(executed)) if mode == "ON" else None
         except ValueError:
@@ -125,9 +109,9 @@ class Binlog:
 
     def dump(self, start: Position | str, *, stops: bool) -> Dump:
         if isinstance(start, str):
-            return Dump(self._server, start, stops=stops)
-        name, _ = self.files().get(start_of_file(start), ("gone", 0))
-        return Dump(self._server, (name, offset_of(start) & 0xFFFFFFFF), stops=stops)
+            return Dump(self.server, start, stops=stops)
+        name, _ = self.files().get(positions.start_of_file(start), ("gone", 0))
+        return Dump(self.server, (name, positions.offset_of(start) & 0xFFFFFFFF), stops=stops)
 
     def first_events(self, start: Position | str, count: int) -> list[events.Event] | None:
         """Up to `count` of those that a dump begins with. None if the server refuses to begin there."""
@@ -143,7 +127,7 @@ class Binlog:
     def ddl_between(self, start: Position, end: Position, fold: Callable[[Name], Name]) -> list[tuple[Position, Ddl]]:
         """Nothing, if that part of the log cannot be read."""
         begun, found = BinlogResumeToken(server="", position=start), []
-        read = Transactions(begun, lambda _: False, is_mariadb=self._server.is_mariadb, has_gtids=False)
+        read = Transactions(begun, lambda _: False, is_mariadb=self.server.is_mariadb, has_gtids=False)
         try:
             with closing(self.dump(start, stops=True)) as dump:
                 for packet in dump.to_its_end():
@@ -164,16 +148,16 @@ class Binlog:
 
     def effects(self, statement: Statement, fold: Callable[[Name], Name]) -> Effects:
         query = statement.query
-        utf8 = self._charsets.to_utf8(pa.array([query.text]), self._charsets.of_collation(query.collation or 63))
+        utf8 = self.charsets.to_utf8(pa.array([query.text]), self.charsets.of_collation(query.collation or 63))
         text = utf8[0].as_py().decode(errors="replace")
         return [
             replace(e, table=fold(e.table), new_name=e.new_name and fold(e.new_name)) if isinstance(e, Ddl) else e
-            for e in effects_of(text, query.schema, query.sql_mode, is_mariadb=self._server.is_mariadb)
+            for e in effects_of(text, query.schema, query.sql_mode, is_mariadb=self.server.is_mariadb)
         ]
 
     def _status(self) -> Row:
-        is_renamed = not self._server.is_mariadb and self._server.version >= (8, 2)
-        rows = self._server.ask(f"SHOW {'BINARY LOG' if is_renamed else 'MASTER'} STATUS", doing="show its binlog")
+        is_renamed = not self.server.is_mariadb and self.server.version >= (8, 2)
+        rows = self.server.ask(f"SHOW {'BINARY LOG' if is_renamed else 'MASTER'} STATUS", doing="show its binlog")
         if not rows:
-            raise LakehouseError(f"{self._server.name} has no binlog.", "Start it with log_bin.")
+            raise LakehouseError(f"{self.server.name} has no binlog.", "Start it with log_bin.")
         return rows[0]

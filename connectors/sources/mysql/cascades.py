@@ -31,35 +31,35 @@ class CascadePath(NamedTuple):
 class Cascades:
     """The graph of cascading foreign keys: for each table, the paths by which a cascade can reach it."""
 
-    def __init__(self, links: Iterable[MysqlForeignKey]) -> None:
+    def __init__(self, keys: Iterable[MysqlForeignKey]) -> None:
         self._below: dict[Name, list[MysqlForeignKey]] = defaultdict(list)
-        for link in links:
-            self._below[link.parent].append(link)
+        for key in keys:
+            self._below[key.parent].append(key)
         self.paths: dict[Name, list[CascadePath]] = defaultdict(list)
         self.dependants: dict[Name, set[Name]] = defaultdict(set)
         """The tables that a cascade into each can go on to."""
-        for link in [link for links in self._below.values() for link in links]:
-            deletes = link.on_delete == "CASCADE"
-            by_delete = self._reach(link.child, None if deletes else link.columns) if link.on_delete else set()
-            by_update = self._reach(link.child, link.columns) if link.on_update else set()
+        for key in [key for keys in self._below.values() for key in keys]:
+            deletes = key.on_delete == "CASCADE"
+            by_delete = self._reach(key.child, None if deletes else key.columns) if key.on_delete else set()
+            by_update = self._reach(key.child, key.columns) if key.on_update else set()
             for table in sorted(by_delete | by_update):
-                path = link.parent, link.parent_columns, link.child, link.columns
+                path = key.parent, key.parent_columns, key.child, key.columns
                 self.paths[table].append(CascadePath(*path, table in by_delete, table in by_update, deletes))
-            self.dependants[link.child] |= by_delete - {link.child} if deletes else set()
+            self.dependants[key.child] |= by_delete - {key.child} if deletes else set()
 
     def _reach(self, table: Name, columns: tuple[str, ...] | None) -> set[Name]:
         """The tables that can change when rows of one are deleted, or have these columns changed."""
-        seen, due = set(), [(table, columns)]
-        while due:
-            if (change := due.pop()) not in seen:
+        seen, pending = set(), [(table, columns)]
+        while pending:
+            if (change := pending.pop()) not in seen:
                 seen.add(change)
-                due += self._next(*change)
+                pending += self._next(*change)
         return {table for table, _ in seen}
 
     def _next(self, table: Name, columns: tuple[str, ...] | None) -> Iterator[tuple[Name, tuple[str, ...] | None]]:
         changed = {name.lower() for name in columns or ()}
-        for link in self._below.get(table, ()):
-            if columns is None and link.on_delete:
-                yield link.child, None if link.on_delete == "CASCADE" else link.columns
-            elif link.on_update and changed & {name.lower() for name in link.parent_columns}:
-                yield link.child, link.columns
+        for key in self._below.get(table, ()):
+            if columns is None and key.on_delete:
+                yield key.child, None if key.on_delete == "CASCADE" else key.columns
+            elif key.on_update and changed & {name.lower() for name in key.parent_columns}:
+                yield key.child, key.columns

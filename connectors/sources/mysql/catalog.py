@@ -1,5 +1,3 @@
-"""The datasets, read again only when the server may have changed them."""
-
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +6,6 @@ from functools import cached_property
 from connectors.sources.contract import Binding, Dataset, Memory
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
-from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.datasets import describe, is_shadow
 from connectors.sources.mysql.generated import depends_on_session
 from connectors.sources.mysql.identities import Identity, after_ddl, first_identity
@@ -28,13 +25,13 @@ _TRIES = 3
 class MysqlCatalog:
     """The server's tables and views as datasets, cached until DDL may have changed them."""
 
-    def __init__(self, server: MysqlServer, binlog: Binlog, binding: Binding) -> None:
+    def __init__(self, binlog: Binlog, binding: Binding) -> None:
+        self.binlog = binlog
         self.read_to: Position = 0
         """The datasets reflect all DDL before this."""
-        self.unsteady: dict[Name, list[str]] = {}
+        self.volatile: dict[Name, list[str]] = {}
         """The virtual columns whose values depend on the session that computes them."""
-        self._server = server
-        self._binlog = binlog
+        self._server = binlog.server
         self._binding = binding
         self._known: dict[Name, Identity] = {}
         self._streamed: tuple[Collection[Name], Position] | None = None
@@ -75,8 +72,8 @@ class MysqlCatalog:
     def _read(self, memory: Memory) -> list[Dataset]:
         recalled = {self.fold((each.namespace, each.table)): each for each in memory.datasets.values()}
         known = self._known | {name: Identity.of(each) for name, each in recalled.items() if "seen" in each.detail}
-        resume_token = BinlogResumeToken.parse(memory.resume_token)
-        recorded = resume_token.position if resume_token and resume_token.server == self._server.id else None
+        token = BinlogResumeToken.parse(memory.resume_token)
+        recorded = token.position if token and token.server == self._server.id else None
         followed, start = self._streamed or (recalled, recorded)
         tables, self._known = self._identify(known, [name for name in followed if name in known], start)
         self._has_ddl = False
@@ -90,8 +87,8 @@ class MysqlCatalog:
 
     def _described(self, tables: Mapping[Name, MysqlTable]) -> dict[Name, Dataset]:
         spelt = {name: table.name for name, table in tables.items()}
-        links = (link for table in tables.values() for link in table.links or ())
-        cascades = Cascades(link._replace(parent=spelt.get(self.fold(link.parent), link.parent)) for link in links)
+        keys = (key for table in tables.values() for key in table.cascading_keys or ())
+        cascades = Cascades(key._replace(parent=spelt.get(self.fold(key.parent), key.parent)) for key in keys)
         by_name = {table.name: table for table in tables.values()}
         merged = {self.fold(part): table.name for table in tables.values() for part in table.parts}
         is_mariadb = self._server.is_mariadb
@@ -99,7 +96,7 @@ class MysqlCatalog:
             name: [each for each in table.columns if depends_on_session(each, table.columns, is_mariadb=is_mariadb)]
             for name, table in tables.items()
         }
-        self.unsteady = {name: [each.name for each in columns if each.is_virtual] for name, columns in varying.items()}
+        self.volatile = {name: [each.name for each in columns if each.is_virtual] for name, columns in varying.items()}
         return {
             name: describe(
                 table, self._known[name], by_name, cascades, merged_in=merged.get(name), by_session=varying[name]
@@ -117,13 +114,13 @@ class MysqlCatalog:
         server, carried = self._server.id, {}
         tracked = {name: known[name] for name in followed if known[name].server == server}
         for _ in range(_TRIES):
-            before = self._binlog.end_if_readable()
+            before = self.binlog.end_if_readable()
             tables = {self.fold(name): table for name, table in read_tables(self._server).items()}
             live = {name: [column.name for column in table.columns] for name, table in tables.items()}
-            end = self._binlog.end_if_readable()
+            end = self.binlog.end_if_readable()
             if start is None or not (self._has_ddl or any(not tracked[n].fits(live.get(n, ())) for n in tracked)):
                 break
-            statements = self._binlog.ddl_between(start, end, self.fold)
+            statements = self.binlog.ddl_between(start, end, self.fold)
             carried, self.read_to = after_ddl(tracked, statements, live), before
             # What came while the catalog was being read may or may not be in it.
             if not any(position >= before and ddl.table in tracked for position, ddl in statements):

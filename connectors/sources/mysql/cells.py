@@ -94,10 +94,8 @@ def _timestamps(cells: Vector, kind: Kind) -> pa.Array:
 
 def _times(cells: Vector, kind: Kind) -> pa.Array:
     # Its fraction is part of one signed number, so a negative time borrows from its seconds.
-    signed, fraction_bits = (
-        _big_endian(cells) - (1 << 8 * cells.shape[1] - 1),
-        8 * (cells.shape[1] - 3),
-    )
+    signed = _big_endian(cells) - (1 << 8 * cells.shape[1] - 1)
+    fraction_bits = 8 * (cells.shape[1] - 3)
     packed, fraction = np.divmod(np.abs(signed), 1 << fraction_bits)
     hundreds, hours = np.divmod(packed >> 12, 100)
     clock = _digits((hours, 2), ":", (packed >> 6 & 63, 2), ":", (packed & 63, 2), *_fraction(fraction, kind.scale))

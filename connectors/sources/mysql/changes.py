@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.cascades import CascadePath
-from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import quoted
 from connectors.sources.mysql.images import DELETE, INSERT, UPDATE, Images
 from connectors.sources.mysql.routes import MysqlRoute
@@ -19,9 +18,9 @@ from connectors.types.from_text import Parsed, to_rows
 from connectors.types.schema import Schema
 
 
-def changes_of(dataset: str, route: MysqlRoute, images: Images, charsets: Charsets) -> Changes | None:
+def changes_of(dataset: str, route: MysqlRoute, images: Images) -> Changes | None:
     """None if the images lack what no earlier version can supply."""
-    wanted, kinds = route.schema_version.wanted, kinds_of(route.schema_version)
+    wanted, kinds = route.version.wanted, kinds_of(route.version)
     afters = np.flatnonzero(images.is_after)
     rekeyed = afters[_any_differs(images, [route.places[name] for name in wanted.key], afters)]
     operations, kept = images.operations.copy(), np.ones(len(images.operations), np.bool_)
@@ -40,12 +39,13 @@ def changes_of(dataset: str, route: MysqlRoute, images: Images, charsets: Charse
         if absent.any() and (name in wanted.key or not is_after[absent].all()):
             return None
         # A generated column changes with those that it is made from, whether or not the image has it.
-        if name in route.schema_version.dataset.derived and not images.has(place, rows[~is_delete]).all():
+        if name in route.version.dataset.derived and not images.has(place, rows[~is_delete]).all():
             return None
         unsent |= {name: absent} if absent.any() else {}
-        stored.append(images.numbered(place, sources) if kinds[name].twins else images.stored(place, sources, omitted))
-    typed = typed_rows(wanted, kinds, stored, charsets)
-    if _has_null_of_zero_date(route.schema_version, typed):
+        is_numbered = bool(kinds[name].ambiguous)
+        stored.append(images.numbered(place, sources) if is_numbered else images.stored(place, sources, omitted))
+    typed = typed_rows(wanted, kinds, stored, images.charsets)
+    if _has_null_of_zero_date(route.version, typed):
         return None
     return Changes(
         dataset,
@@ -61,9 +61,9 @@ def changes_of(dataset: str, route: MysqlRoute, images: Images, charsets: Charse
 
 def updates_virtual(route: MysqlRoute, virtual: Sequence[str], images: Images) -> bool:
     """Whether we want any of these virtual columns, and an update changed one or what it is made from."""
-    if {*virtual}.isdisjoint(route.schema_version.wanted.names):
+    if {*virtual}.isdisjoint(route.version.wanted.names):
         return False
-    expressions = [route.schema_version.dataset.derived.get(name, "") for name in virtual]
+    expressions = [route.version.dataset.derived.get(name, "") for name in virtual]
     places = [
         place
         for name, place in route.places.items()
@@ -72,65 +72,55 @@ def updates_virtual(route: MysqlRoute, virtual: Sequence[str], images: Images) -
     return bool(places and _any_differs(images, places, np.flatnonzero(images.is_after)).any())
 
 
-def truncation(dataset: str, schema_version: SchemaVersion, position: Position, time: int) -> Changes:
-    nothing = [pa.nulls(1, pa.binary())] * len(schema_version.wanted.columns)
-    rows = to_rows(schema_version.wanted, nothing, lambda text, _: Parsed(text))
+def truncation(dataset: str, version: SchemaVersion, position: Position, time: int) -> Changes:
+    nothing = [pa.nulls(1, pa.binary())] * len(version.wanted.columns)
+    rows = to_rows(version.wanted, nothing, lambda text, _: Parsed(text))
     no = np.zeros(1, np.bool_)
-    return Changes(
-        dataset, schema_version.wanted, rows, pa.array([TRUNCATE]), np.array([position]), np.array([time]), {}, no
-    )
+    return Changes(dataset, version.wanted, rows, pa.array([TRUNCATE]), np.array([position]), np.array([time]), {}, no)
 
 
-def cascading(path: CascadePath, table: TableMap, images: Images) -> tuple[Vector, Vector]:
+def cascading(path: CascadePath, images: Images) -> tuple[Vector, Vector]:
     """The images from before the deletes that could cascade, and before the updates."""
-    none, places = np.zeros(0, np.int64), _places(path, table)
+    none, places = np.zeros(0, np.int64), _places(path, images.table)
     deletes = np.flatnonzero(images.operations == DELETE) if path.to_deletes else none
     afters = np.flatnonzero(images.is_after & (images.operations == UPDATE)) if path.to_updates else none
     return deletes, (afters if places is None else afters[_any_differs(images, places, afters)]) - 1
 
 
 def cascade_check(
-    dataset: str,
-    schema_version: SchemaVersion,
-    path: CascadePath,
-    table: TableMap,
-    images: Images,
-    rows: Vector,
-    charsets: Charsets,
+    dataset: str, version: SchemaVersion, path: CascadePath, images: Images, rows: Vector
 ) -> CascadeCheck | None:
     """The old values of a parent's rows, as the child holds them. None unless they are all known."""
-    columns, places = checked_columns(schema_version, path), _places(path, table)
+    columns, places = _checked_columns(version, path), _places(path, images.table)
     if columns is None or places is None or not all(images.has(place, rows).all() for place in places):
         return None
-    kinds = kinds_of(schema_version)
+    kinds = kinds_of(version)
     for place, column in zip(places, columns.columns, strict=True):
-        theirs, ours = table.encodings[place].kind, kinds[column.name].in_log
+        theirs, ours = images.table.encodings[place].kind, kinds[column.name].in_log
         if theirs.form in ("enum", "set") or (theirs != ours and not (theirs.charset == ours.charset != "")):
             return None
-    typed = typed_rows(columns, kinds, [images.stored(place, rows) for place in places], charsets)
+    typed = typed_rows(columns, kinds, [images.stored(place, rows) for place in places], images.charsets)
     position = int(images.positions[rows].max())
     return None if typed.originals else CascadeCheck(dataset, columns, typed.values.drop_null(), position)
 
 
-def checked_columns(schema_version: SchemaVersion, path: CascadePath) -> Schema | None:
+def _checked_columns(version: SchemaVersion, path: CascadePath) -> Schema | None:
     """The child's columns of a foreign key, if the lake holds them as the source does."""
     held = {
-        column.name.lower(): column
-        for column in schema_version.wanted.columns
-        if column in schema_version.dataset.layout.columns
+        column.name.lower(): column for column in version.wanted.columns if column in version.dataset.layout.columns
     }
     if not all(name.lower() in held for name in path.columns):
         return None
-    return Schema(columns=tuple(held[name.lower()] for name in path.columns), origin=schema_version.wanted.origin)
+    return Schema(columns=tuple(held[name.lower()] for name in path.columns), origin=version.wanted.origin)
 
 
-def _has_null_of_zero_date(schema_version: SchemaVersion, rows: Rows) -> bool:
+def _has_null_of_zero_date(version: SchemaVersion, rows: Rows) -> bool:
     """Whether a generated column may be NULL only because its writer had NO_ZERO_DATE, which a read has not."""
     return any(
         (mask(rows.values[name].is_null()) & mask(original.is_valid())).any()
         for source, original in rows.originals.items()
-        for name, expression in schema_version.dataset.derived.items()
-        if name in schema_version.wanted.names and (not expression or quoted(source) in expression)
+        for name, expression in version.dataset.derived.items()
+        if name in version.wanted.names and (not expression or quoted(source) in expression)
     )
 
 

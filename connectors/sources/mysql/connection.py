@@ -20,8 +20,8 @@ LONGEST_IDLE = 86_400
 DENIED = (1044, 1142, 1143, 1227)
 LOCKED = (1205, 1213)
 LOG_UNREADABLE = 1236
-_PASSING = (1040, 1053, 1158, 1159, 1160, 1161, 1203, 1317, 1412, 1927, 4031, LOG_UNREADABLE, *LOCKED)
-_ABOUT_OBJECTS = (1049, 1054, 1146, 1356, 1381, 1449, *DENIED, *_PASSING)
+_TRANSIENT = (1040, 1053, 1158, 1159, 1160, 1161, 1203, 1317, 1412, 1927, 4031, LOG_UNREADABLE, *LOCKED)
+_ABOUT_OBJECTS = (1049, 1054, 1146, 1356, 1381, 1449, *DENIED, *_TRANSIENT)
 """The errors whose messages never quote a value."""
 _NO_TLS = "doesn't support it"
 _PINNED = (
@@ -36,8 +36,9 @@ _UNLIMITED = {
     True: "max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0",
 }
 _OLDEST = {False: (8, 0), True: (10, 6)}
+_IS_WORKING = """SELECT 1 FROM information_schema.PROCESSLIST
+WHERE ID = %s AND COMMAND = 'Query' AND STATE NOT IN ('Writing to net', 'Sending to client')"""
 
-Connection = pymysql.Connection
 Row = tuple[Any, ...]
 
 
@@ -51,6 +52,28 @@ class TransientServerError(ServerError, TransientError):
     """A server's error that may pass by itself, such as a lost connection."""
 
 
+class MysqlConnection(pymysql.Connection):
+    """A PyMySQL connection that runs a query in one call."""
+
+    def run(self, query: str, parameters: Sequence[object] | None = None) -> list[Row]:
+        with self.cursor() as cursor:
+            cursor.execute(query, parameters)
+            return list(cursor.fetchall())
+
+    def discard(self) -> None:
+        """Close it, unless it is closed already."""
+        with suppress(pymysql.MySQLError):
+            self.close()
+
+    @contextmanager
+    def discarded_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.discard()
+            raise
+
+
 class MysqlServer:
     """One MySQL or MariaDB server: new connections to it, and a shared one for short queries."""
 
@@ -58,39 +81,40 @@ class MysqlServer:
         self.name = binding.connection
         self.address = parse_url(binding)
         self._tls = self.address.tls
-        self._version: tuple[bool, tuple[int, ...]] | None = None
         self._id: str | None = None
-        self._shared: Connection[Any] | None = None
+        self._version: tuple[bool, tuple[int, ...]] | None = None
+        """Whether it is MariaDB, and its version's numbers. Like the id, it is learnt by connecting."""
+        self._shared: MysqlConnection | None = None
         self._lock = threading.RLock()
 
     @property
     def version(self) -> tuple[int, ...]:
-        return self._met()[1]
+        return self._learn_version()[1]
 
     @property
     def is_mariadb(self) -> bool:
-        return self._met()[0]
+        return self._learn_version()[0]
 
     @property
     def id(self) -> str:
         """Whose binlog positions these are."""
-        self._met()
+        self._learn_version()
         return str(self._id)
 
-    def connect(self) -> "Connection[Any]":
+    def connect(self) -> MysqlConnection:
         connection = self._open()
-        with self.explained("start a session"), closed_on_error(connection):
-            [(spelt,)] = run(connection, "SELECT VERSION()")
+        with self.explained("start a session"), connection.discarded_on_error():
+            [(spelt,)] = connection.run("SELECT VERSION()")
             is_mariadb, version = "mariadb" in spelt.lower(), tuple(map(int, re.findall(r"\d+", spelt)[:3]))
             if version < _OLDEST[is_mariadb]:
                 raise LakehouseError(
                     f"{self.name} is version {spelt}; lakehouse needs MySQL 8 or MariaDB 10.6, or later.",
                     "Upgrade it, or read it by reload and compare with a mysql+pymysql:// URL.",
                 )
-            run(connection, f"SET SESSION {_PINNED}, {_UNLIMITED[is_mariadb]}")
-            [(id_,)] = run(connection, "SELECT @@server_id" if is_mariadb else "SELECT @@server_uuid")
+            connection.run(f"SET SESSION {_PINNED}, {_UNLIMITED[is_mariadb]}")
+            [(id_,)] = connection.run("SELECT @@server_id" if is_mariadb else "SELECT @@server_uuid")
             if self._id not in (None, str(id_)):
-                raise OtherServerError(f"Another server now answers for {self.name}.", "The task starts again.")
+                raise TransientError(f"Another server now answers for {self.name}.", "The task starts again.")
             self._id, self._version = str(id_), (is_mariadb, version)
         return connection
 
@@ -99,17 +123,21 @@ class MysqlServer:
             # One that has been idle may have been closed by the server, so it is given a second chance.
             if self._shared is not None and self._shared.open:
                 try:
-                    return run(self._shared, query, parameters)
+                    return self._shared.run(query, parameters)
                 except pymysql.MySQLError as error:
                     if self._shared.open:
-                        raise self.failure(error, doing) from None
+                        raise self._failure(error, doing) from None
             self._shared = self.connect()
             with self.explained(doing):
-                return run(self._shared, query, parameters)
+                return self._shared.run(query, parameters)
 
     def variables(self, *names: str) -> dict[str, str]:
         """Those that the server has."""
         return dict(self.ask("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", [names]))
+
+    def is_working(self, connection: MysqlConnection) -> bool:
+        """Whether it is still computing that connection's answer, which would explain a silence."""
+        return bool(self.ask(_IS_WORKING, [connection.thread_id()]))  # type: ignore[no-untyped-call]
 
     def account(self) -> str:
         user, _, host = self.ask("SELECT CURRENT_USER()")[0][0].rpartition("@")
@@ -120,16 +148,16 @@ class MysqlServer:
         try:
             yield
         except pymysql.MySQLError as error:
-            raise self.failure(error, doing) from None
+            raise self._failure(error, doing) from None
 
-    def failure(self, error: pymysql.MySQLError, doing: str) -> ServerError:
+    def _failure(self, error: pymysql.MySQLError, doing: str) -> ServerError:
         code, said = _parts(error)
         is_lost = not code or 2000 <= code < 3000
         cause = f"{self.name} could not {doing}: {said if is_lost or code in _ABOUT_OBJECTS else f'error {code}'}."
         failure: ServerError
         if code in LOCKED:
             failure = TransientServerError(cause, "Another session held a lock for too long. Try again.")
-        elif is_lost or code in _PASSING:
+        elif is_lost or code in _TRANSIENT:
             failure = TransientServerError(cause, "Check that the server is up and can be reached.")
         elif code in DENIED:
             failure = ServerError(cause, "Grant the privilege, or connect as a user who has it.")
@@ -141,18 +169,18 @@ class MysqlServer:
     def close(self) -> None:
         with self._lock:
             if self._shared is not None:
-                close(self._shared)
+                self._shared.discard()
 
-    def _met(self) -> tuple[bool, tuple[int, ...]]:
+    def _learn_version(self) -> tuple[bool, tuple[int, ...]]:
         if self._version is None:
             self.ask("DO 0")
         assert self._version is not None
         return self._version
 
-    def _open(self) -> "Connection[Any]":
+    def _open(self) -> MysqlConnection:
         address = self.address
         try:
-            return pymysql.connect(
+            return MysqlConnection(
                 host=address.host,
                 port=address.port,
                 unix_socket=address.socket,
@@ -178,30 +206,6 @@ class MysqlServer:
         if _NO_TLS in said or "CERTIFICATE" in said:
             raise LakehouseError(cause, f"Check the server's certificate, and ssl-mode and ssl-ca in {where}.")
         raise TransientError(cause, f"Check the host and port of {where}, that the server runs, and its bind_address.")
-
-
-class OtherServerError(TransientError):
-    """The address now leads to another server than the one that we first reached, as after a failover."""
-
-
-def run(connection: "Connection[Any]", query: str, parameters: Sequence[object] | None = None) -> list[Row]:
-    with connection.cursor() as cursor:
-        cursor.execute(query, parameters)
-        return list(cursor.fetchall())
-
-
-def close(connection: "Connection[Any]") -> None:
-    with suppress(pymysql.MySQLError):
-        connection.close()
-
-
-@contextmanager
-def closed_on_error(connection: "Connection[Any]") -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        close(connection)
-        raise
 
 
 def quoted(*names: str) -> str:

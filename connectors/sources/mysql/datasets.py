@@ -8,7 +8,7 @@ from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.identities import Identity
-from connectors.sources.mysql.kinds import Kind, kind_of, twins_of
+from connectors.sources.mysql.kinds import Kind, ambiguous_bits, kind_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MysqlColumn, MysqlForeignKey, MysqlTable
 from connectors.sql.quoting import qualified_name
@@ -38,7 +38,7 @@ def describe(
     """`by_session` are its generated columns whose values depend on the session that computes them."""
     kinds = [_kind(each, table.key.columns if table.key else ()) for each in table.columns]
     virtual = [each.name for each in table.columns if each.is_virtual]
-    unsteady = [each.name for each in by_session if each.is_virtual]
+    volatile = [each.name for each in by_session if each.is_virtual]
     columns = tuple(
         Column(id=identity.ids[each.name.lower()], name=each.name, type=kind.type, source_type=each.source_type)
         for each, kind in zip(table.columns, kinds, strict=True)
@@ -48,7 +48,7 @@ def describe(
     unknown = [column.name for column, kind in zip(columns, kinds, strict=True) if kind.form == "unknown"]
     paths = cascades.paths.get(table.name, [])
     above = [name for each in paths for name in (each.parent, each.child)]
-    hidden = [name for name in (table.name, *above) if name not in tables or tables[name].links is None]
+    hidden = [name for name in (table.name, *above) if name not in tables or tables[name].cascading_keys is None]
     versioned = [name for name in above if name in tables and tables[name].type == "SYSTEM VERSIONED"]
     faults = {
         "a view has no change log": table.type == "VIEW",
@@ -56,7 +56,7 @@ def describe(
         "a system-versioned table cascades into it, whose deletes the log shows as updates": versioned,
         f"the log may not show all changes to a table of the engine {table.engine}": table.engine not in _ENGINES,
         f"the log shows writes to it as those of the MERGE table {qualified_name(*merged_in or table.name)}": merged_in,
-        f"its virtual column {''.join(unsteady[:1])} may be one thing in the log and another when read": unsteady,
+        f"its virtual column {''.join(volatile[:1])} may be one thing in the log and another when read": volatile,
         "it has no primary key": key is None,
         f"the log's form of its column {''.join(unknown[:1])} is not known": unknown,
         f"we may not see what cascades into {''.join(qualified_name(*name) for name in hidden[:1])}": hidden,
@@ -71,7 +71,7 @@ def describe(
         kind="view" if table.type == "VIEW" else "table",
         layout=Schema(columns=columns, key=key.columns if key else (), origin=identity.origin),
         # A MERGE table's parts may each have the same key.
-        key_enforced=table.engine.lower() not in _FOREIGN_ENGINES and not any(kind.twins for kind in kinds),
+        key_enforced=table.engine.lower() not in _FOREIGN_ENGINES and not any(kind.ambiguous for kind in kinds),
         no_cdc=next((reason for reason, holds in faults.items() if holds), None),
         problem=None if columns else unreadable,
         relatives=(identity.origin,),
@@ -80,7 +80,7 @@ def describe(
         derived={c.name: c.expression if c.expression.isascii() else "" for c in table.columns if c.expression},
         detail={
             "seen": [identity.server, identity.since],
-            "kinds": [list(kind if kind.twins else kind[:-1]) for kind in kinds],
+            "kinds": [list(kind if kind.ambiguous else kind[:-1]) for kind in kinds],
             "engine": table.engine,
             "index": key.name.lower() if key else None,
             "ranges": [first.name, first.collation] if first else None,
@@ -100,8 +100,8 @@ def describe(
 
 def _kind(column: MysqlColumn, key: Collection[str]) -> Kind:
     kind = kind_of(column.data_type, column.column_type, column.charset)
-    return kind._replace(twins=twins_of(column.data_type, column.column_type)) if column.name in key else kind
+    return kind._replace(ambiguous=ambiguous_bits(column.data_type, column.column_type)) if column.name in key else kind
 
 
-def _foreign_key(link: MysqlForeignKey) -> ForeignKey:
-    return ForeignKey(columns=link.columns, parent=link.parent, parent_columns=link.parent_columns)
+def _foreign_key(key: MysqlForeignKey) -> ForeignKey:
+    return ForeignKey(columns=key.columns, parent=key.parent, parent_columns=key.parent_columns)

@@ -1,6 +1,5 @@
-"""From the events that committed, to what they mean for each dataset."""
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,29 +17,23 @@ from connectors.types.batch import CascadeCheck, Changes, Position
 _CASCADED = "a foreign key may have cascaded to its rows"
 
 
+@dataclass
 class Decoding:
     """A log batch while it is decoded: each dataset's changes, the cascade checks, and what needs a reload."""
 
-    def __init__(
-        self,
-        routes: MysqlRoutes,
-        charsets: Charsets,
-        map_of: Callable[[bytes], TableMap],
-        unsteady: Mapping[Name, Collection[str]],
-    ) -> None:
-        """`unsteady` has the virtual columns whose logged values may not be what a read gives."""
-        self._unsteady = unsteady
-        self.changes: list[Changes] = []
-        self.cascade_checks: list[CascadeCheck] = []
-        self.missed: dict[str, MissedChanges] = {}
-        self._routes = routes
-        self._charsets = charsets
-        self._map_of = map_of
-        self._runs: dict[Name, list[RowEvent]] = {}
-        """For each table, the events since the last that was laid out otherwise."""
+    routes: MysqlRoutes
+    charsets: Charsets
+    map_of: Callable[[bytes], TableMap]
+    volatile: Mapping[Name, Collection[str]]
+    """The virtual columns whose logged values may not be what a read gives."""
+    changes: list[Changes] = field(default_factory=list)
+    cascade_checks: list[CascadeCheck] = field(default_factory=list)
+    missed: dict[str, MissedChanges] = field(default_factory=dict)
+    _runs: dict[Name, list[RowEvent]] = field(default_factory=dict)
+    """For each table, the events since the last that was laid out otherwise."""
 
     def add_rows(self, event: RowEvent) -> None:
-        table = self._map_of(event.table_map).table
+        table = self.map_of(event.table_map).table
         run = self._runs.get(table)
         if run and (run[0].columns != event.columns or run[0].table_map != event.table_map):
             self._decode(table)
@@ -48,34 +41,32 @@ class Decoding:
 
     def add_ddl(self, ddl: Ddl, statement: Statement) -> None:
         schema, name = ddl.table
-        datasets = self._routes.datasets
+        datasets = self.routes.datasets
         if ddl.is_gone or ddl.is_truncation or ddl.hides_cascades:
             # It may have cascaded under another name, or by a key that we never saw.
-            for dataset, _ in self._routes.cascades_from.get(ddl.table, ()):
+            for dataset, _ in self.routes.cascades_from.get(ddl.table, ()):
                 if dataset != datasets.get(ddl.table):
-                    self.miss(dataset, statement.position, _CASCADED)
+                    self.reload(dataset, statement.position, _CASCADED)
         for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
-            dataset, schema_version = (
-                datasets[table],
-                self._routes.schema_versions_at(datasets[table], statement.position)[0],
-            )
+            dataset = datasets[table]
+            version = self.routes.versions_at(dataset, statement.position)[0]
             self._decode(table)
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
-                self.changes.append(changes.truncation(dataset, schema_version, statement.position, statement.time))
+                self.changes.append(changes.truncation(dataset, version, statement.position, statement.time))
             elif ddl.reason or ddl.is_truncation:
-                self.miss(dataset, statement.position, ddl.reason or "it may have been truncated")
-            elif schema_version.dataset.detail["index"] in ddl.dropped_indexes:
-                self.miss(dataset, statement.position, "its key was dropped, so equal rows may have come and gone")
-            elif schema_version.dataset.detail.get("recomputes"):
-                self.miss(dataset, statement.position, "its generated columns may have been computed again")
+                self.reload(dataset, statement.position, ddl.reason or "it may have been truncated")
+            elif version.dataset.detail["index"] in ddl.dropped_indexes:
+                self.reload(dataset, statement.position, "its key was dropped, so equal rows may have come and gone")
+            elif version.dataset.detail.get("recomputes"):
+                self.reload(dataset, statement.position, "its generated columns may have been computed again")
 
-    def give_up(self, tables: Iterable[Name], position: Position, reason: str) -> None:
+    def reload_tables(self, tables: Iterable[Name], position: Position, reason: str) -> None:
         """The rows of these tables changed, and the log does not say how."""
         for table in tables:
-            if dataset := self._routes.datasets.get(table):
-                self.miss(dataset, position, reason)
-            for dataset, _ in self._routes.cascades_from.get(table, ()):
-                self.miss(dataset, position, _CASCADED)
+            if dataset := self.routes.datasets.get(table):
+                self.reload(dataset, position, reason)
+            for dataset, _ in self.routes.cascades_from.get(table, ()):
+                self.reload(dataset, position, _CASCADED)
 
     def finish(self) -> None:
         for table in list(self._runs):
@@ -84,46 +75,43 @@ class Decoding:
     def _decode(self, name: Name) -> None:
         if not (events := self._runs.pop(name, None)):
             return
-        table, last = self._map_of(events[0].table_map), events[-1].position
+        table, last = self.map_of(events[0].table_map), events[-1].position
         if not table.names:
-            self.give_up([name], last, "the binlog does not describe its columns")
+            self.reload_tables([name], last, "the binlog does not describe its columns")
             return
-        images = Images(table, events, self._charsets)
-        if (dataset := self._routes.datasets.get(name)) and len(images.operations):
-            route = self._routes.find(dataset, table, last)
-            virtual = self._routes.latest(dataset).dataset.detail.get("virtual", ())
-            if route and any(each in route.schema_version.wanted.names for each in self._unsteady.get(name, ())):
-                self.miss(dataset, last, "the binlog has a virtual column as its writer saw it")
+        images = Images(table, events, self.charsets)
+        if (dataset := self.routes.datasets.get(name)) and len(images.operations):
+            route = self.routes.find(dataset, table, last)
+            virtual = self.routes.latest(dataset).dataset.detail.get("virtual", ())
+            if route and any(each in route.version.wanted.names for each in self.volatile.get(name, ())):
+                self.reload(dataset, last, "the binlog has a virtual column as its writer saw it")
             # An UPDATE with a join computes them before its triggers run, and is logged like any other.
             elif route and table.has_triggers and changes.updates_virtual(route, virtual, images):
-                self.miss(dataset, last, "the binlog may have a virtual column as it was before a trigger ran")
-            elif route and (decoded := changes.changes_of(dataset, route, images, self._charsets)):
+                self.reload(dataset, last, "the binlog may have a virtual column as it was before a trigger ran")
+            elif route and (decoded := changes.changes_of(dataset, route, images)):
                 self.changes.append(decoded)
             else:
-                self.miss(dataset, last, "the binlog has only part of a row" if route else MissedChanges(last).reason)
-        self._cascade(table, images, sorted(self._routes.cascades_from.get(name, ())))
+                self.reload(dataset, last, "the binlog has only part of a row" if route else MissedChanges(last).reason)
+        self._cascade(images, sorted(self.routes.cascades_from.get(name, ())))
 
-    def _cascade(self, table: TableMap, images: Images, cascades_from: Sequence[tuple[str, CascadePath]]) -> None:
-        routes, checked = self._routes, set()
+    def _cascade(self, images: Images, cascades_from: Sequence[tuple[str, CascadePath]]) -> None:
+        routes, checked = self.routes, set()
         # A table's own foreign keys first: what lies below it is reloaded whenever it is.
         for dataset, path in sorted(cascades_from, key=lambda each: routes.datasets.get(each[1].child) != each[0]):
-            deletes, updates = changes.cascading(path, table, images)
-            rows, link = np.concatenate([deletes, updates]), (path.child, path.columns)
+            deletes, updates = changes.cascading(path, images)
+            rows, foreign_key = np.concatenate([deletes, updates]), (path.child, path.columns)
             is_own = routes.datasets.get(path.child) == dataset
-            if not len(rows) or (not is_own and link in checked and path.follows_child and not len(updates)):
+            if not len(rows) or (not is_own and foreign_key in checked and path.follows_child and not len(updates)):
                 continue
-            schema_version = routes.latest(dataset)
-            check = (
-                changes.cascade_check(dataset, schema_version, path, table, images, rows, self._charsets)
-                if is_own
-                else None
-            )
+            version = routes.latest(dataset)
+            check = changes.cascade_check(dataset, version, path, images, rows) if is_own else None
             if check is None:
-                self.miss(dataset, int(images.positions[rows].max()), _CASCADED)
+                self.reload(dataset, int(images.positions[rows].max()), _CASCADED)
             else:
-                checked.add(link)
+                checked.add(foreign_key)
                 self.cascade_checks += [check] if len(check.values) else []
 
-    def miss(self, dataset: str, position: Position, reason: str) -> None:
+    def reload(self, dataset: str, position: Position, reason: str) -> None:
+        """Ask for a reload of a dataset, which has missed changes up to this position."""
         earlier = self.missed.get(dataset, MissedChanges(position, reason))
         self.missed[dataset] = MissedChanges(max(position, earlier.position), earlier.reason)

@@ -17,8 +17,8 @@ BEGINNINGS = frozenset((GTID, ANONYMOUS_GTID, TAGGED_GTID, MARIA_GTID))
 QUERIES = frozenset((QUERY, LOAD_QUERY, COMPRESSED_QUERY))
 CHANGE_NOTHING = frozenset((3, 5, 9, 11, 13, 14, 17, 28, 29, 36, 37, 41, 160, 161, 163, 164))
 """A stop, the context of a statement that follows, a comment, or the log's own bookkeeping."""
-ARTIFICIAL, IGNORABLE, USES_TEMPORARY = 0x20, 0x80, 0x04
-_ROWS = {
+IGNORABLE, USES_TEMPORARY = 0x80, 0x04
+ROWS = {
     first + index: (operation, has_extra, is_compressed)
     for first, has_extra, is_compressed in (
         (23, False, False),
@@ -28,7 +28,6 @@ _ROWS = {
     )
     for index, operation in enumerate((INSERT, UPDATE, DELETE))
 }
-ROWS = frozenset(_ROWS)
 _HEADER = struct.Struct("<IBIIIH")
 _ZSTD = 0
 _STATUS_SIZES = {0: 4, 1: 8, 3: 4, 4: 6}
@@ -104,7 +103,7 @@ def unpacked(body: bytes) -> Iterator[Event]:
 
 def row_parts(type_: int, body: bytes) -> tuple[int, tuple[bytes, bytes], bytes]:
     """A row event's operation, the bitmaps of its columns, and its images."""
-    operation, has_extra, is_compressed = _ROWS[type_]
+    operation, has_extra, is_compressed = ROWS[type_]
     cursor = Cursor(body, 8)
     if has_extra:
         cursor.take(cursor.number(2) - 2)

@@ -6,7 +6,6 @@ one image in each round, which makes the rounds as many as the longest event has
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +34,7 @@ class RowEvent(NamedTuple):
     time: int
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(NamedTuple):
     starts: Vector
     ends: Vector
     has_value: Mask
@@ -49,8 +47,8 @@ class Images:
     """
 
     def __init__(self, table: TableMap, events: Sequence[RowEvent], charsets: Charsets) -> None:
-        self._encodings = table.encodings
-        self._charsets = charsets
+        self.table = table
+        self.charsets = charsets
         _, operations, _, images, positions, times = zip(*events, strict=True)
         self._buffer = Buffer(list(images))
         bitmaps = [np.unpackbits(np.frombuffer(each, np.uint8), bitorder="little") for each in events[0].columns]
@@ -85,21 +83,18 @@ class Images:
         return self.has(column, afters) & ~(self.has(column, afters - 1) & is_same)
 
     def stored(self, column: int, images: Vector, omitted: Mask | None = None) -> pa.Array:
-        encoding, found = self._encodings[column], self._columns[column]
+        encoding, found = self.table.encodings[column], self._columns[column]
         null = ~found.has_value[images] if omitted is None else ~found.has_value[images] | omitted
         if encoding.prefix or encoding.kind.form == "bit":
             return _strings(self._buffer.slices(found.starts, found.ends, images, null), encoding)
         matrix = self._buffer.matrix(found.starts[images[~null]], encoding.size)
-        values = (
-            self._labels(matrix, encoding)
-            if encoding.kind.form in ("enum", "set")
-            else cells.decode(matrix, encoding.kind)
-        )
+        is_labelled = encoding.kind.form in ("enum", "set")
+        values = self._labels(matrix, encoding) if is_labelled else cells.decode(matrix, encoding.kind)
         return values.take(pa.array(np.cumsum(~null) - 1, mask=null)) if null.any() else values
 
     def numbered(self, column: int, images: Vector) -> pa.Array:
         """An ENUM or SET that is never NULL, with its number and a colon before each value."""
-        matrix = self._buffer.matrix(self._columns[column].starts[images], self._encodings[column].size)
+        matrix = self._buffer.matrix(self._columns[column].starts[images], self.table.encodings[column].size)
         numbers = pa.array(cells.little_endian(matrix).astype(np.uint64)).cast(pa.string()).view(pa.binary())
         return pc.binary_join_element_wise(numbers, self.stored(column, images), b":")
 
@@ -124,7 +119,7 @@ class Images:
         buffer = self._buffer
         beyond = buffer.size + 1
         offsets = np.minimum(bitmaps + self._bitmap_sizes[side], beyond)
-        for encoding, present, null_bits in zip(self._encodings, self.present, self._null_bits, strict=True):
+        for encoding, present, null_bits in zip(self.table.encodings, self.present, self._null_bits, strict=True):
             bit = null_bits[side]
             nulls = buffer.bytes.take(bitmaps + (bit >> 3), mode="clip")
             has_value = (nulls & (1 << (bit & 7)) == 0) & present[side]
@@ -135,7 +130,7 @@ class Images:
 
     def _labels(self, matrix: Vector, encoding: ColumnEncoding) -> pa.Array:
         numbers = cells.little_endian(matrix)
-        labels = self._charsets.to_utf8(pa.array([b"", *encoding.labels], pa.binary()), encoding.label_charset)
+        labels = self.charsets.to_utf8(pa.array([b"", *encoding.labels], pa.binary()), encoding.label_charset)
         if int(numbers.max(initial=0)) >= (len(labels) if encoding.kind.form == "enum" else 2 ** len(encoding.labels)):
             raise DamagedError("a value is none of its column's labels")
         if encoding.kind.form == "enum":

@@ -1,5 +1,3 @@
-"""Column types, in the one form that both the catalog and the binlog's table maps are brought to."""
-
 import re
 from typing import NamedTuple
 
@@ -31,13 +29,13 @@ class Kind(NamedTuple):
     scale: int = 0
     unsigned: bool = False
     charset: str = ""
-    twins: int = 0
+    ambiguous: int = 0
     """Of an ENUM or SET in a key: a bit for each number or member that can print as another does."""
 
     @property
     def in_log(self) -> "Kind":
         """As a table map describes it."""
-        return Kind("binary", self.size) if self.form in _AS_BYTES else self._replace(twins=0)
+        return Kind("binary", self.size) if self.form in _AS_BYTES else self._replace(ambiguous=0)
 
     @property
     def type(self) -> str:
@@ -50,7 +48,7 @@ class Kind(NamedTuple):
         return "boolean" if self == Kind("bit", 1) else _TYPES.get(self.form, "string")
 
 
-def twins_of(data_type: str, column_type: str) -> int:
+def ambiguous_bits(data_type: str, column_type: str) -> int:
     """An ENUM's 0, which stands for an invalid value, prints as '' does. Labels may repeat, and a SET's may be ''."""
     labels = re.findall(r"'((?:[^']|'')*)'", column_type) if data_type in ("enum", "set") else []
     # The catalog has ? for each character that it cannot spell.

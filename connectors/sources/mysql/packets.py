@@ -1,4 +1,4 @@
-"""A command's answer as raw packets, read in gulps. PyMySQL's own reader costs several calls for each."""
+"""A command's answer as raw packets, read many at a time. PyMySQL's own reader costs several calls for each."""
 
 import socket
 import struct
@@ -13,7 +13,7 @@ from pymysql.err import raise_mysql_exception
 from connectors.sources.mysql.connection import SILENCE_LIMIT
 from connectors.sources.mysql.driver_internals import send_command
 
-_GULP = 1 << 20
+_RECEIVE_BYTES = 1 << 20
 _LONGEST = 0xFFFFFF
 """A packet of this length goes on in the next."""
 _END, _ERROR = 0xFE, 0xFF
@@ -43,7 +43,7 @@ class Packets:
             raise_mysql_exception(self._error)
         try:
             self._socket.settimeout(wait)
-            data = self._socket.recv(_GULP)
+            data = self._socket.recv(_RECEIVE_BYTES)
         except TimeoutError:
             self._require_alive()
             return []

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.effects import Ddl, Dml, Redefinition
 from connectors.sources.mysql.statements import qualifiers
 from connectors.sources.mysql.table_map import Name
@@ -45,14 +44,14 @@ class Programs:
         """All of them, if anything on its way is hidden from us."""
         if statement.schemas is None:
             return tables
-        schemas, names, due = {*statement.schemas}, {*statement.names}, set(self._bodies)
+        schemas, names, pending = {*statement.schemas}, {*statement.names}, set(self._bodies)
 
         def is_met(program: Name) -> bool:
             is_read = program in self._views and program[1] in statement.read
             return program[0] in schemas and (program[1] in names or is_read)
 
-        while met := list(filter(is_met, due)):
-            due.difference_update(met)
+        while met := list(filter(is_met, pending)):
+            pending.difference_update(met)
             for body, sql_mode in [each for program in met for each in self._bodies[program]]:
                 if not isinstance(body, str) or not body:
                     return tables
@@ -91,8 +90,8 @@ class IndirectWrites:
     It goes by the catalog, which may be newer than the statement.
     """
 
-    def __init__(self, server: MysqlServer, binlog: Binlog) -> None:
-        self._server = server
+    def __init__(self, binlog: Binlog) -> None:
+        self._server = binlog.server
         self._binlog = binlog
         self._programs: Programs | None = None
         self._programs_at = 0

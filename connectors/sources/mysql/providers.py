@@ -52,9 +52,8 @@ def how_to_start_binlog(provider: Provider, values: Mapping[str, str]) -> str:
     """`values` are the other settings that must change."""
     if provider is Provider.AURORA:
         settings = _in_parameter_group(provider, {"binlog_format": "ROW", **values})
-        return (
-            f"Connect to the cluster's writer endpoint, since a reader has no binlog. If this is the writer: {settings}"
-        )
+        endpoint = "Connect to the cluster's writer endpoint, since a reader has no binlog."
+        return f"{endpoint} If this is the writer: {settings}"
     if provider is Provider.NONE:
         lines = ", ".join(["log_bin", "server_id = 1", *(f"{name} = {value}" for name, value in values.items())])
         return f"Put {lines} in its option file and restart it."
@@ -90,16 +89,12 @@ def how_to_keep_binlog(provider: Provider, *, is_mariadb: bool) -> str:
 
 
 def _in_parameter_group(provider: Provider, values: Mapping[str, str | int]) -> str:
-    kind, method = ("db-cluster", "pending-reboot") if provider is Provider.AURORA else ("db", "immediate")
+    is_aurora = provider is Provider.AURORA
+    kind, method = ("db-cluster", "pending-reboot") if is_aurora else ("db", "immediate")
     group = f"{kind}-parameter-group --{kind}-parameter-group-name GROUP --parameters"
     changed = [f"ParameterName={k},ParameterValue={v},ApplyMethod={method}" for k, v in values.items() if v]
     emptied = [f"ParameterName={k},ApplyMethod={method}" for k, v in values.items() if not v]
-    commands = (
-        f"aws rds {verb}{group} {' '.join(each)}" for verb, each in (("modify-", changed), ("reset-", emptied)) if each
-    )
-    after = (
-        "Then reboot the writer." if provider is Provider.AURORA else "Reboot it if you have just given it the group."
-    )
-    return (
-        f"Run {' and '.join(commands)}, on a parameter group of your own, since the default cannot be changed. {after}"
-    )
+    verbs = {"modify": changed, "reset": emptied}
+    commands = " and ".join(f"aws rds {verb}-{group} {' '.join(each)}" for verb, each in verbs.items() if each)
+    after = "Then reboot the writer." if is_aurora else "Reboot it if you have just given it the group."
+    return f"Run {commands}, on a parameter group of your own, since the default cannot be changed. {after}"

@@ -4,27 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 
-from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
+from connectors.sources.mysql import providers
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import (
-    DENIED,
-    LOCKED,
-    MysqlServer,
-    ServerError,
-    TransientServerError,
-    quoted,
-    run,
-)
-from connectors.sources.mysql.providers import (
-    VARIABLES,
-    Provider,
-    how_to_keep_binlog,
-    how_to_set,
-    how_to_start_binlog,
-    provider_of,
-    short_retention,
-)
+from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, quoted
+from connectors.sources.mysql.providers import Provider
+from connectors.sources.problems import cannot_stream
 
 _INSTEAD = "Or set update_method: reload_and_compare."
 _NEEDED = {
@@ -51,31 +36,29 @@ def require_settings(server: MysqlServer) -> None:
     found = server.variables("log_bin", *_NEEDED)
     wrong = {name: value for name, value in _NEEDED.items() if found.get(name, value) != value}
     if found["log_bin"] != "ON":
-        raise _cannot(server, "its binlog is off.", f"{how_to_start_binlog(_provider(server), wrong)} {_INSTEAD}")
+        how = providers.how_to_start_binlog(_provider(server), wrong)
+        raise cannot_stream(server.name, "its binlog is off.", f"{how} {_INSTEAD}")
     if wrong:
         said = ", ".join(f"{name} is {found[name]}" for name in wrong)
-        how = how_to_set(_provider(server), wrong, is_mariadb=server.is_mariadb)
-        raise _cannot(server, f"{said}.", f"{how} Have applications connect again. {_INSTEAD}")
+        how = providers.how_to_set(_provider(server), wrong, is_mariadb=server.is_mariadb)
+        raise cannot_stream(server.name, f"{said}.", f"{how} Have applications connect again. {_INSTEAD}")
 
 
 def _require_retention(server: MysqlServer) -> None:
     provider, configured = _provider(server), _rds_configuration(server)
+    remedy = providers.how_to_keep_binlog(provider, is_mariadb=server.is_mariadb)
     if provider in (Provider.RDS, Provider.AURORA) and configured is None:
-        raise _cannot(
-            server,
-            f"the user may not see binlog retention hours, and by default {provider.value} keeps no binlog.",
-            f"Run GRANT SELECT ON mysql.rds_configuration TO {server.account()}; as the master user. "
-            + how_to_keep_binlog(provider, is_mariadb=server.is_mariadb),
-        )
+        cause = f"the user may not see binlog retention hours, and by default {provider.value} keeps no binlog."
+        grant = f"GRANT SELECT ON mysql.rds_configuration TO {server.account()};"
+        raise cannot_stream(server.name, cause, f"Run {grant} as the master user. {remedy}")
     found = server.variables("binlog_expire_logs_seconds", "binlog_expire_logs_auto_purge")
-    if fault := short_retention(provider, found, (configured or {}).get("binlog retention hours")):
-        remedy = how_to_keep_binlog(provider, is_mariadb=server.is_mariadb)
-        raise _cannot(server, f"{fault}. A short stop would mean reloading every table.", remedy)
+    if fault := providers.short_retention(provider, found, (configured or {}).get("binlog retention hours")):
+        raise cannot_stream(server.name, f"{fault}. A short stop would mean reloading every table.", remedy)
 
 
 def _provider(server: MysqlServer) -> Provider:
-    variables, is_rds = server.variables(*VARIABLES), _rds_configuration(server) is not None
-    return provider_of(variables, server.address.host, has_rds_configuration=is_rds)
+    variables, is_rds = server.variables(*providers.VARIABLES), _rds_configuration(server) is not None
+    return providers.provider_of(variables, server.address.host, has_rds_configuration=is_rds)
 
 
 def _rds_configuration(server: MysqlServer) -> dict[str, str | None] | None:
@@ -97,7 +80,7 @@ def _require_replication(server: MysqlServer, binlog: Binlog, schemas: set[str])
         if error.code not in (*DENIED, _REFUSED_DUMP):
             raise
         grant = f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {server.account()};"
-        raise _cannot(server, "the user may not read its binlog.", f"Run {grant}") from None
+        raise cannot_stream(server.name, "the user may not read its binlog.", f"Run {grant}") from None
     require_unfiltered(server, binlog, schemas)
     settings = server.variables("log_slave_updates", "log_replica_updates", "wsrep_on")
     if "OFF" in (settings.get("log_slave_updates"), settings.get("log_replica_updates")):
@@ -108,20 +91,16 @@ def _require_replication(server: MysqlServer, binlog: Binlog, schemas: set[str])
             is_replica = bool(server.ask(f"SHOW {'REPLICA' if server.version >= (8, 0, 22) else 'SLAVE'} STATUS"))
         if is_replica:
             remedy = f"{_on_restart(server, 'Put log_slave_updates', '')} Connecting to the primary avoids this."
-            raise _cannot(server, "it is a replica that does not log what it applies.", remedy.strip())
+            raise cannot_stream(server.name, "it is a replica that does not log what it applies.", remedy.strip())
 
 
 def require_unfiltered(server: MysqlServer, binlog: Binlog, schemas: set[str]) -> None:
     only, ignored = binlog.filters()
     if left_out := sorted(name for name in schemas if (name not in only if only else name in ignored)):
-        remedy = _on_restart(
-            server, "Change binlog-do-db or binlog-ignore-db", "Connect to an instance that logs them."
-        )
-        raise _cannot(
-            server,
-            f"its binlog leaves out {', '.join(left_out)}.",
-            f"{remedy} Then reload any dataset that was loaded before. {_INSTEAD}",
-        )
+        if_managed = "Connect to an instance that logs them."
+        how = _on_restart(server, "Change binlog-do-db or binlog-ignore-db", if_managed)
+        remedy = f"{how} Then reload any dataset that was loaded before. {_INSTEAD}"
+        raise cannot_stream(server.name, f"its binlog leaves out {', '.join(left_out)}.", remedy)
 
 
 def _require_locks(server: MysqlServer, datasets: Sequence[Dataset]) -> None:
@@ -131,8 +110,8 @@ def _require_locks(server: MysqlServer, datasets: Sequence[Dataset]) -> None:
     for schema, table in {each.namespace: each.table for each in locked}.items():
         try:
             with closing(server.connect()) as connection, server.explained("lock a table"):
-                run(connection, "SET lock_wait_timeout = 1")
-                run(connection, f"LOCK TABLES {quoted(schema, table)} READ")
+                connection.run("SET lock_wait_timeout = 1")
+                connection.run(f"LOCK TABLES {quoted(schema, table)} READ")
         except ServerError as error:
             if error.code in DENIED:
                 raise may_not_lock(server, schema) from None
@@ -145,8 +124,8 @@ def locks_innodb(server: MysqlServer) -> bool:
     return not server.is_mariadb or server.ask("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0"
 
 
-def may_not_lock(server: MysqlServer, schema: str) -> LakehouseError:
-    return LakehouseError(
+def may_not_lock(server: MysqlServer, schema: str) -> ServerError:
+    return ServerError(
         f"{server.name} does not let the user lock a table of {schema}, which ties its load to the binlog.",
         f"Run GRANT SELECT, LOCK TABLES ON {quoted(schema)}.* TO {server.account()};",
     )
@@ -155,7 +134,3 @@ def may_not_lock(server: MysqlServer, schema: str) -> LakehouseError:
 def _on_restart(server: MysqlServer, change: str, if_managed: str) -> str:
     """A managed server has no option file."""
     return f"{change} in its option file and restart it." if _provider(server) is Provider.NONE else if_managed
-
-
-def _cannot(server: MysqlServer, cause: str, remedy: str) -> LakehouseError:
-    return LakehouseError(f"{server.name} cannot stream changes: {cause}", remedy)

@@ -1,14 +1,19 @@
-"""A query's rows as stored values, in blocks, with no Python object for each value."""
+"""A query's rows, typed in blocks, with no Python object for each value."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from pymysql.constants import COMMAND
 
-from connectors.sources.mysql.connection import quoted
+from connectors.sources.contract import SchemaVersion
+from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.connection import MysqlConnection, MysqlServer, quoted
 from connectors.sources.mysql.kinds import Kind
 from connectors.sources.mysql.packets import Packets, is_end
+from connectors.sources.mysql.values import kinds_of, typed_rows
 from connectors.sources.mysql.wire import Buffer, DamagedError
+from connectors.types.batch import Rows
 from connectors.types.schema import Column
 from connectors.types.sizes import CELL_BYTES
 
@@ -17,7 +22,18 @@ _ROW_COST = 40
 """What Python needs to hold a row, beside its bytes."""
 
 
-def selected(column: Column, kind: Kind) -> str:
+def select_from(version: SchemaVersion, rows: str) -> str:
+    """The query for the wanted columns of `rows`, which is a table or a subquery."""
+    kinds = kinds_of(version)
+    columns = ", ".join(_selected(column, kinds[column.name]) for column in version.wanted.columns)
+    return f"SELECT {columns} FROM {rows}"
+
+
+def send(server: MysqlServer, connection: MysqlConnection, query: str) -> Packets:
+    return Packets(connection, COMMAND.COM_QUERY, query.encode(), lambda: server.is_working(connection))
+
+
+def _selected(column: Column, kind: Kind) -> str:
     """The expression that gives a column's stored form."""
     name = quoted(column.name)
     if kind.form in ("float", "double"):
@@ -29,13 +45,16 @@ def selected(column: Column, kind: Kind) -> str:
         return f"UNHEX(LPAD(HEX({name}), {-(-kind.size // 8) * 2}, '0'))"
     if kind.form in ("enum", "set", "unknown"):
         text = name if kind.charset else f"CONVERT({name} USING utf8mb4)"
-        return f"CONCAT(CAST({name} AS UNSIGNED), ':', {text})" if kind.twins else text
+        return f"CONCAT(CAST({name} AS UNSIGNED), ':', {text})" if kind.ambiguous else text
     if kind.in_log != kind:
         return f"CAST({name} AS BINARY({kind.size}))"
     return f"{name} + 0" if kind.form == "decimal" and "zerofill" in column.source_type else name
 
 
-def blocks(packets: Packets, kinds: Sequence[Kind]) -> Iterator[list[pa.Array]]:
+def receive(packets: Packets, version: SchemaVersion, charsets: Charsets) -> Iterator[Rows]:
+    """The answer to a query from `select_from`."""
+    by_name = kinds_of(version)
+    kinds = [by_name[name] for name in version.wanted.names]
     # The count of columns comes first, then their definitions and a marker.
     rows: list[bytes] = []
     heading, size, has_ended = len(kinds) + 2, 0, False
@@ -47,7 +66,7 @@ def blocks(packets: Packets, kinds: Sequence[Kind]) -> Iterator[list[pa.Array]]:
         size += sum(map(len, received)) + (_ROW_COST + len(kinds) * CELL_BYTES) * len(received)
         if rows and (has_ended or size >= BLOCK_BYTES):
             buffer, rows, size = Buffer(rows), [], 0
-            yield _columns(buffer, kinds)
+            yield typed_rows(version.wanted, by_name, _columns(buffer, kinds), charsets)
     packets.finish()
 
 

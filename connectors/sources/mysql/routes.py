@@ -19,7 +19,7 @@ _HIDDEN = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*|[0-9a-f]{32}|my_row_id")
 class MysqlRoute:
     """How to read the rows of one table map as a dataset's."""
 
-    schema_version: SchemaVersion
+    version: SchemaVersion
     places: Mapping[str, int]
     """Of each column in the rows."""
 
@@ -27,66 +27,57 @@ class MysqlRoute:
 class MysqlRoutes:
     """The followed datasets, looked up by the table that an event names."""
 
-    def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]], fold: Callable[[Name], Name]) -> None:
-        self._schema_versions = {name: each for name, each in schema_versions.items() if each}
+    def __init__(self, followed: Mapping[str, Sequence[SchemaVersion]], fold: Callable[[Name], Name]) -> None:
+        self._versions = {name: each for name, each in followed.items() if each}
         self.datasets: dict[Name, str] = {}
         self.cascades_from: dict[Name, set[tuple[str, CascadePath]]] = defaultdict(set)
         """By parent: the datasets that its changes can cascade to."""
-        for name, versions in self._schema_versions.items():
+        for name, versions in self._versions.items():
             self.datasets[fold((versions[-1].dataset.namespace, versions[-1].dataset.table))] = name
-            for stored in (each for schema_version in versions for each in schema_version.dataset.detail["cascades"]):
+            for stored in (each for version in versions for each in version.dataset.detail["cascades"]):
                 path = CascadePath.parse(stored)
                 self.cascades_from[fold(path.parent)].add((name, path._replace(child=fold(path.child))))
         self.watched = {*self.datasets, *self.cascades_from}
-        self.myisam = [table for table, name in self.datasets.items() if self._has_been(name, "MyISAM")]
+        self.myisam = [table for table, name in self.datasets.items() if self._has_been_myisam(name)]
         """The tables that can be parts of a MERGE table."""
-        self.rekeyed = {name for name, each in self._schema_versions.items() if _twins(each[0]) != _twins(each[-1])}
+        self.rekeyed = {name for name, each in self._versions.items() if _ambiguous(each[0]) != _ambiguous(each[-1])}
         """The datasets whose key tells other values apart than it did."""
 
     def latest(self, dataset: str) -> SchemaVersion:
-        return self._schema_versions[dataset][-1]
+        return self._versions[dataset][-1]
 
-    def schema_versions_at(self, dataset: str, position: Position) -> list[SchemaVersion]:
+    def versions_at(self, dataset: str, position: Position) -> list[SchemaVersion]:
         """Those that were in force by then, newest first. Then the later ones, which were the first that we saw."""
 
-        def order(schema_version: SchemaVersion) -> tuple[bool, Position]:
-            _, since = schema_version.dataset.detail["seen"]
+        def order(version: SchemaVersion) -> tuple[bool, Position]:
+            _, since = version.dataset.detail["seen"]
             return (True, since) if since > position + 1 else (False, -since)
 
-        newest_first = self._schema_versions[dataset][::-1]
+        newest_first = self._versions[dataset][::-1]
         return sorted(newest_first, key=order)
 
     def find(self, dataset: str, table: TableMap, position: Position) -> MysqlRoute | None:
-        return next(
-            filter(
-                None, (_route(schema_version, table) for schema_version in self.schema_versions_at(dataset, position))
-            ),
-            None,
-        )
+        routes = (_route(version, table) for version in self.versions_at(dataset, position))
+        return next(filter(None, routes), None)
 
-    def _has_been(self, dataset: str, engine: str) -> bool:
-        return any(
-            schema_version.dataset.detail["engine"] == engine for schema_version in self._schema_versions[dataset]
-        )
+    def _has_been_myisam(self, dataset: str) -> bool:
+        return any(version.dataset.detail["engine"] == "MyISAM" for version in self._versions[dataset])
 
 
-def _twins(schema_version: SchemaVersion) -> list[int]:
-    return [kind.twins for kind in kinds_of(schema_version).values() if kind.twins]
+def _ambiguous(version: SchemaVersion) -> list[int]:
+    return [kind.ambiguous for kind in kinds_of(version).values() if kind.ambiguous]
 
 
-def _route(schema_version: SchemaVersion, table: TableMap) -> MysqlRoute | None:
+def _route(version: SchemaVersion, table: TableMap) -> MysqlRoute | None:
     """None unless the rows have just the schema version's columns and key.
 
     One more column may be a later one under an earlier name, or mean that the rows are a table's old versions.
     """
-    kinds, dataset = kinds_of(schema_version), schema_version.dataset
+    kinds, dataset = kinds_of(version), version.dataset
     places = {name: at for at, name in enumerate(table.names) if name in kinds or not _HIDDEN.fullmatch(name)}
     if [(name, table.encodings[at].kind) for name, at in places.items()] != [(n, k.in_log) for n, k in kinds.items()]:
         return None
     if dataset.detail["index"] == "primary" and table.key != {places[name] for name in dataset.layout.key}:
         return None
-    return (
-        MysqlRoute(schema_version, places)
-        if schema_version.wanted.key and {*schema_version.wanted.key} <= {*schema_version.wanted.names}
-        else None
-    )
+    wanted = version.wanted
+    return MysqlRoute(version, places) if wanted.key and {*wanted.key} <= {*wanted.names} else None

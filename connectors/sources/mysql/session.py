@@ -1,5 +1,3 @@
-"""A pipe's connection to MySQL or MariaDB."""
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +8,9 @@ from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.mysql import results
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import MysqlServer, run
+from connectors.sources.mysql.connection import MysqlServer
 from connectors.sources.mysql.driver_internals import lift_read_timeout, result_fields
 from connectors.sources.mysql.kinds import Kind
-from connectors.sources.mysql.packets import Packets
-from connectors.sources.mysql.snapshot import QUERY, is_working
-from connectors.sources.mysql.values import kinds_of, typed_rows
 from connectors.types.batch import Rows
 from connectors.types.schema import Column, Schema
 
@@ -32,18 +27,17 @@ _FORMS = {
 
 
 class MysqlSession(Session):
-    """A PyMySQL connection under SQLAlchemy, whose results we decode ourselves."""
+    """A pipe's connection to MySQL or MariaDB: PyMySQL under SQLAlchemy, whose results we decode ourselves."""
 
     def __init__(self, server: MysqlServer, charsets: Charsets, *, writes: bool) -> None:
         self._server = server
         self._charsets = charsets
-        driver: Any = server.connect()
-        self._driver = driver
+        self._driver = driver = server.connect()
         with server.explained("start a session"):
             # Otherwise a value that does not fit would be cut, with only a warning. 0 must stay 0 in a counted column.
-            run(driver, "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', innodb_lock_wait_timeout = 3")
+            driver.run("SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', innodb_lock_wait_timeout = 3")
             access = "READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY"
-            run(driver, f"SET SESSION TRANSACTION ISOLATION LEVEL {access}")
+            driver.run(f"SET SESSION TRANSACTION ISOLATION LEVEL {access}")
             if server.address.database:
                 driver.select_db(server.address.database)
             driver.autocommit(False)
@@ -60,15 +54,12 @@ class MysqlSession(Session):
         return Dataset(namespace="", table="query", kind="view", layout=Schema(columns=columns), detail=detail)
 
     def read(self, schema_version: SchemaVersion, rows: str) -> Iterator[Rows]:
-        wanted, kinds = schema_version.wanted, kinds_of(schema_version)
-        query = f"SELECT {', '.join(results.selected(each, kinds[each.name]) for each in wanted.columns)} FROM {rows}"
         # Through SQLAlchemy, so that it knows of the transaction.
         self.connection.exec_driver_sql("SET character_set_results = NULL").close()
         with self._server.explained(f"read {schema_version.dataset.name}"):
-            packets = Packets(self._driver, QUERY, query.encode(), lambda: is_working(self._server, self._driver))
-            for stored in results.blocks(packets, [kinds[name] for name in wanted.names]):
-                yield typed_rows(wanted, kinds, stored, self._charsets)
-            run(self._driver, "SET character_set_results = utf8mb4")
+            packets = results.send(self._server, self._driver, results.select_from(schema_version, rows))
+            yield from results.receive(packets, schema_version, self._charsets)
+            self._driver.run("SET character_set_results = utf8mb4")
 
 
 def _kind(field: Any) -> Kind:

@@ -13,13 +13,13 @@ from connectors.sources.contract import Binding, Dataset, Source
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
-from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.continuity import gap_after, has_anchor, shares_history
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
 from connectors.sources.mysql.visibility import may_read
+from connectors.sources.problems import first_and_more
 from connectors.types.batch import Position
 
 
@@ -28,10 +28,9 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._server = server = MysqlServer(binding)
-        self._charsets = Charsets(server)
-        self._binlog = Binlog(server, self._charsets)
-        self._catalog = MysqlCatalog(server, self._binlog, binding)
+        self._server = MysqlServer(binding)
+        self._binlog = Binlog(self._server)
+        self._catalog = MysqlCatalog(self._binlog, binding)
         self.log = self
         self._recognised: set[str] = set()
 
@@ -51,19 +50,17 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         if closed:
             account, schemas = self._server.account(), sorted({each.namespace for each in closed})
             grants = " ".join(f"GRANT SELECT ON {quoted(schema)}.* TO {account};" for schema in schemas)
-            more = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
-            raise LakehouseError(
-                f"{self._server.name} does not let {account} read {closed[0].name}{more}.",
-                f"Run {grants} or exclude them.",
-            )
+            names = first_and_more([each.name for each in closed])
+            cause = f"{self._server.name} does not let {account} read {names}."
+            raise LakehouseError(cause, f"Run {grants} or exclude them.")
 
     def snapshot(self) -> MysqlSnapshot:
-        return MysqlSnapshot(self._server, self._catalog, self._charsets, self._binding.readers)
+        return MysqlSnapshot(self._catalog, self._binding.readers, has_position=False)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.mysql.session import MysqlSession
 
-        return MysqlSession(self._server, self._charsets, writes=writes)
+        return MysqlSession(self._server, self._binlog.charsets, writes=writes)
 
     def check_capturable(self, datasets: Sequence[Dataset]) -> None:
         require_all(*readiness.checks(self._server, self._binlog, datasets))
@@ -78,7 +75,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         server, start = self._server.id, BinlogResumeToken.parse(resume_token)
         if position is None:
             return Continuity(server, None)
-        if gap := gap_after(start, self._server, self._binlog) if start else "our place in the binlog is not on record":
+        if gap := gap_after(start, self._binlog) if start else "our place in the binlog is not on record":
             return Continuity(server, None, gap=gap)
         assert start is not None
         if start.server != server:
@@ -89,14 +86,13 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
 
     def open(self, continuity: Continuity) -> MysqlStream:
         start = BinlogResumeToken.parse(continuity.resume_token)
-        # In this order, no transaction from the position on is among the GTIDs.
-        start = start or BinlogResumeToken(
-            server=self._server.id, gtids=self._binlog.gtids(), position=self._binlog.end()
-        )
-        return MysqlStream(self._server, self._binlog, self._catalog, self._charsets, start)
+        if start is None:
+            # In this order, no transaction from the position on is among the GTIDs.
+            start = BinlogResumeToken(server=self._server.id, gtids=self._binlog.gtids(), position=self._binlog.end())
+        return MysqlStream(self._catalog, start)
 
     def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
-        return MysqlSnapshot(self._server, self._catalog, self._charsets, self._binding.readers, self._binlog)
+        return MysqlSnapshot(self._catalog, self._binding.readers, has_position=True)
 
     def close(self) -> None:
         self._server.close()
@@ -104,9 +100,9 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
     def _has_taken_over_from(self, identity: str) -> bool:
         if not (match := re.match(r"MySQL server (\S+) at ", identity)):
             return False
-        server, resume_token = self._server, BinlogResumeToken.parse(self._binding.recall().resume_token)
-        if server.id not in (match[1], resume_token.server if resume_token else None):
-            return shares_history(match[1], resume_token, server)
+        server, token = self._server, BinlogResumeToken.parse(self._binding.recall().resume_token)
+        if server.id not in (match[1], token.server if token else None):
+            return shares_history(match[1], token, server)
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.
         is_same_place = identity.endswith(f" at {server.address}")
-        return not server.is_mariadb or is_same_place or bool(resume_token and has_anchor(resume_token, self._binlog))
+        return not server.is_mariadb or is_same_place or bool(token and has_anchor(token, self._binlog))

@@ -1,15 +1,11 @@
-"""Receiving the binlog, and cutting it into batches at transaction boundaries."""
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
-from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import MysqlServer, TransientServerError
+from connectors.sources.mysql.connection import TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.effects import Ddl, Dml, Effects
 from connectors.sources.mysql.images import RowEvent
@@ -29,27 +25,24 @@ _UNSEEN = f"{_IN_PLACE_OF_ROWS}, and we cannot see all that it may have fired or
 
 
 class MysqlStream(Stream):
-    """A binlog dump's events, as batches of changes."""
+    """A binlog dump's events, as batches of changes that are cut at transaction boundaries."""
 
-    def __init__(
-        self, server: MysqlServer, binlog: Binlog, catalog: MysqlCatalog, charsets: Charsets, start: BinlogResumeToken
-    ) -> None:
+    holds_changes = False
+
+    def __init__(self, catalog: MysqlCatalog, start: BinlogResumeToken) -> None:
         self.start = start.position
-        self._server = server
-        self._binlog = binlog
         self._catalog = catalog
-        self._charsets = charsets
+        self._binlog = binlog = catalog.binlog
         self._routes = MysqlRoutes({}, catalog.fold)
         has_gtids = binlog.gtids() is not None
-        self._read = Transactions(start, self._is_wanted, is_mariadb=server.is_mariadb, has_gtids=has_gtids)
+        self._read = Transactions(start, self._is_wanted, is_mariadb=binlog.server.is_mariadb, has_gtids=has_gtids)
         self._dump = binlog.dump(start.gtids if has_gtids and start.gtids is not None else start.position, stops=False)
         self._steps = self._receive()
         self._position = start.position
         self._watermarks: list[Position] = []
         self._map_of = lru_cache(maxsize=4096)(self._parse_map)
         self._asked_about: set[TableMap] = set()
-        self._holds_changes = False
-        self._indirect = IndirectWrites(server, binlog)
+        self._indirect = IndirectWrites(binlog)
         self._rekeyed: set[str] = set()
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
@@ -69,10 +62,6 @@ class MysqlStream(Stream):
         whole = sum(size for file, (_, size) in files.items() if first <= file < last)
         return Lag(end, whole + offset_of(end) - offset_of(self._position))
 
-    @property
-    def holds_changes(self) -> bool:
-        return self._holds_changes
-
     def close(self) -> None:
         self._dump.close()
 
@@ -87,12 +76,12 @@ class MysqlStream(Stream):
                     effects[len(items)] = found = self._binlog.effects(item, self._catalog.fold)
                     ddl_at = item.position if self._may_change_schema(found) else ddl_at
                 items.append(item)
-            self._holds_changes = bool(items)
+            self.holds_changes = bool(items)
             # After DDL, other tables may be wanted.
             if size >= BATCH_BYTES or ddl_at or self._is_at_watermark() or done():
                 break
-        self._holds_changes = False
-        self._catch_up_with_catalog(items, ddl_at, refresh)
+        self.holds_changes = False
+        self._refresh_catalog(items, ddl_at, refresh)
         decoding = self._decode(items, effects)
         # Without GTIDs, only a record of the new file lets the old one be purged.
         has_watermark = self._is_at_watermark() or (read.is_between and start_of_file(read.position) > self._position)
@@ -114,10 +103,11 @@ class MysqlStream(Stream):
     def _receive(self) -> Iterator[None]:
         """Pauses whenever the batch may have to end."""
         read = self._read
+        server = self._binlog.server
         while True:
             for packet in self._dump.receive(_WAIT):
                 if is_end(packet):
-                    raise TransientServerError(f"{self._server.name} ended its binlog's dump.", "It may be stopping.")
+                    raise TransientServerError(f"{server.name} ended its binlog's dump.", "It may be stopping.")
                 for _ in read.feed(packet) or _ONCE:
                     if read.has_statement or read.size >= BATCH_BYTES // 8:
                         yield
@@ -136,24 +126,22 @@ class MysqlStream(Stream):
         names = {name for ddl in effects if isinstance(ddl, Ddl) for name in (ddl.table, ddl.new_name) if name}
         return any(name in watched if name[1] else name[0] in {schema for schema, _ in watched} for name in names)
 
-    def _catch_up_with_catalog(
-        self, items: Sequence[Item], ddl_at: Position | None, refresh: Callable[[], None]
-    ) -> None:
-        routes, strange = self._routes, set()
+    def _refresh_catalog(self, items: Sequence[Item], ddl_at: Position | None, refresh: Callable[[], None]) -> None:
+        routes, unmatched = self._routes, set()
         for table in map(self._map_of, {item.table_map for item in items if isinstance(item, RowEvent)}):
             if (dataset := routes.datasets.get(table.table)) and table not in self._asked_about:
-                strange |= set() if routes.find(dataset, table, self._read.position) else {table}
+                unmatched |= set() if routes.find(dataset, table, self._read.position) else {table}
         has_ddl = ddl_at is not None and ddl_at >= self._catalog.read_to
-        if strange or has_ddl:
-            self._asked_about |= strange
+        if unmatched or has_ddl:
+            self._asked_about |= unmatched
             self._catalog.expire(has_ddl=has_ddl)
             refresh()
 
     def _decode(self, items: Sequence[Item], effects: Mapping[int, Effects]) -> Decoding:
         routes, fold = self._routes, self._catalog.fold
-        decoding = Decoding(routes, self._charsets, self._map_of, self._catalog.unsteady)
+        decoding = Decoding(routes, self._binlog.charsets, self._map_of, self._catalog.volatile)
         for dataset in routes.rekeyed - self._rekeyed:
-            decoding.miss(dataset, self._position, "its key has values that print alike")
+            decoding.reload(dataset, self._position, "its key has values that print alike")
         self._rekeyed = routes.rekeyed
         for at, item in enumerate(items):
             if isinstance(item, RowEvent):
@@ -162,7 +150,7 @@ class MysqlStream(Stream):
             elif isinstance(item, Statement):
                 self._add_statement(decoding, item, effects[at])
             elif item.through is None or self._indirect.may_be_merge(fold(item.through), item.position):
-                decoding.give_up([fold(item.table)] if item.table else routes.watched, item.position, item.reason)
+                decoding.reload_tables([fold(item.table)] if item.table else routes.watched, item.position, item.reason)
         decoding.finish()
         return decoding
 
@@ -171,17 +159,17 @@ class MysqlStream(Stream):
         for each in effects:
             if isinstance(each, Dml):
                 reached = indirect.reached(each, position, routes.watched)
-                decoding.give_up(reached, position, _UNSEEN if reached is routes.watched else _IN_PLACE_OF_ROWS)
+                decoding.reload_tables(reached, position, _UNSEEN if reached is routes.watched else _IN_PLACE_OF_ROWS)
                 continue
             if indirect.outdates_programs(each, position):
-                decoding.give_up(routes.watched, position, _UNSEEN)
+                decoding.reload_tables(routes.watched, position, _UNSEEN)
             if isinstance(each, Ddl):
                 decoding.add_ddl(each, statement)
                 empties_other = each.is_truncation and each.table not in routes.datasets and routes.myisam
                 may_empty_parts = empties_other and indirect.may_be_merge(each.table, position)
                 if may_empty_parts or indirect.outdates_engine(each, position):
-                    decoding.give_up(routes.myisam, position, "it may have been changed through a MERGE table")
+                    decoding.reload_tables(routes.myisam, position, "it may have been changed through a MERGE table")
 
     def _parse_map(self, body: bytes) -> TableMap:
-        table = parse_table_map(body, self._charsets.of_collation, is_mariadb=self._server.is_mariadb)
+        table = parse_table_map(body, self._binlog.charsets.of_collation, is_mariadb=self._binlog.server.is_mariadb)
         return replace(table, table=self._catalog.fold(table.table))

@@ -87,10 +87,8 @@ def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb
         own = tuple(labels[form].sized() for _ in range(labels[form].length()))
         kind = Kind(form, charset="binary" if charset == "binary" else "")
         encodings[at] = replace(encodings[at], kind=kind, labels=own, label_charset=charset)
-    key = [
-        *_all_lengths(Cursor(extra.get(_KEY, b""))),
-        *[*_all_lengths(Cursor(extra.get(_KEY_WITH_PREFIXES, b"")))][::2],
-    ]
+    key = list(_all_lengths(Cursor(extra.get(_KEY, b""))))
+    key += list(_all_lengths(Cursor(extra.get(_KEY_WITH_PREFIXES, b""))))[::2]
     return TableMap(table, encodings, names, frozenset(key), is_mariadb and bool(flags & _HAS_TRIGGERS))
 
 
@@ -101,13 +99,11 @@ def _table(cursor: Cursor) -> Name:
 
 def _encoding(type_: int, details: Cursor) -> ColumnEncoding | None:
     if type_ in _BLOBS:
-        return ColumnEncoding(
-            Kind(_BLOBS[type_]), prefix=_within(details.number(1), 1, 4), is_compressed=type_ == _COMPRESSED_BLOB
-        )
+        prefix = _within(details.number(1), 1, 4)
+        return ColumnEncoding(Kind(_BLOBS[type_]), prefix=prefix, is_compressed=type_ == _COMPRESSED_BLOB)
     if type_ in (_VARCHAR, _COMPRESSED_VARCHAR):
-        return ColumnEncoding(
-            Kind("text"), prefix=1 + (details.number(2) > 255), is_compressed=type_ == _COMPRESSED_VARCHAR
-        )
+        prefix = 1 + (details.number(2) > 255)
+        return ColumnEncoding(Kind("text"), prefix=prefix, is_compressed=type_ == _COMPRESSED_VARCHAR)
     if type_ == _STRING:
         real, size = details.take(2)
         if real in (_ENUM, _SET):

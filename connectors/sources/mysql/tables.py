@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from connectors.sources.mysql.connection import DENIED, MysqlServer, ServerError, quoted
@@ -67,8 +66,7 @@ class MysqlForeignKey(NamedTuple):
     on_update: bool
 
 
-@dataclass(frozen=True)
-class MysqlTable:
+class MysqlTable(NamedTuple):
     """A table or view, as information_schema describes it."""
 
     name: Name
@@ -86,7 +84,7 @@ class MysqlTable:
     """Of a MERGE table."""
 
     @property
-    def links(self) -> list[MysqlForeignKey] | None:
+    def cascading_keys(self) -> list[MysqlForeignKey] | None:
         """The foreign keys that change its own rows."""
         return self.foreign_keys and [each for each in self.foreign_keys if each.on_delete or each.on_update]
 
@@ -95,14 +93,14 @@ def read_tables(server: MysqlServer) -> dict[Name, MysqlTable]:
     """Those of the URL's database or of all, and of any schema that cascades into them."""
     own = server.address.database
     names = [name for (name,) in server.ask("SHOW DATABASES") if name.lower() not in SYSTEM_SCHEMAS]
-    due, done = [own] if is_one_database(server) else names, set()
+    pending, done = [own] if is_one_database(server) else names, set()
     tables: dict[Name, MysqlTable] = {}
-    while due:
-        if (schema := due.pop()) not in done:
+    while pending:
+        if (schema := pending.pop()) not in done:
             done.add(schema)
             found = list(_tables_in(server, schema))
             tables |= {table.name: table for table in found}
-            due += [link.parent[0] for table in found for link in table.links or ()]
+            pending += [key.parent[0] for table in found for key in table.cascading_keys or ()]
     return tables
 
 
@@ -134,11 +132,11 @@ def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
             for index, indexed in sorted(indexes[table].items(), key=lambda each: (each[0] != "PRIMARY", each[0]))
             if all(column and not is_nullable for column, is_nullable, _ in indexed)
         ]
-        links = _links(server, (schema, table)) if engine == "InnoDB" else []
+        foreign_keys = _foreign_keys(server, (schema, table)) if engine == "InnoDB" else []
         key = next(iter(keys), None)
         is_merge = (engine or "").lower() == MERGE.lower()
         parts = merged_tables(_definition(server, (schema, table), "UNION") or Words([], schema)) if is_merge else []
-        described = (links, comment or "", definitions.get(table, ""), parts)
+        described = (foreign_keys, comment or "", definitions.get(table, ""), parts)
         yield MysqlTable((schema, table), type_, engine or "", rows or 0, columns[table], key, *described)
 
 
@@ -155,17 +153,16 @@ def _definition(server: MysqlServer, table: Name, phrase: str) -> Words | None:
     return Words(list(tokens_of(text)) if phrase in text else [], table[0])
 
 
-def _links(server: MysqlServer, table: Name) -> list[MysqlForeignKey] | None:
+def _foreign_keys(server: MysqlServer, table: Name) -> list[MysqlForeignKey] | None:
     # MariaDB's information_schema hides a foreign key's rules from a user who can only read.
     try:
         words = _definition(server, table, "FOREIGN KEY")
-        return None if words is None else _parsed_links(words, table)
+        return None if words is None else list(_parse_foreign_keys(words, table))
     except NotUnderstoodError:
         return None
 
 
-def _parsed_links(words: Words, table: Name) -> list[MysqlForeignKey]:
-    links = []
+def _parse_foreign_keys(words: Words, table: Name) -> Iterator[MysqlForeignKey]:
     while words.skip_past("FOREIGN") and words.take("KEY"):
         columns, _, parent, parent_columns = words.names(), words.take("REFERENCES"), words.table(), words.names()
         rules = {}
@@ -175,5 +172,4 @@ def _parsed_links(words: Words, table: Name) -> list[MysqlForeignKey]:
             words.take("CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION", "RESTRICT")
         on_delete, on_update = (rules.get(each, "") for each in ("DELETE", "UPDATE"))
         on_delete, updates = on_delete if on_delete in _ACTIONS else "", on_update in _ACTIONS
-        links.append(MysqlForeignKey(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates))
-    return links
+        yield MysqlForeignKey(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates)

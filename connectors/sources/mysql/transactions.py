@@ -9,18 +9,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from connectors.sources.mysql import events
+from connectors.sources.mysql import events, positions
 from connectors.sources.mysql.events import Event, Query
 from connectors.sources.mysql.images import RowEvent
-from connectors.sources.mysql.positions import (
-    FIRST_OFFSET,
-    BinlogResumeToken,
-    MariaGtids,
-    MysqlGtids,
-    offset_of,
-    position_of,
-    start_of_file,
-)
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MariaGtids, MysqlGtids
 from connectors.sources.mysql.table_map import Name, table_of
 from connectors.sources.mysql.wire import Cursor, DamagedError
 from connectors.types.batch import Position
@@ -119,9 +111,8 @@ class Transactions:
 
     def resume_token(self) -> BinlogResumeToken:
         gtids = None if self._gtids is None else str(self._gtids)
-        server, prepared = self._start.server, self._prepared
         return BinlogResumeToken(
-            server=server, position=self.position, gtids=gtids, anchor=self._anchor, prepared=prepared
+            server=self._start.server, position=self.position, gtids=gtids, anchor=self._anchor, prepared=self._prepared
         )
 
     def take(self) -> list[Item]:
@@ -161,7 +152,7 @@ class Transactions:
         elif type_ == events.ROTATE:
             cursor = Cursor(body)
             offset, self._file = cursor.number(8), cursor.rest()
-            self._at = position_of(self._file.decode(errors="replace"), offset_of(offset))
+            self._at = positions.position_of(self._file.decode(errors="replace"), positions.offset_of(offset))
         elif type_ == events.FORMAT:
             self._new_file(event)
         elif type_ == events.PREVIOUS_GTIDS:
@@ -186,8 +177,8 @@ class Transactions:
             self._open.gtid = None
             self._undo(0)
             self._commit()
-        file = start_of_file(self._at)
-        if file >= start_of_file(self.position) and (self._anchor is None or self._anchor[0] < file):
+        file = positions.start_of_file(self._at)
+        if file >= positions.start_of_file(self.position) and (self._anchor is None or self._anchor[0] < file):
             self._anchor = file + FIRST_OFFSET, fingerprint(event)
 
     def _begin(self, event: Event, size: int) -> None:
@@ -243,9 +234,8 @@ class Transactions:
         if open_.is_void:
             pass
         elif verb is None:
-            self._hold(
-                Statement(query, bool(flags & events.USES_TEMPORARY), open_.position, open_.time), len(query.text)
-            )
+            statement = Statement(query, bool(flags & events.USES_TEMPORARY), open_.position, open_.time)
+            self._hold(statement, len(query.text))
             # CREATE TABLE ... SELECT goes on with its rows.
             open_.is_standalone &= not query.text.endswith(b" START TRANSACTION")
         elif verb in (b"BEGIN", b"XA START"):

@@ -1,11 +1,10 @@
-"""What a mysql:// URL says."""
-
 import ssl
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from connectors.errors import LakehouseError, keep_secret
 from connectors.sources.contract import Binding
+from connectors.sources.problems import how_to_write_url
 
 _MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "unix-socket")
@@ -72,8 +71,5 @@ def _context(mode: str, options: dict[str, str]) -> ssl.SSLContext:
 
 
 def _unreadable(where: str) -> LakehouseError:
-    return LakehouseError(
-        f"{where} is not a URL that can be read.",
-        "Write it as mysql://user:${PASSWORD}@host:3306/database. A password that comes from a "
-        "${VARIABLE} may hold any character; one written in the URL must be percent-encoded.",
-    )
+    remedy = how_to_write_url("mysql://user:${PASSWORD}@host:3306/database")
+    return LakehouseError(f"{where} is not a URL that can be read.", remedy)

@@ -1,7 +1,7 @@
 """From stored values to typed rows: the part that loads and the binlog share, so that they agree.
 
 A stored column is numbers for integers and floats, bytes for strings and bits, and otherwise the server's text.
-An ENUM or SET with twins has its number and a colon before that text.
+An ENUM or SET with ambiguous values has its number and a colon before that text.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,17 +24,17 @@ NUMBERS = ("int", "year", "float", "double")
 _DURATION = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d\d):(?P<seconds>\d\d)\.?(?P<fraction>\d*)$"
 
 
-def kinds_of(schema_version: SchemaVersion) -> dict[str, Kind]:
+def kinds_of(version: SchemaVersion) -> dict[str, Kind]:
     """By column name."""
-    kinds = schema_version.dataset.detail["kinds"]
-    return {name: Kind(*kind) for name, kind in zip(schema_version.dataset.layout.names, kinds, strict=True)}
+    kinds = version.dataset.detail["kinds"]
+    return {name: Kind(*kind) for name, kind in zip(version.dataset.layout.names, kinds, strict=True)}
 
 
 def typed_rows(schema: Schema, kinds: Mapping[str, Kind], stored: Sequence[pa.Array], charsets: Charsets) -> Rows:
     ready, texts, numbers = {}, [], {}
     for column, values in zip(schema.columns, stored, strict=True):
         kind = kinds[column.name]
-        if kind.twins:
+        if kind.ambiguous:
             parts = pc.split_pattern(values, ":", max_splits=1)
             numbers[column.name], values = pc.list_element(parts, 0), pc.list_element(parts, 1)  # noqa: PLW2901
         if kind.form in ("float", "double"):
@@ -58,15 +58,15 @@ def typed_rows(schema: Schema, kinds: Mapping[str, Kind], stored: Sequence[pa.Ar
 
 
 def _told_apart(text: pa.Array, numbers: pa.Array, kind: Kind) -> pa.Array:
-    """A twin's identity ends in a NUL and its number. Any other value's is its text alone."""
+    """An ambiguous value's identity ends in a NUL and its number. Any other value's is its text alone."""
     spelt = numbers.view(pa.string())
     values = spelt.cast(pa.uint64())
     if kind.form == "enum":
-        twins = [at for at in range(kind.twins.bit_length()) if kind.twins >> at & 1]
-        is_twin = pc.is_in(values, pa.array(twins, pa.uint64()))
+        ambiguous = [at for at in range(kind.ambiguous.bit_length()) if kind.ambiguous >> at & 1]
+        is_ambiguous = pc.is_in(values, pa.array(ambiguous, pa.uint64()))
     else:
-        is_twin = pc.bit_wise_and(values, pa.scalar(kind.twins, pa.uint64())).cast(pa.bool_())
-    return pc.if_else(is_twin, pc.binary_join_element_wise(text, spelt, "\0"), text)
+        is_ambiguous = pc.bit_wise_and(values, pa.scalar(kind.ambiguous, pa.uint64())).cast(pa.bool_())
+    return pc.if_else(is_ambiguous, pc.binary_join_element_wise(text, spelt, "\0"), text)
 
 
 def fixed_bytes(values: pa.Array, size: int) -> Vector:
@@ -119,9 +119,8 @@ def _inet6(values: pa.Array) -> pa.Array:
         shortened = pc.replace_substring_regex(text, f"^(?:|(.*?):)0(?::0){{{zeros - 1}}}(?::(.*)|)$", r"\1::\2")
         text = pc.if_else(pc.match_substring(text, "::"), text, shortened)
     is_mapped = pc.starts_with(values, bytes(10) + b"\xff\xff")
-    return pc.if_else(
-        is_mapped, pc.binary_join_element_wise("::ffff", _inet4(pc.binary_slice(values, 12, 16)), ":"), text
-    )
+    mapped = pc.binary_join_element_wise("::ffff", _inet4(pc.binary_slice(values, 12, 16)), ":")
+    return pc.if_else(is_mapped, mapped, text)
 
 
 _SPELLINGS = {"uuid": uuid_text, "inet4": _inet4, "inet6": _inet6}

@@ -8,7 +8,7 @@ from connectors.sources.mysql.tables import MysqlTable
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
 
-_MARK = "the user's right to read it"
+_FINGERPRINT = "the user's right to read it"
 
 
 def may_read(server: MysqlServer, name: Name, column: str | None = None) -> bool:
@@ -44,5 +44,5 @@ def revoked(server: MysqlServer, name: Name, last: SchemaVersion | None, table: 
         return Dataset(namespace=name[0], table=name[1], kind="table", layout=layout, no_cdc=no_cdc, problem=problem)
     # The fingerprint is lost when we see it again. That reloads it, since it may have been altered meanwhile.
     return last.dataset.model_copy(
-        update={"problem": problem, "fingerprints": {_MARK: "revoked"}, "foreign_keys": None}
+        update={"problem": problem, "fingerprints": {_FINGERPRINT: "revoked"}, "foreign_keys": None}
     )

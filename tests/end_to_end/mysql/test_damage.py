@@ -68,7 +68,7 @@ def recorded():
             replay = Replay(packets)
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(type(source.log._binlog), "dump", lambda *_, **__: replay)
-                stream = type(first)(first._server, first._binlog, first._catalog, first._charsets, resume_token)
+                stream = type(first)(first._catalog, resume_token)
             stream.follow({dataset.name: [SchemaVersion(dataset=dataset, wanted=dataset.layout)]})
             pieces = [stream.read(lambda: True, lambda: None) for _ in range(6)]
             return [each.operations.to_pylist() for piece in pieces for each in piece.changes]

@@ -130,7 +130,7 @@ def test_rows_that_a_logged_rollback_undid_reach_no_table(t):
 
 
 def test_a_key_that_changes_only_in_case_is_another_key_and_chunks_miss_nothing(pipeline, monkeypatch):
-    monkeypatch.setattr("connectors.sources.mysql.ranges.CHUNK_BYTES", 4000)
+    monkeypatch.setattr("connectors.sources.mysql.snapshot.CHUNK_BYTES", 4000)
     pipeline.db("CREATE TABLE k(s varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY)")
     pipeline.db("INSERT INTO k VALUES ('a'),('B'),('c'),('D'); ANALYZE TABLE k")
     pipeline.sync()

@@ -97,13 +97,13 @@ def test_a_long_query_holds_up_neither_the_load_nor_writers(pipeline):
 def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch):
     db, waits = pipeline.db, []
     db("CREATE TABLE t(id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")
-    tie = consistent_snapshot.begin_at_position
+    begin = consistent_snapshot.begin_at_position
 
     def stalling(*arguments):
-        tied = tie(*arguments)
+        begun = begin(*arguments)
         if not waits:
             waits.append(db("INSERT INTO t VALUES (2)"))
-        return tied
+        return begun
 
     monkeypatch.setattr("connectors.sources.mysql.snapshot.STALL_WITH_LOCK", 1)
     monkeypatch.setattr(consistent_snapshot, "begin_at_position", stalling)
@@ -113,7 +113,7 @@ def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monk
 
 @pytest.mark.parametrize("engine", ["InnoDB", "MyISAM"])
 def test_a_parallel_load_under_live_writes_has_each_change_once(pipeline, monkeypatch, engine):
-    monkeypatch.setattr("connectors.sources.mysql.ranges.CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("connectors.sources.mysql.snapshot.CHUNK_BYTES", 20_000)
     db, stop = pipeline.db, threading.Event()
     db(f"CREATE TABLE t(id int PRIMARY KEY, n int) ENGINE = {engine}")
     db(f"INSERT INTO t VALUES {', '.join(f'({id_}, 0)' for id_ in range(5000))}; ANALYZE TABLE t")

@@ -244,7 +244,7 @@ def test_a_year_of_two_digits_is_whole_by_load_and_by_log(pipeline):
 def test_keys_that_an_earlier_release_took_for_one_are_told_apart_by_one_reload(pipeline, monkeypatch):
     pipeline.db("SET sql_mode = ''; CREATE TABLE t(k enum('z','') PRIMARY KEY, v int)")
     with monkeypatch.context() as earlier:
-        earlier.setattr("connectors.sources.mysql.datasets.twins_of", lambda *_: 0)
+        earlier.setattr("connectors.sources.mysql.datasets.ambiguous_bits", lambda *_: 0)
         pipeline.sync()
         pipeline.db("INSERT INTO t VALUES ('z', 1), ('invalid', 0), ('', 2)")
         pipeline.sync()

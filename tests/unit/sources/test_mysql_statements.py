@@ -4,7 +4,7 @@ import pytest
 
 from connectors.sources.mysql.effects import Ddl, Dml
 from connectors.sources.mysql.generated import depends_on_session
-from connectors.sources.mysql.kinds import twins_of
+from connectors.sources.mysql.kinds import ambiguous_bits
 from connectors.sources.mysql.programs import Programs
 from connectors.sources.mysql.providers import Provider, how_to_set, provider_of
 from connectors.sources.mysql.statements import effects_of
@@ -103,8 +103,8 @@ def test_an_expression_follows_from_its_row_only_if_every_word_is_known_to(expre
 
 
 def test_only_labels_that_can_print_alike_are_twins():
-    assert twins_of("enum", "enum('a','it''s','?','?',',')") == twins_of("set", "set('a','b')") == 0
-    assert (twins_of("enum", "enum('a','','a')"), twins_of("set", "set('a','','a')")) == (0b1001, 0b110)
+    assert ambiguous_bits("enum", "enum('a','it''s','?','?',',')") == ambiguous_bits("set", "set('a','b')") == 0
+    assert (ambiguous_bits("enum", "enum('a','','a')"), ambiguous_bits("set", "set('a','','a')")) == (0b1001, 0b110)
 
 
 @pytest.mark.parametrize(
