@@ -51,7 +51,7 @@ class SchemaVersion(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Memory:
+class RecordedState:
     """What landing has on record, for a source whose catalog does not remember it."""
 
     datasets: Mapping[str, Dataset] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Binding:
+class SourceContext:
     """What a source is opened with: its connection, and the settings and records of one onboarding."""
 
     connection: str
@@ -71,7 +71,7 @@ class Binding:
     publication: str | None = None
     readers: int = 1
     """How many chunks are read at once."""
-    recall: Callable[[], Memory] = Memory
+    recall: Callable[[], RecordedState] = RecordedState
     recall_selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]] = dict
     """By namespace and table: the selected datasets that are not known to be dropped, each as it last was.
 
@@ -80,7 +80,7 @@ class Binding:
 
 
 class Source(Protocol):
-    """A system that has datasets. It is made from a `Binding`, and connects only when it is first used."""
+    """A system that has datasets. It is made from a `SourceContext`, and connects only when it is first used."""
 
     def identity(self) -> str:
         """Tells this database from any other. Empty if the source cannot."""

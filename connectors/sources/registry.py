@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 
 from connectors.errors import LakehouseError, how_to_install
-from connectors.sources.contract import Binding, Source
+from connectors.sources.contract import Source, SourceContext
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,19 @@ def kind_of(url: str) -> SourceKind:
     return next((kind for kind in KINDS if scheme in kind.schemes), _ANY_OTHER)
 
 
-def open_source(binding: Binding) -> Source:
+def open_source(context: SourceContext) -> Source:
     """The source for a connection. Nothing connects until it is used."""
-    kind = kind_of(binding.url)
+    kind = kind_of(context.url)
     try:
-        source: Source = resolve_name(f"connectors.sources.{kind.package}.source:{kind.class_name}")(binding)
+        source: Source = resolve_name(f"connectors.sources.{kind.package}.source:{kind.class_name}")(context)
     except ModuleNotFoundError as error:
         raise LakehouseError(
-            f"connections.{binding.connection} needs the {kind.package} extra: {error.name} is not installed.",
+            f"connections.{context.connection} needs the {kind.package} extra: {error.name} is not installed.",
             how_to_install(kind.package),
         ) from None
     return source
 
 
-def is_log_keeper(identity: str) -> bool:
+def is_retaining_identity(identity: str) -> bool:
     """`SourceKind.keeps_log`, of a source that is known only by what `Source.identity` once gave."""
     return any(kind.retaining_identity and re.fullmatch(kind.retaining_identity, identity, re.DOTALL) for kind in KINDS)

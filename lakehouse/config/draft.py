@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from connectors.errors import LakehouseError, keep_secret
 from connectors.iceberg.settings import LakeSettings
-from connectors.sources.contract import Binding, Dataset
+from connectors.sources.contract import Dataset, SourceContext
 from connectors.sources.registry import open_source
 from lakehouse.config.preview import Preview, add_plan
 from tasks.onboarding.onboarding import Onboarding
@@ -108,7 +108,7 @@ def url_of(connection: ConnectionChoice, known: Mapping[str, str]) -> str:
 
 def discover(name: str, url: str) -> Sequence[Dataset]:
     """This is also the test of a connection."""
-    with closing(open_source(Binding(name or "the source", url, f"lakehouse_{secrets.token_hex(6)}"))) as source:
+    with closing(open_source(SourceContext(name or "the source", url, f"lakehouse_{secrets.token_hex(6)}"))) as source:
         return source.discover()
 
 

@@ -174,7 +174,7 @@ def _require_certain(trace: Trace, tracer: Tracer, other: Sequence[str]) -> None
 def _require_reason_to_go_on(named: Copy, related: RelatedCopies, key: Sequence[str], *, has_reruns: bool) -> None:
     """No version has the key. It was mistyped, unless versions may be only in old files or a try was cut off."""
     is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in related)
-    if is_in_history and not has_reruns and not any(table.owes_erasure for each in related for table in each.tables):
+    if is_in_history and not has_reruns and not any(table.needs_erasure for each in related for table in each.tables):
         raise LakehouseError(
             f"{named.selected.name} has no history of that key.",
             f"Give the values of ({', '.join(key) or 'hdr__key'}) as hdr__key spells them.",

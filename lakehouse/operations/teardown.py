@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from connectors.errors import LakehouseError
-from connectors.sources.registry import is_log_keeper, kind_of
+from connectors.sources.registry import is_retaining_identity, kind_of
 from lakehouse.config.project import Project
 from lakehouse.status.removed import is_own, owner_of, removed_in, unused
 from lakehouse.terminal.output import say
@@ -53,7 +53,7 @@ def tear_down(chosen: Onboarding | StoredOnboarding, connections: Mapping[str, s
 def _require_stopped(chosen: Onboarding | StoredOnboarding) -> None:
     """The source refuses only while the slot is being read, which a task that is retrying or starting does not do."""
     if isinstance(chosen, StoredOnboarding):
-        zone, is_exempt = chosen.zone, chosen.is_replaced or not is_log_keeper(chosen.selection.source)
+        zone, is_exempt = chosen.zone, chosen.is_replaced or not is_retaining_identity(chosen.selection.source)
     else:
         zone, is_exempt = chosen.zone(), not kind_of(chosen.url).keeps_log
     deadline = time.monotonic() + _STOP_WAIT

@@ -15,7 +15,7 @@ from connectors.object_store.store import MissingObjectError
 from connectors.types.arrays import mask, whole
 from connectors.types.schema import Column, Schema, element_of
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, SEQUENCE
-from tasks.landing_zone.log import RecordLog, place_of_file
+from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.privacy.methods import as_text
 from tasks.privacy.rules import protection_of
@@ -159,7 +159,7 @@ class RowHistory:
 
     def _landed(self, log: RecordLog, names: list[str], after: ApplyPosition) -> Iterator[pa.RecordBatch]:
         for item in log.store.list(log.files_of(self.copy.selected.name)):
-            if (place_of_file(item.key) or START) > after:
+            if (apply_position_of_file(item.key) or START) > after:
                 # Upkeep may have pruned it just now.
                 with suppress(MissingObjectError, FileNotFoundError), open_file(log.store.open(item.key)) as file:
                     if set(names) <= set(file.schema_arrow.names):

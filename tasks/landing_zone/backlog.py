@@ -13,7 +13,7 @@ _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
 
 @dataclass(frozen=True)
-class Pending:
+class RecordedStep:
     """One dataset's step, with the number and `read_to` of the record that has it."""
 
     number: int
@@ -26,7 +26,7 @@ class Pending:
 
 
 @dataclass(frozen=True)
-class Action:
+class EntrySlice:
     """An entry, or of its changes only those from position `start` and before `stop`."""
 
     entry: Entry
@@ -77,7 +77,7 @@ class Backlog:
             self.drop_through(lost)
         return lost
 
-    def groups(self) -> Iterator[list[Pending]]:
+    def groups(self) -> Iterator[list[RecordedStep]]:
         """Runs of steps that are applied together: held ones, and the step that ends the hold."""
         start = 0
         for end in (np.flatnonzero(self._steps[:, _HELD] == 0) + 1).tolist():
@@ -90,20 +90,20 @@ class Backlog:
         self._steps = self._steps[(epochs > place[0]) | ((epochs == place[0]) & (numbers > place[1]))]
 
 
-def read_step(log: RecordLog, number: int, dataset: str) -> Pending:
+def read_step(log: RecordLog, number: int, dataset: str) -> RecordedStep:
     record = log.find(number)
     if record is None:
         raise TransientError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
-    return Pending(number, record.steps[dataset], record.read_to)
+    return RecordedStep(number, record.steps[dataset], record.read_to)
 
 
-def actions(group: Sequence[Pending]) -> list[Action]:
+def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
     """What came before a group's load, then the load, then what came after it."""
     load, epoch = group[-1].step.load, group[-1].step.epoch
     if load is None:
-        return [Action(entry) for pending in group for entry in pending.step.entries]
-    before: list[Action] = []
-    after: list[Action] = []
+        return [EntrySlice(entry) for pending in group for entry in pending.step.entries]
+    before: list[EntrySlice] = []
+    after: list[EntrySlice] = []
     for pending in group:
         earlier = [] if load.first and pending.step.epoch == epoch else before
         # Positions from before the load began may be in another log, and so not comparable.
@@ -112,8 +112,8 @@ def actions(group: Sequence[Pending]) -> list[Action]:
             if entry is load or isinstance(entry, SchemaChanged):
                 continue
             if isinstance(entry, Truncated | Cascaded):
-                (earlier if cut is None or entry.position < cut else after).append(Action(entry))
+                (earlier if cut is None or entry.position < cut else after).append(EntrySlice(entry))
             elif isinstance(entry, Changed):
-                earlier += [Action(entry, stop=cut)] if cut is None or entry.first < cut else []
-                after += [Action(entry, start=cut)] if cut is not None and entry.last >= cut else []
-    return [*before, Action(load), *after]
+                earlier += [EntrySlice(entry, stop=cut)] if cut is None or entry.first < cut else []
+                after += [EntrySlice(entry, start=cut)] if cut is not None and entry.last >= cut else []
+    return [*before, EntrySlice(load), *after]

@@ -128,7 +128,7 @@ def folder_name(dataset: str) -> str:
     return f"{safe_name(dataset)[:60]}-{hashlib.sha256(dataset.encode()).hexdigest()[:12]}"
 
 
-def place_of_file(key: str) -> ApplyPosition | None:
+def apply_position_of_file(key: str) -> ApplyPosition | None:
     """The place that `RecordLog.file_prefix` was given."""
     match = re.search(r"/(\d+)-(\d+)-[^/]+$", key)
     return (int(match[1]), int(match[2])) if match else None

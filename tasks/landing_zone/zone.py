@@ -65,7 +65,7 @@ class LandingZone:
         write_document(self.store, key, ForgetRequest(spans=tuple(spans)))
         return key
 
-    def forgettings(self) -> dict[str, tuple[str, ...]]:
+    def forget_requests(self) -> dict[str, tuple[str, ...]]:
         """The keys of those that wait, by their dataset's `folder_name`."""
         keys = (item.key for item in self.store.list(f"{self.folder}/forget") if item.key.endswith(".json"))
         return {folder: tuple(some) for folder, some in itertools.groupby(keys, lambda key: key.split("/")[-2])}
@@ -73,7 +73,7 @@ class LandingZone:
     def progress_note(self, dataset: str) -> ProgressNote:
         return read_document(self.store, self.note_key("passed", dataset), ProgressNote) or ProgressNote()
 
-    def note_passed(self, dataset: str, passed: ProgressNote) -> None:
+    def store_progress_note(self, dataset: str, passed: ProgressNote) -> None:
         write_document(self.store, self.note_key("passed", dataset), passed)
         Failpoint.PASSED_NOTED.reach()
 

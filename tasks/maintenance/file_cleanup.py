@@ -13,7 +13,7 @@ from connectors.iceberg.catalog import Lake
 from connectors.iceberg.settings import UpkeepSettings
 from connectors.object_store.store import Stored
 from tasks.documents import numbered_key, numbers_in
-from tasks.landing_zone.log import RecordLog, place_of_file
+from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition, ProgressNote
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.sweep import sweep
@@ -107,7 +107,7 @@ def prune_files(
     now, kept = time.time(), _last_load(logs["reload_and_compare"], dataset)
 
     def is_needless(file: Stored) -> bool:
-        if (place := place_of_file(file.key)) is None:
+        if (place := apply_position_of_file(file.key)) is None:
             return file.key.endswith(".tmp") and file.modified < now - unfinished_age
         return place <= done.through and file.modified <= now - delay and file.key not in kept
 
@@ -116,7 +116,7 @@ def prune_files(
         return needless
     # First, so that tables which are later rolled back are known to have a gap.
     if zone.progress_note(dataset).through < done.through:
-        zone.note_passed(dataset, done)
+        zone.store_progress_note(dataset, done)
     if needless:
         zone.store.delete([file.key for file in needless])
         Failpoint.LANDING_FILES_PRUNED.reach()

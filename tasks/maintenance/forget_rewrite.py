@@ -12,7 +12,7 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import RowSet
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import KEY, SEQUENCE
-from tasks.landing_zone.log import folder_name, place_of_file
+from tasks.landing_zone.log import apply_position_of_file, folder_name
 from tasks.landing_zone.records import START, ForgetRequest, Span
 from tasks.selection.selection import DatasetConfig
 from tasks.tables.copies import Copy
@@ -70,7 +70,7 @@ def erase(
         staying = kept.keys() & {file.file_path for file in pending.data_files}
         pending.delete((path, kept[path].rows()) for path in sorted(staying))
         # Older snapshots may have it even if this one does not.
-        table.owes_erasure = True
+        table.needs_erasure = True
         progress = table.progress.model_copy(deep=True)
         progress.counts.rows = max(progress.counts.rows - live, 0)
         table.commit(progress, properties={TRIMMED: str(progress.sequence)} if table is changes else {})
@@ -85,8 +85,8 @@ def erase_leftovers(copy: Copy, cache: Path) -> None:
     name, epoch = copy.selected.name, copy.selected.epoch
     files = (file for log in copy.logs.values() for file in log.store.list(log.files_of(name)))
     # It has files of a later epoch if it was selected again just now.
-    copy.zone.store.delete([file.key for file in files if (place_of_file(file.key) or START)[0] <= epoch])
-    if tables := [each for each in copy.tables if each.owes_erasure]:
+    copy.zone.store.delete([file.key for file in files if (apply_position_of_file(file.key) or START)[0] <= epoch])
+    if tables := [each for each in copy.tables if each.needs_erasure]:
         own = cache / copy.zone.folder
         for folder in (own / "verify", *own.glob(f"*/index/{folder_name(name)}")):
             shutil.rmtree(folder, ignore_errors=True)

@@ -126,7 +126,7 @@ class _Rewrite:
         table.retype({change.field: change.now.type for change in changes}, layout)
         pending.append((rewritten(each.rows) for each in batches), [field.name for field in fields])
         pending.remove(files)
-        table.owes_erasure = True
+        table.needs_erasure = True
 
     def _former_changes(self, table: TargetTable) -> list[_Change]:
         changes = []

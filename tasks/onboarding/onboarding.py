@@ -8,7 +8,7 @@ from typing import Literal
 from connectors.errors import FatalError, LakehouseError
 from connectors.iceberg.settings import LakeSettings
 from connectors.object_store.local import make_folder
-from connectors.sources.contract import Binding, Memory, SchemaVersion, Source
+from connectors.sources.contract import RecordedState, SchemaVersion, Source, SourceContext
 from connectors.sources.registry import open_source
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.mirror_settings import Mirror
@@ -74,14 +74,14 @@ class Onboarding:
     def source(self, selection: Selection | None) -> Source:
         log = cache(lambda method: self.zone().log(method))
 
-        def recall() -> Memory:
+        def recall() -> RecordedState:
             recorded = log("cdc").refresh()
             datasets = {
                 name: state.schema_version.dataset
                 for name, state in recorded.states.items()
                 if state.schema_version and not (state.gone and state.is_loadable)
             }
-            return Memory(datasets, recorded.resume_token)
+            return RecordedState(datasets, recorded.resume_token)
 
         def recall_selected() -> dict[tuple[str, str], SchemaVersion | None]:
             latest = self.zone().selection() if selection else None
@@ -95,7 +95,7 @@ class Onboarding:
 
         settings, name = self.settings, self.own_name(selection)
         return open_source(
-            Binding(
+            SourceContext(
                 settings.source, self.url, name, settings.publication, settings.load_workers, recall, recall_selected
             )
         )

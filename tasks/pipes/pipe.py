@@ -10,7 +10,7 @@ from connectors.connection import Connection
 from connectors.errors import LakehouseError
 from connectors.iceberg.settings import LakeSettings
 from connectors.object_store.store import ObjectStore
-from connectors.sources.contract import Binding, Source
+from connectors.sources.contract import Source, SourceContext
 from connectors.sources.registry import open_source
 from tasks.pipes.settings import PipeSettings
 from tasks.privacy.keys import Keyring
@@ -45,7 +45,7 @@ class PipeEnvironment:
         return open_folder(connection, self.connections[connection]) if connection else local_folder(self.home)
 
     def database(self, connection: str) -> Source:
-        return open_source(Binding(connection, self.connections[connection].url, "lakehouse_pipe"))
+        return open_source(SourceContext(connection, self.connections[connection].url, "lakehouse_pipe"))
 
     def require(self, connection: str | None, permission: Literal["write", "delete"]) -> None:
         if connection and permission not in self.connections[connection].allow:

@@ -13,8 +13,8 @@ from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
 from connectors.sources.capabilities.log_options import RetainingLog, retaining_log_of
 from connectors.sources.capabilities.stream import log_of
-from connectors.sources.contract import Binding
-from connectors.sources.registry import is_log_keeper, kind_of, open_source
+from connectors.sources.contract import SourceContext
+from connectors.sources.registry import is_retaining_identity, kind_of, open_source
 from tasks.documents import FORMAT, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, own_name
@@ -62,7 +62,7 @@ class StoredOnboarding:
         return own_name(self.zone.folder, self.selection)
 
     def may_have_slot(self) -> bool:
-        if not is_log_keeper(self.selection.source):
+        if not is_retaining_identity(self.selection.source):
             return False
         if self.is_replaced:
             return True
@@ -80,7 +80,7 @@ class StoredOnboarding:
             for name, url in connections.items():
                 if not kind_of(url).keeps_log:
                     continue
-                source = stack.enter_context(closing(open_source(Binding(name, url, self.slot))))
+                source = stack.enter_context(closing(open_source(SourceContext(name, url, self.slot))))
                 log = retaining_log_of(source)
                 try:
                     # An upgrade gives a database a new identity, and may keep its slots.
@@ -102,7 +102,7 @@ class StoredOnboarding:
 
     def tear_down(self, connections: Mapping[str, str]) -> list[str]:
         """Remove what we created on the source, and name it."""
-        if not is_log_keeper(self.selection.source):
+        if not is_retaining_identity(self.selection.source):
             return []
         with self.log_among(connections) as (_, log):
             removed = log.release()
@@ -170,7 +170,7 @@ def note_slot(onboarding: Onboarding, selection: Selection) -> None:
         (folder / own).touch()
         names = sorted(each.name for each in folder.iterdir() if each.name != own)
     for name in names:
-        with closing(open_source(Binding(onboarding.settings.source, onboarding.url, name))) as source:
+        with closing(open_source(SourceContext(onboarding.settings.source, onboarding.url, name))) as source:
             kept = log.retained_bytes() if (log := retaining_log_of(source)) else None
         if kept is not None:
             _logger.warning(

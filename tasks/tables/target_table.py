@@ -74,7 +74,7 @@ class TargetTable:
         self._committed_layout = self.layout
         former = table.properties.get(FORMER)
         self.former = parse_document(former, FormerColumns, f"{FORMER} of {table.name}") if former else FormerColumns()
-        self.owes_erasure = ERASING in table.properties
+        self.needs_erasure = ERASING in table.properties
         self._target: TargetSpec | None = None
         self._described: Mapping[str, str | None] = {}
         # The property survives the expiry of snapshots. Their summaries reveal a rollback.
@@ -201,7 +201,7 @@ class TargetTable:
         former = {FORMER: self.former.model_dump_json()} if self.former != FormerColumns() else {}
         kept = {
             key: value
-            for key, value in {**self._described, **former, ERASING: "true" if self.owes_erasure else None}.items()
+            for key, value in {**self._described, **former, ERASING: "true" if self.needs_erasure else None}.items()
             if self.table.properties.get(key) != value
         }
         self.pending.commit({**notes, **layout, **kept, **properties}, notes, rewrite=rewrite)
@@ -215,7 +215,7 @@ class TargetTable:
         """Delete its older snapshots and files, which have what the last commit took out."""
         self.pending.renews_manifests = True
         erase_past(self.table, partial(self.commit, self.progress, rewrite=True))
-        self.owes_erasure = False
+        self.needs_erasure = False
 
     def _reshape(self, fields: list[IcebergField], layout: TableLayout) -> None:
         pending = self.pending

@@ -30,7 +30,6 @@ _CHECK_EVERY = 25
 _TRIES = 8
 
 pytestmark = [
-    pytest.mark.once,
     pytest.mark.timeout(300 + 20 * FAULTS),
     pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning"),
 ]

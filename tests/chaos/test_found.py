@@ -17,8 +17,6 @@ from tasks.selection.selection import METHODS
 from tasks.storage.apply.dataset import DatasetApplier
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 def stalled_storage(pipeline, method):
     """Opens the dataset now, and gives a function that takes its next batch."""

@@ -9,8 +9,6 @@ import pytest
 from tests.chaos import invariants
 from tests.chaos.workload import PRIVATE, set_up
 
-pytestmark = pytest.mark.once
-
 
 def lose(rows):
     return rows.filter(pc.not_equal(rows["hdr__change_seq"], 1))

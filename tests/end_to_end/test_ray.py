@@ -17,8 +17,6 @@ from tests.support.catalogs import lake_on
 from tests.support.pipeline import Pipeline
 from tests.support.servers import ROOT, wait_until
 
-pytestmark = pytest.mark.once
-
 TABLES, VIEWS = [f"t{n}" for n in range(12)], [f"v{n}" for n in range(4)]
 # A sequence is outside any snapshot, so it can open the gate for a read that is under way.
 GATE = """CREATE SEQUENCE gate; CREATE FUNCTION gated(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN

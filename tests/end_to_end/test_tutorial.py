@@ -19,8 +19,12 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from lakehouse.demo.postgres import free_port
 from tests.support.servers import ROOT
+
+pytestmark = pytest.mark.every_postgres
 
 PAGE_PORT = "55432"
 BLOCK = re.compile(r"(<!-- not tested -->\n)?```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)

@@ -22,8 +22,6 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import ROOT, missing, wait_until
 
-pytestmark = pytest.mark.once
-
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 COMPOSE = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())["services"]["lakehouse"]

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.servers import ROOT
 
-pytestmark = [pytest.mark.once, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 
 def run(*command, folder, env=None):

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from connectors.sources.contract import Dataset, Memory
+from connectors.sources.contract import Dataset, RecordedState
 from connectors.sources.kafka.client import KafkaClient, Topic
 from connectors.sources.kafka.layouts import blank
 from connectors.sources.kafka.rejects import REJECTS
@@ -11,7 +11,7 @@ _SYSTEM_PREFIXES = ("__", "_confluent", "_schemas", "_redpanda")
 class KafkaCatalog:
     """A cluster's topics as datasets. Their columns are recalled from landing's records, and learnt from messages."""
 
-    def __init__(self, client: KafkaClient, recall: Callable[[], Memory]) -> None:
+    def __init__(self, client: KafkaClient, recall: Callable[[], RecordedState]) -> None:
         self.topics: dict[str, Topic] = {}
         """As they were at the last look."""
         self._client = client

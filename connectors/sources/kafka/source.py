@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.kafka.catalog import KafkaCatalog
 from connectors.sources.kafka.client import KafkaClient
 from connectors.sources.kafka.messages import MessageParser
@@ -16,11 +16,11 @@ from connectors.types.batch import Position
 class KafkaSource(Source, Streamable, ChangeLog):
     """One Kafka cluster, which is its own change log. We create nothing on it, and it keeps nothing for us."""
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self.log = self
-        self._address = parse_url(binding)
-        self._client = KafkaClient(binding.connection, self._address)
-        self._catalog = KafkaCatalog(self._client, binding.recall)
+        self._address = parse_url(context)
+        self._client = KafkaClient(context.connection, self._address)
+        self._catalog = KafkaCatalog(self._client, context.recall)
 
     def identity(self) -> str:
         return f"Kafka cluster {self._catalog.cluster_id}"

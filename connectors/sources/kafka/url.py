@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from connectors.errors import LakehouseError, keep_secret
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 
 _PARAMETERS = ("tls", "sasl", "ssl-ca", "ssl-cert", "ssl-key", "registry", "registry-ca", "api-version")
 _MECHANISMS = ("plain", "scram-sha-256", "scram-sha-512")
@@ -42,8 +42,8 @@ class KafkaAddress:
         return ",".join(f"{host}:{port}" for host, port in self.servers)
 
 
-def parse_url(binding: Binding) -> KafkaAddress:
-    where, url = f"connections.{binding.connection}", _URL.fullmatch(binding.url)
+def parse_url(context: SourceContext) -> KafkaAddress:
+    where, url = f"connections.{context.connection}", _URL.fullmatch(context.url)
     servers = tuple((host, int(port or 9092)) for host, port in re.findall(_SERVER, url["servers"])) if url else ()
     if not url or any(port > 65535 for _, port in servers):
         raise LakehouseError(

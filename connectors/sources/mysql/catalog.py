@@ -3,7 +3,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from connectors.sources.contract import Binding, Dataset, Memory
+from connectors.sources.contract import Dataset, RecordedState, SourceContext
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.datasets import describe, is_shadow
@@ -25,14 +25,14 @@ _TRIES = 3
 class MysqlCatalog:
     """The server's tables and views as datasets, cached until DDL may have changed them."""
 
-    def __init__(self, binlog: Binlog, binding: Binding) -> None:
+    def __init__(self, binlog: Binlog, context: SourceContext) -> None:
         self.binlog = binlog
         self.read_to: Position = 0
         """The datasets reflect all DDL before this."""
         self.volatile: dict[Name, list[str]] = {}
         """The virtual columns whose values depend on the session that computes them."""
         self._server = binlog.server
-        self._binding = binding
+        self._context = context
         self._known: dict[Name, Identity] = {}
         self._streamed: tuple[Collection[Name], Position] | None = None
         self._has_ddl = False
@@ -42,10 +42,10 @@ class MysqlCatalog:
 
     def datasets(self) -> Sequence[Dataset]:
         # A stream knows more than has been recorded.
-        memory = Memory() if self._streamed else self._binding.recall()
+        memory = RecordedState() if self._streamed else self._context.recall()
         # Only a revoked dataset has a fingerprint. What it may not read may since have been left out of the selection.
         has_revoked = any(each.fingerprints for each in self._datasets)
-        state = self._server.ask(_COUNTERS), memory.datasets, has_revoked and self._binding.recall_selected()
+        state = self._server.ask(_COUNTERS), memory.datasets, has_revoked and self._context.recall_selected()
         if state != self._state or time.monotonic() >= self._expires_at:
             self._expires_at, self._state = time.monotonic() + _LONGEST_AGE, None
             # A session keeps the global privileges and roles that it began with.
@@ -69,7 +69,7 @@ class MysqlCatalog:
     def _ignores_case(self) -> bool:
         return bool(self._server.ask("SELECT @@lower_case_table_names")[0][0])
 
-    def _read(self, memory: Memory) -> list[Dataset]:
+    def _read(self, memory: RecordedState) -> list[Dataset]:
         recalled = {self.fold((each.namespace, each.table)): each for each in memory.datasets.values()}
         known = self._known | {name: Identity.of(each) for name, each in recalled.items() if "seen" in each.detail}
         token = BinlogResumeToken.parse(memory.resume_token)
@@ -78,7 +78,7 @@ class MysqlCatalog:
         tables, self._known = self._identify(known, [name for name in followed if name in known], start)
         self._has_ddl = False
         datasets = self._described(tables)
-        for name, last in self._binding.recall_selected().items():
+        for name, last in self._context.recall_selected().items():
             folded = self.fold(name)
             if self._is_in_scope(folded) and (hidden := revoked(self._server, name, last, tables.get(folded))):
                 datasets[folded] = hidden

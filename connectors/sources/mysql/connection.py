@@ -9,7 +9,7 @@ from typing import Any
 import pymysql
 
 from connectors.errors import LakehouseError, TransientError, redact
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.mysql.url import parse_url
 from connectors.sql import quoting
 
@@ -77,9 +77,9 @@ class MysqlConnection(pymysql.Connection):
 class MysqlServer:
     """One MySQL or MariaDB server: new connections to it, and a shared one for short queries."""
 
-    def __init__(self, binding: Binding) -> None:
-        self.name = binding.connection
-        self.address = parse_url(binding)
+    def __init__(self, context: SourceContext) -> None:
+        self.name = context.connection
+        self.address = parse_url(context)
         self._tls = self.address.tls
         self._id: str | None = None
         self._version: tuple[bool, tuple[int, ...]] | None = None

@@ -9,7 +9,7 @@ from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog
@@ -26,11 +26,11 @@ from connectors.types.batch import Position
 class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLog, CapturingLog):
     """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
-        self._server = MysqlServer(binding)
+    def __init__(self, context: SourceContext) -> None:
+        self._context = context
+        self._server = MysqlServer(context)
         self._binlog = Binlog(self._server)
-        self._catalog = MysqlCatalog(self._binlog, binding)
+        self._catalog = MysqlCatalog(self._binlog, context)
         self.log = self
         self._recognised: set[str] = set()
 
@@ -55,7 +55,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
             raise LakehouseError(cause, f"Run {grants} or exclude them.")
 
     def snapshot(self) -> MysqlSnapshot:
-        return MysqlSnapshot(self._catalog, self._binding.readers, has_position=False)
+        return MysqlSnapshot(self._catalog, self._context.readers, has_position=False)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.mysql.session import MysqlSession
@@ -92,7 +92,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         return MysqlStream(self._catalog, start)
 
     def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
-        return MysqlSnapshot(self._catalog, self._binding.readers, has_position=True)
+        return MysqlSnapshot(self._catalog, self._context.readers, has_position=True)
 
     def close(self) -> None:
         self._server.close()
@@ -100,7 +100,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
     def _has_taken_over_from(self, identity: str) -> bool:
         if not (match := re.match(r"MySQL server (\S+) at ", identity)):
             return False
-        server, token = self._server, BinlogResumeToken.parse(self._binding.recall().resume_token)
+        server, token = self._server, BinlogResumeToken.parse(self._context.recall().resume_token)
         if server.id not in (match[1], token.server if token else None):
             return shares_history(match[1], token, server)
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.

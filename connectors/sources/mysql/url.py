@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from connectors.errors import LakehouseError, keep_secret
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.problems import how_to_write_url
 
 _MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
@@ -27,10 +27,10 @@ class MysqlUrl:
         return self.socket or f"{self.host}:{self.port}"
 
 
-def parse_url(binding: Binding) -> MysqlUrl:
-    where = f"connections.{binding.connection}"
+def parse_url(context: SourceContext) -> MysqlUrl:
+    where = f"connections.{context.connection}"
     try:
-        url = urlsplit(binding.url)
+        url = urlsplit(context.url)
         port = url.port or 3306
     except ValueError:
         raise _unreadable(where) from None
@@ -46,7 +46,7 @@ def parse_url(binding: Binding) -> MysqlUrl:
     if mode not in _MODES:
         raise LakehouseError(f"{where} has an ssl-mode that is not known.", f"Use one of {', '.join(_MODES)}.")
     try:
-        tls = None if mode == "disabled" else _context(mode, options)
+        tls = None if mode == "disabled" else _tls_context(mode, options)
     except OSError as error:
         raise LakehouseError(
             f"The certificates of {where} cannot be read: {error.strerror}.", "Check ssl-ca, ssl-cert and ssl-key."
@@ -56,7 +56,7 @@ def parse_url(binding: Binding) -> MysqlUrl:
     return MysqlUrl(host, port, socket, user, password, database, tls, needs_tls=mode in _MODES[2:])
 
 
-def _context(mode: str, options: dict[str, str]) -> ssl.SSLContext:
+def _tls_context(mode: str, options: dict[str, str]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = mode == "verify_identity"
     if not mode.startswith("verify"):

@@ -12,7 +12,7 @@ import pyarrow.csv
 from psycopg import errors
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.contract import Binding, SchemaVersion
+from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.postgres.catalog import signatures
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
@@ -58,8 +58,8 @@ class Sessions:
         self._busy: set[PostgresConnection] = set()
         self._cancelled = False
 
-    def __reduce__(self) -> tuple[type["_Visit"], tuple[Binding, str | None]]:
-        return _Visit, (Binding(self._server.name, self._server.url, ""), self._name)
+    def __reduce__(self) -> tuple[type["_Visit"], tuple[SourceContext, str | None]]:
+        return _Visit, (SourceContext(self._server.name, self._server.url, ""), self._name)
 
     def cancel(self) -> None:
         with self._lock:
@@ -145,11 +145,11 @@ class _ForbiddenError(Exception):
 class _Visit:
     """What `Sessions` are in another process, where nothing would close an idle connection."""
 
-    binding: Binding
+    context: SourceContext
     snapshot: str
 
     def read(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
-        with closing(PostgresServer(self.binding)) as server, closing(Sessions(server, self.snapshot)) as sessions:
+        with closing(PostgresServer(self.context)) as server, closing(Sessions(server, self.snapshot)) as sessions:
             yield from sessions.read(version, part)
 
 

@@ -17,7 +17,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from connectors.errors import LakehouseError, TransientError, keep_secret, redact
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.postgres.hosting import ALLOW_HOST, FIND_SIGNS, SIGNS, Hosting, recognise
 from connectors.sources.postgres.pooling import pooler_error
 from connectors.sources.problems import how_to_write_url
@@ -180,10 +180,10 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
 class PostgresServer:
     """One PostgreSQL database: new connections to it, and a shared one for short queries."""
 
-    def __init__(self, binding: Binding) -> None:
-        self.name = binding.connection
-        self.url = binding.url
-        scheme, separator, rest = binding.url.partition("://")
+    def __init__(self, context: SourceContext) -> None:
+        self.name = context.connection
+        self.url = context.url
+        scheme, separator, rest = context.url.partition("://")
         try:
             given = conninfo_to_dict(scheme.lower() + separator + rest)
         except psycopg.Error:

@@ -6,7 +6,7 @@ from connectors.errors import LakehouseError
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, Snapshot
 from connectors.sources.capabilities.stream import Streamable
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.postgres.catalog import Contents, PostgresCatalog
 from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import describe, sql_name
@@ -19,11 +19,11 @@ from connectors.sql.quoting import quoted
 class PostgresSource(Source, Readable, Streamable, Queryable):
     """One PostgreSQL database."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._server = PostgresServer(binding)
-        self._catalog = PostgresCatalog(self._server, binding.publication or binding.name)
-        kind = GivenPublication if binding.publication else OwnPublication
-        self.log = PostgresLog(self._catalog, binding.name, kind(self._catalog))
+    def __init__(self, context: SourceContext) -> None:
+        self._server = PostgresServer(context)
+        self._catalog = PostgresCatalog(self._server, context.publication or context.name)
+        kind = GivenPublication if context.publication else OwnPublication
+        self.log = PostgresLog(self._catalog, context.name, kind(self._catalog))
         self._described: tuple[Contents | None, list[Dataset]] = None, []
 
     def identity(self) -> str:

@@ -38,7 +38,7 @@ class _Decoding:
     changes: list[Changes] = field(default_factory=list)
     unreadable: dict[str, Position] = field(default_factory=dict)
 
-    def give_up(self, datasets: set[str], message: int) -> None:
+    def reload(self, datasets: set[str], message: int) -> None:
         for dataset in datasets:
             self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
 
@@ -220,10 +220,10 @@ class PostgresStream(Stream, AcknowledgingStream):
                 self._decode_truncation(decoding, at)
                 continue
             self._relations[relation.oid] = relation
-            decoding.give_up(self._routes.newcomers(relation.oid), at)
+            decoding.reload(self._routes.newcomers(relation.oid), at)
             if not self._routes.owners(relation.oid):
                 # A partition that came and went between two polls took its rows with it.
-                decoding.give_up(self._parents(messages, at), at)
+                decoding.reload(self._parents(messages, at), at)
         self._decode_rows(decoding, start, count)
 
     def _decode_rows(self, decoding: _Decoding, start: int, stop: int) -> None:
@@ -238,7 +238,7 @@ class PostgresStream(Stream, AcknowledgingStream):
             route = self._routes.find(self._relations[oid])
             earlier = by_dataset[route.dataset] if route else []
             if route is None or (earlier and earlier[0][0].version.wanted != route.version.wanted):
-                decoding.give_up(self._routes.owners(oid), indices[-1])
+                decoding.reload(self._routes.owners(oid), indices[-1])
             else:
                 earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
         for decoded in by_dataset.values():
@@ -248,7 +248,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         for oid in decoding.messages.truncated(at):
             route = self._routes.find(self._relations[oid])
             if route is None or route.version.dataset.detail["oid"] != oid:
-                decoding.give_up(self._routes.owners(oid), at)
+                decoding.reload(self._routes.owners(oid), at)
                 continue
             no, width = np.zeros(1, np.bool_), len(route.columns)
             nothing = [pa.nulls(1, pa.binary())] * width

@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.sql.backend import SqlBackend
 from connectors.sources.sql.drivers import usable_url
 from connectors.sources.sql.failures import failure, refusal
@@ -29,9 +29,9 @@ _BACKENDS: dict[str, type[SqlBackend]] = {
 class SqlDatabase:
     """A SQLAlchemy engine, with the backend that knows its database's ways."""
 
-    def __init__(self, binding: Binding) -> None:
-        self.name = binding.connection
-        url = usable_url(binding)
+    def __init__(self, context: SourceContext) -> None:
+        self.name = context.connection
+        url = usable_url(context)
         self.backend = _BACKENDS.get(url.get_backend_name(), SqlBackend)(self.name, url)
         with self._connecting():
             self._engine = self.backend.engine()

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from sqlalchemy import URL, exc, make_url
 
 from connectors.errors import LakehouseError, keep_secret, redact
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 
 _DIALECT_PACKAGES = {
     "db2": "ibm-db-sa",
@@ -33,18 +33,18 @@ _SECRET_OPTION = re.compile(r"pass|pwd|secret|token|private_key$|odbc_connect", 
 _ODBC_PASSWORD = re.compile(r"(?:pwd|password)\s*=\s*(?:\{((?:[^}]|\}\})*)\}|([^;]*))", re.IGNORECASE)
 
 
-def usable_url(binding: Binding) -> URL:
+def usable_url(context: SourceContext) -> URL:
     """The URL, with its secrets noted and its driver imported."""
-    url = _parse(binding)
+    url = _parse(context)
     for secret in _secrets(url):
         keep_secret(secret)
         keep_secret(quote(secret, safe=""))
-    _import_driver(binding.connection, url)
+    _import_driver(context.connection, url)
     return url
 
 
-def _parse(binding: Binding) -> URL:
-    scheme, separator, rest = binding.url.partition("://")
+def _parse(context: SourceContext) -> URL:
+    scheme, separator, rest = context.url.partition("://")
     try:
         url = make_url(scheme.lower() + separator + rest)
     except (exc.ArgumentError, ValueError):
@@ -53,7 +53,7 @@ def _parse(binding: Binding) -> URL:
     # After a bare @ in a password, the password's tail is taken for the host or the database.
     if url is None or "@" in (url.host or "") or (url.host and "@" in (url.database or "")):
         raise LakehouseError(
-            f"connections.{binding.connection} is not a URL that SQLAlchemy can read.",
+            f"connections.{context.connection} is not a URL that SQLAlchemy can read.",
             "Write it as dialect+driver://user:${PASSWORD}@host:port/database. A password that comes from a "
             "${VARIABLE} may hold any character; one written in the URL must be percent-encoded.",
         )

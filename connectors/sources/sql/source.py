@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from connectors.errors import LakehouseError, TransientError, explain
 from connectors.sources.capabilities.query import Queryable
 from connectors.sources.capabilities.read import Readable
-from connectors.sources.contract import Binding, Dataset, Source
+from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import DeniedError
 from connectors.sources.sql.relation import select_rows
@@ -19,9 +19,9 @@ MAX_AGE_SECONDS = 300.0
 class SqlSource(Source, Readable, Queryable):
     """A database that we reach through SQLAlchemy, and whose log we cannot read."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._database = SqlDatabase(binding)
-        self._selected = binding.recall_selected
+    def __init__(self, context: SourceContext) -> None:
+        self._database = SqlDatabase(context)
+        self._selected = context.recall_selected
         self._lock = threading.Lock()
         self._datasets: list[Dataset] = []
         self._fingerprint: object = None

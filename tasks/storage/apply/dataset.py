@@ -213,7 +213,7 @@ class DatasetApplier:
 
     def _note(self, passed: ProgressNote) -> None:
         self._require_not_overtaken()
-        self._zone.note_passed(self.selected.name, passed)
+        self._zone.store_progress_note(self.selected.name, passed)
 
     def _require_not_overtaken(self) -> None:
         """A commit asserts what we read, but a note cannot. What looks lost may have been stored and pruned."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tasks.landing_zone.backlog import Action, Pending, actions
+from tasks.landing_zone.backlog import EntrySlice, RecordedStep, actions
 from tasks.landing_zone.records import START, ApplyPosition, Cascaded, Changed, Entry, Loaded, SchemaChanged
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.schema.holds import SuspendedError, hold_for
@@ -34,7 +34,7 @@ class TableState:
 class Operation:
     """Consecutive actions of one kind and one schema, which are written together."""
 
-    actions: tuple[Action, ...]
+    actions: tuple[EntrySlice, ...]
     layout: TableLayout | None
     """The tables' layout from here on. None if the actions are left out, and only their privacy rules count."""
     conversions: Retypes
@@ -54,7 +54,7 @@ class BatchTotals:
     rows: int | None = None
     """None if nothing was committed."""
 
-    def with_steps(self, steps: Sequence[Pending]) -> "BatchTotals":
+    def with_steps(self, steps: Sequence[RecordedStep]) -> "BatchTotals":
         files, last = [file for each in steps for file in each.step.files], steps[-1]
         read_to = last.read_to or (last.step.load.time if last.step.load else self.read_to)
         return BatchTotals(self.files + len(files), self.size + sum(file.size for file in files), read_to)
@@ -77,7 +77,7 @@ class BatchPlan:
     hold: SuspendedError | None = None
     """Why the next step must wait for a person."""
 
-    def add(self, planned: Sequence[Action], through: ApplyPosition) -> None:
+    def add(self, planned: Sequence[EntrySlice], through: ApplyPosition) -> None:
         for entry in (each.entry for each in planned):
             if isinstance(entry, Cascaded):
                 self.cascade_checks.append(entry)
@@ -87,7 +87,7 @@ class BatchPlan:
         for _, alike in itertools.groupby(written, lambda each: (type(each.entry), each.entry.columns)):
             self._add_alike(tuple(alike), through)
 
-    def _add_alike(self, alike: tuple[Action, ...], through: ApplyPosition) -> None:
+    def _add_alike(self, alike: tuple[EntrySlice, ...], through: ApplyPosition) -> None:
         entry = alike[0].entry
         layout, is_loaded = self.tables.layout, self.tables.is_loaded
         old = reprotected(layout, entry.columns) if layout else None
@@ -101,10 +101,10 @@ class BatchPlan:
 
 
 def plan_batch(
-    groups: Iterable[Sequence[Pending]], tables: TableState, selected: SelectedDataset, is_approved: IsApproved
+    groups: Iterable[Sequence[RecordedStep]], tables: TableState, selected: SelectedDataset, is_approved: IsApproved
 ) -> BatchPlan:
     """Take groups from the backlog until the batch is full, or a schema change that is not approved holds it up."""
-    plan, gathered = BatchPlan(tables), list[Action]()
+    plan, gathered = BatchPlan(tables), list[EntrySlice]()
     count = loads = 0
     for group in groups:
         position, planned = group[-1].place, actions(group)

@@ -14,7 +14,7 @@ from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.threads import thread_pool
 from connectors.types.arrays import arrow_type
 from tasks.header_columns import POSITION, lake_columns
-from tasks.landing_zone.backlog import Action
+from tasks.landing_zone.backlog import EntrySlice
 from tasks.landing_zone.records import Changed, LandedFile, Loaded, Truncated
 from tasks.privacy.keys import Keyring
 from tasks.storage.apply.plan import Operation, is_irreplaceable
@@ -45,7 +45,7 @@ def write_operation(operation: Operation, writer: PairWriter, landing: ObjectSto
             writer.evolve(layout)
 
 
-def _read_changes(landing: ObjectStore, actions: Sequence[Action]) -> Iterator[pa.Table]:
+def _read_changes(landing: ObjectStore, actions: Sequence[EntrySlice]) -> Iterator[pa.Table]:
     types = {name: arrow_type(type_) for name, type_ in lake_columns(actions[0].entry.columns).items()}
     files = (action.entry.file for action in actions if isinstance(action.entry, Changed))
     for action, content in zip(actions, _read_ahead(landing, files), strict=True):

@@ -179,7 +179,7 @@ class _Storage:
     def _poll_forget_requests(self) -> None:
         is_local = not self._task.onboarding.lake.landing_location.startswith("s3://")
         self._next_forget_poll = time.monotonic() + (_POLL_RANGE[1] if is_local else _SLOW_POLL)
-        asked = self._zone.forgettings() if self._schedulers else {}
+        asked = self._zone.forget_requests() if self._schedulers else {}
         for name, scheduler in self._schedulers.items() if asked else ():
             if requests := asked.get(folder_name(name)):
                 scheduler.ask_to_forget(requests)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.types.schema import Schema
-from tasks.landing_zone.backlog import Action
+from tasks.landing_zone.backlog import EntrySlice
 from tasks.selection.selection import SelectedDataset
 from tasks.tables.layout import TableLayout, advance, reprotected
 
@@ -13,7 +13,9 @@ class SuspendedError(LakehouseError):
     """A schema change that waits for a person. `lakehouse resume` lets the dataset go on."""
 
 
-def hold_for(selected: SelectedDataset, layout: TableLayout | None, actions: Sequence[Action]) -> SuspendedError | None:
+def hold_for(
+    selected: SelectedDataset, layout: TableLayout | None, actions: Sequence[EntrySlice]
+) -> SuspendedError | None:
     """Why these actions must not be applied to tables with this layout, until a person approves."""
     config = selected.config
     resume = f"lakehouse resume '{selected.name}'"

@@ -90,8 +90,8 @@ def _count_new_checks(current: TargetTable, target: TargetSpec) -> None:
 
 def _catch_up_current(current: TargetTable, changes: TargetTable, index: KeyIndex) -> None:
     """Apply the versions that only the changes table has: after a crash between their commits."""
-    is_rewritten = changes.owes_erasure
-    current.owes_erasure |= is_rewritten
+    is_rewritten = changes.needs_erasure
+    current.needs_erasure |= is_rewritten
     if is_rewritten:
         # A protected column may have changed type in place. No old file will stay, so any field can be replaced.
         types = dict(zip(changes.layout.lineages, changes.layout.columns.columns, strict=True))

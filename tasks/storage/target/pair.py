@@ -62,7 +62,7 @@ class TablePair:
 
     @property
     def awaiting_erasure(self) -> list[TargetTable]:
-        return [table for table in (self.current, self.changes, self.dormant) if table and table.owes_erasure]
+        return [table for table in (self.current, self.changes, self.dormant) if table and table.needs_erasure]
 
     def have_moved(self) -> bool:
         """Whether the catalog has later progress than ours."""
@@ -100,7 +100,7 @@ class TablePair:
         """Commit the current table's privacy rules to a changes table that is behind, or has columns of its own."""
         if changes and self.current:
             self.privacy_rewrite([changes], self.current.layout.columns, self._is_live)
-            if changes.owes_erasure and changes.is_changed:
+            if changes.needs_erasure and changes.is_changed:
                 changes.commit(changes.progress)
 
     def _is_live(self, keys: pa.Array) -> Mask:

@@ -11,8 +11,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 from tests.support.topics import Topics
 
-pytestmark = pytest.mark.once
-
 
 def transactions(db):
     db.send("t", {"v": "plain"})

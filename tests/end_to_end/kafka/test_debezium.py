@@ -16,8 +16,6 @@ from tests.support.registry import schema_registry
 from tests.support.servers import ROOT
 from tests.support.topics import Topics
 
-pytestmark = pytest.mark.once
-
 BEFORE = """
     CREATE TABLE typed(id int PRIMARY KEY, small smallint, big bigint, f float4, d float8, flag boolean, s text,
         price numeric(8,2), wide numeric(38,10), free numeric, day date, clock time, at timestamp, at3 timestamp(3),

@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.topics import envelope, key_of
 
-pytestmark = pytest.mark.once
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
 
 

@@ -3,10 +3,6 @@
 import codecs
 import json
 
-import pytest
-
-pytestmark = pytest.mark.once
-
 
 def test_messages_are_appended_with_their_place_and_their_types_are_inferred(pipeline, db):
     row = {"n": 1, "x": 1.5, "s": 'é"\n', "b": True, "o": {"a": [1]}, "huge": 10**30, "never": None}

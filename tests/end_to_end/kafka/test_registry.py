@@ -14,8 +14,6 @@ from tests.support.registry import schema_registry
 from tests.support.seeds import seeds
 from tests.support.topics import encoded, envelope, key_of
 
-pytestmark = pytest.mark.once
-
 SCHEMA = {
     "type": "record",
     "name": "Sale",

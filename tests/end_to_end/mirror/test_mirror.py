@@ -26,8 +26,6 @@ from tests.support.servers import missing, wait_until
 from tests.support.snowflake_account import SqlError
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 T, CHANGES = '"LAKE"."SHOP_MAIN$ICEBERG"."T"', '"LAKE"."SHOP_MAIN$ICEBERG"."T__CHANGES"'
 
 

@@ -11,8 +11,6 @@ from lakehouse.demo.postgres import free_port
 from tests.support.mirrored import private_key, write_key
 from tests.support.snowflake_server import ACCOUNT, PASSWORD, USER, SnowflakeServer
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def server(tmp_path):

@@ -5,8 +5,6 @@ import pytest
 from tests.support.mysql import only_mariadb
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 BOTH = "ON DELETE CASCADE ON UPDATE CASCADE"
 
 

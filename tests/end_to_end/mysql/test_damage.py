@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import pytest
 
 from connectors.errors import LakehouseError
-from connectors.sources.contract import Binding, SchemaVersion
+from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.mysql import binary_json
 from connectors.sources.mysql.positions import MysqlGtids
 from connectors.sources.mysql.statements import effects_of
@@ -20,8 +20,6 @@ from connectors.sources.mysql.wire import DamagedError
 from connectors.sources.registry import open_source
 from tests.support.mysql import MysqlDatabase, mysql_server
 from tests.support.seeds import seeds
-
-pytestmark = pytest.mark.once
 
 TABLE = """CREATE TABLE t(id bigint unsigned PRIMARY KEY, n decimal(20,6), f double, d date, at datetime(3),
     ts timestamp(6) NULL, tm time(2), y year, e enum('a','b'), s set('x','y'), bits bit(9), k binary(3),
@@ -52,7 +50,7 @@ def recorded():
     with (
         mysql_server() as server,
         MysqlDatabase(server) as db,
-        closing(open_source(Binding("db", db.url, "fuzz"))) as source,
+        closing(open_source(SourceContext("db", db.url, "fuzz"))) as source,
     ):
         db(TABLE)
         [dataset] = source.discover()

@@ -12,7 +12,7 @@ from tests.end_to_end.mysql.test_random_ddl import SETTINGS, Migrations
 from tests.support.mysql import only_mariadb
 from tests.support.seeds import seeds
 
-pytestmark = [pytest.mark.once, only_mariadb]
+pytestmark = only_mariadb
 
 
 def columns_of(cursor):

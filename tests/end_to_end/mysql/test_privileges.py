@@ -5,8 +5,6 @@ import pytest
 from tests.support.mysql import mysql_server
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture(scope="module")
 def mysql():

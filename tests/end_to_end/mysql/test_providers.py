@@ -9,7 +9,7 @@ import pytest
 from tests.support.mysql import MysqlDatabase, mysql_server, only_mariadb
 from tests.support.pipeline import Pipeline
 
-pytestmark = [pytest.mark.once, only_mariadb]
+pytestmark = only_mariadb
 
 RDS = """
     CREATE TABLE mysql.rds_configuration(name varchar(100) PRIMARY KEY, value varchar(100), description varchar(300));

@@ -16,7 +16,7 @@ import pytest
 from tests.support.mysql import only_mariadb
 from tests.support.seeds import seeds
 
-pytestmark = [pytest.mark.once, only_mariadb]
+pytestmark = only_mariadb
 
 TABLES = [f"t{number}" for number in range(5)]
 COLUMNS = ["a", "b", "c", "d", "e", "vector", "period", "é", "comment"]

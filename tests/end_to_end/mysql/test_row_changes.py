@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.mysql import only_mariadb, only_mysql
 
-pytestmark = pytest.mark.once
-
 
 def reloads(pipeline):
     return [text for text in pipeline.events() if text.startswith("Read") and "first load" not in text]

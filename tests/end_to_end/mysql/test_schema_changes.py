@@ -8,8 +8,6 @@ import pytest
 from tests.support.seeds import seeds
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 def field_id(pipeline, name):
     return pipeline.table().schema().find_field(name).field_id

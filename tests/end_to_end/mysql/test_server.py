@@ -16,8 +16,6 @@ from tests.support.mysql import MysqlDatabase, mysql_server, only_mysql
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 def gaps(pipeline):
     return [text for text in pipeline.events() if "gap" in text]

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.mysql import only_mariadb
 
-pytestmark = pytest.mark.once
-
 REPLICATION = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
 
 

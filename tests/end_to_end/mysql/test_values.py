@@ -10,8 +10,6 @@ import pytest
 from tests.support.mysql import only_mariadb, only_mysql
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
-
 
 def by_load_and_by_log(pipeline, columns, rows, settings="SET sql_mode = 'ALLOW_INVALID_DATES'"):
     """`rows` are SQL. Both tables must equal the source, and a reload of the logged one find nothing."""

@@ -11,8 +11,6 @@ from lakehouse.daemon import pipe_scheduler as scheduler
 from tasks.pipes.runs import BusyError, RunLog
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 def test_runs_never_overlap_and_nothing_is_deleted_on_a_schedule_without_leave(pipes):
     pipes.write("in.csv", "n\n1\n")

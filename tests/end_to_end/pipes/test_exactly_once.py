@@ -15,8 +15,6 @@ from tests.support.pipes import ordered
 from tests.support.pooler import pgbouncer
 from tests.support.servers import ROOT
 
-pytestmark = pytest.mark.once
-
 ICEBERG = {"table": "out.t", "mode": "append"}
 
 

@@ -6,12 +6,8 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.leaks import leaks
 from tests.support.servers import ROOT
-
-pytestmark = pytest.mark.once
 
 
 def example(pipes, name):

@@ -15,8 +15,6 @@ from connectors.errors import LakehouseError
 from lakehouse.pipes.catalog import search_catalog
 from tests.support.failpoints import WHILE_WRITING
 
-pytestmark = pytest.mark.once
-
 
 def export(pipes, values, file="out.csv", **target):
     pipes.write("in.csv", "n\n1\n")

@@ -10,8 +10,6 @@ from lakehouse.daemon import pipe_scheduler as scheduler
 from lakehouse.status.collect import read_status
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 TEMPLATE = """
 parameters: {name: text, sample: {type: layout, default: a.csv}}
 pipe:

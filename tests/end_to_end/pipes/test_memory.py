@@ -1,9 +1,6 @@
 """What a pipe keeps in memory."""
 
 import duckdb
-import pytest
-
-pytestmark = pytest.mark.once
 
 
 def test_a_join_keeps_its_smaller_side_in_memory_whichever_is_named_first(pipes):

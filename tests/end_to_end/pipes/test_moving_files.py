@@ -15,8 +15,6 @@ from tasks.pipes.transfers.stubs import rehydrate_files
 from tests.support.failpoints import WHILE_MOVING_FILES
 from tests.support.shares import azurite, samba
 
-pytestmark = pytest.mark.once
-
 FILES = {"a.txt": b"a", "deep/b #1.bin": b"b" * 1000, "empty": b""}
 STUBS = sorted(f"{name}.lakehouse-stub" for name in FILES)
 

@@ -22,8 +22,6 @@ from tests.support.failpoints import WHILE_MOVING_ROWS, WHILE_WRITING
 from tests.support.leaks import leaks
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 SHOP = """
 CREATE TABLE orders(id int PRIMARY KEY, card text, is_old boolean);
 CREATE TABLE items(n int, order_id int, PRIMARY KEY (order_id, n),

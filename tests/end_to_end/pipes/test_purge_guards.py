@@ -21,7 +21,7 @@ CHILD = "CREATE TABLE child(id int REFERENCES t ON DELETE {})"
 
 
 def cases(*rows):
-    return [pytest.param(*row, marks=[pytest.mark.once] * (row[0] != "postgresql")) for row in rows]
+    return [pytest.param(*row, marks=[pytest.mark.every_postgres] * (row[0] == "postgresql")) for row in rows]
 
 
 @pytest.fixture
@@ -141,6 +141,7 @@ def test_a_delete_trigger_is_refused_until_it_is_allowed_by_name(pipes, source, 
     assert (ids(source, "t"), ids(source, "kept")) == ([2, 3], [])
 
 
+@pytest.mark.every_postgres
 @pytest.mark.parametrize("kind", ["postgresql"])
 @pytest.mark.parametrize(
     "setup",
@@ -160,6 +161,7 @@ def test_rules_and_the_triggers_of_partitions_and_children_are_refused(pipes, so
     assert (ids(source, "kept"), "tidy on public." in str(run.error)) == ([1, 2], True)
 
 
+@pytest.mark.every_postgres
 @pytest.mark.parametrize("kind", ["postgresql"])
 def test_triggers_that_the_delete_cannot_fire_are_no_obstacle(pipes, source):
     source(f"""{WIPE}; {CHILD.format("CASCADE")}; CREATE TABLE heir() INHERITS (t); INSERT INTO heir VALUES (1);
@@ -219,7 +221,6 @@ def test_a_target_that_would_displace_moved_rows_loses_none(pipes, database, kin
     assert (cause in said, ids(target, "kept") + ids(source, "t")) == (True, [1, 2, 3])
 
 
-@pytest.mark.once
 def test_a_row_that_an_allowed_trigger_of_the_target_drops_stays_at_the_source(pipes, database):
     source, target = database("sqlite", "shop", "delete"), database("sqlite", "to", "write")
     source(TABLES)

@@ -14,8 +14,6 @@ import pytest
 from tests.support.random_files import random_files
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
-
 
 def is_same(found, written):
     """A column may have a wider type than one file gave it, or be text."""

@@ -8,8 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-pytestmark = pytest.mark.once
-
 CLEAN = "id,zip,last_name,born,amount\n1,00501,Núñez,1990-01-31,1234.5\n2,10001,,2001-02-03,-0.25\n"
 EUROPEAN = "id;zip;last_name;born;amount\n1;00501;Núñez;31.01.1990;1.234,50\n2;10001;;03.02.2001;-0,25\n"
 ROWS = [(1, "00501", "Núñez", datetime.date(1990, 1, 31), 1234.5), (2, "10001", None, datetime.date(2001, 2, 3), -0.25)]

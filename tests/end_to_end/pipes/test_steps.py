@@ -17,8 +17,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.pipes import ordered
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def people(pipes):

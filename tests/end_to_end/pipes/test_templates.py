@@ -9,8 +9,6 @@ from lakehouse.pipes.instances import pipes_named
 from lakehouse.status.collect import read_status
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 TEMPLATE = """
 parameters:
   supplier: text

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.every_postgres
 
 
 class Model:

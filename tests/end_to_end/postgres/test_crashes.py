@@ -11,8 +11,6 @@ from connectors.failpoints import Failpoint
 from tests.support.failpoints import ELSEWHERE
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 WITH_A_FIRST_LOAD = ["selection_written", "tables_published", "slot_created", "slot_dropped", "load_file_written"]
 WITH_A_FIRST_LOAD += ["table_created", "table_created:2", "record_written", "changes_committed", "manifests_written:2"]
 WITH_CHANGES = ["change_file_written", "record_written", "position_acknowledged", "table_files_written"]

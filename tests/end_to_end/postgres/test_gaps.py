@@ -13,6 +13,8 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import QUICK, wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 MENDED = [("I", 1, "a"), ("i", 2, "gap"), ("I", 3, "after")]
 
 

@@ -22,6 +22,8 @@ from tests.support.database import Database
 from tests.support.oracle import assert_equals_source
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.every_postgres
+
 FIRST_SEED = int(os.environ.get("LAKEHOUSE_TEST_SEED", "0"))
 ROUNDS = int(os.environ.get("LAKEHOUSE_TEST_ROUNDS", "2"))
 ROWS = 200

@@ -14,8 +14,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.pipes import Pipes
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 HISTORY = [("L", 1, "a"), ("U", 1, "b"), ("U", 1, "c")]
 
 

@@ -1,13 +1,9 @@
 """Managed services, as a real server with their roles and a proxy that refuses what they are reported to."""
 
-import pytest
-
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 from tests.support.wire_proxy import WireProxy
-
-pytestmark = pytest.mark.once
 
 RDS = "CREATE ROLE rds_superuser; CREATE ROLE rds_replication"
 SERVICES = [

@@ -14,7 +14,6 @@ from tests.support.memory import peak_megabytes
 from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
 WIDE = ", ".join(f"c{number} decimal(20,2)" for number in range(400))
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 
 def test_a_rename_reaches_the_values_that_print_the_name(pipeline):
     db, role = pipeline.db, f"role_{uuid.uuid4().hex[:12]}"
@@ -31,7 +33,6 @@ def test_a_rename_reaches_the_values_that_print_the_name(pipeline):
     assert values == ["z.b", '(1,"z.g(integer)")', ["z.e"], "z.k", f"{role}_2=r/postgres", "z"]
 
 
-@pytest.mark.once
 def test_a_running_daemon_sees_such_a_rename_and_reloads_nothing_for_a_temporary_table(pipeline):
     pipeline.db("""
         CREATE FUNCTION f() RETURNS int RETURN 1;

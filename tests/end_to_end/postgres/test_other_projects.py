@@ -2,12 +2,8 @@
 
 import shutil
 
-import pytest
-
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
-
-pytestmark = pytest.mark.once
 
 
 def test_nobody_is_advised_to_drop_another_projects_slot(own_postgres, tmp_path):

@@ -21,7 +21,7 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 
 # PySpark leaves a socket unclosed for each result.
-pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 BATCHES = 14
 ARRANGED = {"merged": "merge_on_read", "copied": "copy_on_write"}

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from connectors.errors import TransientError
-from connectors.sources.contract import Binding, SchemaVersion
+from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.registry import open_source
 from lakehouse.status.store import StatusStore
 from tests.support.database import Database
@@ -15,8 +15,6 @@ from tests.support.pipes import Pipes
 from tests.support.pooler import pgbouncer
 from tests.support.servers import wait_until
 from tests.support.wire_proxy import WireProxy
-
-pytestmark = pytest.mark.once
 
 ORDERS = """
 CREATE TABLE orders(id int PRIMARY KEY, at timestamptz, day date, span interval, bytes bytea, ratio float8, note text);
@@ -122,7 +120,7 @@ def test_a_read_through_a_pooler_lets_ddl_in_between_its_ranges_and_then_fails(d
     db("CREATE TABLE t AS SELECT g AS a, -g AS b FROM generate_series(1, 1000) g")
     with (
         pgbouncer(db) as pooler,
-        closing(open_source(Binding("shop_db", pooler.url, "lakehouse_shop"))) as source,
+        closing(open_source(SourceContext("shop_db", pooler.url, "lakehouse_shop"))) as source,
         closing(source.snapshot()) as snapshot,
         db.connect() as migration,
         ThreadPoolExecutor(1) as thread,

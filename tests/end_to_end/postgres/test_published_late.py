@@ -5,6 +5,8 @@ import pytest
 from connectors.sources.postgres import log
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 
 @pytest.mark.parametrize("piece_bytes", [40, 1 << 20])
 def test_a_table_that_is_published_under_an_open_write_keeps_getting_its_changes(t, monkeypatch, piece_bytes):

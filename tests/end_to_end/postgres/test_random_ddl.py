@@ -13,7 +13,7 @@ from tests.support.mutations import SETUP, TABLES, Mutator
 from tests.support.seeds import seeds
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.every_postgres
 
 
 def assert_history_ends_in_current(pipeline, table):

@@ -25,7 +25,7 @@ PAGILA_CHANGES = """
     INSERT INTO film_category(film_id, category_id) SELECT film_id, 1 + film_id % 16 FROM film"""
 
 
-@pytest.mark.parametrize("where", ["local", pytest.param("s3", marks=pytest.mark.once)])
+@pytest.mark.parametrize("where", [pytest.param("local", marks=pytest.mark.every_postgres), "s3"])
 def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, request, where):
     db.load_pagila()
     lake = request.getfixturevalue("s3").lake(tmp_path) if where == "s3" else None
@@ -44,6 +44,7 @@ def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, 
         assert pipeline.cli("verify").stdout.count("equal") == 23
 
 
+@pytest.mark.every_postgres
 def test_a_load_taken_while_pgbench_writes_ends_equal_with_each_change_once(pipeline, monkeypatch):
     monkeypatch.setattr("connectors.sources.postgres.snapshot.CHUNK_BYTES", 1 << 20)
     db = pipeline.db
@@ -70,6 +71,7 @@ def test_a_load_taken_while_pgbench_writes_ends_equal_with_each_change_once(pipe
     assert pipeline.dataset("public.pgbench_accounts").updates == pipeline.dataset("public.pgbench_history").inserts
 
 
+@pytest.mark.every_postgres
 @pytest.mark.parametrize("added_later", [False, True])
 def test_nothing_falls_between_the_snapshot_and_the_stream(pipeline, monkeypatch, added_later):
     db = pipeline.db

@@ -8,7 +8,7 @@ from connectors.sources.postgres.snapshot import PostgresSnapshot
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.every_postgres
 
 
 @pytest.fixture

@@ -10,8 +10,6 @@ from tasks.landing.poller import Poller
 from tasks.storage.target import writer
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def often(pipeline):

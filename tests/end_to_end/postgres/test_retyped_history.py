@@ -14,8 +14,6 @@ from tests.support.database import Database
 from tests.support.mirrored import mirrored
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
-
 AN_ID = "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 NOON, MIDNIGHT = map(datetime.fromisoformat, ("2024-01-02 12:00:00.5", "2024-01-02"))
 # The old type, the new one, and for each of two rows its old value and what the view should show.

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.every_postgres
+
 BIG = "q" * 20_000
 
 

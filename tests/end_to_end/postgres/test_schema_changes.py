@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 PARTITIONED = """
     CREATE TABLE t(id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
     CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (10);

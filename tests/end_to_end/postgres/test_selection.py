@@ -8,7 +8,7 @@ import pytest
 from connectors.errors import LakehouseError
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.every_postgres
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from lakehouse.demo.postgres import free_port
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.every_postgres
+
 TABLE = "CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1)"
 
 

@@ -12,6 +12,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.proxy import SilencingProxy
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 SLOT = "FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"
 
 
@@ -63,7 +65,6 @@ def test_a_slow_upload_neither_times_out_the_stream_nor_lets_the_slot_pass(t, mo
     assert held_back == (False, [reader])
 
 
-@pytest.mark.once
 def test_landing_goes_on_while_the_catalog_is_down(t):
     catalog = t.folder / "lake" / "catalog.db"
     content = catalog.read_bytes()
@@ -78,7 +79,6 @@ def test_landing_goes_on_while_the_catalog_is_down(t):
 
 
 @pytest.mark.parametrize("which", [b"", b"replication"], ids=["all", "the stream"])
-@pytest.mark.once
 def test_a_connection_that_dies_silently_is_noticed(db, tmp_path, monkeypatch, which):
     for module in ("connection", "replication"):
         monkeypatch.setattr(f"connectors.sources.postgres.{module}.SILENCE_LIMIT", 1.5)
@@ -93,7 +93,6 @@ def test_a_connection_that_dies_silently_is_noticed(db, tmp_path, monkeypatch, w
             assert pipeline.changes() == [("I", 1)]
 
 
-@pytest.mark.once
 def test_a_slow_read_is_not_taken_for_a_dead_connection(pipeline, monkeypatch):
     monkeypatch.setattr("connectors.sources.postgres.connection.SILENCE_LIMIT", 0.9)
     pipeline.db("CREATE VIEW t AS SELECT 1 AS n FROM pg_sleep(3.5)")
@@ -101,7 +100,6 @@ def test_a_slow_read_is_not_taken_for_a_dead_connection(pipeline, monkeypatch):
     assert pipeline.rows() == [(1,)]
 
 
-@pytest.mark.once
 def test_a_locked_table_holds_up_neither_its_writers_nor_the_other_datasets(pipeline):
     db = pipeline.db
     db("CREATE TABLE t(id int); CREATE TABLE u(id int); INSERT INTO u VALUES (1)")

@@ -15,8 +15,6 @@ from tasks.pipes.transfers.stubs import rehydrate_files
 from tests.support.pipeline import Pipeline
 from tests.support.stored import PROTECTED, add_rules_and_pipes, run
 
-pytestmark = pytest.mark.once
-
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 

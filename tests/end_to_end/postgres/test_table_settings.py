@@ -13,8 +13,6 @@ from tasks.maintenance.manual import keep_up
 from tests.support.catalogs import live_files
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
-
 TABLE = """CREATE TABLE t(id int PRIMARY KEY, at date, v int);
     INSERT INTO t SELECT g, DATE '2024-01-01' + g, g % 7 FROM generate_series(1, 90) g"""
 

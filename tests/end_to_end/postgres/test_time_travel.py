@@ -11,8 +11,6 @@ from tests.support.catalogs import glue_lake, moto, rest_lake
 from tests.support.pipeline import Pipeline
 from tests.support.pipes import Pipes
 
-pytestmark = pytest.mark.once
-
 
 def commit_rows(pipeline, ids):
     """One commit for each. Gives, by the number of rows, a time in milliseconds at which the table had them."""

@@ -12,6 +12,8 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import QUICK, postgres_binaries, wait_until
 
+pytestmark = pytest.mark.every_postgres
+
 PARTITIONED = """CREATE TABLE t(id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
     CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (10); INSERT INTO t VALUES (1, 'hush-hush')"""
 BOUNDS = "FOR VALUES FROM (10) TO (20)"

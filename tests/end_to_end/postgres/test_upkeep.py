@@ -7,11 +7,8 @@ from pathlib import Path
 from unittest import mock
 
 import pyarrow.parquet as pq
-import pytest
 
 from tests.support.servers import wait_until
-
-pytestmark = pytest.mark.once
 
 DAY = 86_400
 

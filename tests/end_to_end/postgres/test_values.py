@@ -22,6 +22,8 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import QUICK, missing, postgres_binaries
 
+pytestmark = pytest.mark.every_postgres
+
 PATHS = ("load", "log", "reload")
 LAST_INSTANT = datetime(9999, 12, 31, 23, 59, 59, 999999, UTC)
 AN_ID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"

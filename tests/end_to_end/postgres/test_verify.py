@@ -13,7 +13,7 @@ from tasks.verify.verify import verify
 from tests.support.servers import wait_until
 from tests.support.writers import writing
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.every_postgres
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_with_the_tasks_down_a_change_at_the_source_is_a_difference(filled):
     assert "c was added" in filled.cli("verify", status=1).stdout
 
 
-@pytest.mark.parametrize("method", ["cdc", pytest.param("reload_and_compare", marks=pytest.mark.once)])
+@pytest.mark.parametrize("method", ["cdc", "reload_and_compare"])
 def test_under_live_writes_it_passes_and_still_finds_tampering(filled, method):
     filled.configure(update_method=method)
     filled.sync()

@@ -10,8 +10,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 MASK = {"method": "mask", "keep_last": 1}
 RULES = {"%.t": {"email": "tokenize", "card": MASK}}
 

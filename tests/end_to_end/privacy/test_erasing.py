@@ -14,8 +14,6 @@ from tests.support.leaks import decoded, leaks
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 MASK = {"method": "mask", "keep_last": 4}
 RULES = {"public.t": {"email": "tokenize", "card": MASK}}
 SECRETS = "SECRET", "789456"

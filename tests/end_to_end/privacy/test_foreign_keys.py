@@ -12,7 +12,6 @@ from tests.support.pipes import Pipes
 from tests.support.sqlite import SqliteFile
 from tests.support.topics import Topics
 
-once = pytest.mark.once
 TABLES = """
     CREATE TABLE users(email varchar(40) PRIMARY KEY);
     CREATE TABLE notes(n int, owner varchar(40), PRIMARY KEY (n, owner), FOREIGN KEY (owner) REFERENCES users(email));
@@ -30,6 +29,7 @@ def assert_joined(pipeline):
     assert leaks(pipeline.folder, "SECRET") == []
 
 
+@pytest.mark.every_postgres
 @pytest.mark.parametrize("scheme", ["postgresql", "postgresql+pg8000"])
 @pytest.mark.parametrize("rule", [RULE, {"%.tags": {"who": "tokenize"}}], ids=["down", "up"])
 def test_a_rule_follows_a_chain_of_foreign_keys_either_way(db, tmp_path, scheme, rule):
@@ -40,7 +40,6 @@ def test_a_rule_follows_a_chain_of_foreign_keys_either_way(db, tmp_path, scheme,
         assert_joined(pipeline)
 
 
-@once
 def test_a_rule_follows_mysqls_foreign_keys(mysql, tmp_path):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
         db(TABLES)
@@ -49,7 +48,6 @@ def test_a_rule_follows_mysqls_foreign_keys(mysql, tmp_path):
         assert_joined(pipeline)
 
 
-@once
 def test_a_rule_follows_sqlites_foreign_keys_however_they_are_spelt(tmp_path):
     db = SqliteFile(tmp_path / "source.db")
     db(TABLES.replace("users(email))", "USERS)").replace("notes(n, owner)", "Notes(N, OWNER)"))
@@ -59,7 +57,6 @@ def test_a_rule_follows_sqlites_foreign_keys_however_they_are_spelt(tmp_path):
         assert_joined(pipeline)
 
 
-@once
 def test_preview_names_the_column_whose_rule_is_followed(pipeline):
     pipeline.db(TABLES)
     pipeline.configure(privacy=RULE, exclude=["public.users", "public.notes"])
@@ -69,7 +66,6 @@ def test_preview_names_the_column_whose_rule_is_followed(pipeline):
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_tokens_join_across_columns_of_other_types(pipeline):
     pipeline.db("""
         CREATE TABLE p(n numeric(12,2) PRIMARY KEY, c char(9) UNIQUE, v text UNIQUE, d date UNIQUE, t timestamp UNIQUE);
@@ -85,6 +81,7 @@ def test_tokens_join_across_columns_of_other_types(pipeline):
     assert pipeline.rows("c") == [(id_, *parent, parent[0]) for id_ in (1, 2)]
 
 
+@pytest.mark.every_postgres
 def test_a_foreign_key_that_comes_later_rewrites_the_lake_and_one_that_goes_leaves_the_rule(pipeline):
     pipeline.db("""CREATE TABLE users(email text PRIMARY KEY); INSERT INTO users VALUES ('SECRETa'), ('SECRETb');
         CREATE TABLE notes(id int PRIMARY KEY, owner text) PARTITION BY RANGE (id);
@@ -104,7 +101,6 @@ def test_a_foreign_key_that_comes_later_rewrites_the_lake_and_one_that_goes_leav
     pipeline.assert_equal()
 
 
-@once
 def test_a_view_of_a_follower_is_held_and_keep_exempts_a_follower(pipeline):
     pipeline.db(f"{TABLES}; CREATE VIEW w AS SELECT who FROM tags")
     pipeline.configure(privacy=RULE | {"%.%": {"%": "keep"}})
@@ -115,7 +111,6 @@ def test_a_view_of_a_follower_is_held_and_keep_exempts_a_follower(pipeline):
     assert pipeline.rows("w") == pipeline.rows("tags", "who") == [("SECRETa",)]
 
 
-@once
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
@@ -131,7 +126,6 @@ def test_a_rule_that_cannot_follow_is_refused_before_a_row_is_read(pipeline, rul
     assert list(pipeline.folder.rglob("*.parquet")) == []
 
 
-@once
 def test_a_foreign_table_is_held_as_a_view_is(pipeline):
     pipeline.db(f"""{TABLES}; CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER elsewhere FOREIGN DATA WRAPPER nothing;
         CREATE FOREIGN TABLE f(address text) SERVER elsewhere""")
@@ -139,7 +133,6 @@ def test_a_foreign_table_is_held_as_a_view_is(pipeline):
     assert "foreign table public.f may read" in pipeline.try_sync()["public.f"]
 
 
-@once
 def test_sqlite_views_that_reach_a_protected_column_indirectly_are_held(tmp_path):
     db = SqliteFile(tmp_path / "source.db")
     db("""CREATE TABLE t(id integer PRIMARY KEY, n int); INSERT INTO t VALUES (7894561, 1);
@@ -153,7 +146,6 @@ def test_sqlite_views_that_reach_a_protected_column_indirectly_are_held(tmp_path
         assert leaks(pipeline.folder, "secret", "7894561") == []
 
 
-@once
 def test_mysql_views_and_merge_tables_that_may_reach_a_protected_column_are_held(mysql, tmp_path):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
         db("""CREATE TABLE t(id int PRIMARY KEY, card varchar(9)) ENGINE=MyISAM; INSERT INTO t VALUES (1, 'SECRET');
@@ -167,7 +159,6 @@ def test_mysql_views_and_merge_tables_that_may_reach_a_protected_column_are_held
         assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_a_topic_whose_protected_field_may_have_been_renamed_is_held(tmp_path):
     with Broker() as broker, Pipeline(Topics(broker), tmp_path) as pipeline:
         pipeline.configure(privacy={"t": {"card": "mask", "kafka_key": "nullify"}})
@@ -183,7 +174,6 @@ def test_a_topic_whose_protected_field_may_have_been_renamed_is_held(tmp_path):
         assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_a_view_that_reads_an_excluded_column_is_held_until_it_leaves_that_out(pipeline):
     pipeline.db("""CREATE TABLE t(id int PRIMARY KEY, card text); INSERT INTO t VALUES (1, 'SECRET');
         CREATE VIEW w AS SELECT id, upper(card) AS c FROM t; CREATE VIEW harmless AS SELECT id FROM t""")
@@ -196,7 +186,6 @@ def test_a_view_that_reads_an_excluded_column_is_held_until_it_leaves_that_out(p
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_a_rule_follows_foreign_keys_among_the_tables_that_a_pipe_duplicates(db, tmp_path):
     db(TABLES)
     pipes = Pipes(tmp_path)
@@ -207,7 +196,6 @@ def test_a_rule_follows_foreign_keys_among_the_tables_that_a_pipe_duplicates(db,
     assert leaks(tmp_path, "SECRET") == []
 
 
-@once
 def test_a_rule_does_not_pass_unasked_to_columns_that_only_share_a_referenced_table(pipeline):
     pipeline.db("""CREATE TABLE land(code text PRIMARY KEY); INSERT INTO land VALUES ('fr'), ('de');
         CREATE TABLE patient(id int PRIMARY KEY, land text REFERENCES land); INSERT INTO patient VALUES (1, 'fr');
@@ -223,7 +211,6 @@ def test_a_rule_does_not_pass_unasked_to_columns_that_only_share_a_referenced_ta
     pipeline.assert_equal("public.land", "public.maker")
 
 
-@once
 def test_a_view_that_is_not_understood_is_held_for_an_excluded_column(pipeline):
     pipeline.db("""CREATE TABLE t(id int PRIMARY KEY, card text); INSERT INTO t VALUES (1, 'SECRET');
         CREATE FUNCTION f() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(card) FROM t); END';

@@ -11,8 +11,6 @@ from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 from tests.support.sqlite import SqliteFile
 
-pytestmark = pytest.mark.once
-
 CUSTOMERS = """CREATE TABLE customer(id int PRIMARY KEY, name varchar(20), n int);
     INSERT INTO customer VALUES (1, 'ann', 0), (2, 'SECRET', 0), (3, 'cy', 0)"""
 

@@ -16,12 +16,10 @@ from tests.support.servers import wait_until
 from tests.support.sqlite import SqliteFile
 from tests.support.topics import Topics, encoded, key_of
 
-once = pytest.mark.once
 MASK = {"method": "mask", "keep_last": 4}
 CARDS = "CREATE TABLE t(id int PRIMARY KEY, card text); INSERT INTO t VALUES (1, 'SECRET1234')"
 
 
-@once
 def test_no_byte_that_we_write_has_the_clear_text(pipeline):
     pipeline.db("""
         CREATE TABLE t(email text PRIMARY KEY, card bigint, ssn text, note text, born date, phones text[], big text);
@@ -54,7 +52,6 @@ def test_no_byte_that_we_write_has_the_clear_text(pipeline):
     assert "another key" in pipeline.cli("decrypt", stdin=ssn, env={"LAKEHOUSE_KEY": "x" * 32}, status=1).stderr
 
 
-@once
 def test_reloads_find_only_real_differences_and_tokens_join(pipeline):
     pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text); CREATE TABLE o(tid bigint, v text)")
     pipeline.db("INSERT INTO t VALUES (1, 'a'), (2, 'b'); INSERT INTO o VALUES (2, 'x')")
@@ -69,6 +66,7 @@ def test_reloads_find_only_real_differences_and_tokens_join(pipeline):
     assert pipeline.rows("o", "tid") == [pipeline.changes("t", "id")[-1][1:]]
 
 
+@pytest.mark.every_postgres
 def test_a_renamed_column_or_table_and_a_detached_partition_stay_protected(pipeline):
     pipeline.db("""CREATE TABLE p(id int PRIMARY KEY, card text) PARTITION BY RANGE (id);
         CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (9); INSERT INTO p VALUES (1, 'SECRET1234')""")
@@ -83,6 +81,7 @@ def test_a_renamed_column_or_table_and_a_detached_partition_stay_protected(pipel
     assert leaks(pipeline.folder, "SECRET") == []
 
 
+@pytest.mark.every_postgres
 def test_a_view_that_reads_a_protected_column_is_held_until_it_has_a_rule(pipeline):
     pipeline.db(f"""{CARDS}; CREATE VIEW harmless AS SELECT id FROM t; CREATE SCHEMA hidden;
         CREATE VIEW hidden.inner_view AS SELECT card AS c FROM t;
@@ -104,6 +103,7 @@ def test_a_view_that_reads_a_protected_column_is_held_until_it_has_a_rule(pipeli
     assert leaks(pipeline.folder, "SECRET") == []
 
 
+@pytest.mark.every_postgres
 @pytest.mark.parametrize("scheme", ["postgresql", "postgresql+pg8000"])
 def test_generated_and_inherited_columns_need_rules_of_their_own(db, tmp_path, scheme):
     db(f"""{CARDS}; CREATE TABLE heir() INHERITS (t); INSERT INTO heir VALUES (2, 'SECRET5678');
@@ -123,7 +123,6 @@ def test_generated_and_inherited_columns_need_rules_of_their_own(db, tmp_path, s
         assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 @pytest.mark.parametrize("moment", ["between polls", "in a poll"])
 def test_a_table_that_a_protected_one_is_attached_to_is_held(pipeline, monkeypatch, moment):
     pipeline.db(f"{CARDS}; CREATE TABLE p(id int PRIMARY KEY, card text) PARTITION BY RANGE (id)")
@@ -148,7 +147,6 @@ def test_a_table_that_a_protected_one_is_attached_to_is_held(pipeline, monkeypat
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_a_view_that_is_redefined_to_read_a_protected_column_is_held_though_its_table_is_not_selected(pipeline):
     pipeline.db(f"{CARDS}; CREATE VIEW w AS SELECT id::text AS c FROM t")
     pipeline.configure(include=["public.w"], privacy={"public.t": {"card": MASK}})
@@ -161,7 +159,6 @@ def test_a_view_that_is_redefined_to_read_a_protected_column_is_held_though_its_
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 @pytest.mark.parametrize(
     ("privacy", "message"),
     [
@@ -183,7 +180,6 @@ def test_a_rule_that_cannot_hold_stops_everything_before_a_row_is_read(pipeline,
     assert list(pipeline.folder.rglob("*.parquet")) == []
 
 
-@once
 def test_a_missing_or_changed_key_is_noticed_before_anything_is_written(pipeline, monkeypatch):
     pipeline.db(CARDS)
     pipeline.configure(privacy={"public.t": {"card": "tokenize"}})
@@ -199,7 +195,6 @@ def test_a_missing_or_changed_key_is_noticed_before_anything_is_written(pipeline
     assert sorted((pipeline.folder / "lake").rglob("*")) == before
 
 
-@once
 def test_where_a_rename_looks_like_a_drop_the_dataset_is_held(tmp_path):
     db = SqliteFile(tmp_path / "source.db")
     db(f"{CARDS}; ALTER TABLE t ADD card2 text; CREATE VIEW w AS SELECT * FROM t; CREATE VIEW ok AS SELECT id FROM t")
@@ -221,7 +216,6 @@ def test_where_a_rename_looks_like_a_drop_the_dataset_is_held(tmp_path):
         assert leaks(pipeline.folder, "SECRET") == []
 
 
-@once
 def test_mysql_keeps_cascades_renames_and_views_protected(mysql, tmp_path):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
         db("""CREATE TABLE t(id bigint PRIMARY KEY, card text);
@@ -244,7 +238,6 @@ def test_mysql_keeps_cascades_renames_and_views_protected(mysql, tmp_path):
         assert leaks(pipeline.folder, "SECRET", "789456") == []
 
 
-@once
 def test_a_topic_and_its_rejects_are_rewritten_for_a_new_rule(tmp_path):
     with Broker() as broker, Pipeline(Topics(broker), tmp_path) as pipeline:
         db = pipeline.db
@@ -265,7 +258,6 @@ def test_a_topic_and_its_rejects_are_rewritten_for_a_new_rule(tmp_path):
         assert leaks(pipeline.folder, "SECRET", "789456") == []
 
 
-@once
 def test_a_messages_key_gives_no_protected_field_away(tmp_path):
     with Broker() as broker, Pipeline(Topics(broker), tmp_path) as pipeline:
         db = pipeline.db
@@ -284,7 +276,6 @@ def test_a_messages_key_gives_no_protected_field_away(tmp_path):
         assert leaks(pipeline.folder, "SECRET", hashlib.sha256(encoded(key_of(1))).hexdigest()[:32]) == []
 
 
-@once
 def test_versions_that_fail_validation_are_counted_and_still_stored(pipeline):
     pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, NULL), (2, 'b')")
     rules = [{"column": "v", "not_null": True}]

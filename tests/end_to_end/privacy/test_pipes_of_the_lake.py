@@ -3,14 +3,10 @@
 import signal
 from pathlib import Path
 
-import pytest
-
 from lakehouse.pipes.instances import pipes_named
 from tasks.pipes.run import run_pipe
 from tasks.pipes.runs import RunLog
 from tests.support.leaks import leaks
-
-pytestmark = pytest.mark.once
 
 CUSTOMER = {"s": {"table": "shop_public.customer"}}
 CHAIN = {

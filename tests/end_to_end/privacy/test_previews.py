@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.pipes import Pipes
 
-pytestmark = pytest.mark.once
-
 MASK = {"method": "mask", "keep_last": 2}
 FUNCTIONS = "def renamed(batch):\n    return batch.rename_columns(['id', 'out', 'age'])\n"
 

@@ -10,8 +10,6 @@ from tasks.verify.results import Verification, note_verifications
 from tests.support.servers import wait_until
 from tests.support.webhook import webhook
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def hook():

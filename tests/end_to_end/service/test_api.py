@@ -13,8 +13,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.proxy import SilencingProxy
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 T = "datasets/shop_public.t"
 
 

@@ -14,7 +14,6 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.stored import run
 
-pytestmark = pytest.mark.once
 SECRET = "daemons-own-secret"
 
 

@@ -12,8 +12,6 @@ from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 from tests.support.topics import Topics, envelope, key_of
 
-pytestmark = pytest.mark.once
-
 
 def now():
     return datetime.now(UTC)

@@ -23,8 +23,6 @@ from tests.chaos.disk import Disk
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def disk(tmp_path):

@@ -3,12 +3,9 @@
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import wait_until
-
-pytestmark = pytest.mark.once
 
 
 def test_pagila_is_onboarded_followed_broken_and_resumed(pipeline, page):

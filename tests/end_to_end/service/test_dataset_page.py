@@ -12,7 +12,6 @@ from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
 

@@ -17,8 +17,6 @@ from lakehouse.demo.folder import claimed
 from lakehouse.demo.tour import run_demo
 from tests.support.servers import ROOT, postgres_binaries, wait_until
 
-pytestmark = pytest.mark.once
-
 
 @contextmanager
 def demo(folder, *arguments, env=None):

@@ -1,9 +1,5 @@
 """Guided onboarding on a terminal."""
 
-import pytest
-
-pytestmark = pytest.mark.once
-
 
 def test_the_interview_recovers_from_mistakes_and_writes_a_project_that_runs(pipeline):
     db = pipeline.db

@@ -15,8 +15,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 from tests.support.webhook import webhook
 
-pytestmark = pytest.mark.once
-
 
 def problems(pipeline):
     """By kind, but for that no daemon runs."""

@@ -4,15 +4,12 @@ import re
 import socket
 import time
 
-import pytest
 import yaml
 from playwright.sync_api import expect
 
 from lakehouse.demo.postgres import free_port
 from lakehouse.status.store import StatusStore
 from tests.support.servers import wait_until
-
-pytestmark = pytest.mark.once
 
 
 def figure(page, label):

@@ -9,8 +9,6 @@ import lakehouse
 from connectors.iceberg import parquet
 from lakehouse.query.engine import connect
 
-pytestmark = pytest.mark.once
-
 
 def source_rows(db):
     return db("SELECT coalesce(json_agg(t ORDER BY id), '[]'), clock_timestamp() FROM t")[0]

@@ -13,8 +13,6 @@ from lakehouse.cli.main import app
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
-
 AN_ID = "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
 

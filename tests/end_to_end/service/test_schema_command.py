@@ -1,12 +1,8 @@
 import subprocess
 import sys
 
-import pytest
-
 from lakehouse.config.json_schema import schema_text
 from tests.support.servers import ROOT
-
-pytestmark = pytest.mark.once
 
 
 def test_the_published_schema_is_what_the_command_prints():

@@ -1,11 +1,7 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.servers import ROOT
-
-pytestmark = pytest.mark.once
 
 
 def test_listing_the_commands_imports_no_heavy_library():

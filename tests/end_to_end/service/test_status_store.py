@@ -10,8 +10,6 @@ from lakehouse.config.settings import check_store_url
 from lakehouse.demo.postgres import free_port
 from lakehouse.status.store import StatusStore
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):

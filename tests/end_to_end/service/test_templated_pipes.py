@@ -7,8 +7,6 @@ from playwright.sync_api import expect
 
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 TEMPLATE = """
 parameters: {supplier: text, sample: layout}
 pipe:

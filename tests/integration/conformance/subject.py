@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.registry import open_source
 
 
@@ -41,4 +41,4 @@ class Subject:
         raise NotImplementedError
 
     def open_source(self):
-        return closing(open_source(Binding("shop_db", self.url, "lakehouse_conformance")))
+        return closing(open_source(SourceContext("shop_db", self.url, "lakehouse_conformance")))

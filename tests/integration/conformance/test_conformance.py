@@ -7,8 +7,6 @@ import pytest
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def pipeline(source, tmp_path):

@@ -9,10 +9,8 @@ from connectors.sources.capabilities.log_options import CapturingLog, ReplayingS
 from connectors.sources.capabilities.read import Readable, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.registry import KINDS, is_log_keeper, kind_of
+from connectors.sources.registry import KINDS, is_retaining_identity, kind_of
 from tests.integration.conformance.subjects import SUBJECTS
-
-pytestmark = pytest.mark.once
 
 
 @pytest.fixture
@@ -81,7 +79,7 @@ def test_every_registered_source_has_a_subject():
 def test_the_registry_agrees_with_the_source(opened, source):
     kind = kind_of(source.url)
     assert kind.has_schemas == bool(source.schema)
-    assert kind.keeps_log == isinstance(log_of(opened), RetainingLog) == is_log_keeper(opened.identity())
+    assert kind.keeps_log == isinstance(log_of(opened), RetainingLog) == is_retaining_identity(opened.identity())
     assert opened.recognises(opened.identity())
 
 

@@ -18,7 +18,6 @@ from tests.support.catalogs import keys_under, lake_on, rest_lake
 from tests.support.gateway import Answer, Gateway, rest_error, s3_error
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
 SECRET = "hunter2-very-secret"
 ROLE = "arn:aws:iam::123456789012:role/lake"
 

@@ -19,8 +19,6 @@ from tests.support.database import Database
 from tests.support.gateway import Answer, Gateway, after_landing, rest_error
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture(scope="module")
 def glue():

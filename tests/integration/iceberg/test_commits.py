@@ -14,7 +14,6 @@ from tests.support.catalogs import assert_whole, live_files, rest_lake
 from tests.support.gateway import Answer, Gateway, after_landing, rest_error
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
 TABLES = ("t", "t__changes")
 LOADED = [("L", 1, "a"), ("L", 2, "b")]
 

@@ -10,7 +10,6 @@ from connectors.folders.backends import open_folder
 from connectors.folders.folder import BLOCK_BYTES
 from tests.support.gateway import Answer, Gateway
 
-pytestmark = pytest.mark.once
 PART = bytes(range(256)) * (5 << 12)
 
 

@@ -17,8 +17,6 @@ from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import Record
 from tests.support.gateway import Answer, Gateway, after_landing, s3_error
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture(scope="module")
 def bucket(s3):

@@ -10,8 +10,6 @@ from kafka.errors import KafkaError
 from connectors.sources.kafka.internals import ask_for_metadata, open_consumer
 from tests.support.broker import Broker
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def made(monkeypatch):

@@ -5,14 +5,16 @@ from contextlib import closing
 import pytest
 
 from connectors.errors import TransientError
-from connectors.sources.contract import Binding, SchemaVersion
+from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.registry import open_source
+
+pytestmark = pytest.mark.every_postgres
 
 
 def test_a_table_that_is_rewritten_after_the_sessions_snapshot_is_not_read_as_empty(db):
     db("CREATE TABLE t AS SELECT 1 AS n")
     with (
-        closing(open_source(Binding("shop_db", db.url, "lakehouse_shop"))) as source,
+        closing(open_source(SourceContext("shop_db", db.url, "lakehouse_shop"))) as source,
         closing(source.session(writes=False)) as session,
     ):
         [dataset] = source.discover()

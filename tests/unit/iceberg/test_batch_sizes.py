@@ -10,7 +10,6 @@ from connectors.iceberg.catalog import Lake
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.settings import LakeSettings
 
-pytestmark = pytest.mark.once
 MOST = 2 * parquet.BATCH_BYTES + (1 << 20)
 LARGE = "x" * (1 << 20)
 COLUMNS = {

@@ -5,8 +5,6 @@ import pytest
 from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.digests import digest
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize(
     "values",

@@ -11,8 +11,6 @@ from connectors.iceberg.metadata_files import MetadataFile, last_committed
 from connectors.iceberg.pointers import Pointer
 from connectors.iceberg.snapshot_log import unbroken_log
 
-pytestmark = pytest.mark.once
-
 EMPTY = new_table_metadata(Schema(), UNPARTITIONED_PARTITION_SPEC, UNSORTED_SORT_ORDER, "file:///t")
 
 

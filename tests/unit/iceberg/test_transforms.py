@@ -14,8 +14,6 @@ from connectors.iceberg.transforms import transformed
 from connectors.types.arrays import arrow_type
 from tests.support.seeds import seeds
 
-pytestmark = pytest.mark.once
-
 VALUES = {
     "int": lambda r: r.randint(-(2**30), 2**30),
     "long": lambda r: r.randint(-(2**62), 2**62) >> r.randrange(62),

@@ -14,8 +14,6 @@ from tasks.selection.selection import SelectedDataset, Selection
 from tasks.selection.settings import OnboardingSettings
 from tests.support.records import dataset, loaded, schema
 
-pytestmark = pytest.mark.once
-
 T = "public.t"
 SETTINGS = OnboardingSettings(source="db", include=["%.%"])
 

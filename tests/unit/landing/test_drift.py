@@ -5,8 +5,6 @@ import pytest
 from tasks.landing.drift import required_load, required_replay
 from tests.support.records import version
 
-pytestmark = pytest.mark.once
-
 TABLE = version("id", "a")
 PARTITIONED = version("id", parts={"p": "1"})
 

@@ -6,8 +6,6 @@ from tasks.landing.privacy import can_rewrite_exactly, may_merge_keys, protect_c
 from tasks.privacy.keys import Keyring
 from tests.unit.selection.catalog import choose, table
 
-pytestmark = pytest.mark.once
-
 T = table("t", "id v")
 
 

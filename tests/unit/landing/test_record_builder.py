@@ -8,8 +8,6 @@ from tasks.landing.record_builder import RecordBuilder
 from tasks.landing_zone.dataset_state import LoadRequest
 from tests.support.records import changed, loaded, record_log
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def builder(tmp_path):

@@ -9,8 +9,6 @@ from tasks.landing_zone.dataset_state import LoadRequest, Phase
 from tasks.landing_zone.records import Checkpoint
 from tests.support.records import file, loaded, schema, version
 
-pytestmark = pytest.mark.once
-
 OLD, NEW = version("id"), version("id", "name")
 WHOLE = LoadRequest(reason="whole")
 ADMITTED = to.add_schema_version(to.admit(7), OLD, keeps_older=True)

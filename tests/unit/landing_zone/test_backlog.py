@@ -4,17 +4,15 @@ import pytest
 
 from tasks.landing import transitions
 from tasks.landing.record_builder import RecordBuilder
-from tasks.landing_zone.backlog import Action, Backlog, Pending, actions
+from tasks.landing_zone.backlog import Backlog, EntrySlice, RecordedStep, actions
 from tasks.landing_zone.records import START, SchemaChanged, Step, Truncated
 from tests.support.records import changed, loaded, record_log, schema
-
-pytestmark = pytest.mark.once
 
 LOAD = loaded(position=100, since=2)
 
 
 def step(number, *entries, epoch=7):
-    return Pending(number, Step(epoch=epoch, previous=number - 1, held=False, entries=entries), None)
+    return RecordedStep(number, Step(epoch=epoch, previous=number - 1, held=False, entries=entries), None)
 
 
 def truncated(position):
@@ -23,36 +21,36 @@ def truncated(position):
 
 def test_with_no_load_entries_keep_their_order():
     entries = changed(1, 2), SchemaChanged(columns=schema("id")), truncated(3)
-    assert actions([step(1, *entries)]) == [Action(each) for each in entries]
+    assert actions([step(1, *entries)]) == [EntrySlice(each) for each in entries]
 
 
 def test_changes_are_cut_at_the_loads_position():
     before, across, after = changed(1, 99), changed(99, 100), changed(100, 101)
     assert actions([step(2, before, across), step(3, after, LOAD)]) == [
-        *(Action(before, stop=100), Action(across, stop=100)),
-        Action(LOAD),
-        *(Action(across, start=100), Action(after, start=100)),
+        *(EntrySlice(before, stop=100), EntrySlice(across, stop=100)),
+        EntrySlice(LOAD),
+        *(EntrySlice(across, start=100), EntrySlice(after, start=100)),
     ]
 
 
 def test_a_truncation_falls_on_its_side_of_the_load():
     group = [step(2, truncated(99), truncated(100), LOAD)]
-    assert actions(group) == [Action(truncated(99)), Action(LOAD), Action(truncated(100))]
+    assert actions(group) == [EntrySlice(truncated(99)), EntrySlice(LOAD), EntrySlice(truncated(100))]
 
 
 @pytest.mark.parametrize("earlier", [step(1, changed(500, 600)), step(9, changed(500, 600), epoch=6)])
 def test_positions_from_before_the_load_began_are_not_compared_with_its_own(earlier):
-    assert actions([earlier, step(3, LOAD)]) == [Action(changed(500, 600)), Action(LOAD)]
+    assert actions([earlier, step(3, LOAD)]) == [EntrySlice(changed(500, 600)), EntrySlice(LOAD)]
 
 
 def test_a_first_load_replaces_the_earlier_changes_of_its_own_epoch_only():
     first = loaded(position=100, since=2, first=True)
     group = [step(9, changed(1, 2), epoch=6), step(2, changed(3, 4), first)]
-    assert actions(group) == [Action(changed(1, 2)), Action(first)]
+    assert actions(group) == [EntrySlice(changed(1, 2)), EntrySlice(first)]
 
 
 def test_a_load_brings_its_own_schema():
-    assert actions([step(2, SchemaChanged(columns=schema("id")), LOAD)]) == [Action(LOAD)]
+    assert actions([step(2, SchemaChanged(columns=schema("id")), LOAD)]) == [EntrySlice(LOAD)]
 
 
 def write(log, epoch, *entries):

@@ -4,11 +4,8 @@ import json
 import random
 
 import pyarrow as pa
-import pytest
 
 from tasks.landing_zone.originals import joined, members_of
-
-pytestmark = pytest.mark.once
 
 PARTS = ['"', "\\", ":", ",", "{", "}", "é", "😀", "\u2028", "\x7f", "2024-01-01", '":"', *map(chr, range(32))]
 

@@ -3,7 +3,6 @@
 from functools import partial
 
 import pyarrow as pa
-import pytest
 
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.parquet import numbered
@@ -13,8 +12,6 @@ from tasks.maintenance.expiry import expiry
 from tasks.maintenance.policy import THOROUGH
 from tasks.tables.erasure import ERASING, erase_past
 from tests.support.leaks import leaks
-
-pytestmark = pytest.mark.once
 
 
 def test_another_writers_data_file_is_erased_though_its_snapshot_expired_within_keep_files(tmp_path):

@@ -16,8 +16,6 @@ from tasks.maintenance.policy import (
     to_set_apart,
 )
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize(
     ("deleted", "age", "is_rewritten"), [(290, 499, False), (300, 0, True), (99, 500, False), (100, 500, True)]

@@ -6,8 +6,6 @@ import pytest
 from tasks.privacy.ciphers import decrypted, encrypted, tokens
 from tasks.privacy.keys import Key
 
-pytestmark = pytest.mark.once
-
 KEY = Key(b"k" * 32)
 KEYS = {"53d4db1ff4a2": KEY}
 TEXTS = ["", "a", "sixteen bytes ok", "Zoë😀 has more than one block"]

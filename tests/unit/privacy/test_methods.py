@@ -21,8 +21,6 @@ from tasks.privacy.keys import Key, Keyring, KeySettings
 from tasks.privacy.methods import as_text, protected
 from tasks.privacy.rules import Protection, Rule
 
-pytestmark = pytest.mark.once
-
 LENGTHS = [*range(1, 70), 511, 512, 513, 5000]
 TEXTS = ["".join(random.Random(length).choices("abc é😀", k=length)) for length in LENGTHS] + ["x" * n for n in LENGTHS]
 

@@ -5,8 +5,6 @@ from tasks.selection.choose import refreshed
 from tasks.selection.columns import schema_version_of
 from tests.unit.selection.catalog import check, choose, chooser, table, view
 
-pytestmark = pytest.mark.once
-
 A, B = table("a"), table("b")
 
 

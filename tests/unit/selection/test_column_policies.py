@@ -6,8 +6,6 @@ from tasks.privacy.rules import protection_of
 from tasks.selection.privacy.policies import why_held, with_protection
 from tests.unit.selection.catalog import check, choose, table, view
 
-pytestmark = pytest.mark.once
-
 PEOPLE = table("people", "id email name")
 TO_PEOPLE = ForeignKey(columns=("person",), parent=("public", "people"), parent_columns=())
 ORDERS = table("orders", "id person", foreign_keys=(TO_PEOPLE,))

@@ -3,8 +3,6 @@ import pytest
 from tasks.selection.names import target_name
 from tasks.selection.rules import parse_pattern
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize(
     ("pattern", "namespace", "table", "matches"),

@@ -1,11 +1,7 @@
 """What is stored of the settings. The expected values are those of a released lake."""
 
-import pytest
-
 from tasks.selection.selection import DatasetConfig
 from tasks.selection.settings import OnboardingSettings
-
-pytestmark = pytest.mark.once
 
 SETTINGS = OnboardingSettings.model_validate(
     {

@@ -4,8 +4,8 @@ from connectors.sources.capabilities.log_options import CapturingLog, RetainingL
 from connectors.sources.capabilities.query import Queryable
 from connectors.sources.capabilities.read import Readable, SnapshotLog
 from connectors.sources.capabilities.stream import Streamable, log_of
-from connectors.sources.contract import Binding, Dataset
-from connectors.sources.registry import is_log_keeper, kind_of, open_source
+from connectors.sources.contract import Dataset, SourceContext
+from connectors.sources.registry import is_retaining_identity, kind_of, open_source
 from connectors.types.schema import Schema
 
 
@@ -23,7 +23,7 @@ from connectors.types.schema import Schema
     ],
 )
 def test_a_source_says_what_it_can_do_without_connecting(url, of_source, of_log):
-    source = open_source(Binding("shop_db", url, "lakehouse_shop"))
+    source = open_source(SourceContext("shop_db", url, "lakehouse_shop"))
     assert {each for each in (Readable, Streamable, Queryable) if isinstance(source, each)} == of_source
     assert {each for each in (SnapshotLog, CapturingLog, RetainingLog) if isinstance(log_of(source), each)} == of_log
     assert kind_of(url).keeps_log == (RetainingLog in of_log)
@@ -31,8 +31,8 @@ def test_a_source_says_what_it_can_do_without_connecting(url, of_source, of_log)
 
 
 def test_a_recorded_identity_tells_whether_its_server_keeps_a_log_for_us():
-    assert is_log_keeper('database "a\nb" of system -7')
-    assert not any(map(is_log_keeper, ["", "Kafka cluster 7", "MySQL server 7 at db:3306"]))
+    assert is_retaining_identity('database "a\nb" of system -7')
+    assert not any(map(is_retaining_identity, ["", "Kafka cluster 7", "MySQL server 7 at db:3306"]))
 
 
 def test_a_dataset_is_stored_under_the_released_keys():

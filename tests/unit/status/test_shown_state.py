@@ -1,15 +1,11 @@
 """The word that status shows for a dataset."""
 
-import pytest
-
 from connectors.errors import Problem
 from lakehouse.status.shown_state import phase_in, shown_state
 from tasks.landing import transitions
 from tasks.landing_zone.dataset_state import Phase
 from tasks.onboarding.reports import DatasetReport
 from tests.support.records import loaded
-
-pytestmark = pytest.mark.once
 
 FINE, FAILING = DatasetReport(), DatasetReport(problem=Problem(cause="No."))
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from connectors.types.schema import Column, Schema
-from tasks.landing_zone.backlog import Pending
+from tasks.landing_zone.backlog import RecordedStep
 from tasks.landing_zone.records import START, Cascaded, Changed, LandedFile, Loaded, SchemaChanged, Step, Truncated
 from tasks.selection.selection import DatasetConfig, SelectedDataset
 from tasks.storage.apply.plan import TableState, plan_batch
@@ -40,7 +40,7 @@ def loaded(columns=PLAIN, **fields):
 def backlog(entries):
     """A group for each entry, from record 1 on."""
     for number, entry in enumerate(entries, 1):
-        yield [Pending(number, Step(epoch=1, previous=number - 1, held=False, entries=(entry,)), None)]
+        yield [RecordedStep(number, Step(epoch=1, previous=number - 1, held=False, entries=(entry,)), None)]
 
 
 def plan(entries, tables=LOADED, approved=START, is_approved=None, **settings):

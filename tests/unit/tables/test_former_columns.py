@@ -1,10 +1,6 @@
 """What a changes table remembers of the times that it covers."""
 
-import pytest
-
 from tasks.tables.former_columns import FormerColumns
-
-pytestmark = pytest.mark.once
 
 
 def test_no_gap_is_forgotten_however_many_there_are():

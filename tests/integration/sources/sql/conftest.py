@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.postgresql.pg8000 import PGDialect_pg8000
 
-from connectors.sources.contract import Binding
+from connectors.sources.contract import SourceContext
 from connectors.sources.registry import open_source
 from tests.support.pipeline import Pipeline
 from tests.support.sqlite import SqliteFile
@@ -37,4 +37,4 @@ def unknown(db, tmp_path):
 def source():
     """Opens the source for a URL."""
     with ExitStack() as stack:
-        yield lambda url: stack.enter_context(closing(open_source(Binding("shop_db", url, "lakehouse_shop"))))
+        yield lambda url: stack.enter_context(closing(open_source(SourceContext("shop_db", url, "lakehouse_shop"))))

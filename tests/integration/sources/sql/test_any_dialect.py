@@ -5,11 +5,8 @@ import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
-import pytest
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
-
-pytestmark = pytest.mark.once
 
 
 def test_a_drivers_objects_become_exact_values(unknown):

@@ -7,8 +7,6 @@ import sqlalchemy as sa
 
 from connectors.sources.sql.postgresql import Postgresql
 
-pytestmark = pytest.mark.once
-
 
 @pytest.fixture
 def url(db):

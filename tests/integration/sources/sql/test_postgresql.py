@@ -8,6 +8,8 @@ from connectors.errors import LakehouseError
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.every_postgres
+
 
 def through_pg8000(url):
     return url.replace("postgresql:", "postgresql+pg8000:")

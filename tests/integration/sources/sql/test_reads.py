@@ -12,8 +12,6 @@ from connectors.sources.contract import SchemaVersion
 from connectors.sql.quoting import quoted
 from tests.support.servers import wait_until
 
-pytestmark = pytest.mark.once
-
 SERIES = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})"
 
 

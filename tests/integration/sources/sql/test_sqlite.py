@@ -10,8 +10,6 @@ import pytest
 
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
-
 T = "shop_main.t"
 
 

@@ -8,8 +8,6 @@ from sqlalchemy.dialects import registry
 from connectors.errors import LakehouseError, TransientError, redact
 from lakehouse.demo.postgres import free_port
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize(
     ("scheme", "package"),

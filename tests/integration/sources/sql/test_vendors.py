@@ -6,8 +6,6 @@ import sqlalchemy as sa
 from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 
-pytestmark = pytest.mark.once
-
 
 @pytest.mark.parametrize("left", [None, "SELECT (id)"])
 def test_what_we_may_no_longer_read_is_an_error_and_not_a_drop(mysql, tmp_path, left):
