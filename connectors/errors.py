@@ -6,9 +6,10 @@ import re
 import shlex
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from difflib import get_close_matches
 from json import JSONDecodeError
 from pathlib import Path
 
@@ -147,6 +148,12 @@ def in_plain(error: Exception) -> LakehouseError:
     problem = explain(error)
     kind = FatalError if isinstance(error, FatalError) else TransientError if is_transient(error) else LakehouseError
     return kind(problem.cause, problem.remedy)
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The remedy for a name that is not `known`."""
+    close = get_close_matches(name, known, 1)
+    return f"Did you mean {close[0]}?" if close else otherwise
 
 
 def how_to_install(extra: str) -> str:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 
 from pydantic import BaseModel
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, did_you_mean
 
 PRIMITIVE_TYPES = (
     "boolean", "int", "long", "float", "double", "date", "time", "timestamp", "timestamptz",
@@ -94,6 +93,5 @@ def column_named(name: str, columns: Mapping[str, object], subject: str) -> str:
     for column in sorted(columns, key=lambda each: each != name):
         if column.casefold() == name.casefold():
             return column
-    close = get_close_matches(name, list(columns), 1)
-    hint = f"Did you mean {close[0]}?" if close else f"The columns are {', '.join(columns)}."
+    hint = did_you_mean(name, columns, f"The columns are {', '.join(columns)}.")
     raise LakehouseError(f"{subject} names {name}, which is not a column.", hint)

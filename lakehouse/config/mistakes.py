@@ -52,12 +52,6 @@ def require_no_faults(faults: Iterable[tuple[KeyPath, str]], tree: Tree, file: o
         raise _refusal(mistakes, file)
 
 
-def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
-    """The remedy for a name that is not `known`."""
-    close = get_close_matches(name, known, 1)
-    return f"Did you mean {close[0]}?" if close else otherwise
-
-
 def _refusal(mistakes: list[Mistake], file: object) -> LakehouseError:
     lines = [
         ": ".join(filter(None, [f"{file}, line {each.line}", ".".join(map(_shown_key, each.path)), each.text]))

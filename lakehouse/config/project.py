@@ -12,14 +12,14 @@ from urllib.parse import quote, unquote
 from pydantic import AfterValidator, Field
 
 from connectors.connection import Connection
-from connectors.errors import LakehouseError, Problem
+from connectors.errors import LakehouseError, Problem, did_you_mean
 from connectors.iceberg.settings import LakeSettings
 from connectors.local_faults import LocalFolder, name_folder
 from connectors.object_store.store import ObjectStore
 from connectors.settings import Name, Settings
 from connectors.sources.registry import kind_of
 from connectors.targets.snowflake.account import parse_account
-from lakehouse.config.mistakes import did_you_mean, read_file, require_no_faults, validated
+from lakehouse.config.mistakes import read_file, require_no_faults, validated
 from lakehouse.config.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.config.templates.instances import Templated
 from lakehouse.config.templates.settings import PipeUse, TemplateUse

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import structlog
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, did_you_mean
 from connectors.iceberg.catalog import Lake
-from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
 from lakehouse.daemon.foreground import Problems, run_tasks
 from lakehouse.daemon.task_runner import AlreadyRunningError

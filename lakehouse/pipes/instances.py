@@ -10,9 +10,8 @@ from operator import attrgetter, itemgetter
 
 from pydantic import TypeAdapter, ValidationError
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError, Problem, did_you_mean, explain
 from connectors.object_store.store import ObjectStore
-from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
 from lakehouse.config.templates.instances import Templated
 from tasks.pipes.pipe import Pipe

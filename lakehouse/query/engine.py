@@ -10,14 +10,13 @@ from typing import Any
 
 import duckdb
 
-from connectors.errors import LakehouseError, redact
+from connectors.errors import LakehouseError, did_you_mean, redact
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.scan import TableScan
 from connectors.sql import duck
 from connectors.sql.dialects import Dialect
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import scan_error_in
-from lakehouse.config.mistakes import did_you_mean
 from lakehouse.config.project import Project
 from lakehouse.query.as_of import HistoryUntil, changes_reaching, microseconds_of, parse_time
 from lakehouse.query.decrypt import offer_decrypt

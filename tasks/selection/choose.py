@@ -5,9 +5,8 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, did_you_mean
 from connectors.sources.contract import Dataset
 from connectors.sql.quoting import qualified_name
 from tasks.header_columns import lake_columns
@@ -138,11 +137,9 @@ class Chooser:
                 "Put the name in double quotes, in its exact case.",
             )
         if not picked:
-            close = get_close_matches(text, [dataset.name for dataset in self._found.values()], 1)
-            raise LakehouseError(
-                f"{key} names {text}, which the source does not have.",
-                f"Did you mean {close[0]}?" if close else "Correct the name. A partition is no dataset: its parent is.",
-            )
+            known = [dataset.name for dataset in self._found.values()]
+            hint = did_you_mean(text, known, "Correct the name. A partition is no dataset: its parent is.")
+            raise LakehouseError(f"{key} names {text}, which the source does not have.", hint)
 
     def _renames(self) -> dict[_Name, SelectedDataset]:
         """Selected tables that now have another name. Each becomes a dataset, with the same settings."""

@@ -1,8 +1,6 @@
 """Applying a dataset's settings to its columns."""
 
-from difflib import get_close_matches
-
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, did_you_mean
 from connectors.iceberg.partition_terms import Order, Partition, parse_order, parse_partition
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Column, Schema
@@ -148,8 +146,7 @@ def _named(schema: Schema, name: str) -> Column | None:
 
 
 def _unknown(dataset: Dataset, name: str, setting: str) -> LakehouseError:
-    close = get_close_matches(name, dataset.layout.names, 1)
-    remedy = f"Did you mean {close[0]}?" if close else f"Correct {setting} under datasets in the project file."
+    remedy = did_you_mean(name, dataset.layout.names, f"Correct {setting} under datasets in the project file.")
     if setting == "exclude_columns" and not dataset.loadable:
         remedy += " If only later messages will have it, name it under types too."
     return LakehouseError(f"{dataset.name} has no column {name}, which its setting {setting} names.", remedy)

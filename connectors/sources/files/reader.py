@@ -7,12 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, did_you_mean
 from connectors.folders.folder import Folder
 from connectors.sources.files.conversions import common_type, conformed
 from connectors.sources.files.csv_rows import csv_groups
@@ -230,8 +229,7 @@ def _taken(groups: list[FileGroup], options: ReadOptions) -> Iterator[_Reading]:
                     raise LakehouseError(cause, "Spell it one way in columns and types.")
             # A CSV that lacks one may have been misread. Other files may simply be older than the column.
             elif group.options or not any(plain(c.name) == plain(name) for each in groups for c in each.columns):
-                close = get_close_matches(plain(name), list(own), 1)
-                hint = f"Did you mean {close[0]}?" if close else "Check its header, separator and skip."
+                hint = did_you_mean(plain(name), own, "Check its header, separator and skip.")
                 raise LakehouseError(f"{group.files[0]} has no column {name}.", hint)
         columns = {renamed.get(name) or spelt.setdefault(name.lower(), name): each for name, each in own.items()}
         taken = {name: each for name, each in columns.items() if not options.columns or name in options.columns}

@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError, Problem, did_you_mean, explain
 from connectors.folders.folder import require_inside
 from connectors.types.schema import column_named
-from lakehouse.config.mistakes import did_you_mean, read_file, require_no_faults, validated
+from lakehouse.config.mistakes import read_file, require_no_faults, validated
 from lakehouse.config.templates import values
 from lakehouse.config.templates.injection import PLACEHOLDER, Value, injected
 from lakehouse.config.templates.settings import PipeUse, Template, TemplateUse

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 
-from connectors.errors import LakehouseError, Problem
+from connectors.errors import LakehouseError, Problem, did_you_mean
 from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
@@ -208,6 +207,5 @@ def _inherited(dataset: Dataset, donors: Sequence[SelectedDataset], found: Mappi
 def _unused(policy: ColumnPolicy, columns: set[str]) -> Problem | None:
     if any(matches(policy, each) for each in columns):
         return None
-    close = get_close_matches(policy.columns, columns, 1)
-    hint = f"Did you mean {close[0]}?" if close else "Correct it." if columns else f"No table matches {policy.tables}."
+    hint = did_you_mean(policy.columns, columns, "Correct it." if columns else f"No table matches {policy.tables}.")
     return Problem(cause=f"The privacy rule for {policy} matches no column.", remedy=hint)
