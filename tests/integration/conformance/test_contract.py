@@ -47,11 +47,11 @@ def stream_of(log, table, lineage=None, position=None, resume_token=None):
     return continuity.lineage, closing(stream)
 
 
-def read_to_watermark(stream):
+def read_to_watermark(stream, refresh=lambda: None):
     watermark, deadline, batches = stream.emit_watermark(), time.monotonic() + 30, []
     while not (batches and batches[-1].has_watermark and (batches[-1].position or 0) >= watermark):
         assert time.monotonic() < deadline, "no batch reached the watermark and said so"
-        batches.append(stream.read(lambda: time.monotonic() > deadline, lambda: None))
+        batches.append(stream.read(lambda: time.monotonic() > deadline, refresh))
     return batches
 
 
@@ -129,3 +129,33 @@ def test_a_stream_resumes_at_a_batchs_position_with_nothing_lost_or_repeated(ope
     with stream_of(log, table, lineage, batches[-1].position, token)[1] as stream:
         assert stream.start == batches[-1].position
         assert [change[:2] for change in changes_in(read_to_watermark(stream))] == [("D", 2)]
+
+
+def test_a_stream_passes_over_a_dataset_that_it_does_not_follow(opened, source, log):
+    with stream_of(log, table_of(opened, source))[1] as stream:
+        stream.follow({})
+        source.insert(id=3, v="c")
+        assert not any(batch.changes or batch.missed for batch in read_to_watermark(stream))
+
+
+def test_a_stream_refreshes_the_catalog_before_it_decodes_a_new_column(opened, source, log):
+    table = table_of(opened, source)
+    with stream_of(log, table)[1] as stream:
+        source.add_column("extra")
+        source.insert(id=3, v="c", extra=7)
+        batches = read_to_watermark(
+            stream, lambda: stream.follow({table.dataset.name: [table, table_of(opened, source)]})
+        )
+    assert [each.rows.values.to_pylist() for batch in batches for each in batch.changes][-1] == [
+        {"id": 3, "v": "c", "extra": 7}
+    ]
+
+
+def test_a_change_that_fits_no_schema_version_is_reported_as_missed(opened, source, log):
+    table = table_of(opened, source)
+    with stream_of(log, table)[1] as stream:
+        source.add_column("extra")
+        source.insert(id=3, v="c", extra=7)
+        batches = read_to_watermark(stream)
+    assert 3 not in [id_ for _, id_, _ in changes_in(batches)]
+    assert {name for batch in batches for name in batch.missed} == {table.dataset.name}
