@@ -7,13 +7,20 @@ from pydantic import BaseModel, ValidationError
 
 from connectors.errors import FatalError, LakehouseError
 from connectors.object_store.store import ObjectStore
+from connectors.stored import StoredModel
 
 FORMAT = 1
 """The version of everything that is stored in a landing zone. docs/reference/landing-format.md describes it."""
-Document = TypeVar("Document", bound=BaseModel)
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
-def read_document(store: ObjectStore, key: str, kind: type[Document]) -> Document | None:
+class Document(StoredModel, frozen=True):
+    """An immutable JSON document that begins with its format version."""
+
+    format: int = FORMAT
+
+
+def read_document(store: ObjectStore, key: str, kind: type[_Model]) -> _Model | None:
     content = store.read(key)
     return None if content is None else parse_document(content, kind, store.url(key))
 
@@ -22,7 +29,7 @@ def write_document(store: ObjectStore, key: str, document: BaseModel) -> None:
     store.replace(key, document.model_dump_json().encode())
 
 
-def parse_document(content: bytes | str, kind: type[Document], where: str) -> Document:
+def parse_document(content: bytes | str, kind: type[_Model], where: str) -> _Model:
     """Read anything that we stored with a format version."""
     try:
         fields = json.loads(content)
@@ -41,5 +48,5 @@ def numbered_key(folder: str, number: int) -> str:
 
 
 def numbers_in(store: ObjectStore, folder: str, after: int = 0) -> list[int]:
-    names = (item.key.rpartition("/")[2] for item in store.list(folder, numbered_key(folder, after)))
+    names = (item.name for item in store.list(folder, numbered_key(folder, after)))
     return [int(name.removesuffix(".json")) for name in names if name[0].isdigit()]

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from connectors.stored import StoredModel, stored_as
+from connectors.stored import stored_as
 from connectors.types.schema import Schema
-from tasks.documents import FORMAT
+from tasks.documents import FORMAT, Document
 from tasks.landing_zone.dataset_state import DatasetState
 
 _EVENTS_KEPT = 200
@@ -117,10 +117,9 @@ class Event(BaseModel, frozen=True):
     text: str
 
 
-class Record(StoredModel, frozen=True):
+class Record(Document, frozen=True):
     """One immutable, numbered unit of landing's output. The source is acknowledged only once it is durable."""
 
-    format: int = FORMAT
     number: int
     writer: str
     """Random for each run of a task, so that a writer knows its own retry."""
@@ -171,10 +170,9 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
         self.position, self.lineage, self.resume_token = record.position, record.lineage, record.resume_token
 
 
-class ReloadRequest(BaseModel, frozen=True):
+class ReloadRequest(Document, frozen=True):
     """A file that asks landing to reload a dataset."""
 
-    format: int = FORMAT
     dataset: str
     reason: str
     resumes: bool = False
@@ -189,27 +187,24 @@ class Span(NamedTuple):
     last: int
 
 
-class ForgetRequest(BaseModel, frozen=True):
+class ForgetRequest(Document, frozen=True):
     """A file that asks storage to erase some versions, with every older file that may have them."""
 
-    format: int = FORMAT
     keys: tuple[str, ...] = ()
     """All the versions of each, unless it is live again."""
     spans: tuple[Span, ...] = ()
 
 
-class ProgressNote(BaseModel, frozen=True):
+class ProgressNote(Document, frozen=True):
     """Storage's note that a dataset's steps are done with, though its tables may not say so."""
 
-    format: int = FORMAT
     through: ApplyPosition = START
     tables_at: ApplyPosition | None = None
     """The tables' own progress, if the steps since then changed nothing. None if they were lost."""
 
 
-class Approval(BaseModel, frozen=True):
+class Approval(Document, frozen=True):
     """A person's word to try a dataset again, and to apply its schema changes up to a step."""
 
-    format: int = FORMAT
     time: float = 0.0
     through: ApplyPosition = START

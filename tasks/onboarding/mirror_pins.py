@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel, Field
 
 from connectors.failpoints import Failpoint
-from tasks.documents import read_document, write_document
+from tasks.documents import Document, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding
 
@@ -31,10 +31,9 @@ class SnowflakeTableState(BaseModel, frozen=True):
     """Snapshots that Snowflake may have moved to since `seen`, by a statement whose answer never came."""
 
 
-class MirrorState(BaseModel, frozen=True):
+class MirrorState(Document, frozen=True):
     """The stored document of what one mirror has created in Snowflake for one dataset."""
 
-    format: int = 1
     views: tuple[str, ...] = ()
     """The views that may exist, as namespace.name, so that they can be dropped after a rename."""
     tables: dict[str, SnowflakeTableState] = Field(default_factory=dict)

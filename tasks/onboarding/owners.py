@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from tasks.documents import FORMAT, read_document, write_document
+from tasks.documents import Document, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import stored_report
@@ -16,10 +14,9 @@ from tasks.onboarding.reports import stored_report
 _CACHE_ID = "_cache-id"
 
 
-class Owner(BaseModel, frozen=True):
+class Owner(Document, frozen=True):
     """The project file and machine from which an onboarding was last run."""
 
-    format: int = FORMAT
     project_file: str
     host: str
     cache_id: str | None

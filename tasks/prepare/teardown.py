@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
-from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
@@ -15,7 +14,7 @@ from connectors.sources.capabilities.log_options import RetainingLog, retaining_
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import SourceContext
 from connectors.sources.registry import is_retaining_identity, kind_of, open_source
-from tasks.documents import FORMAT, read_document, write_document
+from tasks.documents import Document, read_document, write_document
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, own_name
 from tasks.selection.selection import Selection
@@ -28,17 +27,15 @@ class NoConnectionError(LakehouseError):
     """The failure to find a database: every connection answered, and none leads to it."""
 
 
-class TeardownNote(BaseModel, frozen=True):
+class TeardownNote(Document, frozen=True):
     """A note that the source had nothing of ours as of a record in the CDC log. A later record means a new slot."""
 
-    format: int = FORMAT
     record: int
 
 
-class ReplacedSourceNote(BaseModel, frozen=True):
+class ReplacedSourceNote(Document, frozen=True):
     """A note of an onboarding's last selection before --replace-source, whose slot stayed on the old database."""
 
-    format: int = FORMAT
     onboarding: str
     selection: int
 

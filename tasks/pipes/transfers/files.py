@@ -19,7 +19,7 @@ from connectors.errors import LakehouseError, Problem, explain
 from connectors.failpoints import Failpoint
 from connectors.folders.folder import Entry, place_on_s3, require_inside
 from connectors.threads import thread_pool
-from tasks.documents import read_document, write_document
+from tasks.documents import Document, read_document, write_document
 from tasks.pipes.catalog import Resource
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
@@ -43,17 +43,15 @@ class FileRecord(BaseModel):
     sha256: str | None = None
 
 
-class AuditPart(BaseModel):
+class AuditPart(Document, frozen=True):
     """The stored record of a group of files that are about to be deleted, or have been duplicated."""
 
-    format: int = 1
     source: str
     target: str | None
     files: list[FileRecord]
 
 
-class _Copying(BaseModel):
-    format: int = 1
+class _Copying(Document, frozen=True):
     target: str
     versions: dict[str, str]
     """By path, the source's version of each file whose name was free at the target."""
@@ -99,7 +97,7 @@ class FileTransfer:
         if self._pipe.removes and self._entries:
             job.ask(plan)
         store, note = job.store, f"{self._copying}.json"
-        checksums = {each.key.rpartition("/")[2] for each in store.list(self._copying)}
+        checksums = {each.name for each in store.list(self._copying)}
         self._withdraw(read_document(store, note, _Copying), checksums)
         # A duplicate's files stay, so its next run would begin with the same ones.
         entries = itertools.chain(self._entries, () if self._pipe.removes else self._rest)
@@ -217,8 +215,7 @@ class FileTransfer:
         if there and not replaces:
             raise different
         with target.writing(path, self._pipe.name, replaces=replaces, like=entry) as file:
-            for block in source.blocks(path):
-                file.write(block)
+            file.writelines(source.blocks(path))
             self._require_unchanged(entry)
             job.store.replace(f"{self._copying}/{file.digest.hexdigest()}", b"")
             Failpoint.FILE_WRITTEN.reach()

@@ -6,12 +6,11 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from connectors.object_store.store import ObjectStore
 from connectors.types.arrays import Mask, Vector, whole
 from connectors.types.schema import Schema
-from tasks.documents import parse_document
+from tasks.documents import Document, parse_document
 from tasks.pipes.checksums import row_digests
 from tasks.pipes.runs import folder_of
 from tasks.pipes.targets.contract import OutputTable, Receipt
@@ -66,8 +65,7 @@ def to_withdraw(
     return twice, none if was_deleted else is_there & ~twice
 
 
-class _Header(BaseModel):
-    format: int = 1
+class _Header(Document, frozen=True):
     target: str
     name: tuple[str, str]
     columns: Schema

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.failpoints import Failpoint
 from connectors.folders.backends import local_folder
 from connectors.folders.folder import Folder, require_inside
-from tasks.documents import parse_document
+from tasks.documents import Document, parse_document
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.files import target_folder
 
@@ -19,10 +17,9 @@ SUFFIX = ".lakehouse-stub"
 _LARGEST = 1 << 16
 
 
-class Stub(BaseModel):
+class Stub(Document, frozen=True):
     """The small file that is left in the place of one that was moved or purged."""
 
-    format: int = 1
     action: Literal["move", "purge"]
     pipe: str
     run: int
@@ -88,8 +85,7 @@ def _bring_back(source: Folder, target: Folder, path: str, stub: Stub) -> None:
         if target.has_link(path) or (copy := target.entry(path)) is None:
             raise LakehouseError(f"Its copy, {target.url_of(path)}, is gone.", "Restore that first.")
         with source.writing(path, stub.pipe, like=copy) as file:
-            for block in target.blocks(path):
-                file.write(block)
+            file.writelines(target.blocks(path))
             if file.digest.hexdigest() != stub.sha256:
                 raise LakehouseError(f"Its copy, {target.url_of(path)}, has changed since it was moved.")
             file.publish()
