@@ -23,6 +23,7 @@ _FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,18})\.[0-9]{1,18}")
 _PARAMETER = re.compile(rb'\$"?(\w+)"?')
 _PROBE = "lakehouse_probe"
+_AS_NUMBER = "lakehouse_number_"
 _T = TypeVar("_T")
 
 Stream = Callable[[], Iterator[pa.Table]]
@@ -63,8 +64,8 @@ class Engine(AbstractContextManager["Engine"]):
             known.clear()
         self._fault = None
 
-    def define(self, name: str, query: str, subject: str) -> None:
-        """`subject` names it in messages."""
+    def define(self, name: str, query: str, subject: str, size: int | None = None) -> None:
+        """`subject` names it in messages. `size` is about how many rows it has."""
         self._queries[name] = self._with_numbers(query)
         try:
             found = self._execute(f"FROM {quoted(name)}")
@@ -72,8 +73,10 @@ class Engine(AbstractContextManager["Engine"]):
         except duckdb.Error as error:
             # No row has been read, so it quotes none. Its line is one of our own query.
             raise LakehouseError(f"{subject}: {redact(str(error)).partition('LINE ')[0].strip()}") from None
+        if size is not None:
+            self._estimate(name, size)
 
-    def estimate(self, name: str, rows: int) -> None:
+    def _estimate(self, name: str, rows: int) -> None:
         """Say about how many rows it has, so that a join keeps its smaller side in memory.
 
         DuckDB takes no hint, and knows the size of neither a stream nor a CSV that it has not sniffed. It does expect a
@@ -94,7 +97,7 @@ class Engine(AbstractContextManager["Engine"]):
         self._scanned[name] = rows
         return quoted(name)
 
-    def define_stream(self, name: str, columns: Columns, stream: Stream, subject: str) -> None:
+    def define_stream(self, name: str, columns: Columns, stream: Stream, subject: str, size: int | None = None) -> None:
         def noted(_: Sequence[str]) -> Iterator[pa.Table]:
             try:
                 yield from stream()
@@ -103,7 +106,7 @@ class Engine(AbstractContextManager["Engine"]):
                 raise
 
         schema = parquet.file_schema(parquet.numbered(columns.items()))
-        self.define(name, f"FROM {self.scanned(StreamedRows(schema, noted))}", subject)
+        self.define(name, f"FROM {self.scanned(StreamedRows(schema, noted))}", subject, size)
         if list(columns) == list(self._types[name]):
             self._streams[name] = stream
 
@@ -154,7 +157,7 @@ class Engine(AbstractContextManager["Engine"]):
             cursor.register(name, rows)
         named = ",\n".join(f"{quoted(name)} AS NOT MATERIALIZED (\n{sql}\n)" for name, sql in self._queries.items())
         [statement] = cursor.extract_statements(text := f"{prefix} WITH {named}\n{query}")
-        values = {**self.variables, **{_as_number(name): value for name, value in self._fractions.items()}}
+        values = {**self.variables, **{_AS_NUMBER + name: value for name, value in self._fractions.items()}}
         if unset := sorted(statement.named_parameters - values.keys()):
             remedy = f"Give it under variables, or --set {unset[0]}=VALUE."
             raise LakehouseError(f"The variable ${unset[0]} has no value.", remedy)
@@ -187,7 +190,7 @@ class Engine(AbstractContextManager["Engine"]):
                     probe = f"{self._stand_ins(cursor)} FROM (\n{probe}\n)"
                     [(plan,)] = cursor.execute("SELECT json_serialize_plan(?::VARCHAR)", [probe]).fetchall()
                     if "VARCHAR" not in parameter_types(plan, _PROBE):
-                        final[place] = f"${_as_number(name)}"
+                        final[place] = f"${_AS_NUMBER}{name}"
         return with_parameters(final)
 
     def _stand_ins(self, cursor: duckdb.DuckDBPyConnection) -> str:
@@ -229,10 +232,6 @@ class Engine(AbstractContextManager["Engine"]):
             f"A step failed on a row, with DuckDB's {kind} Error.",
             "Its message may quote the row, so only lakehouse pipe preview --all shows it.",
         )
-
-
-def _as_number(name: str) -> str:
-    return f"lakehouse_number_{name}"
 
 
 def with_restarts(work: Callable[[], _T]) -> _T:

@@ -80,8 +80,7 @@ class Flow:
             each: reduce(lambda type_, rule: rule.type_for(type_), rules.get(each, ()), type_)
             for each, type_ in columns.items()
         }
-        self.engine.define_stream(name, types, stream, f"The step {name}")
-        self.engine.estimate(name, self.engine.size(rows))
+        self.engine.define_stream(name, types, stream, f"The step {name}", self.engine.size(rows))
 
     def valid_rows(self) -> Generator[pa.Table, None, None]:
         """The output's rows that pass every rule. Afterwards `rules` has all the counts."""
@@ -184,8 +183,7 @@ class Flow:
     def _apply(self, name: str, rows: str, reference: str) -> None:
         inputs, schema = partial(self.engine.batches, rows), arrow_schema(self.engine.columns(rows))
         results = StepResults(self._load(reference), inputs, schema)
-        self.engine.define(name, f"FROM {self.engine.scanned(results)}", f"The step {name}")
-        self.engine.estimate(name, self.engine.size(rows))
+        self.engine.define(name, f"FROM {self.engine.scanned(results)}", f"The step {name}", self.engine.size(rows))
 
 
 def step_query(sql: str, rows: str, subject: str) -> str:

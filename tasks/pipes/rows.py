@@ -139,9 +139,8 @@ def _read_for(flow: Flow, query: str, columns: Columns, lineage: ColumnLineage) 
         listed = ", ".join(f"CAST({stand_in(at)} AS {types[each]}) AS {quoted(each)}" for at, each in places.items())
         named.append(f"{quoted(rows)} AS NOT MATERIALIZED (SELECT {listed} FROM {empty})")
     rows = f"(WITH {', '.join(named)} FROM ({query}))"
-
-    def read_for(column: str) -> list[LineageNode] | None:
+    read = {}
+    for column in columns:
         numbers = stand_ins_read(flow.engine.plan(f"SELECT {quoted(column)} FROM {rows}"))
-        return None if numbers is None else [values[number] for number in numbers if number < len(values)]
-
-    return {each: read_for(each) for each in columns}
+        read[column] = None if numbers is None else [values[number] for number in numbers if number < len(values)]
+    return read

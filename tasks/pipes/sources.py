@@ -37,15 +37,13 @@ class Sources:
         subject = f"The source {name}"
         if settings.file:
             reader = self.reader(name, settings)
-            self._engine.define(name, reader.query(self._engine.scanned), subject)
-            self._engine.estimate(name, reader.estimated_rows)
+            self._engine.define(name, reader.query(self._engine.scanned), subject, reader.estimated_rows)
         elif settings.connection:
             with closing(PipeDatabase(self._env, settings.connection, writes=False)) as database:
                 [part] = database.parts(settings, self._engine.variables)
             columns = {column.name: column.type for column in part.schema.columns}
             stream = partial(tables_of, self._env, settings.connection, part)
-            self._engine.define_stream(name, columns, stream, subject)
-            self._engine.estimate(name, part.dataset.estimated_rows)
+            self._engine.define_stream(name, columns, stream, subject, part.dataset.estimated_rows)
         else:
             self._define_table(name, settings, subject)
 
@@ -60,11 +58,10 @@ class Sources:
         return self._readers[name]
 
     def _define_table(self, name: str, settings: SourceSettings, subject: str) -> None:
-        given, lake = (settings.table or "").lower(), self._env.lake
+        given = (settings.table or "").lower()
         if settings.declared:
             raise LakehouseError(f"{subject} is a table of the lake, which has its types.", "Cast them in a sql step.")
-        if settings.project:
-            lake = self._env.lake_of(Path(settings.project))
+        lake = self._env.lake_of(Path(settings.project)) if settings.project else self._env.lake
         is_history = given.endswith(HISTORY)
         read = open_history if is_history else Lake.table
         if (table := read(Lake(lake), given.removesuffix(HISTORY)) if given.count(".") == 1 else None) is None:
@@ -75,5 +72,4 @@ class Sources:
         rows = f"({duckdb_history(table, rows)})" if is_history else rows
         where = expression(settings.where) if settings.where else "true"
         columns = ", ".join(map(quoted, settings.columns or ())) or "*"
-        self._engine.define(name, f"SELECT {columns} FROM {rows} WHERE {where}", subject)
-        self._engine.estimate(name, scan.estimated_rows)
+        self._engine.define(name, f"SELECT {columns} FROM {rows} WHERE {where}", subject, scan.estimated_rows)
