@@ -22,10 +22,6 @@ class Dialect(StrEnum):
             return quoted(name, marks="``")
         return quoted(name.replace("\\", "\\\\") if self == Dialect.CLICKHOUSE else name)
 
-    @property
-    def syntax(self) -> "DialectSyntax":
-        return _SYNTAXES[self]
-
 
 STANDARD_TYPES = {
     "boolean": "BOOLEAN",
@@ -80,7 +76,7 @@ _TRINO = DialectSyntax(
     list_type="ARRAY({})",
     texts={"timestamp": _without_last_zeros("CAST({x} AS VARCHAR)")},
 )
-_SYNTAXES = {
+SYNTAXES = {
     Dialect.DUCKDB: DialectSyntax(
         types={"timestamp": "TIMESTAMP", "timestamptz": "TIMESTAMPTZ"},
         in_utc="timezone('UTC', {x})",

@@ -1,6 +1,6 @@
 """SQL that gives a value in another type if nothing of it is lost, and otherwise NULL. It never fails a query."""
 
-from connectors.sql.dialects import Dialect
+from connectors.sql.dialects import SYNTAXES, Dialect
 from connectors.types.schema import decimal_digits, element_of
 
 _INTEGER_DIGITS = {"int": 9, "long": 18}
@@ -23,7 +23,7 @@ _PATTERNS = {
 
 def lossless_cast(x: str, old: str, new: str, dialect: Dialect) -> str | None:
     """`x` is the SQL of a value of the Iceberg type `old`. None if no such value has a form in `new`."""
-    casts, syntax = _Casts(dialect), dialect.syntax
+    casts, syntax = _Casts(dialect), SYNTAXES[dialect]
     if old == new:
         return x
     if not (syntax.type_name(old) and syntax.type_name(new)):
@@ -50,7 +50,7 @@ def lossless_cast(x: str, old: str, new: str, dialect: Dialect) -> str | None:
 
 class _Casts:
     def __init__(self, dialect: Dialect) -> None:
-        self._syntax = dialect.syntax
+        self._syntax = SYNTAXES[dialect]
 
     def number(self, x: str, old: str, new: str) -> str:
         if _always_fits(old, new):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.errors import LakehouseError
-from connectors.types.arrays import arrow_type, whole
+from connectors.types.arrays import arrow_type, replace_all, whole
 from connectors.types.from_text import parse_text
 from connectors.types.schema import element_of
 from connectors.types.to_text import to_text
@@ -26,9 +26,8 @@ def as_json(lists: pa.Array, element: str) -> pa.Array:
         text = to_text(items, element)
         if element in ("int", "long", "boolean"):
             return text.fill_null("null")
-        for character in ("\\", '"', *map(chr, range(32))):
-            escape = f"\\{character}" if character >= " " else f"\\u{ord(character):04x}"
-            text = pc.replace_substring(text, character, escape)
+        controls = ((chr(code), f"\\u{code:04x}") for code in range(32))
+        text = replace_all(text, ("\\", "\\\\"), ('"', '\\"'), *controls)
         return pc.binary_join_element_wise('"', text, '"', "").fill_null("null")
 
     return pc.binary_join_element_wise("[", pc.binary_join(each_element(lists, spelt), ", "), "]", "")

@@ -164,8 +164,8 @@ def _floats(text: pa.Array, type_: pa.DataType) -> pa.Array:
     suspect = mask(pc.not_equal(text, printed))
     if not suspect.any():
         return values
-    digits = _significant_digits(text.filter(suspect))
-    differs = mask(pc.not_equal(digits, _significant_digits(printed.filter(suspect))))
+    digits = significant_digits(text.filter(suspect))
+    differs = mask(pc.not_equal(digits, significant_digits(printed.filter(suspect))))
     suspect[suspect] = differs
     # Arrow prints the fewest digits that identify a float, and a source may print more.
     rounded = np.zeros(len(text), np.bool_)
@@ -176,7 +176,7 @@ def _floats(text: pa.Array, type_: pa.DataType) -> pa.Array:
     return null_where(values, rounded)
 
 
-def _significant_digits(numbers: pa.Array) -> pa.Array:
+def significant_digits(numbers: pa.Array) -> pa.Array:
     """Empty for zero, infinity and NaN."""
     return pc.ascii_trim(pc.replace_substring_regex(numbers, r"[eE].*|[^0-9]", ""), "0")
 

@@ -58,7 +58,8 @@ def slices(rows: pa.Table, limit: int, besides: int = 0) -> Iterator[pa.Table]:
 
 def long_columns(rows: pa.Table) -> list[str]:
     """The columns with a value that is about as large as a whole batch, so that every copy of it counts."""
-    large = (name for name, column in zip(rows.column_names, rows.columns, strict=True) if _is_large(column))
+    columns = zip(rows.column_names, rows.columns, strict=True)
+    large = (name for name, column in columns if column.get_total_buffer_size() > LONG_VALUE_BYTES and len(column))
     return [name for name in large if value_sizes(rows[name]).max() > LONG_VALUE_BYTES]
 
 
@@ -69,10 +70,6 @@ def copying_long_values() -> Iterator[None]:
         pa.default_memory_pool().release_unused()
         yield
         pa.default_memory_pool().release_unused()
-
-
-def _is_large(column: pa.ChunkedArray) -> bool:
-    return bool(column.get_total_buffer_size() > LONG_VALUE_BYTES and len(column))
 
 
 def is_list(type_: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from connectors.errors import LakehouseError
 from connectors.sql.scannable import ScanError
-from connectors.types.arrays import mask, null_where, whole
+from connectors.types.arrays import mask, whole
 from tasks.privacy.ciphers import decrypted, is_ciphertext
 from tasks.privacy.keys import DEFAULT_KEY, Keyring
 
@@ -19,7 +19,7 @@ def decrypted_lines(lines: Iterable[str], keyring: Keyring) -> Iterator[str]:
     """An empty line, as for NULL, stays empty."""
     remaining = (line.strip().strip("\ufeff\"'") for line in lines)
     while some := list(itertools.islice(remaining, _LINES_AT_ONCE)):
-        text = null_where(pa.array(some, pa.string()), mask(pa.array([not line for line in some])))
+        text = pa.array([line or None for line in some], pa.string())
         yield from (f"{value or ''}\n" for value in _all_decrypted(text, keyring).to_pylist())
 
 

@@ -6,10 +6,10 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import duckdb
 
@@ -36,11 +36,10 @@ def output_in_bounded_memory(connection: duckdb.DuckDBPyConnection, make: Callab
     """A query's text. What has been printed cannot be taken back, so if it may need another try it waits on disk."""
 
     def begin(spool_folder: Path | None) -> Output:
-        parts = make()
-        parts = itertools.chain(list(itertools.islice(parts, 1)), parts)
+        parts = _begun(make())
         if spool_folder is None or _lift_limit_if_streaming(connection):
             return parts
-        return _spooled(parts, spool_folder)
+        return _begun(_spooled(parts, spool_folder))
 
     return _tried(connection, begin)
 
@@ -82,17 +81,16 @@ def _lift_limit_if_streaming(connection: duckdb.DuckDBPyConnection) -> bool:
     return True
 
 
-def _spooled(parts: Output, folder: Path) -> Output:
-    def read(file: IO[bytes]) -> Output:
-        with file:
-            yield from iter(partial(file.read, 1 << 20), b"")
+def _begun(parts: Output) -> Output:
+    """The same parts. The first is made now, so that what fails before it is raised here."""
+    return itertools.chain(list(itertools.islice(parts, 1)), parts)
 
-    with ExitStack() as on_error:
-        spool = on_error.enter_context(tempfile.TemporaryFile(dir=folder))
+
+def _spooled(parts: Output, folder: Path) -> Output:
+    with tempfile.TemporaryFile(dir=folder) as spool:
         spool.writelines(parts)
         spool.seek(0)
-        on_error.pop_all()
-    return read(spool)
+        yield from iter(partial(spool.read, 1 << 20), b"")
 
 
 def sweep_spills(shared: Path) -> None:

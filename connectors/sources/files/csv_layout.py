@@ -168,7 +168,9 @@ def _header_row(file: File, head: Sequence[CsvRow], options: ReadOptions) -> int
     is_comment = (
         at > 0 and all(row.text.startswith("#") for row in head[: at + 1]) and not _heads_values(rows[at:], least=1)
     )
-    if is_value or is_comment or is_two_headers or _lacks_names(filled[at], filled[below]):
+    # Only the first column may have no name, as when it numbers the rows.
+    unnamed = set(filled[below]) - {0, *filled[at]}
+    if is_value or is_comment or is_two_headers or unnamed:
         raise LakehouseError(
             f"{file}, line {head[at].line}: it is not clear whether this is the header.",
             f"If it is, set skip: {at}. If it is a title, skip more. With no header, set header: false and columns.",
@@ -192,8 +194,3 @@ def _is_title(rows: _Rows, width: int) -> bool:
     return not any(rows[-1]) or all(
         not any(row) or _TITLE.fullmatch(row[0]) or (len(row) == width and not any(row[1:])) for row in rows
     )
-
-
-def _lacks_names(header: Sequence[int], row: Sequence[int]) -> bool:
-    """Only the first column may have none, as when it numbers the rows."""
-    return bool(set(row) - {0, *header})

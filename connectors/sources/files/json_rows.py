@@ -114,14 +114,12 @@ def _tables(
 def _objects(files: Sequence[File], connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[pa.Table, pa.Array]]:
     """Lines with their places, and their text apart. Those of small files come together, which is much quicker."""
     blocks = (lines for at, file in enumerate(files) for lines in _lines(file, at) if len(lines))
-    while True:
-        some: list[pa.Table] = []
-        size = 0
+    for first in blocks:
+        some = [first]
+        size = first.nbytes
         while size < _LEAST_BYTES and (lines := next(blocks, None)):
             some.append(lines)
             size += lines.nbytes
-        if not some:
-            return
         objects = whole((lines := pa.concat_tables(some))["text"])
         is_object = starts_with(objects, "{") & mask(computed("json_valid(text)", objects, connection))
         if not is_object.all():

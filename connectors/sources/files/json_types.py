@@ -12,6 +12,7 @@ from connectors.sources.files.groups import TEXT, case_clashes, parts_of
 from connectors.sources.files.json_values import elements, members, starts_with, unquoted
 from connectors.sql.duck import lake_type
 from connectors.types.arrays import Vector, arrow_type, text_parts
+from connectors.types.from_text import significant_digits
 from connectors.types.schema import MAX_DECIMAL_DIGITS
 
 JSON = duckdb.sqltype("JSON")
@@ -116,7 +117,7 @@ class JsonProfile:
         long_numbers = numbers if has_letters else numbers.filter(lengths > 15)
         if "double" in self.fits and len(long_numbers):
             differs = pc.not_equal(long_numbers, printed := long_numbers.cast(pa.float64()).cast(pa.string()))
-            if not _digits(long_numbers.filter(differs)).equals(_digits(printed.filter(differs))):
+            if not significant_digits(long_numbers.filter(differs)).equals(significant_digits(printed.filter(differs))):
                 self.fits.remove("double")
 
 
@@ -137,7 +138,3 @@ def typed(values: pa.Array, type_: DuckDBPyType, connection: duckdb.DuckDBPyConn
 def spread(values: pa.Array, places: Vector, length: int) -> pa.Array:
     """With NULL everywhere else."""
     return values if len(places) == length else pc.scatter(values, pa.array(places), max_index=length - 1)
-
-
-def _digits(numbers: pa.Array) -> pa.Array:
-    return pc.ascii_trim(pc.replace_substring_regex(numbers, "[eE].*|[^0-9]", ""), "0")
