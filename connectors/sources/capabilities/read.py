@@ -1,9 +1,12 @@
 """The capability to read whole datasets, for loads, reloads and `verify`."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from connectors.errors import TransientError
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.batch import Position, Rows
 
@@ -39,6 +42,38 @@ class Snapshot(Protocol):
         """Make reads in other threads end soon, with an error."""
 
     def close(self) -> None: ...
+
+
+class Cancellable:
+    """A base for snapshots, whose `cancel` interrupts the queries that are under way and refuses new ones."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_cancelled = False
+        self._interrupters: list[Callable[[], object]] = []
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._is_cancelled = True
+            for interrupt in self._interrupters:
+                # If it fails, the read still ends at its next check.
+                with suppress(Exception):
+                    interrupt()
+
+    def _require_not_cancelled(self) -> None:
+        if self._is_cancelled:
+            raise TransientError(CANCELLED) from None
+
+    @contextmanager
+    def _interruptible(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            self._require_not_cancelled()
+            self._interrupters.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._interrupters.remove(interrupt)
 
 
 @runtime_checkable

@@ -1,5 +1,4 @@
 import itertools
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -7,13 +6,12 @@ from queue import SimpleQueue
 
 import pymysql
 
-from connectors.errors import LakehouseError, TransientError
-from connectors.sources.capabilities.read import Read
+from connectors.errors import LakehouseError
+from connectors.sources.capabilities.read import Cancellable, Read
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql import consistent_snapshot, results
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, ServerError, quoted
-from connectors.sources.mysql.packets import Packets
 from connectors.sources.mysql.tables import read_columns
 from connectors.sources.mysql.values import kinds_of
 from connectors.sources.problems import AlteredError, altered
@@ -31,20 +29,18 @@ _ALTERED = (1054, 1146, 1412)
 _CREATED = "SELECT CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 
 
-class MysqlSnapshot:
+class MysqlSnapshot(Cancellable):
     """A reader of whole tables, each in a consistent snapshot of its own and in ranges of its key."""
 
     def __init__(self, catalog: MysqlCatalog, readers: int, *, has_position: bool) -> None:
         """With `has_position`, each read is as of a binlog position. Without, each is one query."""
+        super().__init__()
         self._catalog = catalog
         self._server = catalog.binlog.server
         self._readers = readers
         self._has_position = has_position
-        self._lock = threading.Lock()
         self._idle: list[MysqlConnection] = []
         self._opened: list[MysqlConnection] = []
-        self._running: set[Packets] = set()
-        self._cancelled = False
 
     def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         connections = [self._connection()]
@@ -55,12 +51,6 @@ class MysqlSnapshot:
             for connection in connections:
                 connection.discard()
             raise self._diagnosed(error, schema_version) from None
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            for packets in self._running:
-                packets.interrupt()
 
     def close(self) -> None:
         for connection in self._opened:
@@ -104,25 +94,16 @@ class MysqlSnapshot:
                 if created not in (None, self._require_unaltered(version)):
                     raise altered(dataset.name)
                 connection.run("SET character_set_results = NULL")
-                yield from self._cancellable_rows(connection, f"{query} WHERE {scope}", version)
+                self._require_not_cancelled()
+                packets = results.send(self._server, connection, f"{query} WHERE {scope}")
+                with self._interruptible(packets.interrupt):
+                    yield from results.receive(packets, version, self._catalog.binlog.charsets)
                 connection.run("SET character_set_results = utf8mb4")
                 connection.run("ROLLBACK TO SAVEPOINT chunk") if created else None
         except LakehouseError as error:
             raise self._diagnosed(error, version) from None
         finally:
             free.put(connection)
-
-    def _cancellable_rows(self, connection: MysqlConnection, query: str, version: SchemaVersion) -> Iterator[Rows]:
-        with self._lock:
-            if self._cancelled:
-                raise TransientError("The load was cancelled.")
-            packets = results.send(self._server, connection, query)
-            self._running.add(packets)
-        try:
-            yield from results.receive(packets, version, self._catalog.binlog.charsets)
-        finally:
-            with self._lock:
-                self._running.discard(packets)
 
     def _require_unaltered(self, version: SchemaVersion) -> object:
         """Gives what tells the table from another that is swapped in under its name."""

@@ -1,17 +1,16 @@
 """Reading ranges of a table by COPY, in sessions that share an exported snapshot or take their own."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import psycopg
 import pyarrow as pa
 import pyarrow.csv
 from psycopg import errors
 
-from connectors.errors import LakehouseError, TransientError
+from connectors.errors import LakehouseError
+from connectors.sources.capabilities.read import Cancellable
 from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.postgres.catalog import signatures
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
@@ -47,32 +46,23 @@ class Range:
     """The relations that hold them."""
 
 
-class Sessions:
-    """A pool of connections that read chunks by COPY, in an exported snapshot if there is one."""
+class RangeReader(Cancellable):
+    """A pool of connections that read ranges by COPY, in an exported snapshot if there is one."""
 
-    def __init__(self, server: PostgresServer, snapshot: str | None) -> None:
+    def __init__(self, server: PostgresServer, snapshot: str | None = None) -> None:
+        super().__init__()
         self._server = server
         self._name = snapshot
-        self._lock = threading.Lock()
         self._idle: list[PostgresConnection] = []
-        self._busy: set[PostgresConnection] = set()
-        self._cancelled = False
 
     def __reduce__(self) -> tuple[type["_Visit"], tuple[SourceContext, str | None]]:
         return _Visit, (SourceContext(self._server.name, self._server.url, ""), self._name)
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            for connection in self._busy:
-                with suppress(psycopg.Error):
-                    connection.cancel_safe(timeout=2)
 
     def close(self) -> None:
         for connection in self._idle:
             connection.close()
 
-    def read(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
+    def read_range(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
         """In the exported snapshot."""
         with self._session(version) as connection:
             connection.take_bytes_as_stored()
@@ -101,29 +91,17 @@ class Sessions:
 
     @contextmanager
     def _session(self, version: SchemaVersion) -> Iterator[PostgresConnection]:
-        try:
-            with self._transaction(f"read {version.dataset.name}") as connection:
-                yield connection
-        except _ForbiddenError:
-            raise self._forbidden(version) from None
-
-    @contextmanager
-    def _transaction(self, doing: str) -> Iterator[PostgresConnection]:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._server.connect()
-        with connection.closed_on_error(doing):
-            with self._lock:
-                if self._cancelled:
-                    raise TransientError("The load was cancelled.")
-                self._busy.add(connection)
-            try:
+        interrupt = partial(connection.cancel_safe, timeout=2)
+        try:
+            with connection.closed_on_error(f"read {version.dataset.name}"), self._interruptible(interrupt):
                 connection.begin(READ_MODES, self._name)
                 yield connection
                 connection.execute("ROLLBACK")
-            finally:
-                with self._lock:
-                    self._busy.discard(connection)
+        except _ForbiddenError:
+            raise self._forbidden(version) from None
         with self._lock:
             self._idle.append(connection)
 
@@ -143,14 +121,14 @@ class _ForbiddenError(Exception):
 
 @dataclass(frozen=True)
 class _Visit:
-    """What `Sessions` are in another process, where nothing would close an idle connection."""
+    """What a `RangeReader` is in another process, where nothing would close an idle connection."""
 
     context: SourceContext
     snapshot: str
 
-    def read(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
-        with closing(PostgresServer(self.context)) as server, closing(Sessions(server, self.snapshot)) as sessions:
-            yield from sessions.read(version, part)
+    def read_range(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
+        with closing(PostgresServer(self.context)) as server, closing(RangeReader(server, self.snapshot)) as reader:
+            yield from reader.read_range(version, part)
 
 
 def table_name(version: SchemaVersion) -> str:

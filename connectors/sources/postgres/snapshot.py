@@ -6,7 +6,7 @@ from functools import partial
 
 from connectors.sources.capabilities.read import Read
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.postgres.chunks import READ_MODES, Range, Sessions, table_name
+from connectors.sources.postgres.chunks import READ_MODES, Range, RangeReader, table_name
 from connectors.sources.postgres.connection import PostgresServer
 from connectors.types.batch import Position
 
@@ -15,48 +15,34 @@ CHUNK_BYTES = 64 << 20
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 
-class PostgresSnapshot:
+class PostgresSnapshot(RangeReader):
     """One snapshot of the whole database, which several connections share to read chunks side by side."""
 
     def __init__(self, server: PostgresServer, exported: str | None = None, position: Position | None = None) -> None:
         """Take a snapshot, or adopt one that was `exported`, whose exporter may then go."""
         self._position = position
-        self._server = server
         self._holder = server.connect()
         with self._holder.closed_on_error("take a snapshot"):
             self._holder.begin(READ_MODES, exported)
             [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {_NOW}")
-        self._sessions = Sessions(server, name)
+        super().__init__(server, name)
 
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        self._sessions.require_unaltered(version, list(version.dataset.detail["signatures"]))
-        chunks = [partial(self._sessions.read, version, each) for each in _ranges(self._server, version, parts)]
+        self.require_unaltered(version, list(version.dataset.detail["signatures"]))
+        chunks = [partial(self.read_range, version, each) for each in _ranges(self._server, version, parts)]
         return Read(chunks, self._time, self._position, is_portable=True)
-
-    def cancel(self) -> None:
-        self._sessions.cancel()
 
     def close(self) -> None:
         self._holder.close()
-        self._sessions.close()
+        super().close()
 
 
-class PooledSnapshot:
+class PooledSnapshot(RangeReader):
     """A stand-in for a snapshot behind a pooler, which cannot share one: each dataset is one transaction."""
 
-    def __init__(self, server: PostgresServer) -> None:
-        self._server = server
-        self._sessions = Sessions(server, None)
-
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        chunk = partial(self._sessions.read_alone, version, _ranges(self._server, version, parts))
+        chunk = partial(self.read_alone, version, _ranges(self._server, version, parts))
         return Read([chunk], self._server.ask(f"SELECT {_NOW}")[0][0], None)
-
-    def cancel(self) -> None:
-        self._sessions.cancel()
-
-    def close(self) -> None:
-        self._sessions.close()
 
 
 def _ranges(server: PostgresServer, version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:

@@ -1,4 +1,3 @@
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -7,7 +6,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from connectors.errors import LakehouseError, TransientError
-from connectors.sources.capabilities.read import CANCELLED, Read, Snapshot
+from connectors.sources.capabilities.read import Cancellable, Read
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.sql.batches import Row, batches
 from connectors.sources.sql.database import SqlDatabase
@@ -16,28 +15,18 @@ from connectors.sources.sql.relation import select_rows
 from connectors.types.batch import Rows
 
 
-class SqlSnapshot(Snapshot):
+class SqlSnapshot(Cancellable):
     """The reads of one round of loads. Each is one query in a transaction of its own, and so has its own moment."""
 
     def __init__(self, database: SqlDatabase, expire_catalog: Callable[[], None]) -> None:
+        super().__init__()
         self._database = database
         self._expire_catalog = expire_catalog
-        self._lock = threading.Lock()
-        self._cancelled = False
-        self._interrupters: dict[Connection, Callable[[], object]] = {}
         self._reads: list[Generator[list[Row], None, None]] = []
 
     def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         # Only one statement is sure to see one state of a table.
         return Read([partial(self._read, schema_version)], time.time_ns() // 1000, None)
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            for interrupt in self._interrupters.values():
-                # If it fails, the read still ends at its next fetch.
-                with suppress(Exception):
-                    interrupt()
 
     def close(self) -> None:
         # A read that its consumer gave up on would keep its locks until it was collected.
@@ -52,7 +41,8 @@ class SqlSnapshot(Snapshot):
 
     def _fetch(self, schema_version: SchemaVersion) -> Generator[list[Row], None, None]:
         name = schema_version.dataset.name
-        with self._database.transaction(f"read {name}") as connection, self._interruptible(connection):
+        interrupter = self._database.backend.interrupter
+        with self._database.transaction(f"read {name}") as connection, self._interruptible(interrupter(connection)):
             self._require_unaltered(connection, schema_version.dataset)
             query = select_rows(schema_version)
             # This finds faults that are not in the rows, whose messages may be shown.
@@ -80,22 +70,9 @@ class SqlSnapshot(Snapshot):
 
     @contextmanager
     def _reading(self, dataset: str) -> Iterator[None]:
-        if self._cancelled:
-            raise TransientError(CANCELLED)
+        self._require_not_cancelled()
         try:
             yield
         except Exception as error:
-            if self._cancelled:
-                raise TransientError(CANCELLED) from None
+            self._require_not_cancelled()
             raise read_failure(self._database.name, dataset, error) from None
-
-    @contextmanager
-    def _interruptible(self, connection: Connection) -> Iterator[None]:
-        interrupt = self._database.backend.interrupter(connection)
-        with self._lock:
-            self._interrupters[connection] = interrupt
-        try:
-            yield
-        finally:
-            with self._lock:
-                del self._interrupters[connection]
