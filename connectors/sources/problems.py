@@ -17,10 +17,11 @@ def cannot_stream(connection: str, cause: str, remedy: str) -> LakehouseError:
     return LakehouseError(f"{connection} cannot stream changes: {cause}", remedy)
 
 
-def how_to_write_url(example: str) -> str:
-    return (
+def unreadable_url(connection: str, example: str, *, that: str = "can be read") -> LakehouseError:
+    return LakehouseError(
+        f"connections.{connection} is not a URL that {that}.",
         f"Write it as {example}. A password that comes from a "
-        "${VARIABLE} may hold any character; one written in the URL must be percent-encoded."
+        "${VARIABLE} may hold any character; one written in the URL must be percent-encoded.",
     )
 
 

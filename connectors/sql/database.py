@@ -80,8 +80,7 @@ class DatabaseSql:
         return "" if self.kind == "sqlite" else " FOR UPDATE"
 
     def quote(self, *names: str) -> str:
-        preparer = self.connection.dialect.identifier_preparer
-        return quoted(*names, marks=(preparer.initial_quote, preparer.final_quote))
+        return quoted_for(self.connection, *names)
 
     def listed(self, names: Sequence[str]) -> str:
         return ", ".join(map(self.quote, names))
@@ -170,6 +169,12 @@ class DatabaseSql:
         if state.startswith(("22", "23", "P0")):
             return " ".join(filter(None, [type(error).__name__, error.diag.constraint_name or error.diag.column_name]))
         return redact(str(error)).partition("\n")[0]
+
+
+def quoted_for(connection: sa.Connection, *names: str) -> str:
+    # SQLAlchemy's own quoting doubles %, for a statement with parameters.
+    preparer = connection.dialect.identifier_preparer
+    return quoted(*names, marks=(preparer.initial_quote, preparer.final_quote))
 
 
 def parents_first(tables: Sequence[Name], references: Sequence[Reference]) -> list[Name]:

@@ -40,41 +40,35 @@ def was_committed(sql: DatabaseSql, transaction: str) -> bool | None:
     )
 
 
-class CommitMarkers:
-    """One writer's markers. In PostgreSQL a marker is the transaction's id, so no table of ours is needed."""
+def create_marker_table(sql: DatabaseSql, schema: str) -> None:
+    """Before the transaction: in MySQL this commits."""
+    engine = " ENGINE = InnoDB" if sql.kind == "mysql" else ""
+    statement = f"CREATE TABLE IF NOT EXISTS {sql.quote(schema, MARKER_TABLE)} {_COLUMNS}{engine}"
+    try:
+        sql.run(statement, f"create {MARKER_TABLE}, which tells whether a killed run added its rows")
+    except LakehouseError as error:
+        raise LakehouseError(error.cause, f"Run {statement}, and grant SELECT, INSERT and DELETE on it.") from None
 
-    def __init__(self, sql: DatabaseSql, writer: str) -> None:
-        self._sql = sql
-        self._writer = writer
 
-    def create(self, schema: str) -> None:
-        """Before the transaction: in MySQL this commits."""
-        engine = " ENGINE = InnoDB" if self._sql.kind == "mysql" else ""
-        statement = f"CREATE TABLE IF NOT EXISTS {self._sql.quote(schema, MARKER_TABLE)} {_COLUMNS}{engine}"
-        try:
-            self._sql.run(statement, f"create {MARKER_TABLE}, which tells whether a killed run added its rows")
-        except LakehouseError as error:
-            raise LakehouseError(error.cause, f"Run {statement}, and grant SELECT, INSERT and DELETE on it.") from None
-
-    def write(self, table: Name) -> str:
-        """In the transaction that adds to the table. Gives its marker."""
-        sql = self._sql
-        if marker := transaction_id(sql):
-            return marker
-        marker = str(time.time_ns())
-        key = hashlib.sha256(f"{self._writer} {table[1]}".encode()).hexdigest()[:32]
-        row = f"(writer, mark) VALUES ({sql.text(key)}, {sql.text(marker)})"
-        sql.run(f"REPLACE INTO {sql.quote(table[0], MARKER_TABLE)} {row}", f"write {MARKER_TABLE}")
+def write_marker(sql: DatabaseSql, writer: str, table: Name) -> str:
+    """In the transaction that adds to the table. Gives its marker: in PostgreSQL its id, which needs no table."""
+    if marker := transaction_id(sql):
         return marker
+    marker = str(time.time_ns())
+    key = hashlib.sha256(f"{writer} {table[1]}".encode()).hexdigest()[:32]
+    row = f"(writer, mark) VALUES ({sql.text(key)}, {sql.text(marker)})"
+    sql.run(f"REPLACE INTO {sql.quote(table[0], MARKER_TABLE)} {row}", f"write {MARKER_TABLE}")
+    return marker
 
-    def has(self, table: Name, marker: str) -> bool:
-        """It waits for a commit that is still on its way."""
-        sql, doing = self._sql, "look for a run's commit"
-        if sql.kind != "postgresql":
-            lock = " LOCK IN SHARE MODE" if sql.kind == "mysql" else ""
-            markers = sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKER_TABLE)}{lock}", doing).scalars().all()
-            return marker in markers
-        if (is_committed := was_committed(sql, marker)) is not None:
-            return is_committed
-        written = f"xmin::text = '{int(marker.split()[0]) % 2**32}'"
-        return sql.run(f"SELECT 1 FROM {sql.quote(*table)} WHERE {written} LIMIT 1", doing).first() is not None
+
+def has_marker(sql: DatabaseSql, table: Name, marker: str) -> bool:
+    """It waits for a commit that is still on its way."""
+    doing = "look for a run's commit"
+    if sql.kind != "postgresql":
+        lock = " LOCK IN SHARE MODE" if sql.kind == "mysql" else ""
+        markers = sql.run(f"SELECT mark FROM {sql.quote(table[0], MARKER_TABLE)}{lock}", doing).scalars().all()
+        return marker in markers
+    if (is_committed := was_committed(sql, marker)) is not None:
+        return is_committed
+    written = f"xmin::text = '{int(marker.split()[0]) % 2**32}'"
+    return sql.run(f"SELECT 1 FROM {sql.quote(*table)} WHERE {written} LIMIT 1", doing).first() is not None

@@ -68,11 +68,8 @@ class PipeDatabase:
                 cause = f"A pipe cannot read or write a {kind_of(env.connections[name].url).dataset_noun}."
                 raise LakehouseError(cause, "Onboard it, and read its table in the lake.")
             self.session = stack.enter_context(closing(self.source.session(writes=writes)))
-            self._stack = stack.pop_all()
+            self.close = stack.pop_all().close
         self.sql = DatabaseSql(name, self.session.connection)
-
-    def close(self) -> None:
-        self._stack.close()
 
     def parts(self, settings: SourceSettings, variables: Mapping[str, str]) -> list[Part]:
         where = f"(\n{self.sql.with_variables(settings.where, variables)}\n)" if settings.where else "1 = 1"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from connectors.sources.contract import Dataset, SchemaVersion
@@ -26,7 +27,8 @@ class Session(Protocol):
 
     def close(self) -> None:
         # It may be in the middle of a result.
-        self.connection.invalidate()
+        with suppress(Exception):
+            self.connection.invalidate()
         self.connection.close()
 
 

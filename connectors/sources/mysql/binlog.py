@@ -3,7 +3,7 @@
 import secrets
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.mysql import events, positions
 from connectors.sources.mysql.charsets import Charsets
-from connectors.sources.mysql.connection import DENIED, LOG_UNREADABLE, MysqlServer, Row, ServerError
+from connectors.sources.mysql.connection import DENIED, LOG_UNREADABLE, MysqlServer, Row, ignoring
 from connectors.sources.mysql.effects import Ddl, Effects
 from connectors.sources.mysql.packets import Packets, is_end
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MysqlGtids
@@ -116,35 +116,25 @@ class Binlog:
     def first_events(self, start: Position | str, count: int) -> list[events.Event] | None:
         """Up to `count` of those that a dump begins with. None if the server refuses to begin there."""
         checker = events.EventChecker()
-        try:
-            with closing(self.dump(start, stops=True)) as dump:
-                return [checker.event(packet) for _, packet in zip(range(count), dump.to_its_end(), strict=False)]
-        except ServerError as error:
-            if error.code != LOG_UNREADABLE:
-                raise
-            return None
+        with ignoring(LOG_UNREADABLE), closing(self.dump(start, stops=True)) as dump:
+            return [checker.event(packet) for _, packet in zip(range(count), dump.to_its_end(), strict=False)]
+        return None
 
     def ddl_between(self, start: Position, end: Position, fold: Callable[[Name], Name]) -> list[tuple[Position, Ddl]]:
         """Nothing, if that part of the log cannot be read."""
         begun, found = BinlogResumeToken(server="", position=start), []
         read = Transactions(begun, lambda _: False, is_mariadb=self.server.is_mariadb, has_gtids=False)
-        try:
-            with closing(self.dump(start, stops=True)) as dump:
-                for packet in dump.to_its_end():
-                    for _ in read.feed(packet) or ():
-                        pass
-                    for item in read.take() if read.items else ():
-                        effects = self.effects(item, fold) if isinstance(item, Statement) else []
-                        found += [(item.position, each) for each in effects if isinstance(each, Ddl)]
-                    if read.position >= end:
-                        break
-        except ServerError as error:
-            if error.code not in (LOG_UNREADABLE, *DENIED):
-                raise
-            return []
-        except DamagedError:
-            return []
-        return found
+        with suppress(DamagedError), ignoring(LOG_UNREADABLE, *DENIED), closing(self.dump(start, stops=True)) as dump:
+            for packet in dump.to_its_end():
+                for _ in read.feed(packet) or ():
+                    pass
+                for item in read.take() if read.items else ():
+                    effects = self.effects(item, fold) if isinstance(item, Statement) else []
+                    found += [(item.position, each) for each in effects if isinstance(each, Ddl)]
+                if read.position >= end:
+                    break
+            return found
+        return []
 
     def effects(self, statement: Statement, fold: Callable[[Name], Name]) -> Effects:
         query = statement.query

@@ -52,6 +52,16 @@ class TransientServerError(ServerError, TransientError):
     """A server's error that may pass by itself, such as a lost connection."""
 
 
+@contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the server's errors with these numbers."""
+    try:
+        yield
+    except ServerError as error:
+        if error.code not in codes:
+            raise
+
+
 class MysqlConnection(pymysql.Connection):
     """A PyMySQL connection that runs a query in one call."""
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from connectors.sources.mysql.connection import DENIED, MysqlServer, ServerError, quoted
+from connectors.sources.mysql.connection import DENIED, MysqlServer, ignoring, quoted
 from connectors.sources.mysql.statements import merged_tables
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tokens import NotUnderstoodError, Words, tokens_of
@@ -142,15 +142,12 @@ def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
 
 def _definition(server: MysqlServer, table: Name, phrase: str) -> Words | None:
     """Its words, or none if it lacks the phrase. None if we may not see it."""
-    try:
+    with ignoring(*DENIED, _GONE):
         definition = server.ask(f"SHOW CREATE TABLE {quoted(*table)}", doing="describe a table")[0][1]
-    except ServerError as error:
-        if error.code not in (*DENIED, _GONE):
-            raise
-        return None
-    # A definition that is not UTF-8 comes as bytes.
-    text = _text(definition)
-    return Words(list(tokens_of(text)) if phrase in text else [], table[0])
+        # A definition that is not UTF-8 comes as bytes.
+        text = _text(definition)
+        return Words(list(tokens_of(text)) if phrase in text else [], table[0])
+    return None
 
 
 def _foreign_keys(server: MysqlServer, table: Name) -> list[MysqlForeignKey] | None:

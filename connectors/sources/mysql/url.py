@@ -4,8 +4,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from connectors.errors import LakehouseError, keep_secret
 from connectors.sources.contract import SourceContext
-from connectors.sources.problems import how_to_write_url
+from connectors.sources.problems import unreadable_url
 
+_EXAMPLE = "mysql://user:${PASSWORD}@host:3306/database"
 _MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "unix-socket")
 
@@ -33,10 +34,10 @@ def parse_url(context: SourceContext) -> MysqlUrl:
         url = urlsplit(context.url)
         port = url.port or 3306
     except ValueError:
-        raise _unreadable(where) from None
+        raise unreadable_url(context.connection, _EXAMPLE) from None
     if "@" in url.path + url.fragment or (url.username is None and "@" in url.query):
         # What was taken for a database may be the tail of a password.
-        raise _unreadable(where)
+        raise unreadable_url(context.connection, _EXAMPLE)
     password = unquote(url.password or "")
     keep_secret(password)
     options = {key.replace("_", "-").lower(): value for key, value in parse_qsl(url.query, keep_blank_values=True)}
@@ -68,8 +69,3 @@ def _tls_context(mode: str, options: dict[str, str]) -> ssl.SSLContext:
     if "ssl-cert" in options:
         context.load_cert_chain(options["ssl-cert"], options.get("ssl-key"))
     return context
-
-
-def _unreadable(where: str) -> LakehouseError:
-    remedy = how_to_write_url("mysql://user:${PASSWORD}@host:3306/database")
-    return LakehouseError(f"{where} is not a URL that can be read.", remedy)

@@ -3,14 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
-from connectors.sources.postgres.object_names import name_digests, with_name_digests
-from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType
+from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, name_digests
 from connectors.sql.quoting import qualified_name
 
 _FRESH_FOR = 60.0
@@ -244,9 +243,12 @@ class PostgresCatalog:
         connection.execute(OWN_CURRENCY)
         [(database,)] = connection.execute(_DATABASE)
         types = {oid: PgType(*row) for oid, *row in connection.execute(TYPES, [used])}
+        for oid, digest in name_digests(connection, types).items():
+            # As a fact, so that a change reloads the tables that have the type.
+            types[oid] = replace(types[oid], facts={"names": digest})
         return Contents(
             [relation for relation in relations.values() if relation.parent is None],
-            with_name_digests(types, name_digests(connection, types)),
+            types,
             self._read_publication(connection),
             database,
             _reads(connection, relations),

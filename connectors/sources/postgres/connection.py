@@ -20,7 +20,7 @@ from connectors.errors import LakehouseError, TransientError, keep_secret, redac
 from connectors.sources.contract import SourceContext
 from connectors.sources.postgres.hosting import ALLOW_HOST, FIND_SIGNS, SIGNS, Hosting, recognise
 from connectors.sources.postgres.pooling import pooler_error
-from connectors.sources.problems import how_to_write_url
+from connectors.sources.problems import unreadable_url
 from connectors.sql.quoting import quoted
 
 OLDEST_VERSION = 14
@@ -52,6 +52,7 @@ _PINNED = {
     "lock_timeout": LOCK_WAIT,
     "jit": "off",
 }
+_EXAMPLE_URL = "postgresql://user:${PASSWORD}@host:5432/database"
 _DEFAULTS = {
     "connect_timeout": "10",
     # A peer that vanishes without a word is noticed within a minute.
@@ -188,13 +189,13 @@ class PostgresServer:
             given = conninfo_to_dict(scheme.lower() + separator + rest)
         except psycopg.Error:
             # libpq's message would quote the URL.
-            raise _unreadable_url(self.name) from None
+            raise unreadable_url(self.name, _EXAMPLE_URL, that="PostgreSQL's client can read") from None
         if (
             "@" in f"{given.get('host')}{given.get('dbname')}"
             or not str(given.get("port", "0")).replace(",", "0").isdigit()
         ):
             # What libpq took for a host, port or database may be the tail of a password.
-            raise _unreadable_url(self.name)
+            raise unreadable_url(self.name, _EXAMPLE_URL, that="PostgreSQL's client can read")
         keep_secret(str(given.get("password", "")))
         # Not sent at login: PgBouncer would leave it on the session, for any client that has no name of its own.
         self._application = str(given.get("application_name") or "lakehouse")
@@ -337,19 +338,3 @@ class PostgresServer:
 
 def gone_silent() -> psycopg.OperationalError:
     return psycopg.OperationalError(f"the connection has been silent for {SILENCE_LIMIT:.0f} seconds")
-
-
-def parse_lsn(text: str | bytes) -> int:
-    high, low = (text.decode() if isinstance(text, bytes) else text).split("/")
-    return int(high, 16) << 32 | int(low, 16)
-
-
-def format_lsn(position: int) -> str:
-    return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"
-
-
-def _unreadable_url(name: str) -> LakehouseError:
-    return LakehouseError(
-        f"connections.{name} is not a URL that PostgreSQL's client can read.",
-        how_to_write_url("postgresql://user:${PASSWORD}@host:5432/database"),
-    )

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache, partial
 
 import psycopg
 
@@ -18,7 +19,7 @@ from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import PostgresCatalog
-from connectors.sources.postgres.connection import PostgresConnection, parse_lsn
+from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication, drop_publication
 from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Position
@@ -53,7 +54,8 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
         self._publication = publication
         self._streamed_publication: int | None = None
         self._one_temporary_slot = threading.Lock()
-        self._is_direct = False
+        # Only until it has passed once: an error is not cached.
+        self._require_no_pooler = cache(partial(readiness.require_no_pooler, self._server))
 
     def check_capturable(self, datasets: Sequence[Dataset]) -> None:
         self._require_no_pooler()
@@ -119,7 +121,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
         if slot is None or slot.confirmed is None:
             raise TransientError(f"The replication slot {self._slot_name} is gone from {self._server.name}.")
         # Asked for an earlier position than the slot's, the server starts at the slot's in silence.
-        start = max(continuity.position or 0, parse_lsn(slot.confirmed))
+        start = max(continuity.position or 0, replication.parse_lsn(slot.confirmed))
         return PostgresStream(self._receiver, start, self._slot_name)
 
     def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
@@ -147,17 +149,9 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             connection.command(f"DROP_REPLICATION_SLOT {slot}")
         replication.emit_watermark(self._server, self._slot_name + replication.RECONNECT)
 
-    def _require_no_pooler(self) -> None:
-        if not self._is_direct:
-            readiness.require_no_pooler(self._server)
-            self._is_direct = True
-
     def _remove_former_publication(self) -> list[str]:
         """Our own, from before the onboarding named a DBA's. Left untended, it could make updates fail."""
-        name, exists = self._slot_name, "SELECT 1 FROM pg_publication WHERE pubname = %s"
-        if name == self._publication.name or not self._server.ask(exists, [name]):
-            return []
-        return drop_publication(self._server, name)
+        return [] if self._slot_name == self._publication.name else drop_publication(self._server, self._slot_name)
 
     def _receiver(self, start: Position) -> replication.Receiver:
         self._unused_slot()
@@ -166,7 +160,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
     def _leads_to(self, slot: _Slot, position: Position, resume_token: str | None) -> bool:
         from connectors.sources.postgres.replay import replays_to
 
-        start = parse_lsn(slot.confirmed or "0/0")
+        start = replication.parse_lsn(slot.confirmed or "0/0")
         if start >= position:
             return True
         with closing(self._receiver(start)) as receiver:
@@ -203,7 +197,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
         """The server's timeline, and where its log ends."""
         with replication.connect(self._server) as connection, self._server.explained("identify itself"):
             system = connection.command("IDENTIFY_SYSTEM")
-        return int(system.get_value(0, 1) or b""), parse_lsn(system.get_value(0, 2) or b"")
+        return int(system.get_value(0, 1) or b""), replication.parse_lsn(system.get_value(0, 2) or b"")
 
     def _fork(self, timeline: int, earlier: int) -> Position | None:
         """How far a timeline follows an earlier one. None if the server refuses to say, as some managed ones do."""
@@ -215,4 +209,4 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
             except psycopg.Error:
                 return None
         lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]
-        return next((parse_lsn(line[1]) for line in lines if line[:1] == [b"%d" % earlier]), 0)
+        return next((replication.parse_lsn(line[1]) for line in lines if line[:1] == [b"%d" % earlier]), 0)

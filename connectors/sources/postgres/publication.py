@@ -59,8 +59,6 @@ class OwnPublication(_Publication):
         return failures
 
     def remove(self) -> list[str]:
-        if self._catalog.contents().publication is None:
-            return []
         return drop_publication(self._server, self.name)
 
     def _not_allowed(self, lack: str, tables: Sequence[PgRelation], grant: str = "") -> LakehouseError:
@@ -121,5 +119,7 @@ class GivenPublication(_Publication):
 
 
 def drop_publication(server: PostgresServer, name: str) -> list[str]:
+    if not server.ask("SELECT 1 FROM pg_publication WHERE pubname = %s", [name]):
+        return []
     server.run(f"DROP PUBLICATION {quoted(name)}", "drop the publication")
     return [f"publication {name}"]

@@ -12,14 +12,7 @@ from psycopg import errors
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.read import Waiting
-from connectors.sources.postgres.connection import (
-    SILENCE_LIMIT,
-    PostgresConnection,
-    PostgresServer,
-    format_lsn,
-    gone_silent,
-    parse_lsn,
-)
+from connectors.sources.postgres.connection import SILENCE_LIMIT, PostgresConnection, PostgresServer, gone_silent
 from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, through_pooler
 from connectors.sql.quoting import literal, quoted
 from connectors.threads import start_thread
@@ -36,6 +29,15 @@ _BLOCKERS = """
 SELECT pid, usename, application_name, date_trunc('second', xact_start)::text
 FROM pg_stat_activity WHERE pid = ANY(pg_blocking_pids(%s))
 """
+
+
+def parse_lsn(text: str | bytes) -> int:
+    high, low = (text.decode() if isinstance(text, bytes) else text).split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def format_lsn(position: int) -> str:
+    return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"
 
 
 def connect(server: PostgresServer) -> PostgresConnection:

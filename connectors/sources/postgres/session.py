@@ -1,5 +1,3 @@
-"""A pipe's connection to PostgreSQL."""
-
 from collections.abc import Iterator
 
 import psycopg
@@ -15,7 +13,7 @@ from connectors.types.schema import Column, Schema
 
 
 class PostgresSession(Session):
-    """A psycopg connection under SQLAlchemy, whose results are read by COPY."""
+    """A pipe's connection to PostgreSQL: psycopg under SQLAlchemy, whose results are read by COPY."""
 
     def __init__(self, server: PostgresServer, *, writes: bool) -> None:
         self._server = server

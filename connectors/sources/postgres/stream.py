@@ -12,10 +12,9 @@ from connectors.sources.capabilities.log_options import AcknowledgingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, MissedChanges, Stream
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres import pgoutput
-from connectors.sources.postgres.connection import parse_lsn
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
-from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark
+from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark, parse_lsn
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
 from connectors.sources.postgres.values import typed_rows
 from connectors.types.arrays import Vector, binary_from_parts

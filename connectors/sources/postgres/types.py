@@ -1,8 +1,9 @@
-"""Which Iceberg type holds each PostgreSQL type."""
+"""Which Iceberg type holds each PostgreSQL type, and what can change its text while a row stays the same."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from connectors.sources.postgres.connection import PostgresConnection
 from connectors.types.schema import decimal_type, element_of
 
 MONEY_FORM = "money"
@@ -51,6 +52,24 @@ SELECT t.oid, t.typname, t.typbasetype, {MODIFIER},
                   FROM pg_enum WHERE enumtypid = t.oid) END
 FROM pg_type t JOIN used USING (oid)
 """
+_FIRST_USER_OID = 16384
+# Types such as regclass store an OID and print its object's name, which can change while the row does not.
+# For each type: the catalog of what it names, and that catalog's column for the schema.
+_CATALOGS = {
+    "regclass": ("pg_class", "relnamespace"),
+    "regcollation": ("pg_collation", "collnamespace"),
+    "regconfig": ("pg_ts_config", "cfgnamespace"),
+    "regdictionary": ("pg_ts_dict", "dictnamespace"),
+    "regnamespace": ("pg_namespace", "oid"),
+    "regoper": ("pg_operator", "oprnamespace"),
+    "regoperator": ("pg_operator", "oprnamespace"),
+    "regproc": ("pg_proc", "pronamespace"),
+    "regprocedure": ("pg_proc", "pronamespace"),
+    "regrole": ("pg_roles", None),
+    "regtype": ("pg_type", "typnamespace"),
+}
+# Temporary objects and TOAST tables come and go all the time.
+_LASTING = "{0} NOT IN ('pg_toast'::regnamespace, 'pg_catalog'::regnamespace) AND NOT pg_is_other_temp_schema({0})"
 
 
 @dataclass(frozen=True)
@@ -106,3 +125,17 @@ def fingerprints_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str
         yield f"type {oid} ({fact})", value
     for inner in type_.contains:
         yield from fingerprints_of(types, inner)
+
+
+def name_digests(connection: PostgresConnection, types: Mapping[int, PgType]) -> dict[int, str]:
+    """For each of these types that prints names, a digest of every name that it can print."""
+    printed_as = {oid: each.name.replace("aclitem", "regrole") for oid, each in types.items() if oid < _FIRST_USER_OID}
+    return {oid: _digest(connection, name) for oid, name in printed_as.items() if name in _CATALOGS}
+
+
+def _digest(connection: PostgresConnection, type_: str) -> str:
+    catalog, schema = _CATALOGS[type_]
+    names = f"string_agg(oid::text || ':' || oid::{type_}::text, ',' ORDER BY oid)"
+    query = f"SELECT md5(coalesce({names}, '')) FROM {catalog} WHERE {_LASTING.format(schema) if schema else 'true'}"
+    [(digest,)] = connection.execute(query.encode())
+    return str(digest)

@@ -1,15 +1,15 @@
 """PostgreSQL's text for values, which COPY and pgoutput share."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.postgres.encodings import transcoded
 from connectors.sources.postgres.types import MONEY_FORM
-from connectors.types.arrays import Mask, binary_from_parts, mask, null_where, replace_all, text_parts
+from connectors.types.arrays import Mask, Vector, binary_from_parts, mask, null_where, replace_all, text_parts
 from connectors.types.batch import Rows
 from connectors.types.from_text import Parsed, parse_text, to_rows
 from connectors.types.schema import Column, element_of
@@ -33,7 +33,25 @@ def typed_rows(version: SchemaVersion, columns: Sequence[pa.Array], codec: str =
         is_flat = _is_flat if element_of(natural[column.id]) else _looks_flat
         return _arrays(text, is_flat(text), element, form, trusted=trusted)
 
-    return to_rows(version.wanted, [transcoded(text, codec) for text in columns], parse)
+    return to_rows(version.wanted, [_transcoded(text, codec) for text in columns], parse)
+
+
+def _transcoded(text: pa.Array, codec: str) -> pa.Array:
+    """From the server's encoding to UTF-8. A byte that means nothing stays as it is, and makes its value invalid."""
+    if codec == "utf-8":
+        return text
+    offsets, data = text_parts(text)
+    ends = np.concatenate([[0], np.cumsum(_utf8_lengths(codec)[data], dtype=np.int32)])
+    return null_where(binary_from_parts(ends[offsets], _to_utf8(data.tobytes(), codec)), mask(text.is_null()))
+
+
+def _to_utf8(data: bytes, codec: str) -> bytes:
+    return data.decode(codec, "surrogateescape").encode("utf-8", "surrogateescape")
+
+
+@cache
+def _utf8_lengths(codec: str) -> Vector:
+    return np.array([len(_to_utf8(bytes([byte]), codec)) for byte in range(256)], np.uint8)
 
 
 def _scalars(text: pa.Array, type_: str, form: str, *, trusted: bool) -> Parsed:

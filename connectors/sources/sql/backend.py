@@ -15,7 +15,8 @@ from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
 from connectors.sources.sql.values import typed_rows
-from connectors.sql.quoting import qualified_name, quoted
+from connectors.sql.database import quoted_for
+from connectors.sql.quoting import qualified_name
 from connectors.types.batch import Rows
 from connectors.types.schema import decimal_type, element_of
 
@@ -198,9 +199,3 @@ def _stored_name(connection: Connection, name: str) -> str:
 def _reflected_name(connection: Connection, name: str) -> str:
     dialect = connection.dialect
     return dialect.normalize_name(name) if dialect.requires_name_normalize else sa.quoted_name(name, True)
-
-
-def quoted_for(connection: Connection, *names: str) -> str:
-    # SQLAlchemy's own quoting doubles %, for a statement with parameters.
-    preparer = connection.dialect.identifier_preparer
-    return quoted(*names, marks=preparer.initial_quote + preparer.final_quote)

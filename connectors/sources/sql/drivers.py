@@ -9,6 +9,7 @@ from sqlalchemy import URL, exc, make_url
 
 from connectors.errors import LakehouseError, keep_secret, redact
 from connectors.sources.contract import SourceContext
+from connectors.sources.problems import unreadable_url
 
 _DIALECT_PACKAGES = {
     "db2": "ibm-db-sa",
@@ -52,11 +53,8 @@ def _parse(context: SourceContext) -> URL:
         url = None
     # After a bare @ in a password, the password's tail is taken for the host or the database.
     if url is None or "@" in (url.host or "") or (url.host and "@" in (url.database or "")):
-        raise LakehouseError(
-            f"connections.{context.connection} is not a URL that SQLAlchemy can read.",
-            "Write it as dialect+driver://user:${PASSWORD}@host:port/database. A password that comes from a "
-            "${VARIABLE} may hold any character; one written in the URL must be percent-encoded.",
-        )
+        example = "dialect+driver://user:${PASSWORD}@host:port/database"
+        raise unreadable_url(context.connection, example, that="SQLAlchemy can read")
     return url
 
 

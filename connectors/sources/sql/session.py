@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
@@ -7,12 +6,12 @@ from sqlalchemy import event, exc
 
 from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.sql.backend import quoted_for
 from connectors.sources.sql.batches import batches
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import failure, read_failure
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of, select_rows
 from connectors.sources.sql.values import typed_rows
+from connectors.sql.database import quoted_for
 from connectors.types.batch import Rows
 
 _SAMPLE_ROWS = 1000
@@ -55,11 +54,6 @@ class SqlSession(Session):
                     yield typed(schema_version, list(zip(*batch, strict=True)))
         except exc.DBAPIError as error:
             raise read_failure(self._database.name, schema_version.dataset.name, error) from None
-
-    def close(self) -> None:
-        with suppress(Exception):
-            self.connection.invalidate()
-        self.connection.close()
 
     def _run(self, query: str) -> Any:
         return self.connection.exec_driver_sql(query, execution_options={"stream_results": True, "no_parameters": True})

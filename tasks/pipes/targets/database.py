@@ -10,7 +10,7 @@ from connectors.iceberg.digests import digest
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sql.database import Name, parents_first
 from connectors.sql.quoting import qualified_name
-from connectors.targets.commit_markers import MARKER_TABLE, CommitMarkers
+from connectors.targets.commit_markers import MARKER_TABLE, create_marker_table, has_marker, write_marker
 from connectors.targets.database import TableWriter, create_table
 from tasks.pipes.catalog import Resource
 from tasks.pipes.databases import PipeDatabase
@@ -30,7 +30,6 @@ class DatabaseTarget:
         self._sql = self.database.sql
         self._replaces = context.settings.mode == "replace" and context.pipe.settings.action != "move"
         self.settings, self.appends = context.settings, not self._replaces
-        self._markers = CommitMarkers(self._sql, f"{context.pipe.env.lake.landing_location} {context.pipe.name}")
         self._default = self._sql.run(_OWN_SCHEMA[self._sql.kind], "name its schema").scalar()
         self._found = self._discover()
         self._created: list[Name] = []
@@ -66,7 +65,7 @@ class DatabaseTarget:
                 self._created.append(name)
         unmarked = {name[0] for name in by_name if self.appends and not self._has_marker_table(name)}
         for schema in unmarked:
-            self._markers.create(schema)
+            create_marker_table(sql, schema)
         sql.commit()
         self._found = self._discover() if self._created or unmarked else self._found
         references = sql.references()
@@ -96,12 +95,13 @@ class DatabaseTarget:
         self._staged[self.name_of(table)] = table, count
 
     def marker(self, table: OutputTable) -> str:
-        return self._markers.write(self.name_of(table))
+        pipe = self._context.pipe
+        return write_marker(self._sql, f"{pipe.env.lake.landing_location} {pipe.name}", self.name_of(table))
 
     def has_committed(self, table: OutputTable, marker: str) -> bool:
         """False too if the table has been dropped or emptied since."""
         name = self.name_of(table)
-        is_there = name in self._found and self._has_marker_table(name) and self._markers.has(name, marker)
+        is_there = name in self._found and self._has_marker_table(name) and has_marker(self._sql, name, marker)
         is_there = is_there and self._has_rows(self._table(name))
         self._sql.commit()
         return is_there
