@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 
 _PART = r'\s*(?:"((?:[^"]|"")+)"\s*|([^."]+))'
 _PATTERN = re.compile(rf"{_PART}\.{_PART}")
+_AS_GLOB = str.maketrans({"%": "*", "*": "[*]", "?": "[?]", "[": "[[]"})
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,8 @@ class _Part:
         text, name = (self.text, name) if self.exact_case else (self.text.casefold(), name.casefold())
         if not wildcards or "%" not in text:
             return text == name
-        # Taking each literal at its first chance is enough, and needs no backtracking.
-        first, *middle, last = text.split("%")
-        at = len(first)
-        for literal in middle:
-            if (found := name.find(literal, at)) < 0:
-                return False
-            at = found + len(literal)
-        return name.startswith(first) and name.endswith(last) and at <= len(name) - len(last)
+        # Unlike a plain regular expression, fnmatch's needs no backtracking, however many wildcards there are.
+        return fnmatchcase(name, text.translate(_AS_GLOB))
 
 
 @dataclass(frozen=True)
