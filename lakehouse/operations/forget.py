@@ -87,8 +87,8 @@ def _find_copies(project: Project, name: str) -> tuple[Copy, RelatedCopies]:
     lake, urls = Lake(project.lake), {each.name: each.url for each in project.onboardings}
     everyone = []
     for onboarding in project.onboardings:
-        if selection := (zone := onboarding.zone()).selection():
-            onboarding.require_same_lake(selection)
+        zone = onboarding.zone()
+        if onboarding.selection_in(zone):
             everyone += copies_in(lake, zone, is_in_project=True)
     for zone in removed_zones(LandingZone(project.store(), ""), list(urls), project.path):
         if (selection := zone.selection()) and is_same_lake(project.lake, selection):

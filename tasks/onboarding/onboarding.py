@@ -101,19 +101,20 @@ class Onboarding:
         )
 
     def prepared(self, zone: LandingZone) -> Selection:
-        selection = zone.selection()
+        selection = self.selection_in(zone)
         if selection is None:
             raise LakehouseError(f"{self.name} has not been prepared.", "Run lakehouse prepare, or lakehouse run.")
-        self.require_same_lake(selection)
         return selection
 
-    def require_same_lake(self, selection: Selection) -> None:
-        """Iceberg's paths are absolute, so a copy would write to the original's files, and delete some."""
-        if not is_same_lake(self.lake, selection):
+    def selection_in(self, zone: LandingZone) -> Selection | None:
+        selection = zone.selection()
+        # Iceberg's paths are absolute, so a copy of a lake would write to the original's files, and delete some.
+        if selection and not is_same_lake(self.lake, selection):
             raise FatalError(
                 f"The lake at {self.lake.location} was made at {selection.lake}, where its tables' paths still lead.",
                 "Move it back, or leave a symbolic link there. To start afresh, name an empty lake.location.",
             )
+        return selection
 
     def require_same_source(self, selection: Selection, source: Source) -> None:
         if not source.recognises(selection.source):

@@ -47,10 +47,9 @@ class Plan:
 
 def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
     """Storage alone follows the selection as it is: it may have no way to the source, or an old project file."""
-    selection = onboarding.zone().selection()
+    selection = onboarding.selection_in(onboarding.zone())
     if selection is None:
         return True
-    onboarding.require_same_lake(selection)
     lands = any(task.onboarding.name == onboarding.name and task.role == "landing" for task in tasks)
     return lands and (
         (selection.settings_digest, selection.policies) != (onboarding.settings.digest, onboarding.policies())
@@ -65,9 +64,7 @@ def log_waiting(reason: str) -> None:
 def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool = False) -> Plan:
     """Changes nothing. Without `newcomers`, unchanged rules let in no table that came later."""
     zone, settings = onboarding.zone(), onboarding.settings
-    previous = zone.selection()
-    if previous:
-        onboarding.require_same_lake(previous)
+    previous = onboarding.selection_in(zone)
     require_recorded(onboarding.keyring, settings.key_names, zone.store, dry_run=True)
     with closing(onboarding.source(previous)) as source:
         if previous and not replace_source:

@@ -124,8 +124,7 @@ class StoredOnboarding:
 def tear_down_present(onboarding: Onboarding) -> list[str]:
     """For one that is in the project file: remove what we created on its source, and name it."""
     zone = onboarding.zone()
-    if selection := zone.selection():
-        onboarding.require_same_lake(selection)
+    selection = onboarding.selection_in(zone)
     with closing(onboarding.source(selection)) as source:
         if not log_of(source) or not selection:
             return []
