@@ -74,10 +74,9 @@ class Problem(BaseModel, frozen=True):
         return f"{self.cause}\n{self.remedy}".strip()
 
 
-def keep_secret(value: str | None) -> None:
-    """Have `redact` hide this value from now on."""
-    if value:
-        _secrets.add(value)
+def keep_secret(*values: str | None) -> None:
+    """Have `redact` hide these values from now on."""
+    _secrets.update(filter(None, values))
 
 
 def secrets() -> list[str]:
@@ -154,6 +153,20 @@ def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
     """The remedy for a name that is not `known`."""
     close = get_close_matches(name, known, 1)
     return f"Did you mean {close[0]}?" if close else otherwise
+
+
+def require_all(*checks: Callable[[], object]) -> None:
+    """Run every check, so that one attempt tells a person all that they have to mend."""
+    faults = []
+    for check in checks:
+        try:
+            check()
+        except (TransientError, FatalError):
+            raise
+        except LakehouseError as fault:
+            faults.append(fault)
+    if faults:
+        raise LakehouseError("\n\n".join([*map(str, faults[:-1]), faults[-1].cause]), faults[-1].remedy)
 
 
 def how_to_install(extra: str) -> str:

@@ -80,8 +80,7 @@ class LakeSettings(Settings):
                 "expected glue.endpoint in the catalog, since s3.endpoint is not Amazon's. "
                 "For Amazon's own Glue it is https://glue.REGION.amazonaws.com"
             )
-        for name in _SECRET_VARIABLES:
-            keep_secret(os.environ.get(name))
+        keep_secret(*map(os.environ.get, _SECRET_VARIABLES))
         return self
 
     @property
@@ -122,5 +121,4 @@ def _keep_secrets(key: str, value: str) -> None:
     if _SECRET_KEY.search(key):
         keep_secret(value.split(":", 1)[-1] if key == "credential" else value)
     for password in filter(None, (pattern.search(value) for pattern in _URL_PASSWORDS)):
-        keep_secret(password[1])
-        keep_secret(unquote(password[1]))
+        keep_secret(password[1], unquote(password[1]))

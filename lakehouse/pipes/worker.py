@@ -76,8 +76,7 @@ def main() -> None:
         # What the user's function prints may be rows, which no log may have.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         known, verb, arguments = pickle.load(sys.stdin.buffer)
-        for secret in known:
-            keep_secret(secret)
+        keep_secret(*known)
         {"run": _run, "preview": partial(_preview, answers.write)}[verb](*arguments)  # type: ignore[operator]
 
 

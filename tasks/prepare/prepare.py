@@ -8,8 +8,7 @@ from functools import cached_property, partial
 
 import structlog
 
-from connectors.checks import require_all
-from connectors.errors import LakehouseError, TransientError
+from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
 from connectors.sources.capabilities.read import Readable, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, log_of

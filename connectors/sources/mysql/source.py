@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from connectors.checks import require_all
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, require_all
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, SnapshotLog, Waiting

@@ -10,8 +10,7 @@ from functools import cache, partial
 
 import psycopg
 
-from connectors.checks import require_all
-from connectors.errors import LakehouseError, TransientError
+from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.failpoints import Failpoint
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
 from connectors.sources.capabilities.read import Snapshot, SnapshotLog, Waiting

@@ -38,8 +38,7 @@ def usable_url(context: SourceContext) -> URL:
     """The URL, with its secrets noted and its driver imported."""
     url = _parse(context)
     for secret in _secrets(url):
-        keep_secret(secret)
-        keep_secret(quote(secret, safe=""))
+        keep_secret(secret, quote(secret, safe=""))
     _import_driver(context.connection, url)
     return url
 

@@ -36,8 +36,7 @@ class PickledWork:
                 f"A node of the Ray cluster has lakehouse {_VERSION}, and the daemon has {self.version}.",
                 "Run one image on all of them.",
             )
-        for secret in self.secrets:
-            keep_secret(secret)
+        keep_secret(*self.secrets)
         work: Callable[..., Any] = pickle.loads(self.pickled)
         return work
 
