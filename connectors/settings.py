@@ -1,6 +1,7 @@
 """What every part's settings model has in common."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -58,6 +59,16 @@ def parse_duration(text: str) -> float:
 def as_list(value: object) -> Any:
     """One item may stand for a list of it."""
     return [value] if isinstance(value, str | dict) else value
+
+
+def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """For text that `parse` must accept, and that is kept as it is written."""
+
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
 
 
 def plain_name(text: str) -> str:

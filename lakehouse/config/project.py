@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,11 +23,11 @@ from lakehouse.config.mistakes import read_file, require_no_faults, validated
 from lakehouse.config.settings import AlertSettings, ApiSettings, check_store_url
 from lakehouse.config.templates.instances import Templated
 from lakehouse.config.templates.settings import PipeUse, TemplateUse
-from lakehouse.config.yaml_tree import KeyPath, Tree, read_tree
+from lakehouse.config.yaml_tree import Tree, read_tree
 from tasks.onboarding.mirror_settings import Mirror, MirrorSettings
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.pipes.pipe import Pipe, PipeEnvironment
-from tasks.pipes.settings import PipeSettings
+from tasks.pipes.settings import Faults, PipeSettings
 from tasks.pipes.settings_checks import settings_faults
 from tasks.privacy.keys import DEFAULT_KEY, Keyring, KeySettings
 from tasks.runtime.executors.settings import ExecutorSettings
@@ -35,8 +35,6 @@ from tasks.selection.names import safe_name
 from tasks.selection.rules import parse_pattern
 from tasks.selection.selection import SelectedDataset
 from tasks.selection.settings import OnboardingSettings
-
-_Faults = Iterator[tuple[KeyPath, str]]
 
 
 class ProjectFile(Settings):
@@ -219,7 +217,7 @@ def _pipe_environment(file: ProjectFile, folder: Path) -> PipeEnvironment:
     return PipeEnvironment(folder, file.lake, connections, Keyring(file.keys), storing, lake_of)
 
 
-def _pipe_faults(file: ProjectFile, uses: _Uses, env: PipeEnvironment) -> _Faults:
+def _pipe_faults(file: ProjectFile, uses: _Uses, env: PipeEnvironment) -> Faults:
     for name, pipe in file.pipes.items():
         yield from ((("pipes", name, *place), text) for place, text in settings_faults(pipe, env))
     for name in {*file.pipes, *uses.pipes} & {*env.storing, *file.mirrors}:
@@ -252,7 +250,7 @@ def anchored(url: str, folder: Path) -> str:
     return re.sub(r"^(sqlite[\w+]*:///)(?![/:]|file:)", lambda match: f"{match[1]}{quote(str(folder))}/", url)
 
 
-def _crossed_references(file: ProjectFile) -> _Faults:
+def _crossed_references(file: ProjectFile) -> Faults:
     """Mistakes that no section shows by itself, such as the name of a connection that is not there."""
     lake = file.lake
     is_shared = not lake.is_local and lake.landing_location.startswith("s3://")
@@ -283,7 +281,7 @@ def _expected_name(kind: str, names: Iterable[str]) -> str:
     return f"expected the name of {kind} ({', '.join(names) or 'none is given'})"
 
 
-def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> _Faults:
+def _mirror_faults(file: ProjectFile, task_names: Counter[str]) -> Faults:
     places: dict[tuple[str, str, str], str] = {}
     for name, settings in file.mirrors.items():
         path = ("mirrors", name)

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, ByteSize, Field
 
 from connectors.errors import keep_secret
-from connectors.settings import Duration, Settings
+from connectors.settings import Duration, Settings, parsed_by
 from connectors.targets.notifications import Destinations
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
@@ -49,11 +49,6 @@ def check_store_url(text: str) -> str:
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", text)
 
 
-def _address(text: str) -> str:
-    parse_address(text)
-    return text
-
-
 def _token(text: str) -> str:
     if not re.fullmatch(r"[!-~]+", text):
         raise ValueError("expected a token of printable ASCII characters, without spaces")
@@ -63,7 +58,7 @@ def _token(text: str) -> str:
 class ApiSettings(Settings):
     """The `api` section: where the daemon listens, and who may act through it."""
 
-    listen: Annotated[str, AfterValidator(_address)] | None = Field(
+    listen: Annotated[str, parsed_by(parse_address)] | None = Field(
         default_factory=lambda: os.environ.get("LAKEHOUSE_LISTEN") or None,
         validate_default=True,
         description=f"HOST:PORT to listen on, or off. By default LAKEHOUSE_LISTEN, or else {DEFAULT_ADDRESS}.",

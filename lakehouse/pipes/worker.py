@@ -12,7 +12,7 @@ from functools import partial
 
 import structlog
 
-from connectors.errors import LakehouseError, Problem, explain, keep_secret, secrets
+from connectors.errors import LakehouseError, explain, keep_secret, secrets
 from lakehouse.logs import configure_logs
 from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
@@ -41,8 +41,7 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
         ) from None
     answer = json.loads(done.stdout or '{"cause": "The preview was killed."}')
     if "cause" in answer:
-        problem = Problem.model_validate(answer)
-        raise LakehouseError(problem.cause, problem.remedy)
+        raise LakehouseError(answer["cause"], answer.get("remedy", ""))
     return Sample(**answer)
 
 

@@ -19,10 +19,6 @@ if TYPE_CHECKING:
     from tasks.tables.target_table import TargetTable
 
 
-def is_review_due(selection: Selection) -> bool:
-    return bool(selection.policies) and selection.lake_policies is None
-
-
 def reviewed(onboarding: Onboarding, zone: LandingZone, selection: Selection, found: Sequence[Dataset]) -> Selection:
     """The selection, with the departed datasets and dropped columns that its rules reach. It only reads the lake."""
     by_name = {each.name: each for each in found}

@@ -16,7 +16,7 @@ from connectors.sources.contract import Dataset, Source
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.owners import note_owner, read_owner
-from tasks.prepare.lake_review import is_review_due, reviewed
+from tasks.prepare.lake_review import reviewed
 from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_slot
 from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
@@ -50,10 +50,11 @@ def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
     if selection is None:
         return True
     lands = any(task.onboarding.name == onboarding.name and task.role == "landing" for task in tasks)
-    return lands and (
-        (selection.settings_digest, selection.policies) != (onboarding.settings.digest, onboarding.policies())
-        or is_review_due(selection)
-    )
+    if not lands:
+        return False
+    has_changed = (selection.settings_digest, selection.policies) != (onboarding.settings.digest, onboarding.policies())
+    is_review_due = bool(selection.policies) and selection.lake_policies is None
+    return has_changed or is_review_due
 
 
 def log_waiting(reason: str) -> None:

@@ -89,13 +89,12 @@ class StoredOnboarding:
                         found = name, log
                 except LakehouseError as error:
                     failure = failure or error
-            if found:
-                yield found
-                return
-        raise failure or NoConnectionError(
-            f"No connection leads to the {self.selection.source}.",
-            f"Give its URL with --url. If that database is gone, run lakehouse teardown {self.name} --forget.",
-        )
+            if not found:
+                raise failure or NoConnectionError(
+                    f"No connection leads to the {self.selection.source}.",
+                    f"Give its URL with --url. If that database is gone, run lakehouse teardown {self.name} --forget.",
+                )
+            yield found
 
     def tear_down(self, connections: Mapping[str, str]) -> list[str]:
         """Remove what we created on the source, and name it."""

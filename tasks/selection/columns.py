@@ -56,7 +56,11 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
     config = selected.config
     withholds = bool(config.exclude_columns or selected.privacy.policies) and not dataset.loadable
     if not dataset.loadable:
-        _require_fit_for_a_log(selected, dataset)
+        if config.update_method != "cdc" or config.missing_rows != "delete":
+            raise LakehouseError(
+                f"{dataset.name} has only a log, so it cannot be reloaded and compared.",
+                "Remove its update_method and missing_rows settings.",
+            )
         if not dataset.layout.columns:
             return SchemaVersion(dataset=dataset, wanted=dataset.layout, withholds=withholds)
     omitted = {
@@ -120,15 +124,6 @@ def _require_terms_to_fit(selected: SelectedDataset, dataset: Dataset, wanted: S
                     f"{setting} cannot use {column.name} of {dataset.name}, which is {type_ or column.type}: {misfit}.",
                     f"Change {setting} under datasets in the project file.",
                 )
-
-
-def _require_fit_for_a_log(selected: SelectedDataset, dataset: Dataset) -> None:
-    config = selected.config
-    if config.update_method != "cdc" or config.missing_rows != "delete":
-        raise LakehouseError(
-            f"{dataset.name} has only a log, so it cannot be reloaded and compared.",
-            "Remove its update_method and missing_rows settings.",
-        )
 
 
 def _meant(selected: SelectedDataset, dataset: Dataset, name: str, setting: str) -> list[Column]:

@@ -1,12 +1,11 @@
 """The settings of one dataset. Each is declared here alone, for the project file and for the stored selection."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from connectors.iceberg.partition_terms import parse_order, parse_partition
-from connectors.settings import Duration, Settings, Tags, as_list
+from connectors.settings import Duration, Settings, Tags, as_list, parsed_by
 from connectors.types.schema import parse_type
 from tasks.runtime.schedule import ScheduleText
 from tasks.selection.names import check_target
@@ -17,14 +16,6 @@ def _of_one_row(check: Check) -> Check:
     if check.unique:
         raise ValueError("expected no unique, since changes are checked one by one: a dataset's key is proved unique")
     return check
-
-
-def _checked(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        parse(text)
-        return text
-
-    return AfterValidator(check)
 
 
 _Columns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
@@ -72,10 +63,10 @@ class DatasetSettings(InheritedSettings):
     table: Annotated[str, AfterValidator(check_target)] | None = Field(
         default=None, description="The current table's name, or namespace.table. Changing it renames both tables."
     )
-    partition_by: Annotated[tuple[Annotated[str, _checked(parse_partition)], ...], BeforeValidator(as_list)] = Field(
+    partition_by: Annotated[tuple[Annotated[str, parsed_by(parse_partition)], ...], BeforeValidator(as_list)] = Field(
         default=(), description='Columns or Iceberg transforms, such as ["month(at)", "bucket(16, id)"].'
     )
-    sort_by: Annotated[tuple[Annotated[str, _checked(parse_order)], ...], BeforeValidator(as_list)] = Field(
+    sort_by: Annotated[tuple[Annotated[str, parsed_by(parse_order)], ...], BeforeValidator(as_list)] = Field(
         default=(), description="The columns that each file is sorted by, such as [customer_id, at desc]."
     )
     checks: Annotated[tuple[Annotated[Check, AfterValidator(_of_one_row)], ...], BeforeValidator(as_list)] = Field(

@@ -33,6 +33,8 @@ class ColumnRef(NamedTuple):
 class Propagation:
     """The rules that columns take through foreign keys, and the columns that cannot take one."""
 
+    parents: Mapping[ColumnRef, Sequence[ColumnRef]]
+    """The columns that each column references."""
     policies: dict[ColumnRef, ColumnPolicy] = field(default_factory=dict)
     clashes: dict[ColumnRef, str] = field(default_factory=dict)
     """The columns that have protected values, and can take no rule by themselves. Each comes with why."""
@@ -50,7 +52,7 @@ class LinkedColumn:
     """The rule that it took through a foreign key before, which may have been dropped since."""
 
 
-def references(found: Mapping[str, Dataset]) -> Iterator[tuple[ColumnRef, ColumnRef]]:
+def _references(found: Mapping[str, Dataset]) -> Iterator[tuple[ColumnRef, ColumnRef]]:
     """Each column that references another, with that one."""
     by_name = {(each.namespace.casefold(), each.table.casefold()): each for each in found.values()}
     exact = {(each.namespace, each.table): each for each in found.values()}
@@ -66,13 +68,13 @@ def references(found: Mapping[str, Dataset]) -> Iterator[tuple[ColumnRef, Column
 def propagate(datasets: Mapping[str, Dataset], describe: Callable[[ColumnRef], LinkedColumn]) -> Propagation:
     """A column with no rule takes that of the column which it references, or else of one that references it."""
     parents, children = defaultdict[ColumnRef, list[ColumnRef]](list), defaultdict[ColumnRef, list[ColumnRef]](list)
-    for child, parent in references(datasets):
+    for child, parent in _references(datasets):
         parents[child].append(parent)
         children[parent].append(child)
     columns = {end: describe(end) for end in sorted({*parents, *children})}
     written = {end: each.policy for end, each in columns.items() if each.policy and not is_blanket_keep(each.policy)}
     known = {end: each.model_copy(update={"leader": tuple(end)}) for end, each in written.items() if each.protection}
-    bare, found = [end for end in columns if end not in written], Propagation()
+    bare, found = [end for end in columns if end not in written], Propagation(parents)
 
     def offers(
         neighbours: Mapping[ColumnRef, Sequence[ColumnRef]], may_go: Callable[[ColumnPolicy], bool]

@@ -1,13 +1,12 @@
 """Where protected values may turn up in a column that has no rule."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from tasks.selection.privacy import matching
-from tasks.selection.privacy.foreign_keys import ColumnRef, references
+from tasks.selection.privacy.foreign_keys import ColumnRef
 from tasks.selection.privacy.lineage import columns_read, made_from
 from tasks.selection.privacy.source_policies import SourcePolicies
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
@@ -27,9 +26,6 @@ class LeakFinder:
         """Rules whose table is gone, and was not selected, so that nothing tells what it is called now."""
         self._known: dict[str, set[str]] = {}
         self._policies = SourcePolicies(selection, found)
-        self._referenced: dict[ColumnRef, list[ColumnRef]] = defaultdict(list)
-        for child, parent in references(found):
-            self._referenced[child].append(parent)
 
     def hold_of(self, selected: SelectedDataset, dataset: Dataset) -> Problem | None:
         """Why it must not be loaded: one of its rules matches nothing, or it is a view of what must not land."""
@@ -122,7 +118,7 @@ class LeakFinder:
         """Where there is no rule to follow, since we cannot tell which is the parent's, or cannot see the key."""
         if dataset.foreign_keys is None and (key := self._protected_key):
             return f"may reference {key}, which is protected, and we may not see the table's foreign keys"
-        for parent in self._referenced.get(ColumnRef(dataset.name, column), ()):
+        for parent in self._policies.followers.parents.get(ColumnRef(dataset.name, column), ()):
             selected = self._selection.datasets.get(parent.dataset)
             # One ambiguous rename does not make the parent's known columns protected.
             is_known = (
