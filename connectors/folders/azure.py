@@ -1,8 +1,6 @@
 """Folders in Azure Blob Storage. This is the only module that uses adlfs's private interface."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from adlfs import AzureBlobFileSystem
 from azure.core import MatchConditions
@@ -23,10 +21,17 @@ class AzureBackend(Backend):
     """A storage account. A path is a container's name and then a blob's."""
 
     def __init__(self, options: Mapping[str, str]) -> None:
-        self.fs = _Blobs(**options, skip_instance_cache=True, use_listings_cache=False)
+        super().__init__(_Blobs(**options, skip_instance_cache=True, use_listings_cache=False))
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
-        return _BlobUpload(self.fs.open(path, "wb" if replaces else "xb", block_size=2 * BLOCK_BYTES))
+        def discard() -> None:
+            # Otherwise it would be closed when it is collected.
+            file.closed = True
+            file.discard()
+
+        # A blob's blocks count only when it is closed.
+        file = self.fs.open(path, "wb" if replaces else "xb", block_size=2 * BLOCK_BYTES)
+        return Upload(file.write, file.close, discard)
 
     def delete_if_match(self, path: str, etag: str) -> bool:
         async def delete() -> None:
@@ -39,21 +44,3 @@ class AzureBackend(Backend):
         except (ResourceModifiedError, ResourceNotFoundError):
             return False
         return True
-
-
-@dataclass
-class _BlobUpload:
-    """A blob's blocks count only when it is closed."""
-
-    file: Any
-
-    def write(self, content: Any, /) -> object:
-        return self.file.write(content)
-
-    def publish(self) -> None:
-        self.file.close()
-
-    def discard(self) -> None:
-        # Otherwise it would be closed when it is collected.
-        self.file.closed = True
-        self.file.discard()

@@ -2,22 +2,20 @@
 
 import errno
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import fsspec
 
 from connectors.connection import Connection
 from connectors.errors import LakehouseError, first_line, how_to_install, keep_secret
-from connectors.folders.folder import Backend, Folder, Renamed, Upload, place_on_s3
+from connectors.folders.folder import Backend, Folder, Upload, place_on_s3, upload_by_rename
 from connectors.object_store.local import flush, make_folder
 from connectors.object_store.properties import file_properties
 
 
 def local_folder(path: str | Path) -> Folder:
-    return Folder(_Disk(), str(path), str(path), os.path.realpath(path))
+    return Folder(_Disk(fsspec.filesystem("file")), str(path), str(path), os.path.realpath(path))
 
 
 def open_folder(name: str, connection: Connection) -> Folder:
@@ -46,10 +44,7 @@ def open_folder(name: str, connection: Connection) -> Folder:
         raise LakehouseError(f"Cannot connect to {name}: {reason}", f"Check connections.{name}.") from None
 
 
-@dataclass(frozen=True)
 class _Disk(Backend):
-    fs = fsspec.filesystem("file")
-
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         def finish() -> None:
             flush(Path(partial))
@@ -62,7 +57,7 @@ class _Disk(Backend):
         make_folder(Path(path).parent)
         # It may be a second name of a file that was published.
         Path(partial).unlink(missing_ok=True)
-        return Renamed(open(partial, "xb"), finish, Path(partial).unlink)
+        return upload_by_rename(open(partial, "xb"), finish, Path(partial).unlink)
 
     def is_link(self, path: str) -> bool:
         return os.path.islink(path)
@@ -81,10 +76,7 @@ def _rename_if_absent(partial: str, path: str) -> None:
         os.rename(partial, path)
 
 
-@dataclass(frozen=True)
 class _Hadoop(Backend):
-    fs: Any
-
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         def finish() -> None:
             if self.fs.exists(path):
@@ -94,7 +86,7 @@ class _Hadoop(Backend):
             self.fs.mv(partial, path)
 
         self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
+        return upload_by_rename(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
 
 
 def _s3(url: SplitResult, path: str, options: dict[str, str]) -> Folder:

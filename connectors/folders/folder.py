@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Protocol, cast
+from typing import Any, BinaryIO, cast
 
 from connectors.errors import LakehouseError, first_line
 
@@ -32,45 +32,39 @@ class Entry:
     """If it is in an object store."""
 
 
-class Upload(Protocol):
+@dataclass(frozen=True)
+class Upload:
     """A file on its way to a store, where nobody sees it until it is published."""
 
-    def write(self, content: Any, /) -> object: ...
-
-    def publish(self) -> None:
-        """Raises FileExistsError if a file is there that it may not replace."""
-
-    def discard(self) -> None: ...
+    write: Callable[[memoryview], object]
+    publish: Callable[[], None]
+    """Raises FileExistsError if a file is there that it may not replace."""
+    discard: Callable[[], None]
 
 
-@dataclass
-class Renamed:
-    """An `Upload` that is written under another name, and then renamed."""
+def upload_by_rename(file: Any, rename: Callable[[], None], remove: Callable[[], None]) -> Upload:
+    """`file` is open under another name than its own."""
 
-    file: Any
-    finish: Callable[[], None]
-    remove: Callable[[], None]
+    def publish() -> None:
+        file.close()
+        rename()
 
-    def write(self, content: Any, /) -> object:
-        return self.file.write(content)
-
-    def publish(self) -> None:
-        self.file.close()
-        self.finish()
-
-    def discard(self) -> None:
+    def discard() -> None:
         with suppress(Exception):
-            self.file.close()
-        self.remove()
+            file.close()
+        remove()
+
+    return Upload(file.write, publish, discard)
 
 
 class Backend(ABC):
     """One kind of store, as a `Folder` uses it. Paths are the store's own.
 
-    A store that fsspec supports sets `fs`, and adds only `upload`. Others answer in fsspec's terms.
+    A store that fsspec supports is given its `fs`, and adds only `upload`. Others answer in fsspec's terms.
     """
 
-    fs: Any
+    def __init__(self, fs: Any) -> None:
+        self.fs = fs
 
     @abstractmethod
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:

@@ -33,7 +33,8 @@ class S3Backend(Backend):
         return io.BufferedReader(RangedReader(info["size"], read, FileNotFoundError(path)), BLOCK_BYTES)
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
-        return self._store.upload(_key(path), replaces=replaces)
+        upload = self._store.upload(_key(path), replaces=replaces)
+        return Upload(upload.write, upload.publish, upload.discard)
 
     def delete(self, path: str) -> None:
         self._store.delete_one(_key(path))

@@ -2,14 +2,13 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import smbclient
 from fsspec.implementations.smb import SMBFileSystem
 
 from connectors.errors import LakehouseError
-from connectors.folders.folder import BLOCK_BYTES, Backend, Renamed, Upload
+from connectors.folders.folder import BLOCK_BYTES, Backend, Upload, upload_by_rename
 
 _lock = threading.RLock()
 
@@ -74,11 +73,8 @@ class _File(io.RawIOBase):
         super().close()
 
 
-@dataclass(frozen=True)
 class SmbBackend(Backend):
     """The folders on an SMB share."""
-
-    fs: Any
 
     def upload(self, path: str, partial: str, *, replaces: bool) -> Upload:
         def finish() -> None:
@@ -90,7 +86,7 @@ class SmbBackend(Backend):
             raise LakehouseError(f"{path} has a backslash, which SMB takes for a folder's end.", "Rename the file.")
         with _one_request():
             self.fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        return Renamed(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
+        return upload_by_rename(self.fs.open(partial, "wb"), finish, lambda: self.fs.rm_file(partial))
 
     def is_link(self, path: str) -> bool:
         with suppress(FileNotFoundError):
