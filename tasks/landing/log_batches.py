@@ -7,8 +7,7 @@ from connectors.sources.capabilities.stream import LogBatch
 from connectors.types.batch import TRUNCATE, CascadeCheck, Changes
 from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
-from tasks.landing.files import write_changes
-from tasks.landing.headers import changed_rows
+from tasks.landing.files import changed_rows, write_changes
 from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, truncation_schema
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest

@@ -15,8 +15,7 @@ from connectors.sources.capabilities.read import Chunk
 from connectors.sources.contract import SchemaVersion
 from connectors.types.batch import Rows
 from tasks.header_columns import KEY
-from tasks.landing.files import write_load
-from tasks.landing.headers import loaded_rows
+from tasks.landing.files import loaded_rows, write_load
 from tasks.landing.privacy import landed_schema, may_merge_keys, protect_load
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring

@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka import json_columns
 from connectors.sources.kafka.fields import FieldType, Form, UndecodableError
 from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, NULL, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.resume_token import TopicProgress, in_era
-from connectors.sources.kafka.values import Cells, cells, unavailable
+from connectors.sources.kafka.values import Cells, cells, tokens_of, unavailable
 from connectors.types.arrays import Mask, Vector, null_where, patch
 from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
 from connectors.types.from_text import to_rows
@@ -174,7 +173,7 @@ def _changes(version: SchemaVersion, lines: Sequence[_Change], position: Positio
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
             continue
-        spelt = json_columns.column(rows, name)
+        spelt = tokens_of(rows, name)
         if is_changeable and column.name not in schema.key and (left_out := unavailable(spelt)).any():
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)

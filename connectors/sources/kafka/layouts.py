@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from connectors.sources.contract import Dataset
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, UNTYPED, FieldType, Form
-from connectors.sources.kafka.json_columns import column
 from connectors.sources.kafka.messages import MOST_FIELDS, RECORD, REJECTED, TOMBSTONE, Message
+from connectors.sources.kafka.values import tokens_of
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, Schema, decimal_digits, decimal_type, element_of
 
@@ -135,7 +135,7 @@ def _fields(
             if form is not PLAIN:
                 yield name, UNTYPED
             elif was.type == "long" and name not in large if was else len(known) < MOST_FIELDS + len(OWN):
-                tokens = column(rows, name)
+                tokens = tokens_of(rows, name)
                 if pc.any(pc.match_substring_regex(tokens, _LARGE)).as_py():
                     large.add(name)
                 if was is None and (type_ := _inferred(tokens)):

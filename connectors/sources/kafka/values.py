@@ -1,7 +1,13 @@
-"""From a field's JSON to the text that its value has, and from that to the column's type."""
+"""From a field's JSON to the text that its value has, and from that to the column's type.
 
+The work for each value is done inside msgspec and Arrow.
+"""
+
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from itertools import chain
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,8 +16,8 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from connectors.sources.kafka.fields import LARGEST_SCALE, FieldType
-from connectors.sources.kafka.json_columns import column, decoded, elements, unquoted
-from connectors.types.arrays import Mask, grouped, mask, null_where, patch, text_parts
+from connectors.sources.kafka.messages import NULL, Row
+from connectors.types.arrays import Mask, Vector, binary_from_parts, grouped, mask, null_where, patch, text_parts
 from connectors.types.calendar import DAY
 from connectors.types.from_text import parse_text
 from connectors.types.schema import decimal_digits, element_of
@@ -50,6 +56,11 @@ class Cells(NamedTuple):
     """Where the value is not what the text says."""
 
 
+def tokens_of(rows: Iterable[Row], name: str) -> pa.Array:
+    """The JSON text of one field in each row. NULL for null, and where a row lacks the field."""
+    return _array(list(map(methodcaller("get", name, NULL), rows)))
+
+
 def unavailable(tokens: pa.Array) -> Mask:
     """Where Debezium says that the source did not send a value."""
     return mask(pc.is_in(tokens, _UNAVAILABLE))
@@ -62,17 +73,17 @@ def cells(tokens: pa.Array, field: FieldType | None, type_: str) -> Cells:
     if element is None:
         return _scalars(tokens, FieldType("") if element_of(field.type) else field, type_)
     is_list = mask(pc.starts_with(tokens, "["))
-    offsets, items = elements(null_where(tokens, ~is_list))
+    offsets, items = _elements(null_where(tokens, ~is_list))
     inner = _scalars(items, field, element)
     inexact = ~is_list & mask(tokens.is_valid())
     inexact[np.searchsorted(offsets, np.flatnonzero(inner.inexact), "right") - 1] = True
     lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), inner.values, mask=pa.array(~is_list))
-    return Cells(lists, unquoted(tokens), inexact)
+    return Cells(lists, _unquoted(tokens), inexact)
 
 
 def _scalars(tokens: pa.Array, field: FieldType, type_: str) -> Cells:
     # What is not spelt as its schema says keeps its own text.
-    text = unquoted(tokens)
+    text = _unquoted(tokens)
     if field.spelling == "unknown":
         field, ambiguous = _presumed(tokens, type_)
     else:
@@ -111,7 +122,7 @@ def _spelt(tokens: pa.Array, field: FieldType, type_: str) -> pa.Array:
         case "clock":
             return _clocks(_numbers(tokens), field.digits)
         case "iso":
-            return pc.replace_substring_regex(unquoted(tokens), r"^\+" if type_ == "timestamptz" else r"^\+|Z$", "")
+            return pc.replace_substring_regex(_unquoted(tokens), r"^\+" if type_ == "timestamptz" else r"^\+|Z$", "")
     numbers, digits = _numbers(tokens), field.digits if field.spelling == "instant" else None
     greatest, least = (pc.is_in(numbers, pa.array(each)) for each in _INFINITIES[digits])
     return pc.if_else(greatest, "infinity", pc.if_else(least, "-infinity", instant_text(numbers, digits)))
@@ -123,7 +134,7 @@ def _numbers(tokens: pa.Array) -> pa.Array:
 
 def _bytes(tokens: pa.Array) -> pa.Array:
     is_odd = ~mask(pc.match_substring_regex(tokens, _BASE64))
-    return null_where(pa.array(decoded(pc.if_else(is_odd, '""', tokens), bytes), pa.binary()), is_odd)
+    return null_where(pa.array(_decoded(pc.if_else(is_odd, '""', tokens), bytes), pa.binary()), is_odd)
 
 
 def _integers(values: pa.Array) -> pa.Array:
@@ -141,9 +152,9 @@ def _integers(values: pa.Array) -> pa.Array:
 
 def _scaled(tokens: pa.Array) -> pa.Array:
     """Records of a scale and an integer."""
-    rows = decoded(pc.if_else(mask(pc.starts_with(tokens, "{")), tokens, "{}"), dict[str, Raw])
-    integers = _integers(_bytes(column(rows, "value")))
-    scales = _numbers(column(rows, "scale")).fill_null(LARGEST_SCALE + 1).to_numpy()
+    rows = _decoded(pc.if_else(mask(pc.starts_with(tokens, "{")), tokens, "{}"), dict[str, Raw])
+    integers = _integers(_bytes(tokens_of(rows, "value")))
+    scales = _numbers(tokens_of(rows, "scale")).fill_null(LARGEST_SCALE + 1).to_numpy()
     usable = np.flatnonzero((scales >= -LARGEST_SCALE) & (scales <= LARGEST_SCALE))
     text = pa.nulls(len(tokens), pa.string())
     for code, places in grouped(scales[usable] + LARGEST_SCALE, usable):
@@ -172,3 +183,37 @@ def _clocks(numbers: pa.Array, digits: int) -> pa.Array:
     is_odd = mask(pc.less(numbers, 0)) | mask(pc.greater_equal(numbers, DAY // 10**6 * second))
     text = pc.utf8_slice_codeunits(instant_text(null_where(numbers, is_odd), digits), len("1970-01-01 "))
     return respelt(text, is_odd, numbers, spell)
+
+
+def _unquoted(tokens: pa.Array) -> pa.Array:
+    """The text of strings. Any other value stays as it is spelt."""
+    is_string = pc.starts_with(tokens, '"')
+    if not pc.any(is_string).as_py():
+        return tokens
+    text = pc.if_else(is_string, pc.binary_slice(tokens.view(pa.binary()), 1, -1).view(pa.string()), tokens)
+    is_escaped = mask(is_string) & mask(pc.match_substring(tokens, "\\"))
+    if not is_escaped.any():
+        return text
+    return patch(text, is_escaped, pa.array(_decoded(tokens.filter(is_escaped), str), pa.string()))
+
+
+def _elements(tokens: pa.Array) -> tuple[Vector, pa.Array]:
+    """Of arrays, with none for NULL: where each begins among the elements, and those."""
+    lists = _decoded(tokens.fill_null("[]"), list[Raw])
+    return _offsets(lists), _array(list(chain.from_iterable(lists)))
+
+
+def _decoded(tokens: pa.Array, type_: Any) -> list[Any]:
+    """There must be no NULL."""
+    joined = text_parts(pc.binary_join_element_wise(tokens, "", ","))[1]
+    values: list[Any] = msgspec.json.decode(b"".join((b"[", joined[:-1].data, b"]")), type=list[type_])
+    return values
+
+
+def _array(values: Sequence[Raw]) -> pa.Array:
+    tokens = binary_from_parts(_offsets(values), b"".join(values)).view(pa.string())
+    return null_where(tokens, mask(pc.equal(tokens, "null")))
+
+
+def _offsets(values: Sequence[Any]) -> Vector:
+    return np.concatenate([[0], np.fromiter(map(len, values), np.int64, len(values)).cumsum()])
