@@ -1,46 +1,45 @@
 """Telling a dataset that a change at the source took out of CDC from one that is reloaded by choice."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 from connectors.sql.quoting import qualified_name
 from tasks.landing_zone.zone import LandingZone
 from tasks.selection.rules import parse_pattern
-from tasks.selection.selection import DatasetConfig, SelectedDataset, Selection
+from tasks.selection.selection import SelectedDataset, Selection
 from tasks.selection.settings import OnboardingSettings
 
 
-def has_left_cdc(
-    selected: SelectedDataset,
-    settings: OnboardingSettings,
-    once_streamed: Container[str],
-    config_before: Callable[[], DatasetConfig | None],
-) -> bool:
-    """Whether CDC once served it, does not now, and the project file has not asked for that.
+def left_cdc(zone: LandingZone, selection: Selection, settings: OnboardingSettings, served: Container[str]) -> set[str]:
+    """The datasets that CDC once `served` and does not now, though the project file has not asked for that."""
+    return {
+        name
+        for name, selected in selection.served_by("reload_and_compare").items()
+        if _is_meant_for_cdc(selected, settings, served) and not _has_new_key(zone, selection, name)
+    }
 
-    `config_before` gives its settings from just before its last change of method.
-    """
+
+def _is_meant_for_cdc(selected: SelectedDataset, settings: OnboardingSettings, served: Container[str]) -> bool:
     names = [(selected.namespace, selected.table), *filter(None, [selected.renamed_from])]
-    if selected.method == "cdc" or not any(qualified_name(*name) in once_streamed for name in names):
+    if not any(qualified_name(*name) in served for name in names):
         return False
     # The file counts, though it may be newer than the selection: accepting needs no run.
     own = (own for name in names for text, own in settings.datasets.items() if parse_pattern(text).pick([name]))
     config = settings.config(next(own, None))
     if config.update_method != "cdc" or config.missing_rows == "keep":
         return False
-    if selected.config.update_method != "cdc" or selected.config.missing_rows == "keep":
-        # It was reloaded by choice, and the next run tries CDC again.
+    # If its selection differs from the file in that, it was reloaded by choice, and the next run tries CDC again.
+    return selected.config.update_method == "cdc" and selected.config.missing_rows != "keep"
+
+
+def _has_new_key(zone: LandingZone, selection: Selection, dataset: str) -> bool:
+    """Whether the user has chosen a key since its last change of method, which is then not the source's doing."""
+    selected = selection.datasets[dataset]
+    if selected.config.key is None:
         return False
-    # A key that the user has since chosen is not the source's doing.
-    before = config_before() if selected.config.key is not None else None
-    return before is None or before.key == selected.config.key
-
-
-def config_before(zone: LandingZone, selection: Selection, dataset: str) -> DatasetConfig | None:
-    """A dataset's settings in the last selection that had it in an earlier epoch."""
     for number in range(selection.number - 1, 0, -1):
         earlier = zone.numbered_selection(number)
         if earlier is None or dataset not in earlier.datasets:
-            return None
-        if earlier.datasets[dataset].epoch != selection.datasets[dataset].epoch:
-            return earlier.datasets[dataset].config
-    return None
+            return False
+        if earlier.datasets[dataset].epoch != selected.epoch:
+            return earlier.datasets[dataset].config.key != selected.config.key
+    return False

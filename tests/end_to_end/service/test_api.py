@@ -170,7 +170,7 @@ def test_a_dataset_whose_storage_is_stuck_is_stale(t, monkeypatch):
     t.db("INSERT INTO t VALUES (1, 'a')")
     t.sync("shop_landing")
     assert t.dataset().state == "storing"
-    monkeypatch.setattr("lakehouse.status.collect._STALE_AFTER", -1)
+    monkeypatch.setattr("lakehouse.status.onboarding._STALE_AFTER", -1)
     assert t.dataset().state == "stale"
 
 
