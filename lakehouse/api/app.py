@@ -42,9 +42,18 @@ def make_app(daemon: Daemon, access: Access) -> FastAPI:
     async def dashboard() -> Response:
         return FileResponse(_DASHBOARD / "index.html")
 
+    @app.exception_handler(HTTPException)
+    def refused(_: Request, error: HTTPException) -> Response:
+        return JSONResponse(Problem(cause=error.detail).model_dump(), error.status_code, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    def unfit(_: Request, error: RequestValidationError) -> Response:
+        """FastAPI's own answer repeats the request, which may hold a password."""
+        first = error.errors()[0]
+        place = ".".join(map(ascii, first["loc"]))
+        return JSONResponse(Problem(cause=f"{place}: {first['msg']}".replace("'", "")).model_dump(), 422)
+
     app.mount("/static", StaticFiles(directory=_DASHBOARD))
-    app.add_exception_handler(HTTPException, _refused)
-    app.add_exception_handler(RequestValidationError, _unfit)
     app.middleware("http")(_explaining)
     app.middleware("http")(screen_requests)
     app.add_middleware(GZipMiddleware, minimum_size=10_000, compresslevel=1)
@@ -57,16 +66,3 @@ async def _explaining(request: Request, call_next: Callable[[Request], Awaitable
     except Exception as error:
         problem = explain(error)
         return JSONResponse(problem.model_dump(), 500 if problem.cause.startswith("Unexpected") else 409)
-
-
-def _refused(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return JSONResponse(Problem(cause=error.detail).model_dump(), error.status_code, error.headers)
-
-
-def _unfit(_: Request, error: Exception) -> Response:
-    """FastAPI's own answer repeats the request, which may hold a password."""
-    assert isinstance(error, RequestValidationError)
-    first = error.errors()[0]
-    place = ".".join(map(ascii, first["loc"]))
-    return JSONResponse(Problem(cause=f"{place}: {first['msg']}".replace("'", "")).model_dump(), 422)

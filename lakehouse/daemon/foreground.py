@@ -35,7 +35,8 @@ def run_tasks(project: Project, tasks: Sequence[Task], goal: Goal) -> Problems:
     problems = [("", problem) for problem in supervisor.task_problems()]
     if signalled.is_set() and not problems:
         return [("", Problem(cause="Stopped before catching up.", remedy="Run it again: nothing is lost."))]
-    return problems + supervisor.dataset_problems()
+    datasets = (each for report in supervisor.reports.values() for each in report.datasets.items())
+    return problems + [(name, report.problem) for name, report in datasets if report.problem]
 
 
 def run_with_progress(supervisor: TaskSupervisor, monitor: StatusMonitor) -> None:

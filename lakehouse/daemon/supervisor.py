@@ -123,10 +123,6 @@ class TaskSupervisor:
     def task_problems(self) -> list[Problem]:
         return list(dict.fromkeys(report.problem for report in self.reports.values() if report.problem))
 
-    def dataset_problems(self) -> list[tuple[str, Problem]]:
-        reports = (each for report in self.reports.values() for each in report.datasets.items())
-        return [(name, report.problem) for name, report in reports if report.problem]
-
     def _prepare(self) -> None:
         """A daemon starts the onboardings that are fit, unless none is."""
         onboardings = list({task.onboarding.name: task.onboarding for task in self._first_tasks}.values())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from connectors.errors import LakehouseError, explain
+from lakehouse.cli.display.pipes import show_run, show_runs, show_sample
 from lakehouse.cli.options import DEFAULT_FILE, File, Json, exit_on, project_of
 from lakehouse.terminal.output import complain, say
 
@@ -28,7 +29,6 @@ def run(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Run pipes, one after another. One's failure stops no other."""
-    from lakehouse.cli.display.pipes import show_run, show_sample
     from lakehouse.pipes.instances import made, pipes_named, pipes_to_run
     from tasks.pipes.run import preview_pipe, run_pipe
 
@@ -73,7 +73,6 @@ def preview(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Show some of the rows that a step gives. It writes nothing."""
-    from lakehouse.cli.display.pipes import show_sample
     from lakehouse.pipes.instances import made, pipes_named
     from tasks.pipes.run import preview_pipe
 
@@ -116,7 +115,6 @@ def runs(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Show the audit record of a pipe's runs, newest first."""
-    from lakehouse.cli.display.pipes import show_runs
     from lakehouse.pipes.instances import recent_runs
     from tasks.pipes.runs import RunLog
 
