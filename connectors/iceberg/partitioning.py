@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.manifest import DataFile
 from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionField, PartitionSpec
+from pyiceberg.table import update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortField, SortOrder
 from pyiceberg.transforms import IdentityTransform, parse_transform
@@ -21,6 +22,7 @@ from connectors.errors import LakehouseError
 from connectors.iceberg import parquet
 from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partition_terms import Order, Partition
+from connectors.iceberg.table import model
 from connectors.iceberg.transforms import transformed
 from connectors.types.arrays import Vector, whole
 
@@ -78,6 +80,16 @@ class PartitionAndSort:
     @property
     def is_plain(self) -> bool:
         return not self.spec.fields and not self.order.fields
+
+    def updates(self, metadata: TableMetadata) -> Iterator[update.TableUpdate]:
+        if self.spec.spec_id != metadata.default_spec_id:
+            is_new = self.spec not in metadata.partition_specs
+            yield from [update.AddPartitionSpecUpdate(spec=self.spec)] if is_new else []
+            yield model(update.SetDefaultSpecUpdate, spec_id=-1 if is_new else self.spec.spec_id)
+        if self.order.order_id != metadata.default_sort_order_id:
+            is_new = self.order not in metadata.sort_orders
+            yield from [model(update.AddSortOrderUpdate, sort_order=self.order)] if is_new else []
+            yield model(update.SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else self.order.order_id)
 
     def suits(self, file: DataFile) -> bool:
         is_in_order = not self.order.fields or file.sort_order_id == self.order.order_id

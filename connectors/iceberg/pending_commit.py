@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.table import update
+from pyiceberg.table.refs import MAIN_BRANCH
 
+from connectors.failpoints import Failpoint
 from connectors.iceberg import parquet
 from connectors.iceberg.location import own_name
-from connectors.iceberg.manifests import FileChanges
+from connectors.iceberg.manifests import SnapshotWriter
 from connectors.iceberg.metrics import BoundsTest, Placement, describe_file, group_bounds
 from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partitioning import PartitionAndSort, PartitionBy, SortBy, Values, partition_of
 from connectors.iceberg.row_sets import RowSet
-from connectors.iceberg.table import LakeTable
+from connectors.iceberg.table import LakeTable, iceberg_schema, model
 from connectors.object_store.store import ObjectStore
 from connectors.types.arrays import Vector, grouped
 
@@ -179,9 +182,33 @@ class PendingCommit:
                 yield rows.take(positions[low:high] - start)
 
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
+        """Add a snapshot, with its schema, properties and summary notes, all or nothing. None removes a property."""
         self._rewrite_disallowed()
-        changes = FileChanges(list(self._added.values()), self._removed, rewrite, self.renews_manifests)
-        self.table.commit(changes, self.fields, self.partitioning, properties, notes)
+        table, metadata = self.table, self.table.iceberg.metadata
+        if metadata.format_version != 2:
+            raise table.foreign_change("is not in Iceberg's format 2")
+        schema = table.iceberg.schema()
+        updates: list[update.TableUpdate] = []
+        if self.fields != table.fields:
+            schema = iceberg_schema(self.fields, max(each.schema_id for each in metadata.schemas) + 1)
+            # A catalog may reuse an equal schema that it already has, under that one's id.
+            same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
+            schema = same[0] if same else schema
+            updates += [] if same else [update.AddSchemaUpdate(schema=schema)]
+            updates.append(model(update.SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
+        updates += self.partitioning.updates(metadata)
+        if removals := [key for key, value in properties.items() if value is None and key in table.properties]:
+            updates.append(update.RemovePropertiesUpdate(removals=removals))
+        snapshot_id = metadata.new_snapshot_id()
+        writer = SnapshotWriter(table, schema, snapshot_id, self._added, self._removed, rewrite, self.renews_manifests)
+        snapshot = writer.write(self.partitioning.spec, notes)
+        Failpoint.MANIFESTS_WRITTEN.reach()
+        table.update(
+            *updates,
+            update.AddSnapshotUpdate(snapshot=snapshot),
+            model(update.SetSnapshotRefUpdate, ref_name=MAIN_BRANCH, type="branch", snapshot_id=snapshot_id),
+            update.SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
+        )
 
     def discard(self) -> None:
         """Delete the files that were written for a commit that was never tried."""

@@ -12,17 +12,12 @@ from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.table.update import TableUpdate
 
 from connectors.errors import LakehouseError
-from connectors.failpoints import Failpoint
-from connectors.iceberg.manifests import FileChanges, SnapshotWriter
 from connectors.iceberg.parquet import Fields, IcebergField
-from connectors.iceberg.partitioning import PartitionAndSort
-from connectors.iceberg.pointers import owner_in
 from connectors.iceberg.snapshot_log import unbroken_log
 from connectors.types.schema import element_of
 
@@ -66,10 +61,6 @@ class LakeTable:
         return self.properties.get("gc.enabled", "true").lower() != "false"
 
     @property
-    def is_ours(self) -> bool:
-        return bool(owner_in(self.properties))
-
-    @property
     def has_gap_in_snapshot_log(self) -> bool:
         """Never in a REST catalog, which keeps `snapshot-log` itself and has no request that edits it."""
         metadata = self.iceberg.metadata
@@ -110,7 +101,7 @@ class LakeTable:
         files = [entry.data_file for entry in sorted(entries, key=lambda e: e.sequence_number or 0)]
         for file in files:
             if file.content == DataFileContent.EQUALITY_DELETES or file.file_format != FileFormat.PARQUET:
-                raise self._foreign("has equality deletes or files that are not Parquet")
+                raise self.foreign_change("has equality deletes or files that are not Parquet")
         return files
 
     def ages(self) -> dict[str, int]:
@@ -118,41 +109,6 @@ class LakeTable:
         last = self.iceberg.metadata.next_sequence_number() - 1
         entries = (entry for manifest in self.manifests() for entry in self.entries(manifest))
         return {entry.data_file.file_path: last - (entry.file_sequence_number or 0) for entry in entries}
-
-    def commit(
-        self,
-        changes: FileChanges,
-        fields: Fields,
-        partitioning: PartitionAndSort,
-        properties: Mapping[str, str | None],
-        notes: Mapping[str, str],
-    ) -> None:
-        """Add a snapshot, with its schema, properties and summary notes, all or nothing. None removes a property."""
-        metadata = self.iceberg.metadata
-        if metadata.format_version != 2:
-            raise self._foreign("is not in Iceberg's format 2")
-        schema = self.iceberg.schema()
-        updates: list[TableUpdate] = []
-        if list(fields) != self.fields:
-            schema = iceberg_schema(fields, max(each.schema_id for each in metadata.schemas) + 1)
-            # A catalog may reuse an equal schema that it already has, under that one's id.
-            same = [each for each in metadata.schemas if each.as_struct() == schema.as_struct()]
-            schema = same[0] if same else schema
-            updates += [] if same else [update.AddSchemaUpdate(schema=schema)]
-            updates.append(model(update.SetCurrentSchemaUpdate, schema_id=schema.schema_id if same else -1))
-        updates += _partitioning_updates(metadata, partitioning)
-        if removals := [key for key, value in properties.items() if value is None and key in self.properties]:
-            updates.append(update.RemovePropertiesUpdate(removals=removals))
-        snapshot_id = metadata.new_snapshot_id()
-        writer = SnapshotWriter(self.iceberg, schema, changes, self.entries, snapshot_id)
-        snapshot = writer.write(self.manifests(), partitioning.spec, notes)
-        Failpoint.MANIFESTS_WRITTEN.reach()
-        self.update(
-            *updates,
-            update.AddSnapshotUpdate(snapshot=snapshot),
-            model(update.SetSnapshotRefUpdate, ref_name=MAIN_BRANCH, type="branch", snapshot_id=snapshot_id),
-            update.SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
-        )
 
     def update(self, *updates: TableUpdate) -> None:
         # Not through a Transaction: its automatic retry can apply a batch twice.
@@ -174,7 +130,7 @@ class LakeTable:
         self._manifests = None
         self._committed(table)
 
-    def _foreign(self, what: str) -> LakehouseError:
+    def foreign_change(self, what: str) -> LakehouseError:
         return LakehouseError(
             f"The table {self.name} {what}, which is another writer's doing.",
             "Undo that change, or drop the table and it will be loaded again.",
@@ -184,17 +140,6 @@ class LakeTable:
 def model(kind: type[_Model], **fields: object) -> _Model:
     """One of PyIceberg's models, whose declared parameters have hyphens in their names."""
     return kind.model_validate(fields)
-
-
-def _partitioning_updates(metadata: TableMetadata, wanted: PartitionAndSort) -> Iterator[TableUpdate]:
-    if wanted.spec.spec_id != metadata.default_spec_id:
-        is_new = wanted.spec not in metadata.partition_specs
-        yield from [update.AddPartitionSpecUpdate(spec=wanted.spec)] if is_new else []
-        yield model(update.SetDefaultSpecUpdate, spec_id=-1 if is_new else wanted.spec.spec_id)
-    if wanted.order.order_id != metadata.default_sort_order_id:
-        is_new = wanted.order not in metadata.sort_orders
-        yield from [model(update.AddSortOrderUpdate, sort_order=wanted.order)] if is_new else []
-        yield model(update.SetDefaultSortOrderUpdate, sort_order_id=-1 if is_new else wanted.order.order_id)
 
 
 def _renewal_time(io: FileIO) -> float:

@@ -8,10 +8,12 @@ import structlog
 from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
 from tasks.landing_zone.records import ApplyPosition
+from tasks.maintenance.expiry import mend_holes
 from tasks.maintenance.file_cleanup import FileCleanup, Outcome
-from tasks.maintenance.idle_tables import idle_tables_of, mend
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report
+from tasks.selection.names import CHANGES
+from tasks.selection.selection import Selection
 
 _ROUNDS_PER_WINDOW = 4
 _QUIET_VISIT = 86_400
@@ -48,9 +50,9 @@ class CleanupSchedule:
             for name, selected in selection.served_by(method).items():
                 if self._needs_visit(name) and not self._stop.is_set():
                     self._visit(name, cleanup.tidy_dataset(selected))
-            idle = set(idle_tables_of(selection)) - self._mended
+            idle = set(_idle_tables(selection)) - self._mended
             self._mended |= idle
-            mending = mend(lake, idle, self._settings, [onboarding], dry_run=False)
+            mending = mend_holes(lake, idle, self._settings, [onboarding], dry_run=False)
             for subject, outcome in itertools.chain(mending, cleanup.tidy_log(method)):
                 _logger.debug(f"Upkeep: {outcome}.", of=subject)
                 self._mended -= {subject} if isinstance(outcome, Problem) else set()
@@ -80,3 +82,9 @@ class CleanupSchedule:
 
     def _stamp_now(self) -> None:
         (self._task.cache() / self._stamp.name).touch()
+
+
+def _idle_tables(selection: Selection) -> list[str]:
+    """Those that no storage task writes to: deselected datasets', and changes tables while history is off."""
+    retired = [target + suffix for target in selection.retired.values() for suffix in ("", CHANGES)]
+    return [*retired, *(each.target + CHANGES for each in selection.datasets.values() if not each.config.history)]

@@ -1,18 +1,24 @@
 """Expiring snapshots, so that those which stay follow one another and time travel finds no hole."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from pyiceberg.table.update import RemoveSnapshotsUpdate, SetPropertiesUpdate
 
+from connectors.errors import explain
 from connectors.failpoints import Failpoint
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.pointers import owner_in
 from connectors.iceberg.settings import UpkeepSettings
 from connectors.iceberg.snapshot_log import past_snapshots, remembering
 from connectors.iceberg.table import LakeTable, model
+from tasks.maintenance.file_cleanup import Outcome
 from tasks.maintenance.policy import Thresholds, held_by, spanning, to_expire
-from tasks.onboarding.mirror_pins import Pin
+from tasks.onboarding.mirror_pins import Pin, pins_of
+from tasks.onboarding.onboarding import Onboarding
+from tasks.tables.target_table import OWNER
 
 Pins = Callable[[], Collection[Pin]]
 """Reads which snapshots the mirrors have given out, which must not expire."""
@@ -30,10 +36,24 @@ def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, p
     return _expiry(table, settings, settings.keep_snapshots, thresholds.expire_at, pins) or log_repair(table)
 
 
-def hole_repair(table: LakeTable, settings: UpkeepSettings, pins: Pins) -> MaintenanceJob | None:
-    """For a table that gets no other upkeep. Only the snapshots before a hole expire."""
-    count = len(table.iceberg.metadata.snapshots)
-    return (_expiry(table, settings, count, 1, pins) if settings.enabled else None) or log_repair(table)
+def mend_holes(
+    lake: Lake, names: Iterable[str], settings: UpkeepSettings, onboardings: Sequence[Onboarding], *, dry_run: bool
+) -> Iterator[Outcome]:
+    """For tables that get no other upkeep. Only the snapshots before a hole expire."""
+    for name in names:
+        try:
+            table = lake.table(name)
+            if table is None or not owner_in(table.properties):
+                continue
+            count = len(table.iceberg.metadata.snapshots)
+            pins = partial(_pins, table, onboardings)
+            expiring = _expiry(table, settings, count, 1, pins) if settings.enabled else None
+            if job := expiring or log_repair(table):
+                if not dry_run:
+                    job.do()
+                yield name, job.description
+        except Exception as error:
+            yield name, explain(error)
 
 
 def log_repair(table: LakeTable) -> MaintenanceJob | None:
@@ -67,3 +87,8 @@ def _expiry(table: LakeTable, settings: UpkeepSettings, count: int, worth: int, 
         Failpoint.SNAPSHOTS_EXPIRED.reach()
 
     return MaintenanceJob(f"expire {len(expired)} snapshots", expire) if is_due(expired) else None
+
+
+def _pins(table: LakeTable, onboardings: Sequence[Onboarding]) -> Collection[Pin]:
+    onboarding, _, dataset = table.properties.get(OWNER, "").partition("/")
+    return [pin for each in onboardings if each.name == onboarding for pin in pins_of(each, each.zone(), dataset)]

@@ -9,6 +9,8 @@ from pyiceberg.exceptions import CommitFailedException
 
 from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
+from connectors.iceberg.settings import LakeSettings
+from tasks.maintenance.expiry import mend_holes
 from tasks.maintenance.file_cleanup import FileCleanup, Outcome
 from tasks.maintenance.policy import THOROUGH
 from tasks.maintenance.table_maintenance import TableMaintenance
@@ -43,6 +45,14 @@ def keep_up(datasets: Sequence[tuple[Onboarding, SelectedDataset]], *, dry_run: 
                 yield selected.name, explain(error)
         for method in METHODS:
             yield from cleanup.tidy_log(method)
+
+
+def mend_idle_tables(settings: LakeSettings, onboardings: Sequence[Onboarding], *, dry_run: bool) -> Iterator[Outcome]:
+    """Every table of the lake that is not a selected dataset's, such as a pipe's."""
+    lake, upkeep = Lake(settings), settings.upkeep.model_copy(update={"enabled": True})
+    selections = filter(None, (each.zone().selection() for each in onboardings))
+    selected = {each.target + end for one in selections for each in one.datasets.values() for end in ("", CHANGES)}
+    yield from mend_holes(lake, sorted(set(lake.own_names()) - selected), upkeep, onboardings, dry_run=dry_run)
 
 
 def _run_jobs(lake: Lake, name: str, owner: str, maintenance: TableMaintenance, *, dry_run: bool) -> Iterator[Outcome]:

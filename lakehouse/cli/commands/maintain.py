@@ -52,8 +52,7 @@ def upkeep(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Compact the tables, expire snapshots, and delete files that nothing needs."""
-    from tasks.maintenance.idle_tables import mend_idle_tables
-    from tasks.maintenance.manual import keep_up
+    from tasks.maintenance.manual import keep_up, mend_idle_tables
 
     problems, done = [], False
     project = project_of(file, needs_onboardings=False)
