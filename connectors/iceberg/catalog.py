@@ -71,10 +71,9 @@ class Lake:
         """A new table. Its field ids are the catalog's, which may not be those given."""
         self.create_namespace(name.partition(".")[0])
         location = self._fresh_location(name)
+        properties = {"format-version": "2", **properties, "write.metadata.previous-versions-max": "10"}
         with self._catalog_request():
-            table = self.catalog.create_table(
-                name, iceberg_schema(fields), location, properties={"format-version": "2", **properties}
-            )
+            table = self.catalog.create_table(name, iceberg_schema(fields), location, properties=properties)
             self._recovery.note_new(table)
         return LakeTable(table, self._catalog_request, self._recovery.note)
 

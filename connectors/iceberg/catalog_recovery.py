@@ -20,10 +20,9 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 
 from connectors.errors import LakehouseError, explain, first_line
-from connectors.iceberg.discovery import still_in_use, tables_in
 from connectors.iceberg.durable_io import DurableFileIO
 from connectors.iceberg.location import file_name
-from connectors.iceberg.metadata_files import MetadataFiles, folder_of, last_committed, version_of
+from connectors.iceberg.metadata_files import MetadataFiles, folder_of, last_committed, still_in_use, version_of
 from connectors.iceberg.pointers import Pointer, Pointers
 from connectors.iceberg.settings import LakeSettings
 
@@ -170,7 +169,7 @@ class CatalogRecovery:
 
     def _note_lost(self, namespace: str) -> bool:
         """Before a missing namespace is made, since its tables might then look dropped. False if it had none."""
-        if self._warehouse and any(tables_in(self._files, self._warehouse, namespace)):
+        if self._warehouse and any(self._files.tables_in(self._warehouse, namespace)):
             self._discover(self._warehouse)
         pointers = [each for each in self._pointers.all(namespace) if each.state != "gone"]
         for pointer in pointers:
@@ -184,7 +183,7 @@ class CatalogRecovery:
             known += self._listed({each.name for each in known})
             namespaces = set(self._files.names_in(warehouse, folders=True))
             namespaces -= {each[0] for each in self._catalog.list_namespaces()}
-            found = (table for each in namespaces for table in tables_in(self._files, warehouse, each))
+            found = (table for each in namespaces for table in self._files.tables_in(warehouse, each))
             for pointer in still_in_use(found, known):
                 self._pointers.write(pointer, state="found")
 

@@ -1,5 +1,3 @@
-"""The AWS Glue catalog."""
-
 from collections.abc import Mapping
 from contextlib import suppress
 

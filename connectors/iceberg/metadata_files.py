@@ -1,7 +1,7 @@
-"""A table's metadata files: tagging ours, and telling from its folder which was the last to be committed."""
+"""Metadata files: tagging ours, and finding in the lake's folders a lost catalog's tables and their last commits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
@@ -16,6 +16,9 @@ from connectors.iceberg.location import file_name
 from connectors.iceberg.pointers import Pointer
 from connectors.iceberg.snapshot_log import unbroken_log
 
+DISPLACED = "__displaced"
+"""Ends the name of a renamed table whose first name another has since taken, until storage renames it again."""
+_LATER_FOLDER = re.compile(r"-[0-9a-f]{8}$")
 _FILE_UUID = re.compile(r"(?<=-)[0-9a-f]{8}-[0-9a-f]{4}(?=-[0-9a-f-]{22}\.metadata\.json$)")
 
 
@@ -81,6 +84,14 @@ class MetadataFiles:
             return sorted(each.base_name for each in listed if each.is_file != folders)
         return []
 
+    def tables_in(self, warehouse: str, namespace: str) -> Iterator[Pointer]:
+        """Each has the name that it was created with, since a rename leaves no trace in its folder."""
+        for folder in self.names_in(f"{warehouse}/{namespace}", folders=True):
+            name = f"{namespace}.{_LATER_FOLDER.sub('', folder)}"
+            for newest in self.newest(name, f"{warehouse}/{namespace}/{folder}/metadata")[:1]:
+                if newest.pointer.owner:
+                    yield newest.pointer
+
     def newest(self, name: str, folder: str, uuid: str | None = None) -> list[MetadataFile]:
         """Those of the highest version that any whole file has, of the table with this UUID or of any."""
         paths = [f"{folder}/{each}" for each in self.names_in(folder) if version_of(each) >= 0]
@@ -101,3 +112,28 @@ class MetadataFiles:
         parent = metadata.metadata_log[-1].metadata_file if metadata.metadata_log else None
         is_ours = _FILE_UUID.findall(path) == [_own_tag(metadata.table_uuid)]
         return MetadataFile(Pointer.to(name, path, metadata), parent, is_ours)
+
+
+def still_in_use(found: Iterable[Pointer], known: Sequence[Pointer]) -> list[Pointer]:
+    """Without those that have a pointer, and those that were dropped and made again in another folder."""
+    latest = {_role(each): each for each in sorted(found, key=lambda each: each.order[1])}
+    uuids, roles = {each.uuid for each in known}, set(map(_role, known))
+    new = [each for role, each in latest.items() if role not in roles and each.uuid not in uuids]
+    names, named = {each.name for each in known}, []
+    for each in sorted(new, key=lambda each: (_is_in_later_folder(each), each.order[1]), reverse=True):
+        name = each.name
+        while name in names:
+            name += DISPLACED
+        names.add(name)
+        named.append(each.model_copy(update={"name": name}))
+    return named
+
+
+def _role(pointer: Pointer) -> tuple[str, str | bool]:
+    """A dataset, whose name has a slash, has two tables whatever they are called. A pipe's go by their names."""
+    is_changes = pointer.name.replace(DISPLACED, "").endswith("__changes")
+    return (pointer.owner, is_changes) if "/" in pointer.owner else ("", pointer.name)
+
+
+def _is_in_later_folder(pointer: Pointer) -> bool:
+    return bool(_LATER_FOLDER.search(folder_of(folder_of(pointer.metadata_file))))

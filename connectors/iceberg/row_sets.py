@@ -1,5 +1,3 @@
-"""A compressed set of row numbers that takes and gives whole vectors."""
-
 import array
 from collections.abc import Iterator
 
@@ -10,7 +8,7 @@ from connectors.types.arrays import Mask, Vector, grouped
 
 
 class RowSet:
-    """A set of positions in one file, so below 2**32."""
+    """A compressed set of positions in one file, so below 2**32. It takes and gives whole vectors."""
 
     def __init__(self) -> None:
         self._bits = BitMap()

@@ -7,23 +7,12 @@ from dataclasses import dataclass
 
 from pyiceberg.manifest import DataFile
 
-from connectors.failpoints import Failpoint
-from connectors.iceberg.key_index import KeyIndex
 from connectors.iceberg.parquet import GROUPS_PER_FILE
 from connectors.iceberg.partitioning import partition_of
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import RowSet
-from tasks.maintenance.policy import (
-    TIERS,
-    FileStats,
-    Thresholds,
-    one_step,
-    own_delete_files,
-    to_merge,
-    to_rewrite,
-    to_set_apart,
-)
-from tasks.tables.target_table import TargetTable
+from tasks.maintenance import policy
+from tasks.maintenance.policy import TIERS, FileStats, Thresholds, one_step
 
 _DELETES_PER_FILE = 1 << 22
 
@@ -60,37 +49,25 @@ class Compactor:
         ages = table.table.ages()
         known = [_stats(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
         misplaced = [file for file in known if not table.partitioning.suits(data_files[file.path])]
-        data = one_step(misplaced or _in_each_partition(to_rewrite, known, thresholds))
+        data = one_step(misplaced or _in_each_partition(policy.to_rewrite, known, thresholds))
         staying = data_files.keys() - {file.path for file in data}
         stats = {path: _stats(file, 0, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.
         dangling = [file for path, file in stats.items() if not self._named[path].keys() <= staying]
-        own = own_delete_files(self._named)
+        own = policy.own_delete_files(self._named)
         others = stats.keys() - own.values()
         groups = defaultdict(list)
         shared = [file for path, file in stats.items() if path in others]
-        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(to_merge, shared, thresholds))]):
+        for file in dict.fromkeys([*dangling, *one_step(_in_each_partition(policy.to_merge, shared, thresholds))]):
             groups[file.tier if thresholds.by_tier else 0].append(file.path)
         apart: set[str] = set()
         for group in groups.values():
             merging = {path: n for path, n in self._rows_named(group).items() if path in staying and path not in apart}
-            chosen = to_set_apart(merging, self._rows_named(own.values()))
+            chosen = policy.to_set_apart(merging, self._rows_named(own.values()))
             group += [own[path] for path in chosen if path in own]
             apart.update(chosen)
         deletes = [[delete_files[path] for path in group] for group in groups.values()]
         return CompactionPlan([data_files[file.path] for file in data], deletes, apart) if data or groups else None
-
-    def rewrite(self, table: TargetTable, plan: CompactionPlan, index: KeyIndex | None) -> None:
-        pending = table.pending
-        index = index if index and index.reflects(pending) else None
-        carry_out(plan, pending)
-        Failpoint.COMPACTION_WRITTEN.reach()
-        table.commit(table.progress, rewrite=True)
-        Failpoint.COMPACTION_COMMITTED.reach()
-        if index:
-            index.note_rewrites(table.pending)
-            index.follow(table.pending)
-            index.save()
 
     def _rows_named(self, delete_files: Iterable[str]) -> Counter[str]:
         rows: Counter[str] = Counter()

@@ -27,21 +27,7 @@ from tasks.tables.layout import TableLayout, reprotected
 from tasks.tables.target_table import TargetTable
 from tasks.tables.versions import with_columns
 
-
-def reprotect(
-    privacy: Privacy,
-    keyring: Keyring,
-    tables: Iterable[TargetTable],
-    schema: Schema,
-    is_live: Callable[[pa.Array], Mask],
-) -> None:
-    """Bring each table's values under the rules of `schema`, in its pending commit. Usually there is nothing to do.
-
-    `is_live` says which keys the current table has.
-    """
-    rewrite = _Rewrite(privacy, keyring, Key(os.urandom(32)), is_live)
-    for table in tables:
-        rewrite.apply(table, reprotected(table.layout, schema))
+_IsLive = Callable[[pa.Array], Mask]
 
 
 def departed_schema(stored: Schema, privacy: Privacy, keyring: Keyring) -> Schema:
@@ -79,16 +65,24 @@ class _Change:
 
 
 @dataclass(frozen=True)
-class _Rewrite:
-    """One rewrite of a dataset's tables. They share its blinding key, so that their keys still match."""
+class Reprotector:
+    """A dataset's privacy rules and the project's keys, with which its tables are rewritten."""
 
     privacy: Privacy
     keyring: Keyring
-    blinding: Key
-    """Never stored. It hides the keys that cannot be made again as landing would make them."""
-    is_live: Callable[[pa.Array], Mask]
 
-    def apply(self, table: TargetTable, layout: TableLayout) -> None:
+    def reprotect(self, tables: Iterable[TargetTable], schema: Schema, is_live: _IsLive) -> None:
+        """Bring each table's values under the rules of `schema`, in its pending commit. Usually there is nothing to do.
+
+        `is_live` says which keys the current table has.
+        """
+        # Never stored. It hides the keys that cannot be made again as landing would make them.
+        # The tables share it, so that their keys still match.
+        blinding = Key(os.urandom(32))
+        for table in tables:
+            self._apply(table, reprotected(table.layout, schema), blinding, is_live)
+
+    def _apply(self, table: TargetTable, layout: TableLayout, blinding: Key, is_live: _IsLive) -> None:
         """`layout` is the table's own, `reprotected`. The columns that the source no longer has follow too."""
         pending, old = table.pending, table.layout
         pairs = zip(pending.named(old.names), old.columns.columns, layout.columns.columns, strict=True)
@@ -113,11 +107,11 @@ class _Rewrite:
                 values = whole(rows[change.field.name])
                 columns[change.field.name] = change.convert(values, own if change in present else None, self.keyring)
             keys = whole(rows[KEY])
-            blinded = tokens(keys, self.blinding, FULL_TOKEN) if must_blind or is_mixed else keys
+            blinded = tokens(keys, blinding, FULL_TOKEN) if must_blind or is_mixed else keys
             if in_key and not must_blind:
                 keys = pc.coalesce(self._remade(keys, old.columns, in_key), blinded)
             if must_blind or is_mixed:
-                keys = blinded if must_blind else pc.if_else(self.is_live(keys), keys, blinded)
+                keys = blinded if must_blind else pc.if_else(is_live(keys), keys, blinded)
             return with_columns(rows, {**columns, KEY: keys, ORIGINALS: joined(members, len(rows))})
 
         for change in former:

@@ -21,7 +21,7 @@ from connectors.iceberg.row_sets import PlaceSet, RowSet, places_in
 from connectors.iceberg.settings import UpkeepSettings
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
-from tasks.maintenance.compaction import Compactor
+from tasks.maintenance.compaction import CompactionPlan, Compactor, carry_out
 from tasks.maintenance.expiry import MaintenanceJob, Pins, expiry, log_repair
 from tasks.maintenance.policy import FileStats, Thresholds, one_step
 from tasks.tables.target_table import TRIMMED, TargetTable
@@ -58,9 +58,21 @@ class TableMaintenance:
         if self.settings.enabled:
             yield expiry(table.table, self.settings, self.thresholds, self.pins)
             plan = self._compactor.plan(table.pending, self.thresholds)
-            yield MaintenanceJob(str(plan), partial(self._compactor.rewrite, table, plan, index)) if plan else None
+            yield MaintenanceJob(str(plan), partial(self._compact, table, plan, index)) if plan else None
         else:
             yield log_repair(table.table)
+
+    def _compact(self, table: TargetTable, plan: CompactionPlan, index: KeyIndex | None) -> None:
+        pending = table.pending
+        index = index if index and index.reflects(pending) else None
+        carry_out(plan, pending)
+        Failpoint.COMPACTION_WRITTEN.reach()
+        table.commit(table.progress, rewrite=True)
+        Failpoint.COMPACTION_COMMITTED.reach()
+        if index:
+            index.note_rewrites(table.pending)
+            index.follow(table.pending)
+            index.save()
 
     def _trimming(self, table: TargetTable) -> MaintenanceJob | None:
         """`history_retention`: removing the versions that had ended before it began."""

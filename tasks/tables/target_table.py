@@ -28,7 +28,6 @@ from tasks.validation.rules import Check
 OWNER, LAYOUT, PROGRESS = "lakehouse.dataset", "lakehouse.layout", "lakehouse.progress"
 TRIMMED = "lakehouse.trimmed"
 """Of a changes table: its last sequence number when history_retention last removed versions."""
-_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 
 
 def owner_of(onboarding: str, dataset: str) -> str:
@@ -104,7 +103,7 @@ class TargetTable:
     @classmethod
     def create(cls, lake: Lake, name: str, owner: str, layout: TableLayout) -> "TargetTable":
         fields = numbered(lake_columns(layout.columns).items())
-        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json(), **_PROPERTIES})
+        table = lake.create(name, fields, {OWNER: owner, LAYOUT: layout.model_dump_json()})
         Failpoint.TABLE_CREATED.reach()
         return cls(table)
 

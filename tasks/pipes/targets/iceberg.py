@@ -33,7 +33,6 @@ from tasks.tables.target_table import OWNER
 WRITER = "lakehouse.pipe"
 _MARKER = "lakehouse.pipe-commit"
 """A key of a snapshot's summary. With the pipe's name it is a table property too, which outlasts snapshot expiry."""
-_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 _logger = structlog.get_logger()
 
 
@@ -76,7 +75,7 @@ class IcebergTarget:
     def stage(self, table: OutputTable, batches: Iterable[pa.Table]) -> None:
         name, columns = self._context.lake_name(table), table.columns
         if (found := self._lake.table(name)) is None:
-            found = self._lake.create(name, numbered(columns.items()), {WRITER: self._context.pipe.name, **_PROPERTIES})
+            found = self._lake.create(name, numbered(columns.items()), {WRITER: self._context.pipe.name})
             self._created.add(name)
         pending = PendingCommit(found)
         if self._mode == "merge":

@@ -19,7 +19,7 @@ from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
 from tasks.maintenance.policy import ROUTINE
-from tasks.maintenance.privacy_rewrite import reprotect
+from tasks.maintenance.privacy_rewrite import Reprotector
 from tasks.maintenance.table_maintenance import TableMaintenance
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Task
@@ -58,7 +58,7 @@ def target_of(onboarding: str, selected: SelectedDataset) -> TargetSpec:
 def open_tables(lake: Lake, task: Task, selected: SelectedDataset) -> TablePair:
     """The tables that a dataset feeds, repaired and ready for a batch."""
     index = KeyIndex(task.cache("index") / folder_name(selected.name), KEY)
-    privacy_rewrite = partial(reprotect, selected.privacy, task.onboarding.keyring)
+    privacy_rewrite = Reprotector(selected.privacy, task.onboarding.keyring).reprotect
     return open_pair(lake, target_of(task.onboarding.name, selected), index, task.cache("scratch"), privacy_rewrite)
 
 

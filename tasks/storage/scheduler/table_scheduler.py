@@ -31,6 +31,7 @@ class TableScheduler:
         self.report = report
         self.updated_to = report.updated_to
         self.failure: Failure | None = None
+        self.forget_requests: tuple[str, ...] = ()
         self.opened_at = time.monotonic()
         """When its tables were last read or committed to."""
         self._heads = heads
@@ -40,7 +41,6 @@ class TableScheduler:
         self._tried: Heads | None = None
         """The heads that its last batch was given. None if it needs another batch even if they have not moved."""
         self._taken: Heads | None = None
-        self._forget_requests: tuple[str, ...] = ()
         self._approval: Approval | None = None
         self._may_need_maintenance = False
         self._maintaining_since: float | None = None
@@ -69,10 +69,10 @@ class TableScheduler:
             self._maintaining_since = time.monotonic()
             self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle))
         elif self._is_batch_due():
-            heads, requests = self._heads(), self._forget_requests
+            heads, requests = self._heads(), self.forget_requests
             batch = partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
             self._work = self._submit(batch)
-            self._tried, self._forget_requests = heads, ()
+            self._tried, self.forget_requests = heads, ()
         elif self.failure or (self._is_maintenance_due() if must_end else self._may_need_maintenance):
             return False
         return True
@@ -92,9 +92,6 @@ class TableScheduler:
         else:
             self._after_batch(result, error)
 
-    def ask_to_forget(self, requests: tuple[str, ...]) -> None:
-        self._forget_requests = requests
-
     def reopen(self) -> None:
         """Read the tables again: after a fault, or to notice what others did to them while the source was idle."""
         self._handle, self._tried = DatasetHandle(self.selected, next(_generations)), None
@@ -108,9 +105,9 @@ class TableScheduler:
             self.failure = None
 
     def _is_batch_due(self) -> bool:
-        if self.failure and ((self.report.suspended and not self._forget_requests) or not self.failure.is_due):
+        if self.failure and ((self.report.suspended and not self.forget_requests) or not self.failure.is_due):
             return False
-        return self._heads() != self._tried or bool(self._forget_requests)
+        return self._heads() != self._tried or bool(self.forget_requests)
 
     def _is_maintenance_due(self) -> bool:
         if not self._may_need_maintenance or (self._maintenance_failure and not self._maintenance_failure.is_due):

@@ -182,7 +182,7 @@ class _Storage:
         asked = self._zone.forget_requests() if self._schedulers else {}
         for name, scheduler in self._schedulers.items() if asked else ():
             if requests := asked.get(folder_name(name)):
-                scheduler.ask_to_forget(requests)
+                scheduler.forget_requests = requests
                 self._waiting |= {} if scheduler.is_working else {name: scheduler}
 
     def _submit(self, name: str, work: Callable[[ApplyWorker], Any]) -> Future[Any]:

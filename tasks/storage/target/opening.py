@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
-from connectors.iceberg.discovery import DISPLACED
 from connectors.iceberg.key_index import KeyIndex
+from connectors.iceberg.metadata_files import DISPLACED
 from connectors.iceberg.pending_commit import PendingCommit
 from tasks.header_columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.selection.names import CHANGES

@@ -119,7 +119,7 @@ def test_a_suspended_dataset_waits_for_an_approval_however_long_that_takes(clock
 def test_a_suspended_dataset_still_forgets_rows(clock):
     dataset = after(SUSPENDED)
     clock.now += 60
-    dataset.scheduler.ask_to_forget(("request",))
+    dataset.scheduler.forget_requests = ("request",)
     assert (dataset.turn(), dataset.work.keywords["forget_requests"]) == ("advance", ("request",))
 
 
