@@ -80,7 +80,7 @@ def test_from_outside_the_cluster_a_fault_comes_back_and_rays_logs_have_no_secre
         assert "could not read public.broken" in said
         pipeline.assert_equal("public.t")
     logs = nodes.logs()
-    assert "Host" in logs
+    assert "ResidentActor" in logs
     for hidden in ("private-value", db.server.password, os.environ["AWS_SECRET_ACCESS_KEY"]):
         assert hidden not in logs + said
 
