@@ -24,8 +24,8 @@ import pytest  # noqa: E402
 pytest.register_assert_rewrite("tests.support")
 
 from benchmarks.s3_server import find_weed, seaweedfs  # noqa: E402
+from connectors.logs import configure_logs  # noqa: E402
 from lakehouse.demo.postgres import ThrowawayPostgres  # noqa: E402
-from lakehouse.logs import configure_logs  # noqa: E402
 from tests.support.database import Database  # noqa: E402
 from tests.support.mysql import mysql_server  # noqa: E402
 from tests.support.pipeline import Pipeline  # noqa: E402

@@ -14,7 +14,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
-import structlog
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
@@ -25,11 +24,10 @@ from connectors.iceberg.location import file_name
 from connectors.iceberg.metadata_files import MetadataFiles, folder_of, last_committed, still_in_use, version_of
 from connectors.iceberg.pointers import Pointer, Pointers
 from connectors.iceberg.settings import LakeSettings
+from connectors.logs import logger
 
 if TYPE_CHECKING:
     from connectors.iceberg.sql_catalog import SqlLakeCatalog
-
-_logger = structlog.get_logger()
 
 
 class CatalogRecovery:
@@ -204,7 +202,7 @@ class CatalogRecovery:
                 raise self._by_hand(last, "has an older state of", "Unregister it, keeping its files, and register")
             if table := self._load(last.name):
                 self.note(table)
-            _logger.warning("The catalog had lost this table or its last commits, and has them again.", table=last.name)
+            logger.warning("The catalog had lost this table or its last commits, and has them again.", table=last.name)
 
     def _last_commit(self, pointer: Pointer) -> Pointer | None:
         """None if the table's files were deleted too."""
@@ -248,7 +246,7 @@ class CatalogRecovery:
                 try:
                     self._reconcile(name)
                 except Exception as error:
-                    _logger.warning(explain(error).cause, table=name)
+                    logger.warning(explain(error).cause, table=name)
             pointers = self._pointers.all()
             listed = {each.uuid: each for each in pointers if each.state == "listed"}
             for former in (each for each in pointers if each.state == "gone" and each.uuid in listed):

@@ -7,17 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
-import structlog
 import uvicorn
 
 from connectors.errors import LakehouseError, keep_secret
+from connectors.logs import logger
 from connectors.threads import start_thread
 from lakehouse.api.access import Access
 from lakehouse.api.app import make_app
 from lakehouse.config.settings import DEFAULT_ADDRESS, ListenAddress, parse_address
 from lakehouse.daemon.daemon import Daemon
-
-_logger = structlog.get_logger()
 
 
 @contextmanager
@@ -71,7 +69,7 @@ def _bind_default(address: ListenAddress) -> socket.socket:
     try:
         return _bind(address)
     except LakehouseError as error:
-        _logger.error(f"{error.cause} The dashboard is on a free port instead.", remedy=error.remedy)
+        logger.error(f"{error.cause} The dashboard is on a free port instead.", remedy=error.remedy)
         return _bind(address._replace(port=0))
 
 

@@ -32,8 +32,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def any_project(file: Path) -> "Project":
     """Even one with nothing in it."""
+    from connectors.logs import configure_logs
     from lakehouse.config.project import load_project
-    from lakehouse.logs import configure_logs
 
     configure_logs()
     return load_project(file)

@@ -5,8 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
-import structlog
-
+from connectors.logs import logger
 from connectors.targets.notifications import notify
 from lakehouse.config.settings import AlertSettings
 from lakehouse.status.health import Limits, problems_in
@@ -19,7 +18,6 @@ _LINES_PER_MESSAGE = 20
 _UNSENT_KEPT = 100
 _REMOVED = "removed onboardings"
 """The scope of what no daemon runs, and so is every daemon's to announce."""
-_logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class Alerts:
                 refusing.add(url)
                 unsent.append((url, is_fault, body))
         for url in refusing:
-            _logger.warning("An alert could not be sent, and will be tried again.", to=url.partition("://")[0])
+            logger.warning("An alert could not be sent, and will be tried again.", to=url.partition("://")[0])
         self._unsent = unsent
         if not unsent:
             self._unannounced.clear()

@@ -3,9 +3,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import structlog
-
 from connectors.errors import LakehouseError
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from connectors.threads import start_thread
 from lakehouse.config.mistakes import read_file
@@ -21,7 +20,6 @@ from tasks.runtime.control import Goal
 
 _LOOK_EVERY = 0.5
 _STOP_WAIT = 1.0
-_logger = structlog.get_logger()
 
 
 class Daemon:
@@ -74,11 +72,11 @@ class Daemon:
                 raise LakehouseError(f"{self.path} is empty.", "To stop every task, stop the daemon.")
             self.check(new)
             self.project, self._content, self.monitor.project_error = new, content, None
-            _logger.info("The project file was read again.")
+            logger.info("The project file was read again.")
             for name in {each.name for each in old.onboardings} - {each.name for each in new.onboardings}:
-                _logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
+                logger.warning(f"{name} was removed.", remedy=f"If it has a slot, run lakehouse teardown {name}.")
             if (old.api, old.status_store) != (new.api, new.status_store):
-                _logger.warning("Changes to api and status_store take effect at the next start.")
+                logger.warning("Changes to api and status_store take effect at the next start.")
             self._reconcile()
 
     def check(self, new: Project) -> None:
@@ -114,7 +112,7 @@ class Daemon:
             except Exception as error:
                 refusal = failed(error, refusal, LONGEST_START_WAIT)
                 if (problem := refusal.problem) != self.monitor.project_error:
-                    _logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
+                    logger.error(f"The edited project file is not in use. {problem.cause}", remedy=problem.remedy)
                 self.monitor.project_error = problem
 
     def _reconcile(self) -> None:

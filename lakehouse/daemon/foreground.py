@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import structlog
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from connectors.errors import Problem
+from connectors.logs import logger
 from lakehouse.config.project import Project
 from lakehouse.daemon.monitor import StatusMonitor
 from lakehouse.daemon.supervisor import TaskSupervisor
@@ -21,7 +21,6 @@ from tasks.onboarding.reports import Report
 from tasks.runtime.control import Goal
 
 _LINE_EVERY = 5.0
-_logger = structlog.get_logger()
 
 Problems = list[tuple[str, Problem]]
 """Each with the dataset that it is about, or an empty name."""
@@ -73,10 +72,10 @@ def run_with_progress(supervisor: TaskSupervisor, monitor: StatusMonitor) -> Non
             next_line = time.monotonic() + _LINE_EVERY
             waits = [each.waiting_for for each in reports.values()] + [each.waiting_for for each in loads.values()]
             for reason in set(filter(None, waits)):
-                _logger.info(f"Waiting for {reason}.")
+                logger.info(f"Waiting for {reason}.")
             for (task, name), each in loads.items() if progress.disable else ():
                 if each.loaded_rows:
-                    _logger.info("Loading.", task=task, dataset=name, rows=each.loaded_rows, of=each.estimated_rows)
+                    logger.info("Loading.", task=task, dataset=name, rows=each.loaded_rows, of=each.estimated_rows)
 
     with progress:
         supervisor.run(show)

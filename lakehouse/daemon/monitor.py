@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
-import structlog
-
 from connectors.errors import Problem, explain
+from connectors.logs import logger
 from connectors.types.schema import Schema
 from lakehouse.config.project import Project
 from lakehouse.daemon.alerts import Alerts, alert_name
@@ -30,7 +29,6 @@ _WATCHED_FOR = 15.0
 _ANSWER_LASTS = 0.5
 _SAVE_EVERY = 20.0
 _FORGET_EVERY = 3600.0
-_logger = structlog.get_logger()
 
 
 class StatusMonitor:
@@ -203,4 +201,4 @@ def _safely(work: Callable[[], None]) -> None:
     try:
         work()
     except Exception as error:
-        _logger.warning(explain(error).cause, doing="status")
+        logger.warning(explain(error).cause, doing="status")

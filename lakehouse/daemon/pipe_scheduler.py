@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-import structlog
-
 from connectors.errors import LakehouseError, Problem
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from lakehouse.config.project import Project
 from lakehouse.config.templates.instances import Templated
@@ -18,7 +17,6 @@ from tasks.pipes.runs import Run, RunLog, announce
 
 _AT_ONCE = 2
 _TICK, _LOOK_EVERY, _EXPAND_EVERY, _LONGEST_RETRY_WAIT = 0.25, 5.0, 60.0, 30.0
-_logger = structlog.get_logger()
 
 
 @dataclass
@@ -78,7 +76,7 @@ class PipeScheduler:
             except Exception as error:
                 earlier, failure = failure, failed(error, failure, _LOOK_EVERY)
                 if earlier is None or earlier.problem != failure.problem:
-                    _logger.warning(failure.problem.cause, remedy=failure.problem.remedy, doing="pipes")
+                    logger.warning(failure.problem.cause, remedy=failure.problem.remedy, doing="pipes")
         # A run can be cut off anywhere.
         for _, process in self._running.values():
             process.kill()
@@ -112,7 +110,7 @@ class PipeScheduler:
             watched.looked_at, watched.last = time.monotonic(), watched.log.latest_begun()
             if watched.last and watched.last.pid == process.pid:
                 if watched.last.state == "interrupted":
-                    _logger.error("The pipe's process was killed.", pipe=name, status=process.returncode)
+                    logger.error("The pipe's process was killed.", pipe=name, status=process.returncode)
                     announce(pipe.settings.notify, watched.last)
             elif watched.failure:
                 record_fault(project, name, "schedule", watched.failure.problem)
@@ -126,7 +124,7 @@ class PipeScheduler:
         for name, each in found.items():
             if isinstance(each, Problem):
                 if each != self.pipes.get(name):
-                    _logger.error(each.cause, remedy=each.remedy, pipe=name)
+                    logger.error(each.cause, remedy=each.remedy, pipe=name)
                 record_fault(project, name, "schedule", each)
         return found
 

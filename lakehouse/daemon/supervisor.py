@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-import structlog
-
 from connectors.errors import LakehouseError, Problem, TransientError
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from lakehouse.daemon.task_runner import TaskRunner
 from lakehouse.status.store import StatusStore
@@ -21,7 +20,6 @@ _ROUNDS = 4
 LONGEST_START_WAIT = 10.0
 """Seconds between tries to start an onboarding. They are short, since a person is likely to be mending it."""
 _TICK = 0.25
-_logger = structlog.get_logger()
 
 _OnProgress = Callable[[dict[str, Report]], None]
 
@@ -116,7 +114,7 @@ class TaskSupervisor:
         earlier = self.unfit.get(onboarding)
         failure = failed(error, earlier, LONGEST_START_WAIT)
         if earlier is None or earlier.problem != failure.problem:
-            _logger.error(failure.problem.cause, onboarding=onboarding, remedy=failure.problem.remedy)
+            logger.error(failure.problem.cause, onboarding=onboarding, remedy=failure.problem.remedy)
         self.remove(onboarding)
         self.unfit = self.unfit | {onboarding: failure}
 
@@ -149,7 +147,7 @@ class TaskSupervisor:
                 failure = failed(error, failure)
                 if self.goal != Goal.FOLLOW or not failure.is_transient:
                     raise
-                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                logger.error(failure.problem.cause, remedy=failure.problem.remedy)
                 self._stop.wait(failure.seconds_left)
         return False
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 import structlog
 
 from connectors.errors import FatalError, LakehouseError, explain
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from connectors.threads import start_thread
 from lakehouse.status.store import StatusStore
@@ -23,7 +24,6 @@ _LONGEST_RETRY_WAIT = 30.0
 _RELAPSE = 2.0
 """A task that meets the same fault within so many seconds of starting has not recovered from it."""
 _WORK = {"landing": run_landing, "storage": run_storage, "mirror": run_mirror}
-_logger = structlog.get_logger()
 
 
 class AlreadyRunningError(LakehouseError):
@@ -122,7 +122,7 @@ class TaskRunner:
                 if control.stop.is_set():
                     return
                 report.problem = failure.problem
-                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                logger.error(failure.problem.cause, remedy=failure.problem.remedy)
                 if isinstance(error, FatalError) and not self.task.mirror:
                     self._on_fatal(self.task)
                 if control.goal != Goal.FOLLOW and failure.is_final:

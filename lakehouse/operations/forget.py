@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from connectors.errors import LakehouseError, did_you_mean
 from connectors.iceberg.catalog import Lake
+from connectors.logs import logger
 from lakehouse.config.project import Project
 from lakehouse.daemon.foreground import Problems, run_tasks
 from lakehouse.daemon.task_runner import AlreadyRunningError
@@ -34,7 +33,6 @@ from tasks.tables.copies import Copy, copies_in
 _PATIENCE = 15.0
 """Seconds for which a fault on record may be older than the request."""
 _UNCERTAIN_SHOWN = 10
-_logger = structlog.get_logger()
 
 
 def forget_row(
@@ -178,7 +176,7 @@ def _require_reason_to_go_on(named: Copy, related: RelatedCopies, key: Sequence[
             f"{named.selected.name} has no history of that key.",
             f"Give the values of ({', '.join(key) or 'hdr__key'}) as hdr__key spells them.",
         )
-    _logger.warning(
+    logger.warning(
         f"No file that {named.selected.name} uses has that key. Its old snapshots and files are erased all the same.",
         remedy="If the row was deleted only lately, check how hdr__key spells it.",
     )

@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
-import structlog
-
 from connectors.errors import LakehouseError, explain, keep_secret, secrets
-from lakehouse.logs import configure_logs
+from connectors.logs import configure_logs, logger
 from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
 
@@ -48,16 +46,16 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
 def _run(pipe: Pipe, trigger: str, stored: str) -> None:
     from tasks.pipes.run import run_pipe
 
-    logger = structlog.get_logger().bind(pipe=pipe.name)
+    pipe_logger = logger.bind(pipe=pipe.name)
     try:
         run = run_pipe(pipe, trigger, lambda _: pipe.settings.unattended, stored)
     except Exception as error:
-        logger.error(explain(error).cause, remedy=explain(error).remedy)
+        pipe_logger.error(explain(error).cause, remedy=explain(error).remedy)
         sys.exit(1)
     if run.error:
-        logger.error(run.error.cause, remedy=run.error.remedy, run=run.number)
+        pipe_logger.error(run.error.cause, remedy=run.error.remedy, run=run.number)
     else:
-        logger.info(f"The pipe is done: {run}.", run=run.number)
+        pipe_logger.info(f"The pipe is done: {run}.", run=run.number)
 
 
 def _preview(answer: Callable[[str], object], pipe: Pipe, step: str | None, limit: int) -> None:

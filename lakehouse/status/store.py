@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-import structlog
 from sqlalchemy.dialects import postgresql, sqlite
 
 from connectors.errors import LakehouseError, redact
+from connectors.logs import logger
 
 FORMAT = 1
-_logger = structlog.get_logger()
 _Result = TypeVar("_Result")
 _metadata = sa.MetaData()
 
@@ -149,7 +148,7 @@ class StatusStore:
                 self.fault = None
                 return result
         if fault != self.fault:
-            _logger.warning(f"The status store cannot be used: {fault}", remedy="No data depends on it.")
+            logger.warning(f"The status store cannot be used: {fault}", remedy="No data depends on it.")
         self.fault = fault
         return otherwise
 

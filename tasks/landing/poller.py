@@ -2,9 +2,8 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-import structlog
-
 from connectors.errors import LakehouseError
+from connectors.logs import logger
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, Source
@@ -18,7 +17,6 @@ from tasks.selection.selection import SelectedDataset, Selection
 
 _POLL_RANGE = (0.2, 5.0)
 """The catalog is polled every batch_interval, within these bounds in seconds."""
-_logger = structlog.get_logger()
 
 
 class Poller:
@@ -114,5 +112,5 @@ class Poller:
         problems = self._datasets.standing_problems()
         for name, problem in problems.items():
             if self._problems.get(name) != problem.cause:
-                _logger.warning(problem.cause, dataset=name, remedy=problem.remedy)
+                logger.warning(problem.cause, dataset=name, remedy=problem.remedy)
         self._problems = {name: problem.cause for name, problem in problems.items()}

@@ -4,15 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Concatenate, ParamSpec
 
-import structlog
-
 from connectors.errors import FatalError, TransientError
+from connectors.logs import logger
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import START, Entry, Event, Loaded, Record, Step
 
 _Event = ParamSpec("_Event")
-_logger = structlog.get_logger()
 
 
 def now() -> int:
@@ -105,7 +103,7 @@ class RecordBuilder:
             ) from None
         self._has_written = True
         for event in self._events:
-            _logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
+            logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
         self._changed.clear()
         self._entries.clear()
         self._events.clear()

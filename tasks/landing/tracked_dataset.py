@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import structlog
-
 from connectors.errors import LakehouseError, Problem, explain
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Schema
@@ -21,7 +20,6 @@ from tasks.selection.columns import left_out, schema_version_of
 from tasks.selection.selection import SelectedDataset
 
 SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = LoadRequest(reason="reload_schedule"), LoadRequest(reason="run --once")
-_logger = structlog.get_logger()
 
 
 class TrackedDataset:
@@ -130,7 +128,7 @@ class TrackedDataset:
             return False
         if isinstance(error := attempt.outcome.exception(), Exception):
             self.attempt, self.load_failure = None, failed(error, self.load_failure)
-            _logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
+            logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
             return False
         loaded = attempt.outcome.result()
         if (loaded.position or 0) > (self._builder.position or 0):

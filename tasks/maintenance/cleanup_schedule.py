@@ -3,10 +3,9 @@ import time
 from collections.abc import Iterator
 from threading import Event
 
-import structlog
-
 from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
+from connectors.logs import logger
 from tasks.landing_zone.records import ApplyPosition
 from tasks.maintenance.expiry import mend_holes
 from tasks.maintenance.file_cleanup import FileCleanup, Outcome
@@ -18,7 +17,6 @@ from tasks.selection.selection import Selection
 _ROUNDS_PER_WINDOW = 4
 _QUIET_VISIT = 86_400
 """How often a dataset that doesn't change is looked at, for other writers' orphans."""
-_logger = structlog.get_logger()
 
 
 class CleanupSchedule:
@@ -54,10 +52,10 @@ class CleanupSchedule:
             self._mended |= idle
             mending = mend_holes(lake, idle, self._settings, [onboarding], dry_run=False)
             for subject, outcome in itertools.chain(mending, cleanup.tidy_log(method)):
-                _logger.debug(f"Upkeep: {outcome}.", of=subject)
+                logger.debug(f"Upkeep: {outcome}.", of=subject)
                 self._mended -= {subject} if isinstance(outcome, Problem) else set()
         except Exception as error:
-            _logger.warning(explain(error).cause, doing="upkeep")
+            logger.warning(explain(error).cause, doing="upkeep")
 
     def _visit(self, name: str, outcomes: Iterator[Outcome]) -> None:
         try:
@@ -66,7 +64,7 @@ class CleanupSchedule:
         except Exception as error:
             problem = explain(error)
         if problem and problem != self.problems.get(name):
-            _logger.warning(problem.cause, dataset=name, doing="upkeep")
+            logger.warning(problem.cause, dataset=name, doing="upkeep")
         others = {each: found for each, found in self.problems.items() if each != name}
         self.problems = others | ({name: problem} if problem else {})
 

@@ -9,9 +9,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-import structlog
-
 from connectors.iceberg.catalog import Lake
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from connectors.targets.snowflake.session import SignInError, SnowflakeSession
 from connectors.threads import thread_pool
@@ -31,7 +30,6 @@ _PASS_TIMEOUT = 30.0
 """How long a slow table can put off the next pass. It is longer than a sign-in, so a pass sees that fail."""
 _PUBLISH_EVERY = 2.0
 _CAUGHT_UP, _NO_REPORT = DatasetReport(own_time=False), DatasetReport()
-_logger = structlog.get_logger()
 
 _Positions = list[SyncPosition] | None
 
@@ -115,7 +113,7 @@ class _MirrorTask:
                 # Not left to the runner, which would have every table loaded again at each attempt.
                 failure = failed(error, failure)
                 self._report.problem = failure.problem
-                _logger.error(failure.problem.cause, remedy=failure.problem.remedy)
+                logger.error(failure.problem.cause, remedy=failure.problem.remedy)
             failures = [failure] if failure else [each.failure for each in self._datasets.values() if each.failure]
             if follows:
                 self._stop.wait((failure.retry_at if failure else next_pass) - time.monotonic())
@@ -209,7 +207,7 @@ class _MirrorTask:
         except Exception as error:
             if not self._stop.is_set():
                 problem = freshness.record_failure(error).problem
-                _logger.warning(problem.cause, dataset=freshness.selected.name, remedy=problem.remedy)
+                logger.warning(problem.cause, dataset=freshness.selected.name, remedy=problem.remedy)
 
     def _stored(self, name: str) -> DatasetReport:
         return self._storage[self._datasets[name].selected.method].datasets.get(name, _NO_REPORT)

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import structlog
 from pydantic import BaseModel, Field, ValidationError
 
 from connectors.errors import Problem, explain
+from connectors.logs import logger
 from connectors.threads import start_thread
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.landing_zone.zone import LandingZone
@@ -21,7 +21,6 @@ _WRITE_EVERY_REMOTE = 3.0
 HEARTBEAT = 10.0
 _DATASETS_PER_SECOND = 200
 """A long report is written less often, so that an idle daemon stays idle."""
-_logger = structlog.get_logger()
 
 
 class Counts(BaseModel):
@@ -142,7 +141,7 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
             report.unstored = None
         except Exception as error:
             report.unstored = explain(error)
-            _logger.debug("The status could not be stored.", cause=report.unstored.cause)
+            logger.debug("The status could not be stored.", cause=report.unstored.cause)
 
     def keep_writing() -> None:
         written = None

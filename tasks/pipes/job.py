@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from connectors.errors import explain
+from connectors.logs import logger
 from connectors.object_store.store import ObjectStore
 from tasks.pipes.catalog import Resource, register
 from tasks.pipes.pipe import Pipe
@@ -17,7 +16,6 @@ from tasks.pipes.targets.contract import Target, TargetContext
 
 LONGEST_VALUE = 500
 """How many characters of a value are shown, in a pipe's preview and in the dashboard's rows."""
-_logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ class Job:
                 register(self.store, known, self.pipe.name, self.run.number, is_erased=self.erases)
             except Exception as error:
                 # The rows are committed. A run that was called failed would be repeated, and append them again.
-                _logger.warning(explain(error).cause, doing="registering in the catalog", pipe=self.pipe.name)
+                logger.warning(explain(error).cause, doing="registering in the catalog", pipe=self.pipe.name)
             if known.kind != "source":
                 self.run.outputs = list(dict.fromkeys([*self.run.outputs, f"{known.place} ({known.id})"]))
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-import structlog
 from pydantic import BaseModel, Field
 
 from connectors.errors import LakehouseError, Problem, explain
+from connectors.logs import logger
 from connectors.object_store.store import ObjectStore
 from connectors.targets.notifications import notify
 from connectors.threads import repeating
@@ -23,7 +23,6 @@ from tasks.pipes.settings import NotifySettings
 from tasks.validation.rules import RuleCount
 
 _FOLDER = "_pipes"
-_logger = structlog.get_logger()
 
 
 class BusyError(LakehouseError):
@@ -90,7 +89,7 @@ def announce(settings: NotifySettings | None, run: Run) -> None:
     body = f"Run {run.number}: {run.error or (run.state if is_fault else run)}"
     for url in settings.to:
         if not notify(url, title, body, is_fault=is_fault):
-            _logger.warning("A notification could not be sent.", pipe=run.pipe, to=url.partition("://")[0])
+            logger.warning("A notification could not be sent.", pipe=run.pipe, to=url.partition("://")[0])
 
 
 def folder_of(pipe: str) -> str:

@@ -6,9 +6,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import structlog
-
 from connectors.errors import LakehouseError, TransientError, require_all
+from connectors.logs import logger
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
 from connectors.sources.capabilities.read import Readable, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, log_of
@@ -21,8 +20,6 @@ from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_slot
 from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
 from tasks.selection.selection import Selection
-
-_logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ def is_due(onboarding: Onboarding, tasks: Iterable[Task]) -> bool:
 
 
 def log_waiting(reason: str) -> None:
-    _logger.info(f"Waiting for {reason}.")
+    logger.info(f"Waiting for {reason}.")
 
 
 def plan(onboarding: Onboarding, *, newcomers: bool = True, replace_source: bool = False) -> Plan:
@@ -100,7 +97,7 @@ def check(plans: Sequence[Plan]) -> None:
     for each in plans:
         each.chooser.check(each.selection)
         for rule in each.chooser.idle_rules():
-            _logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
+            logger.warning(f"The rule {rule} matches nothing.", onboarding=each.onboarding.name)
         with closing(each.onboarding.source(each.selection)) as source:
             _check_source(each, source)
     for each in plans:
@@ -122,7 +119,7 @@ def store_selection(plan: Plan) -> None:
 
 
 def _for_another_source(onboarding: Onboarding, previous: Selection) -> Selection:
-    _logger.warning(
+    logger.warning(
         f"The lake leaves {previous.source}, which may still keep its log for us.",
         remedy="If that database is PostgreSQL and lives on, and no copy of this lake reads it, "
         f"run lakehouse teardown {onboarding.own_name(previous)} --url URL, which drops that slot and publication.",

@@ -6,9 +6,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from connectors.errors import LakehouseError
+from connectors.logs import logger
 from connectors.object_store.store import ObjectStore
 from connectors.sources.capabilities.log_options import RetainingLog, retaining_log_of
 from connectors.sources.capabilities.stream import log_of
@@ -20,7 +19,6 @@ from tasks.onboarding.onboarding import Onboarding, own_name
 from tasks.selection.selection import Selection
 
 REPLACED = "_replaced"
-_logger = structlog.get_logger()
 
 
 class NoConnectionError(LakehouseError):
@@ -133,7 +131,7 @@ def tear_down_present(onboarding: Onboarding) -> list[str]:
             with suppress(OSError):
                 StoredOnboarding(zone, selection).forget()
         else:
-            _logger.warning(
+            logger.warning(
                 f"{onboarding.settings.source} does not lead to the {selection.source}, which the lake follows.",
                 remedy="If that database lives on, correct the connection and run this again.",
             )
@@ -168,7 +166,7 @@ def note_slot(onboarding: Onboarding, selection: Selection) -> None:
         with closing(open_source(SourceContext(onboarding.settings.source, onboarding.url, name))) as source:
             kept = log.retained_bytes() if (log := retaining_log_of(source)) else None
         if kept is not None:
-            _logger.warning(
+            logger.warning(
                 f"This project made the replication slot {name} on {onboarding.settings.source}, for a landing zone "
                 f"that is no longer at {onboarding.lake.landing_location}. It keeps {kept:,} bytes of log.",
                 remedy="Unless that landing zone is in use elsewhere, run in that database: "

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-import structlog
-
 from connectors.errors import LakehouseError, explain
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.table import LakeTable
+from connectors.logs import logger
 from connectors.sql.dialects import Dialect
 from connectors.sql.lossless_casts import lossless_cast
 from connectors.types.schema import element_of
@@ -15,7 +14,6 @@ from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.tables.target_table import LAYOUT, OWNER, TargetTable
 
-_logger = structlog.get_logger()
 ADDED_COLUMNS = {"hdr__to_timestamp": "timestamptz", "hdr__is_current": "boolean", "hdr__deleted": "boolean"}
 
 Predecessors = Mapping[int, Sequence[int]]
@@ -135,7 +133,7 @@ def register_history(lake: Lake, changes: TargetTable) -> None:
     try:
         lake.put_view(target + HISTORY, columns, sql, {OWNER: changes.table.properties[OWNER]})
     except Exception as error:
-        _logger.warning(f"The view {target}{HISTORY} was not registered: {explain(error).cause}")
+        logger.warning(f"The view {target}{HISTORY} was not registered: {explain(error).cause}")
 
 
 def unregister_history(lake: Lake, target: str, owner: str) -> None:
@@ -143,7 +141,7 @@ def unregister_history(lake: Lake, target: str, owner: str) -> None:
     try:
         lake.drop_view(target + HISTORY, {OWNER: owner})
     except Exception as error:
-        _logger.warning(f"The view {target}{HISTORY} was not dropped: {explain(error).cause}")
+        logger.warning(f"The view {target}{HISTORY} was not dropped: {explain(error).cause}")
 
 
 def _name(table: str, dialect: Dialect) -> str:

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from threading import Event
 
-import structlog
-
 from connectors.errors import explain
+from connectors.logs import logger
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import read_report
 from tasks.runtime.schedule import next_run
@@ -15,7 +14,6 @@ from tasks.verify.verify import verification_of, verify
 _WAIT = 600.0
 _START_WAIT = 30.0
 """Seconds that a verification which is overdue at the start gives the tasks to report that they are running."""
-_logger = structlog.get_logger()
 
 _Subject = tuple[str, str]
 """An onboarding's name and a dataset's."""
@@ -58,7 +56,7 @@ class Verifications:
                 _await_tasks(onboarding, stop)
                 datasets = list(onboarding.prepared(onboarding.zone()).datasets)
             except Exception as error:
-                _logger.warning("Could not verify.", cause=explain(error).cause)
+                logger.warning("Could not verify.", cause=explain(error).cause)
             else:
                 if not stop.is_set():
                     self._under_way.extend((onboarding.name, name) for name in datasets)
@@ -71,13 +69,13 @@ class Verifications:
         try:
             for finding in verify(onboarding, datasets, _WAIT, in_daemon=True):
                 if finding.result == "different":
-                    _logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
+                    logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
                 self._found[onboarding.name, finding.dataset] = verification_of(finding)
                 self._under_way.remove((onboarding.name, finding.dataset))
                 del remaining[finding.dataset]
         except Exception as error:
             problem = explain(error)
-            _logger.warning("Could not verify.", cause=problem.cause)
+            logger.warning("Could not verify.", cause=problem.cause)
             failure = Verification(time=time.time(), result="error", differing=0, problem=problem)
             self._found.update(((onboarding.name, name), failure) for name in remaining)
             with suppress(Exception):

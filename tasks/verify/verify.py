@@ -10,11 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import structlog
 
 from connectors.errors import LakehouseError, TransientError, explain
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
+from connectors.logs import logger
 from connectors.object_store.local import LocalStore
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
@@ -37,7 +37,6 @@ from tasks.verify.findings import Finding, allowing_for_stopped, compare_rows
 from tasks.verify.results import Verification, note_verifications
 
 _ROUNDS = 4
-_logger = structlog.get_logger()
 
 
 class _UnprovedError(LakehouseError):
@@ -132,7 +131,7 @@ class _Verifier:
                     yield allowing_for_stopped(finding, self._waits_for) if self._waits_for else finding
 
         if isinstance(log, SnapshotLog):
-            snapshot = log.consistent_snapshot(lambda reason: _logger.info(f"Waiting for {reason}."))
+            snapshot = log.consistent_snapshot(lambda reason: logger.info(f"Waiting for {reason}."))
         else:
             snapshot = source.snapshot()
         with closing(snapshot):

@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
-import structlog
 from sqlalchemy import URL, Connection, Engine, Inspector, exc
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
 from connectors.errors import LakehouseError, Problem, TransientError, explain
+from connectors.logs import logger
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
@@ -31,7 +31,6 @@ _BY_CLASS: tuple[tuple[type, str], ...] = (
     (sa.BINARY, "binary"),
     (sa.VARBINARY, "binary"),
 )
-_logger = structlog.get_logger()
 
 
 class SqlBackend:
@@ -126,7 +125,7 @@ class SqlBackend:
                     kinds |= dict.fromkeys(listings[kind](schema), kind)
         except exc.DBAPIError as error:
             # A schema that is closed to us must not hide the others.
-            _logger.warning(self._survive(connection, f"list the schema {schema}", error).cause)
+            logger.warning(self._survive(connection, f"list the schema {schema}", error).cause)
         return kinds
 
     def _reflect(self, connection: Connection, inspector: Inspector, schema: str, table: str, kind: str) -> Dataset:

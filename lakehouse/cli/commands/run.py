@@ -33,10 +33,10 @@ def run(
 
 def _run_daemon(file: Path, task_names: list[str], listen: str | None) -> None:
     """Until a signal comes, or until faults that must not be retried have stopped every onboarding."""
+    from connectors.logs import configure_logs
     from lakehouse.api.server import serving
     from lakehouse.daemon.daemon import Daemon
     from lakehouse.daemon.foreground import run_with_progress, stopping_on_signals
-    from lakehouse.logs import configure_logs
 
     configure_logs()
     daemon = Daemon(file, task_names)

@@ -54,7 +54,7 @@ def prepare(
     ] = False,
     file: File = DEFAULT_FILE,
 ) -> None:
-    """Check the source and the lake, fix the selection, and create what is needed."""
+    """Check the source and the lake, store the selection, and create what is needed."""
     from tasks.prepare import prepare as preparing
 
     plans = [preparing.plan(each, replace_source=replace_source) for each in project_of(file).onboardings]

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import structlog
 
 from connectors.errors import LakehouseError, explain
 from connectors.failpoints import Failpoint
@@ -14,6 +13,7 @@ from connectors.iceberg.catalog import Lake
 from connectors.iceberg.parquet import IcebergField, numbered
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import places_in
+from connectors.logs import logger
 from connectors.types.arrays import Vector
 from connectors.types.exact_casts import fitted
 from tasks.landing_zone.zone import LandingZone
@@ -33,7 +33,6 @@ from tasks.tables.target_table import OWNER
 WRITER = "lakehouse.pipe"
 _MARKER = "lakehouse.pipe-commit"
 """A key of a snapshot's summary. With the pipe's name it is a table property too, which outlasts snapshot expiry."""
-_logger = structlog.get_logger()
 
 
 @dataclass
@@ -143,7 +142,7 @@ class IcebergTarget:
             try:
                 self._maintain(name)
             except Exception as error:
-                _logger.warning(explain(error).cause, doing="upkeep", table=name)
+                logger.warning(explain(error).cause, doing="upkeep", table=name)
 
     def stage_chunk(self, table: OutputTable, rows: pa.Table, chunk: str) -> Receipt:
         self.stage(table, [rows])

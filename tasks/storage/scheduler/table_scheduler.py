@@ -5,9 +5,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-import structlog
-
 from connectors.errors import FatalError
+from connectors.logs import logger
 from connectors.retry import Failure, failed
 from tasks.landing_zone.records import Approval
 from tasks.onboarding.reports import DatasetReport
@@ -15,7 +14,6 @@ from tasks.selection.selection import SelectedDataset
 from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads
 
 _generations = itertools.count()
-_logger = structlog.get_logger()
 
 Submit = Callable[[Callable[[ApplyWorker], Any]], Future[Any]]
 """Gives work to a dataset's worker."""
@@ -126,14 +124,14 @@ class TableScheduler:
             news["taken"] = files + applied.files, size + applied.size
             self.updated_to = max(self.updated_to or 0, applied.read_to / 1e6) or None
             if applied.rows is not None:
-                _logger.info("Stored a batch.", dataset=self.selected.name, rows=applied.rows)
+                logger.info("Stored a batch.", dataset=self.selected.name, rows=applied.rows)
         if error is None:
             self.failure, self._may_need_maintenance, self.opened_at = None, True, time.monotonic()
             self._tried = None if result and result.has_more else self._tried
         else:
             self.failure, self._tried = failed(error, self.failure), None
             news["problem"] = problem = self.failure.problem
-            _logger.warning(problem.cause, dataset=self.selected.name, remedy=problem.remedy)
+            logger.warning(problem.cause, dataset=self.selected.name, remedy=problem.remedy)
             if not is_suspended:
                 self.reopen()
         self.report = self.report.model_copy(update=news)
@@ -145,7 +143,7 @@ class TableScheduler:
         self._maintenance_failure = failure = failed(error, self._maintenance_failure) if error else None
         self.report = self.report.model_copy(update={"upkeep_problem": failure.problem if failure else None})
         if failure:
-            _logger.warning(failure.problem.cause, dataset=self.selected.name, doing="upkeep")
+            logger.warning(failure.problem.cause, dataset=self.selected.name, doing="upkeep")
             self.reopen()
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import structlog
 
+logger = structlog.get_logger()
+
 
 class _StandardError:
     """Looks up the stream at each call, since a progress display replaces it."""
