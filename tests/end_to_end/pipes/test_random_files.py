@@ -36,9 +36,7 @@ def is_same(found, written):
 @pytest.mark.parametrize("formats", ["csv", "jsonl", "parquet", "jsonl parquet", "csv jsonl parquet"])
 def test_random_files_are_read_exactly_or_refused_with_their_cause(pipes, monkeypatch, formats, is_wild, seed):
     rng = random.Random(f"{formats} {is_wild} {seed}")
-    monkeypatch.setattr(
-        "connectors.sources.files.file_system._BLOCK_CHARACTERS", rng.choice([7, 200, 10**6]), raising=False
-    )
+    monkeypatch.setattr("connectors.sources.files.file_system._BLOCK_CHARACTERS", rng.choice([7, 200, 10**6]))
     written = random_files(rng, formats.split(), is_wild=is_wild)
     for name, content in written.files.items():
         pipes.write(f"in/{name}", content)

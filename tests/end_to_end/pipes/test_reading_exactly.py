@@ -108,7 +108,7 @@ def test_a_value_that_an_unquoted_separator_pushed_along_is_an_error(pipes, cont
 
 
 def test_a_value_that_was_pushed_along_is_found_alone_in_the_last_block(pipes, monkeypatch):
-    monkeypatch.setattr("connectors.sources.files.file_system._BLOCK_CHARACTERS", 59, raising=False)
+    monkeypatch.setattr("connectors.sources.files.file_system._BLOCK_CHARACTERS", 59)
     start = "name,note\n" + "Ann,x\n" * 9 + "Ann," + "x" * 9 + "\n"
     assert "line 12: it has more" in pipes.failure(**source(pipes, {"a.csv": start + "Doe, John,\n"}))
     assert read(pipes, {"a.csv": start + "Bo,y,\n"})["name"] == ["Ann"] * 10 + ["Bo"]

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.every_postgres
 @pytest.mark.parametrize("piece_bytes", [40, 1 << 20])
 def test_a_table_that_is_published_under_an_open_write_keeps_getting_its_changes(t, monkeypatch, piece_bytes):
     """Only old minor releases, such as 16.8, lose them. On the others, this proves that our remedy does no harm."""
-    monkeypatch.setattr(log, "_FIRST_SOUND_VERSIONS", dict.fromkeys(range(14, 100), 10**7), raising=False)
+    monkeypatch.setattr(log, "_FIRST_SOUND_VERSIONS", dict.fromkeys(range(14, 100), 10**7))
     monkeypatch.setattr("connectors.sources.postgres.stream.BATCH_BYTES", piece_bytes)
     t.db("CREATE TABLE u(id int PRIMARY KEY)")
     with t.db.connect(autocommit=False) as writer:
