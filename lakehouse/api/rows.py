@@ -22,7 +22,7 @@ from connectors.types.schema import Column, Schema, element_of
 from lakehouse.api.access import require_token
 from lakehouse.api.dependencies import REFUSALS, OneDataset
 from tasks.header_columns import HEADERS, KEY, OPERATION, ORIGINALS, SEQUENCE, lake_names
-from tasks.landing_zone.keys import decode_key
+from tasks.landing_zone.header_values import decode_key
 from tasks.pipes.job import LONGEST_VALUE
 from tasks.selection.names import CHANGES
 from tasks.tables.target_table import TargetTable

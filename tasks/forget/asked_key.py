@@ -11,7 +11,7 @@ from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, element_of
 from tasks.forget.segments import Segment
 from tasks.forget.tracing import Candidate, Tracer
-from tasks.landing_zone.keys import encode_key
+from tasks.landing_zone.header_values import encode_key
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import as_text, protected, revealed
 from tasks.privacy.rules import parse_protection, protection_of

@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,8 +12,8 @@ from connectors.errors import TransientError
 from connectors.sources.capabilities.read import CANCELLED, Chunk, Snapshot, Waiting
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread, thread_pool
+from tasks.landing.files import Reading
 from tasks.landing.privacy import landed_schema
-from tasks.landing.reading import Reading
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded
@@ -98,16 +98,13 @@ class LoadRun:
             for attempt in self._attempts:
                 attempt.outcome.set_exception(error)
             return
-        try:
-            with thread_pool("load", self._workers) as pool:
-                for attempt in self._attempts:
-                    attempt.waiting_for = None
-                # Small tables first, so that they don't wait for a large one.
-                for attempt in sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows):
-                    with attempt.failing_on_error():
-                        self._submit(attempt, snapshot, pool)
-        finally:
-            snapshot.close()
+        with closing(snapshot), thread_pool("load", self._workers) as pool:
+            for attempt in self._attempts:
+                attempt.waiting_for = None
+            # Small tables first, so that they don't wait for a large one.
+            for attempt in sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows):
+                with attempt.failing_on_error():
+                    self._submit(attempt, snapshot, pool)
         for attempt in self._attempts:
             if attempt.outcome.exception():
                 self._discard_files(attempt)

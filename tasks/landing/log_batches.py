@@ -8,10 +8,11 @@ from connectors.types.batch import TRUNCATE, CascadeCheck, Changes
 from tasks.landing import transitions
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import changed_rows, write_changes
-from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, truncation_schema
+from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, with_rules
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.records import Cascaded, Changed, LandedFile, Truncated
+from tasks.privacy.rules import landed
 
 
 class BatchWriter:
@@ -70,7 +71,7 @@ class BatchWriter:
 
     def _land_truncations(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:
         for each in alike:
-            schema = truncation_schema(each, dataset.selected)
+            schema = landed(with_rules(each.schema, dataset.selected))
             entry = Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0]))
             self._builder.add(dataset.name, entry)
 

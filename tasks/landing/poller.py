@@ -24,6 +24,7 @@ class Poller:
 
     def __init__(self, task: Task, zone: LandingZone, source: Source, datasets: Datasets, report: Report) -> None:
         self.selected: Mapping[str, SelectedDataset] = {}
+        self.answered_requests: set[str] = set()
         self._task = task
         self._zone = zone
         self._cdc_log = zone.log("cdc")
@@ -32,7 +33,6 @@ class Poller:
         self._report = report
         self._next_poll = 0.0
         self._settled: tuple[Selection, Sequence[Dataset]] | None = None
-        self._requests: set[str] = set()
         self._problems: dict[str, str] = {}
 
     @property
@@ -65,12 +65,8 @@ class Poller:
 
     def recorded(self) -> None:
         """A record has been written, so the requests that it answers may go."""
-        self._zone.store.delete(sorted(self._requests))
-        self._requests.clear()
-
-    @property
-    def has_requests(self) -> bool:
-        return bool(self._requests)
+        self._zone.store.delete(sorted(self.answered_requests))
+        self.answered_requests.clear()
 
     def _look(self) -> tuple[Selection, Sequence[Dataset]]:
         """The selection, brought up to date with the source. Either landing task may do that."""
@@ -100,11 +96,11 @@ class Poller:
 
     def _take_requests(self, selection: Selection) -> None:
         for key, request in self._zone.requests().items():
-            if key in self._requests:
+            if key in self.answered_requests:
                 continue
             if request.dataset in self.selected:
                 self._datasets[request.dataset].answer(request)
-                self._requests.add(key)
+                self.answered_requests.add(key)
             elif request.dataset not in selection.datasets:
                 self._zone.store.delete([key])
 

@@ -13,7 +13,7 @@ from connectors.sources.contract import SchemaVersion
 from connectors.types.batch import CascadeCheck, Changes, Rows
 from connectors.types.schema import Schema
 from tasks.privacy.keys import Keyring
-from tasks.privacy.rows import protected_rows
+from tasks.privacy.methods import protected_rows
 from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed, protection_of
 from tasks.selection.privacy.policies import with_protection
 from tasks.selection.selection import SelectedDataset
@@ -54,10 +54,6 @@ def with_rules(schema: Schema, selected: SelectedDataset) -> Schema:
 
 def landed_schema(version: SchemaVersion) -> Schema:
     return landed(version.wanted)
-
-
-def truncation_schema(truncation: Changes, selected: SelectedDataset) -> Schema:
-    return landed(with_rules(truncation.schema, selected))
 
 
 def may_merge_keys(schema: Schema) -> bool:

@@ -96,7 +96,7 @@ class _Landing:
             self._control.stop.wait(_IDLE_WAIT if self._datasets.is_settled() else _BUSY_WAIT)
             if self._poller.is_due:
                 self._poll()
-        urgent |= self._datasets.finish_loads() or self._poller.has_requests
+        urgent |= self._datasets.finish_loads() or bool(self._poller.answered_requests)
         if urgent or self._is_record_due():
             self._write()
         if not self._builder.has_news and self._builder.read_to:

@@ -114,13 +114,10 @@ class RecordLog:
         Failpoint.RECORD_WRITTEN.reach()
         self.state.add(record)
         if record.number % CHECKPOINT_EVERY == 0:
-            self._checkpoint()
-
-    def _checkpoint(self) -> None:
-        write_document(self.store, numbered_key(self.checkpoints, self.state.number), self.state)
-        Failpoint.CHECKPOINT_WRITTEN.reach()
-        older = numbers_in(self.store, self.checkpoints)[:-2]
-        self.store.delete([numbered_key(self.checkpoints, number) for number in older])
+            write_document(self.store, numbered_key(self.checkpoints, self.state.number), self.state)
+            Failpoint.CHECKPOINT_WRITTEN.reach()
+            older = numbers_in(self.store, self.checkpoints)[:-2]
+            self.store.delete([numbered_key(self.checkpoints, number) for number in older])
 
 
 def folder_name(dataset: str) -> str:

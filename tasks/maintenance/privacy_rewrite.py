@@ -15,8 +15,7 @@ from connectors.types.arrays import Mask, whole
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, Schema
 from tasks.header_columns import KEY, ORIGINALS
-from tasks.landing_zone.keys import decode_key, encode_key
-from tasks.landing_zone.originals import joined, members_of
+from tasks.landing_zone.header_values import decode_key, encode_key, joined, members_of
 from tasks.privacy.ciphers import tokens
 from tasks.privacy.keys import Key, Keyring
 from tasks.privacy.methods import as_text, protected, revealed

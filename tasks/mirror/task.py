@@ -61,10 +61,6 @@ class DatasetFreshness:
     def is_due(self, passed: ApplyPosition) -> bool:
         return self.failure.is_due if self.failure else not (self.is_caught_up(passed) and self.is_settled)
 
-    def record_failure(self, error: Exception) -> Failure:
-        self.failure = failed(error, self.failure)
-        return self.failure
-
     def record_sync(
         self, positions: Sequence[SyncPosition] | None, passed: ApplyPosition, updated_to: float | None
     ) -> None:
@@ -206,7 +202,8 @@ class _MirrorTask:
             freshness.is_settled = False
         except Exception as error:
             if not self._stop.is_set():
-                problem = freshness.record_failure(error).problem
+                freshness.failure = failed(error, freshness.failure)
+                problem = freshness.failure.problem
                 logger.warning(problem.cause, dataset=freshness.selected.name, remedy=problem.remedy)
 
     def _stored(self, name: str) -> DatasetReport:

@@ -109,9 +109,8 @@ def _with_new_names(selection: Selection, copies: Mapping[str, "Copy"], found: S
         later = [other for other, new in copies.items() if was_renamed_to(old, new) is not False]
         for other in (*later, *(each.name for each in unseen if columns <= set(each.layout.names))):
             pair = everyone[name], everyone[other]
-            names = tuple(
-                dict.fromkeys(n for each in pair for n in (*each.privacy.names, (each.namespace, each.table)))
-            )
+            of_both = (n for each in pair for n in (*each.privacy.names, (each.namespace, each.table)))
+            names = tuple(dict.fromkeys(of_both))
             for key, each in zip((name, other), pair, strict=True):
                 everyone[key] = each.with_privacy(names=names)
     named = selection.with_datasets(everyone)

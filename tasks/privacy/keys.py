@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from connectors.errors import LakehouseError, keep_secret
 from connectors.object_store.store import ObjectStore
 from connectors.settings import Folder, Settings, as_list
+from tasks.documents import Document, read_document, write_document
 
 DEFAULT_KEY, DEFAULT_VARIABLE = "default", "LAKEHOUSE_KEY"
 _SHORTEST, _LONGEST = 32, 4096
@@ -101,15 +102,12 @@ class Keyring:
         return {key.fingerprint: key for keys in list(self._read.values()) for key in keys}
 
 
-class _KeyRecord(BaseModel):
-    format: int = 1
+class _KeyRecord(Document, frozen=True):
     fingerprint: str
 
 
 def require_recorded(keyring: Keyring, names: Iterable[str], store: ObjectStore, *, dry_run: bool = False) -> None:
     """Raise unless each key is the one that the lake knows by that name, or replaces it. Then put it on record."""
-    from tasks.documents import read_document
-
     for name in sorted(set(names)):
         place, record = f"_keys/{name}.json", _KeyRecord(fingerprint=keyring.current(name).fingerprint)
         if not dry_run and store.read(place) is None:
@@ -117,7 +115,7 @@ def require_recorded(keyring: Keyring, names: Iterable[str], store: ObjectStore,
         if (known := read_document(store, place, _KeyRecord) or record) != record:
             keyring.version(name, known.fingerprint)
             if not dry_run:
-                store.replace(place, record.model_dump_json().encode())
+                write_document(store, place, record)
 
 
 def _read_key(name: str, place: KeyPlace) -> Key:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from connectors.types.arrays import arrow_type, mask, patch, whole
 from tasks.header_columns import FROM, MOVED, OPERATION, ORIGINALS, SEQUENCE
-from tasks.landing_zone.originals import joined, members_of
+from tasks.landing_zone.header_values import joined, members_of
 
 
 def with_columns(rows: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:

@@ -21,7 +21,7 @@ from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, SchemaVersion, Source
 from connectors.threads import map_in_threads
 from tasks.header_columns import KEY, POSITION
-from tasks.landing.reading import Reading
+from tasks.landing.files import Reading
 from tasks.landing_zone.backlog import read_step
 from tasks.landing_zone.records import START, Changed, Loaded, Truncated
 from tasks.onboarding.onboarding import Onboarding, Task

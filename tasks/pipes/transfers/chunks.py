@@ -12,7 +12,7 @@ from connectors.types.schema import Column, Schema
 from tasks.pipes.databases import Part
 from tasks.pipes.targets.contract import OutputTable
 from tasks.privacy.keys import Keyring
-from tasks.privacy.rows import protected_rows
+from tasks.privacy.methods import protected_rows
 from tasks.privacy.rules import landed, protection_of
 
 

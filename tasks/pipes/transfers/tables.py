@@ -17,7 +17,7 @@ from tasks.pipes.targets.database import DatabaseTarget, target_is_source
 from tasks.pipes.targets.registry import open_target
 from tasks.pipes.transfers.chunks import table_of
 from tasks.pipes.transfers.removal import Removal
-from tasks.privacy.rows import protected_rows
+from tasks.privacy.methods import protected_rows
 from tasks.selection.privacy.policies import require_distinct, require_matched, with_protection
 from tasks.selection.privacy.source_policies import followers_among
 from tasks.selection.rules import parse_pattern

@@ -10,7 +10,7 @@ from connectors.types.from_text import parse_text
 from connectors.types.schema import element_of
 from connectors.types.to_text import to_text
 from tasks.header_columns import OPERATION, ORIGINALS
-from tasks.landing_zone.originals import joined, members_of
+from tasks.landing_zone.header_values import joined, members_of
 from tasks.tables.layout import Retypes, TableLayout, retyped_columns
 from tasks.tables.versions import with_columns
 

@@ -17,7 +17,7 @@ from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
-from tasks.privacy.rows import comparable
+from tasks.privacy.methods import comparable
 
 
 class LoadRows:

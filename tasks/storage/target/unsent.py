@@ -11,7 +11,7 @@ from connectors.iceberg.parquet import BATCH_BYTES
 from connectors.types.arrays import Mask, Vector, mask, whole
 from connectors.types.sizes import value_sizes
 from tasks.header_columns import KEY, MOVED, ORIGINALS, UNSENT
-from tasks.landing_zone.originals import joined, members_of
+from tasks.landing_zone.header_values import joined, members_of
 
 _FILL_BYTES = 2 * BATCH_BYTES
 """A small message can stand for a huge value, so what filling adds has a limit of its own."""

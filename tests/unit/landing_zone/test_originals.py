@@ -5,7 +5,7 @@ import random
 
 import pyarrow as pa
 
-from tasks.landing_zone.originals import joined, members_of
+from tasks.landing_zone.header_values import joined, members_of
 
 PARTS = ['"', "\\", ":", ",", "{", "}", "é", "😀", "\u2028", "\x7f", "2024-01-01", '":"', *map(chr, range(32))]
 

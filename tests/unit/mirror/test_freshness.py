@@ -3,6 +3,7 @@
 import pytest
 
 from connectors.errors import LakehouseError
+from connectors.retry import failed
 from connectors.targets.snowflake.session import AutoRefresh
 from tasks.landing_zone.records import START
 from tasks.mirror.sync import SyncPosition
@@ -38,7 +39,7 @@ def test_missing_tables_are_waited_for_only_if_storage_has_stored_something():
 
 def test_a_failed_dataset_waits_for_its_retry_though_storage_has_moved_on():
     freshness = synced(CAUGHT_UP)
-    freshness.record_failure(LakehouseError("Refused."))
+    freshness.failure = failed(LakehouseError("Refused."), None)
     assert (freshness.is_caught_up(FIRST), freshness.is_due(SECOND)) == (False, False)
 
 

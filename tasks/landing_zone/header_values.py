@@ -1,7 +1,7 @@
-"""hdr__originals, a JSON object for each row, and its members as columns of text."""
+"""Making hdr__key and hdr__originals (a JSON object for each row) from columns of text, and taking them apart."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import pyarrow as pa
@@ -10,16 +10,34 @@ import pyarrow.json
 
 from connectors.types.arrays import replace_all, whole
 
+_KEY_PART = r"(?P<part{}>(?s:[^|\\]|\\.)*)"
 _STRING = r'"(?s:[^"\\]|\\.)*"'
 _CONTROLS = [(chr(code), json.dumps(chr(code))[1:-1]) for code in range(32)]
 
 
+def encode_key(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column's text as it is, or several joined by `|`. NULL if any is NULL."""
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*map(escaped, parts), "|")
+
+
+def decode_key(keys: pa.Array, count: int) -> list[pa.Array]:
+    """NULL for a key that has another number of parts."""
+    if count == 1:
+        return [keys]
+    parts = pc.extract_regex(keys, "^" + r"\|".join(map(_KEY_PART.format, range(count))) + "$").flatten()
+    return [pc.replace_substring_regex(part, r"\\([\\|])", r"\1") for part in parts]
+
+
+def escaped(text: pa.Array) -> pa.Array:
+    return replace_all(text, ("\\", "\\\\"), ("|", "\\|"))
+
+
 def joined(members: Mapping[str, pa.Array], count: int) -> pa.Array:
-    """NULL for a row that has none. Equal members are always spelt alike, since rows are compared by digest."""
+    """hdr__originals, NULL for a row with none. Equal members are spelt alike, as rows are compared by digest."""
     if not members:
         return pa.nulls(count, pa.string())
     spelt = (
-        pc.binary_join_element_wise(f',{json.dumps(name, ensure_ascii=False)}:"', _escaped(members[name]), '"', "")
+        pc.binary_join_element_wise(f',{json.dumps(name, ensure_ascii=False)}:"', _json_escaped(members[name]), '"', "")
         for name in sorted(members)
     )
     listed = pc.binary_join_element_wise(*(each.fill_null("") for each in spelt), "")
@@ -44,6 +62,6 @@ def members_of(originals: pa.Array) -> dict[str, pa.Array]:
     return {name: whole(table[name]) for name in names}
 
 
-def _escaped(text: pa.Array) -> pa.Array:
+def _json_escaped(text: pa.Array) -> pa.Array:
     text = replace_all(text, ("\\", "\\\\"), ('"', '\\"'))
     return replace_all(text, *_CONTROLS) if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f]")).as_py() else text
