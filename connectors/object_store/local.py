@@ -20,10 +20,9 @@ class LocalStore:
         return str(self._root / key)
 
     def read(self, key: str) -> bytes | None:
-        try:
+        with suppress(FileNotFoundError):
             return (self._root / key).read_bytes()
-        except FileNotFoundError:
-            return None
+        return None
 
     def create(self, key: str, content: bytes) -> bool:
         with self._pending(key) as pending:
@@ -63,10 +62,9 @@ class LocalStore:
                 yield Stored(key, status.st_size, status.st_mtime)
 
     def folders(self) -> Sequence[str]:
-        try:
+        with suppress(FileNotFoundError):
             return sorted(path.name for path in self._root.iterdir() if path.is_dir())
-        except FileNotFoundError:
-            return []
+        return []
 
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:

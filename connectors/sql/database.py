@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
@@ -180,10 +180,9 @@ def quoted_for(connection: sa.Connection, *names: str) -> str:
 def parents_first(tables: Sequence[Name], references: Sequence[Reference]) -> list[Name]:
     """As they are, if they refer to each other in a ring."""
     parents = {name: {r.parent for r in references if r.child == name != r.parent} & set(tables) for name in tables}
-    try:
+    with suppress(CycleError):
         return list(TopologicalSorter(parents).static_order())
-    except CycleError:
-        return list(tables)
+    return list(tables)
 
 
 def joined(texts: pa.Array, separator: str) -> str:

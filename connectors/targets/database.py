@@ -113,6 +113,7 @@ class TableWriter:
 
     def _fitted(self, values: pa.Array, ours: Column, theirs: Column) -> pa.Array:
         subject = f"{ours.name}, for {qualified_name(*self._name)} in {self._sql.name},"
+        type_ = ours.type
         if (ours.type, theirs.type) in (("boolean", "int"), ("boolean", "long"), ("time", "long")):
             values, type_ = values.cast(pa.int64()), "long"
         elif (ours.type, theirs.type) == ("long", "time"):
@@ -122,8 +123,6 @@ class TableWriter:
             values, type_ = values.view(pa.time64("us")), "time"
         elif (ours.type, theirs.type) == ("float", "double"):
             values, type_ = values.cast(pa.float64()), "double"
-        else:
-            type_ = ours.type
         if type_ == "string" and theirs.type.startswith(NUMBER_TYPES) and _any_matches(values, CODE):
             raise misfit(subject, f"{theirs.source_type}, which would drop its leading zeros")
         values = fitted(values, type_, theirs.type, subject)

@@ -11,7 +11,6 @@ from connectors.iceberg.table import LakeTable
 from connectors.sql.dialects import Dialect
 from connectors.sql.quoting import quoted
 from connectors.targets.snowflake import statements
-from connectors.targets.snowflake.names import found_columns, shown_columns
 from tasks.header_columns import HEADERS
 from tasks.onboarding.mirror_pins import Pin
 from tasks.onboarding.mirror_settings import Mirror
@@ -69,19 +68,19 @@ class MirroredTable:
 
     def create_view(self, described: Sequence[str]) -> str:
         """`described` are the columns of Snowflake's table."""
-        found = found_columns(self.table, self.columns, described)
+        found = statements.found_columns(self.table, self.columns, described)
         query = self._history(found) if self.lake_name.endswith(CHANGES) else self._current(found)
         return statements.CREATE_VIEW.format(view=in_snowflake(self._mirror, view_name(self.lake_name)), query=query)
 
     def _current(self, found: Mapping[str, str]) -> str:
-        shown = shown_columns([name for name in self.columns if name not in HEADERS])
+        shown = statements.shown_columns([name for name in self.columns if name not in HEADERS])
         return statements.select({found[name]: new for name, new in shown.items()}, self.table)
 
     def _history(self, found: Mapping[str, str]) -> str:
         changes = statements.select({found[name]: name for name in self.columns}, self.table)
         table = LakeTable(self._iceberg)
         history = history_query(f"({changes}) stored", table.fields, Dialect.SNOWFLAKE, predecessors_in(table))
-        return statements.select(shown_columns([*self.columns, *ADDED_COLUMNS]), f"(\n{history}\n) derived")
+        return statements.select(statements.shown_columns([*self.columns, *ADDED_COLUMNS]), f"(\n{history}\n) derived")
 
 
 def _digest(*parts: str) -> str:

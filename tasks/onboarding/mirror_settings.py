@@ -8,8 +8,7 @@ from pydantic import Field
 from connectors.iceberg.settings import LakeSettings
 from connectors.settings import Duration, Location, Settings
 from connectors.targets.snowflake.account import Account
-from connectors.targets.snowflake.names import given_name
-from connectors.targets.snowflake.statements import CatalogKind, LakeAccess
+from connectors.targets.snowflake.statements import CatalogKind, LakeAccess, given_name
 
 _OWN_KINDS: dict[str, CatalogKind] = {"glue": "glue", "rest": "rest"}
 

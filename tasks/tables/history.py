@@ -7,8 +7,7 @@ from connectors.iceberg.catalog import Lake
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.table import LakeTable
 from connectors.logs import logger
-from connectors.sql.dialects import Dialect
-from connectors.sql.lossless_casts import lossless_cast
+from connectors.sql.dialects import Dialect, lossless_cast
 from connectors.types.schema import element_of
 from tasks.header_columns import DELETES, FROM, KEY, OPERATION, SEQUENCE
 from tasks.selection.names import CHANGES, HISTORY

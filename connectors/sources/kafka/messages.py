@@ -10,9 +10,8 @@ import msgspec
 from msgspec import Raw
 
 from connectors.errors import LakehouseError
-from connectors.sources.kafka.avro import AvroSchema
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, ConnectSchema, Form, UndecodableError, form_of
-from connectors.sources.kafka.schema_registry import SchemaRegistry
+from connectors.sources.kafka.schema_registry import AvroSchema, SchemaRegistry
 from connectors.types.calendar import DAY, LAST_DAY
 
 Row = dict[str, Raw]
@@ -146,10 +145,9 @@ class MessageParser:
 
 def _connect_form(schema: bytes) -> Form | None:
     """None if the message merely has a field named schema."""
-    try:
+    with suppress(msgspec.ValidationError):
         return form_of(msgspec.json.decode(schema, type=ConnectSchema))
-    except msgspec.ValidationError:
-        return None
+    return None
 
 
 def _unwrap(envelope: _Envelope, message: Message) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from connectors.errors import keep_secret
-from connectors.targets.snowflake.names import given_name
+from connectors.targets.snowflake.statements import given_name
 
 _EXAMPLE = "snowflake://USER@ORG-ACCOUNT/DATABASE?warehouse=NAME&role=NAME&private_key_file=key.p8"
 _PARAMETERS = ("warehouse", "role", "private_key_file", "host", "port", "protocol")

@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from connectors.sql.quoting import quoted
 from connectors.targets.snowflake.account import Account
-from connectors.targets.snowflake.names import literal
-from connectors.targets.snowflake.statements import LakeAccess
+from connectors.targets.snowflake.statements import LakeAccess, literal
 
 _ROLE = literal("<IAM role ARN>")
 _API_TYPES = {"glue": "AWS_GLUE", "execute-api": "AWS_API_GATEWAY"}

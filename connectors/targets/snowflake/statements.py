@@ -1,13 +1,25 @@
-"""The statements that a mirror sends. Tables and views are given as quoted SQL, and all else as plain text."""
+"""The statements that a mirror sends, and the names in them.
 
-from collections.abc import Mapping
+Snowflake reads an unquoted name as upper case, so plain ones are stored that way. A statement's tables and views are
+given as quoted SQL, and all else as plain text.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, TransientError
+from connectors.sql import quoting
 from connectors.sql.quoting import quoted
-from connectors.targets.snowflake.names import literal
 
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
+_NO_COLUMNS = {"CURRENT_DATE", "CURRENT_ROLE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER"}
+"""Snowflake keeps these for its functions."""
+
+literal = partial(quoting.literal, backslash_escapes=True)
 CatalogKind = Literal["object_store", "glue", "rest"]
 
 CREATE_SCHEMA = "CREATE SCHEMA IF NOT EXISTS {schema}"
@@ -15,6 +27,41 @@ SET_AUTO_REFRESH = "ALTER ICEBERG TABLE {table} SET AUTO_REFRESH = {value}"
 DESCRIBE = "DESCRIBE ICEBERG TABLE {table}"
 CREATE_VIEW = "CREATE OR REPLACE VIEW {view} COPY GRANTS AS\n{query}"
 DROP_VIEW = "DROP VIEW IF EXISTS {view}"
+
+
+def given_name(text: str) -> str:
+    """The name that a person means, by Snowflake's own rule: in double quotes it keeps its case."""
+    if re.fullmatch(r'"([^"]|"")+"', text):
+        return text[1:-1].replace('""', '"')
+    return text.upper() if _PLAIN.fullmatch(text) else text
+
+
+def shown_columns(columns: Sequence[str]) -> dict[str, str]:
+    """Each column's name in a view. Of those that differ only in case, just one can be queried without quotes."""
+    alike = Counter(name.upper() for name in columns)
+
+    def shown(name: str) -> str:
+        upper = name.upper()
+        has_claim = alike[upper] == 1 or (name == name.lower() and upper not in columns)
+        return upper if _PLAIN.fullmatch(name) and has_claim and upper not in _NO_COLUMNS else name
+
+    return {name: shown(name) for name in columns}
+
+
+def found_columns(table: str, columns: Sequence[str], described: Sequence[str]) -> dict[str, str]:
+    """Each column's name in Snowflake's table, which may not have kept the lake's letter case."""
+    exact, folded = set(described), {name.upper(): name for name in described}
+    alike = Counter(name.upper() for name in columns)
+    found = {}
+    for name in columns:
+        match = name if name in exact else folded.get(name.upper()) if alike[name.upper()] == 1 else None
+        if match is None:
+            raise TransientError(
+                f"Snowflake's table {table} has no column {quoted(name)}.",
+                "If it differs from another only in case, rename one, or leave it out with exclude_columns.",
+            )
+        found[name] = match
+    return found
 
 
 @dataclass(frozen=True)

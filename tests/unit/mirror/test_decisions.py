@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from connectors.errors import LakehouseError
-from connectors.targets.snowflake.names import found_columns, literal, shown_columns
 from connectors.targets.snowflake.setup import setup_statements
+from connectors.targets.snowflake.statements import found_columns, literal, shown_columns
 from lakehouse.config.project import parse_project
 from tasks.maintenance.policy import held_by
 from tasks.mirror.sync import SyncPosition
