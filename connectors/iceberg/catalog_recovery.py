@@ -38,6 +38,7 @@ class CatalogRecovery:
         self._catalog = catalog
         self._settings = settings
         self._warehouse = warehouse
+        self._files = MetadataFiles(DurableFileIO(settings.file_properties()))
         self._restoring = threading.RLock()
         self._sql = cast("SqlLakeCatalog", catalog) if settings.catalog_type == "sql" else None
 
@@ -285,10 +286,6 @@ class CatalogRecovery:
     @cached_property
     def _pointers(self) -> Pointers:
         return Pointers(self._settings.landing_store())
-
-    @cached_property
-    def _files(self) -> MetadataFiles:
-        return MetadataFiles(DurableFileIO(self._settings.file_properties()))
 
 
 def _pointer_to(table: Table) -> Pointer:

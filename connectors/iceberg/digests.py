@@ -76,5 +76,4 @@ def _terms(words: Vector, lengths: Vector, seed: bytes) -> Vector:
     multipliers = _multipliers(seed, words.shape[1] + 1)
     row = np.empty((len(words), len(multipliers)), np.uint64)
     row[:, 0], row[:, 1:] = lengths, words
-    terms: Vector = row @ multipliers
-    return terms
+    return np.asarray(row @ multipliers)

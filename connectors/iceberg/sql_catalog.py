@@ -50,13 +50,10 @@ class SqlLakeCatalog(SqlCatalogHooks, SqlCatalog):
 
     def create_tables(self) -> None:
         # Two tasks that start together can each lose the race for one of the two tables.
-        for remaining in (2, 1, 0):
-            try:
+        for _ in range(2):
+            with suppress(DBAPIError):
                 return super().create_tables()
-            except DBAPIError:
-                if not remaining:
-                    raise
-        return None
+        return super().create_tables()
 
     def reopen_if_deleted(self, error: Exception) -> None:
         """Connections keep a deleted SQLite file open, and a new one finds an empty file."""

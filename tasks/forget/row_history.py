@@ -15,6 +15,7 @@ from connectors.object_store.store import MissingObjectError
 from connectors.types.arrays import mask, whole
 from connectors.types.schema import Column, Schema, element_of
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, SEQUENCE
+from tasks.landing_zone.header_values import members_of
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.privacy.methods import as_text
@@ -115,10 +116,9 @@ class RowHistory:
         fields = list(self._tables[version.place[0]].former_fields)
         return bool(fields) and any(each.null_count == 0 for each in self._take(version, fields).columns)
 
-    def originals(self, version: Version) -> str | None:
-        row = self._take(version, self._tables[version.place[0]].pending.named([ORIGINALS]))
-        text: str | None = row[ORIGINALS][0].as_py()
-        return text
+    def is_marked_as_moved(self, marker: Version) -> bool:
+        row = self._take(marker, self._tables[marker.place[0]].pending.named([ORIGINALS]))
+        return MOVED in members_of(whole(row[ORIGINALS]))
 
     def keys_with(self, values: Values) -> set[str]:
         """Those that have a version with all these values. None, if there are too many to mean one row."""

@@ -12,7 +12,6 @@ from tasks.forget.related_copies import RelatedCopies
 from tasks.forget.row_history import RowHistory, Values, Version
 from tasks.forget.segments import Segment, segments_of
 from tasks.tables.copies import Copy
-from tasks.tables.versions import is_marked
 
 
 class Candidate(NamedTuple):
@@ -106,7 +105,7 @@ class Tracer:
         marker = history.at(first.sequence - 1)
         if marker and marker.operation == "D" and copy.changes:
             [before] = [each for each in self.segments(copy, [marker.key]) if each.marker == marker]
-            if is_marked(history.originals(marker)):
+            if history.is_marked_as_moved(marker):
                 return [Candidate(before, is_sure=True)]
             marked_after = copy.changes.progress.moves_marked_after
             if marker.time == first.time and (marked_after is None or first.sequence <= marked_after):

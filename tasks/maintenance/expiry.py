@@ -15,7 +15,7 @@ from connectors.iceberg.settings import UpkeepSettings
 from connectors.iceberg.snapshot_log import past_snapshots, remembering
 from connectors.iceberg.table import LakeTable, model
 from tasks.maintenance.file_cleanup import Outcome
-from tasks.maintenance.policy import Thresholds, held_by, spanning, to_expire
+from tasks.maintenance.policy import THOROUGH, Thresholds, held_by, spanning, to_expire
 from tasks.onboarding.mirror_pins import Pin, pins_of
 from tasks.onboarding.onboarding import Onboarding
 from tasks.tables.target_table import OWNER
@@ -32,10 +32,6 @@ class MaintenanceJob:
     do: Callable[[], object]
 
 
-def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, pins: Pins) -> MaintenanceJob | None:
-    return _expiry(table, settings, settings.keep_snapshots, thresholds.expire_at, pins) or log_repair(table)
-
-
 def mend_holes(
     lake: Lake, names: Iterable[str], settings: UpkeepSettings, onboardings: Sequence[Onboarding], *, dry_run: bool
 ) -> Iterator[Outcome]:
@@ -45,10 +41,10 @@ def mend_holes(
             table = lake.table(name)
             if table is None or not owner_in(table.properties):
                 continue
-            count = len(table.iceberg.metadata.snapshots)
+            keeping_all = settings.model_copy(update={"keep_snapshots": len(table.iceberg.metadata.snapshots)})
             pins = partial(_pins, table, onboardings)
-            expiring = _expiry(table, settings, count, 1, pins) if settings.enabled else None
-            if job := expiring or log_repair(table):
+            job = expiry(table, keeping_all, THOROUGH, pins) if settings.enabled else log_repair(table)
+            if job:
                 if not dry_run:
                     job.do()
                 yield name, job.description
@@ -62,18 +58,18 @@ def log_repair(table: LakeTable) -> MaintenanceJob | None:
     return MaintenanceJob("mend the snapshot log", commit) if table.has_gap_in_snapshot_log else None
 
 
-def _expiry(table: LakeTable, settings: UpkeepSettings, count: int, worth: int, pins: Pins) -> MaintenanceJob | None:
-    """`worth` is how many snapshots are worth a commit. One that is followed by a hole always is."""
+def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, pins: Pins) -> MaintenanceJob | None:
+    """A snapshot that is followed by a hole is always worth a commit. With none to expire, it is `log_repair`."""
     metadata = table.iceberg.metadata
     sequences = {snapshot.snapshot_id: snapshot.sequence_number or 0 for snapshot in metadata.snapshots}
     numbers = {*sequences.values(), metadata.next_sequence_number()}
 
     def is_due(expired: Sequence[int]) -> bool:
-        return len(expired) >= worth or any(sequences[each] + 1 not in numbers for each in expired)
+        return len(expired) >= thresholds.expire_at or any(sequences[each] + 1 not in numbers for each in expired)
 
-    expired = to_expire(sequences, {ref.snapshot_id for ref in metadata.refs.values()}, count)
+    expired = to_expire(sequences, {ref.snapshot_id for ref in metadata.refs.values()}, settings.keep_snapshots)
     if not table.may_delete or not is_due(expired):
-        return None
+        return log_repair(table)
     held = held_by({pin.snapshot for pin in pins()}, sequences)
     expired = [each for each in expired if each not in held]
 
@@ -86,7 +82,7 @@ def _expiry(table: LakeTable, settings: UpkeepSettings, count: int, worth: int, 
         table.update(removal, SetPropertiesUpdate(updates=dict(remembering(remembered))))
         Failpoint.SNAPSHOTS_EXPIRED.reach()
 
-    return MaintenanceJob(f"expire {len(expired)} snapshots", expire) if is_due(expired) else None
+    return MaintenanceJob(f"expire {len(expired)} snapshots", expire) if is_due(expired) else log_repair(table)
 
 
 def _pins(table: LakeTable, onboardings: Sequence[Onboarding]) -> Collection[Pin]:

@@ -1,7 +1,7 @@
 """The upkeep that only deletes files. It commits nothing, so it never holds up a batch."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,13 +10,15 @@ from rich.filesize import decimal
 from connectors.errors import Problem
 from connectors.failpoints import Failpoint
 from connectors.iceberg.catalog import Lake
+from connectors.iceberg.location import TableLocation, file_name, names_of_expired, own_tag, referenced_names
 from connectors.iceberg.settings import UpkeepSettings
+from connectors.iceberg.snapshot_log import past_snapshots
 from connectors.object_store.store import Stored
 from tasks.documents import numbered_key, numbers_in
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition, ProgressNote
 from tasks.landing_zone.zone import LandingZone
-from tasks.maintenance.sweep import sweep
+from tasks.maintenance.policy import anchor_time
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES
@@ -24,6 +26,13 @@ from tasks.selection.selection import Method, SelectedDataset
 from tasks.tables.copies import logs_of
 from tasks.tables.target_table import TargetTable, owner_of
 
+ORPHAN_AGE = 3 * 86_400
+"""Another writer's file may be part of a commit that is still to come, for this many seconds."""
+_FOLDERS = ("data/", "metadata/")
+_METADATA = (".metadata.json", ".metadata.json.gz")
+_SUFFIXES = (".parquet", ".avro", ".puffin", ".stats", *_METADATA)
+_CLOCK_SLACK = 2.0
+"""S3 gives times in whole seconds."""
 _UNFINISHED_AGE = 86_400
 """After this many seconds, a file that is still being written locally was left by a crash."""
 Outcome = tuple[str, str | Problem]
@@ -49,8 +58,7 @@ class FileCleanup:
         current, changes = (TargetTable.find(self.lake, selected.target + end, owner) for end in ("", CHANGES))
         pinned = [pin.metadata_file for pin in pins_of(self.onboarding, self._zone, selected.name)]
         for table in filter(None, (current, changes)) if self.settings.enabled else ():
-            for outcome in sweep(self.lake, table.table.name, self.settings.keep_files, pinned, dry_run=self.dry_run):
-                yield table.table.name, outcome
+            yield from sweep(self.lake, table.table.name, self.settings.keep_files, pinned, dry_run=self.dry_run)
         if current and not current.is_rolled_back:
             place, noted = current.progress.place, self._zone.progress_note(selected.name)
             done = noted if noted.tables_at == place else ProgressNote(through=place, tables_at=place)
@@ -91,6 +99,48 @@ class FileCleanup:
             log.store.delete(needless)
             Failpoint.RECORDS_PRUNED.reach()
         return len(needless)
+
+
+def sweep(lake: Lake, name: str, window: float, pinned: Iterable[str], *, dry_run: bool) -> list[Outcome]:
+    """Delete orphan files: those under a table's location that no snapshot needs.
+
+    Safe beside a writer: a file of ours that is older than a snapshot can never be committed.
+    `pinned` are the metadata files that mirrors have given out. Returns what was done, and what stood in the way.
+    """
+    table = lake.table(name)
+    if table is None or not table.may_delete:
+        return []
+    iceberg, now = table.iceberg, time.time()
+    location = TableLocation(iceberg)
+    anchor = anchor_time([each.time for each in past_snapshots(iceberg.metadata)], window, now)
+    live = referenced_names(iceberg) | names_of_expired(iceberg, anchor or 0) | set(map(file_name, pinned))
+    orphans = [file for file in location.files() if file.name not in live]
+    metadata_files = [file for file in orphans if file.name.endswith(_METADATA)]
+    owners = dict(zip(metadata_files, location.table_uuids(metadata_files), strict=True))
+    own_uuid = str(iceberg.metadata.table_uuid)
+    is_shared = any(owner not in (None, own_uuid) for owner in owners.values())
+    anyones_before = now - max(ORPHAN_AGE, window)
+    ours_before = anchor - _CLOCK_SLACK if anchor else 0
+
+    def is_needless(file: Stored) -> bool:
+        if not (file.key.startswith(_FOLDERS) and file.name.endswith(_SUFFIXES)):
+            return False
+        if own_tag(iceberg) in file.name or owners.get(file) == own_uuid:
+            return file.modified < max(ours_before, anyones_before)
+        return not is_shared and file.modified < anyones_before
+
+    needless = list(filter(is_needless, orphans))
+    if needless and not dry_run:
+        location.delete(needless)
+        Failpoint.FILES_SWEPT.reach()
+    outcomes: list[Outcome] = []
+    if needless:
+        outcomes.append((name, f"delete {len(needless):,} files ({decimal(sum(file.size for file in needless))})"))
+    if is_shared:
+        cause = f"{name} shares its location with another table, so only files that we wrote are removed from it."
+        remedy = f"Move that table out of {iceberg.location()}, or delete its files if it was dropped."
+        outcomes.append((name, Problem(cause=cause, remedy=remedy)))
+    return outcomes
 
 
 def prune_files(

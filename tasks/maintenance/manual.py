@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -63,11 +64,9 @@ def _run_jobs(lake: Lake, name: str, owner: str, maintenance: TableMaintenance, 
         if dry_run:
             yield from ((name, job.description) for job in maintenance.jobs(table, None) if job)
             return
-        try:
+        with suppress(CommitFailedException):
             while job := maintenance.next_job(table, None):
                 job.do()
                 yield name, job.description
             return
-        except CommitFailedException:
-            continue
     yield name, _BUSY

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 TIERS = (128 << 10, 1 << 20, 8 << 20)
 """Small files merge only with others below the same size, so a row is rewritten once for each tier."""
@@ -93,14 +94,9 @@ def to_set_apart(merging: Mapping[str, int], already: Mapping[str, int]) -> list
 
 def one_step(files: Sequence[FileStats]) -> list[FileStats]:
     """The first of these files, up to what one step may read."""
-    step: list[FileStats] = []
-    size = 0
-    for file in files:
-        size += file.size
-        if step and size > REWRITE_BYTES:
-            break
-        step.append(file)
-    return step
+    totals = accumulate(file.size for file in files)
+    fitting = sum(total <= REWRITE_BYTES for total in totals)
+    return list(files[: max(fitting, 1)])
 
 
 def to_expire(sequences: Mapping[int, int], pinned: Collection[int], count: int) -> list[int]:

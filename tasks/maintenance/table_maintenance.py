@@ -51,8 +51,7 @@ class TableMaintenance:
 
     def jobs(self, table: TargetTable, index: KeyIndex | None) -> Iterator[MaintenanceJob | None]:
         """What the table needs as it is now. Doing one makes the rest out of date."""
-        # A commit would hide a rollback that is still to be repaired.
-        if not table.is_loaded or table.is_rolled_back:
+        if not table.may_commit:
             return
         yield self._trimming(table)
         if self.settings.enabled:

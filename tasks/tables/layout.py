@@ -5,10 +5,9 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic import BaseModel
-
 from connectors.iceberg.parquet import IcebergField, numbered
 from connectors.types.schema import Column, Schema, decimal_digits, element_of
+from tasks.documents import Document
 from tasks.header_columns import HEADERS, lake_columns, lake_names
 from tasks.privacy.rules import is_reversible, landed_column
 
@@ -16,10 +15,9 @@ Retypes = dict[str, tuple[Column, Column]]
 """By their new names, columns that changed type: as they were, and as they are."""
 
 
-class TableLayout(BaseModel, frozen=True):
+class TableLayout(Document, frozen=True):
     """A source schema, and which of a table's fields holds each of its columns."""
 
-    format: int = 1
     columns: Schema
     lineages: tuple[str, ...]
     """One for each column. It stays the same for as long as one field can hold the column."""

@@ -30,7 +30,3 @@ def with_moves_marked(versions: pa.Table, moved: pa.ChunkedArray) -> pa.Table:
     originals, count = whole(versions[ORIGINALS]), int(before.sum())
     marked = joined(members_of(originals.filter(before)) | {MOVED: pa.repeat("true", count)}, count)
     return with_columns(versions, {ORIGINALS: patch(originals, before, marked)})
-
-
-def is_marked(originals: str | None) -> bool:
-    return MOVED in members_of(pa.array([originals], pa.string()))

@@ -19,8 +19,8 @@ from connectors.types.exact_casts import fitted
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.compaction import Compactor, carry_out
 from tasks.maintenance.expiry import expiry
+from tasks.maintenance.file_cleanup import sweep
 from tasks.maintenance.policy import ROUTINE
-from tasks.maintenance.sweep import sweep
 from tasks.pipes.catalog import Resource
 from tasks.pipes.checksums import DigestBag, row_digests
 from tasks.pipes.source_rules import REPROTECTED

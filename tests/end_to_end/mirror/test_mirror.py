@@ -152,9 +152,9 @@ def test_a_mirror_that_is_killed_after_a_note_goes_on(m):
 def forgetful(m, monkeypatch):
     """Its upkeep keeps as little as it can."""
     monkeypatch.setattr("tasks.maintenance.policy._KEPT_AFTER_A_PIN", 0)
-    monkeypatch.setattr("tasks.maintenance.sweep.ORPHAN_AGE", 0)
+    monkeypatch.setattr("tasks.maintenance.file_cleanup.ORPHAN_AGE", 0)
     monkeypatch.setattr("tasks.maintenance.cleanup_schedule.CleanupSchedule.is_due", lambda _: False)
-    monkeypatch.setattr("tasks.maintenance.sweep._CLOCK_SLACK", 0)
+    monkeypatch.setattr("tasks.maintenance.file_cleanup._CLOCK_SLACK", 0)
     m.lake["upkeep"] = {"keep_snapshots": 1, "keep_files": "1ms"}
     m.configure(history=False)
     return m

@@ -97,7 +97,7 @@ def test_upkeep_compacts_expires_sweeps_and_prunes(loaded, s3):
     assert keys_under(s3, landing)
     with (
         mock.patch("time.time", return_value=time.time() + 7200),
-        mock.patch("tasks.maintenance.sweep._CLOCK_SLACK", -5),
+        mock.patch("tasks.maintenance.file_cleanup._CLOCK_SLACK", -5),
     ):
         loaded.upkeep()
     for table in (loaded.table("t"), loaded.table("t__changes")):
