@@ -79,11 +79,10 @@ class Lakehouse:
 
     def query(self, sql: str, *, as_of: datetime | str | None = None) -> pa.Table:
         """As `lakehouse query` does."""
-        from lakehouse.query.engine import connect
-        from lakehouse.query.memory import in_bounded_memory
+        from lakehouse.query import engine, memory
 
-        with connect(self._project, sql, as_of) as connection:
-            return in_bounded_memory(connection, lambda: connection.sql(sql).to_arrow_table())
+        with engine.connect(self._project, sql, as_of) as connection:
+            return memory.in_bounded_memory(connection, lambda: connection.sql(sql).to_arrow_table())
 
 
 def open_project(path: str | os.PathLike[str] = "lakehouse.yaml") -> Lakehouse:

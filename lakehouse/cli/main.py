@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from importlib import metadata
 from typing import Annotated, Any
 
 import typer
@@ -53,9 +54,7 @@ app.add_typer(_pipe, name="pipe", rich_help_panel="Pipes")
 
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
-        from importlib.metadata import version
-
-        print(f"lakehouse {version('lakehouse')}")
+        print(f"lakehouse {metadata.version('lakehouse')}")
         raise typer.Exit
 
 

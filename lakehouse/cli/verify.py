@@ -1,7 +1,5 @@
 """`lakehouse verify`: showing findings as they come, and repairing."""
 
-from collections.abc import Sequence
-
 from lakehouse.config.project import Project
 from lakehouse.operations.reload import reload_datasets
 from lakehouse.terminal.output import complain, console, plain, say, state_label
@@ -10,7 +8,7 @@ from tasks.selection.selection import SelectedDataset
 from tasks.verify.findings import Finding
 from tasks.verify.verify import verify
 
-_Datasets = Sequence[tuple[Onboarding, SelectedDataset]]
+_Datasets = list[tuple[Onboarding, SelectedDataset]]
 
 
 def verify_datasets(project: Project, names: list[str], wait: float, *, repair: bool, quiet: bool) -> list[Finding]:

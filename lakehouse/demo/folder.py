@@ -1,7 +1,6 @@
 """The demo's folder: its project file and lake, and the real commands, shown and run as if typed there."""
 
 import fcntl
-import os
 import shlex
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +23,7 @@ _MARKER = ".lakehouse-demo"
 _ANOTHER = "Name another folder with --folder."
 
 # With no password and no variable, the file still serves for queries once the database has gone.
-_PROJECT = """\
+PROJECT_TEXT = """\
 # Written by lakehouse demo. The next demo in this folder replaces this file and the lake.
 lake:
   location: ./lake
@@ -68,15 +67,12 @@ class DemoFolder:
     """The folder that the demo runs `lakehouse` in. Each run has its own session, so that only we get Ctrl-C."""
 
     path: Path
-    password: str
-
-    def write_project(self, port: int) -> None:
-        (self.path / PROJECT_FILE).write_text(_PROJECT.format(port=port))
+    environment: dict[str, str]
 
     def run(self, *arguments: str) -> None:
         say(f"$ lakehouse {shlex.join(arguments)}", "cyan")
         done = subprocess.run(
-            [*_PROGRAM, *arguments], cwd=self.path, env=self._environment, start_new_session=True, check=False
+            [*_PROGRAM, *arguments], cwd=self.path, env=self.environment, start_new_session=True, check=False
         )
         if done.returncode:
             raise self.failure(f"lakehouse {arguments[0]} failed")
@@ -86,17 +82,16 @@ class DemoFolder:
         say(f"$ lakehouse run 2> {_LOG_FILE} &", "cyan")
         with (self.path / _LOG_FILE).open("wb") as log:
             process = subprocess.Popen(
-                [*_PROGRAM, "run"], cwd=self.path, env=self._environment, start_new_session=True, stderr=log
+                [*_PROGRAM, "run"], cwd=self.path, env=self.environment, start_new_session=True, stderr=log
             )
         try:
             yield process
         finally:
             process.terminate()
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(20)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            process.kill()
+            process.wait()
 
     def wait_until(self, condition: Callable[[], bool], daemon: "subprocess.Popen[bytes]") -> None:
         deadline = time.monotonic() + _PATIENCE
@@ -111,10 +106,6 @@ class DemoFolder:
     def spelt(self, *arguments: str) -> str:
         """What to type in the shell that started the demo, where our environment may not be active."""
         return shlex.join([*_program_as_typed(), "-p", str(self.path / PROJECT_FILE), *arguments])
-
-    @property
-    def _environment(self) -> dict[str, str]:
-        return {**os.environ, "PGPASSWORD": self.password}
 
 
 def _program_as_typed() -> tuple[str, ...]:

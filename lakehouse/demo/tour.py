@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lakehouse.config.project import Project, load_project
 from lakehouse.demo import shop
-from lakehouse.demo.folder import PROJECT_FILE, DemoFolder, claimed
+from lakehouse.demo.folder import PROJECT_FILE, PROJECT_TEXT, DemoFolder, claimed
 from lakehouse.demo.postgres import ThrowawayPostgres, exiting_on_signals, require_binaries
 from lakehouse.query.engine import connect
 from lakehouse.status.collect import read_status
@@ -32,8 +32,8 @@ def run_demo(folder: Path, *, keep_running: bool) -> None:
         say(f"{shop.CUSTOMERS:,} customers and their {shop.ORDERS:,} orders are on 127.0.0.1:{server.port}.")
 
         _step(f"See what {folder / PROJECT_FILE} selects")
-        demo = DemoFolder(folder, server.password)
-        demo.write_project(server.port)
+        demo = DemoFolder(folder, os.environ | {"PGPASSWORD": server.password})
+        (folder / PROJECT_FILE).write_text(PROJECT_TEXT.format(port=server.port))
         project = load_project(folder / PROJECT_FILE)
         demo.run("preview")
 

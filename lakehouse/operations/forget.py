@@ -120,16 +120,13 @@ def _catch_up(project: Project, copy: Copy) -> None:
         return
     task, name, started = _storage_of(project, copy), copy.selected.name, time.monotonic()
     head = max(each.state.heads.get(name, START) for each in copy.logs.values())
-
-    def is_behind() -> bool:
-        copy.reopen()
-        return copy.passed < head
-
-    while is_behind() and time.monotonic() - started < _PATIENCE:
+    copy.reopen()
+    while copy.passed < head and time.monotonic() - started < _PATIENCE:
         if _store_unless_running(project, task, read_report(copy.zone, task)) is not None:
             copy.reopen()
             return
         time.sleep(0.2)
+        copy.reopen()
 
 
 def _require_deleted(trace: Trace, related: RelatedCopies) -> None:

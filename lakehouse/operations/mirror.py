@@ -9,16 +9,6 @@ from tasks.onboarding.reports import read_report
 from tasks.runtime.control import Goal
 
 
-def mirror_tasks(project: Project, names: list[str]) -> list[Task]:
-    tasks = [task for task in project.tasks(names) if task.mirror]
-    if not tasks:
-        raise LakehouseError(
-            f"There is no mirror{' among ' + ', '.join(names) if names else ''}.",
-            "Add one under mirrors in the project file, with an onboarding and a snowflake:// target.",
-        )
-    return tasks
-
-
 def make_pass(project: Project, tasks: list[Task], *, rebuild: bool) -> Problems:
     """With `rebuild`, every table and view is created again."""
     for task in tasks:

@@ -19,8 +19,6 @@ _STOP_WAIT = 5.0
 def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | StoredOnboarding]:
     """With no names, those in the project file. One that has left it must be named: it may be another file's."""
     present: dict[str, Onboarding | StoredOnboarding] = {each.name: each for each in project.onboardings}
-    if names and present.keys() >= set(names):
-        return {name: present[name] for name in names}
     if not names:
         left = [each.name for each in unused(project) if is_own(project, each)]
         remedy = f"For those that were removed from it, run lakehouse teardown {' '.join(left)}." if left else ""
@@ -29,7 +27,8 @@ def choose(project: Project, names: Sequence[str]) -> dict[str, Onboarding | Sto
         if remedy:
             say(f"This is only for the onboardings in the project file. {remedy}", "yellow")
         return present
-    known = present | {each.name: each for each in removed_in(project)}
+    removed = () if present.keys() >= set(names) else removed_in(project)
+    known = present | {each.name: each for each in removed}
     if unknown := [name for name in names if name not in known]:
         raise LakehouseError(f"There is no onboarding {unknown[0]}.", f"The lake has {', '.join(known) or 'none'}.")
     return {name: known[name] for name in names}

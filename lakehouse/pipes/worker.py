@@ -14,6 +14,7 @@ from connectors.errors import LakehouseError, explain, keep_secret, secrets
 from connectors.logs import configure_logs, logger
 from tasks.pipes.job import Sample
 from tasks.pipes.pipe import Pipe
+from tasks.pipes.run import preview_pipe, run_pipe
 
 _COMMAND = (sys.executable, "-P", "-m", "lakehouse.pipes.worker")
 _PREVIEW_SECONDS = 100
@@ -44,8 +45,6 @@ def preview_apart(pipe: Pipe, step: str | None, limit: int) -> Sample:
 
 
 def _run(pipe: Pipe, trigger: str, stored: str) -> None:
-    from tasks.pipes.run import run_pipe
-
     pipe_logger = logger.bind(pipe=pipe.name)
     try:
         run = run_pipe(pipe, trigger, lambda _: pipe.settings.unattended, stored)
@@ -59,8 +58,6 @@ def _run(pipe: Pipe, trigger: str, stored: str) -> None:
 
 
 def _preview(answer: Callable[[str], object], pipe: Pipe, step: str | None, limit: int) -> None:
-    from tasks.pipes.run import preview_pipe
-
     try:
         answer(json.dumps(asdict(preview_pipe(pipe, step, limit, hides=True))))
     except Exception as error:

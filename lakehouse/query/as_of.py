@@ -30,17 +30,14 @@ _CLOCK_SKEW = 2_000_000
 _POLL = 0.2
 
 
-def parse_time(given: str | datetime) -> datetime:
-    """With no zone, it is in UTC."""
+def parse_time(given: str | datetime) -> int:
+    """As microseconds since 1970. With no zone, it is in UTC."""
     try:
         moment = datetime.fromisoformat(str(given).strip().removesuffix(" UTC"))
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        in_utc = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise LakehouseError(f"{given} is not a time that can be read.", "Write it as '2026-06-01 12:00Z'.") from None
-
-
-def microseconds_of(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
+    return (in_utc - EPOCH) // timedelta(microseconds=1)
 
 
 def moment_of(microseconds: int) -> datetime:
@@ -123,8 +120,8 @@ def _wait(onboarding: Onboarding, selected: SelectedDataset, then: int) -> tuple
 class HistoryUntil:
     """A changes table up to a time. Raises if history cannot show that time."""
 
-    def __init__(self, table: LakeTable, moment: datetime) -> None:
-        changes, then = TargetTable(table), microseconds_of(moment)
+    def __init__(self, table: LakeTable, then: int) -> None:
+        changes = TargetTable(table)
         _require_covered(changes, then)
         self._name = table.name.removesuffix(CHANGES)
         by_id = {field.id: field for field in table.fields}

@@ -18,7 +18,7 @@ from connectors.sql.dialects import Dialect
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import scan_error_in
 from lakehouse.config.project import Project
-from lakehouse.query.as_of import HistoryUntil, changes_reaching, microseconds_of, parse_time
+from lakehouse.query.as_of import HistoryUntil, changes_reaching, parse_time
 from lakehouse.query.decrypt import offer_decrypt
 from lakehouse.query.memory import spill_path
 from tasks.onboarding.onboarding import Onboarding
@@ -35,7 +35,7 @@ _View = Callable[[str], str]
 @contextmanager
 def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection in which the tables and history views that `sql` names exist. DuckDB's errors become ours."""
-    moment = None if as_of is None else parse_time(as_of)
+    then = None if as_of is None else parse_time(as_of)
     try:
         with duck.connect(temp_directory=str(spill_path(project.lake.cache))) as connection:
             Path(project.lake.cache).mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> 
             if names := sorted(_table_names(nodes)):
                 lake = Lake(project.lake, only_reads=True)
                 for name in names:
-                    rows, view = _rows_as_of(project, lake, name, moment) if moment else _rows_of(project, lake, name)
+                    rows, view = _rows_of(project, lake, name) if then is None else _rows_at(project, lake, name, then)
                     _expose(connection, name, rows, view)
             yield connection
     except duckdb.Error as error:
@@ -59,16 +59,16 @@ def _rows_of(project: Project, lake: Lake, name: str) -> tuple[TableScan, _View]
     return TableScan(table, table.fields), partial(duckdb_history, table) if is_history else "FROM {}".format
 
 
-def _rows_as_of(project: Project, lake: Lake, name: str, moment: datetime) -> tuple[TableScan, _View]:
+def _rows_at(project: Project, lake: Lake, name: str, then: int) -> tuple[TableScan, _View]:
     target = name.removesuffix(HISTORY).removesuffix(CHANGES)
     dataset = next((each for each in _selected(project) if each[1].target == target), None)
     if dataset and not dataset[1].config.history:
         raise _unknown(project, target + CHANGES)
-    if (table := changes_reaching(lake, target, dataset, microseconds_of(moment))) is None:
+    if (table := changes_reaching(lake, target, dataset, then)) is None:
         if dataset is None and lake.table(target):
             raise LakehouseError(f"{target} has no history.", "Only a dataset's tables can be read as of a time.")
         raise _unknown(project, name)
-    past = HistoryUntil(table, moment)
+    past = HistoryUntil(table, then)
     return past.scan, past.history if name.endswith(HISTORY) else past.current if name == target else past.changes
 
 

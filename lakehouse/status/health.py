@@ -13,7 +13,6 @@ from rich.filesize import decimal
 from connectors.errors import Problem
 from lakehouse.config.settings import AlertSettings
 from lakehouse.status import model
-from lakehouse.units import duration
 
 _OVERDUE = timedelta(minutes=1)
 _WARNINGS: set[model.ProblemKind] = {
@@ -275,3 +274,12 @@ def _of_a_pipe(pipe: model.PipeStatus, limits: Limits) -> Iterator[model.Problem
             remedy=f"Once the lake has caught up, run lakehouse pipe run {pipe.name}.",
         )
         yield _problem("pipe", "privacy", pipe.name, exposed, pipe=pipe.name)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"

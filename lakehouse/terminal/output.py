@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -45,10 +45,9 @@ def complain(problem: Problem, subject: str = "") -> None:
         error_console.print(plain(problem.remedy), soft_wrap=True)
 
 
-def grid(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> Table | Text:
+def grid(headers: Sequence[str], rows: Sequence[Sequence[object]], whole: Sequence[str] = ()) -> Table | Text:
     """Columns that are `whole` are not broken across lines, so that a name can be copied."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    rows = list(rows)
     if len(rows) > _MOST_FOLDED:
         return _aligned([headers, *rows])
     for index, header in enumerate(headers):

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from connectors.errors import LakehouseError, explain
 from lakehouse.cli.display.pipes import show_run, show_runs, show_sample
 from lakehouse.cli.options import DEFAULT_FILE, File, Json, exit_on, project_of
 from lakehouse.terminal.output import complain, say
-
-if TYPE_CHECKING:
-    from tasks.pipes.job import Sample
 
 _Name = Annotated[str, typer.Argument(help="A pipe, or an instance of a template.")]
 _Settings = Annotated[
@@ -30,9 +27,10 @@ def run(
 ) -> None:
     """Run pipes, one after another. One's failure stops no other."""
     from lakehouse.pipes.instances import made, pipes_named, pipes_to_run
+    from tasks.pipes.job import Sample
     from tasks.pipes.run import preview_pipe, run_pipe
 
-    def confirm(plan: "Sample") -> bool:
+    def confirm(plan: Sample) -> bool:
         show_sample(plan)
         try:
             return yes or typer.confirm("They will be deleted at the source. Go on?")

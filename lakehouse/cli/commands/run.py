@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,25 +20,20 @@ def run(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Follow the sources until stopped, run scheduled pipes, and serve the dashboard. Prepares first if that is due."""
-    from lakehouse.daemon.foreground import run_tasks
+    from lakehouse.daemon.foreground import run_tasks, run_with_progress, stopping_on_signals
     from tasks.runtime.control import Goal
 
     if once:
         project = project_of(file)
         exit_on(run_tasks(project, project.tasks(tasks or []), Goal.ONCE))
-    else:
-        _run_daemon(file, tasks or [], listen)
-
-
-def _run_daemon(file: Path, task_names: list[str], listen: str | None) -> None:
-    """Until a signal comes, or until faults that must not be retried have stopped every onboarding."""
+        return
     from connectors.logs import configure_logs
     from lakehouse.api.server import serving
     from lakehouse.daemon.daemon import Daemon
-    from lakehouse.daemon.foreground import run_with_progress, stopping_on_signals
 
     configure_logs()
-    daemon = Daemon(file, task_names)
+    daemon = Daemon(file, tasks or [])
+    # It runs until a signal comes, or until faults that must not be retried have stopped every onboarding.
     with stopping_on_signals(daemon.supervisor), serving(daemon, listen), daemon.background_threads():
         run_with_progress(daemon.supervisor, daemon.monitor)
     if daemon.supervisor.has_halted:
@@ -95,13 +89,18 @@ def mirror(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Bring Snowflake's tables and views level with the lake, once. lakehouse run keeps them so."""
-    from lakehouse.operations.mirror import make_pass, mirror_tasks
+    from lakehouse.operations.mirror import make_pass
     from tasks.mirror.dry_run import script
 
     if dry_run and rebuild:
         raise LakehouseError("--dry-run and --rebuild cannot be combined.", "Give one of them.")
     project = project_of(file)
-    tasks = mirror_tasks(project, names or [])
+    tasks = [task for task in project.tasks(names or []) if task.mirror]
+    if not tasks:
+        raise LakehouseError(
+            f"There is no mirror{' among ' + ', '.join(names) if names else ''}.",
+            "Add one under mirrors in the project file, with an onboarding and a snowflake:// target.",
+        )
     if dry_run:
         problems = []
         for part in (part for task in tasks if task.mirror for part in script(task.onboarding, task.mirror)):

@@ -39,7 +39,7 @@ def show_runs(runs: Sequence[Run], pipe: str) -> None:
     rows = [
         (
             each.number if each.pipe == pipe else f"{each.pipe} {each.number}",
-            _moment(each.started),
+            datetime.fromtimestamp(each.started, UTC).astimezone().isoformat(" ", "seconds"),
             f"{each.user} by {each.trigger}",
             each.state,
             each.error.cause if each.error else str(each),
@@ -64,7 +64,3 @@ def show_resources(resources: Sequence[Resource]) -> None:
         for each in resources
     ]
     console.print(grid(["Id", "Kind", "Folder", "Name", "Rows", "Tags", "Run", "Description"], rows, ["Id"]))
-
-
-def _moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).astimezone().isoformat(" ", "seconds")

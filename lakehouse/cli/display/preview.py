@@ -1,13 +1,11 @@
 """What `prepare` would select."""
 
-from collections.abc import Sequence
-
 from lakehouse.config.preview import Preview
 from lakehouse.terminal.output import console, grid, say
 
 
 def show_preview(preview: Preview) -> None:
-    rows: list[Sequence[str]] = [
+    rows: list[tuple[str, ...]] = [
         (each.name, each.rule, "cdc" if each.method == "cdc" else "reload", each.reason, each.table)
         for each in preview.datasets
     ]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 
 from rich.console import Group
 from rich.filesize import decimal
@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from lakehouse.status.health import duration
 from lakehouse.status.model import DatasetStatus, MirrorStatus, Status, TaskStatus
 from lakehouse.terminal.output import COLOURS, console, grid, plain, state_label
-from lakehouse.units import duration
 
 _VERDICTS = {
     "ok": "Nothing needs attention.",
@@ -29,9 +29,8 @@ def show_status(status: Status) -> None:
 
 def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
     """In place on a terminal, and otherwise one after another."""
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        in_place = console.is_terminal and not as_json
-        live = stack.enter_context(Live(console=console, auto_refresh=False)) if in_place else None
+    in_place = console.is_terminal and not as_json
+    with suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) if in_place else nullcontext() as live:
         for status in statuses:
             if live:
                 # The screen may cut it short, so what is wrong comes first.
@@ -68,7 +67,7 @@ def _tables(status: Status) -> Iterator[Text | Table]:
                 _progress(each),
                 _lag(each),
                 Text("unknown", justify="right") if each.rows is None else each.rows,
-                _changes(each),
+                "unknown" if each.rows is None else f"{each.inserts:,} / {each.updates:,} / {each.deletes:,}",
             )
             for each in status.datasets
         ]
@@ -133,9 +132,3 @@ def _progress(dataset: DatasetStatus) -> Text:
         return state_label(dataset.state)
     estimate = f" of about {dataset.load_estimate:,}" if dataset.load_estimate else ""
     return state_label(dataset.state) + Text(f" {dataset.load_rows:,}{estimate}")
-
-
-def _changes(dataset: DatasetStatus) -> str:
-    if dataset.rows is None:
-        return "unknown"
-    return f"{dataset.inserts:,} / {dataset.updates:,} / {dataset.deletes:,}"
