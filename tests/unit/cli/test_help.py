@@ -64,5 +64,5 @@ def test_the_project_file_may_be_named_before_the_command_or_after_it(typed, rea
         raise LookupError(str(path))
 
     monkeypatch.setattr("lakehouse.config.project.load_project", load_project)
-    monkeypatch.setattr("lakehouse.logs.configure_logs", lambda: None)
+    monkeypatch.setattr("connectors.logs.configure_logs", lambda: None)
     assert CliRunner().invoke(app, typed.split()).exception.args == (read,)
