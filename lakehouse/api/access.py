@@ -1,4 +1,4 @@
-"""Who may read and who may act.
+"""What comes before any route: who may read and who may act, and the daemon and dataset that they then reach.
 
 The token travels only in a header, never in a cookie, so a browser never sends it by itself.
 """
@@ -6,16 +6,31 @@ The token travels only in a header, never in a cookie, so a browser never sends 
 import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any, cast
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from connectors.errors import Problem
 from lakehouse.config.settings import ListenAddress
+from lakehouse.daemon.daemon import Daemon
+from tasks.onboarding.onboarding import Onboarding
+from tasks.selection.selection import SelectedDataset
 
 MAX_BODY_BYTES = 1 << 20
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": description}
+    for status, description in {
+        400: "The request cannot be read.",
+        401: "The token is missing or wrong.",
+        403: "The request came from another web page.",
+        404: "There is no such thing.",
+        409: "It cannot be done as things are. The remedy says what to change.",
+        422: "The request does not fit its schema.",
+    }.items()
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -81,3 +96,22 @@ def _is_loopback(host: str) -> bool:
         return ListenAddress(urlsplit(f"//{host}").hostname or "", 0).is_loopback
     except ValueError:
         return False
+
+
+def _daemon(request: Request) -> Daemon:
+    return cast(Daemon, request.app.state.daemon)
+
+
+ThisDaemon = Annotated[Daemon, Depends(_daemon)]
+
+
+def _dataset(daemon: ThisDaemon, table: str) -> tuple[Onboarding, SelectedDataset]:
+    """`table` is the dataset's current table, which unlike its name is unique and safe in a path."""
+    for onboarding, selection in daemon.monitor.selections():
+        for selected in selection.datasets.values():
+            if selected.target == table:
+                return onboarding, selected
+    raise HTTPException(404, "No dataset has that table.")
+
+
+OneDataset = Annotated[tuple[Onboarding, SelectedDataset], Depends(_dataset)]

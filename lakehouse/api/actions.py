@@ -4,12 +4,10 @@ from fastapi import APIRouter, Depends, HTTPException
 from pydantic import BaseModel
 
 from connectors.errors import LakehouseError
-from lakehouse.api.access import require_token
-from lakehouse.api.dependencies import REFUSALS, OneDataset, ThisDaemon
+from lakehouse.api.access import REFUSALS, OneDataset, ThisDaemon, require_token
 from lakehouse.daemon.daemon import Daemon
 from lakehouse.daemon.task_runner import TaskRunner
-from tasks.onboarding import dismissals
-from tasks.onboarding.resume import resume
+from tasks.onboarding import answers
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(require_token)], responses=REFUSALS, tags=["actions"])
 
@@ -52,7 +50,7 @@ def stop(daemon: ThisDaemon, name: str) -> Done:
 
 @router.post("/datasets/{table}/resume")
 def resume_dataset(daemon: ThisDaemon, found: OneDataset) -> Done:
-    was_waiting = resume(*found, daemon.supervisor.reports)
+    was_waiting = answers.resume(*found, daemon.supervisor.reports)
     return Done(message=f"{found[1].name} will go on." if was_waiting else f"{found[1].name} was not waiting.")
 
 
@@ -77,7 +75,7 @@ def dismiss(daemon: ThisDaemon, found: OneDataset) -> Done:
     """Say that its drop, or its undecodable messages so far, have been seen."""
     onboarding, selected = found
     rejected = sum(each.rejected for each in daemon.monitor.status().datasets if each.table == selected.target)
-    if not dismissals.dismiss(onboarding.zone(), selected, rejected):
+    if not answers.dismiss(onboarding.zone(), selected, rejected):
         return Done(message=f"{selected.name} has nothing to dismiss.")
     return Done(message=f"{selected.name} is dismissed.")
 

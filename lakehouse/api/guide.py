@@ -8,8 +8,7 @@ from fastapi import APIRouter, Depends
 from pydantic import BaseModel, Field
 
 from connectors.sources.contract import Dataset
-from lakehouse.api.access import require_token
-from lakehouse.api.dependencies import REFUSALS, ThisDaemon
+from lakehouse.api.access import REFUSALS, ThisDaemon, require_token
 from lakehouse.config import draft as drafting
 from lakehouse.config.draft import ConnectionChoice, OnboardingDraft, Text
 from lakehouse.config.editing import add_onboarding

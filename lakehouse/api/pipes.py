@@ -8,9 +8,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel, Field
 
 from connectors.errors import Problem
-from lakehouse.api.access import require_reader, require_token
+from lakehouse.api.access import REFUSALS, ThisDaemon, require_reader, require_token
 from lakehouse.api.actions import Done
-from lakehouse.api.dependencies import REFUSALS, ThisDaemon
 from lakehouse.pipes.catalog import search_catalog
 from lakehouse.pipes.instances import made, pipes_named, recent_runs
 from lakehouse.pipes.worker import preview_apart

@@ -1,9 +1,11 @@
 """Rows from the lake, as text. Only one batch is held whole, since a value can be many megabytes."""
 
 import json
+import operator
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -19,8 +21,7 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.sql import duck
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, Schema, element_of
-from lakehouse.api.access import require_token
-from lakehouse.api.dependencies import REFUSALS, OneDataset
+from lakehouse.api.access import REFUSALS, OneDataset, require_token
 from tasks.header_columns import HEADERS, KEY, OPERATION, ORIGINALS, SEQUENCE, lake_names
 from tasks.landing_zone.header_values import decode_key
 from tasks.pipes.job import LONGEST_VALUE
@@ -158,10 +159,8 @@ def _typed_filter(key: str, schema: Schema) -> pc.Expression | None:
     parts = [part[0].as_py() for part in decode_key(pa.array([key]), len(schema.key))]
     if None in parts:
         raise MistypedKeyError(f"The key is ({', '.join(schema.key)}).", "Give a value for each, joined by |.")
-    first, *others = (_equals(*columns[name], part) for name, part in zip(schema.key, parts, strict=True))
-    for other in others:
-        first &= other
-    return first
+    tests = (_equals(*columns[name], part) for name, part in zip(schema.key, parts, strict=True))
+    return reduce(operator.and_, tests)
 
 
 def _equals(lake_name: str, column: Column, text: str) -> pc.Expression:

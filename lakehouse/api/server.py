@@ -40,9 +40,8 @@ def serving(daemon: Daemon, listen: str | None) -> Iterator[None]:
     with _bind(address) if given else _bind_default(address) as listener:
         # Connections inherit it. Without it, each answer on a kept connection waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config = uvicorn.Config(
-            make_app(daemon, access), log_config=None, access_log=False, timeout_graceful_shutdown=1
-        )
+        app = make_app(daemon, access)
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
         server = uvicorn.Server(config)
         thread = start_thread("api", server.run, [listener])
         # A token that the user set outlives this run, so it is shown only on a terminal, never in a log.

@@ -8,8 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel, Field, TypeAdapter
 
 from connectors.errors import Problem
-from lakehouse.api.access import require_reader
-from lakehouse.api.dependencies import REFUSALS, OneDataset, ThisDaemon
+from lakehouse.api.access import REFUSALS, OneDataset, ThisDaemon, require_reader
 from lakehouse.api.metrics import exposition
 from lakehouse.status import model
 from tasks.header_columns import lake_names
@@ -87,9 +86,7 @@ class DatasetDetail(model.DatasetStatus):
     history: bool
     problems: list[model.ProblemStatus]
     key: list[str] = Field(description="The key's columns, in the key's own order. Empty if the dataset has none.")
-    is_verifying: bool = Field(
-        description="Whether this daemon is verifying it. last_verification is then the one before."
-    )
+    is_verifying: bool = Field(description="By this daemon. last_verification is then the one before.")
     columns: list[ColumnDetail]
     events: list[model.EventStatus]
 

@@ -50,12 +50,8 @@ class ProjectFile(Settings):
     onboardings: dict[Name, OnboardingSettings] = Field(
         default={}, description="Each is a connection and a selection of its datasets. A renamed one is a new one."
     )
-    mirrors: dict[Name, MirrorSettings] = Field(
-        default={}, description="Each keeps tables and views in Snowflake over one onboarding's tables."
-    )
-    pipes: dict[Name, PipeSettings] = Field(
-        default={}, description="Batch tasks: each reads, transforms and writes, or moves or purges."
-    )
+    mirrors: dict[Name, MirrorSettings] = Field(default={}, description="An onboarding's Snowflake tables and views.")
+    pipes: dict[Name, PipeSettings] = Field(default={}, description="Batch tasks that copy, transform, move or purge.")
     executor: ExecutorSettings = Field(default={}, validate_default=True, description="Where the heavy work runs.")
     api: ApiSettings = Field(default={}, validate_default=True, description="The daemon's HTTP API and dashboard.")
     alerts: AlertSettings = Field(default=AlertSettings(), description="Who is told of problems, and of their end.")

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
+from cachetools import TTLCache, cached
+
 from connectors.errors import Problem, explain
 from connectors.logs import logger
 from connectors.types.schema import Schema
@@ -47,8 +49,8 @@ class StatusMonitor:
         self._alerts = Alerts(supervisor.store, " ".join(["daemon", socket.gethostname(), *sorted(names)]))
         self._known = ProjectStatus()
         self._names = names
-        self._lock = threading.Lock()
-        self._answer: tuple[float, Status] | None = None
+        # With the condition, requests that come together share one answer.
+        self._answer = cached(TTLCache(maxsize=1, ttl=_ANSWER_LASTS), condition=threading.Condition())(self._now)
         self._asked_at = -_WATCHED_FOR
         self._recorded: set[tuple[object, ...]] = set()
         self._totals: tuple[float, dict[str, int | None]] | None = None
@@ -57,11 +59,7 @@ class StatusMonitor:
     def status(self) -> Status:
         """With no I/O, so it is quick whatever state the source and the lake are in."""
         self._asked_at = time.monotonic()
-        with self._lock:
-            answer = self._answer
-            if answer is None or time.monotonic() - answer[0] > _ANSWER_LASTS:
-                self._answer = answer = time.monotonic(), self._now()
-            return answer[1]
+        return self._answer()
 
     def daemon_state(self) -> DaemonState:
         supervisor = self._supervisor
@@ -85,17 +83,17 @@ class StatusMonitor:
     def fetch(self) -> None:
         has_started = self._supervisor.has_started
         self._known.fetch(self._project(), self._live)
-        self._answer, self.has_fetched = None, has_started
+        self._answer.cache_clear()
+        self.has_fetched = has_started
         if has_started and self._totals is None:
             self._totals = time.time(), _totals(self._now())
 
     def keep_fetching(self, stop: threading.Event) -> None:
-        while True:
+        while not stop.is_set():
             is_watched = time.monotonic() - self._asked_at < _WATCHED_FOR
             if self._is_due("fetch", RECORD_EVERY) or is_watched or not self.has_fetched:
                 _safely(self.fetch)
-            if stop.wait(_FETCH_EVERY):
-                return
+            stop.wait(_FETCH_EVERY)
 
     def keep_recording(self, stop: threading.Event) -> None:
         """Apart from fetching, so that a lake that hangs still raises the alarm."""

@@ -1,5 +1,3 @@
-"""Working out the status. All I/O is in `fetch`, so that the lag that is shown still grows while a read is stuck."""
-
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +23,7 @@ _SAVED_WITHIN = 60.0
 
 
 class ProjectStatus:
-    """What was last read of a whole project. `fetch` does the I/O, and `now` does none."""
+    """A whole project's status. All I/O is in `fetch`, so that the lag shown still grows while a read is stuck."""
 
     def __init__(self) -> None:
         self.onboardings: list[OnboardingStatus] = []

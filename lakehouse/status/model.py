@@ -26,9 +26,7 @@ _AGE = "Since updated_to, whatever the schedule: how old the rows may be."
 
 class _Freshness(BaseModel):
     updated_to: datetime | None = Field(description="All that the source committed before this time has got here.")
-    lag_seconds: float | None = Field(
-        description="Since updated_to. For reload and compare, since the next reload became due."
-    )
+    lag_seconds: float | None = Field(description="Since updated_to, or since the next reload and compare became due.")
     age_seconds: float | None = Field(default=None, description=_AGE)
     lag_bytes: int = Field(description="The source's log that is known to be unread, and the landing files that wait.")
     unread_bytes: int | None = Field(default=None, description="The unread log alone. Null if it is unknown.")
@@ -73,9 +71,7 @@ class DatasetStatus(_Counts, _Freshness):
     method: Method
     reason: str
     reload_schedule: str | None = None
-    has_left_cdc: bool = Field(
-        default=False, description="By a change at the source that the project has not accepted."
-    )
+    has_left_cdc: bool = Field(default=False, description="By a source change that the project has not accepted.")
     state: ShownState
     is_late: bool = Field(default=False, description="Whether its lag is over a minute plus two batches.")
     is_dismissed: bool = Field(default=False, description="Whether a person has seen its drop, or its rejects.")

@@ -1,5 +1,3 @@
-"""The status of one onboarding's tasks and datasets. All I/O is in `fetch`."""
-
 import time
 from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, suppress
@@ -16,7 +14,7 @@ from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, Sta
 from lakehouse.status.shown_state import phase_in, shown_state
 from tasks.landing_zone.dataset_state import Phase
 from tasks.landing_zone.records import START
-from tasks.onboarding.dismissals import dismissal_for, read_dismissals
+from tasks.onboarding.answers import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import left_cdc
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import Counts, DatasetReport, Report, read_report
@@ -34,7 +32,7 @@ _NO_REPORT, _NO_COUNTS = DatasetReport(), Counts()
 
 
 class OnboardingStatus:
-    """What was last read of one onboarding's landing zone, from which its tasks' and datasets' status is made."""
+    """The status of one onboarding's tasks and datasets, as last read from its landing zone. All I/O is in `fetch`."""
 
     def __init__(self, onboarding: Onboarding) -> None:
         self.onboarding = onboarding
@@ -96,8 +94,9 @@ class OnboardingStatus:
             ]
             if later := [each for each in landing.later_matches if each not in selection.datasets]:
                 status.later_matches.setdefault(name, later)
-        for task in self.onboarding.mirror_tasks:
-            status.mirrors.append(self._mirror(task, selection, live, status.time.timestamp()))
+        for task in self.onboarding.all_tasks:
+            if task.mirror:
+                status.mirrors.append(self._mirror(task, selection, live, status.time.timestamp()))
 
     def schema(self, selected: SelectedDataset) -> Schema | None:
         """As landing last saw it."""

@@ -23,18 +23,12 @@ class MirrorSettings(Settings):
     catalog: CatalogKind | None = Field(
         default=None, description="How Snowflake finds the tables. By default the lake's Glue or REST catalog, if any."
     )
-    catalog_integration: str = Field(
-        default="lakehouse_catalog", min_length=1, description="The name of the catalog integration in Snowflake."
-    )
-    external_volume: str = Field(
-        default="lakehouse_volume", min_length=1, description="The name of the external volume in Snowflake."
-    )
+    catalog_integration: str = Field(default="lakehouse_catalog", min_length=1, description="Its name in Snowflake.")
+    external_volume: str = Field(default="lakehouse_volume", min_length=1, description="Its name in Snowflake.")
     volume_url: Location | None = Field(
         default=None, description="The external volume's base, as s3://bucket/prefix. By default the lake's location."
     )
-    vended_credentials: bool = Field(
-        default=False, description="Whether a REST catalog gives Snowflake access to the files, with no volume."
-    )
+    vended_credentials: bool = Field(default=False, description="A REST catalog gives file access, with no volume.")
 
     def access(self, lake: LakeSettings) -> LakeAccess:
         return LakeAccess(

@@ -20,7 +20,6 @@ from tasks.selection.selection import METHODS, ColumnPolicy, Method, Selection
 from tasks.selection.settings import OnboardingSettings
 
 Role = Literal["landing", "storage", "mirror"]
-_ROLES: tuple[Role, ...] = ("landing", "storage")
 
 
 def own_name(onboarding: str, selection: Selection | None) -> str:
@@ -51,15 +50,11 @@ class Onboarding:
     @property
     def tasks(self) -> list["Task"]:
         """All four, since a change at the source can move a dataset from one pair to the other."""
-        return [Task(self, method, role) for method in METHODS for role in _ROLES]
-
-    @property
-    def mirror_tasks(self) -> list["Task"]:
-        return [Task(self, "cdc", "mirror", mirror) for mirror in self.mirrors]
+        return [Task(self, method, role) for method in METHODS for role in ("landing", "storage")]
 
     @property
     def all_tasks(self) -> list["Task"]:
-        return self.tasks + self.mirror_tasks
+        return self.tasks + [Task(self, "cdc", "mirror", mirror) for mirror in self.mirrors]
 
     def policies(self) -> tuple[ColumnPolicy, ...]:
         """It reads the keys."""

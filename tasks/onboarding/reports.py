@@ -145,13 +145,12 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
 
     def keep_writing() -> None:
         written = None
-        while True:
+        while not ended.is_set():
             if report != written or report.unstored or time.time() - report.time > HEARTBEAT:
                 seen = report.model_copy()
                 write()
                 written = seen.model_copy(update={"time": report.time})
-            if ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT))):
-                return
+            ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT)))
 
     thread = start_thread("report", keep_writing)
     try:

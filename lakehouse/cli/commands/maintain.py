@@ -22,17 +22,17 @@ def reload(datasets: Datasets, file: File = DEFAULT_FILE) -> None:
 
 def resume(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     """Let datasets that wait for a person go on. With no names, all of them."""
-    from tasks.onboarding.resume import resume as resume_dataset
+    from tasks.onboarding import answers
 
     chosen = project_of(file).datasets(datasets)
-    resumed = [each.name for onboarding, each in chosen if resume_dataset(onboarding, each, {})]
+    resumed = [each.name for onboarding, each in chosen if answers.resume(onboarding, each, {})]
     say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
 
 
 def dismiss(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     """Say that a dropped table, or undecodable messages, have been seen. With no names, all of them."""
     from lakehouse.status.collect import read_status
-    from tasks.onboarding import dismissals
+    from tasks.onboarding import answers
 
     project = project_of(file)
     chosen, shown = project.datasets(datasets), read_status(project)
@@ -41,7 +41,7 @@ def dismiss(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     dismissed = [
         each.name
         for onboarding, each in chosen
-        if each.target in unsettled and dismissals.dismiss(onboarding.zone(), each, rejected[each.target])
+        if each.target in unsettled and answers.dismiss(onboarding.zone(), each, rejected[each.target])
     ]
     say(f"Dismissed {', '.join(dismissed)}." if dismissed else "There was no dropped table or new reject to dismiss.")
 

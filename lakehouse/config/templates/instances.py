@@ -1,5 +1,3 @@
-"""The pipes or onboardings that a project's use of a template stands for."""
-
 import json
 import re
 from collections import Counter
