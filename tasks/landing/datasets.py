@@ -10,7 +10,6 @@ from tasks.landing.tracked_dataset import RUN_ONCE, TrackedDataset
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport
 from tasks.runtime.control import Goal
-from tasks.runtime.executors.registry import open_executor
 from tasks.selection.selection import Selection
 
 _RUNS_AT_ONCE = 2
@@ -26,7 +25,7 @@ class Datasets:
         self._task = task
         self.builder = builder
         self._goal = goal
-        self._executor = open_executor(task.onboarding.executor)
+        self._executor = task.onboarding.executor.open()
         self._tracked: dict[str, TrackedDataset] = {}
         self._capture_problems: dict[str, Problem] = {}
         """Tables that the log could not be made to carry, or to stop carrying, so not all of them are tracked."""

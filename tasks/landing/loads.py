@@ -18,7 +18,7 @@ from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded
 from tasks.onboarding.onboarding import Task
-from tasks.runtime.executors.contract import Executor
+from tasks.runtime.executors.executor import Executor
 
 
 @dataclass

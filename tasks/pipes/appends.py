@@ -21,7 +21,7 @@ from connectors.failpoints import Failpoint
 from connectors.sql.database import Name
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
-from tasks.documents import read_document, write_document
+from tasks.documents import Document, read_document, write_document
 from tasks.pipes.checksums import Checksum, DigestBag, column_digests, digests_in, together
 from tasks.pipes.job import Job
 from tasks.pipes.runs import Run, RunLog
@@ -68,8 +68,7 @@ class _Append(BaseModel):
         return f"{qualified_name(*table)} in {target}" if table else target
 
 
-class _Note(BaseModel):
-    format: int = 1
+class _Note(Document, frozen=True):
     appends: list[_Append]
 
 

@@ -4,29 +4,27 @@ import hashlib
 import time
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from connectors.errors import LakehouseError
 from connectors.object_store.store import ObjectStore
 from connectors.threads import map_in_threads
-from tasks.documents import read_document, write_document
+from tasks.documents import Document, read_document, write_document
 
 _FOLDER = "_catalog"
 _READS_AT_ONCE = 16
 
 
-class Resource(BaseModel):
+class Resource(Document, frozen=True):
     """The stored catalog entry of a table, an exported file, a folder of files or a source."""
 
-    format: int = 1
     id: str = ""
     kind: Literal["table", "delta", "database", "export", "files", "source", "dataset"]
     name: str
     folder: str = Field(description="A layer, a database's schema, or a folder of files.")
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = Field(default={})
     rows: int | None = None
     description: str = ""
-    tags: list[str] = []
+    tags: list[str] = Field(default=[])
     pipe: str | None = None
     run: int | None = None
     time: float | None = None
@@ -58,12 +56,6 @@ def register(store: ObjectStore, resource: Resource, pipe: str, run: int, *, is_
 
 def find_resource(store: ObjectStore, id_: str) -> Resource | None:
     return read_document(store, _key(id_), Resource) if id_.isalnum() else None
-
-
-def require_resource(store: ObjectStore, id_: str) -> Resource:
-    if (resource := find_resource(store, id_)) is None or resource.target is None:
-        raise LakehouseError(f"No export or table of a pipe has the id {id_}.", "lakehouse catalog lists them.")
-    return resource
 
 
 def resources_in(store: ObjectStore) -> list[Resource]:

@@ -43,9 +43,7 @@ def _function(text: str) -> str:
 class SourceSettings(ReadOptions):
     """What a pipe reads: a file's rows, a table, a query, or whole files or tables to copy, move or purge."""
 
-    connection: str | None = Field(
-        default=None, description="The connection to read through. By default this disk, or the lake."
-    )
+    connection: str | None = Field(default=None, description="What to read through. By default this disk, or the lake.")
     file: str | None = Field(default=None, description="CSV, Parquet or JSON Lines to read: a path, or a glob.")
     table: str | None = Field(default=None, description="A table or view of the connection, or else of the lake.")
     query: str | None = Field(default=None, description="A SELECT in the connection's own SQL.")
@@ -56,9 +54,7 @@ class SourceSettings(ReadOptions):
     allow_triggers: _Names = Field(
         default_factory=list, description="Triggers and rules that a move or purge may fire, whatever they remove."
     )
-    older_than: Duration | None = Field(
-        default=None, description="Takes only the files that have not changed for so long."
-    )
+    older_than: Duration | None = Field(default=None, description="Takes only files that are unchanged for so long.")
     project: Folder | None = Field(default=None, description="Another project's file, whose lake has the table.")
     description: str = Field(default="", description="What the source holds, as the catalog shows it.")
     tags: Tags = Field(default_factory=list, description="Tags for the catalog, which lists a source that has any.")
@@ -87,12 +83,8 @@ class SourceSettings(ReadOptions):
 class StepSettings(Settings):
     """One transformation of a pipe's rows. Exactly one key is given, beside `name` and `input`."""
 
-    name: Name | None = Field(
-        default=None, description="The name that later steps read it by. By default step_1, step_2, ..."
-    )
-    input: str | None = Field(
-        default=None, description="The source or earlier step that it reads. By default the one before."
-    )
+    name: Name | None = Field(default=None, description="Its name in later steps. By default step_1, step_2, ...")
+    input: str | None = Field(default=None, description="A source or earlier step to read. By default the one before.")
     sql: str | None = Field(default=None, description="A SELECT in DuckDB's SQL, over the sources and earlier steps.")
     privacy: Annotated[dict[str, Rule], Field(min_length=1)] | None = Field(
         default=None, description="How the values of each column are protected."
@@ -137,9 +129,7 @@ class TargetSettings(Settings):
     table: str | None = Field(default=None, description="layer.table in the lake, or a table of the connection.")
     layer: str | None = Field(default=None, description="The namespace in the lake that several tables go to.")
     connection: str | None = Field(default=None, description="A database or a folder that allows write.")
-    namespace: str | None = Field(
-        default=None, alias="schema", description="The database schema that several tables go to."
-    )
+    namespace: str | None = Field(default=None, alias="schema", description="The database schema for several tables.")
     file: str | None = Field(default=None, description="A CSV or Parquet file to export.")
     folder: str | None = Field(default=None, description="The folder that files go to.")
     resource: str | None = Field(default=None, description="The id of an export or table in the catalog, to overwrite.")
@@ -149,9 +139,7 @@ class TargetSettings(Settings):
     location: Location | None = Field(
         default=None, description="Where a Delta table is. By default under the lake's delta/."
     )
-    mode: Literal["replace", "append", "merge"] = Field(
-        default="replace", description="What happens to a table's rows."
-    )
+    mode: Literal["replace", "append", "merge"] = Field(default="replace", description="What happens to existing rows.")
     key: _Names = Field(default_factory=list, description="The columns that merge matches rows by.")
     if_exists: Literal["fail", "replace", "append", "timestamp"] = Field(
         default="fail", description="What happens if the file is there already."
@@ -241,19 +229,13 @@ class PipeSettings(Settings):
     steps: list[StepSettings] = Field(
         default_factory=list, max_length=100, description="What is done to the rows, in order."
     )
-    privacy: PrivacyRules = Field(
-        default_factory=dict, description="Privacy rules for whole tables: by table, then by column."
-    )
+    privacy: PrivacyRules = Field(default_factory=dict, description="Rules for whole tables: by table, then by column.")
     target: TargetSettings | None = Field(default=None, description="Where the rows or files go.")
     invalid: TargetSettings | None = Field(
         default=None, description="Where rows that fail a rule go. Without it, such a row fails the run."
     )
-    variables: dict[Name, str] = Field(
-        default_factory=dict, description="Values for $name in SQL, which --set overrides."
-    )
-    functions: dict[Name, FunctionSettings] = Field(
-        default_factory=dict, description="Python functions that SQL may call."
-    )
+    variables: dict[Name, str] = Field(default_factory=dict, description="Values for $name in SQL. --set overrides.")
+    functions: dict[Name, FunctionSettings] = Field(default_factory=dict, description="Python functions for SQL.")
     schedule: PipeSchedule | None = Field(default=None, description="When the daemon runs it.")
     notify: NotifySettings | None = Field(default=None, description="Who is told when a run ends.")
     unattended: bool = Field(default=False, description="Lets the daemon move or purge without asking.")

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from connectors.object_store.store import ObjectStore
-from tasks.documents import parse_document, read_document, write_document
+from tasks.documents import Document, parse_document, read_document, write_document
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import folder_of
 from tasks.pipes.settings import SourceSettings
@@ -22,11 +22,10 @@ REPROTECTED = "lakehouse.pipe-privacy"
 """A property of a pipe's table. It changes whenever the table is erased and written again under other rules."""
 
 
-class SourceRules(BaseModel):
+class SourceRules(Document, frozen=True):
     """The stored privacy rules of the lake tables that a pipe reads, as they were at one run."""
 
-    format: int = 1
-    rules: dict[str, str] = {}
+    rules: dict[str, str] = Field(default={})
     """By table and column, and empty for none. Each column is here by its name and by its id, as either may change."""
 
     def is_stricter_than(self, earlier: "SourceRules") -> bool:

@@ -30,10 +30,9 @@ from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.contract import MoveTarget, Target
 from tasks.pipes.targets.database import DatabaseTarget, require_transactions
-from tasks.pipes.transfers.chunks import Chunk, key_literals, only_key, table_of
+from tasks.pipes.transfers.chunks import Chunk, PendingChunk, key_literals, only_key, pending_key, table_of, to_withdraw
 from tasks.pipes.transfers.clock import at_one_time
 from tasks.pipes.transfers.conditions import ConditionMatch, in_removal_order, match
-from tasks.pipes.transfers.pending_chunk import PendingChunk, pending_key, read_pending, to_withdraw, write_pending
 from tasks.pipes.transfers.triggers import require_no_insert_triggers, require_no_triggers
 
 CHUNK_ROWS = 50_000
@@ -162,7 +161,7 @@ class Removal:
             )
         job.running.require_latest()
         if pending:
-            write_pending(job.store, self._pipe.name, replace(pending, stage="committing"))
+            replace(pending, stage="committing").write(job.store, self._pipe.name)
             Failpoint.DELETE_NOTED.reach()
         self._commit(job, part, deleted)
         if pending:
@@ -196,7 +195,7 @@ class Removal:
             fingerprints=row_digests(chunk.comparable),
             transaction=transaction_id(self._sql),
         )
-        write_pending(job.store, self._pipe.name, pending)
+        pending.write(job.store, self._pipe.name)
         Failpoint.TARGET_STAGED.reach()
         job.commit(archive)
         if not archive.holds(table, chunk.rows, receipt):
@@ -204,7 +203,7 @@ class Removal:
                 f"Rows of {part} did not read back from the target as they were written, so they stay.",
                 "Check the types of the target's columns, and its triggers.",
             )
-        write_pending(job.store, self._pipe.name, replace(pending, stage="verified"))
+        replace(pending, stage="verified").write(job.store, self._pipe.name)
         Failpoint.CHUNK_VERIFIED.reach()
         return pending
 
@@ -228,7 +227,7 @@ class Removal:
     def _recover(self, job: Job, archive: MoveTarget) -> None:
         """Take back the copies of a cut-off chunk's rows that the source still has."""
         key = pending_key(self._pipe.name)
-        if (pending := read_pending(job.store, self._pipe.name)) is None:
+        if (pending := PendingChunk.read(job.store, self._pipe.name)) is None:
             return
         part = self._parts.get(name := pending.table.name or ("", ""))
         if part is None or pending.target != str(self._pipe.settings.target) or table_of(part) != pending.table:

@@ -18,9 +18,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from connectors.errors import LakehouseError, TransientError, first_line
 from tasks.runtime.executors import ray_worker
-from tasks.runtime.executors.contract import Check, Resident, Residents, Result
+from tasks.runtime.executors.executor import Check, Resident, Residents, Result
 from tasks.runtime.executors.ray_worker import PickledWork, ResidentActor
-from tasks.runtime.executors.settings import ExecutorSettings
 
 _CALLS_AT_ONCE = 2
 """In one resident, which is given as many cores."""
@@ -38,8 +37,9 @@ class RayExecutor:
 
     is_remote = True
 
-    def __init__(self, settings: ExecutorSettings) -> None:
-        self.settings = settings
+    def __init__(self, address: str, cache: str | None) -> None:
+        self._address = address
+        self.cache = cache
         self._seats: tuple[float, list[Seat]] = -_NODES_LAST, []
 
     def width(self) -> int:
@@ -66,7 +66,7 @@ class RayExecutor:
             seats = [(node, at) for node, count in cores.items() for at in range(-int(-count // _CALLS_AT_ONCE))]
             self._seats = time.monotonic(), seats
         if not self._seats[1]:
-            raise TransientError(f"The Ray cluster at {self.settings.address} has no node with a CPU.", "Add a worker.")
+            raise TransientError(f"The Ray cluster at {self._address} has no node with a CPU.", "Add a worker.")
         return self._seats[1]
 
     @contextmanager
@@ -83,7 +83,7 @@ class RayExecutor:
             with _connecting:
                 ray.shutdown()
             raise TransientError(
-                f"The Ray cluster at {self.settings.address} cannot be reached: {first_line(error)}.",
+                f"The Ray cluster at {self._address} cannot be reached: {first_line(error)}.",
                 "Check executor.address, and that its head is up.",
             ) from None
 
@@ -92,14 +92,14 @@ class RayExecutor:
             if ray.is_initialized():
                 return
             # Ray would try for many minutes.
-            url = urlsplit(f"//{str(self.settings.address).removeprefix('ray://')}")
+            url = urlsplit(f"//{self._address.removeprefix('ray://')}")
             socket.create_connection((url.hostname, url.port), 10).close()
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             try:
-                ray.init(self.settings.address, log_to_driver=False, logging_level=logging.CRITICAL)
+                ray.init(self._address, log_to_driver=False, logging_level=logging.CRITICAL)
             except (RuntimeError, ValueError) as error:
                 raise LakehouseError(
-                    f"The Ray cluster at {self.settings.address} cannot be used: {first_line(error)}",
+                    f"The Ray cluster at {self._address} cannot be used: {first_line(error)}",
                     "Its versions of Python and Ray must be ours. From outside it, use ray://HOST:10001.",
                 ) from None
 
@@ -131,17 +131,17 @@ class _RayResidents(Generic[Resident]):
 
     def _actor_for(self, key: str) -> tuple[Seat, Any]:
         with self._lock:
-            if (seat := self._homes.get(key)) not in self._actors:
+            if self._homes.get(key) not in self._actors:
                 seats = self._executor.seats(fresh=True)
-                # By a hash, so that after a restart a key finds its cache again.
-                seat = seat if seat in seats else max(seats, key=lambda each: _score(key, each))
-            assert seat is not None
-            self._homes[key] = seat
+                if self._homes.get(key) not in seats:
+                    # By a hash, so that after a restart a key finds its cache again.
+                    self._homes[key] = max(seats, key=lambda each: hashlib.sha256(f"{key}{each}".encode()).digest())
+            seat = self._homes[key]
             if seat not in self._actors:
                 # It takes no CPU from Ray's count, so an idle one leaves its node to the loads.
                 placed = NodeAffinitySchedulingStrategy(seat[0], soft=False)
                 host = ray.remote(num_cpus=0, max_concurrency=_CALLS_AT_ONCE, scheduling_strategy=placed)(ResidentActor)
-                self._actors[seat] = host.remote(self._make, self._executor.settings.cache, f"{self._name}-{seat[1]}")
+                self._actors[seat] = host.remote(self._make, self._executor.cache, f"{self._name}-{seat[1]}")
             return seat, self._actors[seat]
 
 
@@ -151,10 +151,6 @@ def _awaited(reference: Any, check: Check) -> object:
     if isinstance(result := ray.get(reference), LakehouseError):
         raise result
     return result
-
-
-def _score(key: str, seat: Seat) -> bytes:
-    return hashlib.sha256(f"{key}{seat}".encode()).digest()
 
 
 def _kill(actor: Any) -> None:

@@ -21,7 +21,6 @@ from tasks.maintenance.cleanup_schedule import CleanupSchedule
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport, Report, read_report
 from tasks.runtime.control import Control, Goal
-from tasks.runtime.executors.registry import open_executor
 from tasks.selection.selection import METHODS, SelectedDataset, Selection
 from tasks.storage.apply.worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
@@ -49,7 +48,7 @@ class _Storage:
         self._task = task
         self._control = control
         self._report = report
-        self._executor = open_executor(task.onboarding.executor)
+        self._executor = task.onboarding.executor.open()
         # Other projects may share the cluster.
         name = hashlib.sha256(f"{task.onboarding.lake.landing_location} {task.name}".encode()).hexdigest()[:16]
         self._workers = self._executor.residents(partial(ApplyWorker, task), name, self._raise_if_stopped)

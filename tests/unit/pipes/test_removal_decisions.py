@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tasks.pipes.checksums import Checksum, DigestBag, column_digests
+from tasks.pipes.transfers.chunks import to_withdraw
 from tasks.pipes.transfers.conditions import parse_mysql_query
-from tasks.pipes.transfers.pending_chunk import to_withdraw
 from tasks.pipes.transfers.triggers import is_granted
 from tests.support.seeds import seeds
 

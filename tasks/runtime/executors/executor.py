@@ -1,8 +1,9 @@
-"""What every executor provides. Work and its results can be pickled, and any work may be run twice or cut short."""
+"""What every executor provides, and the default one, which needs nothing installed."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 Result = TypeVar("Result")
 Resident_co = TypeVar("Resident_co", covariant=True)
@@ -22,7 +23,7 @@ class Residents(Protocol[Resident_co]):
 
 
 class Executor(Protocol):
-    """Where chunks of loads are read and batches are applied: in this process, or on a cluster."""
+    """Where loads are read and batches applied. Work and results can be pickled; work may run twice or be cut short."""
 
     is_remote: bool
 
@@ -34,3 +35,29 @@ class Executor(Protocol):
 
     def residents(self, make: Callable[[Path | None], Resident], name: str, check: Check) -> Residents[Resident]:
         """`make` is given a local folder that no other resident has, or None for the task's own."""
+
+
+class LocalExecutor:
+    """The executor in the caller's thread. Arrow and NumPy release the interpreter, so threads fill the cores."""
+
+    is_remote = False
+
+    def width(self) -> int:
+        return 2
+
+    def run(self, work: Callable[[], Result], check: Check) -> Result:
+        return work()
+
+    def residents(self, make: Callable[[Path | None], Resident], name: str, check: Check) -> Residents[Resident]:
+        return _LocalResident(make(None))
+
+
+@dataclass(frozen=True)
+class _LocalResident(Generic[Resident]):
+    resident: Resident
+
+    def call(self, key: str, work: Callable[[Resident], Result]) -> Result:
+        return work(self.resident)
+
+    def close(self) -> None:
+        """Nothing runs but the callers."""
