@@ -14,10 +14,10 @@ from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import DENIED, LOG_UNREADABLE, MysqlServer, Row, ignoring
 from connectors.sources.mysql.effects import Ddl, Effects
 from connectors.sources.mysql.packets import Packets, is_end
-from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MysqlGtids
+from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MariaGtids, MysqlGtids
 from connectors.sources.mysql.statements import effects_of
 from connectors.sources.mysql.table_map import Name
-from connectors.sources.mysql.transactions import Statement, Transactions
+from connectors.sources.mysql.transactions import Statement, Transactions, fingerprint
 from connectors.sources.mysql.wire import DamagedError
 from connectors.types.batch import Position
 
@@ -67,7 +67,7 @@ class Dump:
 
 
 class Binlog:
-    """One server's binlog: where it ends, which files it has, and the DDL between two positions."""
+    """One server's binlog: its end, its files, the DDL between two positions, and whether it goes on from a token."""
 
     def __init__(self, server: MysqlServer) -> None:
         self.server = server
@@ -144,6 +144,57 @@ class Binlog:
             replace(e, table=fold(e.table), new_name=e.new_name and fold(e.new_name)) if isinstance(e, Ddl) else e
             for e in effects_of(text, query.schema, query.sql_mode, is_mariadb=self.server.is_mariadb)
         ]
+
+    def gap_after(self, token: BinlogResumeToken) -> str | None:
+        """Why we cannot go on from our resume token. None if we can."""
+        if token.server != self.server.id:
+            goes_on = self._goes_on_by_gtid(token)
+            return None if goes_on else "another server took over, whose binlog does not go on from ours"
+        files, file = self.files(), positions.start_of_file(token.position)
+        if file < min(files):
+            return None if self._goes_on_by_gtid(token) else "the binlog that we needed had been purged"
+        if file not in files or files[file][1] < positions.offset_of(token.position) or self.has_anchor(token) is False:
+            return "the server was restored to an earlier state, or its binlog was reset"
+        if token.gtids is not None and self.gtids() is not None:
+            return None if self._goes_on_by_gtid(token) else "the server's GTIDs no longer go on from ours"
+        return "our place is over 4 GB into a binlog file" if positions.offset_of(token.position) >> 32 else None
+
+    def has_anchor(self, token: BinlogResumeToken) -> bool | None:
+        """Whether the log has the very event that we last saw. None if that cannot be told."""
+        if token.anchor is None:
+            return None
+        position, expected = token.anchor
+        if positions.start_of_file(position) not in self.files() or positions.offset_of(position) >> 32:
+            return None
+        try:
+            found = self.first_events(position, 4) or []
+        except DamagedError:
+            return False
+        kinds = [events.FORMAT] if positions.offset_of(position) == FIRST_OFFSET else events.BEGINNINGS
+        return next((fingerprint(event) for event in found if event[0] in kinds), None) == expected
+
+    def shares_history(self, earlier_id: str, token: BinlogResumeToken | None) -> bool:
+        """Whether this server has transactions from the one with that id, or from one that it had them from."""
+        ours = token.gtids if token and token.gtids else ""
+        if self.server.is_mariadb:
+            [(state,)] = self.server.ask("SELECT @@gtid_binlog_state")
+            # Any number of unrelated servers have the id 1, so this one's own transactions prove nothing.
+            theirs = {each.split("-")[1] for each in state.split(",") if each} - {self.server.id}
+            return bool(theirs & {earlier_id, *(each.split("-")[1] for each in ours.split(",") if each)})
+        [(executed,)] = self.server.ask("SELECT @@global.gtid_executed")
+        origins = [earlier_id, *(part[:36] for part in ours.split(","))]
+        return any(each in executed for each in origins if len(each) == 36)
+
+    def _goes_on_by_gtid(self, token: BinlogResumeToken) -> bool:
+        theirs = self.gtids()
+        if token.gtids is None or theirs is None or (token.gtids and (":" in token.gtids) == self.server.is_mariadb):
+            return False
+        # Neither server objects to GTIDs from a domain or an origin that it has never heard of.
+        if self.server.is_mariadb:
+            has_ours = MariaGtids(token.gtids).last.keys() <= MariaGtids(theirs).last.keys()
+        else:
+            has_ours = self.server.ask("SELECT GTID_SUBSET(%s, %s)", [token.gtids, theirs])[0][0]
+        return bool(has_ours) and self.first_events(token.gtids, 2) is not None
 
     def _status(self) -> Row:
         is_renamed = not self.server.is_mariadb and self.server.version >= (8, 2)

@@ -1,25 +1,31 @@
+"""The server's datasets. Its catalog leaves out what was dropped and what we may not read, so we tell them apart."""
+
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from connectors.sources.contract import Dataset, RecordedState, SourceContext
+from connectors.errors import Problem
+from connectors.sources.contract import Dataset, RecordedState, SchemaVersion, SourceContext
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
+from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, quoted
 from connectors.sources.mysql.datasets import describe, is_shadow
 from connectors.sources.mysql.generated import depends_on_session
 from connectors.sources.mysql.identities import Identity, after_ddl, first_identity
 from connectors.sources.mysql.positions import BinlogResumeToken
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MysqlTable, is_one_database, read_tables
-from connectors.sources.mysql.visibility import revoked
+from connectors.sql.quoting import qualified_name
 from connectors.types.batch import Position
+from connectors.types.schema import Schema
 
 _LONGEST_AGE = 60.0
 """The counters move when a statement starts, so they can miss the end of a long one."""
 _COUNTERS = """SHOW GLOBAL STATUS WHERE Variable_name RLIKE
 '^Com_((alter|create|drop|rename)_(table|view|index|db)|(grant|revoke)(_.*)?|drop_role)$'"""
 _TRIES = 3
+_FINGERPRINT = "the user's right to read it"
 
 
 class MysqlCatalog:
@@ -80,7 +86,7 @@ class MysqlCatalog:
         datasets = self._described(tables)
         for name, last in self._context.recall_selected().items():
             folded = self.fold(name)
-            if self._is_in_scope(folded) and (hidden := revoked(self._server, name, last, tables.get(folded))):
+            if self._is_in_scope(folded) and (hidden := _revoked(self._server, name, last, tables.get(folded))):
                 datasets[folded] = hidden
                 self._known |= {folded: Identity.of(hidden)} if "seen" in hidden.detail else {}
         return [datasets[name] for name in sorted(datasets)]
@@ -132,3 +138,40 @@ class MysqlCatalog:
             return known[name] if known[name].server == server else replace(known[name], server=server, since=end)
 
         return tables, {name: carried.get(name) or identity(name) for name in tables}
+
+
+def may_read(server: MysqlServer, name: Name, column: str | None = None) -> bool:
+    """True also for what is not there, if the server lets us know that."""
+    try:
+        server.ask(f"SELECT {quoted(column) if column else 1} FROM {quoted(*name)} LIMIT 0")
+    except TransientServerError as error:
+        if error.code not in LOCKED:
+            raise
+    except ServerError as error:
+        # Any other fault is the dataset's alone, and its load will report it.
+        return error.code not in DENIED
+    return True
+
+
+def _revoked(server: MysqlServer, name: Name, last: SchemaVersion | None, table: MysqlTable | None) -> Dataset | None:
+    """A selected dataset as we last saw it, with its problem, if we may no longer read all that we did."""
+    readable = {each.name.lower() for each in table.columns if "select" in each.privileges} if table else set()
+    lacking = [each for each in last.wanted.names if each.lower() not in readable] if last else []
+    if not readable and not may_read(server, name):
+        what, instead = qualified_name(*name), "If it was dropped, or is not wanted, exclude it."
+    elif column := next((each for each in lacking if readable and not may_read(server, name, each)), None):
+        what = f"the column {column} of {qualified_name(*name)}"
+        instead = "To do without it, list it in exclude_columns, run once, and take it out of that list again."
+    else:
+        return None
+    problem = Problem(
+        cause=f"{server.name} no longer lets {server.account()} read {what}.",
+        remedy=f"Run GRANT SELECT ON {quoted(*name)} TO {server.account()}; {instead}",
+    )
+    if last is None:
+        layout, no_cdc = Schema(columns=()), "we may not read it"
+        return Dataset(namespace=name[0], table=name[1], kind="table", layout=layout, no_cdc=no_cdc, problem=problem)
+    # The fingerprint is lost when we see it again. That reloads it, since it may have been altered meanwhile.
+    return last.dataset.model_copy(
+        update={"problem": problem, "fingerprints": {_FINGERPRINT: "revoked"}, "foreign_keys": None}
+    )

@@ -8,7 +8,6 @@ from connectors.sources.contract import Dataset
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.connection import DENIED, LOCK_WAIT, LOCKED, MysqlConnection, ServerError, quoted
 from connectors.sources.mysql.positions import position_of
-from connectors.sources.mysql.readiness import locks_innodb, may_not_lock
 from connectors.types.batch import Position
 
 _TRIES = 5
@@ -22,14 +21,19 @@ def begin(connection: MysqlConnection) -> None:
     connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
 
+def locks_innodb(binlog: Binlog) -> bool:
+    """Only MariaDB's snapshots report their position, and that does not wait for an XA COMMIT to become visible."""
+    return not binlog.server.is_mariadb or binlog.server.ask("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0"
+
+
 def begin_at_position(binlog: Binlog, dataset: Dataset, connections: Sequence[MysqlConnection]) -> tuple[Position, int]:
     """The position, and how many of the connections, from the first, see the table as it was there."""
     server = binlog.server
     if dataset.detail["engine"] != "InnoDB":
         # It has no versions, so it stays locked while it is read, as it would for any query.
-        _lock(binlog, dataset, connections[0], "READ", LOCK_WAIT)
+        lock(binlog, dataset, connections[0], "READ", LOCK_WAIT)
         return binlog.end(), 1
-    if locks_innodb(server):
+    if locks_innodb(binlog):
         return _under_lock(binlog, dataset, connections, ("READ", "WRITE")), len(connections)
     if position := _without_lock(binlog, connections):
         return position, len(connections)
@@ -64,7 +68,7 @@ def _under_lock(binlog: Binlog, dataset: Dataset, readers: Sequence[MysqlConnect
         # A read lock holds up nobody while it waits, so writers that overlap can starve it. A write lock queues.
         for mode in modes:
             try:
-                _lock(binlog, dataset, connection, mode, LOCK_WAIT if mode == "READ" else _WRITE_LOCK_WAIT)
+                lock(binlog, dataset, connection, mode, LOCK_WAIT if mode == "READ" else _WRITE_LOCK_WAIT)
                 break
             except ServerError as error:
                 if error.code not in LOCKED or mode == modes[-1]:
@@ -78,12 +82,17 @@ def _under_lock(binlog: Binlog, dataset: Dataset, readers: Sequence[MysqlConnect
     return position
 
 
-def _lock(binlog: Binlog, dataset: Dataset, connection: MysqlConnection, mode: str, wait: int) -> None:
+def lock(binlog: Binlog, dataset: Dataset, connection: MysqlConnection, mode: str, wait: int, doing: str = "") -> None:
+    server = binlog.server
     try:
-        with binlog.server.explained(f"lock {dataset.name} for a moment"):
+        with server.explained(doing or f"lock {dataset.name} for a moment"):
             connection.run(f"SET lock_wait_timeout = {wait}")
             connection.run(f"LOCK TABLES {quoted(dataset.namespace, dataset.table)} {mode}")
     except ServerError as error:
         if error.code not in DENIED:
             raise
-        raise may_not_lock(binlog.server, dataset.namespace) from None
+        raise ServerError(
+            f"{server.name} does not let the user lock a table of {dataset.namespace}, "
+            "which ties its load to the binlog.",
+            f"Run GRANT SELECT, LOCK TABLES ON {quoted(dataset.namespace)}.* TO {server.account()};",
+        ) from None

@@ -7,7 +7,8 @@ from functools import partial
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql import providers
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, quoted
+from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, ignoring
+from connectors.sources.mysql.consistent_snapshot import lock, locks_innodb
 from connectors.sources.mysql.providers import Provider
 from connectors.sources.problems import cannot_stream
 
@@ -28,7 +29,7 @@ def checks(server: MysqlServer, binlog: Binlog, datasets: Sequence[Dataset]) -> 
         partial(require_settings, server),
         partial(_require_retention, server),
         partial(_require_replication, server, binlog, {each.namespace for each in datasets}),
-        partial(_require_locks, server, datasets),
+        partial(_require_locks, binlog, datasets),
     ]
 
 
@@ -103,32 +104,13 @@ def require_unfiltered(server: MysqlServer, binlog: Binlog, schemas: set[str]) -
         raise cannot_stream(server.name, f"its binlog leaves out {', '.join(left_out)}.", remedy)
 
 
-def _require_locks(server: MysqlServer, datasets: Sequence[Dataset]) -> None:
+def _require_locks(binlog: Binlog, datasets: Sequence[Dataset]) -> None:
     """The privilege is a schema's, so one table of each is tried. A read lock that waits holds up nobody."""
-    locks_all = locks_innodb(server)
+    locks_all = locks_innodb(binlog)
     locked = [each for each in datasets if locks_all or each.detail["engine"] != "InnoDB"]
-    for schema, table in {each.namespace: each.table for each in locked}.items():
-        try:
-            with closing(server.connect()) as connection, server.explained("lock a table"):
-                connection.run("SET lock_wait_timeout = 1")
-                connection.run(f"LOCK TABLES {quoted(schema, table)} READ")
-        except ServerError as error:
-            if error.code in DENIED:
-                raise may_not_lock(server, schema) from None
-            if error.code not in LOCKED:
-                raise
-
-
-def locks_innodb(server: MysqlServer) -> bool:
-    """Only MariaDB's snapshots report their position, and that does not wait for an XA COMMIT to become visible."""
-    return not server.is_mariadb or server.ask("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0"
-
-
-def may_not_lock(server: MysqlServer, schema: str) -> ServerError:
-    return ServerError(
-        f"{server.name} does not let the user lock a table of {schema}, which ties its load to the binlog.",
-        f"Run GRANT SELECT, LOCK TABLES ON {quoted(schema)}.* TO {server.account()};",
-    )
+    for dataset in {each.namespace: each for each in locked}.values():
+        with ignoring(*LOCKED), closing(binlog.server.connect()) as connection:
+            lock(binlog, dataset, connection, "READ", 1, doing="lock a table")
 
 
 def _on_restart(server: MysqlServer, change: str, if_managed: str) -> str:

@@ -11,13 +11,11 @@ from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
 from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.catalog import MysqlCatalog
+from connectors.sources.mysql.catalog import MysqlCatalog, may_read
 from connectors.sources.mysql.connection import MysqlServer, quoted
-from connectors.sources.mysql.continuity import gap_after, has_anchor, shares_history
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
-from connectors.sources.mysql.visibility import may_read
 from connectors.sources.problems import first_and_more
 from connectors.types.batch import Position
 
@@ -74,7 +72,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         server, start = self._server.id, BinlogResumeToken.parse(resume_token)
         if position is None:
             return Continuity(server, None)
-        if gap := gap_after(start, self._binlog) if start else "our place in the binlog is not on record":
+        if gap := self._binlog.gap_after(start) if start else "our place in the binlog is not on record":
             return Continuity(server, None, gap=gap)
         assert start is not None
         if start.server != server:
@@ -101,7 +99,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
             return False
         server, token = self._server, BinlogResumeToken.parse(self._context.recall().resume_token)
         if server.id not in (match[1], token.server if token else None):
-            return shares_history(match[1], token, server)
+            return self._binlog.shares_history(match[1], token)
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.
         is_same_place = identity.endswith(f" at {server.address}")
-        return not server.is_mariadb or is_same_place or bool(token and has_anchor(token, self._binlog))
+        return not server.is_mariadb or is_same_place or bool(token and self._binlog.has_anchor(token))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from connectors.sources.mysql import cells
 from connectors.sources.mysql.kinds import Kind
@@ -19,6 +20,7 @@ _BLOBS = {252: "text", _COMPRESSED_BLOB: "text", 242: "text", 245: "json", _GEOM
 _SIGNS, _CHARSET, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS = range(1, 7)
 _KEY, _KEY_WITH_PREFIXES, _LABEL_CHARSET, _LABEL_CHARSETS = range(8, 12)
 _HAS_TRIGGERS = 1 << 14
+_Field = TypeVar("_Field")
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,10 @@ class TableMap:
     """Only MariaDB says."""
 
 
-def table_of(body: bytes) -> Name:
-    return _table(Cursor(body, 2))
-
-
 def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb: bool) -> TableMap:
     """`body` starts after the table's number."""
     cursor = Cursor(body)
-    flags, table, types = cursor.number(2), _table(cursor), cursor.sized()
+    flags, table, types = cursor.number(2), table_of(cursor), cursor.sized()
     details = Cursor(cursor.sized())
     cursor.take(-(-len(types) // 8))
     extra: dict[int, bytes] = {}
@@ -68,7 +66,7 @@ def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb
         if (encoding := _encoding(type_, details)) is None or _NAMES not in extra:
             return TableMap(table, (), ())
         encodings.append(encoding)
-    names = [name.decode(errors="replace") for name in _all_sized(Cursor(extra[_NAMES]))]
+    names = [name.decode(errors="replace") for name in _all(Cursor.sized, extra[_NAMES])]
     if len(names) != len(encodings) or not details.is_at_end:
         raise DamagedError("a table map's parts do not agree")
     numeric = _places(encodings, "int", "year", "float", "double", "decimal")
@@ -87,12 +85,13 @@ def parse_table_map(body: bytes, charset_of: Callable[[int], str], *, is_mariadb
         own = tuple(labels[form].sized() for _ in range(labels[form].length()))
         kind = Kind(form, charset="binary" if charset == "binary" else "")
         encodings[at] = replace(encodings[at], kind=kind, labels=own, label_charset=charset)
-    key = list(_all_lengths(Cursor(extra.get(_KEY, b""))))
-    key += list(_all_lengths(Cursor(extra.get(_KEY_WITH_PREFIXES, b""))))[::2]
+    key = list(_all(Cursor.length, extra.get(_KEY, b"")))
+    key += list(_all(Cursor.length, extra.get(_KEY_WITH_PREFIXES, b"")))[::2]
     return TableMap(table, encodings, names, frozenset(key), is_mariadb and bool(flags & _HAS_TRIGGERS))
 
 
-def _table(cursor: Cursor) -> Name:
+def table_of(cursor: Cursor) -> Name:
+    """Its name, which follows two bytes of flags."""
     schema, table = (cursor.take(cursor.number(1) + 1)[:-1].decode(errors="replace") for _ in range(2))
     return schema, table
 
@@ -139,14 +138,10 @@ def _places(encodings: Sequence[ColumnEncoding], *forms: str) -> list[int]:
     return [at for at, encoding in enumerate(encodings) if encoding.kind.form in forms]
 
 
-def _all_sized(cursor: Cursor) -> Iterator[bytes]:
+def _all(read: Callable[[Cursor], _Field], data: bytes) -> Iterator[_Field]:
+    cursor = Cursor(data)
     while not cursor.is_at_end:
-        yield cursor.sized()
-
-
-def _all_lengths(cursor: Cursor) -> Iterator[int]:
-    while not cursor.is_at_end:
-        yield cursor.length()
+        yield read(cursor)
 
 
 def _collations(extra: dict[int, bytes], with_default: int, one_each: int, count: int) -> list[int]:

@@ -204,7 +204,7 @@ class Transactions:
         open_, content = self._inside(), body[6:]
         if (table := self._tables.get(content)) is None:
             self._tables = self._tables if len(self._tables) < 10_000 else {}
-            table = self._tables[content] = table_of(content)
+            table = self._tables[content] = table_of(Cursor(content, 2))
         # An XA transaction may commit after its table has come to be wanted.
         open_.maps[body[:6]] = content, table, open_.is_xa or self._is_wanted(table)
         open_.written.clear()

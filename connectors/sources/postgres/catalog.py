@@ -2,13 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
-from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, name_digests
 from connectors.sql.quoting import qualified_name
 
@@ -55,6 +55,20 @@ _KEYS = """
 SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate,
        coalesce((SELECT min(oid) FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f'), indexrelid)
 FROM pg_index WHERE (indisprimary OR indisreplident) AND indisvalid AND indislive
+"""
+_NAMES = """ARRAY(SELECT a.attname::text FROM unnest(k.{numbers}) WITH ORDINALITY u(number, place)
+    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.{table}, u.number) ORDER BY u.place)"""
+# A partition is no dataset, so a key from or to one counts as its root's.
+FOREIGN_KEYS = f"""
+SELECT DISTINCT cn.nspname::text AS namespace, c.relname::text AS relation,
+       {_NAMES.format(numbers="conkey", table="conrelid")} AS columns,
+       pn.nspname::text AS parent_namespace, p.relname::text AS parent,
+       {_NAMES.format(numbers="confkey", table="confrelid")} AS parent_columns
+FROM pg_constraint k
+JOIN pg_class c ON c.oid = coalesce(pg_partition_root(k.conrelid)::oid, k.conrelid)
+JOIN pg_class p ON p.oid = coalesce(pg_partition_root(k.confrelid)::oid, k.confrelid)
+JOIN pg_namespace cn ON cn.oid = c.relnamespace JOIN pg_namespace pn ON pn.oid = p.relnamespace
+WHERE k.contype = 'f' ORDER BY 1, 2, 3, 4, 5, 6
 """
 # No column is on record for a reference to a whole row, nor for what a function reads.
 _VIEW_READS = """
@@ -232,11 +246,10 @@ class PostgresCatalog:
         relations = {row[0]: PgRelation(*row) for row in connection.execute(_RELATIONS.encode())}
         for oid, *row in connection.execute(_ATTRIBUTES, [list(relations)]):
             relations[oid].attributes.append(PgAttribute(*row))
-        keys = defaultdict(list)
         for oid, *row in connection.execute(_KEYS):
-            keys[oid].append(PgKey(*row))
+            if oid in relations:
+                relations[oid].keys.append(PgKey(*row))
         for relation in sorted(relations.values(), key=lambda relation: relation.oid):
-            relation.keys.extend(keys[relation.oid])
             if relation.parent in relations:
                 relations[relation.parent].partitions.append(relation)
         used = list({column.type for relation in relations.values() for column in relation.columns})
@@ -272,6 +285,15 @@ def signatures(connection: PostgresConnection, oids: Sequence[str]) -> dict[str,
     """Each relation's `signature`, as the connection's transaction sees it."""
     query = f"SELECT c.oid::text, {_SIGNATURE} FROM pg_class c WHERE c.oid = ANY(%s::oid[])"
     return dict(connection.execute(query, [[int(oid) for oid in oids]]).fetchall())
+
+
+def foreign_keys_by_table(rows: Iterable[Sequence[Any]]) -> dict[tuple[str, str], tuple[ForeignKey, ...]]:
+    """From the rows of `FOREIGN_KEYS`."""
+    keys = defaultdict(list)
+    for namespace, table, columns, parent_namespace, parent, parent_columns in rows:
+        key = ForeignKey(columns=columns, parent=(parent_namespace, parent), parent_columns=parent_columns)
+        keys[namespace, table].append(key)
+    return {name: tuple(own) for name, own in keys.items()}
 
 
 def _reads(connection: PostgresConnection, relations: dict[int, PgRelation]) -> _ReadsByView:

@@ -27,7 +27,7 @@ OLDEST_VERSION = 14
 SILENCE_LIMIT = 30.0
 """Seconds without a word after which we ask whether a backend is still working for us."""
 LOCK_WAIT = "3s"
-VALUE_SETTINGS = {
+READ_SETTINGS = {
     # A value's text must not depend on the server's or the role's own settings.
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
@@ -36,20 +36,20 @@ VALUE_SETTINGS = {
     "extra_float_digits": "3",
     "lc_monetary": "C",
     "quote_all_identifiers": "off",
-}
-_PINNED = {
-    **VALUE_SETTINGS,
-    "array_nulls": "on",
-    "standard_conforming_strings": "on",
-    "search_path": "pg_catalog",
     # Hidden rows must be an error, not a short read.
     "row_security": "off",
     # A role's time limits are meant for its queries, and would cut every long load short.
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
+    "lock_timeout": LOCK_WAIT,
+}
+_PINNED = {
+    **READ_SETTINGS,
+    "array_nulls": "on",
+    "standard_conforming_strings": "on",
+    "search_path": "pg_catalog",
     "idle_session_timeout": "0",
     "transaction_timeout": "0",
-    "lock_timeout": LOCK_WAIT,
     "jit": "off",
 }
 _EXAMPLE_URL = "postgresql://user:${PASSWORD}@host:5432/database"
@@ -190,10 +190,8 @@ class PostgresServer:
         except psycopg.Error:
             # libpq's message would quote the URL.
             raise unreadable_url(self.name, _EXAMPLE_URL, that="PostgreSQL's client can read") from None
-        if (
-            "@" in f"{given.get('host')}{given.get('dbname')}"
-            or not str(given.get("port", "0")).replace(",", "0").isdigit()
-        ):
+        is_port_numeric = str(given.get("port", "0")).replace(",", "0").isdigit()
+        if "@" in f"{given.get('host')}{given.get('dbname')}" or not is_port_numeric:
             # What libpq took for a host, port or database may be the tail of a password.
             raise unreadable_url(self.name, _EXAMPLE_URL, that="PostgreSQL's client can read")
         keep_secret(str(given.get("password", "")))

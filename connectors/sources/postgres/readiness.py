@@ -80,8 +80,7 @@ def _require_slots(server: PostgresServer, slots: int, taken: int, needed: int) 
 
 def _require_senders(server: PostgresServer, senders: int) -> None:
     if senders < 2:
-        raise cannot_stream(
-            server.name, f"max_wal_senders is {senders}, and we need 2.", server.more_of("max_wal_senders")
-        )
+        cause = f"max_wal_senders is {senders}, and we need 2."
+        raise cannot_stream(server.name, cause, server.more_of("max_wal_senders"))
     # Managed services grant replication in ways of their own, so trying is the only test.
     replication.connect(server).close()

@@ -8,13 +8,12 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, Row, exc
 
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.postgres.catalog import MADE_FROM, PARENTS
-from connectors.sources.postgres.connection import VALUE_SETTINGS
+from connectors.sources.postgres.catalog import FOREIGN_KEYS, MADE_FROM, PARENTS, foreign_keys_by_table
+from connectors.sources.postgres.connection import READ_SETTINGS
 from connectors.sources.postgres.datasets import RELATION_KINDS, why_unreadable
-from connectors.sources.postgres.foreign_keys import FOREIGN_KEYS, foreign_keys_by_table
 from connectors.sources.postgres.types import MODIFIER, OWN_CURRENCY, PgType, held_as
 from connectors.sources.postgres.values import typed_rows
-from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
+from connectors.sources.sql.backend import SqlBackend
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
 from connectors.sql.quoting import literal, qualified_name, quoted
 from connectors.threads import start_thread
@@ -22,12 +21,7 @@ from connectors.types.batch import Rows
 
 _CONNECT_SECONDS = 10
 _PINNED = {
-    **VALUE_SETTINGS,
-    # Hidden rows must be an error, not a short read.
-    "row_security": "off",
-    "statement_timeout": "0",
-    "idle_in_transaction_session_timeout": "0",
-    "lock_timeout": f"{LOCK_WAIT_SECONDS}s",
+    **READ_SETTINGS,
     # We read every row, so the plan should not favour the first.
     "cursor_tuple_fraction": "1",
 }

@@ -6,11 +6,10 @@ from sqlalchemy import event, exc
 
 from connectors.sources.capabilities.query import Session
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.sql.batches import batches
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import failure, read_failure
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of, select_rows
-from connectors.sources.sql.values import typed_rows
+from connectors.sources.sql.values import batches, typed_rows
 from connectors.sql.database import quoted_for
 from connectors.types.batch import Rows
 

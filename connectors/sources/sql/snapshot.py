@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.read import Cancellable, Read
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.sql.batches import Row, batches
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import read_failure
 from connectors.sources.sql.relation import select_rows
+from connectors.sources.sql.values import Row, batches
 from connectors.types.batch import Rows
 
 

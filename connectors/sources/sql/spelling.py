@@ -72,6 +72,5 @@ def _clock(value: timedelta) -> str:
     """Hours, minutes and seconds, since MySQL's drivers give a time of day as a duration."""
     seconds, fraction = divmod(abs(value) // timedelta(microseconds=1), 1_000_000)
     sign = "-" if value < timedelta() else ""
-    return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}" + (
-        f".{fraction:06}" if fraction else ""
-    )
+    whole = f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{whole}.{fraction:06}" if fraction else whole

@@ -1,9 +1,11 @@
-"""From a driver's objects to typed columns: whole where they are of the column's type, else by their text."""
+"""Fetching a driver's objects, and typing them: whole where they are of the column's type, else by their text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import chain
+from operator import length_hint
 from types import NoneType
 from typing import Any
 
@@ -19,9 +21,42 @@ from connectors.types.batch import Rows
 from connectors.types.from_text import Parsed, parse_text, to_rows
 from connectors.types.schema import Column, element_of
 
+BATCH_BYTES = 12 << 20
+MAX_FETCH_ROWS = 128
+"""Drivers hold all the rows of a fetch, and large rows may follow small ones without warning."""
+_OBJECT_BYTES = 48
 # Arrow converts these exactly, or raises. Given other classes it may round or truncate.
 _EXACT = {"boolean": bool, "int": int, "long": int, "double": float, "binary": bytes, "date": date}
 _OFFSET = r":[0-9.]+[-+](0[1-9]|[1-9][0-9]|00:?(0[1-9]|[1-9]))[0-9:]*$"
+
+Row = Sequence[Any]
+
+
+def batches(fetch: Callable[[int], Sequence[Row]]) -> Iterator[list[Row]]:
+    """A result in batches of bounded size, knowing nothing of its rows' sizes in advance."""
+    batch: list[Row] = []
+    held, count = 0, 1
+    while rows := fetch(count):
+        size = _size(rows)
+        count = max(1, min(count * 2, MAX_FETCH_ROWS, BATCH_BYTES * len(rows) // size))
+        # Conversion makes several copies, so a fetch that was too large is handed on in parts.
+        parts = [([row], _size([row])) for row in rows] if size > BATCH_BYTES else [(list(rows), size)]
+        for part, part_size in parts:
+            batch += part
+            held += part_size
+            if held >= BATCH_BYTES:
+                yield batch
+                batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def _size(rows: Sequence[Row]) -> int:
+    values = list(chain.from_iterable(rows))
+    size = len(values) * _OBJECT_BYTES + sum(map(length_hint, values))
+    if {list, dict}.isdisjoint(map(type, values)):
+        return size
+    return size + sum(len(str(value)) for value in values if isinstance(value, list | dict))
 
 
 def typed_rows(schema_version: SchemaVersion, columns: Sequence[Sequence[Any]]) -> Rows:
