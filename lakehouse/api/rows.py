@@ -83,7 +83,7 @@ def sample(found: OneDataset, limit: _Limit = 20) -> RowPage:
     """The rows of the current table that were written last, newest first."""
     with _readers:
         table = _open(found, "").pending
-        newest = _newest(table, limit)
+        newest = _newest(table, limit, pc.scalar(True))
         rows = {version: _cut(row) for version, row in _read(table, sorted(newest, key=lambda each: each[1:]))}
     return RowPage(columns=[field.name for field in table.fields], rows=[rows[version] for version in newest])
 
@@ -180,13 +180,12 @@ def _equals(lake_name: str, column: Column, text: str) -> pc.Expression:
 def _newest(
     table: PendingCommit,
     count: int,
-    matching: pc.Expression | None = None,
+    matching: pc.Expression,
     columns: Sequence[str] = (),
     before: int = _LAST_SEQUENCE,
 ) -> list[_Version]:
     """The matching rows with the highest hdr__change_seq, highest first. `columns` are those that `matching` needs."""
-    wanted = pc.field(SEQUENCE) < before
-    wanted = wanted if matching is None else wanted & matching
+    wanted = (pc.field(SEQUENCE) < before) & matching
     fields, deleted, newest = table.named([KEY, SEQUENCE, *columns]), table.deleted(), list[_Version]()
     for file in sorted(table.data_files, key=lambda each: -table.bounds(each, SEQUENCE)[1]):
         least, greatest = table.bounds(file, SEQUENCE)

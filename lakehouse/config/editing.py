@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -63,7 +62,7 @@ def _edited(before: bytes, draft: OnboardingDraft, url: str | None) -> bytes:
     return output.getvalue().replace(b"\n", b"\r\n") if b"\r\n" in before else output.getvalue()
 
 
-def _insert(root: Any, section: str, name: str, value: object) -> None:
+def _insert(root: object, section: str, name: str, value: object) -> None:
     if not isinstance(root, dict) or not isinstance(root.get(section) or {}, dict):
         raise LakehouseError("The project file has a mistake.", "lakehouse status says where.")
     if not root.get(section):
