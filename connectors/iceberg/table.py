@@ -122,7 +122,13 @@ class LakeTable:
         moves = [each.snapshot_id for each in updates if isinstance(each, update.SetSnapshotRefUpdate)]
         expected = moves[-1] if moves else table.metadata.current_snapshot_id
         with self._catalog_request():
-            response = table.catalog.commit_table(table, requirements, updates)
+            try:
+                response = table.catalog.commit_table(table, requirements, updates)
+            except ValueError as error:
+                # No requirement can assert that a snapshot is still there, so PyIceberg finds out as it removes it.
+                if not str(error).startswith("Snapshot with snapshot id"):
+                    raise
+                raise CommitFailedException(f"another writer has expired a snapshot of {self.name}") from None
             # A catalog may answer with the table as it is by now. What we hold in memory does not reflect that.
             if response.metadata.current_snapshot_id != expected:
                 raise CommitFailedException(f"{self.name} changed again just after our commit")
