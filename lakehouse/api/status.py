@@ -86,7 +86,9 @@ class DatasetDetail(model.DatasetStatus):
     history: bool
     problems: list[model.ProblemStatus]
     key: list[str] = Field(description="The key's columns, in the key's own order. Empty if the dataset has none.")
-    is_verifying: bool = Field(description="By this daemon. last_verification is then the one before.")
+    is_verifying: bool = Field(
+        description="Whether this daemon is verifying it. last_verification is then the one before."
+    )
     columns: list[ColumnDetail]
     events: list[model.EventStatus]
 

@@ -76,4 +76,6 @@ class AlertSettings(Settings):
 
     to: Destinations = Field(default=[], repr=False, description="Apprise URLs, such as mailtos://... or slack://...")
     lag: Duration = Field(default=900.0, description="The lag at which an alert is sent, such as 15m.")
-    retained_log: ByteSize = Field(default=ByteSize(10 * 10**9), description="Alert if a source keeps more log for us.")
+    retained_log: ByteSize = Field(
+        default=ByteSize(10 * 10**9), description="How much log a source may keep for us before an alert is sent."
+    )

@@ -26,7 +26,9 @@ _AGE = "Since updated_to, whatever the schedule: how old the rows may be."
 
 class _Freshness(BaseModel):
     updated_to: datetime | None = Field(description="All that the source committed before this time has got here.")
-    lag_seconds: float | None = Field(description="Since updated_to, or since the next reload and compare became due.")
+    lag_seconds: float | None = Field(
+        description="Since updated_to. For reload and compare, since the next reload became due."
+    )
     age_seconds: float | None = Field(default=None, description=_AGE)
     lag_bytes: int = Field(description="The source's log that is known to be unread, and the landing files that wait.")
     unread_bytes: int | None = Field(default=None, description="The unread log alone. Null if it is unknown.")

@@ -28,7 +28,9 @@ class MirrorSettings(Settings):
     volume_url: Location | None = Field(
         default=None, description="The external volume's base, as s3://bucket/prefix. By default the lake's location."
     )
-    vended_credentials: bool = Field(default=False, description="A REST catalog gives file access, with no volume.")
+    vended_credentials: bool = Field(
+        default=False, description="Whether a REST catalog gives Snowflake access to the files, with no volume."
+    )
 
     def access(self, lake: LakeSettings) -> LakeAccess:
         return LakeAccess(

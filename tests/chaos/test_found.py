@@ -23,7 +23,7 @@ def stalled_storage(pipeline, method):
     [shop] = pipeline.project.onboardings
     zone = shop.zone()
     logs, selected = [zone.log(each) for each in METHODS], shop.prepared(zone).datasets["public.t"]
-    stored = DatasetApplier(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
+    stored = DatasetApplier.open(Lake(shop.lake), zone, logs, Task(shop, method, "storage"), selected)
 
     def wake():
         with suppress(TransientError):

@@ -1,9 +1,9 @@
 from collections.abc import Callable, Sequence
 
 from connectors.sources.contract import Dataset, RecordedState
-from connectors.sources.kafka.changes import REJECTS
 from connectors.sources.kafka.client import KafkaClient, Topic
 from connectors.sources.kafka.layouts import blank
+from connectors.sources.kafka.rejects import REJECTS
 
 _SYSTEM_PREFIXES = ("__", "_confluent", "_schemas", "_redpanda")
 

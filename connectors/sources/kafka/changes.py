@@ -1,9 +1,8 @@
-"""A topic's messages as changes: to its own table, or to the table of the messages that no other could take."""
+"""What a topic's messages mean for its table."""
 
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,17 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.contract import SchemaVersion
 from connectors.sources.kafka.fields import FieldType, Form, UndecodableError
-from connectors.sources.kafka.layouts import KEY, OFFSET, field_name, has_envelopes, key_form
+from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, NULL, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.resume_token import TopicProgress, in_era
 from connectors.sources.kafka.values import Cells, cells, tokens_of, unavailable
-from connectors.types.arrays import Mask, Vector, arrow_type, null_where, patch
+from connectors.types.arrays import Mask, Vector, null_where, patch
 from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
 from connectors.types.from_text import to_rows
 from connectors.types.schema import Column, Schema
-from connectors.types.to_text import to_text
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 """Headers of the create and the delete that Debezium makes of a changed key."""
@@ -33,23 +31,6 @@ _NO_OLD_ROW = "it lacks the old values of the key that was named: the source mus
 _NO_KEY = "it changes a row, and the table has no key: name one with key, under datasets"
 _SALT = os.urandom(16)
 """Digests are recorded, and a plain one would confirm a guess at a protected key. A restart may repeat one delete."""
-_REJECT_TYPES = {
-    "topic": "string",
-    "partition": "int",
-    "offset": "long",
-    "key": "binary",
-    "value": "binary",
-    "reason": "string",
-}
-_REJECT_COLUMNS = tuple(Column(id=name, name=name, type=each, source_type=each) for name, each in _REJECT_TYPES.items())
-REJECTS = Dataset(
-    namespace="",
-    table="lakehouse_rejects",
-    kind="rejects",
-    layout=Schema(columns=_REJECT_COLUMNS, key=("topic", "partition", "offset")),
-    loadable=False,
-    holds_rejects=True,
-)
 
 
 class _Change(NamedTuple):
@@ -234,25 +215,10 @@ def _cells(spelt: pa.Array, fields: Sequence[FieldType | None], codes: Vector, t
 def _own_cells(column: Column, messages: Sequence[Message]) -> Cells:
     if column.id == KEY.id:
         raw = pa.array([each.record.key for each in messages], pa.binary())
+    elif column.id == PARTITION.id:
+        raw = pa.array([each.record.partition for each in messages]).cast(pa.string()).view(pa.binary())
     else:
-        raw = pa.array([getattr(each.record, column.id) for each in messages]).cast(pa.string()).view(pa.binary())
+        raw = pa.array([each.record.offset for each in messages]).cast(pa.string()).view(pa.binary())
     rows = to_rows(Schema(columns=(column,)), [raw])
     original = rows.originals.get(column.name, pa.nulls(len(raw)))
     return Cells(rows.values.column(0).chunk(0), rows.identity[0], np.asarray(original.is_valid()))
-
-
-def rejections(
-    schema_version: SchemaVersion, messages: Sequence[Message], position: Position, era: int, *, with_bytes: bool
-) -> Changes:
-    def text(column: Column) -> pa.Array:
-        type_ = _REJECT_TYPES[column.id]
-        if type_ == "binary" and not with_bytes:
-            return pa.nulls(len(messages), pa.binary())
-        values = [getattr(each if column.id == "reason" else each.record, column.id) for each in messages]
-        return to_text(pa.array(values, arrow_type(type_)), type_).view(pa.binary())
-
-    schema, count = schema_version.wanted, len(messages)
-    rows = to_rows(schema, list(map(text, schema.columns)))
-    rows = replace(rows, identity=[*rows.identity[:-1], in_era(rows.identity[-1], era)])
-    times = np.array([each.time for each in messages], np.int64)
-    return Changes(REJECTS.name, schema, rows, pa.repeat(INSERT, count), np.full(count, position), times)

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Raw
 
 from connectors.errors import LakehouseError
+from connectors.sources.kafka.avro import AvroSchema
 from connectors.sources.kafka.fields import BARE_ENVELOPE, PLAIN, ConnectSchema, Form, UndecodableError, form_of
-from connectors.sources.kafka.schema_registry import AvroSchema, SchemaRegistry
+from connectors.sources.kafka.schema_registry import SchemaRegistry
 from connectors.types.calendar import DAY, LAST_DAY
 
 Row = dict[str, Raw]

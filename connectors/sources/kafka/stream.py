@@ -11,12 +11,12 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.log_options import Replay, ReplayingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
-from connectors.sources.kafka.changes import REJECTS, rejections
 from connectors.sources.kafka.client import KafkaClient, Offsets, OutOfRangeError, TopicError
 from connectors.sources.kafka.layouts import learnt
 from connectors.sources.kafka.messages import NO_REGISTRY, Message, MessageParser
 from connectors.sources.kafka.ordering import PartitionBuffer, shed
 from connectors.sources.kafka.readers import TopicReader, TopicReaders
+from connectors.sources.kafka.rejects import REJECTS, rejections
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
 

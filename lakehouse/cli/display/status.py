@@ -30,7 +30,8 @@ def show_status(status: Status) -> None:
 def keep_showing_status(statuses: Iterable[Status], *, as_json: bool) -> None:
     """In place on a terminal, and otherwise one after another."""
     in_place = console.is_terminal and not as_json
-    with suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) if in_place else nullcontext() as live:
+    display = Live(console=console, auto_refresh=False) if in_place else nullcontext()
+    with suppress(KeyboardInterrupt), display as live:
         for status in statuses:
             if live:
                 # The screen may cut it short, so what is wrong comes first.

@@ -135,7 +135,7 @@ class _RayResidents(Generic[Resident]):
                 seats = self._executor.seats(fresh=True)
                 if self._homes.get(key) not in seats:
                     # By a hash, so that after a restart a key finds its cache again.
-                    self._homes[key] = max(seats, key=lambda each: hashlib.sha256(f"{key}{each}".encode()).digest())
+                    self._homes[key] = max(seats, key=lambda each: _score(key, each))
             seat = self._homes[key]
             if seat not in self._actors:
                 # It takes no CPU from Ray's count, so an idle one leaves its node to the loads.
@@ -156,3 +156,7 @@ def _awaited(reference: Any, check: Check) -> object:
 def _kill(actor: Any) -> None:
     with suppress(Exception):
         ray.kill(actor)
+
+
+def _score(key: str, seat: Seat) -> bytes:
+    return hashlib.sha256(f"{key}{seat}".encode()).digest()

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.iceberg.catalog import Lake
@@ -64,14 +65,14 @@ def open_tables(lake: Lake, task: Task, selected: SelectedDataset) -> TablePair:
 class DatasetApplier:
     """One dataset's backlog and apply position, with the tables that it feeds.
 
-    After any error but SuspendedError, make a new one: that reads what was really committed.
+    After any error but SuspendedError, open it again: that reads what was really committed.
     """
 
     def __init__(
-        self, lake: Lake, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
+        self, tables: TablePair, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
     ) -> None:
         self.selected = selected
-        self.tables = open_tables(lake, task, selected)
+        self.tables = tables
         self._zone = zone
         self._logs = dict(zip(METHODS, logs, strict=True))
         self._task = task
@@ -89,8 +90,15 @@ class DatasetApplier:
             TableMaintenance(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
             for retention in (None, selected.config.history_retention)
         ]
-        if self.tables.was_damaged:
-            self._request_reload("one of its tables was rolled back or dropped")
+
+    @classmethod
+    def open(
+        cls, lake: Lake, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
+    ) -> Self:
+        applier = cls(open_tables(lake, task, selected), zone, logs, task, selected)
+        if applier.tables.was_damaged:
+            applier._request_reload("one of its tables was rolled back or dropped")
+        return applier
 
     @property
     def is_waiting(self) -> bool:

@@ -85,7 +85,7 @@ class ApplyWorker:
         with self._lock:
             lake, (generation, applier) = self._lake, self._open.get(handle.selected.name, (None, None))
         if applier is None or generation != handle.generation:
-            applier = DatasetApplier(lake, self._zone, self._logs, self._task, handle.selected)
+            applier = DatasetApplier.open(lake, self._zone, self._logs, self._task, handle.selected)
             with self._lock:
                 self._open[handle.selected.name] = handle.generation, applier
         return applier
