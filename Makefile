@@ -15,9 +15,8 @@ VERSION := -c 'import sys; print("%d.%d" % sys.version_info[:2])'
 # By file, so that a file's slow fixtures start in only one worker. Tests wait a lot, so three fill two cores.
 PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 # What `make test` runs. These need only PostgreSQL and the `test` group of pyproject.toml.
-MAIN_TESTS := tests/unit tests/end_to_end/test_tutorial.py \
-	$(patsubst %,tests/end_to_end/postgres/test_%.py,row_changes schema_changes selection reload_and_compare verify) \
-	tests/end_to_end/service/test_python_api.py tests/end_to_end/privacy/test_landing.py
+MAIN_TESTS := tests/unit $(patsubst %,tests/end_to_end/%.py,test_tutorial service/test_query service/test_python_api \
+	$(addprefix postgres/test_,setup selection row_changes schema_changes gaps reload_and_compare verify))
 
 .PHONY: help demo unit test test-all test-rest lint bench chaos python postgres
 .NOTPARALLEL:
