@@ -85,9 +85,9 @@ class AwsAccess:
             attempts=int(float(setting("max-retries") or _ATTEMPTS - 1)) + 1,
         )
 
-    @cached(LRUCache(16), lock=_using_sessions)
+    @cached(LRUCache(16), condition=threading.Condition())
     def client(self) -> Any:
-        """Shared by all who have the same access."""
+        """Shared by all who have the same access. With the condition, threads that ask together wait for one."""
         return self.new_client()
 
     def new_client(self) -> Any:
