@@ -1,6 +1,6 @@
 """Tokens and ciphertexts of a column of text. docs/guides/privacy.md has their formats.
 
-`cryptography` takes one value at a time, so this is the one place where data goes through a Python loop.
+`cryptography` takes one value at a time, so the values go through a Python loop here.
 """
 
 import os
