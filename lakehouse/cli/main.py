@@ -5,6 +5,8 @@ import gc
 import io
 import os
 import sys
+import threading
+from contextlib import suppress
 from importlib import metadata
 from typing import Annotated, Any
 
@@ -82,11 +84,25 @@ def main() -> None:
     # Importing makes millions of objects that all stay, and NumPy's BLAS would start threads that we never use.
     gc.set_threshold(50_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    atexit.register(gc.freeze)
+    status = 1
+    # It is registered first, so it runs after the libraries' own handlers.
+    atexit.register(lambda: _leave(status))
     try:
         app(prog_name="lakehouse")
+    except SystemExit as end:
+        status = end.code if isinstance(end.code, int) else int(end.code is not None)
+        raise
     except BrokenPipeError:
         os._exit(1)
     except Exception as error:
         complain(explain(error))
         sys.exit(1)
+
+
+def _leave(status: int) -> None:
+    gc.freeze()
+    # A thread that we gave up waiting for, as when Snowflake hangs, can crash an interpreter that is being torn down.
+    if threading.active_count() > 1:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
