@@ -33,7 +33,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Changes:
-    """Consecutive changes of one dataset, in commit order. A key change is a delete and an insert."""
+    """Consecutive changes of one dataset, in commit order. A key change is a delete and an insert.
+
+    With no key, every column counts as part of it: a delete has the whole row, and any update is a key change.
+    """
 
     dataset: str
     schema: Schema

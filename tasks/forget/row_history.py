@@ -15,7 +15,7 @@ from connectors.object_store.store import MissingObjectError
 from connectors.types.arrays import mask, whole
 from connectors.types.schema import Column, Schema, element_of
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, SEQUENCE
-from tasks.landing_zone.header_values import members_of
+from tasks.landing_zone.header_values import members_of, without_occurrences
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.privacy.methods import as_text
@@ -146,6 +146,8 @@ class RowHistory:
     def is_waiting(self, keys: Collection[str]) -> bool:
         """Whether a landing file that storage has not passed has one of these keys."""
         wanted, passed = pa.array(list(keys), pa.string()), self.copy.passed
+        if not self.copy.tables[0].layout.columns.key:
+            wanted = pa.concat_arrays([wanted, without_occurrences(wanted)])
         batches = (rows for log in self.copy.logs.values() for rows in self._landed(log, [KEY], passed))
         return any(pc.any(pc.is_in(rows[KEY], wanted)).as_py() for rows in batches)
 

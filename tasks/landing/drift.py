@@ -1,11 +1,14 @@
 """What a change in the source's catalog means for the rows in the lake."""
 
 from connectors.sources.contract import SchemaVersion
+from tasks.landing.keyless import load_for_keyless
 from tasks.landing_zone.dataset_state import LoadRequest
 
 
 def required_load(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> LoadRequest | None:
     """The load that makes the lake right again. None if the change can be applied in place."""
+    if request := load_for_keyless(old, new):
+        return request
     if reason := _column_change(old, new, has_originals=has_originals) or _hidden_change(old, new):
         return LoadRequest(reason=reason)
     if added := [part for part in new.dataset.parts if part not in old.dataset.parts]:

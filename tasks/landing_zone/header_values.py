@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from connectors.types.arrays import replace_all, whole
+from connectors.types.arrays import Vector, replace_all, whole
 
 _KEY_PART = r"(?P<part{}>(?s:[^|\\]|\\.)*)"
 _STRING = r'"(?s:[^"\\]|\\.)*"'
@@ -26,6 +26,16 @@ def decode_key(keys: pa.Array, count: int) -> list[pa.Array]:
         return [keys]
     parts = pc.extract_regex(keys, "^" + r"\|".join(map(_KEY_PART.format, range(count))) + "$").flatten()
     return [pc.replace_substring_regex(part, r"\\([\\|])", r"\1") for part in parts]
+
+
+def with_occurrences(hashes: pa.Array | pa.ChunkedArray, occurrences: Vector) -> pa.Array:
+    """The hdr__key of rows that have no key: each one's hash, and its number among equal rows."""
+    return whole(pc.binary_join_element_wise(hashes, pa.array(occurrences).cast(pa.string()), "-"))
+
+
+def without_occurrences(keys: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Only the hashes, which is all that landing files have."""
+    return whole(pc.list_element(pc.split_pattern(keys, "-", max_splits=1), 0))
 
 
 def escaped(text: pa.Array) -> pa.Array:

@@ -269,5 +269,5 @@ def _method(selected: SelectedDataset, dataset: Dataset) -> tuple[Method, str]:
     elif config.missing_rows == "keep":
         reason = "missing_rows is keep, and the log would delete them"
     else:
-        return "cdc", f"the log carries its key ({', '.join(key)})"
+        return "cdc", f"the log carries its key ({', '.join(key)})" if key else "the log carries its whole rows"
     return "reload_and_compare", reason

@@ -33,6 +33,7 @@ from tasks.selection.selection import METHODS, Method, SelectedDataset
 from tasks.storage.schema.holds import describe_change
 from tasks.storage.target.load_rows import LoadRows
 from tasks.tables.target_table import TargetTable, owner_of
+from tasks.verify.equal_rows import keys_with_hashes
 from tasks.verify.findings import Finding, allowing_for_stopped, compare_rows
 from tasks.verify.results import Verification, note_verifications
 
@@ -176,7 +177,8 @@ class _Verifier:
         reading.prove_key(files, scratch)
         rows = LoadRows(reading.store, landed(version.wanted), files, scratch, reading.keyring)
         ignoring = (self._keys(entry, read.position or 0) for entry in changed_since)
-        finding = compare_rows(self._finding(selected), rows, table, selected.config, ignoring)
+        keys = ignoring if version.wanted.key else keys_with_hashes(ignoring, rows, table.pending)
+        finding = compare_rows(self._finding(selected), rows, table, selected.config, keys)
         if finding.result == "different" and self._is_live and read.position is None:
             against_last_read = self._compare_with_last_read(selected)
             if against_last_read and against_last_read.result == "equal":

@@ -22,7 +22,8 @@ def changes_of(dataset: str, route: MysqlRoute, images: Images) -> Changes | Non
     """None if the images lack what no earlier version can supply."""
     wanted, kinds = route.version.wanted, kinds_of(route.version)
     afters = np.flatnonzero(images.is_after)
-    rekeyed = afters[_any_differs(images, [route.places[name] for name in wanted.key], afters)]
+    key = wanted.key or wanted.names
+    rekeyed = afters[_any_differs(images, [route.places[name] for name in key], afters)] if wanted.key else afters
     operations, kept = images.operations.copy(), np.ones(len(images.operations), np.bool_)
     operations[rekeyed - 1], operations[rekeyed] = DELETE, INSERT
     kept[afters - 1], kept[rekeyed - 1] = False, True
@@ -34,9 +35,9 @@ def changes_of(dataset: str, route: MysqlRoute, images: Images) -> Changes | Non
         place = route.places[name]
         # What an update did not change may be only in the image before it.
         sources = rows - (is_after & ~images.has(place, rows))
-        omitted = None if name in wanted.key else is_delete
+        omitted = None if name in key else is_delete
         absent = ~images.has(place, sources) & (True if omitted is None else ~omitted)
-        if absent.any() and (name in wanted.key or not is_after[absent].all()):
+        if absent.any() and (name in key or not is_after[absent].all()):
             return None
         # A generated column changes with those that it is made from, whether or not the image has it.
         if name in route.version.dataset.derived and not images.has(place, rows[~is_delete]).all():

@@ -57,7 +57,6 @@ def describe(
         f"the log may not show all changes to a table of the engine {table.engine}": table.engine not in _ENGINES,
         f"the log shows writes to it as those of the MERGE table {qualified_name(*merged_in or table.name)}": merged_in,
         f"its virtual column {''.join(volatile[:1])} may be one thing in the log and another when read": volatile,
-        "it has no primary key": key is None,
         f"the log's form of its column {''.join(unknown[:1])} is not known": unknown,
         f"we may not see what cascades into {''.join(qualified_name(*name) for name in hidden[:1])}": hidden,
     }

@@ -80,4 +80,4 @@ def _route(version: SchemaVersion, table: TableMap) -> MysqlRoute | None:
     if dataset.detail["index"] == "primary" and table.key != {places[name] for name in dataset.layout.key}:
         return None
     wanted = version.wanted
-    return MysqlRoute(version, places) if wanted.key and {*wanted.key} <= {*wanted.names} else None
+    return MysqlRoute(version, places) if {*wanted.key} <= {*wanted.names} else None

@@ -7,6 +7,7 @@ from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.catalog import Contents, PgKey, PgRelation, Publication
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
+from connectors.sources.postgres.keyless import why_keyless_is_unfit
 from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_of, held_as
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.schema import Column, Schema
@@ -20,7 +21,7 @@ RELATION_KINDS = {
 }
 
 
-def describe(relation: PgRelation, contents: Contents) -> Dataset:
+def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: bool) -> Dataset:
     held = {str(column.number): held_as(contents.types, column.type, column.modifier) for column in relation.columns}
     columns = tuple(
         Column(id=str(c.number), name=c.name, type=held[str(c.number)][0], source_type=c.type_name)
@@ -32,7 +33,7 @@ def describe(relation: PgRelation, contents: Contents) -> Dataset:
         table=relation.name,
         kind=RELATION_KINDS[relation.kind],
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
-        no_cdc=_why_not_cdc(relation),
+        no_cdc=_why_not_cdc(relation, contents, publication_is_ours=publication_is_ours),
         problem=_problem(relation),
         fingerprints=_fingerprints(relation, contents.types, contents.publication),
         parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
@@ -83,9 +84,11 @@ def _key_names(relation: PgRelation) -> tuple[str, ...]:
     return tuple(names[number] for number in key.numbers) if key else ()
 
 
-def _why_not_cdc(relation: PgRelation) -> str | None:
+def _why_not_cdc(relation: PgRelation, contents: Contents, *, publication_is_ours: bool) -> str | None:
     if relation.kind not in "rp":
         return f"a {RELATION_KINDS[relation.kind]} has no change log"
+    if _identity_key(relation) is None:
+        return why_keyless_is_unfit(relation, contents, publication_is_ours=publication_is_ours)
     for member in relation.family():
         subject = "it" if member is relation else f"its partition {member.name}"
         if reason := _unfit(member):

@@ -105,7 +105,10 @@ class Messages:
         return self._string(self.body(index), 9)[0]
 
     def tuples(self, indices: Vector, width: int, wanted: Sequence[int], key: Sequence[int]) -> Tuples:
-        """Decode the `wanted` columns of row messages that all belong to one relation."""
+        """Decode the `wanted` columns of row messages that all belong to one relation.
+
+        With no `key`, a delete keeps its whole row, and every update that has its old row counts as a key change.
+        """
         kinds, first = self.kinds[indices], self.bodies[indices] + 4
         paired = (kinds == UPDATE) & (self._bytes[first] != _NEW)
         # One entry for each tuple, so an update that carries an old tuple has two.
@@ -117,7 +120,7 @@ class Messages:
             *_, (_, _, past_old) = self._walk(offsets[old], width)
             offsets[new] = past_old + 3
         text, unsent = self._columns(offsets, width, wanted, new, self.ends[indices][owner])
-        rekeyed = np.zeros(len(new), np.bool_)
+        rekeyed = np.full(len(new), not key)
         for column in key:
             rekeyed |= mask(pc.not_equal(text[column].take(old), text[column].take(new)))
         operations = kinds[owner]
@@ -132,10 +135,12 @@ class Messages:
         # A delete keeps its key alone, whatever the replica identity sent.
         without_deletes = pa.array(rows, mask=deletes)
 
+        identifying = key or wanted
+
         def kept_text(column: int) -> pa.Array:
-            if len(new) == 0 and (column in key or text[column].null_count >= len(rows)):
+            if len(new) == 0 and (column in identifying or text[column].null_count >= len(rows)):
                 return text[column]
-            return text[column].take(rows if column in key else without_deletes)
+            return text[column].take(rows if column in identifying else without_deletes)
 
         return Tuples(
             indices[owner[rows]],

@@ -1,6 +1,7 @@
 """PostgreSQL as a source. What reads rows is imported late, so that `lakehouse status` needs no Arrow."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.query import Queryable, Session
@@ -24,6 +25,7 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
         self._catalog = PostgresCatalog(self._server, context.publication or context.name)
         kind = GivenPublication if context.publication else OwnPublication
         self.log = PostgresLog(self._catalog, context.name, kind(self._catalog))
+        self._describe = partial(describe, publication_is_ours=not context.publication)
         self._described: tuple[Contents | None, list[Dataset]] = None, []
 
     def identity(self) -> str:
@@ -33,7 +35,7 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
     def discover(self) -> Sequence[Dataset]:
         contents = self._catalog.contents()
         if contents is not self._described[0]:
-            datasets = [describe(relation, contents) for relation in contents.relations]
+            datasets = [self._describe(relation, contents) for relation in contents.relations]
             self._described = contents, sorted(datasets, key=lambda dataset: dataset.name)
         return self._described[1]
 

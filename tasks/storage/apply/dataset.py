@@ -170,6 +170,9 @@ class DatasetApplier:
         if writer.lacks_values:
             self._request_reload("an unchanged value was not in the lake")
             writer.note_stale()
+        elif writer.lacks_rows:
+            self._request_reload("it has no key, and a row that was deleted or updated was not in the lake")
+            writer.note_stale()
         elif has_stale_rows(plan.cascade_checks, self._zone.store, writer):
             self._request_reload("a foreign key cascaded to its rows")
             writer.note_stale()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
@@ -15,6 +14,7 @@ from connectors.object_store.store import ObjectStore
 from connectors.types.arrays import Vector
 from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
+from tasks.landing_zone.header_values import with_occurrences
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import comparable
@@ -55,8 +55,7 @@ class LoadRows:
     def _numbered(self, rows: pa.Table, first: int) -> pa.Table:
         if self._earlier is None or KEY not in rows.column_names:
             return rows
-        occurrences = pa.array(self._earlier[first : first + len(rows)] + 1).cast(pa.string())
-        keys = pc.binary_join_element_wise(rows[KEY], occurrences, "-")
+        keys = with_occurrences(rows[KEY], self._earlier[first : first + len(rows)] + 1)
         return rows.set_column(rows.column_names.index(KEY), KEY, keys)
 
     def _count_earlier_equals(self) -> Vector:

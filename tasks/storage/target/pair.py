@@ -94,16 +94,16 @@ class TablePair:
 
     def protect(self, schema: Schema) -> None:
         """Bring the tables' values under the privacy rules of this schema, in their pending commits."""
-        self.privacy_rewrite(self.both[::-1], schema, self._is_live)
+        self.privacy_rewrite(self.both[::-1], schema, self.is_live)
 
     def protect_history(self, changes: TargetTable | None) -> None:
         """Commit the current table's privacy rules to a changes table that is behind, or has columns of its own."""
         if changes and self.current:
-            self.privacy_rewrite([changes], self.current.layout.columns, self._is_live)
+            self.privacy_rewrite([changes], self.current.layout.columns, self.is_live)
             if changes.needs_erasure and changes.is_changed:
                 changes.commit(changes.progress)
 
-    def _is_live(self, keys: pa.Array) -> Mask:
+    def is_live(self, keys: pa.Array) -> Mask:
         assert self.current
         self.index.follow(self.current.pending)
         return np.asarray(self.index.locate(self.index.digests(keys)) != NOWHERE)

@@ -18,6 +18,7 @@ from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.unsent import filled
 from tasks.tables.former_columns import Reshaping
@@ -46,6 +47,8 @@ class PairWriter:
         self.is_loaded = tables.is_loaded
         self.lacks_values = False
         """Whether a change was left out for want of an unsent value, so that a reload is needed."""
+        self.lacks_rows = False
+        """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
         self._feed = feed
         self._old_fields: list[tuple[str, IcebergField]] = []
         """For each column that has changed type since the last whole reload: its name, and its old field."""
@@ -70,7 +73,8 @@ class PairWriter:
         names = list(lake_columns(layout.columns))
         if self.progress.moves_marked_after is None:
             self.progress.moves_marked_after = self.progress.sequence
-        for some in parquet.gathered(changes):
+        batches = parquet.gathered(changes)
+        for some in batches if layout.columns.key else filter(len, map(self._with_keys, batches)):
             for whole in filled(some, layout.names, partial(stored_rows, current, index)):
                 self.lacks_values |= bool(whole.lost) and not is_irreplaceable
                 if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
@@ -93,6 +97,7 @@ class PairWriter:
             self._reload(current, load, rows, retyped_columns(earlier, layout) if earlier else {})
         self.is_loaded = True
         self.lacks_values &= load.partial
+        self.lacks_rows &= load.partial
 
     def delete_all(self, layout: TableLayout, operation: str, time: int) -> None:
         current = self.evolve(layout).pending
@@ -141,6 +146,12 @@ class PairWriter:
         if (changes := self.tables.changes) and changes.former.stale_since is None:
             changes.former.stale_since = self._history_whole_to(changes, time.time_ns() // 1000)
             self._has_moved_gap = True
+
+    def _with_keys(self, changes: pa.Table) -> pa.Table:
+        """For a table with no key. All earlier changes must have been applied."""
+        keyed = with_keys(changes, self.tables.is_live)
+        self.lacks_rows |= keyed.lacks_rows
+        return keyed.rows
 
     def _first_load(self, load: Loaded, rows: LoadRows) -> None:
         names, counts = list(lake_columns(load.columns)), self.progress.counts

@@ -15,7 +15,7 @@ def mysql():
 
 @pytest.fixture
 def granted(pipeline):
-    """A pipeline whose user has SELECT on each table by itself: t by CDC, and keyless by reload and compare."""
+    """A pipeline whose user has SELECT on each table by itself: t has a key, and keyless has none."""
     db = pipeline.db
     db("CREATE TABLE t(id int PRIMARY KEY, v text); CREATE TABLE keyless(v int); CREATE TABLE kept(id int PRIMARY KEY)")
     db("INSERT INTO t VALUES (1, 'a'); INSERT INTO keyless VALUES (1)")

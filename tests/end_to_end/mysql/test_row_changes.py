@@ -160,4 +160,4 @@ def test_tables_that_the_log_cannot_serve_are_reloaded_and_compared(pipeline):
         pipeline.sync()
         pipeline.assert_equal()
     followed = {each.name.split(".")[1] for each in pipeline.status().datasets if each.method == "cdc"}
-    assert (followed, len(pipeline.status().datasets)) == ({"by_unique", "isam"}, 5)
+    assert (followed, len(pipeline.status().datasets)) == ({"keyless", "by_unique", "isam"}, 5)

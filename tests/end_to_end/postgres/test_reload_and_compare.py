@@ -93,7 +93,7 @@ def test_tables_that_cdc_cannot_serve_are_never_published_and_still_follow(pipel
     pipeline.assert_equal()
     assert (pipeline.rows("deferred"), pipeline.rows("derived")) == ([(1, "b"), (2, "a")], [(1, 5, 15)])
     assert {each.name: each.reason for each in pipeline.status().datasets if each.method != "cdc"} == {
-        "public.keyless": "it has no primary key",
+        "public.keyless": "it has no primary key, and its replica identity is not FULL",
         "public.deferred": "it has a deferrable primary key",
         "public.derived": "it has a generated column (b), which the log omits",
         "public.unlogged": "it is unlogged",
