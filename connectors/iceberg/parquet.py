@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from connectors.iceberg.page_cuts import PAGE_BYTES, row_groups
 from connectors.types.arrays import arrow_type
 from connectors.types.schema import element_of
 from connectors.types.sizes import copying_long_values, fixed_width, is_list, long_columns, slices, value_sizes
@@ -24,6 +25,8 @@ _ARRAY_BYTES = 512
 """What Arrow needs for an array, beside its values."""
 _FEWEST_ROWS = 1024
 """In smaller batches, reading costs more for each batch than for its rows."""
+_WORDY_BYTES = 1024
+"""Bounds of values that are this long on average would take much room, at two for each page, and prune nothing."""
 _READING = {"arrow_extensions_enabled": False, "pre_buffer": False}
 _FIELD_ID = b"PARQUET:field_id"
 _BOUNDED = b"lakehouse.bounded-row-groups"
@@ -76,8 +79,12 @@ def _has_agreed_order(type_: pa.DataType) -> bool:
     return not pa.types.is_floating(type_) and type_ != pa.uuid()
 
 
+def _is_wordy(column: pa.ChunkedArray) -> bool:
+    return bool(column.nbytes > PAGE_BYTES and column.nbytes > _WORDY_BYTES * len(column))
+
+
 class Writer:
-    """A Parquet writer. Each table becomes one row group, or several if it is too large to be read back at once."""
+    """A Parquet writer. Each table becomes one row group, or several if it is large or has huge values."""
 
     def __init__(self, sink: Any, schema: pa.Schema) -> None:
         self.groups = 0
@@ -93,9 +100,11 @@ class Writer:
     def write(self, rows: pa.Table) -> None:
         rows = pa.table([rows[field.name].cast(field.type) for field in self._schema], schema=self._schema)
         long = long_columns(rows)
-        writer = self._opened(long)
+        wordy = [name for name in rows.column_names if self._writer is None and _is_wordy(rows[name])]
+        writer = self._opened(long, wordy)
         with copying_long_values() if long else nullcontext():
-            for group in [rows] if rows.nbytes <= _MOST_BYTES else slices(rows, BATCH_BYTES):
+            batches = [rows] if rows.nbytes <= _MOST_BYTES else slices(rows, BATCH_BYTES)
+            for group in itertools.chain.from_iterable(map(row_groups, batches)):
                 writer.write_table(group, row_group_size=max(len(group), 1))
                 self.groups += 1
 
@@ -109,7 +118,7 @@ class Writer:
     def footer(self) -> pq.FileMetaData:
         return self._opened().writer.metadata
 
-    def _opened(self, long: Collection[str] = ()) -> pq.ParquetWriter:
+    def _opened(self, long: Collection[str] = (), wordy: Collection[str] = ()) -> pq.ParquetWriter:
         """Columns that begin with `long` values get no dictionary and no bounds, for which Arrow would copy each."""
         if self._writer is None:
             self._long = long
@@ -126,7 +135,11 @@ class Writer:
                 store_schema=False,
                 # Spark cannot read booleans from version 2 pages, which are Arrow's default.
                 data_page_version="1.0",
-                write_statistics=[field.name for field in short if _has_agreed_order(field.type)],
+                data_page_size=PAGE_BYTES,
+                write_page_index=True,
+                write_statistics=[
+                    each.name for each in short if _has_agreed_order(each.type) and each.name not in wordy
+                ],
             )
             self._writer.add_key_value_metadata({_BOUNDED: str(_MOST_BYTES)})
         return self._writer
@@ -139,8 +152,8 @@ def open_file(source: Any, **options: Any) -> pq.ParquetFile:
 class GroupedFile(pq.ParquetFile):  # type: ignore[misc]
     """A Parquet file, ours or another writer's, that `read_group` can read in batches of bounded size."""
 
-    def __init__(self, source: Any) -> None:
-        super().__init__(source, **_READING)
+    def __init__(self, source: Any, metadata: pq.FileMetaData | None = None) -> None:
+        super().__init__(source, metadata=metadata, **_READING)
         self._source = source
         self.is_bounded = _BOUNDED in (self.metadata.metadata or {})
         # By field id, where its column is in a row group. A list has one too, since its elements are primitives.

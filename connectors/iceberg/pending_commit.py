@@ -17,6 +17,7 @@ from connectors.iceberg import parquet
 from connectors.iceberg.location import own_name
 from connectors.iceberg.manifests import SnapshotWriter
 from connectors.iceberg.metrics import BoundsTest, Placement, describe_file, group_bounds
+from connectors.iceberg.pages import PagedFile
 from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partitioning import PartitionAndSort, PartitionBy, SortBy, Values, partition_of
 from connectors.iceberg.row_sets import RowSet
@@ -180,6 +181,15 @@ class PendingCommit:
             low, high = np.searchsorted(positions, [start, start + len(rows)])
             if high > low:
                 yield rows.take(positions[low:high] - start)
+
+    def fetch(self, path: str, positions: Vector, fields: Fields) -> Iterator[pa.Table]:
+        """As `take`, for rows that are asked for again and again: only their pages are read."""
+        with self._input(path) as stream:
+            file = PagedFile(stream)
+            for rows in file.rows(positions, fields):
+                if file.was_costly:
+                    self.table.costly_files.add(path)
+                yield rows
 
     def commit(self, properties: Mapping[str, str | None], notes: Mapping[str, str], *, rewrite: bool = False) -> None:
         """Add a snapshot, with its schema, properties and summary notes, all or nothing. None removes a property."""

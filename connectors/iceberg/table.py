@@ -39,6 +39,8 @@ class LakeTable:
         self._catalog_request = catalog_request
         self._renew_at = _renewal_time(table.io)
         self.name = ".".join(table.name())
+        self.costly_files: set[str] = set()
+        """Data files in which a few rows could not be read without many others. Compaction writes them anew."""
         self._manifests: list[ManifestFile] | None = None
         self._entries: dict[str, list[ManifestEntry]] = {}
 

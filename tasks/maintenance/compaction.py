@@ -1,4 +1,4 @@
-"""Rewriting a table's small files and those with many deleted rows, a bounded step at a time."""
+"""Rewriting a table's small files, and those with many deleted rows or no page index, a bounded step at a time."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -49,7 +49,8 @@ class Compactor:
         ages = table.table.ages()
         known = [_stats(file, deleted[path], ages.get(path, 0)) for path, file in data_files.items()]
         misplaced = [file for file in known if not table.partitioning.suits(data_files[file.path])]
-        data = one_step(misplaced or _in_each_partition(policy.to_rewrite, known, thresholds))
+        costly = [file for file in known if file.path in table.table.costly_files]
+        data = one_step(misplaced or _in_each_partition(policy.to_rewrite, known, thresholds) or costly)
         staying = data_files.keys() - {file.path for file in data}
         stats = {path: _stats(file, 0, 0) for path, file in delete_files.items()}
         # Some engines refuse a delete file that names a data file which the table no longer has.

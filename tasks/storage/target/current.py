@@ -38,7 +38,7 @@ def stored_rows(table: PendingCommit, index: KeyIndex, keys: pa.Array, names: Se
     index.follow(table)
     places = index.locate(index.digests(keys))
     for path, positions in _by_path(index, places[places != NOWHERE]):
-        yield from table.take(path, positions, table.named(names))
+        yield from table.fetch(path, positions, table.named(names))
 
 
 def last_of_each_key(digests: Vector) -> tuple[Vector, Vector]:

@@ -1,5 +1,7 @@
 """Filling in values that the source left out because they had not changed."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -50,21 +52,26 @@ def filled(changes: pa.Table, names: Sequence[str], lookup: Lookup) -> Iterator[
         yield Filled(changes, {})
         return
     moved = mask(changes[MOVED])
-    # A key change is two rows, which must stay together.
-    half = len(changes) // 2
-    half += 1 if moved[half] else 0
-    can_split = 0 < half < len(changes)
-    if whole_changes := _fill(changes, unsent, moved, lookup, _FILL_BYTES if can_split else None):
-        yield whole_changes
+    can_split = len(_edges(moved, 2)) > 2
+    outcome = _fill(changes, unsent, moved, lookup, _FILL_BYTES if can_split else None)
+    if isinstance(outcome, Filled):
+        yield outcome
     else:
-        yield from filled(changes[:half], names, lookup)
-        yield from filled(changes[half:], names, lookup)
+        # Each try that fails has read its values for nothing, so the slices aim at half of the limit.
+        for start, stop in itertools.pairwise(_edges(moved, 2 * math.ceil(outcome / _FILL_BYTES))):
+            yield from filled(changes[start:stop], names, lookup)
+
+
+def _edges(moved: Mask, slices: int) -> list[int]:
+    """Where about so many equal slices begin and end. A key change is two rows, which must stay together."""
+    starts = np.arange(slices) * len(moved) // slices
+    return sorted({0, *(starts + moved[starts]).tolist(), len(moved)})
 
 
 def _fill(
     changes: pa.Table, unsent: Mapping[str, Mask], moved: Mask, lookup: Lookup, limit: int | None
-) -> Filled | None:
-    """None if that would take more than `limit` bytes."""
+) -> Filled | int:
+    """If that would take more than `limit` bytes, it gives only an estimate of how many."""
     count, keys = len(changes), whole(changes[KEY])
     own = np.arange(count)
     # A row under a new key continues from where the delete just before it does.
@@ -73,19 +80,20 @@ def _fill(
     wanting = np.logical_or.reduce(list(unsent.values())) & (previous < 0)
     wanted_keys = keys.take(asks_as[wanting])
     columns = [KEY, ORIGINALS, *unsent]
-    stored, size = [changes.select(columns)[:0]], 0
-    for rows in lookup(wanted_keys.unique(), columns):
+    stored, size, distinct = [changes.select(columns)[:0]], 0, wanted_keys.unique()
+    for rows in lookup(distinct, columns):
         stored.append(rows)
         size += rows.nbytes
         if limit is not None and size > limit:
-            return None
+            return int(max(size, size * len(distinct) // sum(map(len, stored))))
     # Stored rows follow the batch's own. A row with no earlier version points at its own NULL.
     versions = pa.concat_tables([changes.select(columns), *stored])
     at = pc.index_in(wanted_keys, whole(versions[KEY][count:])).fill_null(-1).to_numpy()
     previous[wanting] = np.where(at < 0, own[wanting], at + count)
     sources = {name: _resolve(np.where(rows, previous, own), len(versions)) for name, rows in unsent.items()}
-    if limit is not None and sum(value_sizes(versions[name])[rows].sum() for name, rows in sources.items()) > limit:
-        return None
+    size = sum(int(value_sizes(versions[name])[rows].sum()) for name, rows in sources.items())
+    if limit is not None and size > limit:
+        return size
     # A value that its type cannot hold is in hdr__originals, and is carried over from there.
     members = members_of(whole(versions[ORIGINALS]))
     originals = {name: text.take(sources[name]) if name in sources else text[:count] for name, text in members.items()}

@@ -49,3 +49,19 @@ def test_a_change_whose_unsent_value_is_nowhere_is_left_out_or_flagged():
     whole = fill([("a", ...), ("b", "sent")], {"c": "other"})
     assert whole.without_losses()[KEY].to_pylist() == ["b"]
     assert "(not sent)" in whole.with_losses_noted()[ORIGINALS][0].as_py()
+
+
+def test_unsent_values_that_fill_many_slices_are_not_read_over_and_over(monkeypatch):
+    monkeypatch.setattr("tasks.storage.target.unsent._FILL_BYTES", 10_000)
+    keys, asked = [str(n) for n in range(200)], []
+    rows = rows_of(keys, [None] * 200).append_column(f"{UNSENT}0", pa.repeat(True, 200))
+
+    def lookup(wanted, names):
+        for key in wanted.to_pylist():
+            asked.append(key)
+            yield rows_of([key], [key.zfill(1000)]).select(names)
+
+    slices = [each.rows for each in filled(rows.append_column(MOVED, pa.repeat(False, 200)), ["v"], lookup)]
+    assert pa.concat_tables(slices)["v"].to_pylist() == [key.zfill(1000) for key in keys]
+    assert max(map(len, slices)) <= 10
+    assert len(asked) <= 210
