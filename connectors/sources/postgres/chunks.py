@@ -1,13 +1,13 @@
 """Reading ranges of a table by COPY, in sessions that share an exported snapshot or take their own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.csv
-from psycopg import errors
+from psycopg import errors, pq
 
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.read import Cancellable
@@ -46,8 +46,8 @@ class Range:
     """The relations that hold them."""
 
 
-class RangeReader(Cancellable):
-    """A pool of connections that read ranges by COPY, in an exported snapshot if there is one."""
+class Sessions(Cancellable):
+    """A pool of connections for reads, which adopt an exported snapshot if there is one."""
 
     def __init__(self, server: PostgresServer, snapshot: str | None = None) -> None:
         super().__init__()
@@ -55,50 +55,25 @@ class RangeReader(Cancellable):
         self._name = snapshot
         self._idle: list[PostgresConnection] = []
 
-    def __reduce__(self) -> tuple[type["_Visit"], tuple[SourceContext, str | None]]:
-        return _Visit, (SourceContext(self._server.name, self._server.url, ""), self._name)
-
     def close(self) -> None:
         for connection in self._idle:
             connection.close()
 
-    def read_range(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
-        """In the exported snapshot."""
-        with self._session(version) as connection:
-            connection.take_bytes_as_stored()
-            _lock(connection, version, part)
-            self.require_unaltered(version, part.oids)
-            yield from _locked_rows(connection, version, part)
-
-    def read_alone(self, version: SchemaVersion, parts: Sequence[Range]) -> Iterator[Rows]:
-        """In a snapshot of their own. It never needs a second connection, which a pool may not have."""
-        oids = list(version.dataset.detail["signatures"])
-        with self._session(version) as connection:
-            _require_signatures(connection, version, oids)
-            connection.take_bytes_as_stored()
-            connection.execute("SAVEPOINT unlocked")
-            for part in parts:
-                _lock(connection, version, part)
-                yield from _locked_rows(connection, version, part)
-                connection.execute("ROLLBACK TO unlocked")
-        # The transaction saw the catalog as it had been, while its queries used the names of the moment.
-        self.require_unaltered(version, oids)
-
-    def require_unaltered(self, version: SchemaVersion, oids: Sequence[str]) -> None:
-        """The schema version is older than the snapshot, so if it holds now it held then."""
-        with self._server.transaction("read its catalog") as connection:
-            _require_signatures(connection, version, oids)
-
     @contextmanager
-    def _session(self, version: SchemaVersion) -> Iterator[PostgresConnection]:
+    def session(self, version: SchemaVersion, modes: str = READ_MODES) -> Iterator[PostgresConnection]:
+        """A transaction, which is rolled back at the end."""
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._server.connect()
         interrupt = partial(connection.cancel_safe, timeout=2)
         try:
             with connection.closed_on_error(f"read {version.dataset.name}"), self._interruptible(interrupt):
-                connection.begin(READ_MODES, self._name)
+                connection.begin(modes, self._name)
                 yield connection
+                if connection.closed or connection.info.transaction_status == pq.TransactionStatus.ACTIVE:
+                    # Its rows were not all wanted, and only closing ends a COPY.
+                    connection.close()
+                    return
                 connection.execute("ROLLBACK")
         except _ForbiddenError:
             raise self._forbidden(version) from None
@@ -113,6 +88,40 @@ class RangeReader(Cancellable):
             f"GRANT SELECT ON {table_name(version)} TO {role};\n"
             f"If row-level security applies: {BYPASS_ROW_SECURITY.format(role=role)}",
         )
+
+
+class RangeReader(Sessions):
+    """A reader of ranges that all belong to one snapshot."""
+
+    def __reduce__(self) -> tuple[type["_Visit"], tuple[SourceContext, str | None]]:
+        return _Visit, (self._server.context, self._name)
+
+    def read_range(self, version: SchemaVersion, part: Range) -> Iterator[Rows]:
+        """In the exported snapshot."""
+        with self.session(version) as connection:
+            connection.take_bytes_as_stored()
+            lock(connection, version, part.scope)
+            self.require_unaltered(version, part.oids)
+            yield from _locked_rows(connection, version, part)
+
+    def read_alone(self, version: SchemaVersion, parts: Sequence[Range]) -> Iterator[Rows]:
+        """In a snapshot of their own. It never needs a second connection, which a pool may not have."""
+        oids = list(version.dataset.detail["signatures"])
+        with self.session(version) as connection:
+            require_signatures(connection, version, oids)
+            connection.take_bytes_as_stored()
+            connection.execute("SAVEPOINT unlocked")
+            for part in parts:
+                lock(connection, version, part.scope)
+                yield from _locked_rows(connection, version, part)
+                connection.execute("ROLLBACK TO unlocked")
+        # The transaction saw the catalog as it had been, while its queries used the names of the moment.
+        self.require_unaltered(version, oids)
+
+    def require_unaltered(self, version: SchemaVersion, oids: Sequence[str]) -> None:
+        """The schema version is older than the snapshot, so if it holds now it held then."""
+        with self._server.transaction("read its catalog") as connection:
+            require_signatures(connection, version, oids)
 
 
 class _ForbiddenError(Exception):
@@ -141,18 +150,18 @@ def require_not_rewritten(connection: PostgresConnection, version: SchemaVersion
         raise altered(version.dataset.name)
 
 
-def _require_signatures(connection: PostgresConnection, version: SchemaVersion, oids: Sequence[str]) -> None:
+def require_signatures(connection: PostgresConnection, version: SchemaVersion, oids: Sequence[str]) -> None:
     found = signatures(connection, oids)
     if any(found.get(oid) != version.dataset.detail["signatures"][oid] for oid in oids):
         raise altered(version.dataset.name)
 
 
-def _lock(connection: PostgresConnection, version: SchemaVersion, part: Range) -> None:
+def lock(connection: PostgresConnection, version: SchemaVersion, scope: str) -> None:
     """A query that returns nothing takes the same locks as LOCK, on any kind of relation."""
     columns = ", ".join(map(quoted, version.wanted.names))
     try:
-        connection.execute(f"SELECT {columns} FROM {part.scope} LIMIT 0".encode(connection.codec))
-    except (errors.UndefinedTable, errors.UndefinedColumn):
+        connection.execute(f"SELECT {columns} FROM {scope} LIMIT 0".encode(connection.codec))
+    except (errors.UndefinedTable, errors.UndefinedColumn, errors.InvalidSchemaName):
         raise altered(version.dataset.name) from None
     except errors.InsufficientPrivilege:
         raise _ForbiddenError from None
@@ -166,13 +175,18 @@ def _locked_rows(connection: PostgresConnection, version: SchemaVersion, part: R
     require_not_rewritten(connection, version)
 
 
-def copied_rows(connection: PostgresConnection, version: SchemaVersion, rows: str) -> Iterator[Rows]:
+def copied_rows(
+    connection: PostgresConnection, version: SchemaVersion, rows: str, count: Callable[[int], None] = lambda size: None
+) -> Iterator[Rows]:
+    """`rows` is what follows FROM. `count` is told the bytes of each block."""
     names = version.wanted.names
-    blocks = _copy(connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names))
+    blocks = _copy(connection, f"SELECT {', '.join(map(quoted, names))} FROM {rows}", len(names), count)
     yield from map(partial(typed_rows, version, codec=connection.codec), blocks)
 
 
-def _copy(connection: PostgresConnection, query: str, width: int) -> Iterator[list[pa.Array]]:
+def _copy(
+    connection: PostgresConnection, query: str, width: int, count: Callable[[int], None]
+) -> Iterator[list[pa.Array]]:
     """The text of a query's columns, a block at a time. A row may be huge, so no copy is kept longer than needed."""
     pgconn = connection.pgconn
     # psycopg's own COPY reader costs several times as much for each row as libpq's.
@@ -187,6 +201,7 @@ def _copy(connection: PostgresConnection, query: str, width: int) -> Iterator[li
             room -= size + cells
             if room <= 0:
                 del row
+                count(len(block) - 1)
                 with copying_long_values() if size > LONG_VALUE_BYTES else nullcontext():
                     text, block, room = _parse_csv(block, width), bytearray(b"\n"), BLOCK_BYTES
                 yield text
@@ -197,6 +212,7 @@ def _copy(connection: PostgresConnection, query: str, width: int) -> Iterator[li
             break
     connection.results()
     if len(block) > 1:
+        count(len(block) - 1)
         yield _parse_csv(block, width)
 
 

@@ -127,7 +127,7 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
 
     def command(self, text: str, waiting: Callable[[], None] = lambda: None) -> pq.abc.PGresult:
         """Run, through libpq itself, a command that may be slow or that starts a copy."""
-        self.pgconn.send_query(text.encode(self.codec))
+        self.pgconn.send_query(text.encode(self.codec, "surrogateescape"))
         while self.pgconn.flush():
             time.sleep(0.01)
         [result] = self.results(waiting)
@@ -163,6 +163,12 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
             self.execute(f"SET {'LOCAL' if is_local else 'SESSION'} client_encoding = '{encoding}'".encode())
             self.codec = _CODECS[encoding]
 
+    def take_text_as_utf8(self) -> None:
+        """Undo `take_bytes_as_stored` within its transaction. The driver gives no text under SQL_ASCII."""
+        if self.pgconn.parameter_status(b"client_encoding") != b"UTF8":
+            self.execute(b"SET LOCAL client_encoding = 'UTF8'")
+        self.codec = "utf-8"
+
     def wait(self, gen: PQGen[_Result], *arguments: Any, **options: Any) -> _Result:
         def bounded() -> PQGen[_Result]:
             deadline = time.monotonic() + 2 * SILENCE_LIMIT
@@ -182,8 +188,9 @@ class PostgresServer:
     """One PostgreSQL database: new connections to it, and a shared one for short queries."""
 
     def __init__(self, context: SourceContext) -> None:
+        self.context = SourceContext(context.connection, context.url, context.name)
+        """Enough to reach the server from another process."""
         self.name = context.connection
-        self.url = context.url
         scheme, separator, rest = context.url.partition("://")
         try:
             given = conninfo_to_dict(scheme.lower() + separator + rest)

@@ -12,6 +12,7 @@ import psycopg
 
 from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.failpoints import Failpoint
+from connectors.sources.capabilities.chunks import ChunkedLog, ChunkReader
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
 from connectors.sources.capabilities.read import Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
@@ -20,6 +21,7 @@ from connectors.sources.postgres import readiness, replication
 from connectors.sources.postgres.catalog import PostgresCatalog
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication, drop_publication
+from connectors.sources.postgres.writers import Writers
 from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Position
 
@@ -43,7 +45,7 @@ class _Slot:
     retained_bytes: int | None
 
 
-class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
+class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog):
     """Logical decoding of the WAL, through one publication and one replication slot."""
 
     def __init__(self, catalog: PostgresCatalog, slot: str, publication: OwnPublication | GivenPublication) -> None:
@@ -53,6 +55,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
         self._publication = publication
         self._streamed_publication: int | None = None
         self._one_temporary_slot = threading.Lock()
+        self._writers = Writers(self._server, slot, _is_sound)
         # Only until it has passed once: an error is not cached.
         self._require_no_pooler = cache(partial(readiness.require_no_pooler, self._server))
 
@@ -128,13 +131,21 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
 
         name = f"lakehouse_load_{uuid.uuid4().hex}"
         with self._one_temporary_slot, replication.connect(self._server) as connection:
-            if (version := connection.info.server_version) < _FIRST_SOUND_VERSIONS.get(version // 10_000, 0):
+            if not _is_sound(connection.info.server_version):
                 self._renew_sender(connection, name, waiting)
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
             position, exported = replication.create_slot(connection, clause, waiting)
             snapshot = PostgresSnapshot(self._server, exported, position)
         replication.emit_watermark(self._server, self._slot_name)
         return snapshot
+
+    def reads_in_chunks(self, dataset: Dataset) -> bool:
+        return bool(dataset.layout.key) and dataset.no_cdc is None
+
+    def chunk_reader(self) -> ChunkReader:
+        from connectors.sources.postgres.chunk_reader import PostgresChunkReader
+
+        return PostgresChunkReader(self._server, self._writers)
 
     def retained_bytes(self) -> int | None:
         slot = self._slot()
@@ -209,3 +220,7 @@ class PostgresLog(ChangeLog, SnapshotLog, CapturingLog, RetainingLog):
                 return None
         lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]
         return next((replication.parse_lsn(line[1]) for line in lines if line[:1] == [b"%d" % earlier]), 0)
+
+
+def _is_sound(version: int) -> bool:
+    return version >= _FIRST_SOUND_VERSIONS.get(version // 10_000, 0)

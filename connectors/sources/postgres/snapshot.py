@@ -8,11 +8,11 @@ from connectors.sources.capabilities.read import Read
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, RangeReader, table_name
 from connectors.sources.postgres.connection import PostgresServer
+from connectors.sources.postgres.wal import NOW
 from connectors.types.batch import Position
 
 CHUNK_BYTES = 64 << 20
 """Of the heap. A chunk holds its table's lock, so this also bounds how long DDL waits for us."""
-_NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 
 class PostgresSnapshot(RangeReader):
@@ -24,7 +24,7 @@ class PostgresSnapshot(RangeReader):
         self._holder = server.connect()
         with self._holder.closed_on_error("take a snapshot"):
             self._holder.begin(READ_MODES, exported)
-            [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {_NOW}")
+            [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {NOW}")
         super().__init__(server, name)
 
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
@@ -42,7 +42,7 @@ class PooledSnapshot(RangeReader):
 
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         chunk = partial(self.read_alone, version, _ranges(self._server, version, parts))
-        return Read([chunk], self._server.ask(f"SELECT {_NOW}")[0][0], None)
+        return Read([chunk], self._server.ask(f"SELECT {NOW}")[0][0], None)
 
 
 def _ranges(server: PostgresServer, version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:

@@ -1,14 +1,19 @@
 """Each capability's promises, with no lake. Pass these first: their failures point at one method."""
 
+import pickle
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
+import pyarrow as pa
 import pytest
 
+from connectors.errors import LakehouseError
+from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.log_options import CapturingLog, ReplayingStream, RetainingLog
 from connectors.sources.capabilities.read import Readable, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import SchemaVersion
+from connectors.sources.problems import AlteredError
 from connectors.sources.registry import KINDS, is_retaining_identity, kind_of
 from tests.integration.conformance.subjects import SUBJECTS
 
@@ -30,6 +35,15 @@ def log(opened, source):
         if isinstance(log, RetainingLog):
             cleanup.callback(log.release)
         yield log
+
+
+@pytest.fixture
+def reader(opened, source, log):
+    if not isinstance(log, ChunkedLog):
+        pytest.skip("it has no ChunkedLog")
+    assert log.reads_in_chunks(table_of(opened, source).dataset)
+    with closing(log.chunk_reader()) as made:
+        yield made
 
 
 def table_of(opened, source):
@@ -70,6 +84,11 @@ def rows_in(read):
         return sorted(
             tuple(row.values()) for chunk in read.chunks for rows in chunk() for row in rows.values.to_pylist()
         )
+
+
+def rows_of(opening):
+    with opening as chunk:
+        return sorted(tuple(row.values()) for rows in chunk.rows for row in rows.values.to_pylist())
 
 
 def test_every_registered_source_has_a_subject():
@@ -159,3 +178,80 @@ def test_a_change_that_fits_no_schema_version_is_reported_as_missed(opened, sour
         batches = read_to_watermark(stream)
     assert 3 not in [id_ for _, id_, _ in changes_in(batches)]
     assert {name for batch in batches for name in batch.missed} == {table.dataset.name}
+
+
+def test_a_small_dataset_is_one_range_with_the_wanted_columns(opened, source, reader):
+    table = table_of(opened, source)
+    only_id = table.model_copy(update={"wanted": table.wanted.model_copy(update={"columns": table.wanted.columns[:1]})})
+    start = reader.begin(table, lambda reason: None)
+    part = reader.next_range(table, None, None, 1 << 20)
+    assert (part.resume_token, part.share) == (None, 1)
+    assert rows_of(reader.read_range(table, start, part)) == [(1, "a"), (2, "b")]
+    assert rows_of(reader.read_range(only_id, start, part)) == [(1,), (2,)]
+    if reader.is_portable:
+        assert rows_of(pickle.loads(pickle.dumps(reader)).read_range(table, start, part)) == [(1, "a"), (2, "b")]
+
+
+def test_any_reader_goes_on_from_a_resume_token_and_reads_each_unchanged_row_once(opened, source, log, reader):
+    for id_ in range(3, 41):
+        source.insert(id=id_, v="x" * 1000)
+    table = table_of(opened, source)
+    start, token, ids, shares = reader.begin(table, lambda reason: None), None, [], []
+    while token or not shares:
+        assert len(shares) < 100, "the read does not end"
+        with closing(log.chunk_reader()) as another:
+            part = another.next_range(table, None, token, 8000)
+            ids += [id_ for id_, _ in rows_of(another.read_range(table, start, part))]
+        token, shares = part.resume_token, [*shares, part.share]
+        source.insert(id=100 + len(shares), v="later")
+    assert sorted(id_ for id_ in ids if id_ < 100) == list(range(1, 41))
+    assert len(shares) > 1 and shares == sorted(shares) and shares[-1] == 1
+
+
+def test_a_chunk_sees_what_committed_before_the_start_and_nothing_from_its_high_watermark_on(
+    opened, source, log, reader
+):
+    table = table_of(opened, source)
+    with stream_of(log, table)[1] as stream:
+        source.insert(id=3, v="before the start")
+        start = reader.begin(table, lambda reason: None)
+        source.insert(id=4, v="between")
+        with reader.read_range(table, start, reader.next_range(table, None, None, 1 << 20)) as chunk:
+            source.insert(id=5, v="after")
+            ids = {id_ for rows in chunk.rows for id_ in rows.values["id"].to_pylist()}
+            assert chunk.received() > 0
+        positions = {id_: position for _, id_, position in changes_in(read_to_watermark(stream))}
+    assert ids - {4} == {1, 2, 3}
+    assert positions[3] < start.position <= positions[4]
+    assert start.position <= chunk.position and start.time <= chunk.time
+    assert positions[4] < chunk.position or 4 not in ids
+
+
+def test_a_read_of_keys_has_each_row_that_exists_once(opened, source, reader):
+    table = table_of(opened, source)
+    start = reader.begin(table, lambda reason: None)
+    assert rows_of(reader.read_keys(table, start, [pa.array(["2", "7", "2"])])) == [(2, "b")]
+
+
+def test_a_read_goes_on_in_a_later_schema_version(opened, source, reader):
+    table = table_of(opened, source)
+    start = reader.begin(table, lambda reason: None)
+    part = reader.next_range(table, None, None, 1 << 20)
+    source.add_column("extra")
+    with suppress(AlteredError):
+        assert rows_of(reader.read_range(table, start, part)) == [(1, "a"), (2, "b")]
+    later = table_of(opened, source)
+    part = reader.next_range(later, None, None, 1 << 20)
+    assert rows_of(reader.read_range(later, start, part)) == [(1, "a", None), (2, "b", None)]
+
+
+def test_a_reader_outlives_a_chunk_that_was_left_unread_but_not_a_cancel(opened, source, reader):
+    table = table_of(opened, source)
+    start = reader.begin(table, lambda reason: None)
+    part = reader.next_range(table, None, None, 1 << 20)
+    with reader.read_range(table, start, part) as chunk:
+        next(chunk.rows)
+    assert len(rows_of(reader.read_range(table, start, part))) == 2
+    reader.cancel()
+    with pytest.raises(LakehouseError):
+        rows_of(reader.read_range(table, start, part))

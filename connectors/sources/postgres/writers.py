@@ -1,0 +1,108 @@
+"""Waiting for the transactions that are writing to one table, and for no others."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from connectors.sources.capabilities.read import Waiting
+from connectors.sources.postgres import replication
+from connectors.sources.postgres.connection import PostgresServer
+
+# By transaction id, which a transaction keeps when it is prepared. One that has none has written nothing.
+# TRUNCATE and rewrites take the second mode. VACUUM and ANALYZE work under a weaker one.
+_WRITERS = """
+WITH held AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+SELECT DISTINCT coalesce(pg_partition_root(w.relation)::oid, w.relation), x.transactionid::text
+FROM held w JOIN held x USING (virtualtransaction)
+WHERE w.locktype = 'relation' AND w.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+  AND w.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  AND x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'
+"""
+_NAMES = """
+SELECT format('pid %%s (%%s, %%s, since %%s)', pid, usename,
+              coalesce(nullif(application_name, ''), 'no application name'),
+              coalesce(date_trunc('second', xact_start)::text, 'unknown'))
+FROM pg_stat_activity WHERE backend_xid::text = ANY(%(ids)s)
+UNION ALL
+SELECT format('the prepared transaction %%L (%%s, since %%s)', gid, owner, date_trunc('second', prepared))
+FROM pg_prepared_xacts WHERE transaction::text = ANY(%(ids)s)
+"""
+_PUBLICATIONS = """
+SELECT count(*), sum(hashtext(xmin::text))
+FROM (SELECT xmin FROM pg_publication UNION ALL SELECT xmin FROM pg_publication_rel {}) catalog_rows
+"""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
+
+
+class Writers:
+    """The writers of one database's tables. `is_sound` says of a server's version whether its WAL sender notices a
+    table that is published under an open write."""
+
+    def __init__(self, server: PostgresServer, prefix: str, is_sound: Callable[[int], bool]) -> None:
+        self._server = server
+        self._prefix = prefix
+        self._is_sound = is_sound
+        self._lock = threading.Lock()
+        self._publications: object = None
+        self._is_renewed = False
+        """Whether the stream has been asked to reconnect since the publications last changed."""
+        self._early: dict[int, set[str]] = {}
+        """By table: the writers that may predate its publication, and that outlived the last reconnect."""
+
+    def await_published(self, table: int, name: str, waiting: Waiting) -> None:
+        """Return once the stream is sure to get every change to the table that commits from now on."""
+        # What a transaction wrote before its table was published is never sent.
+        self.await_open(table, name, waiting)
+        with self._server.transaction("read its catalog") as connection:
+            if self._is_sound(version := connection.info.server_version):
+                return
+            schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace" if version >= 150_000 else ""
+            publications = connection.execute(_PUBLICATIONS.format(schemas).encode()).fetchone()
+        while not self._renew_sender(table, publications):
+            self.await_open(table, name, waiting)
+
+    def await_open(self, table: int, name: str, waiting: Waiting) -> None:
+        """Wait for those that are open now. Later ones do not count, or a busy table would never be free of them."""
+        awaited = self._open().get(table, set())
+        for is_time_to_tell in pauses() if awaited else ():
+            awaited &= self._open().get(table, set())
+            if not awaited:
+                return
+            if is_time_to_tell:
+                names = "; ".join(each for (each,) in self._server.ask(_NAMES, {"ids": list(awaited)}))
+                waiting(f"open transactions on {self._server.name} that write to {name} to end: {names}")
+
+    def _renew_sender(self, table: int, publications: object) -> bool:
+        """Have the stream connect again, which serves all tables whose early writers have ended. False if this
+        table's have not."""
+        with self._lock:
+            if publications != self._publications:
+                self._early, self._publications, self._is_renewed = self._open(), publications, False
+            if self._is_renewed and table not in self._early:
+                return True
+            now = self._open()
+            left = {oid: both for oid, ids in self._early.items() if (both := ids & now.get(oid, set()))}
+            if table in left:
+                return False
+            replication.emit_watermark(self._server, self._prefix + replication.RECONNECT)
+            self._early, self._is_renewed = left, True
+            return True
+
+    def _open(self) -> dict[int, set[str]]:
+        """By table, with its partitions: the ids of the transactions that hold a write lock on it."""
+        writers = defaultdict(set)
+        for table, transaction in self._server.ask(_WRITERS):
+            writers[table].add(transaction)
+        return dict(writers)
+
+
+def pauses() -> Iterator[bool]:
+    """Sleep before each look at something slow, longer each time. True about once a second."""
+    pause, told_at = _FIRST_PAUSE, time.monotonic()
+    while True:
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+        is_time_to_tell = time.monotonic() - told_at >= 1
+        told_at = time.monotonic() if is_time_to_tell else told_at
+        yield is_time_to_tell
