@@ -8,6 +8,7 @@ from connectors.stored import stored_as
 from connectors.types.schema import Schema
 from tasks.documents import FORMAT, Document
 from tasks.landing_zone.dataset_state import DatasetState
+from tasks.landing_zone.edits import Edit
 
 _EVENTS_KEPT = 200
 
@@ -67,6 +68,23 @@ class SchemaChanged(BaseModel, frozen=True):
     """Whether no reload will bring the values of a column that changed type."""
 
 
+class Altered(BaseModel, frozen=True):
+    """An entry for a change that the source made to its rows outside the log, and that the lake can repeat.
+
+    It applies to the rows of the entries before it, and to none of those after it.
+    """
+
+    kind: Literal["altered"] = "altered"
+    columns: Schema
+    edits: tuple[Edit, ...] = ()
+    """In order. A column that was renamed, dropped or widened needs none."""
+    position: int
+    time: int
+    """That of the versions that it makes."""
+    ambiguous_since: int | None = None
+    """A row that was written from this time on may be from before the change or after it, and must be read."""
+
+
 class Loaded(BaseModel, frozen=True):
     """An entry for a read that was proved complete. It is the last of its step."""
 
@@ -85,7 +103,7 @@ class Loaded(BaseModel, frozen=True):
     """Whether it has no rows, since the log is about to bring all that there are."""
 
 
-Entry = Annotated[Changed | Cascaded | Truncated | SchemaChanged | Loaded, Field(discriminator="kind")]
+Entry = Annotated[Changed | Cascaded | Truncated | SchemaChanged | Altered | Loaded, Field(discriminator="kind")]
 
 
 class Step(BaseModel, frozen=True):

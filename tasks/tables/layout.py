@@ -49,7 +49,7 @@ def advance(layout: TableLayout | None, schema: Schema) -> TableLayout:
     earlier = schema.counterparts(layout.columns) if layout else [None] * len(schema.columns)
     lineage = dict(zip(layout.columns.columns, layout.lineages, strict=True)) if layout else {}
     lineages = tuple(
-        lineage[was] if was and _holds(was.type, column.type) else uuid.uuid4().hex[:10]
+        lineage[was] if was and field_holds(was.type, column.type) else uuid.uuid4().hex[:10]
         for column, was in zip(schema.columns, earlier, strict=True)
     )
     return TableLayout(columns=schema, lineages=lineages)
@@ -105,7 +105,7 @@ def evolved_fields(
     return [*evolved, *(by_name[name] for name in HEADERS)]
 
 
-def _holds(old: str, new: str) -> bool:
+def field_holds(old: str, new: str) -> bool:
     """Whether Iceberg lets a field of the old type become the new one."""
     if (old_digits := decimal_digits(old)) and (new_digits := decimal_digits(new)):
         return old_digits[1] == new_digits[1] and old_digits[0] <= new_digits[0]
