@@ -1,7 +1,8 @@
 """Connections that all see one table as it was at one binlog position."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from connectors.errors import TransientError
 from connectors.sources.contract import Dataset
@@ -54,32 +55,46 @@ def _without_lock(binlog: Binlog, connections: Sequence[MysqlConnection]) -> Pos
             connection.run("ROLLBACK")
         for connection in connections:
             begin(connection)
-        found = [sorted(each.run("SHOW STATUS LIKE 'Binlog_snapshot_%'")) for each in connections]
-        positions = {position_of(file, int(offset)) for (_, file), (_, offset) in found}
+        positions = {position_seen(each) for each in connections}
         if len(positions) == 1 and (position := positions.pop()) >= logged:
             return position
     return None
 
 
+def position_seen(connection: MysqlConnection) -> Position:
+    """Of the connection's snapshot, on MariaDB."""
+    (_, file), (_, offset) = sorted(connection.run("SHOW STATUS LIKE 'Binlog_snapshot_%'"))
+    return position_of(file, int(offset))
+
+
 def _under_lock(binlog: Binlog, dataset: Dataset, readers: Sequence[MysqlConnection], modes: Sequence[str]) -> Position:
-    """While the table is locked, none of its changes is between being logged and being visible."""
-    with binlog.server.connect() as connection:
-        connection.run(f"SET wait_timeout = {_LONGEST_LOCK}")
-        # A read lock holds up nobody while it waits, so writers that overlap can starve it. A write lock queues.
-        for mode in modes:
-            try:
-                lock(binlog, dataset, connection, mode, LOCK_WAIT if mode == "READ" else _WRITE_LOCK_WAIT)
-                break
-            except ServerError as error:
-                if error.code not in LOCKED or mode == modes[-1]:
-                    raise
+    with briefly_locked(binlog, dataset, modes):
         position = binlog.end()
         for reader in readers:
             reader.run("ROLLBACK")
             begin(reader)
+    return position
+
+
+@contextmanager
+def briefly_locked(binlog: Binlog, dataset: Dataset, modes: Sequence[str], wait: int = LOCK_WAIT) -> Iterator[None]:
+    """While the table is locked, none of its changes is between being logged and being visible."""
+    with binlog.server.connect() as connection:
+        connection.run(f"SET wait_timeout = {_LONGEST_LOCK}")
+        if binlog.server.is_mariadb:
+            # A prepared XA transaction whose session has ended holds only InnoDB's own locks, which this takes too.
+            connection.run("SET autocommit = 0, innodb_table_locks = 1, innodb_lock_wait_timeout = 0")
+        # A read lock holds up nobody while it waits, so writers that overlap can starve it. A write lock queues.
+        for mode in modes:
+            try:
+                lock(binlog, dataset, connection, mode, wait if mode == "READ" else _WRITE_LOCK_WAIT)
+                break
+            except ServerError as error:
+                if error.code not in LOCKED or mode == modes[-1]:
+                    raise
+        yield
         # This also proves that the lock lasted.
         connection.run("UNLOCK TABLES")
-    return position
 
 
 def lock(binlog: Binlog, dataset: Dataset, connection: MysqlConnection, mode: str, wait: int, doing: str = "") -> None:

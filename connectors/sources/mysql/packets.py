@@ -36,6 +36,7 @@ class Packets:
         self._begun: list[bytes] = []
         self._heard_at = time.monotonic()
         self._error: bytes | None = None
+        self.received_bytes = 0
 
     def receive(self, wait: float) -> list[bytes]:
         """The packets that are whole by now. An error is raised once all before it have been given."""
@@ -53,6 +54,7 @@ class Packets:
             raise pymysql.OperationalError(2013, "the connection was lost")
         self._heard_at = time.monotonic()
         self._buffer += data
+        self.received_bytes += len(data)
         packets = self._whole_packets()
         if packets and packets[-1][:1] == bytes([_ERROR]):
             self._error = packets.pop()

@@ -1,20 +1,18 @@
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-
-import pymysql
 
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.read import Cancellable, Read
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql import consistent_snapshot, results
 from connectors.sources.mysql.catalog import MysqlCatalog
-from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, ServerError, quoted
-from connectors.sources.mysql.tables import read_columns
+from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, quoted
+from connectors.sources.mysql.key_ranges import SIZE
+from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
 from connectors.sources.mysql.values import kinds_of
-from connectors.sources.problems import AlteredError, altered
+from connectors.sources.problems import altered
 from connectors.types.batch import Rows
 
 STALL_WITH_LOCK, STALL = 120, 600
@@ -24,8 +22,6 @@ A table with no versions is locked against writers. Any other is locked against 
 """
 CHUNK_BYTES = 64 << 20
 """Of the table's pages. A chunk holds a metadata lock, so this also bounds how long DDL waits for us."""
-_SIZE = "SELECT DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
-_ALTERED = (1054, 1146, 1412)
 _CREATED = "SELECT CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 
 
@@ -39,28 +35,26 @@ class MysqlSnapshot(Cancellable):
         self._server = catalog.binlog.server
         self._readers = readers
         self._has_position = has_position
-        self._idle: list[MysqlConnection] = []
-        self._opened: list[MysqlConnection] = []
+        self._pool = ReadPool(self._server)
 
     def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        connections = [self._connection()]
+        connections = [self._pool.take()]
         try:
             with self._server.explained(f"read {schema_version.dataset.name}"):
                 return self._begin(schema_version, connections)
         except BaseException as error:
             for connection in connections:
                 connection.discard()
-            raise self._diagnosed(error, schema_version) from None
+            raise diagnosed(error, self._catalog, schema_version.dataset) from None
 
     def close(self) -> None:
-        for connection in self._opened:
-            connection.discard()
+        self._pool.close()
 
     def _begin(self, version: SchemaVersion, connections: list[MysqlConnection]) -> Read:
         position, count, ranges = None, 1, ["TRUE"]
         if self._has_position:
             ranges = _key_ranges(connections[0], version)
-            connections += [self._connection() for _ in range(min(self._readers, len(ranges)) - 1)]
+            connections += [self._pool.take() for _ in range(min(self._readers, len(ranges)) - 1)]
         is_locked = version.dataset.detail["engine"] not in ("InnoDB", "")
         # One connection may idle, with no lock, while others read.
         stall, idle = (STALL_WITH_LOCK, STALL_WITH_LOCK) if is_locked else (STALL, LONGEST_IDLE)
@@ -70,15 +64,13 @@ class MysqlSnapshot(Cancellable):
             position, count = consistent_snapshot.begin_at_position(self._catalog.binlog, version.dataset, connections)
         else:
             consistent_snapshot.begin(connections[0])
-        [(now,)] = connections[0].run("SELECT UNIX_TIMESTAMP(NOW(6))")
+        time = now(self._server, connections[0])
         created = self._require_unaltered(version) if len(ranges) > 1 else None
         free: SimpleQueue[MysqlConnection] = SimpleQueue()
         for connection in connections[:count]:
             free.put(connection)
         chunks = [partial(self._read, version, each, free, created) for each in ranges]
-        # MariaDB logs whole seconds, and no change may seem older than the load before it.
-        time = int(now) * 1_000_000 if self._server.is_mariadb else int(now * 1_000_000)
-        return Read(chunks, time, position, partial(self._release, connections))
+        return Read(chunks, time, position, partial(self._pool.give_back, connections))
 
     def _read(
         self, version: SchemaVersion, scope: str, free: SimpleQueue[MysqlConnection], created: object
@@ -101,45 +93,15 @@ class MysqlSnapshot(Cancellable):
                 connection.run("SET character_set_results = utf8mb4")
                 connection.run("ROLLBACK TO SAVEPOINT chunk") if created else None
         except LakehouseError as error:
-            raise self._diagnosed(error, version) from None
+            raise diagnosed(error, self._catalog, dataset) from None
         finally:
             free.put(connection)
 
     def _require_unaltered(self, version: SchemaVersion) -> object:
         """Gives what tells the table from another that is swapped in under its name."""
         dataset = version.dataset
-        live = read_columns(self._server, dataset.namespace, dataset.table)[dataset.table]
-        expected = [(each.name, each.source_type) for each in dataset.layout.columns]
-        if [(each.name, each.source_type) for each in live] != expected:
-            raise altered(dataset.name)
+        live_columns(self._server, dataset)
         return [dataset.name, *self._server.ask(_CREATED, [dataset.namespace, dataset.table])]
-
-    def _diagnosed(self, error: BaseException, version: SchemaVersion) -> BaseException:
-        if isinstance(error, AlteredError) or (isinstance(error, ServerError) and error.code in _ALTERED):
-            self._catalog.expire()
-            return altered(version.dataset.name)
-        return error
-
-    def _connection(self) -> MysqlConnection:
-        with self._lock:
-            if self._idle:
-                return self._idle.pop()
-        connection = self._server.connect()
-        self._opened = [*(each for each in self._opened if each.open), connection]
-        if not self._server.is_mariadb:
-            # By default a table's size is a day old.
-            with self._server.explained("start a session"):
-                connection.run("SET information_schema_stats_expiry = 0")
-        return connection
-
-    def _release(self, connections: Sequence[MysqlConnection]) -> None:
-        for connection in connections:
-            with suppress(pymysql.MySQLError), connection.discarded_on_error():
-                connection.run("ROLLBACK")
-                connection.run("UNLOCK TABLES")
-                connection.run(f"SET wait_timeout = {LONGEST_IDLE}")
-                with self._lock:
-                    self._idle.append(connection)
 
 
 def _key_ranges(connection: MysqlConnection, version: SchemaVersion) -> list[str]:
@@ -149,7 +111,7 @@ def _key_ranges(connection: MysqlConnection, version: SchemaVersion) -> list[str
         return ["TRUE"]
     name, collation = dataset.detail["ranges"]
     kind, column, table = kinds_of(version)[name], quoted(name), quoted(dataset.namespace, dataset.table)
-    size, rows = next(iter(connection.run(_SIZE, [dataset.namespace, dataset.table])), (0, 0))
+    size, rows = next(iter(connection.run(SIZE, [dataset.namespace, dataset.table])), (0, 0))
     count = (size or 0) // CHUNK_BYTES + 1
     edges: list[str] = []
     if count > 1 and kind.form == "int":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from connectors.errors import LakehouseError, require_all
+from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, SnapshotLog, Waiting
@@ -12,6 +13,7 @@ from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog, may_read
+from connectors.sources.mysql.chunks import MysqlChunkReader
 from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.snapshot import MysqlSnapshot
@@ -20,7 +22,7 @@ from connectors.sources.problems import first_and_more
 from connectors.types.batch import Position
 
 
-class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLog, CapturingLog):
+class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLog, ChunkedLog, CapturingLog):
     """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
 
     def __init__(self, context: SourceContext) -> None:
@@ -90,6 +92,12 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
 
     def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
         return MysqlSnapshot(self._catalog, self._context.readers, has_position=True)
+
+    def reads_in_chunks(self, dataset: Dataset) -> bool:
+        return bool(dataset.layout.key) and dataset.detail.get("engine") == "InnoDB"
+
+    def chunk_reader(self) -> MysqlChunkReader:
+        return MysqlChunkReader(self._catalog)
 
     def close(self) -> None:
         self._server.close()

@@ -1,0 +1,142 @@
+"""Reading an InnoDB table in ranges of its key, or by keys, each in a short snapshot of its own and with no lock."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import pyarrow as pa
+
+from connectors.errors import LakehouseError
+from connectors.sources.capabilities.chunks import ChunkReader, OpenChunk, Range, ReadStart
+from connectors.sources.capabilities.read import Cancellable, Waiting
+from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.mysql import consistent_snapshot, key_lookups, key_ranges, results
+from connectors.sources.mysql.catalog import MysqlCatalog
+from connectors.sources.mysql.connection import MysqlConnection, quoted
+from connectors.sources.mysql.key_ranges import KeyRange
+from connectors.sources.mysql.low_watermark import low_watermark
+from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
+from connectors.sources.mysql.tables import MysqlColumn
+from connectors.sources.mysql.values import kinds_of
+from connectors.types.batch import Rows
+
+STALL = 120
+"""Seconds that a chunk may stall before the server ends it. DDL waits for it, and all queries queue behind DDL."""
+
+_Selections = Callable[[Mapping[str, MysqlColumn]], Iterable[tuple[str, pa.Array | None]]]
+"""From a table's columns to what follows FROM in each of a chunk's queries, and the only keys that it is to give."""
+
+
+class MysqlChunkReader(Cancellable, ChunkReader):
+    """A reader of chunks, each on a connection of its own."""
+
+    def __init__(self, catalog: MysqlCatalog) -> None:
+        super().__init__()
+        self._catalog = catalog
+        self._binlog = catalog.binlog
+        self._pool = ReadPool(catalog.binlog.server)
+
+    def begin(self, version: SchemaVersion, waiting: Waiting) -> ReadStart:
+        def wait(reason: str) -> None:
+            self._require_not_cancelled()
+            waiting(reason)
+
+        with self._session(self._pool, version) as connection:
+            live_columns(self._pool.server, version.dataset)
+            # Before the position, so that no change after the position seems older.
+            time = now(self._pool.server, connection)
+            return ReadStart(low_watermark(self._binlog, version.dataset, connection, wait), time)
+
+    def next_range(
+        self, version: SchemaVersion, parts: Sequence[str] | None, resume_token: str | None, size: int
+    ) -> Range:
+        dataset, server = version.dataset, self._pool.server
+        with self._session(self._pool, version) as connection:
+            _hold_definition(connection, dataset)
+            order = key_ranges.key_order(server, dataset, live_columns(server, dataset))
+            if resume_token:
+                rest = KeyRange.model_validate_json(resume_token)
+            elif order.parts:
+                last = key_ranges.last_key(connection, dataset, order)
+                rest = key_ranges.first_token(connection, dataset, order, last)
+            else:
+                return Range(KeyRange().model_dump_json(), None, 1.0)
+            return key_ranges.cut(connection, dataset, order, rest, size)
+
+    def read_range(self, version: SchemaVersion, start: ReadStart, part: Range) -> AbstractContextManager[OpenChunk]:
+        dataset, scope = version.dataset, KeyRange.model_validate_json(part.scope)
+
+        def selections(columns: Mapping[str, MysqlColumn]) -> list[tuple[str, None]]:
+            return [(scope.rows_of(dataset, columns, key_ranges.key_order(self._pool.server, dataset, columns)), None)]
+
+        return self._open(version, start, selections)
+
+    def read_keys(
+        self, version: SchemaVersion, start: ReadStart, keys: Sequence[pa.Array]
+    ) -> AbstractContextManager[OpenChunk]:
+        table = quoted(version.dataset.namespace, version.dataset.table)
+
+        def selections(columns: Mapping[str, MysqlColumn]) -> Iterator[tuple[str, pa.Array]]:
+            for condition, wanted in key_lookups.lookups([columns[name] for name in version.wanted.key], keys):
+                yield f"{table} WHERE {condition}", wanted
+
+        return self._open(version, start, selections)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @contextmanager
+    def _open(self, version: SchemaVersion, start: ReadStart, selections: _Selections) -> Iterator[OpenChunk]:
+        dataset, server = version.dataset, self._pool.server
+        received, is_unread = 0, False
+
+        def rows(queries: Iterable[tuple[str, pa.Array | None]]) -> Iterator[Rows]:
+            nonlocal received, is_unread
+            for selection, keys in queries:
+                with self._explained(self._pool, dataset):
+                    before, is_unread = received, True
+                    packets = results.send(server, connection, results.select_from(version, selection))
+                    with self._interruptible(packets.interrupt):
+                        for block in results.receive(packets, version, self._binlog.charsets):
+                            received = before + packets.received_bytes
+                            kept = block if keys is None else key_lookups.only(block, keys)
+                            yield from [kept] if len(kept.values) else []
+                    received, is_unread = before + packets.received_bytes, False
+
+        with self._session(self._pool, version) as connection:
+            _hold_definition(connection, dataset)
+            # Only now, so that it also follows any DDL that the rows reflect.
+            position, time = self._binlog.end(), now(server, connection)
+            queries = selections(live_columns(server, dataset))
+            connection.run("SET character_set_results = NULL")
+            try:
+                yield OpenChunk(rows(queries), position, time, lambda: received)
+            finally:
+                if is_unread:
+                    connection.discard()
+
+    @contextmanager
+    def _session(self, pool: ReadPool, version: SchemaVersion) -> Iterator[MysqlConnection]:
+        self._require_not_cancelled()
+        kinds, connection = kinds_of(version), pool.take()
+        # A key may be 30 February, which the server otherwise refuses to compare with.
+        has_dates = any(kinds[name].form in ("date", "datetime") for name in version.dataset.layout.key)
+        mode = "ALLOW_INVALID_DATES" if has_dates else ""
+        with self._explained(pool, version.dataset), connection.discarded_on_error():
+            connection.run(f"SET net_write_timeout = {STALL}, wait_timeout = {STALL}, sql_mode = '{mode}'")
+            yield connection
+        pool.give_back([connection])
+
+    @contextmanager
+    def _explained(self, pool: ReadPool, dataset: Dataset) -> Iterator[None]:
+        try:
+            with pool.server.explained(f"read {dataset.name}"):
+                yield
+        except LakehouseError as error:
+            self._require_not_cancelled()
+            raise diagnosed(error, self._catalog, dataset) from None
+
+
+def _hold_definition(connection: MysqlConnection, dataset: Dataset) -> None:
+    """Begin a snapshot, and keep DDL from the table until it ends, as any query does."""
+    consistent_snapshot.begin(connection)
+    connection.run(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")
