@@ -127,17 +127,10 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         return PostgresStream(self._receiver, start, self._slot_name)
 
     def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
-        from connectors.sources.postgres.snapshot import PostgresSnapshot
+        from connectors.sources.postgres.table_snapshots import TableSnapshots
 
-        name = f"lakehouse_load_{uuid.uuid4().hex}"
-        with self._one_temporary_slot, replication.connect(self._server) as connection:
-            if not _is_sound(connection.info.server_version):
-                self._renew_sender(connection, name, waiting)
-            clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
-            position, exported = replication.create_slot(connection, clause, waiting)
-            snapshot = PostgresSnapshot(self._server, exported, position)
-        replication.emit_watermark(self._server, self._slot_name)
-        return snapshot
+        mark = partial(replication.emit_watermark, self._server, self._slot_name)
+        return TableSnapshots(self._server, self._writers, self._snapshot_by_slot, mark, waiting)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
         return bool(dataset.layout.key) and dataset.no_cdc is None
@@ -150,6 +143,19 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
     def retained_bytes(self) -> int | None:
         slot = self._slot()
         return slot.retained_bytes if slot else None
+
+    def _snapshot_by_slot(self, waiting: Waiting) -> Snapshot:
+        from connectors.sources.postgres.snapshot import PostgresSnapshot
+
+        name = f"lakehouse_load_{uuid.uuid4().hex}"
+        with self._one_temporary_slot, replication.connect(self._server) as connection:
+            if not _is_sound(connection.info.server_version):
+                self._renew_sender(connection, name, waiting)
+            clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
+            position, exported = replication.create_slot(connection, clause, waiting)
+            snapshot = PostgresSnapshot(self._server, exported, position)
+        replication.emit_watermark(self._server, self._slot_name)
+        return snapshot
 
     def _renew_sender(self, connection: PostgresConnection, slot: str, waiting: Waiting) -> None:
         """Have the stream connect again, after every transaction that is open now and before the load's position."""
