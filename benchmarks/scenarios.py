@@ -15,6 +15,7 @@ from benchmarks.peers.environments import peer
 from benchmarks.report import Peer, Result, Table, Targets
 from benchmarks.rig import Bench, Rig, on_postgres, require
 from benchmarks.shapes import SHAPES, on_disk_and_s3
+from benchmarks.small_beside_large import small_beside_large
 from benchmarks.usage import Usage, measure
 
 _ADBC, _DEBEZIUM = "ADBC and PyIceberg", "Debezium, as a log"
@@ -102,6 +103,7 @@ SCENARIOS = {
     **{name: Scenario(partial(on_disk_and_s3, shape), Targets()) for name, shape in SHAPES.items()},
     "batch": Scenario(live.batch, Targets(), repeats=1),
     "latency": Scenario(on_postgres(live.latency), Targets(), repeats=1),
+    "small-beside-large": Scenario(on_postgres(small_beside_large), Targets(), scale=5, repeats=1),
     "requests": Scenario(on_postgres(live.requests), Targets(), repeats=1),
     "many-tables": Scenario(many_tables, Targets(), repeats=1),
     "large-table": Scenario(on_postgres(memory.large_table), Targets(), scale=25, repeats=1),

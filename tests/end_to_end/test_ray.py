@@ -85,6 +85,12 @@ def test_from_outside_the_cluster_a_fault_comes_back_and_rays_logs_have_no_secre
         assert hidden not in logs + said
 
 
+def test_a_resident_that_is_full_of_large_work_takes_no_more_of_that_but_still_serves_a_small_table(tmp_path, nodes):
+    command = [sys.executable, "-c", "from tests.support.ray_lanes import main; main()", nodes.address, tmp_path]
+    done = subprocess.run(command, env=os.environ | nodes.env, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.stdout.splitlines()[-2:] == ["small work ran beside 2 large", "4 large ran"], done.stderr
+
+
 def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tmp_path, s3, nodes):
     for name in TABLES:
         db(f"CREATE TABLE {name}(id int PRIMARY KEY, v int); INSERT INTO {name} VALUES (1, 0), (2, 0)")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
+from tasks.runtime.executors.lanes import Lane
+
 Result = TypeVar("Result")
 Resident_co = TypeVar("Resident_co", covariant=True)
 Resident = TypeVar("Resident")
@@ -16,8 +18,8 @@ Check = Callable[[], None]
 class Residents(Protocol[Resident_co]):
     """A long-lived object in each worker, such as an apply worker, which keeps what is costly to open."""
 
-    def call(self, key: str, work: Callable[[Resident_co], Result]) -> Result:
-        """A key stays with one worker, for as long as that lives."""
+    def call(self, key: str, work: Callable[[Resident_co], Result], lane: Lane) -> Result:
+        """A key stays with one worker, for as long as that lives. It waits for room in that worker's lane."""
 
     def close(self) -> None: ...
 
@@ -28,7 +30,7 @@ class Executor(Protocol):
     is_remote: bool
 
     def width(self) -> int:
-        """How many calls the residents can work on at once."""
+        """How many calls the residents can work on at once, in one lane."""
 
     def run(self, work: Callable[[], Result], check: Check) -> Result:
         """On any worker."""
@@ -56,7 +58,8 @@ class LocalExecutor:
 class _LocalResident(Generic[Resident]):
     resident: Resident
 
-    def call(self, key: str, work: Callable[[Resident], Result]) -> Result:
+    def call(self, key: str, work: Callable[[Resident], Result], lane: Lane) -> Result:
+        # There is only one, so the caller's own count of each lane is this worker's.
         return work(self.resident)
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,10 +20,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from connectors.errors import LakehouseError, TransientError, first_line
 from tasks.runtime.executors import ray_worker
 from tasks.runtime.executors.executor import Check, Resident, Residents, Result
+from tasks.runtime.executors.lanes import Lane, most_at_once, open_lanes
 from tasks.runtime.executors.ray_worker import PickledWork, ResidentActor
 
 _CALLS_AT_ONCE = 2
-"""In one resident, which is given as many cores."""
+"""In each lane of one resident, which is given as many cores."""
 _CHUNK_RETRIES = 3
 """A chunk only writes new files, so Ray may run it again at once. That saves the rest of its load."""
 _NODES_LAST = 2.0
@@ -113,12 +115,15 @@ class _RayResidents(Generic[Resident]):
         self._actors: dict[Seat, Any] = {}
         self._homes: dict[str, Seat] = {}
         self._lock = threading.Lock()
+        self._running: defaultdict[Seat, list[Lane]] = defaultdict(list)
+        self._room = threading.Condition()
 
-    def call(self, key: str, work: Callable[[Resident], Result]) -> Result:
+    def call(self, key: str, work: Callable[[Resident], Result], lane: Lane) -> Result:
         with self._executor.connected():
             seat, actor = self._actor_for(key)
             try:
-                return cast("Result", _awaited(actor.call.remote(PickledWork.of(work)), self._check))
+                with self._place_in(seat, lane):
+                    return cast("Result", _awaited(actor.call.remote(PickledWork.of(work)), self._check))
             except (RayError, OSError):
                 with self._lock:
                     if self._actors.get(seat) is actor:
@@ -128,6 +133,21 @@ class _RayResidents(Generic[Resident]):
     def close(self) -> None:
         for actor in self._actors.values():
             _kill(actor)
+
+    @contextmanager
+    def _place_in(self, seat: Seat, lane: Lane) -> Iterator[None]:
+        """The caller counts lanes over the whole cluster, but all of its large work may belong to one resident."""
+        with self._room:
+            running = self._running[seat]
+            while not self._room.wait_for(lambda: lane in open_lanes(running, _CALLS_AT_ONCE), 0.5):
+                self._check()
+            running.append(lane)
+        try:
+            yield
+        finally:
+            with self._room:
+                running.remove(lane)
+                self._room.notify_all()
 
     def _actor_for(self, key: str) -> tuple[Seat, Any]:
         with self._lock:
@@ -140,7 +160,8 @@ class _RayResidents(Generic[Resident]):
             if seat not in self._actors:
                 # It takes no CPU from Ray's count, so an idle one leaves its node to the loads.
                 placed = NodeAffinitySchedulingStrategy(seat[0], soft=False)
-                host = ray.remote(num_cpus=0, max_concurrency=_CALLS_AT_ONCE, scheduling_strategy=placed)(ResidentActor)
+                calls = most_at_once(_CALLS_AT_ONCE)
+                host = ray.remote(num_cpus=0, max_concurrency=calls, scheduling_strategy=placed)(ResidentActor)
                 self._actors[seat] = host.remote(self._make, self._executor.cache, f"{self._name}-{seat[1]}")
             return seat, self._actors[seat]
 

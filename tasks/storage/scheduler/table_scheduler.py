@@ -3,20 +3,39 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from connectors.errors import FatalError
 from connectors.logs import logger
 from connectors.retry import Failure, failed
 from tasks.landing_zone.records import Approval
 from tasks.onboarding.reports import DatasetReport
+from tasks.runtime.executors.lanes import Lane, open_lanes
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads
 
 _generations = itertools.count()
+_LITTLE_INPUT_BYTES = 8 << 20
+_SMALL_TABLE_ROWS = 250_000
+"""Comparing, indexing or rewriting so many takes under a second."""
 
-Submit = Callable[[Callable[[ApplyWorker], Any]], Future[Any]]
+Submit = Callable[[Callable[[ApplyWorker], Any], Lane], Future[Any]]
 """Gives work to a dataset's worker."""
+
+
+class Landed(NamedTuple):
+    """How much a dataset has landed."""
+
+    size: int = 0
+    """Of all the files that it has ever landed."""
+    is_loading: bool = False
+
+
+def lane_of(rows: int, waiting_bytes: int) -> Lane:
+    """For a table of so many rows, with so much landed for it to take."""
+    if waiting_bytes > _LITTLE_INPUT_BYTES:
+        return Lane.LARGE
+    return Lane.SMALL if rows <= _SMALL_TABLE_ROWS else Lane.LIGHT
 
 
 class TableScheduler:
@@ -32,6 +51,11 @@ class TableScheduler:
         self.forget_requests: tuple[str, ...] = ()
         self.opened_at = time.monotonic()
         """When its tables were last read or committed to."""
+        self.lane = Lane.SMALL
+        """That of its work, or else of its next."""
+        self._landed = self._landed_when_tried = Landed()
+        self._stored_bytes = report.taken[1]
+        """How much had landed when it last had all of that in its tables, with no load under way."""
         self._heads = heads
         self._submit = submit
         self._handle = DatasetHandle(selected, next(_generations))
@@ -59,18 +83,24 @@ class TableScheduler:
         """Whether its tables have everything that has landed."""
         return self._heads() == self._taken
 
+    def choose_lane(self, landed: Landed) -> None:
+        """Between turns. A load's files may be taken one by one, and yet all be stored by the batch that ends it."""
+        done = self.report.taken[1] if landed.is_loading else self._stored_bytes
+        self._landed = landed
+        self.lane = lane_of(self.report.counts.rows if self.report.counts else 0, landed.size - done)
+
     def take_turn(self, *, may_maintain: bool, must_end: bool) -> bool:
         """Start the work that is due, if any. False if it must stay in the queue, for work that is due later."""
         if must_end and self.failure and self.failure.is_final:
             return True
         if may_maintain and self._is_maintenance_due():
             self._maintaining_since = time.monotonic()
-            self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle))
+            self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle), self.lane)
         elif self._is_batch_due():
             heads, requests = self._heads(), self.forget_requests
             batch = partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
-            self._work = self._submit(batch)
-            self._tried, self.forget_requests = heads, ()
+            self._work = self._submit(batch, self.lane)
+            self._tried, self._landed_when_tried, self.forget_requests = heads, self._landed, ()
         elif self.failure or (self._is_maintenance_due() if must_end else self._may_need_maintenance):
             return False
         return True
@@ -116,6 +146,8 @@ class TableScheduler:
         is_suspended = result is not None and result.is_suspended
         news: dict[str, object] = {"problem": None, "suspended": is_suspended}
         self._taken = self._tried if result and not (error or result.has_more or result.is_waiting) else None
+        if self._taken is not None and not self._landed_when_tried.is_loading:
+            self._stored_bytes = self._landed_when_tried.size
         if result:
             news |= {"passed": result.passed, "has_gap": result.has_gap}
             news |= {"counts": result.progress.counts, "failures": result.progress.failures}
@@ -150,14 +182,16 @@ class TableScheduler:
 def give_turns(
     waiting: Iterable[TableScheduler], working: Collection[TableScheduler], workers: int, *, must_end: bool
 ) -> Iterator[TableScheduler]:
-    """Offer turns in order while a worker is free. Gives those that leave the queue, with or without work."""
-    free = workers - len(working)
-    # Half of the workers are always kept for batches.
-    free_to_maintain = workers // 2 - sum(each.is_maintaining for each in working)
+    """Offer turns in order, to each whose lane has room. Gives those that leave the queue, with or without work."""
+    running = list(working)
+    lanes = open_lanes([each.lane for each in running], workers)
     for each in waiting:
-        if free <= 0:
-            return
-        if each.take_turn(may_maintain=free_to_maintain > 0, must_end=must_end):
-            free -= each.is_working
-            free_to_maintain -= each.is_maintaining
+        if each.lane not in lanes:
+            continue
+        # Half of the workers are always kept for batches. Small tables have workers of their own.
+        alike = (other for other in running if (other.lane is Lane.SMALL) == (each.lane is Lane.SMALL))
+        if each.take_turn(may_maintain=sum(other.is_maintaining for other in alike) < workers // 2, must_end=must_end):
+            if each.is_working:
+                running.append(each)
+                lanes = open_lanes([other.lane for other in running], workers)
             yield each

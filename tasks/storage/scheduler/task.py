@@ -21,12 +21,13 @@ from tasks.maintenance.cleanup_schedule import CleanupSchedule
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport, Report, read_report
 from tasks.runtime.control import Control, Goal
+from tasks.runtime.executors.lanes import Lane, most_at_once
 from tasks.selection.selection import METHODS, SelectedDataset, Selection
 from tasks.storage.apply.worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
-from tasks.storage.scheduler.table_scheduler import TableScheduler, give_turns
+from tasks.storage.scheduler.table_scheduler import Landed, TableScheduler, give_turns
 
-_MOST_AT_ONCE = 512
+_MOST_IN_A_LANE = 512
 _POLL_RANGE = (0.05, 1.0)
 _SLOW_POLL = 10.0
 """Seconds between polls while landing, in this process, announces its records. On S3, each poll is five requests."""
@@ -53,7 +54,7 @@ class _Storage:
         name = hashlib.sha256(f"{task.onboarding.lake.landing_location} {task.name}".encode()).hexdigest()[:16]
         self._workers = self._executor.residents(partial(ApplyWorker, task), name, self._raise_if_stopped)
         stack.callback(self._workers.close)
-        self._threads = stack.enter_context(thread_pool("storage", _MOST_AT_ONCE))
+        self._threads = stack.enter_context(thread_pool("storage", most_at_once(_MOST_IN_A_LANE)))
         self._background = stack.enter_context(thread_pool("file-cleanup", 1))
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
@@ -151,7 +152,7 @@ class _Storage:
         news, self._news = self._news | self._working, set()
         for name in sorted(news):
             self._look_at(name)
-        width = min(self._executor.width(), _MOST_AT_ONCE) if self._waiting else 0
+        width = min(self._executor.width(), _MOST_IN_A_LANE) if self._waiting else 0
         waiting, working = list(self._waiting.values()), [self._schedulers[name] for name in self._working]
         for scheduler in give_turns(waiting, working, width, must_end=self._control.goal != Goal.FOLLOW):
             del self._waiting[scheduler.selected.name]
@@ -173,6 +174,8 @@ class _Storage:
                 earlier = earlier.model_copy(update={"own_time": True, "updated_to": self._report.updated_to_of(name)})
                 scheduler = TableScheduler(selected, earlier, partial(self._heads, name), partial(self._submit, name))
             self._schedulers[name] = self._waiting[name] = scheduler
+            state = self._own_log.state.states.get(name)
+            scheduler.choose_lane(Landed(self._totals(name)[1], bool(state and state.load_request)))
         self._reports[name] = self._report_of(name, scheduler)
 
     def _poll_forget_requests(self) -> None:
@@ -184,8 +187,8 @@ class _Storage:
                 scheduler.forget_requests = requests
                 self._waiting |= {} if scheduler.is_working else {name: scheduler}
 
-    def _submit(self, name: str, work: Callable[[ApplyWorker], Any]) -> Future[Any]:
-        future = self._threads.submit(self._workers.call, name, work)
+    def _submit(self, name: str, work: Callable[[ApplyWorker], Any], lane: Lane) -> Future[Any]:
+        future = self._threads.submit(self._workers.call, name, work, lane)
         future.add_done_callback(lambda _: self._control.pair.wake.set())
         return future
 
@@ -208,6 +211,11 @@ class _Storage:
     def _heads(self, name: str) -> Heads:
         return tuple(log.state.heads.get(name, START) for log in self._logs)
 
+    def _totals(self, name: str) -> tuple[int, int]:
+        """The files that it has ever landed, and their size."""
+        totals = [log.state.totals.get(name, (0, 0)) for log in self._logs]
+        return sum(files for files, _ in totals), sum(size for _, size in totals)
+
     def _report_of(self, name: str, scheduler: TableScheduler) -> DatasetReport:
         """A dataset that is level shares the task's time, so that its report changes only when it does."""
         state = self._own_log.state.states.get(name)
@@ -216,8 +224,7 @@ class _Storage:
         if not scheduler.report.own_time:
             scheduler.updated_to = self._level_to
         if state and state.epoch == scheduler.selected.epoch and scheduler.is_level:
-            totals = [log.state.totals.get(name, (0, 0)) for log in self._logs]
-            taken = sum(files for files, _ in totals), sum(size for _, size in totals)
+            taken = self._totals(name)
             own_time = not is_cdc or state.load_request is not None or self._landed_to is None
             if not is_cdc:
                 scheduler.updated_to = state.read_at and state.read_at / 1e6

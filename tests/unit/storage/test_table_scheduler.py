@@ -1,5 +1,6 @@
 """Whose turn it is, and how long a dataset waits after a failure."""
 
+import itertools
 from concurrent.futures import Future
 from dataclasses import replace
 from types import SimpleNamespace
@@ -8,11 +9,12 @@ import pytest
 
 from connectors.errors import FatalError, LakehouseError, TransientError
 from tasks.landing_zone.records import START, Approval
-from tasks.onboarding.reports import DatasetReport
+from tasks.onboarding.reports import Counts, DatasetReport
+from tasks.runtime.executors.lanes import Lane, most_at_once, open_lanes
 from tasks.selection.selection import DatasetConfig, SelectedDataset
 from tasks.storage.apply.plan import BatchTotals
 from tasks.storage.apply.worker import BatchResult
-from tasks.storage.scheduler.table_scheduler import TableScheduler, give_turns
+from tasks.storage.scheduler.table_scheduler import Landed, TableScheduler, give_turns
 from tasks.tables.target_table import Progress
 
 SELECTED = SelectedDataset(namespace="public", table="t", rule="", config=DatasetConfig(), target="s.t")
@@ -53,7 +55,7 @@ class Dataset:
         (self._future.set_exception if isinstance(outcome, Exception) else self._future.set_result)(outcome)
         self.scheduler.collect()
 
-    def _submit(self, work):
+    def _submit(self, work, lane):
         self.work, self._future = work, Future()
         return self._future
 
@@ -148,3 +150,52 @@ def test_turns_go_in_order_past_a_dataset_that_waits_until_no_worker_is_free():
 def test_maintenance_takes_at_most_half_of_the_workers():
     waiting = [after(replace(DONE, has_more=True)).scheduler for _ in range(4)]
     assert [each.is_maintaining for each in give_turns(waiting, [], 4, must_end=False)] == [True, True, False, False]
+
+
+def in_lane(lane, *, rows=10**9):
+    dataset = Dataset()
+    dataset.scheduler.report = DatasetReport(counts=Counts(rows=10 if lane is Lane.SMALL else rows))
+    dataset.scheduler.choose_lane(Landed(10**9 if lane is Lane.LARGE else 1000))
+    assert dataset.scheduler.lane is lane
+    return dataset.scheduler
+
+
+def test_however_much_large_work_is_ahead_a_small_table_and_a_trickle_of_changes_get_their_turns():
+    large, light = [in_lane(Lane.LARGE, rows=0) for _ in range(5)], [in_lane(Lane.LIGHT) for _ in range(5)]
+    small = [in_lane(Lane.SMALL) for _ in range(5)]
+    assert list(give_turns([*large, *light, *small], [], 2, must_end=False)) == [*large[:2], light[0], *small[:2]]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 16])
+@pytest.mark.parametrize("order", list(itertools.permutations(Lane)))
+def test_lanes_bound_the_work_under_way_and_nothing_takes_the_room_of_small_tables(width, order):
+    running = []
+    for lane in order:
+        while lane in open_lanes(running, width):
+            running.append(lane)
+    assert len(running) == most_at_once(width)
+    assert running.count(Lane.SMALL) == running.count(order[0]) == width
+    assert max(map(running.count, Lane)) == width
+
+
+def test_a_large_tables_maintenance_does_not_hold_up_that_of_a_small_one():
+    large, other, small = (after(DONE).scheduler for _ in range(3))
+    large.lane = other.lane = Lane.LIGHT
+    assert list(give_turns([large, other, small], [], 2, must_end=False)) == [large, small]
+    assert small.is_maintaining
+
+
+def test_the_batch_that_ends_a_load_is_large_even_if_its_files_were_taken_before_and_the_next_is_not():
+    dataset, size = Dataset(), 10**9
+    taken = replace(DONE, applied=BatchTotals(size=size))
+    for landed, lane, result in [
+        (Landed(size, is_loading=True), Lane.LARGE, taken),
+        (Landed(size + 10, is_loading=True), Lane.SMALL, DONE),
+        (Landed(size + 10), Lane.LARGE, DONE),
+        (Landed(size + 20), Lane.SMALL, DONE),
+    ]:
+        dataset.head = (1, dataset.head[1] + 1)
+        dataset.scheduler.choose_lane(landed)
+        assert dataset.scheduler.take_turn(may_maintain=False, must_end=False)
+        assert dataset.scheduler.lane is lane
+        dataset.finish(result)
