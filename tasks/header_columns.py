@@ -14,6 +14,8 @@ POSITION = "hdr__position"
 MOVED = "hdr__moved"
 UNSENT = "hdr__unsent_"
 """Followed by a column's number, from 0."""
+UNCOMPUTED = "hdr__uncomputed_"
+"""Followed by a column's number, a colon, and the source's formula for it."""
 
 LOADED = "L"
 DELETES = ("D", "d")

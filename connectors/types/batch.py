@@ -17,6 +17,8 @@ Position = int
 """A place in a source's log. Only its order means anything outside the source."""
 
 INSERT, UPDATE, DELETE, TRUNCATE = "I", "U", "D", "T"
+UNKNOWN = ""
+"""In place of a formula: only a read of the row can give the value."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Changes:
     """By column name: the rows whose value is unchanged and was left out."""
     moved: Mask | None = None
     """The inserts that continue, under a new key, the row that was deleted just before them, if any do."""
+    uncomputed: Mapping[tuple[str, str], Mask] = field(default_factory=dict)
+    """By column name and formula: the rows whose generated value is still to come from `Computing.compute`."""
 
 
 @dataclass(frozen=True)

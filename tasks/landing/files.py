@@ -109,6 +109,8 @@ def changed_rows(changes: Changes) -> pa.Table:
     }
     names = changes.schema.names
     headers |= {f"{columns.UNSENT}{names.index(name)}": pa.array(rows) for name, rows in changes.unsent.items()}
+    for (name, formula), rows in changes.uncomputed.items():
+        headers[f"{columns.UNCOMPUTED}{names.index(name)}:{formula}"] = pa.array(rows)
     return _with_headers(changes.schema, changes.rows, headers)
 
 

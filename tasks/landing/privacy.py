@@ -33,7 +33,8 @@ def protect_changes(alike: Sequence[Changes], selected: SelectedDataset, keyring
     def protect(changes: Changes) -> Changes:
         rows = protected_rows(schema, changes.rows, keyring)
         unsent = {name: where for name, where in changes.unsent.items() if name not in emptied}
-        return replace(changes, schema=landed(schema), rows=rows, unsent=unsent)
+        uncomputed = {key: where for key, where in changes.uncomputed.items() if key[0] not in emptied}
+        return replace(changes, schema=landed(schema), rows=rows, unsent=unsent, uncomputed=uncomputed)
 
     return list(map(protect, alike))
 

@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
+from connectors.sources.postgres.generated import DEPENDENCY_ROWS, GeneratedColumns, read_generated
+from connectors.sources.postgres.relations import PgAttribute, PgKey, PgRelation
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, name_digests
 from connectors.sql.quoting import qualified_name
 
@@ -85,10 +87,13 @@ ORDER BY 1, 2, 3
 _DATABASE = """
 SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()
 """
-_PUBLICATION = """
-SELECT p.oid, p.xmin::text, p.puballtables, p.pubviaroot,
-       p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate
-FROM pg_publication p WHERE p.pubname = %s
+AS_VERSION = "lakehouse: it publishes the same changes as its version "
+"""A comment with this and a version, in the transaction that alters a publication, keeps that from causing reloads."""
+_PUBLICATION = f"""
+SELECT p.oid, coalesce(substring(d.description, '^{AS_VERSION}([0-9]+)$'), p.xmin::text), p.puballtables, p.pubviaroot,
+       p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, to_jsonb(p) @> '{{"pubgencols": "s"}}'
+FROM pg_publication p LEFT JOIN pg_description d ON (d.classoid, d.objoid) = (p.tableoid, p.oid) AND d.xmin = p.xmin
+WHERE p.pubname = %s
 """
 # Row filters and column lists came with PostgreSQL 15; through JSON, their absence is no error.
 _MEMBERS = """
@@ -123,73 +128,6 @@ _ReadsByView = dict[int, dict[str, tuple[str, ...] | None] | None]
 
 
 @dataclass(frozen=True)
-class PgAttribute:
-    """A row of pg_attribute: one column, perhaps a dropped one."""
-
-    number: int
-    name: str
-    type: int
-    modifier: int
-    type_name: str
-    dropped: bool
-    generated: bool
-    backfilled: bool
-    comment: str | None
-    made_from: str | None
-    """The names of the columns that it is generated from."""
-
-
-@dataclass(frozen=True)
-class PgKey:
-    """A primary key's index, or the index that is the replica identity."""
-
-    numbers: list[int]
-    primary: bool
-    identity: bool
-    immediate: bool
-    oid: int
-
-
-@dataclass(frozen=True)
-class PgRelation:
-    """A row of pg_class, with its columns, keys and partitions, and what our role may do with it."""
-
-    oid: int
-    namespace: str
-    name: str
-    kind: str
-    persistence: str
-    identity: str
-    filenode: int
-    estimated_rows: int
-    populated: bool
-    parent: int | None
-    attached_by: str | None
-    made_in_place: bool
-    """Whether it was created as a partition, and so has never been anything else."""
-    schema_usable: bool
-    readable: bool
-    wholly_readable: bool
-    owned: bool
-    hides_rows: bool
-    signature: str
-    comment: str
-    inherits: list[list[str]]
-    """The schema and name of each table that it inherits from, other than as a partition."""
-    attributes: list[PgAttribute] = field(default_factory=list)
-    keys: list[PgKey] = field(default_factory=list)
-    partitions: list["PgRelation"] = field(default_factory=list)
-
-    @property
-    def columns(self) -> list[PgAttribute]:
-        return [attribute for attribute in self.attributes if not attribute.dropped]
-
-    def family(self) -> list["PgRelation"]:
-        """This relation and its partitions at every level."""
-        return [self, *(member for child in self.partitions for member in child.family())]
-
-
-@dataclass(frozen=True)
 class Publication:
     """A publication, and the tables that it publishes."""
 
@@ -201,6 +139,8 @@ class Publication:
     members: dict[int, int]
     """For each table, the OID of the catalog row that makes it a member."""
     filtered: set[int]
+    has_generated: bool
+    """Whether it publishes stored generated columns."""
 
 
 @dataclass(frozen=True)
@@ -215,6 +155,8 @@ class Contents:
     """An OID means something only within this."""
     reads: _ReadsByView
     foreign_keys: dict[tuple[str, str], tuple[ForeignKey, ...]]
+    generated: dict[int, GeneratedColumns]
+    server_version: int
 
     def relations_of(self, datasets: Sequence[Dataset]) -> list[PgRelation]:
         oids = {dataset.detail["oid"] for dataset in datasets}
@@ -232,14 +174,15 @@ class PostgresCatalog:
     def contents(self) -> Contents:
         with self.server.transaction("read its catalog", "ISOLATION LEVEL REPEATABLE READ") as connection:
             schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace"
-            query = _VERSION.format(schemas if _publishes_schemas(connection) else "")
+            query = _VERSION.format(f"{schemas if _publishes_schemas(connection) else ''} {DEPENDENCY_ROWS}")
             names = name_digests(connection, self._cached[2].types if self._cached else {})
             version = connection.execute(query.encode()).fetchone(), names
             if self._cached is None or self._cached[0] != version or self._cached[1] < time.monotonic():
                 contents = self._read(connection)
                 # The same object, if it can be: a new one is described and compared all over again.
                 kept = self._cached[2] if self._cached and self._cached[2] == contents else contents
-                self._cached = version, time.monotonic() + _FRESH_FOR, kept
+                is_incomplete = any(each.is_incomplete for each in kept.generated.values())
+                self._cached = version, time.monotonic() + (0 if is_incomplete else _FRESH_FOR), kept
             return self._cached[2]
 
     def _read(self, connection: PostgresConnection) -> Contents:
@@ -259,26 +202,29 @@ class PostgresCatalog:
         for oid, digest in name_digests(connection, types).items():
             # As a fact, so that a change reloads the tables that have the type.
             types[oid] = replace(types[oid], facts={"names": digest})
+        roots = [relation for relation in relations.values() if relation.parent is None]
         return Contents(
-            [relation for relation in relations.values() if relation.parent is None],
+            roots,
             types,
             self._read_publication(connection),
             database,
             _reads(connection, relations),
             foreign_keys_by_table(connection.execute(FOREIGN_KEYS.encode())),
+            read_generated(connection, roots, self._cached[2].generated if self._cached else {}),
+            connection.info.server_version,
         )
 
     def _read_publication(self, connection: PostgresConnection) -> Publication | None:
         row = connection.execute(_PUBLICATION, [self.publication_name]).fetchone()
         if row is None:
             return None
-        oid, version, all_tables, via_root, all_operations = row
+        oid, version, all_tables, via_root, all_operations, has_generated = row
         members = connection.execute(_MEMBERS, [oid]).fetchall()
         if _publishes_schemas(connection):
             members += connection.execute(_SCHEMA_MEMBERS, [oid]).fetchall()
         entries = {table: entry for table, entry, _ in members}
         filtered = {table for table, _, is_filtered in members if is_filtered}
-        return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered)
+        return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered, has_generated)
 
 
 def signatures(connection: PostgresConnection, oids: Sequence[str]) -> dict[str, str]:

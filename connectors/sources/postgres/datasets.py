@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from connectors.sources.postgres.catalog import Contents, PgKey, PgRelation, Publication
+from connectors.sources.postgres.catalog import Contents, Publication
+from connectors.sources.postgres.generated import PUBLISHES_STORED, GeneratedColumns, why_not_computable
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.keyless import why_keyless_is_unfit
+from connectors.sources.postgres.relations import PgKey, PgRelation
 from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_of, held_as
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.schema import Column, Schema
@@ -27,6 +29,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         Column(id=str(c.number), name=c.name, type=held[str(c.number)][0], source_type=c.type_name)
         for c in relation.columns
     )
+    generated = contents.generated.get(relation.oid, GeneratedColumns())
     leaves = [member for member in relation.family()[1:] if member.kind != "p"]
     return Dataset(
         namespace=relation.namespace,
@@ -35,7 +38,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation, contents, publication_is_ours=publication_is_ours),
         problem=_problem(relation),
-        fingerprints=_fingerprints(relation, contents.types, contents.publication),
+        fingerprints=_fingerprints(relation, contents.types, contents.publication) | generated.fingerprints,
         parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
         backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
@@ -45,6 +48,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         is_foreign=any(member.kind == "f" for member in relation.family()),
         detail={
             "oid": relation.oid,
+            **generated.detail,
             "forms": {id_: form for id_, (_, form) in held.items() if form},
             "labels": {
                 str(c.number): labels for c in relation.columns if (labels := enum_labels(contents.types, c.type))
@@ -98,6 +102,11 @@ def _why_not_cdc(relation: PgRelation, contents: Contents, *, publication_is_our
     if relation.kind == "p" and not any(key.primary for key in relation.keys):
         # A new partition would have no identity, and so refuse the application's updates.
         return "it is partitioned and has no primary key"
+    if generated := contents.generated.get(relation.oid):
+        version, publication = contents.server_version, contents.publication
+        # One that is still to be made will have them, if it can.
+        is_carried = publication.has_generated if publication else version >= PUBLISHES_STORED
+        return why_not_computable(relation, generated, _key_names(relation), version=version, is_carried=is_carried)
     return None
 
 
@@ -113,8 +122,6 @@ def _unfit(relation: PgRelation) -> str | None:
         return "has a deferrable primary key"
     if relation.identity == "n" or (relation.identity == "i" and not key.identity):
         return "has no replica identity"
-    if generated := [column.name for column in relation.columns if column.generated]:
-        return f"has a generated column ({generated[0]}), which the log omits"
     return None
 
 
@@ -187,5 +194,5 @@ def _nested_facts(relation: PgRelation, types: Mapping[int, PgType]) -> dict[str
 
 def _backfilled(relation: PgRelation) -> tuple[str, ...]:
     # A partitioned table stores no rows, so only its partitions record a default for old ones.
-    names = {c.name for member in relation.family() for c in member.columns if c.backfilled}
+    names = {c.name for member in relation.family() for c in member.columns if c.backfilled or c.generated}
     return tuple(str(column.number) for column in relation.columns if column.name in names)

@@ -1,6 +1,7 @@
 """Whether the log can serve a table that has no key. With REPLICA IDENTITY FULL, it carries each old row whole."""
 
-from connectors.sources.postgres.catalog import Contents, PgRelation
+from connectors.sources.postgres.catalog import Contents
+from connectors.sources.postgres.relations import PgRelation
 
 
 def why_keyless_is_unfit(relation: PgRelation, contents: Contents, *, publication_is_ours: bool) -> str | None:

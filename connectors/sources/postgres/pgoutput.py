@@ -34,6 +34,8 @@ class RelationMessage:
     columns: tuple[str, ...]
     types: tuple[tuple[int, int], ...]
     key: frozenset[str]
+    xid: int | None = None
+    """The transaction that it came in, if that is needed to tell one schema version from another."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,10 @@ class Messages:
         text, unsent = self._columns(offsets, width, wanted, new, self.ends[indices][owner])
         rekeyed = np.full(len(new), not key)
         for column in key:
-            rekeyed |= mask(pc.not_equal(text[column].take(old), text[column].take(new)))
+            before, after = text[column].take(old), text[column].take(new)
+            # The input of a generated key may be NULL.
+            rekeyed |= mask(pc.not_equal(before, after))
+            rekeyed |= (mask(before.is_null()) != mask(after.is_null())) & ~unsent[column][new]
         operations = kinds[owner]
         operations[old] = DELETE
         operations[new[rekeyed]] = INSERT

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
-from connectors.sources.postgres.catalog import PgRelation, PostgresCatalog, Publication
+from connectors.sources.postgres.catalog import AS_VERSION, PostgresCatalog, Publication
 from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import sql_name
-from connectors.sql.quoting import quoted
+from connectors.sources.postgres.generated import PUBLISHES_STORED
+from connectors.sources.postgres.relations import PgRelation
+from connectors.sql.quoting import literal, quoted
 
-_OPTIONS = "WITH (publish_via_partition_root = true)"
+_GENERATED = "publish_generated_columns = stored"
 
 
 class _Publication:
@@ -17,6 +19,10 @@ class _Publication:
         self.name = catalog.publication_name
         self._server = catalog.server
         self._catalog = catalog
+
+    def _options(self) -> str:
+        has_generated = self._catalog.contents().server_version >= PUBLISHES_STORED
+        return f"WITH (publish_via_partition_root = true{f', {_GENERATED}' if has_generated else ''})"
 
 
 class OwnPublication(_Publication):
@@ -39,7 +45,9 @@ class OwnPublication(_Publication):
     def capture(self, datasets: Sequence[Dataset]) -> dict[str, LakehouseError]:
         contents = self._catalog.contents()
         if contents.publication is None:
-            self._server.run(f"CREATE PUBLICATION {quoted(self.name)} {_OPTIONS}", "create a publication")
+            self._server.run(f"CREATE PUBLICATION {quoted(self.name)} {self._options()}", "create a publication")
+        elif contents.server_version >= PUBLISHES_STORED and not contents.publication.has_generated:
+            self._publish_generated(contents.publication)
         members = contents.publication.members if contents.publication else {}
         wanted = {dataset.detail["oid"]: dataset.name for dataset in datasets}
         failures = {}
@@ -61,12 +69,21 @@ class OwnPublication(_Publication):
     def remove(self) -> list[str]:
         return drop_publication(self._server, self.name)
 
+    def _publish_generated(self, publication: Publication) -> None:
+        """For one that an earlier release or server made. Without its ownership, we go on computing those columns."""
+        name = quoted(self.name)
+        with self._server.transaction("publish generated columns") as connection:
+            query = "SELECT 1 FROM pg_publication WHERE oid = %s AND pg_has_role(pubowner, 'USAGE')"
+            if connection.execute(query, [publication.oid]).fetchone():
+                comment = f"COMMENT ON PUBLICATION {name} IS {literal(AS_VERSION + publication.version)}"
+                connection.execute(f"ALTER PUBLICATION {name} SET ({_GENERATED}); {comment}".encode())
+
     def _not_allowed(self, lack: str, tables: Sequence[PgRelation], grant: str = "") -> LakehouseError:
         names = ", ".join(f"ONLY {sql_name(table)}" for table in tables)
         return LakehouseError(
             f"{self._server.name} cannot publish changes: the role {self._server.role()} {lack}.",
             f"{grant or 'Connect as the owner of the tables, or'} have a DBA run\n"
-            f"  CREATE PUBLICATION lakehouse FOR TABLE {names} {_OPTIONS};\n"
+            f"  CREATE PUBLICATION lakehouse FOR TABLE {names} {self._options()};\n"
             "and set publication: lakehouse in the onboarding.",
         )
 
@@ -89,7 +106,7 @@ class GivenPublication(_Publication):
             names = ", ".join(f"ONLY {sql_name(table)}" for table in tables)
             raise LakehouseError(
                 f"{self._server.name} has no publication {name}.",
-                f"Have a DBA run CREATE PUBLICATION {name} FOR TABLE {names} {_OPTIONS};",
+                f"Have a DBA run CREATE PUBLICATION {name} FOR TABLE {names} {self._options()};",
             )
         if not publication.all_operations:
             raise LakehouseError(

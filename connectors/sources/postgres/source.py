@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.compute import Computing
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, Snapshot
 from connectors.sources.capabilities.stream import Streamable
@@ -15,9 +16,11 @@ from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
 from connectors.sources.problems import first_and_more
 from connectors.sql.quoting import quoted
+from connectors.types.batch import Rows
+from connectors.types.schema import Schema
 
 
-class PostgresSource(Source, Readable, Streamable, Queryable):
+class PostgresSource(Source, Readable, Streamable, Queryable, Computing):
     """One PostgreSQL database."""
 
     def __init__(self, context: SourceContext) -> None:
@@ -63,6 +66,11 @@ class PostgresSource(Source, Readable, Streamable, Queryable):
         from connectors.sources.postgres.session import PostgresSession
 
         return PostgresSession(self._server, writes=writes)
+
+    def compute(self, formula: str, schema: Schema, rows: Rows) -> Rows | None:
+        from connectors.sources.postgres.computing import Deferred, computed_from_lake
+
+        return computed_from_lake(self._server, Deferred.model_validate_json(formula), schema, rows)
 
     def close(self) -> None:
         self._server.close()

@@ -12,12 +12,15 @@ from connectors.sources.capabilities.log_options import AcknowledgingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, MissedChanges, Stream
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres import pgoutput
+from connectors.sources.postgres.computing import computed
+from connectors.sources.postgres.generated import Formula
+from connectors.sources.postgres.omitted import completed
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark, parse_lsn
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
 from connectors.sources.postgres.values import typed_rows
-from connectors.types.arrays import Vector, binary_from_parts
+from connectors.types.arrays import Mask, Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
 
@@ -34,6 +37,7 @@ class _Decoding:
     positions: Vector
     """For each message, where its transaction committed."""
     times: Vector
+    xids: Vector
     changes: list[Changes] = field(default_factory=list)
     unreadable: dict[str, Position] = field(default_factory=dict)
 
@@ -41,7 +45,7 @@ class _Decoding:
         for dataset in datasets:
             self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
 
-    def add(self, route: PostgresRoute, tuples: Tuples) -> None:
+    def add(self, route: PostgresRoute, tuples: Tuples, uncomputed: Mapping[tuple[str, str], Mask]) -> None:
         version = route.version
         unsent = dict(zip(version.wanted.names, tuples.unsent, strict=True))
         letters = tuples.operations.astype(np.uint8)
@@ -55,6 +59,7 @@ class _Decoding:
                 self.times[tuples.messages] + POSTGRES_EPOCH,
                 {name: rows for name, rows in unsent.items() if rows.any()},
                 tuples.moved,
+                uncomputed,
             )
         )
 
@@ -74,8 +79,8 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
         self._ends: list[int] = []
-        self._transaction: tuple[int, int] | None = None
-        """The commit position and time of a transaction that the last batch ended inside."""
+        self._transaction: tuple[int, int, int] | None = None
+        """The commit position, time and id of a transaction that the last batch ended inside."""
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._routes = PostgresRoutes(schema_versions)
@@ -109,8 +114,10 @@ class PostgresStream(Stream, AcknowledgingStream):
         kinds = messages.kinds[:count]
         decoding = _Decoding(messages, *self._commits(messages, count))
         relations = {at: messages.relation(at) for at in np.flatnonzero(kinds == pgoutput.RELATION).tolist()}
-        if any(self._is_strange(messages, at, relation) for at, relation in relations.items()):
+        # A table is described again after any DDL, and a generated column's may not show in the description.
+        if any(self._routes.owners(each.oid) or self._parents(messages, at) for at, each in relations.items()):
             refresh()
+        relations = {at: self._routes.dated(each, int(decoding.xids[at])) for at, each in relations.items()}
         self._decode(decoding, count, relations)
         if not all(map(self._routes.knows_labels, decoding.changes)):
             refresh()
@@ -172,28 +179,25 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._ends = (ends[count:] - ends[count - 1]).tolist()
         return messages, count
 
-    def _commits(self, messages: Messages, count: int) -> tuple[Vector, Vector]:
-        """The commit position and time of each message's transaction."""
+    def _commits(self, messages: Messages, count: int) -> tuple[Vector, Vector, Vector]:
+        """The commit position, time and id of each message's transaction."""
         is_begin = messages.kinds[:count] == pgoutput.BEGIN
         bodies = messages.bodies[:count][is_begin]
-        carried = self._transaction or (0, 0)
+        carried = self._transaction or (0, 0, 0)
         positions = np.concatenate([[carried[0]], messages.integers(bodies, ">i8")])
         times = np.concatenate([[carried[1]], messages.integers(bodies + 8, ">i8")])
+        xids = np.concatenate([[carried[2]], messages.integers(bodies + 16, ">u4")])
         ended = np.count_nonzero(messages.kinds[:count] == pgoutput.COMMIT)
         still_open = len(bodies) + (self._transaction is not None) > ended
-        self._transaction = (int(positions[-1]), int(times[-1])) if still_open else None
+        self._transaction = (int(positions[-1]), int(times[-1]), int(xids[-1])) if still_open else None
         transaction = np.cumsum(is_begin)
-        return positions[transaction], times[transaction]
+        return positions[transaction], times[transaction], xids[transaction]
 
     def _advance(self, messages: Messages, count: int) -> Position | None:
         if self._transaction is not None:
             return None
         self._position = max(self._position, messages.reached(count))
         return self._position
-
-    def _is_strange(self, messages: Messages, at: int, relation: RelationMessage) -> bool:
-        owners = self._routes.owners(relation.oid)
-        return bool(self._parents(messages, at) - owners or (owners and self._routes.find(relation) is None))
 
     def _parents(self, messages: Messages, at: int) -> set[str]:
         """The partitioned datasets described just before this relation, which is then their partition."""
@@ -236,12 +240,26 @@ class PostgresStream(Stream, AcknowledgingStream):
         for oid, indices in zip(distinct.tolist(), np.split(rows[order], firsts[1:]), strict=False):
             route = self._routes.find(self._relations[oid])
             earlier = by_dataset[route.dataset] if route else []
-            if route is None or (earlier and earlier[0][0].version.wanted != route.version.wanted):
+            if route is None or (earlier and not _are_alike(earlier[0][0], route)):
                 decoding.reload(self._routes.owners(oid), indices[-1])
             else:
                 earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
         for decoded in by_dataset.values():
-            decoding.add(decoded[0][0], _in_log_order([tuples for _, tuples in decoded]))
+            self._add(decoding, decoded[0][0], _in_log_order([tuples for _, tuples in decoded]))
+
+    def _add(self, decoding: _Decoding, route: PostgresRoute, tuples: Tuples) -> None:
+        if not route.omitted:
+            decoding.add(route, tuples, {})
+        elif whole := completed(route.version, route.names, route.omitted, tuples, self._compute):
+            decoding.add(route, whole.tuples, whole.uncomputed)
+        else:
+            decoding.reload({route.dataset}, tuples.messages[-1])
+        if self._routes.lacks_generated(route):
+            # The load that brings the new column's values must begin after these rows.
+            decoding.reload({route.dataset}, tuples.messages[-1])
+
+    def _compute(self, formula: Formula, inputs: Sequence[pa.Array], count: int) -> pa.Array | None:
+        return computed(self._receiver.server, formula, inputs, count, self._receiver.codec)
 
     def _decode_truncation(self, decoding: _Decoding, at: int) -> None:
         for oid in decoding.messages.truncated(at):
@@ -249,9 +267,13 @@ class PostgresStream(Stream, AcknowledgingStream):
             if route is None or route.version.dataset.detail["oid"] != oid:
                 decoding.reload(self._routes.owners(oid), at)
                 continue
-            no, width = np.zeros(1, np.bool_), len(route.columns)
+            no, width = np.zeros(1, np.bool_), len(route.version.wanted.columns)
             nothing = [pa.nulls(1, pa.binary())] * width
-            decoding.add(route, Tuples(np.array([at]), np.array([pgoutput.TRUNCATE]), nothing, [no] * width, no))
+            decoding.add(route, Tuples(np.array([at]), np.array([pgoutput.TRUNCATE]), nothing, [no] * width, no), {})
+
+
+def _are_alike(one: PostgresRoute, other: PostgresRoute) -> bool:
+    return (one.version.wanted, one.omitted) == (other.version.wanted, other.omitted)
 
 
 def _is_between_transactions(buffer: bytearray, ends: Sequence[int]) -> bool:

@@ -31,6 +31,7 @@ from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_ba
 from tasks.storage.apply.write import write_operation
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
+from tasks.storage.target.uncomputed import asking
 from tasks.storage.target.writer import Feed, PairWriter
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import owner_of
@@ -155,7 +156,8 @@ class DatasetApplier:
 
     def _write(self, plan: BatchPlan) -> PairWriter:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
-        feed = Feed(self.selected.method == "cdc", self.selected.config.missing_rows == "keep", self._reported_time)
+        selected, compute = self.selected, asking(partial(self._task.onboarding.source, None))
+        feed = Feed(selected.method == "cdc", selected.config.missing_rows == "keep", self._reported_time, compute)
         writer = PairWriter(self.tables, feed)
         for operation in plan.operations:
             try:

@@ -20,7 +20,7 @@ from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
-from tasks.storage.target.unsent import filled
+from tasks.storage.target.uncomputed import Compute, completed
 from tasks.tables.former_columns import Reshaping
 from tasks.tables.layout import Retypes, TableLayout, retyped_columns
 from tasks.tables.target_table import TargetTable
@@ -36,6 +36,7 @@ class Feed:
     keeps_missing_rows: bool
     reported_time: Callable[[], int]
     """The time up to which storage last said that it had all of its changes, or 0."""
+    compute: Compute
 
 
 class PairWriter:
@@ -75,7 +76,7 @@ class PairWriter:
             self.progress.moves_marked_after = self.progress.sequence
         batches = parquet.gathered(changes)
         for some in batches if layout.columns.key else filter(len, map(self._with_keys, batches)):
-            for whole in filled(some, layout.names, partial(stored_rows, current, index)):
+            for whole in completed(some, layout.columns, partial(stored_rows, current, index), self._feed.compute):
                 self.lacks_values |= bool(whole.lost) and not is_irreplaceable
                 if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
                     versions = self._number(rows).select(names)

@@ -86,7 +86,7 @@ def test_tables_that_cdc_cannot_serve_are_never_published_and_still_follow(pipel
         INSERT INTO faceless VALUES (1);
         CREATE VIEW seen AS SELECT x FROM keyless; CREATE MATERIALIZED VIEW kept AS SELECT x FROM keyless""")
     pipeline.sync()
-    assert pipeline.db.published() == ["t"]
+    assert pipeline.db.published() == ["derived", "t"]
     pipeline.db("""UPDATE keyless SET x = 2; UPDATE deferred SET id = 3 - id; UPDATE derived SET a = 5;
         UPDATE unlogged SET id = 2; UPDATE faceless SET id = 2; REFRESH MATERIALIZED VIEW kept""")
     pipeline.sync()
@@ -95,7 +95,6 @@ def test_tables_that_cdc_cannot_serve_are_never_published_and_still_follow(pipel
     assert {each.name: each.reason for each in pipeline.status().datasets if each.method != "cdc"} == {
         "public.keyless": "it has no primary key, and its replica identity is not FULL",
         "public.deferred": "it has a deferrable primary key",
-        "public.derived": "it has a generated column (b), which the log omits",
         "public.unlogged": "it is unlogged",
         "public.faceless": "it has no replica identity",
         "public.seen": "a view has no change log",

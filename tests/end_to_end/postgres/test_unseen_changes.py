@@ -106,13 +106,13 @@ def test_rows_that_become_another_dataset_keep_their_column_left_out(pipeline, s
     assert "hush-hush" not in in_parquet(pipeline)
 
 
-@pytest.mark.parametrize("why", ["a generated column", "the settings"])
+@pytest.mark.parametrize("why", ["no replica identity", "the settings"])
 def test_a_move_to_reload_keeps_the_changes_that_were_still_in_the_log(t, why):
     t.db("INSERT INTO t VALUES (1, 'a'), (2, 'x'); UPDATE t SET v = 'b' WHERE id = 1; DELETE FROM t WHERE id = 2")
     if why == "the settings":
         t.configure(update_method="reload_and_compare")
     else:
-        t.db("ALTER TABLE t ADD g int GENERATED ALWAYS AS (id * 2) STORED")
+        t.db("ALTER TABLE t REPLICA IDENTITY NOTHING")
     t.sync()
     t.assert_equal()
     assert t.changes("t", "id", "v")[:4] == [("I", 1, "a"), ("I", 2, "x"), ("U", 1, "b"), ("D", 2, None)]

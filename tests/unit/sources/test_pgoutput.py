@@ -95,7 +95,9 @@ def test_a_truncate_is_one_change_with_no_values():
 def test_rows_of_an_unknown_schema_ask_the_catalog_and_then_for_a_reload():
     refreshes = []
     batch = batch_of("new column", refresh=lambda: refreshes.append(1))
-    assert (batch.changes, list(batch.missed), len(refreshes)) == ([], ["public.t"], 1)
+    so_far = list(WRITES.values())[: list(WRITES).index("new column") + 1]
+    described = sum(pgoutput.RELATION in joined(each).kinds for each in so_far)
+    assert (batch.changes, list(batch.missed), len(refreshes)) == ([], ["public.t"], described)
 
 
 def test_each_row_has_its_commits_position_and_the_batch_ends_after_it():
