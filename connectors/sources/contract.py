@@ -77,6 +77,8 @@ class SourceContext:
 
     A catalog that hides what we may not read needs these to tell a revoked table from a dropped one.
     """
+    replica: "SourceContext | None" = None
+    """The connection that `read_from` names. Only a source that is `ReplicaReading` is given one."""
 
 
 class Source(Protocol):

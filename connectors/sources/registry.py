@@ -22,6 +22,8 @@ class SourceKind:
     dataset_noun: str = "table"
     retaining_identity: str | None = None
     """If its log is a `RetainingLog`: a pattern that matches its identities, and no other source's."""
+    reads_replicas: bool = False
+    """Whether it is `ReplicaReading`."""
 
     @property
     def keeps_log(self) -> bool:

@@ -156,6 +156,7 @@ def parse_project(content: bytes, path: Path) -> Project:
             keyring=env.keyring,
             project_file=str(absolute),
             siblings=tuple(file.onboardings),
+            replica_url=_url(file, each.settings.read_from or ""),
         )
         for each in _onboardings(file, folder)
     ]
@@ -261,6 +262,8 @@ def _crossed_references(file: ProjectFile) -> Faults:
             yield (*path, "source"), _expected_name("a connection", file.connections)
         elif file.connections[each.settings.source].is_folder:
             yield (*path, "source"), "expected a database or Kafka: a folder's files are read by a pipe"
+        elif fault := _replica_fault(file, each):
+            yield (*path, "read_from"), fault
         for place, text in each.settings.misspellings(has_schemas=kind_of(each.url).has_schemas):
             yield (*path, *place), text
         for name in sorted(each.settings.key_names - {DEFAULT_KEY, *file.keys}):
@@ -271,6 +274,21 @@ def _crossed_references(file: ProjectFile) -> Faults:
             if task_names[task.name] > 1:
                 yield (*path, "tasks", task.kind), f"expected a name of its own, but {task.name} is used twice"
     yield from dict.fromkeys(_mirror_faults(file, task_names))
+
+
+def _replica_fault(file: ProjectFile, onboarding: Onboarding) -> str | None:
+    source, replica, kind = onboarding.settings.source, onboarding.settings.read_from, kind_of(onboarding.url)
+    if replica is None:
+        return None
+    if not kind.reads_replicas:
+        return f"expected no read_from: only PostgreSQL and MySQL are read from a replica, and {source} is neither"
+    if replica not in file.connections:
+        return _expected_name("a connection", file.connections)
+    if replica == source:
+        return f"expected a replica of {source}: without read_from, {source} itself is read"
+    if kind_of(_url(file, replica)) != kind:
+        return f"expected a replica of {source}, but the URL of {replica} does not start with {kind.schemes[0]}://"
+    return None
 
 
 def _expected_name(kind: str, names: Iterable[str]) -> str:

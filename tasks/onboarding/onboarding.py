@@ -1,6 +1,6 @@
 """An onboarding with all that its tasks need, and the tasks that it expands into."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -46,6 +46,8 @@ class Onboarding:
     project_file: str | None = field(default=None, compare=False)
     siblings: tuple[str, ...] = field(default=(), compare=False)
     """The names of all the onboardings in its project file."""
+    replica_url: str = field(default="", repr=False)
+    """That of the connection which `read_from` names."""
 
     @property
     def tasks(self) -> list["Task"]:
@@ -89,11 +91,11 @@ class Onboarding:
             return known
 
         settings, name = self.settings, self.own_name(selection)
-        return open_source(
-            SourceContext(
-                settings.source, self.url, name, settings.publication, settings.load_workers, recall, recall_selected
-            )
+        context = SourceContext(
+            settings.source, self.url, name, settings.publication, settings.load_workers, recall, recall_selected
         )
+        replica = replace(context, connection=settings.read_from, url=self.replica_url) if settings.read_from else None
+        return open_source(replace(context, replica=replica))
 
     def prepared(self, zone: LandingZone) -> Selection:
         selection = self.selection_in(zone)

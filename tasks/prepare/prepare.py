@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.logs import logger
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
-from connectors.sources.capabilities.read import Readable, Waiting
+from connectors.sources.capabilities.read import Readable, ReplicaReading, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, log_of
 from connectors.sources.contract import Dataset, Source
 from tasks.landing_zone.zone import LandingZone
@@ -137,6 +137,8 @@ def _check_source(plan: Plan, source: Source) -> None:
     checks: list[Callable[[], None]] = []
     if isinstance(source, Readable):
         checks.append(partial(source.check_readable, plan.datasets()))
+    if isinstance(source, ReplicaReading):
+        checks.append(source.check_replica)
     if isinstance(log := log_of(source), CapturingLog) and (captured := plan.datasets("cdc")):
         checks.append(partial(log.check_capturable, captured))
     require_all(*checks)

@@ -48,6 +48,9 @@ class OnboardingSettings(InheritedSettings):
     """One entry under `onboardings`: a connection, the rules that select its datasets, and their settings."""
 
     source: str = Field(description="A connection's name.")
+    read_from: str | None = Field(
+        default=None, description="The connection of a replica, which then serves loads, reloads and verify's reads."
+    )
     include: Rules = Field(
         default_factory=list, description='Rules that select datasets, such as "public.%". % is the only wildcard.'
     )
@@ -112,7 +115,7 @@ class OnboardingSettings(InheritedSettings):
     @property
     def digest(self) -> str:
         """Changes whenever `prepare` is due. It is stored, and depends on the order of the fields."""
-        decisive = {"include", "exclude", "tables", "new_tables", "publication", "datasets", "privacy"}
+        decisive = {"include", "exclude", "tables", "new_tables", "publication", "read_from", "datasets", "privacy"}
         return self._digest(decisive | set(InheritedSettings.model_fields))
 
     def _digest(self, keys: set[str]) -> str:

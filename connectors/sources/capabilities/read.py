@@ -87,6 +87,14 @@ class Readable(Protocol):
 
 
 @runtime_checkable
+class ReplicaReading(Protocol):
+    """A source that sends its reads of rows to `SourceContext.replica`, if it is given one."""
+
+    def check_replica(self) -> None:
+        """Raise, with the remedy, unless there is none or it is a replica of this source. It may be behind."""
+
+
+@runtime_checkable
 class SnapshotLog(Protocol):
     """A change log that can tie a read to a position. A log needs this to serve `loadable` datasets."""
 
