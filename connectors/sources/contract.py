@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel, Field
 
 from connectors.errors import Problem
+from connectors.sources.bounds import Region
 from connectors.sources.dataset_facts import DisplayFacts, LogOnlyFacts, ProvenanceFacts, UnloggedChangeFacts
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
@@ -48,6 +49,8 @@ class SchemaVersion(BaseModel, frozen=True):
     wanted: Schema
     withholds: bool = False
     """Whether some of a log's values must not be landed, so that its rejects cannot have their bytes."""
+    within: tuple[Region, ...] = Field(default=((),), exclude=True)
+    """A range of a read need give only the rows that are in one of these. By default, that is all."""
 
 
 @dataclass(frozen=True)

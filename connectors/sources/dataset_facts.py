@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from connectors.sources.bounds import Region
 from connectors.stored import StoredModel, stored_as
 
 
@@ -22,6 +23,8 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
     """Facts whose change or loss calls for a reload, such as the table's file. A new fingerprint is harmless."""
     parts: dict[str, str] = Field(default_factory=dict)
     """Partitions, each with a fingerprint. A new one may have brought rows with it."""
+    bounds: dict[str, Region] = Field(default_factory=dict)
+    """For each partition that can be read by itself, a region that has all its rows."""
     backfilled: tuple[str, ...] = ()
     """The ids of columns that gave a value to the rows that were there when they were added."""
     dependants: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from connectors.iceberg.partition_terms import Order, Partition, parse_order, pa
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Column, Schema
 from tasks.privacy.rules import landed
+from tasks.selection.partitions import with_plain_bounds
 from tasks.selection.privacy.policies import require_distinct, why_held, with_protection
 from tasks.selection.selection import SelectedDataset
 
@@ -100,7 +101,7 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
         raise LakehouseError(problem.cause, problem.remedy)
     require_distinct(dataset.name, wanted)
     _require_terms_to_fit(selected, dataset, landed(wanted))
-    return SchemaVersion(dataset=dataset, wanted=wanted, withholds=withholds)
+    return SchemaVersion(dataset=with_plain_bounds(dataset, wanted), wanted=wanted, withholds=withholds)
 
 
 def _terms(selected: SelectedDataset) -> list[tuple[str, Partition | Order]]:

@@ -7,6 +7,9 @@ from typing import Protocol, runtime_checkable
 from connectors.sources.contract import SchemaVersion, Source
 from connectors.types.batch import CascadeCheck, Changes, Position
 
+UNSEEN_PART = ""
+"""Stands for a partition with bounds that no poll saw. It had rows that no other had a claim to, except a default."""
+
 
 @dataclass(frozen=True)
 class MissedChanges:
@@ -15,6 +18,14 @@ class MissedChanges:
     position: Position
     """Where the last of them committed."""
     reason: str = "the log has changes in a shape that we never saw"
+    parts: tuple[str, ...] | None = None
+    """If they only brought rows to some partitions, or took rows from them: which. One may be `UNSEEN_PART`."""
+
+    def including(self, later: "MissedChanges") -> "MissedChanges":
+        position = max(self.position, later.position)
+        if self.parts is None or later.parts is None:
+            return MissedChanges(position, self.reason if self.parts is None else later.reason)
+        return MissedChanges(position, self.reason, tuple(dict.fromkeys(self.parts + later.parts)))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
 from connectors.sources.postgres.generated import DEPENDENCY_ROWS, GeneratedColumns, read_generated
+from connectors.sources.postgres.partitions import PgPartition, read_partitions
 from connectors.sources.postgres.relations import PgAttribute, PgKey, PgRelation
 from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, name_digests
 from connectors.sql.quoting import qualified_name
@@ -157,6 +158,7 @@ class Contents:
     foreign_keys: dict[tuple[str, str], tuple[ForeignKey, ...]]
     generated: dict[int, GeneratedColumns]
     server_version: int
+    partitions: dict[int, PgPartition]
 
     def relations_of(self, datasets: Sequence[Dataset]) -> list[PgRelation]:
         oids = {dataset.detail["oid"] for dataset in datasets}
@@ -212,6 +214,7 @@ class PostgresCatalog:
             foreign_keys_by_table(connection.execute(FOREIGN_KEYS.encode())),
             read_generated(connection, roots, self._cached[2].generated if self._cached else {}),
             connection.info.server_version,
+            read_partitions(connection),
         )
 
     def _read_publication(self, connection: PostgresConnection) -> Publication | None:

@@ -9,6 +9,7 @@ from connectors.sources.postgres.catalog import Contents, Publication
 from connectors.sources.postgres.generated import PUBLISHES_STORED, GeneratedColumns, why_not_computable
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.keyless import why_keyless_is_unfit
+from connectors.sources.postgres.partitions import regions_of
 from connectors.sources.postgres.relations import PgKey, PgRelation
 from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_of, held_as
 from connectors.sql.quoting import qualified_name, quoted
@@ -30,7 +31,8 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         for c in relation.columns
     )
     generated = contents.generated.get(relation.oid, GeneratedColumns())
-    leaves = [member for member in relation.family()[1:] if member.kind != "p"]
+    regions = regions_of(relation, contents.partitions)
+    leaves = [member for member in relation.family() if str(member.oid) in regions]
     return Dataset(
         namespace=relation.namespace,
         table=relation.name,
@@ -40,6 +42,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         problem=_problem(relation),
         fingerprints=_fingerprints(relation, contents.types, contents.publication) | generated.fingerprints,
         parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
+        bounds=regions,
         backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
         derived={c.name: c.made_from for member in relation.family() for c in member.columns if c.made_from},

@@ -6,6 +6,7 @@ from connectors.sources.capabilities.chunks import Range
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import require_signatures, table_name
 from connectors.sources.postgres.connection import PostgresConnection
+from connectors.sources.postgres.partitions import condition_of
 from connectors.sources.postgres.ranges import MOST_HEAPS, Heap, Pages, ResumeToken, plan_range
 from connectors.sources.problems import altered
 from connectors.sql.quoting import quoted
@@ -65,6 +66,7 @@ def rows_in(connection: PostgresConnection, version: SchemaVersion, parts: Seque
 
 def _rows_in(connection: PostgresConnection, version: SchemaVersion, pages: Pages) -> str:
     table, within = table_name(version), f"ctid >= '({pages.first},0)' AND ctid < '({pages.end},0)'"
+    within += f" AND {condition_of(version)}"
     if name := table if version.dataset.kind == "table" else version.dataset.detail["leaves"].get(str(pages.oid)):
         return f"ONLY {name} WHERE {within}"
     # We may read this partition only through its parent. Its bounds spare the same pages of all the others.

@@ -47,14 +47,9 @@ class PostgresRoutes:
         """The datasets that this table or partition belongs to."""
         return {name for name, _ in self._candidates.get(oid, ())}
 
-    def newcomers(self, oid: int) -> set[str]:
-        """The datasets in which this is a partition that may have lost rows before we first saw it."""
-        return {
-            name
-            for name in self.owners(oid)
-            if oid in self._schema_versions[name][-1].dataset.detail["handled"]
-            and str(oid) not in self._schema_versions[name][0].dataset.parts
-        }
+    def unwatched(self, oid: int) -> set[str]:
+        """The datasets in which this partition may have lost rows, or had other bounds, while no poll saw it."""
+        return {name for name in self.owners(oid) if _was_unwatched(oid, self._schema_versions[name])}
 
     def dated(self, relation: RelationMessage, xid: int) -> RelationMessage:
         """With its transaction, if a generated column has come or gone, which the message itself may not show."""
@@ -95,6 +90,14 @@ class PostgresRoutes:
     def _is_ahead(self, relation: RelationMessage, name: str, version: SchemaVersion) -> bool:
         versions = self._schema_versions[name]
         return all(each is not version for each in versions[: versions_begun(alterations(versions), relation.xid)])
+
+
+def _was_unwatched(oid: int, versions: Sequence[SchemaVersion]) -> bool:
+    # After its file, a partition's fingerprint has the transactions that attached it.
+    attachments = [each.dataset.parts.get(str(oid), "").partition(":")[2] for each in versions]
+    if not attachments[0] and oid in versions[-1].dataset.detail["handled"]:
+        return True
+    return any(each not in ("", attachments[-1]) for each in attachments)
 
 
 def _route(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from connectors.sources.capabilities.log_options import AcknowledgingStream
-from connectors.sources.capabilities.stream import Lag, LogBatch, MissedChanges, Stream
+from connectors.sources.capabilities.stream import UNSEEN_PART, Lag, LogBatch, MissedChanges, Stream
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.computing import computed
@@ -27,6 +27,7 @@ from connectors.types.sizes import CELL_BYTES
 BATCH_BYTES = 24 << 20
 _ROW_OVERHEAD = 40
 """About the bytes of a row's message that are not its values."""
+_UNWATCHED = "a partition was written to, and attached, emptied or removed"
 
 
 @dataclass
@@ -39,11 +40,17 @@ class _Decoding:
     times: Vector
     xids: Vector
     changes: list[Changes] = field(default_factory=list)
-    unreadable: dict[str, Position] = field(default_factory=dict)
+    missed: dict[str, MissedChanges] = field(default_factory=dict)
 
     def reload(self, datasets: set[str], message: int) -> None:
+        self._miss(datasets, MissedChanges(int(self.positions[message])))
+
+    def reload_parts(self, datasets: set[str], message: int, reason: str, *parts: str) -> None:
+        self._miss(datasets, MissedChanges(int(self.positions[message]), reason, parts))
+
+    def _miss(self, datasets: set[str], missed: MissedChanges) -> None:
         for dataset in datasets:
-            self.unreadable[dataset] = max(self.unreadable.get(dataset, 0), int(self.positions[message]))
+            self.missed[dataset] = self.missed.get(dataset, missed).including(missed)
 
     def add(self, route: PostgresRoute, tuples: Tuples, uncomputed: Mapping[tuple[str, str], Mask]) -> None:
         version = route.version
@@ -122,7 +129,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         if not all(map(self._routes.knows_labels, decoding.changes)):
             refresh()
             for changes in itertools.filterfalse(self._routes.knows_labels, decoding.changes):
-                decoding.unreadable[changes.dataset] = int(decoding.positions[-1])
+                decoding.reload({changes.dataset}, -1)
         notes = np.flatnonzero(kinds == pgoutput.MESSAGE).tolist()
         position = self._advance(messages, count)
         if self._must_reconnect and position is not None:
@@ -135,7 +142,7 @@ class PostgresStream(Stream, AcknowledgingStream):
             is_full=is_full,
             time=last_time + POSTGRES_EPOCH if last_time else None,
             resume_token=resume_token_of(last_position, last_time) if last_position else None,
-            missed={name: MissedChanges(at) for name, at in decoding.unreadable.items()},
+            missed=decoding.missed,
         )
 
     def _reconnect(self, position: Position) -> None:
@@ -223,10 +230,10 @@ class PostgresStream(Stream, AcknowledgingStream):
                 self._decode_truncation(decoding, at)
                 continue
             self._relations[relation.oid] = relation
-            decoding.reload(self._routes.newcomers(relation.oid), at)
+            decoding.reload_parts(self._routes.unwatched(relation.oid), at, _UNWATCHED, str(relation.oid), UNSEEN_PART)
             if not self._routes.owners(relation.oid):
                 # A partition that came and went between two polls took its rows with it.
-                decoding.reload(self._parents(messages, at), at)
+                decoding.reload_parts(self._parents(messages, at), at, _UNWATCHED, UNSEEN_PART)
         self._decode_rows(decoding, start, count)
 
     def _decode_rows(self, decoding: _Decoding, start: int, stop: int) -> None:
@@ -264,8 +271,11 @@ class PostgresStream(Stream, AcknowledgingStream):
     def _decode_truncation(self, decoding: _Decoding, at: int) -> None:
         for oid in decoding.messages.truncated(at):
             route = self._routes.find(self._relations[oid])
-            if route is None or route.version.dataset.detail["oid"] != oid:
+            if route is None:
                 decoding.reload(self._routes.owners(oid), at)
+                continue
+            if route.version.dataset.detail["oid"] != oid:
+                decoding.reload_parts({route.dataset}, at, "a partition was truncated", str(oid))
                 continue
             no, width = np.zeros(1, np.bool_), len(route.version.wanted.columns)
             nothing = [pa.nulls(1, pa.binary())] * width
