@@ -34,9 +34,10 @@ def test_a_logged_delete_finds_a_loaded_row_of_every_type(pipeline, seed):
         "varchar(3) CHARSET ascii": lambda: "x'80'",
     }
     columns = ", ".join(f"c{at} {name}" for at, name in enumerate(types))
-    db(f"SET sql_mode = ''; CREATE TABLE n(a int, {columns})")
+    db("SET sql_mode = ''")
+    db(f"CREATE TABLE n(a int, v int AS (a + 1) VIRTUAL, s int AS (a + 2) STORED, {columns})")
     rows = [", ".join("NULL" if rng.random() < 0.15 else str(make()) for make in types.values()) for _ in range(40)]
-    db(f"INSERT INTO n VALUES {', '.join(f'(0, {row})' for row in rows)}")
+    db(f"INSERT INTO n VALUES {', '.join(f'(0, DEFAULT, DEFAULT, {row})' for row in rows)}")
     pipeline.sync()
     db("UPDATE n SET a = 1; DELETE FROM n")
     pipeline.sync()
@@ -81,3 +82,13 @@ def test_cascades_partial_inserts_and_ddl_leave_it_equal_to_its_source(pipeline)
         pipeline.sync()
         pipeline.assert_equal()
     assert reads(pipeline) == before
+
+
+def test_a_delete_that_finds_no_row_causes_a_reload_that_says_so(pipeline):
+    pipeline.db("CREATE TABLE n(a int); INSERT INTO n VALUES (1)")
+    pipeline.sync()
+    pipeline.db("SET sql_log_bin = 0; INSERT INTO n VALUES (2), (2); SET sql_log_bin = 1")
+    pipeline.db("DELETE FROM n WHERE a = 2 LIMIT 1")
+    pipeline.sync()
+    assert pipeline.changes("n") == [("L", 1), ("i", 2)]
+    assert reads(pipeline)[1:] == ["it has no key, and a row that was deleted or updated was not in the lake."]

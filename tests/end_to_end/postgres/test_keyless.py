@@ -131,18 +131,6 @@ def test_a_change_to_the_text_of_its_rows_reloads_it_and_a_rename_does_not(pipel
     assert pipeline.changes("renamed", "a")[3:] == [("D", 2), ("I", 3), ("D", 1)]
 
 
-def test_a_delete_that_finds_no_row_causes_a_reload_that_says_so(pipeline):
-    create(pipeline.db, "n", "a int, b regclass")
-    pipeline.db("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO n VALUES (1, 't'), (2, NULL)")
-    pipeline.configure(include=["public.n"])
-    pipeline.sync()
-    # It changes the text of a value, with nothing in the log.
-    pipeline.db("ALTER TABLE t RENAME TO u; DELETE FROM n WHERE a = 1")
-    pipeline.sync()
-    assert (pipeline.rows("n"), pipeline.changes("n", "a")[2:]) == ([(2, None)], [("d", 1)])
-    assert len(reads(pipeline)) == 2
-
-
 PARTITIONED = """CREATE TABLE p(a int, b text) PARTITION BY LIST (a);
     CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); ALTER TABLE p1 REPLICA IDENTITY FULL;
     CREATE TABLE p2(b text, a int); ALTER TABLE p2 REPLICA IDENTITY FULL;
