@@ -138,7 +138,7 @@ export const methodStep = {
   title: "Method",
   heading: "Choose how it is followed",
   view: ({ draft }) => [
-    choice("radio", "Change data capture", "Seconds behind, with every version. Views and tables with no key are reloaded instead.", draft.update_method === "cdc", () => (draft.update_method = "cdc")),
+    choice("radio", "Change data capture", "Seconds behind, with every version. What the log cannot serve, such as a view, is reloaded instead.", draft.update_method === "cdc", () => (draft.update_method = "cdc")),
     choice("radio", "Reload and compare", "A full read each hour, of which only the differences are stored. It needs only SELECT.", draft.update_method !== "cdc", () => (draft.update_method = "reload_and_compare")),
     choice("checkbox", "Keep history", "Each table gets a changes table and a history view.", draft.history, (checked) => (draft.history = checked)),
     draft.update_method === "cdc" && field("Publication", draft, "publication", { placeholder: "optional", note: "Only if a DBA has made one for lakehouse." }),
