@@ -105,7 +105,13 @@ class MysqlCatalog:
         self.volatile = {name: [each.name for each in columns if each.is_virtual] for name, columns in varying.items()}
         return {
             name: describe(
-                table, self._known[name], by_name, cascades, merged_in=merged.get(name), by_session=varying[name]
+                table,
+                self._known[name],
+                by_name,
+                cascades,
+                merged_in=merged.get(name),
+                by_session=varying[name],
+                is_mariadb=is_mariadb,
             )
             for name, table in tables.items()
             if self._is_in_scope(name) and not is_shadow(name, tables)

@@ -122,6 +122,7 @@ def _has_null_of_zero_date(version: SchemaVersion, rows: Rows) -> bool:
         for source, original in rows.originals.items()
         for name, expression in version.dataset.derived.items()
         if name in version.wanted.names and (not expression or quoted(source) in expression)
+        if name not in version.dataset.detail.get("computed", ())
     )
 
 

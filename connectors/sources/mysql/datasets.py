@@ -7,6 +7,7 @@ from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.mysql.cascades import Cascades
+from connectors.sources.mysql.generated import formula_for
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, ambiguous_bits, kind_of
 from connectors.sources.mysql.table_map import Name
@@ -34,16 +35,21 @@ def describe(
     *,
     merged_in: Name | None,
     by_session: Sequence[MysqlColumn],
+    is_mariadb: bool,
 ) -> Dataset:
     """`by_session` are its generated columns whose values depend on the session that computes them."""
     kinds = [_kind(each, table.key.columns if table.key else ()) for each in table.columns]
-    virtual = [each.name for each in table.columns if each.is_virtual]
-    volatile = [each.name for each in by_session if each.is_virtual]
     columns = tuple(
         Column(id=identity.ids[each.name.lower()], name=each.name, type=kind.type, source_type=each.source_type)
         for each, kind in zip(table.columns, kinds, strict=True)
     )
     key = table.key if table.key and {*table.key.columns} <= {column.name for column in columns} else None
+    # What identifies a row must be right in its delete too.
+    outside_key = (each for each in by_session if key and each.name not in key.columns)
+    formulas = {each.name: formula_for(each, table.columns, is_mariadb=is_mariadb) for each in outside_key}
+    computed = {name: list(formula) for name, formula in formulas.items() if formula}
+    virtual = [each.name for each in table.columns if each.is_virtual and each.name not in computed]
+    volatile = [each.name for each in by_session if each.name in virtual]
     first = next((each for each in table.columns if key and key.is_ordered and each.name == key.columns[0]), None)
     unknown = [column.name for column, kind in zip(columns, kinds, strict=True) if kind.form == "unknown"]
     paths = cascades.paths.get(table.name, [])
@@ -84,7 +90,8 @@ def describe(
             "index": key.name.lower() if key else None,
             "ranges": [first.name, first.collation] if first else None,
             "cascades": [each.stored() for each in paths],
-            **({"recomputes": True} if by_session else {}),
+            **({"recomputes": True} if any(each.name not in computed for each in by_session) else {}),
+            **({"computed": computed} if computed else {}),
             **({"virtual": virtual} if virtual else {}),
         },
         estimated_rows=table.rows,

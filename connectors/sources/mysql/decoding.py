@@ -7,6 +7,7 @@ from connectors.sources.capabilities.stream import MissedChanges
 from connectors.sources.mysql import changes
 from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.computing import VirtualColumns
 from connectors.sources.mysql.effects import Ddl
 from connectors.sources.mysql.images import Images, RowEvent
 from connectors.sources.mysql.routes import MysqlRoutes
@@ -26,6 +27,7 @@ class Decoding:
     map_of: Callable[[bytes], TableMap]
     volatile: Mapping[Name, Collection[str]]
     """The virtual columns whose logged values may not be what a read gives."""
+    virtual: VirtualColumns
     changes: list[Changes] = field(default_factory=list)
     cascade_checks: list[CascadeCheck] = field(default_factory=list)
     missed: dict[str, MissedChanges] = field(default_factory=dict)
@@ -51,6 +53,7 @@ class Decoding:
             dataset = datasets[table]
             version = self.routes.versions_at(dataset, statement.position)[0]
             self._decode(table)
+            self.virtual.altered_at[table] = statement.position
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
                 self.changes.append(changes.truncation(dataset, version, statement.position, statement.time))
             elif ddl.reason or ddl.is_truncation:
@@ -83,13 +86,19 @@ class Decoding:
         if (dataset := self.routes.datasets.get(name)) and len(images.operations):
             route = self.routes.find(dataset, table, last)
             virtual = self.routes.latest(dataset).dataset.detail.get("virtual", ())
-            if route and any(each in route.version.wanted.names for each in self.volatile.get(name, ())):
+            logged = (
+                {*route.version.wanted.names} - {*route.version.dataset.detail.get("computed", ())} if route else ()
+            )
+            if any(each in logged for each in self.volatile.get(name, ())):
                 self.reload(dataset, last, "the binlog has a virtual column as its writer saw it")
             # An UPDATE with a join computes them before its triggers run, and is logged like any other.
             elif route and table.has_triggers and changes.updates_virtual(route, virtual, images):
                 self.reload(dataset, last, "the binlog may have a virtual column as it was before a trigger ran")
             elif route and (decoded := changes.changes_of(dataset, route, images)):
-                self.changes.append(decoded)
+                if corrected := self.virtual.corrected(decoded, route, images):
+                    self.changes.append(corrected)
+                else:
+                    self.reload(dataset, last, "a virtual column could not be computed for the binlog's rows")
             else:
                 self.reload(dataset, last, "the binlog has only part of a row" if route else MissedChanges(last).reason)
         self._cascade(images, sorted(self.routes.cascades_from.get(name, ())))

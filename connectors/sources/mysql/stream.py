@@ -5,6 +5,7 @@ from functools import lru_cache
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.catalog import MysqlCatalog
+from connectors.sources.mysql.computing import VirtualColumns
 from connectors.sources.mysql.connection import TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.effects import Ddl, Dml, Effects
@@ -43,6 +44,7 @@ class MysqlStream(Stream):
         self._map_of = lru_cache(maxsize=4096)(self._parse_map)
         self._asked_about: set[TableMap] = set()
         self._indirect = IndirectWrites(binlog)
+        self._virtual = VirtualColumns(binlog.server, binlog.charsets)
         self._rekeyed: set[str] = set()
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
@@ -63,6 +65,7 @@ class MysqlStream(Stream):
         return Lag(end, whole + offset_of(end) - offset_of(self._position))
 
     def close(self) -> None:
+        self._virtual.close()
         self._dump.close()
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
@@ -139,7 +142,7 @@ class MysqlStream(Stream):
 
     def _decode(self, items: Sequence[Item], effects: Mapping[int, Effects]) -> Decoding:
         routes, fold = self._routes, self._catalog.fold
-        decoding = Decoding(routes, self._binlog.charsets, self._map_of, self._catalog.volatile)
+        decoding = Decoding(routes, self._binlog.charsets, self._map_of, self._catalog.volatile, self._virtual)
         for dataset in routes.rekeyed - self._rekeyed:
             decoding.reload(dataset, self._position, "its key has values that print alike")
         self._rekeyed = routes.rekeyed

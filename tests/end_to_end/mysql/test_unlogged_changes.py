@@ -204,7 +204,7 @@ def test_a_virtual_column_has_the_value_that_a_read_gives_whoever_wrote_the_row(
     pipeline.sync()
     pipeline.assert_equal()
     followed = methods(pipeline)
-    assert [tables[name] for name in tables if followed[name] == "cdc"] == BY_ROW
+    assert [tables[name] for name in tables if followed[name] != "cdc"] == ["timestamp AS (dt)"]
     assert len(reloads(pipeline)) <= 2
 
 
