@@ -34,7 +34,8 @@ _IN_ONE_SESSION = """
     TIMESTAMPDIFF INTERVAL UNIX_TIMESTAMP TIME_TO_SEC LPAD RPAD"""
 """More words, which always give one session the same value."""
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
-_EXACT = (*_INTEGERS, "decimal", "date", "datetime", "timestamp", "time")
+_EXACT = (*_INTEGERS, "decimal", "date", "datetime", "timestamp")
+"""TIME is missing: it becomes a date by today's, and MySQL casts to it in another way than it stores one."""
 _TEXTS = ("char", "varchar", "text", "mediumtext", "longtext")
 _CHARSETS = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii")
 """Those whose text comes back from UTF-8 as it was."""
@@ -61,8 +62,7 @@ def formula_for(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_maria
     parsed = _parsed(column, columns, is_mariadb=is_mariadb)
     if parsed is None or not column.is_virtual or not parsed.text.isascii() or not parsed.inputs:
         return None
-    # A time of day becomes a date by today's.
-    reads_clock = "unix_timestamp()" in parsed.text.lower() or any(each.data_type == "time" for each in parsed.inputs)
+    reads_clock = "unix_timestamp()" in parsed.text.lower()
     if reads_clock or not parsed.words <= {*f"{_ANYWHERE} {_OF_DATES} {_IN_ONE_SESSION}".split()}:
         return None
     for other in (each for each in columns if each.is_virtual):
@@ -136,7 +136,7 @@ def _conversion(column: MysqlColumn, expression: _Expression) -> tuple[str, str]
         return f"CAST({value} AS DOUBLE)", "TRUE"
     if not _is_plain(column) or type_ == "timestamp":
         return None
-    if type_ in ("date", "datetime", "time"):
+    if type_ in _DATES:
         return f"CAST({value} AS {column.column_type})", "TRUE"
     if type_ in _TEXTS:
         text = f"CAST({value} AS CHAR CHARACTER SET {column.charset})"

@@ -8,7 +8,6 @@ COMPUTED = [
     "date AS (date(ts))",
     "datetime(1) AS (ts + interval n hour)",
     "datetime AS (dt)",
-    "time(1) AS (dt)",
     "tinyint AS (hour(ts))",
     "int AS (week(dt))",
     "int AS (n / 2)",
