@@ -5,7 +5,9 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,9 @@ from tasks.landing.privacy import landed_schema, may_merge_keys, protect_load
 from tasks.landing_zone.header_values import encode_key, escaped, joined
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
+
+if TYPE_CHECKING:
+    import duckdb
 
 LOAD_FILE_BYTES = 128 << 20
 _LOAD_FILE_GROUPS = 4 * parquet.GROUPS_PER_FILE
@@ -130,12 +135,18 @@ def _with_headers(schema: Schema, rows: Rows, headers: Mapping[str, pa.Array]) -
 
 def _row_hash(parts: Sequence[pa.Array]) -> pa.Array:
     """The first 128 bits of the SHA-256 of a row's text, in hexadecimal."""
-    import duckdb
-
     text = pc.binary_join_element_wise(*(escaped(part).fill_null("\\N") for part in parts), "|")
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with _hashing_database().cursor() as connection:
         hashed = connection.from_arrow(pa.table({"text": text})).select("left(sha256(text), 32)")
         return whole(hashed.to_arrow_table().column(0))
+
+
+@cache
+def _hashing_database() -> "duckdb.DuckDBPyConnection":
+    """Opening one costs far more than hashing a small batch of changes does."""
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1})
 
 
 def write_changes(store: ObjectStore, prefix: str, rows: pa.Table) -> LandedFile:
