@@ -9,7 +9,7 @@ from connectors.errors import FatalError, LakehouseError
 from connectors.object_store.store import ObjectStore
 from connectors.stored import StoredModel
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything that is stored in a landing zone. docs/reference/landing-format.md describes it."""
 _Model = TypeVar("_Model", bound=BaseModel)
 

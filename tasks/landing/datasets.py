@@ -1,10 +1,13 @@
 from collections.abc import Callable, Collection, Mapping
 
 from connectors.errors import LakehouseError, Problem, explain
+from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.read import Snapshot, Waiting
 from connectors.sources.contract import Dataset
+from tasks.landing.chunks.reads import ChunkedReads
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadRun
+from tasks.landing.pacing import Pacer
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.tracked_dataset import RUN_ONCE, TrackedDataset
 from tasks.onboarding.onboarding import Task
@@ -19,13 +22,17 @@ _RUNS_AT_ONCE = 2
 class Datasets:
     """All of a landing task's datasets, one for each state in the record builder, and the runs that load them."""
 
-    def __init__(self, task: Task, builder: RecordBuilder, goal: Goal) -> None:
+    def __init__(self, task: Task, builder: RecordBuilder, goal: Goal, chunked_log: ChunkedLog | None = None) -> None:
         self.queue = LoadQueue(task)
         self.keyring = task.onboarding.keyring
         self._task = task
         self.builder = builder
         self._goal = goal
         self._executor = task.onboarding.executor.open()
+        settings = task.onboarding.settings
+        self._pacer = Pacer(settings.load_workers, settings.chunk_size, settings.load_rate)
+        self._chunked_log = chunked_log
+        self.reads = ChunkedReads(chunked_log, task, builder, self._pacer, self._executor) if chunked_log else None
         self._tracked: dict[str, TrackedDataset] = {}
         self._capture_problems: dict[str, Problem] = {}
         """Tables that the log could not be made to carry, or to stop carrying, so not all of them are tracked."""
@@ -70,29 +77,37 @@ class Datasets:
 
     def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
         self._runs = [run for run in self._runs if run.is_running]
-        if len(self._runs) >= _RUNS_AT_ONCE:
-            return
-        ready = [each for each in self._loadable() if each.load_failure is None or each.load_failure.is_due]
-        if ready:
+        due = [each for each in self._loadable() if each.load_failure is None or each.load_failure.is_due]
+        if self.reads:
+            # A chunk is in the latest schema version, so it must come after all the changes in older ones.
+            self.reads.start_loads([each for each in due if each.reads_in_chunks and not each.state.settles_at])
+            for dataset in (each for each in self._lacking_keys() if not each.state.settles_at):
+                self.reads.start_key_read(dataset)
+        ready = [each for each in due if not each.reads_in_chunks]
+        if ready and len(self._runs) < _RUNS_AT_ONCE:
             self._loading |= {each.name: each for each in ready}
             attempts = [each.begin_load() for each in ready]
-            self._runs.append(LoadRun(attempts, take_snapshot, self._task, self.builder.log, self._executor))
+            self._runs.append(
+                LoadRun(attempts, take_snapshot, self._task, self.builder.log, self._executor, self._pacer)
+            )
 
     def has_outcome(self) -> bool:
-        return any(each.attempt and each.attempt.outcome.done() for each in self._loading.values())
+        has_loaded = any(each.attempt and each.attempt.outcome.done() for each in self._loading.values())
+        return has_loaded or bool(self.reads and self.reads.has_news())
 
     def finish_loads(self) -> bool:
-        """True if any load has finished that the stream has passed. The record must be written next."""
+        """True if any load or chunk has finished that the stream has passed. The record must be written next."""
         finished = [each.finish_load() for each in self._loading.values()]
         self._loading = {name: each for name, each in self._loading.items() if each.attempt}
-        return any(finished)
+        return bool(self.reads and self.reads.record(self._tracked)) or any(finished)
 
     def is_settled(self) -> bool:
         """Whether no load is under way, or worth another try in a run that must end."""
-        return not any(each.attempt for each in self._loading.values()) and not self._loadable()
+        is_reading = any(each.attempt for each in self._loading.values()) or (self.reads and self.reads.is_reading)
+        return not (is_reading or self._loadable() or self._lacking_keys())
 
     def reports(self) -> dict[str, DatasetReport]:
-        reports = {name: report for name, each in self._tracked.items() if (report := each.load_report())}
+        reports = {name: report for name, each in self._tracked.items() if (report := self._report_of(each))}
         return reports | {name: DatasetReport(problem=each) for name, each in self.standing_problems().items()}
 
     def standing_problems(self) -> dict[str, Problem]:
@@ -102,6 +117,11 @@ class Datasets:
     def cancel_loads(self) -> None:
         for run in self._runs:
             run.cancel()
+        if self.reads:
+            self.reads.close()
+
+    def _report_of(self, dataset: TrackedDataset) -> DatasetReport | None:
+        return (self.reads and self.reads.report(dataset)) or dataset.load_report()
 
     def _track(self, selection: Selection, names: set[str]) -> None:
         """Keep these datasets, with their latest settings, and remove any others."""
@@ -113,16 +133,28 @@ class Datasets:
             if name in self._tracked:
                 self[name].selected = selected
             elif name in names:
-                self._tracked[name] = TrackedDataset(selected, self.builder, self.queue, self._tracked)
+                self._tracked[name] = TrackedDataset(
+                    selected, self.builder, self.queue, self._tracked, self._chunked_log
+                )
 
     def _loadable(self) -> list[TrackedDataset]:
         requested = (self[name] for name, state in self.builder.states.items() if state.load_request)
         return [each for each in requested if self._can_load(each)]
 
-    def _can_load(self, dataset: TrackedDataset) -> bool:
+    def _lacking_keys(self) -> list[TrackedDataset]:
+        asked = (each for each in self._tracked.values() if each.key_requests and self._can_read(each))
+        hopeful = (
+            each for each in asked if self._goal == Goal.FOLLOW or not (each.key_failure and each.key_failure.is_final)
+        )
+        return [each for each in hopeful if not each.state.is_held]
+
+    def _can_read(self, dataset: TrackedDataset) -> bool:
         if dataset.schema_version is None or not dataset.schema_version.dataset.loadable:
             return False
-        if dataset.catalog_problem or dataset.name in self._capture_problems:
+        return not (dataset.catalog_problem or dataset.name in self._capture_problems)
+
+    def _can_load(self, dataset: TrackedDataset) -> bool:
+        if not self._can_read(dataset) or (self.reads and self.reads.is_loading(dataset.name)):
             return False
         if dataset.attempt or dataset.name in self._still_streamed:
             return False

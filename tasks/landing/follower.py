@@ -65,6 +65,7 @@ class Follower:
         self._following: object = None
         self._is_released = False
         self._next_retention = 0.0
+        self._last_watermark = 0
         self._probes = LagProbes()
 
     @property
@@ -103,6 +104,11 @@ class Follower:
         asked_at, position = now(), self._stream.emit_watermark()
         self._probes.add(asked_at, position)
         return position
+
+    def make_sure_to_reach(self, position: int) -> None:
+        """An idle log might never get there by itself."""
+        if position > max(self._builder.position or 0, self._last_watermark):
+            self._last_watermark = self.emit_watermark()
 
     def has_landed(self, position: int) -> bool:
         """Whether all before `position` is in a record, and so is every change of schema."""
@@ -184,6 +190,9 @@ class Follower:
             builder.note(None, "Another server has taken over, and its log goes on from ours.")
             for name in [name for name, state in builder.states.items() if state.settles_at]:
                 builder.apply(name, transitions.await_watermark, stream.probe_lag().end)
+            # Their watermarks are positions in the other server's log.
+            for name in builder.states:
+                builder.apply(name, transitions.abandon_read)
         if builder.position is not None and stream.start > builder.position:
             self._reload_all("the replication slot had moved past our last record")
         builder.position = stream.start
@@ -199,7 +208,7 @@ class Follower:
     def _reload_all(self, gap: str) -> None:
         self._builder.note(None, f"There is a gap in the log: {gap}. Every dataset will be reloaded and compared.")
         for name in self._builder.states:
-            self._datasets[name].request_load(LoadRequest(reason=gap))
+            self._datasets[name].restart_load(LoadRequest(reason=gap))
 
     def _release(self) -> None:
         """With no dataset to follow, a slot would only make the source keep its log."""

@@ -1,4 +1,4 @@
-"""Loads, run in the background on one snapshot for all that are requested."""
+"""Loads in one snapshot, for the datasets that cannot be read in chunks. Such a load cannot resume."""
 
 import threading
 import uuid
@@ -13,6 +13,7 @@ from connectors.sources.capabilities.read import CANCELLED, Chunk, Snapshot, Wai
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread, thread_pool
 from tasks.landing.files import Reading
+from tasks.landing.pacing import Pacer
 from tasks.landing.privacy import landed_schema
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
@@ -67,7 +68,9 @@ class LoadRun:
         task: Task,
         log: RecordLog,
         executor: Executor,
+        pacer: Pacer,
     ) -> None:
+        self._pacer = pacer
         self._keyring = task.onboarding.keyring
         self._executor = executor
         self._attempts = attempts
@@ -132,11 +135,11 @@ class LoadRun:
         def read_chunk(index: int, chunk: Chunk) -> None:
             with attempt.failing_on_error():
                 count(0)
-                if self._executor.is_remote and read.is_portable:
+                if self._executor.is_remote and read.is_portable and not self._pacer.rate:
                     files[index] = self._executor.run(partial(reading.read_chunk, chunk), lambda: count(0))
                     count(sum(file.rows for file in files[index]))
                 else:
-                    files[index] = reading.read_chunk(chunk, count)
+                    files[index] = reading.read_chunk(self._pacer.paced(chunk, partial(count, 0)), count)
             with self._lock:
                 ended.append(index)
                 is_last = len(ended) == len(read.chunks)

@@ -25,18 +25,19 @@ class BatchWriter:
     def land(self, batch: LogBatch) -> None:
         """It passes over the datasets that are no longer followed."""
         followed = self._builder.states
+        # First, since a change that follows the missed ones must not be filled in from the row as it was before them.
+        for name, missed in batch.missed.items():
+            if name in followed:
+                self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
         by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
             if name in followed and self._datasets[name].is_withheld:
-                self._datasets[name].request_load(LoadRequest(reason="it changed while privacy held it"))
+                self._datasets[name].restart_load(LoadRequest(reason="it changed while privacy held it"), holds=True)
             elif name in followed:
                 (self._land_truncations if is_truncation else self._land_rows)(self._datasets[name], list(alike))
         for check in batch.cascade_checks:
             if check.dataset in followed:
                 self._land_cascade_check(self._datasets[check.dataset], check)
-        for name, missed in batch.missed.items():
-            if name in followed:
-                self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
         for name, text in batch.notes:
             self._builder.note(name, text)
 
@@ -45,7 +46,16 @@ class BatchWriter:
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
         file, is_log_only = self._write(dataset, rows), not dataset.state.is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
-        entry = Changed(columns=alike[0].schema, file=file, first=first, last=last, irreplaceable=is_log_only)
+        unsent = {column.id for each in alike for column in each.schema.columns if column.name in each.unsent}
+        entry = Changed(
+            columns=alike[0].schema,
+            file=file,
+            first=first,
+            last=last,
+            irreplaceable=is_log_only,
+            has_unsent=bool(unsent),
+            doubted=dataset.doubts(unsent),
+        )
         self._builder.add(dataset.name, entry)
         if file.originals:
             self._builder.apply(dataset.name, transitions.land_originals)

@@ -63,6 +63,11 @@ def may_merge_keys(schema: Schema) -> bool:
     return any(rule and rule.length < FULL_TOKEN for rule in rules)
 
 
+def has_clear_key(schema: Schema) -> bool:
+    """Whether hdr__key has the source's own text, so that a row can be read by it."""
+    return bool(schema.key) and not any(each.protection for each in schema.columns if each.name in schema.key)
+
+
 def can_rewrite_exactly(old: Schema, new: Schema) -> bool:
     """Whether the lake's values can be given the new rules with the same result as the source's."""
     return all(was == now or is_reversible(was, now) for was, now in zip(old.columns, new.columns, strict=True))

@@ -8,7 +8,7 @@ from connectors.errors import FatalError, TransientError
 from connectors.logs import logger
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import START, Entry, Event, Loaded, Record, Step
+from tasks.landing_zone.records import START, Entry, Event, Record, Step, ends_a_load
 
 _Event = ParamSpec("_Event")
 
@@ -113,6 +113,7 @@ class RecordBuilder:
         return Step(
             epoch=state.epoch,
             previous=self.log.state.heads.get(dataset, START)[1],
-            held=state.load_request is not None and not any(isinstance(entry, Loaded) for entry in entries),
+            held=state.is_held and not any(map(ends_a_load, entries)),
+            outdated=state.load_request is not None,
             entries=tuple(entries),
         )

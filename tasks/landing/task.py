@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
@@ -45,9 +46,9 @@ class _Landing:
         self._builder = RecordBuilder(zone.log(task.method))
         # Another process may have written the last ones.
         control.pair.announce_record()
-        self._datasets = Datasets(task, self._builder, control.goal)
-        self._poller = Poller(task, zone, source, self._datasets, report)
         self._log = log = log_of(source) if task.method == "cdc" else None
+        self._datasets = Datasets(task, self._builder, control.goal, log if isinstance(log, ChunkedLog) else None)
+        self._poller = Poller(task, zone, source, self._datasets, report)
         self._follower = Follower(log, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
@@ -83,6 +84,7 @@ class _Landing:
         if follower and follower.is_open:
             # Turns are short during loads, whose progress is reported between them.
             self._turn_ends = math.inf if self._datasets.is_settled() else time.monotonic() + 1
+            follower.make_sure_to_reach(self._datasets.reads.awaited_position if self._datasets.reads else 0)
             batch = follower.read(self._has_work, self._poll)
             urgent = batch.is_full or batch.has_watermark
             # Whoever emitted a watermark waits for all that came before it, schema changes included.
@@ -158,3 +160,5 @@ class _Landing:
         if self._follower:
             self._follower.acknowledge()
         self._poller.recorded()
+        if self._datasets.reads:
+            self._datasets.reads.recorded()

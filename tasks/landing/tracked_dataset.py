@@ -1,23 +1,26 @@
 """One dataset in a landing task: which transitions follow from what the catalog and its loads show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.logs import logger
+from connectors.object_store.store import MissingObjectError
 from connectors.retry import Failure, failed
+from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing import transitions
 from tasks.landing.drift import required_load, required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
-from tasks.landing.privacy import can_rewrite_exactly, landed_schema, with_rules
+from tasks.landing.privacy import can_rewrite_exactly, has_clear_key, landed_schema, with_rules
 from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
-from tasks.landing_zone.records import Loaded, ReloadRequest, SchemaChanged
+from tasks.landing_zone.records import Loaded, ReadEnded, ReloadRequest, SchemaChanged
 from tasks.onboarding.reports import DatasetReport
 from tasks.selection.columns import left_out, schema_version_of
 from tasks.selection.selection import SelectedDataset
+from tasks.tables.layout import takes_changes
 
 SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = LoadRequest(reason="reload_schedule"), LoadRequest(reason="run --once")
 
@@ -26,7 +29,12 @@ class TrackedDataset:
     """All that a landing task knows of one dataset. `state` goes on record, and the rest is lost at a restart."""
 
     def __init__(
-        self, selected: SelectedDataset, builder: RecordBuilder, queue: LoadQueue, peers: Mapping[str, "TrackedDataset"]
+        self,
+        selected: SelectedDataset,
+        builder: RecordBuilder,
+        queue: LoadQueue,
+        peers: Mapping[str, "TrackedDataset"],
+        chunked_log: ChunkedLog | None,
     ) -> None:
         self.name = selected.name
         self.selected = selected
@@ -36,6 +44,11 @@ class TrackedDataset:
         """A fault in the source's catalog or the settings, which each poll looks at again."""
         self.load_failure: Failure | None = None
         self.attempt: LoadAttempt | None = None
+        """Its load in one snapshot. One in chunks is in its state."""
+        self.key_requests: dict[str, ReloadRequest] = {}
+        """The requests for a read of some keys, by their own key in the landing zone."""
+        self.key_failure: Failure | None = None
+        self._chunked_log = chunked_log
         self._observed: tuple[SelectedDataset, Dataset | None] | None = None
         self._builder = builder
         self._queue = queue
@@ -49,6 +62,19 @@ class TrackedDataset:
     def is_withheld(self) -> bool:
         """Whether privacy makes its changes give way to a reload. One that has only a log waits for its new schema."""
         return self.selected.privacy.has_clear_copy and self.state.is_loadable
+
+    @property
+    def reads_in_chunks(self) -> bool:
+        version = self.state.schema_version
+        return bool(self._chunked_log and version and self._chunked_log.reads_in_chunks(version.dataset))
+
+    def doubts(self, columns: Set[str]) -> bool:
+        """Whether the lake may have a stale value in any of the columns with these ids."""
+        request = self.state.load_request
+        # A load in one snapshot is applied before the changes that follow it, which then find their values.
+        if request is None or not self.reads_in_chunks:
+            return False
+        return bool(columns if request.doubted is None else columns & set(request.doubted))
 
     def observe(self, found: Dataset | None) -> bool:
         """Take in its settings and what the catalog has under its name. True if it now needs a watermark."""
@@ -74,6 +100,7 @@ class TrackedDataset:
     def reset(self) -> None:
         """Cancel its load, and forget what is not on record."""
         self._queue.clear(self.name)
+        self.key_requests.clear()
         if self.attempt:
             self.attempt.cancelled = True
         self.attempt = self.schema_version = self.catalog_problem = self.load_failure = self._observed = None
@@ -84,9 +111,13 @@ class TrackedDataset:
         self.request_loads_of_dependants(cause_at)
 
     def request_own_load(self, request: LoadRequest, cause_at: int | None) -> None:
-        if self.attempt:
-            self.attempt.later_requests.append((request, cause_at))
-        self._builder.apply(self.name, transitions.request_load, request)
+        self._request(request, cause_at, holds=False)
+
+    def restart_load(self, request: LoadRequest, *, holds: bool = False) -> None:
+        """As `request_load`, for a cause that makes any chunks so far useless."""
+        self._builder.apply(self.name, transitions.abandon_read)
+        self._request(request, None, holds=holds)
+        self.request_loads_of_dependants(None)
 
     def request_loads_of_dependants(self, cause_at: int | None) -> None:
         dependants = {name for each in self.state.schema_versions for name in each.dataset.dependants}
@@ -94,13 +125,41 @@ class TrackedDataset:
         for name in dependants & self._builder.states.keys():
             self._peers[name].request_own_load(request, cause_at)
 
-    def answer(self, request: ReloadRequest) -> None:
+    def answer(self, request: ReloadRequest, key: str = "") -> bool:
+        """False for a request that is answered only once its keys have been read."""
+        state = self.state
+        if key and request.keys and self._can_read_keys():
+            self.key_requests[key] = request
+            return False
+        self.key_requests.pop(key, None)
         self._queue.clear(self.name)
         self.load_failure = None
-        if request.resumes and not self.state.is_loadable:
+        is_loading_all = state.load_request is not None and (state.read or state.load_request).parts is None
+        # The log has no gap, so unsent values go on being taken from the lake.
+        load = LoadRequest(reason=request.reason, doubted=())
+        if request.resumes and not state.is_loadable:
             self._builder.apply(self.name, transitions.accept_gap, now())
-        else:
-            self.request_load(LoadRequest(reason=request.reason))
+        elif request.load_under_way == "restart":
+            self.restart_load(load)
+        elif not (request.load_under_way == "accept" and is_loading_all and self.reads_in_chunks):
+            self.request_load(load)
+        return True
+
+    def fail_load(self, error: Exception) -> None:
+        self.load_failure = failed(error, self.load_failure)
+        logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
+        if isinstance(error, MissingObjectError):
+            self._builder.apply(self.name, transitions.abandon_read)
+
+    def end_read(self, ending: ReadEnded) -> None:
+        """Its load in chunks is complete."""
+        state = self.state
+        assert state.read
+        known = {"first": state.loaded_at is None, "was_live": not state.is_held}
+        repeats = state.read.later_request is not None and state.read.chunks > 1
+        self._builder.add(self.name, ending.model_copy(update=known | {"may_repeat": repeats}))
+        self._builder.apply(self.name, transitions.end_read, now())
+        self._note_load(state.read.request, state.read.rows)
 
     def begin_replay(self) -> bool:
         """Answer the load request of a dataset that has only a log. False if there is none that can be answered."""
@@ -127,8 +186,8 @@ class TrackedDataset:
         if attempt is None or not attempt.outcome.done():
             return False
         if isinstance(error := attempt.outcome.exception(), Exception):
-            self.attempt, self.load_failure = None, failed(error, self.load_failure)
-            logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
+            self.attempt = None
+            self.fail_load(error)
             return False
         loaded = attempt.outcome.result()
         if (loaded.position or 0) > (self._builder.position or 0):
@@ -150,6 +209,17 @@ class TrackedDataset:
             estimated_rows=self.attempt.schema_version.dataset.estimated_rows,
             waiting_for=self.attempt.waiting_for,
         )
+
+    def _request(self, request: LoadRequest, cause_at: int | None, *, holds: bool) -> None:
+        request = request.model_copy(update={"holds": holds or not self.reads_in_chunks})
+        if self.attempt:
+            self.attempt.later_requests.append((request, cause_at))
+        self._builder.apply(self.name, transitions.request_load, request, cause_at)
+
+    def _can_read_keys(self) -> bool:
+        state = self.state
+        is_served = not (state.gone or state.leaving) and self.reads_in_chunks
+        return is_served and has_clear_key(state.schema_versions[-1].wanted)
 
     def _admit(self) -> None:
         self.reset()
@@ -193,8 +263,11 @@ class TrackedDataset:
         else:
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
             request = LoadRequest(reason="the schema changed") if has_other_columns else None
-        if request:
-            self.request_load(request)
+        if request and request.parts is None:
+            holds = not takes_changes(landed_schema(old), landed_schema(new))
+            self.restart_load(request, holds=holds)
+        elif request:
+            self.request_load(request.model_copy(update={"doubted": ()}))
         elif has_other_columns and not new.dataset.loadable:
             self._builder.add(self.name, SchemaChanged(columns=landed_schema(new), irreplaceable=True))
         return new.dataset.loadable
@@ -223,12 +296,16 @@ class TrackedDataset:
             columns = landed_schema(self.state.schema_versions[-1])
             self._builder.add(self.name, SchemaChanged(columns=columns, irreplaceable=not state.is_loadable))
         else:
-            self.request_own_load(LoadRequest(reason="its privacy rules changed"), None)
+            self._builder.apply(self.name, transitions.abandon_read)
+            self._request(LoadRequest(reason="its privacy rules changed", doubted=()), None, holds=True)
 
     def _land(self, attempt: LoadAttempt, loaded: Loaded) -> None:
-        self.load_failure = None
         self._builder.add(self.name, loaded.model_copy(update={"first": self.state.loaded_at is None}))
-        self._queue.add(self.name, (self.state.epoch, self._builder.next_number))
         self._builder.apply(self.name, transitions.finish_load, loaded, now(), attempt.unanswered_by(loaded))
-        if attempt.request not in ROUTINE_RELOADS:
-            self._builder.note(self.name, f"Read {attempt.rows:,} rows: {attempt.request.reason}.")
+        self._note_load(attempt.request, attempt.rows)
+
+    def _note_load(self, request: LoadRequest, rows: int) -> None:
+        self.load_failure = None
+        self._queue.add(self.name, (self.state.epoch, self._builder.next_number))
+        if request not in ROUTINE_RELOADS:
+            self._builder.note(self.name, f"Read {rows:,} rows: {request.reason}.")

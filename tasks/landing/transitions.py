@@ -4,6 +4,7 @@
     admit               (nothing)                  FIRST_LOAD
     add_schema_version  FIRST_LOAD, RELOAD         AWAITING_COLUMNS and back, as a log has no columns or some
     finish_load         FIRST_LOAD, RELOAD         STEADY or SETTLING; RELOAD if it left a request unanswered
+    end_read            FIRST_LOAD, RELOAD         the same, for a load in chunks
     begin_replay        FIRST_LOAD, RELOAD         STEADY
     request_load        STEADY, SETTLING           RELOAD
     await_watermark     STEADY                     SETTLING
@@ -18,10 +19,11 @@ Otherwise a transition changes only facts within the phase. `RecordBuilder.apply
 from collections.abc import Callable
 from dataclasses import replace
 
+from connectors.sources.capabilities.chunks import ReadStart
 from connectors.sources.contract import SchemaVersion
 from connectors.types.schema import Schema
-from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
-from tasks.landing_zone.records import Loaded
+from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase, ReadProgress
+from tasks.landing_zone.records import ChunkRead, Loaded
 
 
 def admit(epoch: int) -> DatasetState:
@@ -29,11 +31,47 @@ def admit(epoch: int) -> DatasetState:
     return DatasetState(epoch, load_request=LoadRequest(reason="first load"))
 
 
-def request_load(state: DatasetState, request: LoadRequest) -> DatasetState:
+def request_load(state: DatasetState, request: LoadRequest, cause_at: int | None = None) -> DatasetState:
     """The lake can only be made right by a read. A request that already waits grows to cover this one."""
     if state.phase is Phase.DROPPED:
         return state
-    return replace(state, load_request=state.load_request.including(request) if state.load_request else request)
+    merged = state.load_request.including(request) if state.load_request else request
+    if (read := state.read) is None:
+        return replace(state, load_request=merged)
+    causes = [cause_at, *([read.later_cause] if read.later_request else [])]
+    known = [each for each in causes if each is not None]
+    later = {"later_request": request.including(read.later_request)}
+    cause = {"later_cause": max(known) if known == causes else None}
+    return replace(state, load_request=merged, read=read.model_copy(update=later | cause))
+
+
+def begin_read(state: DatasetState, read_id: str, since: int) -> DatasetState:
+    """A load in chunks begins, for all that has been requested so far."""
+    assert state.load_request
+    return replace(state, read=ReadProgress(id=read_id, since=since, request=state.load_request))
+
+
+def land_chunk(
+    state: DatasetState, start: ReadStart, chunk: ChunkRead, resume_token: str | None, share: float
+) -> DatasetState:
+    """One more chunk is on record."""
+    assert state.read
+    rows = state.read.rows + sum(file.rows for file in chunk.files)
+    begun = {"position": start.position, "time": start.time, "start_token": start.token}
+    come = {"chunks": state.read.chunks + 1, "rows": rows, "resume_token": resume_token, "share": share}
+    has_originals = state.has_originals or any(file.originals for file in chunk.files)
+    return replace(state, read=state.read.model_copy(update=begun | come), has_originals=has_originals)
+
+
+def end_read(state: DatasetState, now: int) -> DatasetState:
+    """The last chunk is on record."""
+    assert state.read
+    return replace(state, load_request=state.read.unanswered, read=None, loaded_at=now, read_at=state.read.time)
+
+
+def abandon_read(state: DatasetState) -> DatasetState:
+    """The chunks so far are of no use, so the load begins again."""
+    return replace(state, read=None)
 
 
 def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadRequest | None) -> DatasetState:
@@ -80,7 +118,7 @@ def settle(state: DatasetState) -> DatasetState:
 
 def drop(state: DatasetState, now: int) -> DatasetState:
     """The source no longer has the table, so there is nothing to load."""
-    return replace(state, gone=True, gone_at=now, load_request=None)
+    return replace(state, gone=True, gone_at=now, load_request=None, read=None)
 
 
 def restore(state: DatasetState, *, is_loadable: bool) -> DatasetState:
@@ -91,4 +129,4 @@ def restore(state: DatasetState, *, is_loadable: bool) -> DatasetState:
 
 def leave(state: DatasetState) -> DatasetState:
     """It has changed from CDC to reload and compare."""
-    return replace(state, leaving=True)
+    return replace(state, leaving=True, read=None)

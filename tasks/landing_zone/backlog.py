@@ -2,12 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from connectors.errors import TransientError
+from connectors.types.schema import Schema
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import ApplyPosition, Cascaded, Changed, Entry, SchemaChanged, Step, Truncated
+from tasks.landing_zone.records import (
+    ApplyPosition,
+    Cascaded,
+    Changed,
+    ChunkRead,
+    Entry,
+    ReadEnded,
+    Record,
+    SchemaChanged,
+    Step,
+    Truncated,
+    ends_a_load,
+)
 
 _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
@@ -94,14 +108,26 @@ def read_step(log: RecordLog, number: int, dataset: str) -> RecordedStep:
     record = log.find(number)
     if record is None:
         raise TransientError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
-    return RecordedStep(number, record.steps[dataset], record.read_to)
+    return recorded_step(record, dataset)
+
+
+def recorded_step(record: Record, dataset: str) -> RecordedStep:
+    """Its entries share their schemas with other steps', since a long load keeps many thousands in memory."""
+    step = record.steps[dataset]
+    entries = tuple(each.model_copy(update={"columns": _shared(each.columns)}) for each in step.entries)
+    return RecordedStep(record.number, step.model_copy(update={"entries": entries}), record.read_to)
+
+
+@lru_cache(256)
+def _shared(schema: Schema) -> Schema:
+    return schema
 
 
 def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
     """What came before a group's load, then the load, then what came after it."""
     load, epoch = group[-1].step.load, group[-1].step.epoch
     if load is None:
-        return [EntrySlice(entry) for pending in group for entry in pending.step.entries]
+        return _in_log_order(group)
     before: list[EntrySlice] = []
     after: list[EntrySlice] = []
     for pending in group:
@@ -109,7 +135,7 @@ def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
         # Positions from before the load began may be in another log, and so not comparable.
         cut = load.position if pending.step.epoch == epoch and pending.number >= load.since else None
         for entry in pending.step.entries:
-            if entry is load or isinstance(entry, SchemaChanged):
+            if entry is load or isinstance(entry, SchemaChanged | ChunkRead | ReadEnded):
                 continue
             if isinstance(entry, Truncated | Cascaded):
                 (earlier if cut is None or entry.position < cut else after).append(EntrySlice(entry))
@@ -117,3 +143,16 @@ def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
                 earlier += [EntrySlice(entry, stop=cut)] if cut is None or entry.first < cut else []
                 after += [EntrySlice(entry, start=cut)] if cut is not None and entry.last >= cut else []
     return [*before, EntrySlice(load), *after]
+
+
+def _in_log_order(group: Sequence[RecordedStep]) -> list[EntrySlice]:
+    """A read in chunks takes effect where it ends, and finds its chunks by itself."""
+    last = group[-1].step
+    load = next((each for each in last.entries if isinstance(each, ReadEnded) and ends_a_load(each)), None)
+
+    def counts(step: Step, entry: Entry) -> bool:
+        if load is None or entry is load:
+            return not isinstance(entry, ChunkRead)
+        return not isinstance(entry, ChunkRead | SchemaChanged) and not (load.first and step.epoch == last.epoch)
+
+    return [EntrySlice(entry) for each in group for entry in each.step.entries if counts(each.step, entry)]

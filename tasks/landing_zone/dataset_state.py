@@ -22,7 +22,7 @@ class Phase(Enum):
     FIRST_LOAD = auto()
     """It has never been loaded. The load may be waiting, under way or failing."""
     RELOAD = auto()
-    """It must be read again, and storage holds back its changes until then."""
+    """It must be read again. Its changes go on reaching its tables, unless the request holds them."""
     SETTLING = auto()
     """Its schema has changed, and the stream may still bring rows in an older version."""
     STEADY = auto()
@@ -35,13 +35,56 @@ class LoadRequest(BaseModel, frozen=True):
     reason: str
     parts: tuple[str, ...] | None = None
     """The partitions to read. None is the whole dataset."""
+    holds: bool = True
+    """Whether storage holds back the dataset's changes until the read has ended."""
+    doubted: tuple[str, ...] | None = None
+    """The ids of the columns whose stored values may be wrong meanwhile. None stands for all."""
 
     def including(self, other: "LoadRequest | None") -> "LoadRequest":
-        if other is None or self.parts is None:
+        if other is None:
             return self
-        if other.parts is None:
-            return other
-        return LoadRequest(reason=self.reason, parts=tuple(dict.fromkeys(self.parts + other.parts)))
+        wider = other if other.parts is None and self.parts is not None else self
+        parts, doubted = _union(self.parts, other.parts), _union(self.doubted, other.doubted)
+        return wider.model_copy(update={"parts": parts, "holds": self.holds or other.holds, "doubted": doubted})
+
+
+def _union(some: tuple[str, ...] | None, others: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return None if some is None or others is None else tuple(dict.fromkeys(some + others))
+
+
+class ReadProgress(BaseModel, frozen=True):
+    """How far a load in chunks has come. Its start is known from its first chunk on."""
+
+    id: str
+    since: int
+    """The first record that can hold its chunks, or changes from its start on."""
+    request: LoadRequest
+    position: int = 0
+    time: int = 0
+    start_token: str = ""
+    chunks: int = 0
+    rows: int = 0
+    share: float = 0.0
+    resume_token: str | None = None
+    """Where the next range begins."""
+    later_request: LoadRequest | None = None
+    """All that have been made since it began."""
+    later_cause: int | None = None
+    """The position of the last of their causes, if all are known."""
+
+    @property
+    def parts(self) -> tuple[str, ...] | None:
+        return self.request.parts
+
+    @property
+    def has_all_ranges(self) -> bool:
+        return self.chunks > 0 and self.resume_token is None
+
+    @property
+    def unanswered(self) -> LoadRequest | None:
+        """What must still be read afterwards. Only a whole load from after a request's cause answers that request."""
+        saw_cause = self.later_cause is not None and self.later_cause < self.position
+        return None if saw_cause and self.request.parts is None else self.later_request
 
 
 @with_config(StoredModel.model_config)
@@ -55,6 +98,8 @@ class DatasetState:
     settles_at: int | None = None
     """The position from which all changes have the last schema version."""
     load_request: Annotated[LoadRequest | None, stored_as("due")] = None
+    read: ReadProgress | None = None
+    """The load in chunks that is answering that request."""
     loaded_at: int | None = None
     """When the last load landed. Like the other times, in microseconds since 1970."""
     read_at: int | None = None
@@ -79,6 +124,10 @@ class DatasetState:
         if self.is_blank:
             return Phase.AWAITING_COLUMNS
         return Phase.FIRST_LOAD if self.loaded_at is None else Phase.RELOAD
+
+    @property
+    def is_held(self) -> bool:
+        return self.load_request is not None and self.load_request.holds
 
     @property
     def schema_version(self) -> SchemaVersion | None:

@@ -38,6 +38,9 @@ class Changed(BaseModel, frozen=True):
     last: int
     irreplaceable: bool = False
     """Whether no reload could make up for a change that was left out."""
+    has_unsent: bool = False
+    doubted: bool = False
+    """Whether the lake's rows may be stale in a column that these changes lack, so that it must not fill them in."""
 
 
 class Cascaded(BaseModel, frozen=True):
@@ -103,7 +106,60 @@ class Loaded(BaseModel, frozen=True):
     """Whether it has no rows, since the log is about to bring all that there are."""
 
 
-Entry = Annotated[Changed | Cascaded | Truncated | SchemaChanged | Altered | Loaded, Field(discriminator="kind")]
+class ChunkRead(BaseModel, frozen=True):
+    """An entry for one chunk of a read. It does nothing until that read ends."""
+
+    kind: Literal["chunk"] = "chunk"
+    columns: Schema
+    read_id: str
+    files: tuple[LandedFile, ...]
+    position: int
+    """Its high watermark: it has no change from this position on."""
+    time: int
+
+
+class ReadEnded(BaseModel, frozen=True):
+    """An entry for a read in chunks that is complete. All the changes that any of them can have seen come before it."""
+
+    kind: Literal["read"] = "read"
+    columns: Schema
+    read_id: str
+    position: int
+    """Its low watermark: every chunk has all the changes before this."""
+    time: int
+    since: int
+    """The first record that can hold its chunks, or changes from `position` on."""
+    record: int
+    """The one that holds this entry."""
+    first: bool = False
+    """Whether it begins its epoch. The changes before its position may then be in the tables already."""
+    was_live: bool = False
+    """Whether changes went on reaching the tables meanwhile."""
+    may_repeat: bool = False
+    """Whether rows changed outside the log meanwhile, so that two chunks may have one key with no change between."""
+    parts: tuple[str, ...] | None = None
+    """The partitions that it read, if not all."""
+    keys: LandedFile | None = None
+    """The values of hdr__key that it read, if not all."""
+    stale_since: int | None = None
+    """From when the history may lack those keys' changes."""
+    is_last: bool = False
+    """Whether landing knew of no other keys that needed a read."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.parts is None and self.keys is None
+
+
+Entry = Annotated[
+    Changed | Cascaded | Truncated | SchemaChanged | Altered | Loaded | ChunkRead | ReadEnded,
+    Field(discriminator="kind"),
+]
+
+
+def ends_a_load(entry: Entry) -> bool:
+    """Whether it answers a load request. A read of some keys does not."""
+    return isinstance(entry, Loaded) or (isinstance(entry, ReadEnded) and entry.keys is None)
 
 
 class Step(BaseModel, frozen=True):
@@ -115,11 +171,13 @@ class Step(BaseModel, frozen=True):
     held: bool
     """Whether it must wait for a load in a later step."""
     entries: tuple[Entry, ...]
+    outdated: bool = False
+    """Whether a load was still needed after it, so that taking it proves nothing of how recent the rows are."""
 
     @property
     def files(self) -> list[LandedFile]:
         changed = [entry.file for entry in self.entries if isinstance(entry, Changed | Cascaded)]
-        return [*changed, *(self.load.files if self.load else ())]
+        return changed + [file for each in self.entries if isinstance(each, Loaded | ChunkRead) for file in each.files]
 
     @property
     def load(self) -> Loaded | None:
@@ -188,13 +246,24 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
         self.position, self.lineage, self.resume_token = record.position, record.lineage, record.resume_token
 
 
+LoadUnderWay = Literal["follow", "accept", "restart"]
+"""Whether a requested reload comes after a load that has already begun, is answered by it, or takes its place."""
+
+
 class ReloadRequest(Document, frozen=True):
-    """A file that asks landing to reload a dataset."""
+    """A file that asks landing to read a dataset again. One for some keys stays until they have been read."""
 
     dataset: str
     reason: str
     resumes: bool = False
     """Whether a dataset that has only a log goes on from where it is instead."""
+    keys: tuple[str, ...] = Field(default=(), repr=False)
+    """The values of hdr__key to read. With none, it is for the whole dataset."""
+    after: ApplyPosition = START
+    """How far storage had come. The steps from there on are kept for the read of these keys."""
+    stale_since: int | None = None
+    """From when the history may lack these keys' changes."""
+    load_under_way: LoadUnderWay = "follow"
 
 
 class Span(NamedTuple):

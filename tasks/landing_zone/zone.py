@@ -18,6 +18,7 @@ class LandingZone:
         self.folder = onboarding
         self._selections = f"{onboarding}/selection"
         self._selection: Selection | None = None
+        self._requests: dict[str, ReloadRequest] = {}
 
     def log(self, method: Method) -> RecordLog:
         return RecordLog(self.store, f"{self.folder}/{method}")
@@ -50,15 +51,21 @@ class LandingZone:
         return created
 
     def request(self, dataset: str, reason: str, *, resumes: bool = False) -> str:
+        return self.store_request(ReloadRequest(dataset=dataset, reason=reason, resumes=resumes))
+
+    def store_request(self, request: ReloadRequest) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
-        write_document(self.store, key, ReloadRequest(dataset=dataset, reason=reason, resumes=resumes))
+        write_document(self.store, key, request)
         Failpoint.RELOAD_REQUESTED.reach()
         return key
 
     def requests(self) -> dict[str, ReloadRequest]:
         """The requests that landing has not yet recorded, by key."""
         keys = [item.key for item in self.store.list(f"{self.folder}/requests") if item.key.endswith(".json")]
-        return {key: request for key in keys if (request := read_document(self.store, key, ReloadRequest))}
+        # One for keys may be long, and stays through many polls.
+        found = ((key, self._requests.get(key) or read_document(self.store, key, ReloadRequest)) for key in keys)
+        self._requests = {key: request for key, request in found if request}
+        return self._requests
 
     def ask_to_forget(self, dataset: str, spans: Sequence[Span]) -> str:
         key = f"{self.folder}/forget/{folder_name(dataset)}/{uuid.uuid4().hex}.json"

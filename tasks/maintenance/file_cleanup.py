@@ -17,6 +17,7 @@ from connectors.object_store.store import Stored
 from tasks.documents import numbered_key, numbers_in
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition, ProgressNote
+from tasks.landing_zone.window import first_needed
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.policy import anchor_time
 from tasks.onboarding.mirror_pins import pins_of
@@ -74,17 +75,27 @@ class FileCleanup:
             yield self.onboarding.name, f"prune {count:,} landing records"
 
     def _prune(self, dataset: str, done: ProgressNote) -> Iterator[Outcome]:
-        if files := prune_files(self._zone, self._logs, dataset, done, self.landing_delay, dry_run=self.dry_run):
+        needed = self._first_needed(dataset, done.through)
+        zone, delay = self._zone, self.landing_delay
+        if files := prune_files(zone, self._logs, dataset, done, delay, dry_run=self.dry_run, keeps_from=needed):
             yield dataset, f"prune {len(files):,} landing files ({decimal(sum(file.size for file in files))})"
+
+    def _first_needed(self, dataset: str, passed: ApplyPosition) -> ApplyPosition | None:
+        """A read needs the steps of its window again when it ends, though storage has passed them."""
+        state = self._logs["cdc"].state
+        has_steps = dataset in state.states and state.heads.get(dataset, START) != START
+        return first_needed(self._zone, self._logs["cdc"], dataset, passed) if has_steps else None
 
     def _prune_records(self, method: Method) -> int:
         """The oldest records, up to the latest checkpoint or the first that a dataset still needs."""
         log, passed = self._logs[method], cache(self._zone.progress_note)
+        in_windows = cache(lambda dataset: self._first_needed(dataset, passed(dataset).through))
         checkpoint = max(numbers_in(log.store, log.checkpoints), default=0)
 
         def is_needed(dataset: str, place: ApplyPosition) -> bool:
             is_last_load = method != "cdc" and dataset in log.state.states and place == log.state.heads[dataset]
-            return place > passed(dataset).through or is_last_load
+            needed = in_windows(dataset) if method == "cdc" else None
+            return place > passed(dataset).through or is_last_load or (needed is not None and place >= needed)
 
         needless = []
         for number in numbers_in(log.store, log.records):
@@ -152,6 +163,7 @@ def prune_files(
     *,
     dry_run: bool,
     unfinished_age: float = _UNFINISHED_AGE,
+    keeps_from: ApplyPosition | None = None,
 ) -> list[Stored]:
     """A dataset's files up to `done.through`, once they are `delay` seconds old: verify reads recent ones."""
     now, kept = time.time(), _last_load(logs["reload_and_compare"], dataset)
@@ -159,7 +171,8 @@ def prune_files(
     def is_needless(file: Stored) -> bool:
         if (place := apply_position_of_file(file.key)) is None:
             return file.key.endswith(".tmp") and file.modified < now - unfinished_age
-        return place <= done.through and file.modified <= now - delay and file.key not in kept
+        is_done = place <= done.through and (keeps_from is None or place < keeps_from)
+        return is_done and file.modified <= now - delay and file.key not in kept
 
     needless = [file for log in logs.values() for file in log.store.list(log.files_of(dataset)) if is_needless(file)]
     if dry_run:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from connectors.byte_sizes import Rate, Size
 from connectors.settings import Duration, Name, Settings, as_list
 from tasks.privacy.rules import Rule
 from tasks.runtime.schedule import ScheduleText
@@ -73,6 +74,12 @@ class OnboardingSettings(InheritedSettings):
         ge=1,
         le=64,
         description="Connections that read at once in a load. By default the number of cores, from 2 to 4.",
+    )
+    load_rate: Rate | None = Field(
+        default=None, description="The most that loads may read from the source, such as 50MB/s. By default no limit."
+    )
+    chunk_size: Size = Field(
+        default=64 << 20, description="The most that a load reads in one snapshot, such as 16MB. By default 64MiB."
     )
     tasks: TaskNames = Field(default=TaskNames(), description="Names for the tasks. By default <onboarding>_<key>.")
     datasets: dict[_Table, DatasetSettings] = Field(

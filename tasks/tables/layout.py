@@ -55,6 +55,13 @@ def advance(layout: TableLayout | None, schema: Schema) -> TableLayout:
     return TableLayout(columns=schema, lineages=lineages)
 
 
+def takes_changes(old: Schema, new: Schema) -> bool:
+    """Whether changes in a new schema can join rows in the old one, with no key or value of those lost."""
+    pairs = zip(new.counterparts(old), new.columns, strict=True)
+    is_same_table = (old.origin, old.key_ids) == (new.origin, new.key_ids)
+    return is_same_table and all(was is None or field_holds(was.type, now.type) for was, now in pairs)
+
+
 def retyped_columns(old: TableLayout, new: TableLayout) -> Retypes:
     """The columns that stay, and that their fields can no longer hold."""
     columns = zip(new.names, new.lineages, new.columns.counterparts(old.columns), new.columns.columns, strict=True)

@@ -14,7 +14,7 @@ from tasks.documents import read_document
 from tasks.header_columns import KEY
 from tasks.landing_zone.backlog import Backlog
 from tasks.landing_zone.log import RecordLog, folder_name
-from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, ProgressNote
+from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, LoadUnderWay, ProgressNote, ReloadRequest
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
@@ -29,12 +29,15 @@ from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.apply.cascade_checks import has_stale_rows
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
 from tasks.storage.apply.write import write_operation
+from tasks.storage.target.lost_keys import LostKeys
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.uncomputed import asking
 from tasks.storage.target.writer import Feed, PairWriter
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import owner_of
+
+_KEYS_IN_A_REQUEST = 50_000
 
 
 def target_of(onboarding: str, selected: SelectedDataset) -> TargetSpec:
@@ -98,7 +101,7 @@ class DatasetApplier:
     ) -> Self:
         applier = cls(open_tables(lake, task, selected), zone, logs, task, selected)
         if applier.tables.was_damaged:
-            applier._request_reload("one of its tables was rolled back or dropped")
+            applier._request_reload("one of its tables was rolled back or dropped", "accept")
         return applier
 
     @property
@@ -158,10 +161,10 @@ class DatasetApplier:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
         selected, compute = self.selected, asking(partial(self._task.onboarding.source, None))
         feed = Feed(selected.method == "cdc", selected.config.missing_rows == "keep", self._reported_time, compute)
-        writer = PairWriter(self.tables, feed)
+        writer, name, keyring = PairWriter(self.tables, feed), self.selected.name, self._task.onboarding.keyring
         for operation in plan.operations:
             try:
-                write_operation(operation, writer, self._zone.store, self._task.onboarding.keyring)
+                plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)
             except MissingObjectError:
                 # From now on these steps are a gap, which the next attempt mends with a reload.
                 self._note(ProgressNote(through=operation.through, tables_at=None))
@@ -169,17 +172,16 @@ class DatasetApplier:
         return writer
 
     def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
-        if writer.lacks_values:
-            self._request_reload("an unchanged value was not in the lake")
-            writer.note_stale()
-        elif writer.lacks_rows:
+        if writer.lost_keys:
+            self._request_keys("an unchanged value was not in the lake", writer.lost_keys, writer)
+        if writer.lacks_rows:
             self._request_reload("it has no key, and a row that was deleted or updated was not in the lake")
             writer.note_stale()
         elif has_stale_rows(plan.cascade_checks, self._zone.store, writer):
             self._request_reload("a foreign key cascaded to its rows")
             writer.note_stale()
         elif self.has_gap and not (self._has_requested_reload or plan.hold or self._backlog.is_held):
-            self._request_reload("its tables or landing files were rolled back or lost")
+            self._request_reload("its tables or landing files were rolled back or lost", "accept")
 
     def _commit(self, plan: BatchPlan, writer: PairWriter) -> None:
         if plan.through == START:
@@ -200,6 +202,8 @@ class DatasetApplier:
             return
         done = ProgressNote(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
         prune_files(self._zone, self._logs, self.selected.name, done, 0, dry_run=False, unfinished_age=0)
+        if (state := self._zone.log("cdc").refresh().states.get(self.selected.name)) and state.read:
+            self._request_reload("what its load had read so far was erased", "restart")
         self.tables.index.discard()
         shutil.rmtree(self._task.cache().with_name("verify"), ignore_errors=True)
         for table in tables:
@@ -211,10 +215,22 @@ class DatasetApplier:
     def _reported_time(self) -> int:
         return round((read_report(self._zone, self._task).updated_to_of(self.selected.name) or 0) * 1e6)
 
-    def _request_reload(self, reason: str) -> None:
+    def _request_reload(self, reason: str, load_under_way: LoadUnderWay = "follow") -> None:
         self._require_not_overtaken()
-        self._zone.request(self.selected.name, reason)
+        request = ReloadRequest(dataset=self.selected.name, reason=reason, load_under_way=load_under_way)
+        self._zone.store_request(request)
         self._has_requested_reload = True
+
+    def _request_keys(self, reason: str, lost: LostKeys, writer: PairWriter) -> None:
+        """Ask for a read of these rows. Until it comes, the history is known to lack their changes."""
+        self._require_not_overtaken()
+        keys, since = lost.distinct(), writer.note_stale()
+        request = ReloadRequest(dataset=self.selected.name, reason=reason, after=self.passed, stale_since=since)
+        if lost.are_too_many:
+            self._request_reload(f"{reason}, for too many rows to read by key")
+        for at in () if lost.are_too_many else range(0, len(keys), _KEYS_IN_A_REQUEST):
+            some = tuple(keys[at : at + _KEYS_IN_A_REQUEST].to_pylist())
+            self._zone.store_request(request.model_copy(update={"keys": some}))
 
     def _note(self, passed: ProgressNote) -> None:
         self._require_not_overtaken()

@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tasks.landing_zone.backlog import EntrySlice, RecordedStep, actions
-from tasks.landing_zone.records import START, ApplyPosition, Cascaded, Changed, Entry, Loaded, SchemaChanged
+from tasks.landing_zone.records import (
+    START,
+    ApplyPosition,
+    Cascaded,
+    Changed,
+    Entry,
+    Loaded,
+    ReadEnded,
+    SchemaChanged,
+    ends_a_load,
+)
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.schema.holds import SuspendedError, hold_for
 from tasks.storage.schema.retyping import conversions
@@ -56,7 +66,9 @@ class BatchTotals:
 
     def with_steps(self, steps: Sequence[RecordedStep]) -> "BatchTotals":
         files, last = [file for each in steps for file in each.step.files], steps[-1]
-        read_to = last.read_to or (last.step.load.time if last.step.load else self.read_to)
+        loads = (each.time for each in last.step.entries if isinstance(each, Loaded | ReadEnded) and ends_a_load(each))
+        is_behind = last.step.outdated and not last.step.load
+        read_to = self.read_to if is_behind else last.read_to or next(loads, self.read_to)
         return BatchTotals(self.files + len(files), self.size + sum(file.size for file in files), read_to)
 
 
@@ -84,7 +96,7 @@ class BatchPlan:
             elif _is_whole_load(entry):
                 self.cascade_checks.clear()
         written = (each for each in planned if not isinstance(each.entry, Cascaded))
-        for _, alike in itertools.groupby(written, lambda each: (type(each.entry), each.entry.columns)):
+        for _, alike in itertools.groupby(written, lambda each: _kind(each.entry)):
             self._add_alike(tuple(alike), through)
 
     def _add_alike(self, alike: tuple[EntrySlice, ...], through: ApplyPosition) -> None:
@@ -95,7 +107,7 @@ class BatchPlan:
         converted = conversions(old, new) if old and is_loaded and is_irreplaceable(entry) else {}
         # Changes mean nothing before a first load, or under a key that the rows don't have yet.
         has_same_key = is_loaded and old is not None and old.identity == new.identity
-        is_written = isinstance(entry, Loaded) or has_same_key or bool(converted)
+        is_written = isinstance(entry, Loaded) or _is_whole_load(entry) or has_same_key or bool(converted)
         self.operations.append(Operation(alike, new if is_written else None, converted, through))
         self.tables = replace(self.tables, layout=new if is_written else old, is_loaded=is_loaded or is_written)
 
@@ -114,6 +126,8 @@ def plan_batch(
             if not planned:
                 plan.skipped_through = position
                 continue
+            if isinstance(load := planned[0].entry, ReadEnded):
+                planned[0] = EntrySlice(load.model_copy(update={"first": True}))
         # Steps are written together, so that a backlog makes few files, unless the schema moves.
         if all(plan.tables.layout and each.entry.columns == plan.tables.layout.columns for each in planned):
             gathered += planned
@@ -127,7 +141,7 @@ def plan_batch(
         plan.through, plan.totals = position, plan.totals.with_steps(group)
         plan.tables = replace(plan.tables, has_gap=False)
         count += 1
-        loads += group[-1].step.load is not None
+        loads += any(map(ends_a_load, group[-1].step.entries))
         if count >= _BATCH_STEPS or plan.totals.size >= _BATCH_FILE_BYTES or loads >= _BATCH_LOADS:
             break
     plan.add(gathered, plan.through)
@@ -142,4 +156,11 @@ def is_irreplaceable(entry: Entry) -> bool:
 
 
 def _is_whole_load(entry: Entry) -> bool:
-    return isinstance(entry, Loaded) and not entry.partial
+    return (isinstance(entry, Loaded) and not entry.partial) or (isinstance(entry, ReadEnded) and entry.is_whole)
+
+
+def _kind(entry: Entry) -> object:
+    """Equal for the entries that can be written together."""
+    if isinstance(entry, ReadEnded):
+        return entry.read_id
+    return type(entry), entry.columns, isinstance(entry, Changed) and entry.doubted

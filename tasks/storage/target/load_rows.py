@@ -29,12 +29,18 @@ class LoadRows:
         self.files = files
         self.comparable = partial(comparable, schema=schema, keyring=keyring)
         self.store = store
+        self.left_out = PlaceSet()
+        """The rows of its files that do not count."""
         self.scratch = scratch
         self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
         self._firsts = np.cumsum([0, *(file.rows for file in files)])
         self._earlier: Vector | None = None
         if not schema.key and files:
             self._earlier = self._count_earlier_equals()
+
+    def is_as_landed(self, file: int) -> bool:
+        """Whether a file's rows need no conversion."""
+        return True
 
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """Columns of one file, each batch with the position of its first row."""

@@ -30,6 +30,10 @@ class Filled:
     lost: Mapping[str, Mask]
     """By column: the changes whose value no earlier version has."""
 
+    @property
+    def lost_keys(self) -> pa.Array:
+        return whole(self.rows[KEY]).filter(np.logical_or.reduce(list(self.lost.values())))
+
     def without_losses(self) -> pa.Table:
         return self.rows.filter(~np.logical_or.reduce(list(self.lost.values()))) if self.lost else self.rows
 

@@ -1,7 +1,6 @@
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +16,13 @@ from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
+from tasks.storage.target.first_load import store_load
 from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.lost_keys import LostKeys
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.uncomputed import Compute, completed
+from tasks.storage.target.unsent import Filled, Lookup
 from tasks.tables.former_columns import Reshaping
 from tasks.tables.layout import Retypes, TableLayout, retyped_columns
 from tasks.tables.target_table import TargetTable
@@ -39,6 +41,18 @@ class Feed:
     compute: Compute
 
 
+@dataclass(frozen=True)
+class Overlap:
+    """How a load overlapped with changes, if it was read in chunks."""
+
+    applied_keys: Iterable[pa.ChunkedArray] = ()
+    """The keys that have had a change since the load's start, which the tables already have."""
+    until: int | None = None
+    """The time from which the history has every row, if that is after the load's start."""
+    was_live: bool = False
+    """Whether changes were committed while the load was needed."""
+
+
 class PairWriter:
     """One batch on its way into a pair of tables' pending commits, with its progress. Nothing here commits."""
 
@@ -46,8 +60,8 @@ class PairWriter:
         self.tables = tables
         self.progress = tables.progress.model_copy(deep=True)
         self.is_loaded = tables.is_loaded
-        self.lacks_values = False
-        """Whether a change was left out for want of an unsent value, so that a reload is needed."""
+        self.lost_keys = LostKeys()
+        """Those with a change that was left out for want of an unsent value, so that they must be read."""
         self.lacks_rows = False
         """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
         self._feed = feed
@@ -68,16 +82,27 @@ class PairWriter:
         before, after = self.tables.progress, self.progress
         return after.sequence - before.sequence + after.counts.loaded - before.counts.loaded
 
-    def change(self, layout: TableLayout, changes: Iterable[pa.Table], *, is_irreplaceable: bool) -> None:
-        """Append changes to the history, and put the last version of each key in the current table."""
+    def change(
+        self,
+        layout: TableLayout,
+        changes: Iterable[pa.Table],
+        *,
+        is_irreplaceable: bool = False,
+        is_doubted: bool = False,
+    ) -> None:
+        """Append changes to the history, and put the last version of each key in the current table.
+
+        With `is_doubted`, no unsent value is taken from the current table, which may be stale.
+        """
         current, index = self.evolve(layout).pending, self.tables.index
         names = list(lake_columns(layout.columns))
         if self.progress.moves_marked_after is None:
             self.progress.moves_marked_after = self.progress.sequence
         batches = parquet.gathered(changes)
         for some in batches if layout.columns.key else filter(len, map(self._with_keys, batches)):
-            for whole in completed(some, layout.columns, partial(stored_rows, current, index), self._feed.compute):
-                self.lacks_values |= bool(whole.lost) and not is_irreplaceable
+            for whole in self.fill(layout, some, (lambda *_: iter(())) if is_doubted else self.stored_rows):
+                if whole.lost and not is_irreplaceable:
+                    self.lost_keys.add(whole.lost_keys)
                 if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
                     versions = self._number(rows).select(names)
                     # Encoding releases the interpreter, so the two tables' files are written at once.
@@ -86,18 +111,27 @@ class PairWriter:
                         self.progress.counts.rows += apply_versions(current, index, versions)
                         history.result()
 
-    def load(self, layout: TableLayout, load: Loaded, rows: LoadRows) -> None:
+    def fill(self, layout: TableLayout, changes: pa.Table, earlier: Lookup) -> Iterator[Filled]:
+        """The changes with the values that the source did not send, as far as they can be had."""
+        return completed(changes, layout.columns, earlier, self._feed.compute)
+
+    def stored_rows(self, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
+        assert self.tables.current
+        return stored_rows(self.tables.current.pending, self.tables.index, keys, names)
+
+    def load(self, layout: TableLayout, load: Loaded, rows: LoadRows, overlap: Overlap | None = None) -> None:
         """Make the tables equal to a read of the source."""
         earlier = self.tables.layout
         if self.is_loaded and earlier and earlier.identity != layout.identity:
             self.delete_all(earlier, "d", load.time)
         current = self.evolve(layout)
         if not self.is_loaded:
-            self._first_load(load, rows)
+            self._first_load(load, rows, overlap or Overlap())
         elif not load.replays:
-            self._reload(current, load, rows, retyped_columns(earlier, layout) if earlier else {})
+            self._reload(current, load, rows, retyped_columns(earlier, layout) if earlier else {}, overlap or Overlap())
         self.is_loaded = True
-        self.lacks_values &= load.partial
+        if not (load.partial or overlap):
+            self.lost_keys = LostKeys()
         self.lacks_rows &= load.partial
 
     def delete_all(self, layout: TableLayout, operation: str, time: int) -> None:
@@ -142,10 +176,22 @@ class PairWriter:
             tables.protect(layout.columns)
         return current
 
-    def note_stale(self) -> None:
-        """At some point in this batch the tables ceased to be like the source, until a reload."""
+    def note_stale(self) -> int | None:
+        """At some point in this batch the tables ceased to be like the source, until a read. Returns since when."""
         if (changes := self.tables.changes) and changes.former.stale_since is None:
             changes.former.stale_since = self._history_whole_to(changes, time.time_ns() // 1000)
+            self._has_moved_gap = True
+        return changes.former.stale_since if changes else None
+
+    def end_staleness(self, time: int) -> None:
+        if (changes := self.tables.changes) and changes.former.stale_since is not None:
+            changes.former.end_staleness(time)
+            self._has_moved_gap = True
+
+    def note_gap(self, start: int, end: int) -> None:
+        """The history lacks some changes between these times."""
+        if (changes := self.tables.changes) and changes.former.stale_since is None:
+            changes.former.note_gap(start, end)
             self._has_moved_gap = True
 
     def _with_keys(self, changes: pa.Table) -> pa.Table:
@@ -154,28 +200,24 @@ class PairWriter:
         self.lacks_rows |= keyed.lacks_rows
         return keyed.rows
 
-    def _first_load(self, load: Loaded, rows: LoadRows) -> None:
+    def _first_load(self, load: Loaded, rows: LoadRows, overlap: Overlap) -> None:
         names, counts = list(lake_columns(load.columns)), self.progress.counts
         if self.tables.changes and not load.replays:
-            self.tables.changes.former.starts = load.time
-        for pending in (table.pending for table in self.tables.both):
-            may_adopt = bool(load.columns.key) and pending.partitioning.is_plain
-            files = enumerate(load.files)
-            left = [at for at, file in files if not (may_adopt and pending.adopt(rows.store, file.key, file.size))]
-            pending.append((batch for at in left for _, batch in rows.batches(at, names)), names)
+            self.tables.changes.former.starts = overlap.until or load.time
+        may_delete = not self.tables.target.copies_on_write
+        stored = [store_load(table.pending, load.columns, rows, may_delete=may_delete) for table in self.tables.both]
         batches = (batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
         self.progress.count_failures(batches, self.tables.target.checks)
-        for file in load.files:
-            counts.rows += file.rows
-            counts.loaded += file.rows
-            counts.originals += file.originals
+        counts.rows += stored[-1]
+        counts.loaded += stored[-1]
+        counts.originals += sum(file.originals for file in load.files)
 
-    def _reload(self, current: TargetTable, load: Loaded, rows: LoadRows, changes: Retypes) -> None:
+    def _reload(self, current: TargetTable, load: Loaded, rows: LoadRows, changes: Retypes, overlap: Overlap) -> None:
         layout, pending = current.layout, current.pending
         names = list(lake_columns(load.columns))
-        found = compare(rows, pending, layout.names, retyped=[field for _, field in self._old_fields])
+        found = compare(rows, pending, layout.names, overlap.applied_keys, [field for _, field in self._old_fields])
         if self.tables.changes:
-            self._note_reload(self.tables.changes, load, found)
+            self._note_reload(self.tables.changes, load, found, overlap)
         replaced = [found.stale, found.doubled]
         if not load.partial and not self._feed.keeps_missing_rows:
             replaced.append(found.missing)
@@ -202,13 +244,12 @@ class PairWriter:
         if not load.partial:
             self._old_fields, self._reshapings = [], []
 
-    def _note_reload(self, changes: TargetTable, load: Loaded, found: Differences) -> None:
+    def _note_reload(self, changes: TargetTable, load: Loaded, found: Differences, overlap: Overlap) -> None:
         """Keep what `--as-of` must know of a reload: what it found in a streamed table happened at unknown times."""
-        former = changes.former
-        former.note_reload(load.time)
-        if former.stale_since is not None and not load.partial:
-            former.end_staleness(load.time)
-            self._has_moved_gap = True
+        former, until = changes.former, overlap.until or load.time
+        former.note_reload(until)
+        if not load.partial:
+            self.end_staleness(until)
         rows_came_or_went = len(found.missing) or len(found.new) > len(found.changed)
         if not self._feed.is_streamed or not (rows_came_or_went or len(found.new)):
             return
@@ -216,14 +257,14 @@ class PairWriter:
         starts = [each.time - 1 for each in self._reshapings if each.adds_a_column and each.time < load.time]
         # A field that was only widened gives no row a new version, unless the source's values changed too.
         if rows_came_or_went or load.first or not self._reshapings:
-            starts.append(self._history_whole_to(changes, load.time))
-        if (start := min(starts, default=load.time)) < load.time:
-            former.note_gap(start, load.time)
+            starts.append(self._history_whole_to(changes, load.time, was_live=overlap.was_live))
+        if (start := min(starts, default=until)) < until:
+            former.note_gap(start, until)
 
-    def _history_whole_to(self, changes: TargetTable, before: int) -> int:
-        """A time up to which the history was whole before this batch."""
-        reported = self._feed.reported_time()
-        return max(changes.last_version_time(), changes.former.starts or 0, reported if reported < before else 0)
+    def _history_whole_to(self, changes: TargetTable, before: int, *, was_live: bool = False) -> int:
+        """A time up to which the history was whole before this batch. A live reload's versions prove nothing."""
+        reported, last = self._feed.reported_time(), 0 if was_live else changes.last_version_time()
+        return max(last, changes.former.starts or 0, reported if reported < before else 0)
 
     def _add_versions(self, current: PendingCommit, versions: Iterable[pa.Table], names: Sequence[str]) -> None:
         files = current.append(map(self._number, parquet.gathered(versions)), names)

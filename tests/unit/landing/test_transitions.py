@@ -40,8 +40,11 @@ def test_every_phase_can_be_reached_and_outlives_a_restart(phase):
 
 def test_a_state_is_stored_under_its_released_keys():
     stored = json.loads(Checkpoint(states={"t": ADMITTED}).model_dump_json())["states"]["t"]
-    keys = "epoch shapes settles_at due loaded_at read_at resumed_at has_originals leaving gone gone_at"
-    assert (list(stored), stored["due"]) == (keys.split(), {"reason": "first load", "parts": None})
+    keys = "epoch shapes settles_at due read loaded_at read_at resumed_at has_originals leaving gone gone_at"
+    assert (list(stored), stored["due"]) == (
+        keys.split(),
+        {"reason": "first load", "parts": None, "holds": True, "doubted": None},
+    )
 
 
 def test_an_admitted_dataset_needs_its_first_load():

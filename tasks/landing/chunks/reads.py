@@ -1,0 +1,298 @@
+"""Starting each dataset's runs, and putting what they read on record, so that a restart reads only the rest."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from connectors.errors import Problem, is_transient
+from connectors.logs import logger
+from connectors.retry import failed
+from connectors.sources.capabilities.chunks import ChunkedLog, ReadStart
+from connectors.sources.contract import SchemaVersion
+from connectors.threads import thread_pool
+from tasks.header_columns import KEY
+from tasks.landing import transitions
+from tasks.landing.chunks.resume_tokens import recalled_token
+from tasks.landing.chunks.run import ChunkRun, Shared, new_id
+from tasks.landing.files import Reading, write_changes
+from tasks.landing.pacing import Pacer
+from tasks.landing.privacy import has_clear_key, landed_schema
+from tasks.landing.record_builder import RecordBuilder
+from tasks.landing.tracked_dataset import TrackedDataset
+from tasks.landing_zone.dataset_state import LoadRequest, ReadProgress
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import START, Changed, ReadEnded, ReloadRequest
+from tasks.landing_zone.window import keys_with_unsent, steps_since
+from tasks.onboarding.onboarding import Task
+from tasks.onboarding.reports import DatasetReport
+from tasks.runtime.executors.executor import Executor
+
+_RUNS_AT_ONCE = 32
+"""Of small tables, and as many again of large ones. Each has a thread. One that waits for writers is not counted."""
+_SMALL_ROWS = 100_000
+_KEYS_IN_ONE_READ = 500_000
+_TIMED_AFTER = 2.0
+
+
+@dataclass
+class _Running:
+    run: ChunkRun
+    dataset: TrackedDataset
+    version: SchemaVersion
+    """The very object that the dataset's state had. Any other means that its schema has moved."""
+    first_share: float = 0.0
+    reads_ranges: bool = False
+    began: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class _KeyRead(_Running):
+    since: int = 0
+    requests: Mapping[str, ReloadRequest] = field(default_factory=dict)
+    keys: pa.Array = None
+
+
+class ChunkedReads:
+    """A landing task's reads in chunks. Only the task's own thread calls it."""
+
+    def __init__(self, log: ChunkedLog, task: Task, builder: RecordBuilder, pacer: Pacer, executor: Executor) -> None:
+        workers = task.onboarding.settings.load_workers
+        self._shared = Shared(log.chunk_reader(), pacer, thread_pool("load", workers), executor, 2 * workers)
+        self._keyring = task.onboarding.keyring
+        self._zone = task.onboarding.zone()
+        self._builder = builder
+        self._loads: dict[str, _Running] = {}
+        self._key_reads: dict[str, _KeyRead] = {}
+        self._cleanup = thread_pool("load-cleanup", 1)
+        self._seen: set[object] = set()
+        self._answered: set[str] = set()
+        """The keys of the requests that the next record answers."""
+
+    @property
+    def is_reading(self) -> bool:
+        return bool(self._loads or self._key_reads)
+
+    @property
+    def awaited_position(self) -> int:
+        """How far the stream must come, for all the chunks that have been read to go on record."""
+        ended = (chunk for each in self._running() for chunk in list(each.run.chunks) if chunk.done())
+        return max((each.result().entry.position for each in ended if not each.exception()), default=0)
+
+    def is_loading(self, dataset: str) -> bool:
+        return dataset in self._loads
+
+    def has_news(self) -> bool:
+        """Whether a chunk or a run has ended since `record` last looked."""
+        return any(each.run.is_over or (each.run.next and each.run.next not in self._seen) for each in self._running())
+
+    def start_loads(self, ready: Sequence[TrackedDataset]) -> None:
+        active = [each.run for each in self._loads.values() if each.run.is_planning and not each.run.waiting_for]
+        room = {kind: _RUNS_AT_ONCE - sum(_is_small(run.rows_left) == kind for run in active) for kind in (True, False)}
+        for dataset in sorted(ready, key=_rows_left):
+            if room[is_small := _is_small(_rows_left(dataset))] > 0:
+                room[is_small] -= 1
+                self._start_load(dataset)
+
+    def start_key_read(self, dataset: TrackedDataset) -> None:
+        failure = dataset.key_failure
+        if dataset.name in self._key_reads or (failure and not failure.is_due):
+            return
+        taken, count = {}, 0
+        for key, request in dataset.key_requests.items():
+            if count < _KEYS_IN_ONE_READ:
+                taken[key], count = request, count + len(request.keys)
+        keys = pa.concat_arrays([pa.array(each.keys, pa.string()) for each in taken.values()]).unique()
+        since = self._builder.next_number
+        run = ChunkRun(self._shared, self._reading(dataset, since), new_id(), None, rows_left=0)
+        version = dataset.state.schema_versions[-1]
+        self._key_reads[dataset.name] = _KeyRead(run, dataset, version, since=since, requests=taken, keys=keys)
+        run.read_keys([keys])
+
+    def record(self, tracked: Mapping[str, TrackedDataset]) -> bool:
+        """Add the chunks that the stream has passed to the next record, and end reads. True if it must be written."""
+        has_added = False
+        for name, load in list(self._loads.items()):
+            read = load.dataset.state.read if tracked.get(name) is load.dataset else None
+            if read and read.id == load.run.read_id and _is_current(load):
+                has_added |= self._record_load(load)
+            else:
+                self._abandon(self._loads.pop(name))
+        for name, keys in list(self._key_reads.items()):
+            is_wanted = tracked.get(name) is keys.dataset and _is_current(keys) and not keys.dataset.state.is_held
+            if is_wanted:
+                has_added |= self._record_keys(keys)
+            else:
+                self._abandon(self._key_reads.pop(name))
+        self._seen = {each.run.next for each in self._running()}
+        return has_added
+
+    def recorded(self) -> None:
+        """A record has been written, so the requests that it answers may go."""
+        if self._answered:
+            self._zone.store.delete(sorted(self._answered))
+            self._answered.clear()
+
+    def report(self, dataset: TrackedDataset) -> DatasetReport | None:
+        """None unless it is being loaded, or a read of its keys has failed."""
+        failure = dataset.load_failure or dataset.key_failure
+        problem: Problem | None = failure.problem if failure else None
+        load, read = self._loads.get(dataset.name), dataset.state.read
+        if read is None or (load is None and failure):
+            return DatasetReport(problem=problem) if dataset.key_failure else None
+        return DatasetReport(
+            problem=problem,
+            loaded_rows=read.rows + (load.run.rows if load else 0),
+            estimated_rows=dataset.schema_version.dataset.estimated_rows if dataset.schema_version else None,
+            share=read.share,
+            seconds_left=seconds_left(load.first_share, read.share, time.monotonic() - load.began) if load else None,
+            waiting_for=load.run.waiting_for if load else None,
+        )
+
+    def close(self) -> None:
+        for each in self._running():
+            self._abandon(each)
+        self._shared.reader.cancel()
+        self._cleanup.shutdown()
+        self._shared.pool.shutdown()
+        self._shared.reader.close()
+
+    def _running(self) -> list[_Running]:
+        return [*self._loads.values(), *self._key_reads.values()]
+
+    def _reading(self, dataset: TrackedDataset, since: int) -> Reading:
+        assert dataset.schema_version
+        log = self._builder.log
+        prefix = log.file_prefix(dataset.name, (dataset.state.epoch, since))
+        return Reading(dataset.schema_version, log.store, prefix, 0, self._keyring)
+
+    def _start_load(self, dataset: TrackedDataset) -> None:
+        read, token = dataset.state.read, None
+        if read and read.resume_token:
+            token = recalled_token(read.resume_token, self._reading(dataset, read.since))
+        if read is None or not (token or read.has_all_ranges):
+            self._builder.apply(dataset.name, transitions.begin_read, new_id(), self._builder.next_number)
+        read = dataset.state.read
+        assert read
+        start = ReadStart(read.position, read.time, read.start_token) if read.chunks else None
+        run = ChunkRun(self._shared, self._reading(dataset, read.since), read.id, start, _rows_left(dataset))
+        version = dataset.state.schema_versions[-1]
+        self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
+        if read.has_all_ranges:
+            head = self._builder.log.state.heads.get(dataset.name, START)[1]
+            run.read_keys(_unsent_in_window(self._zone.log("cdc"), dataset.name, read, head))
+        else:
+            run.read_ranges(read.request.parts, token)
+
+    def _record_load(self, load: _Running) -> bool:
+        dataset, run, has_added = load.dataset, load.run, False
+        while self._may_take(run):
+            if error := _error_of(run):
+                dataset.fail_load(error)
+                self._abandon(self._loads.pop(dataset.name))
+                return has_added
+            assert run.start
+            finished, dataset.load_failure, has_added = run.take(), None, True
+            self._builder.add(dataset.name, finished.entry)
+            self._builder.apply(
+                dataset.name, transitions.land_chunk, run.start, finished.entry, finished.resume_token, finished.share
+            )
+        if not run.is_over:
+            return has_added
+        del self._loads[dataset.name]
+        read = dataset.state.read
+        assert read
+        # Between two snapshots, an update can move a row to where no range will look. Its change then brings the row,
+        # but for unsent values. So one more run reads those rows by key, once the changes are on record.
+        if load.reads_ranges and read.chunks > 1 and has_clear_key(load.version.wanted):
+            return True
+        dataset.end_read(self._ending(load, read.since, parts=read.request.parts))
+        return True
+
+    def _record_keys(self, read: _KeyRead) -> bool:
+        dataset, run = read.dataset, read.run
+        while self._may_take(run):
+            if error := _error_of(run):
+                self._fail_keys(self._key_reads.pop(dataset.name), error)
+                return True
+            self._builder.add(dataset.name, run.take().entry)
+        if not run.is_over:
+            return False
+        del self._key_reads[dataset.name]
+        dataset.key_failure = None
+        file = write_changes(run.reading.store, run.reading.prefix, pa.table({KEY: read.keys}))
+        stale_since = min((each.stale_since for each in read.requests.values() if each.stale_since), default=None)
+        is_last = dataset.key_requests.keys() <= read.requests.keys() and not dataset.state.load_request
+        ending = self._ending(read, read.since, keys=file, stale_since=stale_since, is_last=is_last)
+        self._builder.add(dataset.name, ending)
+        self._answer(read)
+        return True
+
+    def _fail_keys(self, read: _KeyRead, error: Exception) -> None:
+        dataset = read.dataset
+        self._abandon(read)
+        failure = dataset.key_failure = failed(error, dataset.key_failure)
+        logger.warning(failure.problem.cause, dataset=dataset.name, remedy=failure.problem.remedy)
+        if not is_transient(error):
+            # The keys may be from before a change of key.
+            dataset.key_failure = None
+            dataset.request_own_load(LoadRequest(reason="some of its rows could not be read by key"), None)
+            self._answer(read)
+
+    def _answer(self, read: _KeyRead) -> None:
+        self._answered.update(read.requests)
+        for key in read.requests:
+            read.dataset.key_requests.pop(key, None)
+
+    def _may_take(self, run: ChunkRun) -> bool:
+        """A chunk may have seen commits that the log then loses in a failover, until the stream has passed it."""
+        chunk = run.next
+        if chunk is None or chunk.exception():
+            return chunk is not None
+        return chunk.result().entry.position <= (self._builder.position or 0)
+
+    def _ending(self, running: _Running, since: int, **fields: object) -> ReadEnded:
+        run = running.run
+        assert run.start
+        columns, record = landed_schema(running.version), self._builder.next_number
+        given = {"columns": columns, "read_id": run.read_id, "since": since, "record": record}
+        return ReadEnded.model_validate(given | {"position": run.start.position, "time": run.start.time} | fields)
+
+    def _abandon(self, running: _Running) -> None:
+        running.run.cancel()
+        self._cleanup.submit(running.run.discard)
+
+
+def seconds_left(first_share: float, share: float, seconds: float) -> float | None:
+    """At the pace of a run that has come from one share to another in this time. None until that is known."""
+    if share <= first_share or seconds < _TIMED_AFTER:
+        return None
+    return round(seconds * (1 - share) / (share - first_share))
+
+
+def _is_current(running: _Running) -> bool:
+    state = running.dataset.state
+    return state.schema_version is running.version and not (state.gone or state.leaving)
+
+
+def _error_of(run: ChunkRun) -> Exception | None:
+    error = run.chunks[0].exception()
+    assert isinstance(error, Exception | None)
+    return error
+
+
+def _rows_left(dataset: TrackedDataset) -> float:
+    assert dataset.schema_version
+    read = dataset.state.read
+    return 1 + dataset.schema_version.dataset.estimated_rows * (1 - (read.share if read else 0))
+
+
+def _is_small(rows: float) -> bool:
+    return rows < _SMALL_ROWS
+
+
+def _unsent_in_window(log: RecordLog, dataset: str, read: ReadProgress, head: int) -> Iterator[pa.Array]:
+    steps = steps_since(log, dataset, read.since, head)
+    changed = (entry for each in steps for entry in each.step.entries if isinstance(entry, Changed))
+    yield from keys_with_unsent(log.store, changed, read.position)

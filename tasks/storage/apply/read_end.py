@@ -1,0 +1,230 @@
+"""Joining a read in chunks to the log. The log decides each key that it changed meanwhile, and the chunks the rest."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.iceberg import parquet
+from connectors.types.arrays import arrow_type, whole
+from tasks.header_columns import FROM, KEY, MOVED, POSITION, UNSENT, lake_columns
+from tasks.landing_zone.backlog import EntrySlice
+from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.records import (
+    START,
+    Altered,
+    ApplyPosition,
+    Cascaded,
+    Changed,
+    ChunkRead,
+    Entry,
+    Loaded,
+    ReadEnded,
+    Truncated,
+)
+from tasks.landing_zone.window import has_unsent, read_headers, steps_since
+from tasks.privacy.keys import Keyring
+from tasks.storage.apply.change_files import read_changes
+from tasks.storage.schema.forward import brought_forward
+from tasks.storage.target.chunk_rows import ChunkRows, LandedChunk
+from tasks.storage.target.corrections import corrections, last_versions, removals, rolled_forward
+from tasks.storage.target.touched import TouchedKeys, Touches
+from tasks.storage.target.writer import Overlap, PairWriter
+from tasks.tables.layout import TableLayout
+
+
+class Window:
+    """The entries from a read's start to its end, in the schema that it ended with."""
+
+    def __init__(self, read: ReadEnded, log: RecordLog, dataset: str) -> None:
+        self.store = log.store
+        self.last_change_time = 0
+        """Known once `touches` has been gone through."""
+        self._read = read
+        steps = steps_since(log, dataset, read.since, read.record)
+        placed = ((each.place, entry) for each in steps for entry in each.step.entries)
+        self._placed = list(itertools.takewhile(lambda each: not _ends(each[1], read), placed))
+        self._entries = [entry for _, entry in self._placed]
+        self._alterations = [(at, entry) for at, entry in enumerate(self._entries) if isinstance(entry, Altered)]
+
+    @property
+    def chunks(self) -> list[LandedChunk]:
+        """None if the table was emptied meanwhile, since the log then has all its rows."""
+        numbered = () if self.was_truncated else enumerate(self._entries)
+        own = ((at, each) for at, each in numbered if isinstance(each, ChunkRead))
+        return [LandedChunk(each, self._later(at)) for at, each in own if each.read_id == self._read.read_id]
+
+    @property
+    def was_truncated(self) -> bool:
+        return any(isinstance(each, Truncated) and self._is_after_start(each) for each in self._entries)
+
+    @property
+    def cascade_checks(self) -> list[Cascaded]:
+        return [each for each in self._entries if isinstance(each, Cascaded) and self._is_after_start(each)]
+
+    def touches(self) -> Iterator[Touches]:
+        """The changes, and the keys that a later read has had since."""
+        for entry in filter(self._is_after_start, self._entries):
+            if isinstance(entry, Changed):
+                rows = read_headers(self.store, entry.file, [KEY, POSITION, FROM])
+                rows = rows.filter(pc.greater_equal(rows[POSITION], self._read.position))
+                self.last_change_time = max(self.last_change_time, pc.max(rows[FROM]).value)
+                yield Touches(rows[KEY], rows[POSITION].to_numpy(), has_unsent(rows))
+            elif isinstance(entry, ReadEnded) and entry.keys:
+                rows = read_headers(self.store, entry.keys, [KEY])
+                yield Touches(rows[KEY], pa.repeat(entry.position, len(rows)).to_numpy(), has_unsent(rows))
+
+    def changes(self, after: ApplyPosition = START) -> Iterator[Iterator[pa.Table] | Truncated]:
+        """Each truncation, and the changes between them, from the steps after this one."""
+        wanted = [
+            (at, entry)
+            for at, (place, entry) in enumerate(self._placed)
+            if place > after and isinstance(entry, Changed | Truncated) and self._is_after_start(entry)
+        ]
+        for kind, alike in itertools.groupby(wanted, lambda each: type(each[1])):
+            some = list(alike)
+            if kind is Changed:
+                yield self._read_changes(some)
+            yield from (entry for _, entry in some if isinstance(entry, Truncated))
+
+    def _read_changes(self, some: Sequence[tuple[int, Entry]]) -> Iterator[pa.Table]:
+        files = read_changes(self.store, [EntrySlice(entry, start=self._read.position) for _, entry in some])
+        for (at, entry), rows in zip(some, files, strict=True):
+            yield brought_forward(rows, entry.columns, self._later(at), self._read.columns)
+
+    def _later(self, at: int) -> list[Entry]:
+        return [entry for own, entry in self._alterations if own > at]
+
+    def _is_after_start(self, entry: Entry) -> bool:
+        if isinstance(entry, Truncated | Cascaded | ReadEnded):
+            return entry.position >= self._read.position
+        return isinstance(entry, Changed) and entry.last >= self._read.position
+
+
+class ReadEnding:
+    """The writing of one read's result."""
+
+    def __init__(
+        self, read: ReadEnded, window: Window, layout: TableLayout, writer: PairWriter, scratch: Path, keyring: Keyring
+    ) -> None:
+        self._read, self._window, self._layout, self._writer, self._scratch = read, window, layout, writer, scratch
+        self._touched = TouchedKeys(window.touches(), scratch)
+        self._rows = ChunkRows(window.store, read.columns, window.chunks, scratch, keyring)
+        self._names = list(lake_columns(read.columns))
+        self._last_chunk_time = max([read.time, *(each.entry.time for each in window.chunks)])
+
+    def write(self) -> None:
+        earlier = self._writer.tables.layout
+        if self._read.keys:
+            self._write_keys(whole(read_headers(self._window.store, self._read.keys, [KEY])[KEY]))
+        elif self._writer.is_loaded and earlier and earlier.identity == self._layout.identity:
+            self._reload()
+        else:
+            self._load()
+
+    def _load(self) -> None:
+        """Into tables that have no rows under this key: the rows as they were at the start, and then the changes."""
+        writer, counts = self._writer, self._writer.progress.counts
+        self._rows.leave_out_superseded(self._touched)
+        self._write_rows(Overlap(until=self._last_chunk_time if self._touched else None))
+        overwritten = counts.overwritten
+        self._apply_changes(START, is_doubted=False)
+        if writer.lost_keys:
+            self._restore_unsent()
+        # The rows that were left out were there at the start too.
+        counts.loaded -= counts.overwritten - overwritten
+
+    def _reload(self) -> None:
+        if self._read.first:
+            self._apply_changes(self._writer.tables.progress.place, is_doubted=True)
+        if self._window.was_truncated:
+            self._writer.end_staleness(self._last_chunk_time)
+            return
+        until = max(self._last_chunk_time, self._window.last_change_time) if self._touched else None
+        self._write_rows(Overlap((each.keys for each in self._window.touches()), until, self._read.was_live))
+        self._restore_unsent()
+
+    def _write_rows(self, overlap: Overlap) -> None:
+        read = self._read
+        if read.may_repeat:
+            self._rows.leave_out_repeats()
+        load = Loaded(
+            columns=read.columns,
+            files=tuple(self._rows.files),
+            time=read.time,
+            position=read.position,
+            since=read.since,
+            first=read.first,
+            partial=read.parts is not None,
+        )
+        self._writer.load(self._layout, load, self._rows, overlap)
+
+    def _write_keys(self, asked: pa.Array) -> None:
+        read, writer, sequence = self._read, self._writer, self._writer.progress.sequence
+        writer.evolve(self._layout)
+        absent = asked[:0] if self._window.was_truncated else asked.filter(~self._touched.holds(asked))
+        for rows in parquet.gathered(self._seen_rows()):
+            absent = absent.filter(pc.invert(pc.is_in(absent, whole(rows[KEY]))))
+            self._correct(last_versions(rows.filter(~self._touched.holds(rows[KEY]))))
+        schema = pa.schema((name, arrow_type(type_)) for name, type_ in lake_columns(read.columns).items())
+        gone = removals(absent, self._layout.identity_names, schema, writer.stored_rows, read.time)
+        writer.change(self._layout, gone)
+        self._restore_unsent()
+        if read.stale_since and writer.progress.sequence > sequence:
+            writer.note_gap(read.stale_since, self._last_chunk_time)
+        if read.is_last and not writer.lost_keys:
+            writer.end_staleness(self._last_chunk_time)
+
+    def _apply_changes(self, after: ApplyPosition, *, is_doubted: bool) -> None:
+        for each in self._window.changes(after):
+            if isinstance(each, Truncated):
+                self._writer.delete_all(self._layout, "D", each.time)
+            else:
+                self._writer.change(self._layout, each, is_doubted=is_doubted)
+
+    def _restore_unsent(self) -> None:
+        """Mend the rows that the log alone cannot decide: a change was left out, or took a value from a stale row."""
+        if not self._touched.has_unsent or not self._rows.files:
+            return
+        spool, fill = self._spool_changes(), partial(self._writer.fill, self._layout)
+        seen = (rows.filter(self._touched.had_unsent(rows[KEY])) for rows in self._seen_rows(self._with_unsent()))
+        for some in parquet.gathered(seen):
+            with pa.OSFile(str(spool)) as file:
+                changes = (pa.Table.from_batches([each]) for each in pa.ipc.open_stream(file))
+                latest, unknown = rolled_forward(some, changes, fill)
+            self._correct(latest)
+            self._writer.lost_keys.discard(whole(latest[KEY]))
+            self._writer.lost_keys.add(unknown)
+
+    def _with_unsent(self) -> Iterator[int]:
+        """The files that have a row with a change that lacked a value."""
+        for file in range(len(self._rows.files)):
+            if any(self._touched.had_unsent(rows[KEY]).any() for _, rows in self._rows.all_batches(file, [KEY])):
+                yield file
+
+    def _seen_rows(self, files: Iterator[int] | None = None) -> Iterator[pa.Table]:
+        numbers = range(len(self._rows.files)) if files is None else files
+        return (rows for file in numbers for _, rows in self._rows.all_batches(file, self._names))
+
+    def _spool_changes(self) -> Path:
+        """A local copy of all the changes to the keys that lacked a value, since those may be read many times."""
+        types = {name: arrow_type(type_) for name, type_ in lake_columns(self._read.columns).items()}
+        flags = [MOVED, *(f"{UNSENT}{at}" for at in range(len(self._read.columns.columns)))]
+        empty, path = pa.schema(types | dict.fromkeys(flags, pa.bool_())).empty_table(), self._scratch / "changes"
+        changes = (rows for each in self._window.changes() if not isinstance(each, Truncated) for rows in each)
+        with pa.OSFile(str(path), "w") as file, pa.ipc.new_stream(file, empty.schema) as spool:
+            for rows in parquet.gathered(each.filter(self._touched.had_unsent(each[KEY])) for each in changes):
+                spool.write_table(pa.concat_tables([empty, rows], promote_options="default").select(empty.column_names))
+        return path
+
+    def _correct(self, rows: pa.Table) -> None:
+        if len(rows):
+            found = corrections(rows, self._layout.names, self._writer.stored_rows, self._rows.comparable)
+            self._writer.change(self._layout, [found])
+
+
+def _ends(entry: Entry, read: ReadEnded) -> bool:
+    return isinstance(entry, ReadEnded) and entry.read_id == read.read_id

@@ -1,0 +1,74 @@
+"""Making single rows of the current table equal to the source's, at a cost that follows those rows."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from connectors.iceberg import parquet
+from connectors.iceberg.digests import digest
+from connectors.types.arrays import Vector, mask, whole
+from tasks.header_columns import DELETES, KEY, MOVED, OPERATION, ORIGINALS
+from tasks.storage.target.unsent import Filled, Lookup
+from tasks.tables.versions import markers, with_columns
+
+Fill = Callable[[pa.Table, Lookup], Iterator[Filled]]
+"""Makes changes whole, given a way to find their rows' earlier versions."""
+
+
+def corrections(
+    rows: pa.Table, names: Sequence[str], stored: Lookup, comparable: Callable[[pa.Table], pa.Table]
+) -> pa.Table:
+    """As changes: those of the rows that the table lacks, or has with other values. Each key comes once."""
+    seed, keys, columns = os.urandom(16), whole(rows[KEY]), [KEY, ORIGINALS, *names]
+
+    def digests(some: pa.Table) -> Vector:
+        return digest(comparable(some.select(columns)).columns, seed)
+
+    wanted, is_there, is_same = digests(rows), np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.bool_)
+    for some in parquet.gathered(stored(keys, columns)):
+        at = pc.index_in(some[KEY], keys).to_numpy()
+        is_there[at], is_same[at] = True, (digests(some) == wanted[at]).all(axis=1)
+    headers = {OPERATION: pc.if_else(is_there, "u", "i"), MOVED: pa.repeat(False, len(rows))}
+    return with_columns(rows, headers).filter(~is_same)
+
+
+def removals(
+    keys: pa.Array, identity: Sequence[str], schema: pa.Schema, stored: Lookup, time: int
+) -> Iterator[pa.Table]:
+    """As changes with this schema: the deletion of whichever of these keys the table has."""
+    for some in parquet.gathered(list(stored(keys, [*identity, KEY]))):
+        closing = with_columns(markers(some, "d", time), {MOVED: pa.repeat(False, len(some))})
+        yield pa.concat_tables([schema.empty_table(), closing], promote_options="default")
+
+
+def last_versions(rows: pa.Table) -> pa.Table:
+    """The last row with each key."""
+    keys = whole(rows[KEY])
+    from_end = pc.index_in(keys.unique(), keys.take(np.arange(len(keys) - 1, -1, -1))).to_numpy()
+    return rows.take(len(keys) - 1 - from_end)
+
+
+def rolled_forward(seen: pa.Table, changes: Iterable[pa.Table], fill: Fill) -> tuple[pa.Table, pa.Array]:
+    """Rows that a chunk saw at some point among these changes, as the last of them left each. Deleted ones are gone.
+
+    Whichever version the chunk saw, it has the right value in a column that no change sent, and the changes have it
+    for any other. That fails for a row that came from another key, so the keys of such rows are given instead.
+    """
+    latest, unknown = last_versions(seen), [pa.array([], pa.string())]
+    keys = whole(latest[KEY])
+
+    def lookup(wanted: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
+        yield latest.filter(pc.is_in(latest[KEY], wanted)).select(names)
+
+    for some in parquet.gathered(each.filter(pc.is_in(each[KEY], keys)) for each in changes):
+        unknown.append(whole(some[KEY]).filter(mask(some[MOVED])))
+        for filled in fill(with_columns(some, {MOVED: pa.repeat(False, len(some))}), lookup):
+            versions = pa.concat_tables([latest, filled.rows.select(latest.column_names)], promote_options="default")
+            latest = last_versions(versions)
+    moved = pa.concat_arrays(unknown).unique()
+    live = latest.filter(pc.invert(pc.is_in(latest[OPERATION], pa.array(DELETES))))
+    is_unknown = pc.is_in(live[KEY], moved)
+    return live.filter(pc.invert(is_unknown)), whole(live[KEY].filter(is_unknown))
