@@ -16,6 +16,23 @@ class ForeignKey(BaseModel, frozen=True):
     """Empty stands for the parent's primary key."""
 
 
+class Label(BaseModel, frozen=True):
+    """One of an enum's labels."""
+
+    text: str
+    version: str = ""
+    """Changes whenever it is renamed, and is the same for labels that were renamed together."""
+
+
+class StoredDefault(BaseModel, frozen=True):
+    """The value of a column in the rows that are older than the column."""
+
+    text: str
+    """As `parse_text` reads it."""
+    items: tuple[str | None, ...] | None = None
+    """Of an array: the text of each element."""
+
+
 class UnloggedChangeFacts(StoredModel, frozen=True):
     """What landing compares from poll to poll, to notice rows that changed outside the log."""
 
@@ -27,6 +44,24 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
     """For each partition that can be read by itself, a region that has all its rows."""
     backfilled: tuple[str, ...] = ()
     """The ids of columns that gave a value to the rows that were there when they were added."""
+    defaults: dict[str, dict[str, StoredDefault]] = Field(default_factory=dict, exclude=True)
+    """That value if it is known: by partition, or "" for a table with none, and by column id.
+
+    Records omit it, since the column may be protected or left out.
+    """
+    value_forms: dict[str, str] = Field(default_factory=dict)
+    """By column id. While this and the fingerprints stay, so do the column's values, whatever its type is called.
+
+    A timestamp that gains or loses its zone is in UTC. A column with no form is reloaded if it is retyped or dropped.
+    """
+    labels: dict[str, dict[str, Label]] = Field(default_factory=dict)
+    """Of each column whose values or elements are labels: the labels, by an id that a rename leaves alone."""
+    is_being_written: bool = Field(default=False, exclude=True)
+    """Whether an open transaction may have written labels, which the log will bring as they were named then."""
+    former_fingerprints: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """What format 1 recorded in place of forms and labels, to compare with a dataset that was recorded so."""
+    fingerprint_reasons: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """What to tell people when a fingerprint changes, if its name does not say."""
     dependants: tuple[str, ...] = ()
     """The datasets that may change outside the log whenever this one does."""
 

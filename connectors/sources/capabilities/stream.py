@@ -44,6 +44,8 @@ class LogBatch:
     resume_token: str | None = None
     """What the source needs, beside the position, to resume here. None if that has not changed."""
     missed: Mapping[str, MissedChanges] = field(default_factory=dict)
+    ambiguous: Mapping[str, int] = field(default_factory=dict)
+    """By dataset: the commit time of its first row that may be from before a schema change or from after it."""
     cascade_checks: Sequence[CascadeCheck] = ()
     notes: Sequence[tuple[str, str]] = ()
     """Datasets, each with an event to put on record."""

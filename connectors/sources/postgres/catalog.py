@@ -12,7 +12,7 @@ from connectors.sources.postgres.connection import PostgresConnection, PostgresS
 from connectors.sources.postgres.generated import DEPENDENCY_ROWS, GeneratedColumns, read_generated
 from connectors.sources.postgres.partitions import PgPartition, read_partitions
 from connectors.sources.postgres.relations import PgAttribute, PgKey, PgRelation
-from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, name_digests
+from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, enum_labels, name_digests
 from connectors.sql.quoting import qualified_name
 
 _FRESH_FOR = 60.0
@@ -51,8 +51,15 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
 """
 _ATTRIBUTES = f"""
 SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
-       attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum), {MADE_FROM}
+       attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum), {MADE_FROM},
+       xmin::text, array_to_string(attmissingval, '')
 FROM pg_attribute a WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
+"""
+# A standby has no word of its primary's writers.
+_LABEL_WRITERS = """
+SELECT oid FROM pg_class WHERE oid = ANY(%s::oid[]) AND (pg_is_in_recovery() OR oid IN (
+    SELECT relation FROM pg_locks WHERE mode = 'RowExclusiveLock'
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())))
 """
 _KEYS = """
 SELECT indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisprimary, indisreplident, indimmediate,
@@ -159,6 +166,8 @@ class Contents:
     generated: dict[int, GeneratedColumns]
     server_version: int
     partitions: dict[int, PgPartition]
+    being_written: set[int]
+    """The relations with an enum column to which an open transaction has written."""
 
     def relations_of(self, datasets: Sequence[Dataset]) -> list[PgRelation]:
         oids = {dataset.detail["oid"] for dataset in datasets}
@@ -215,6 +224,7 @@ class PostgresCatalog:
             read_generated(connection, roots, self._cached[2].generated if self._cached else {}),
             connection.info.server_version,
             read_partitions(connection),
+            _being_written(connection, relations, types),
         )
 
     def _read_publication(self, connection: PostgresConnection) -> Publication | None:
@@ -257,6 +267,14 @@ def _reads(connection: PostgresConnection, relations: dict[int, PgRelation]) -> 
             name = qualified_name(read.namespace, read.name)
             own[name] = None if has_whole_rows else (*(own.get(name) or ()), *filter(None, [column]))
     return dict(reads)
+
+
+def _being_written(
+    connection: PostgresConnection, relations: dict[int, PgRelation], types: dict[int, PgType]
+) -> set[int]:
+    enums = {oid for oid in types if enum_labels(types, oid)}
+    labelled = [oid for oid, each in relations.items() if any(column.type in enums for column in each.columns)]
+    return {oid for (oid,) in connection.execute(_LABEL_WRITERS, [labelled])} if labelled else set()
 
 
 def _publishes_schemas(connection: PostgresConnection) -> bool:

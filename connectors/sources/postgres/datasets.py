@@ -1,17 +1,17 @@
 """From the catalog's rows to datasets: their schemas, whether CDC can serve them, and their fingerprints."""
 
-import hashlib
 from collections.abc import Mapping
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.catalog import Contents, Publication
+from connectors.sources.postgres.column_facts import column_labels, nested_facts, stored_defaults, value_forms
 from connectors.sources.postgres.generated import PUBLISHES_STORED, GeneratedColumns, why_not_computable
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.keyless import why_keyless_is_unfit
 from connectors.sources.postgres.partitions import regions_of
 from connectors.sources.postgres.relations import PgKey, PgRelation
-from connectors.sources.postgres.types import PgType, enum_labels, fingerprints_of, held_as
+from connectors.sources.postgres.types import PgType, fingerprints_of, held_as
 from connectors.sql.quoting import qualified_name, quoted
 from connectors.types.schema import Column, Schema
 
@@ -21,6 +21,11 @@ RELATION_KINDS = {
     "v": "view",
     "m": "materialized view",
     "f": "foreign table",
+}
+_STORAGE, _PUBLICATION = "the table's storage", "the table's publication"
+_REASONS = {
+    _STORAGE: "PostgreSQL rewrote the table, as VACUUM FULL, TRUNCATE and some forms of ALTER TABLE do",
+    _PUBLICATION: "the table's publication changed, so the log may lack some of its changes",
 }
 
 
@@ -40,10 +45,18 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation, contents, publication_is_ours=publication_is_ours),
         problem=_problem(relation),
-        fingerprints=_fingerprints(relation, contents.types, contents.publication) | generated.fingerprints,
+        fingerprints=_fingerprints(relation, contents.publication)
+        | generated.fingerprints
+        | _former_fingerprints(relation, contents.types),
+        former_fingerprints=_former_fingerprints(relation, contents.types),
+        fingerprint_reasons=_REASONS,
+        value_forms=value_forms(relation, contents.types),
+        labels=column_labels(relation, contents.types),
+        defaults=stored_defaults(relation, contents.types),
+        is_being_written=any(member.oid in contents.being_written for member in relation.family()),
         parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
         bounds=regions,
-        backfilled=(*_backfilled(relation), *_nested_facts(relation, contents.types)),
+        backfilled=(*_backfilled(relation), *nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
         derived={c.name: c.made_from for member in relation.family() for c in member.columns if c.made_from},
         parents=tuple(qualified_name(*name) for name in relation.inherits),
@@ -53,9 +66,10 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
             "oid": relation.oid,
             **generated.detail,
             "forms": {id_: form for id_, (_, form) in held.items() if form},
-            "labels": {
-                str(c.number): labels for c in relation.columns if (labels := enum_labels(contents.types, c.type))
-            },
+            "file": relation.filenode,
+            "key": key.oid if (key := _identity_key(relation)) else None,
+            "last_number": max((attribute.number for attribute in relation.attributes), default=0),
+            "column_versions": {str(column.number): column.version for column in relation.columns},
             # Rows may have left these unseen by the log, before we knew of them.
             "handled": [leaf.oid for leaf in leaves if _was_handled(leaf, relation)],
             "wire": [[column.type, column.modifier] for column in relation.columns],
@@ -150,20 +164,20 @@ def why_unreadable(namespace: str, table: str, *, is_populated: bool, hides_rows
     return None
 
 
-def _fingerprints(relation: PgRelation, types: Mapping[int, PgType], publication: Publication | None) -> dict[str, str]:
-    fingerprints = {
-        "the table's identity": str(relation.oid),
-        "the table's storage": str(relation.filenode),
-        "the set of dropped columns": str([a.number for a in relation.attributes if a.dropped]),
-    }
-    if key := _identity_key(relation):
-        # While there was no key, equal rows may have come and gone.
-        fingerprints["the key's constraint"] = str(key.oid)
-    for number, facts in _nested_facts(relation, types).items():
-        fingerprints[f"the type of column {number}"] = facts
+def _fingerprints(relation: PgRelation, publication: Publication | None) -> dict[str, str]:
+    fingerprints = {"the table's identity": str(relation.oid), _STORAGE: str(relation.filenode)}
     if publication is not None:
         entry = publication.members.get(relation.oid)
-        fingerprints["the table's publication"] = f"{publication.oid}:{publication.version}:{entry}"
+        fingerprints[_PUBLICATION] = f"{publication.oid}:{publication.version}:{entry}"
+    return fingerprints
+
+
+def _former_fingerprints(relation: PgRelation, types: Mapping[int, PgType]) -> dict[str, str]:
+    fingerprints = {"the set of dropped columns": str([a.number for a in relation.attributes if a.dropped])}
+    if key := _identity_key(relation):
+        fingerprints["the key's constraint"] = str(key.oid)
+    for number, facts in nested_facts(relation, types).items():
+        fingerprints[f"the type of column {number}"] = facts
     for column in relation.columns:
         fingerprints.update(fingerprints_of(types, column.type))
     return fingerprints
@@ -183,16 +197,6 @@ def _was_handled(leaf: PgRelation, root: PgRelation) -> bool:
     while member.parent is not None and member.made_in_place:
         member = members[member.parent]
     return member is not root or leaf.filenode != leaf.oid
-
-
-def _nested_facts(relation: PgRelation, types: Mapping[int, PgType]) -> dict[str, str]:
-    """By column: a digest of what decides its text, where the stream cannot check the values themselves."""
-    facts = {
-        str(c.number): sorted(fingerprints_of(types, c.type))
-        for c in relation.columns
-        if not enum_labels(types, c.type)
-    }
-    return {number: hashlib.sha256(repr(each).encode()).hexdigest()[:16] for number, each in facts.items() if each}
 
 
 def _backfilled(relation: PgRelation) -> tuple[str, ...]:

@@ -18,6 +18,10 @@ class PgAttribute:
     comment: str | None
     made_from: str | None
     """The names of the columns that it is generated from."""
+    version: str
+    """Changes with any DDL on the column."""
+    missing_value: str | None
+    """The text of its value in the rows that were stored before it was added."""
 
 
 @dataclass(frozen=True)

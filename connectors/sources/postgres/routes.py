@@ -2,17 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from dataclasses import dataclass, field, replace
 
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.generated import Formula, logged_columns
+from connectors.sources.postgres.lineup import ColumnHistory, Lineup, Numbers
 from connectors.sources.postgres.omitted import alterations, lacks_generated, omitted_formulas, versions_begun
 from connectors.sources.postgres.pgoutput import RelationMessage
-from connectors.types.batch import Changes
-from connectors.types.schema import element_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +25,29 @@ class PostgresRoute:
     """The wanted columns that the log has, and the inputs of those that it omits."""
     omitted: list[Formula]
     """Of the wanted columns that the log omits."""
+    lineup: Lineup | None = None
+    """The numbers of the relation's columns, if their order tells."""
+    doubt: str | None = None
+    """Why its rows may not be all that happened to the table."""
+
+
+@dataclass
+class Received:
+    """What a stream's Relation messages have shown so far. It outlasts a change of schema versions."""
+
+    numbers: dict[int, Numbers] = field(default_factory=dict)
+    """By table: the columns of its last message that left no doubt."""
+    certain: set[int] = field(default_factory=set)
+    """The tables that have had no other message since."""
 
 
 class PostgresRoutes:
     """The followed datasets, looked up by the table or partition that a Relation message describes."""
 
-    def __init__(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
+    def __init__(
+        self, schema_versions: Mapping[str, Sequence[SchemaVersion]], received: Received | None = None
+    ) -> None:
+        self._received = received or Received()
         self._candidates: dict[int, list[tuple[str, SchemaVersion]]] = defaultdict(list)
         self._schema_versions = schema_versions
         self._found: dict[RelationMessage, PostgresRoute | None] = {}
@@ -59,33 +72,60 @@ class PostgresRoutes:
     def lacks_generated(self, route: PostgresRoute) -> bool:
         return lacks_generated(route.version, self._schema_versions[route.dataset][-1])
 
-    def knows_labels(self, changes: Changes) -> bool:
-        """False if a value is no label of its enum: the label is new, or has been renamed since."""
-        schema_versions = self._schema_versions.get(changes.dataset)
-        if not schema_versions or schema_versions[-1].wanted.origin != changes.schema.origin:
-            return True
-        labels = schema_versions[-1].dataset.detail["labels"]
-        for column in (each for each in changes.schema.columns if each.id in labels):
-            values = changes.rows.values[column.name]
-            values = pc.list_flatten(values) if element_of(column.type) else values
-            if values.type == pa.string() and not set(values.drop_null().unique().to_pylist()) <= {*labels[column.id]}:
-                return False
-        return True
+    def is_settling(self, oid: int) -> bool:
+        """Whether two messages that are alike may mean different columns."""
+        return any(len(self._schema_versions[name]) > 1 for name in self.owners(oid))
+
+    def receive(self, relation: RelationMessage) -> None:
+        """The rows that follow are in this message's terms. The catalog must have been polled since it came."""
+        self._received.certain.discard(relation.oid)
+        self._found.pop(relation, None)
+        if (route := self.find(relation)) and route.lineup and not (route.lineup.is_ambiguous or route.doubt):
+            self._received.numbers[relation.oid] = route.lineup.numbers
+            self._received.certain.add(relation.oid)
 
     def find(self, relation: RelationMessage) -> PostgresRoute | None:
         if relation not in self._found:
-            versions = self._schema_versions
-            candidates = sorted(
-                self._candidates.get(relation.oid, []), key=lambda each: self._is_ahead(relation, *each)
-            )
-            whole = (_route(relation, name, version, versions[name]) for name, version in candidates)
-            # Of several columns added between two polls, a row may have only the first few.
-            early = (
-                _route(relation, name, _first_columns(version, relation), versions[name])
-                for name, version in candidates
-            )
-            self._found[relation] = next(filter(None, whole), None) or next(filter(None, early), None)
+            names = dict.fromkeys(name for name, _ in self._candidates.get(relation.oid, []))
+            self._found[relation] = next(filter(None, (self._find_in(name, relation) for name in names)), None)
         return self._found[relation]
+
+    def _find_in(self, name: str, relation: RelationMessage) -> PostgresRoute | None:
+        own = [version for owner, version in reversed(self._candidates[relation.oid]) if owner == name]
+        is_in_order = own[-1].dataset.detail["oid"] == relation.oid and not any(alterations(own))
+        route = self._by_order(relation, name, own) if is_in_order else None
+        if route is None and (not is_in_order or len(own) == 1):
+            route = self._by_names(relation, name, own)
+        keys = {each.dataset.detail.get("key") for each in own} - {None}
+        # With any other identity, a table refuses updates and deletes for as long as it has no key.
+        if route and relation.identity == "f" and len(keys) > 1 and relation.oid not in self._received.certain:
+            return replace(route, doubt="its primary key was made again, and keys may have repeated meanwhile")
+        return route
+
+    def _by_order(self, relation: RelationMessage, name: str, own: Sequence[SchemaVersion]) -> PostgresRoute | None:
+        history, versions = ColumnHistory(own, relation), self._schema_versions[name]
+        last = self._received.numbers.get(relation.oid, ())
+        is_certain = relation.oid in self._received.certain and len(last) == len(relation.columns)
+        lineup = Lineup(last) if is_certain else history.line_up(after=last)
+        if lineup is None or (history.withholds and not lineup.has_known_names):
+            return None
+        seen = (each for each in reversed(own) if history.numbers_of(each) == lineup.numbers)
+        route = next(filter(None, (_route(relation, name, each, versions) for each in seen)), None)
+        if route is None and len(own) > 1 and (made_up := history.made_up(lineup.numbers)):
+            route = _route(made_up[0], name, made_up[1], versions)
+        return route and replace(route, lineup=lineup)
+
+    def _by_names(self, relation: RelationMessage, name: str, own: Sequence[SchemaVersion]) -> PostgresRoute | None:
+        versions = self._schema_versions[name]
+        candidates = sorted(own, key=lambda each: not self._is_ahead(relation, name, each))[::-1]
+        whole = (_route(relation, name, each, versions) for each in candidates)
+        # Of several columns added between two polls, a row may have only the first few.
+        early = (_route(relation, name, _first_columns(each, relation), versions) for each in candidates)
+        route = next(filter(None, whole), None) or next(filter(None, early), None)
+        meanings = {(column.name, column.id) for each in own for column in each.dataset.layout.columns}
+        if route and len(dict(meanings)) < len(meanings):
+            return replace(route, doubt="a column's name passed to another while rows were being written")
+        return route
 
     def _is_ahead(self, relation: RelationMessage, name: str, version: SchemaVersion) -> bool:
         versions = self._schema_versions[name]

@@ -1,6 +1,5 @@
 """From raw replication messages to each dataset's changes, cut at transaction boundaries."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import pyarrow as pa
 from connectors.sources.capabilities.log_options import AcknowledgingStream
 from connectors.sources.capabilities.stream import UNSEEN_PART, Lag, LogBatch, MissedChanges, Stream
 from connectors.sources.contract import SchemaVersion
+from connectors.sources.labels import has_ambiguous_labels, has_labels
 from connectors.sources.postgres import pgoutput
 from connectors.sources.postgres.computing import computed
 from connectors.sources.postgres.generated import Formula
@@ -18,7 +18,8 @@ from connectors.sources.postgres.omitted import completed
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark, parse_lsn
-from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes
+from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes, Received
+from connectors.sources.postgres.unlogged_ddl import await_alterations, labels_version
 from connectors.sources.postgres.values import typed_rows
 from connectors.types.arrays import Mask, Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
@@ -27,6 +28,7 @@ from connectors.types.sizes import CELL_BYTES
 BATCH_BYTES = 24 << 20
 _ROW_OVERHEAD = 40
 """About the bytes of a row's message that are not its values."""
+_UNKNOWN_SHAPE = "rows were written while it had a name, key or columns that were gone again at the next poll"
 _UNWATCHED = "a partition was written to, and attached, emptied or removed"
 
 
@@ -41,9 +43,15 @@ class _Decoding:
     xids: Vector
     changes: list[Changes] = field(default_factory=list)
     missed: dict[str, MissedChanges] = field(default_factory=dict)
+    ambiguous: dict[str, int] = field(default_factory=dict)
 
-    def reload(self, datasets: set[str], message: int) -> None:
-        self._miss(datasets, MissedChanges(int(self.positions[message])))
+    def reload(self, datasets: set[str], message: int, reason: str = _UNKNOWN_SHAPE) -> None:
+        self._miss(datasets, MissedChanges(int(self.positions[message]), reason))
+
+    def note_ambiguous(self, changes: Changes) -> None:
+        since = int(changes.times.min())
+        self.ambiguous[changes.dataset] = min(since, self.ambiguous.get(changes.dataset, since))
+        self.reload({changes.dataset}, -1)
 
     def reload_parts(self, datasets: set[str], message: int, reason: str, *parts: str) -> None:
         self._miss(datasets, MissedChanges(int(self.positions[message]), reason, parts))
@@ -69,6 +77,8 @@ class _Decoding:
                 uncomputed,
             )
         )
+        if route.lineup and route.lineup.is_ambiguous:
+            self.note_ambiguous(self.changes[-1])
 
 
 class PostgresStream(Stream, AcknowledgingStream):
@@ -82,6 +92,9 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._prefix = prefix
         self._position = start
         self._routes = PostgresRoutes({})
+        self._received = Received()
+        self._versions: Mapping[str, Sequence[SchemaVersion]] = {}
+        self._labels_version: object = None
         self._batch_bytes = BATCH_BYTES
         self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
@@ -90,7 +103,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         """The commit position, time and id of a transaction that the last batch ended inside."""
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
-        self._routes = PostgresRoutes(schema_versions)
+        self._routes, self._versions = PostgresRoutes(schema_versions, self._received), schema_versions
         # A NULL is one byte of a message, so a batch of a wide table could have too many values to decode at once.
         width = max((len(each.wanted.columns) for some in schema_versions.values() for each in some), default=0)
         self._batch_bytes = BATCH_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
@@ -123,13 +136,11 @@ class PostgresStream(Stream, AcknowledgingStream):
         relations = {at: messages.relation(at) for at in np.flatnonzero(kinds == pgoutput.RELATION).tolist()}
         # A table is described again after any DDL, and a generated column's may not show in the description.
         if any(self._routes.owners(each.oid) or self._parents(messages, at) for at, each in relations.items()):
+            self._await_ddl(decoding, relations)
             refresh()
         relations = {at: self._routes.dated(each, int(decoding.xids[at])) for at, each in relations.items()}
         self._decode(decoding, count, relations)
-        if not all(map(self._routes.knows_labels, decoding.changes)):
-            refresh()
-            for changes in itertools.filterfalse(self._routes.knows_labels, decoding.changes):
-                decoding.reload({changes.dataset}, -1)
+        self._check_labels(decoding, refresh)
         notes = np.flatnonzero(kinds == pgoutput.MESSAGE).tolist()
         position = self._advance(messages, count)
         if self._must_reconnect and position is not None:
@@ -143,7 +154,23 @@ class PostgresStream(Stream, AcknowledgingStream):
             time=last_time + POSTGRES_EPOCH if last_time else None,
             resume_token=resume_token_of(last_position, last_time) if last_position else None,
             missed=decoding.missed,
+            ambiguous=decoding.ambiguous,
         )
+
+    def _await_ddl(self, decoding: _Decoding, relations: Mapping[int, RelationMessage]) -> None:
+        xids, oids = {int(decoding.xids[at]) for at in relations}, {each.oid for each in relations.values()}
+        for oid in await_alterations(self._receiver.server, xids, oids):
+            decoding.reload(self._routes.owners(oid), -1, "it was altered by a commit that was slow to become visible")
+
+    def _check_labels(self, decoding: _Decoding, refresh: Callable[[], None]) -> None:
+        """A label is renamed with no word in the log, so the catalog must be newer than any row that has one."""
+        labelled = [each for each in decoding.changes if has_labels(self._versions.get(each.dataset, ()))]
+        if labelled and (version := labels_version(self._receiver.server)) != self._labels_version:
+            refresh()
+            self._labels_version = version
+        for changes in labelled:
+            if has_ambiguous_labels(changes, self._versions.get(changes.dataset, ())):
+                decoding.note_ambiguous(changes)
 
     def _reconnect(self, position: Position) -> None:
         """What was received after the position may lack changes, and is sent again."""
@@ -223,18 +250,22 @@ class PostgresStream(Stream, AcknowledgingStream):
         truncations = np.flatnonzero(messages.kinds[:count] == pgoutput.TRUNCATE).tolist()
         for at in sorted([*relations, *truncations]):
             relation = relations.get(at)
-            if relation is None or self._relations.get(relation.oid, relation) != relation:
+            if relation is None or self._differs(relation):
                 self._decode_rows(decoding, start, at)
                 start = at
             if relation is None:
                 self._decode_truncation(decoding, at)
                 continue
             self._relations[relation.oid] = relation
+            self._routes.receive(relation)
             decoding.reload_parts(self._routes.unwatched(relation.oid), at, _UNWATCHED, str(relation.oid), UNSEEN_PART)
             if not self._routes.owners(relation.oid):
                 # A partition that came and went between two polls took its rows with it.
                 decoding.reload_parts(self._parents(messages, at), at, _UNWATCHED, UNSEEN_PART)
         self._decode_rows(decoding, start, count)
+
+    def _differs(self, relation: RelationMessage) -> bool:
+        return self._relations.get(relation.oid, relation) != relation or self._routes.is_settling(relation.oid)
 
     def _decode_rows(self, decoding: _Decoding, start: int, stop: int) -> None:
         messages = decoding.messages
@@ -251,6 +282,8 @@ class PostgresStream(Stream, AcknowledgingStream):
                 decoding.reload(self._routes.owners(oid), indices[-1])
             else:
                 earlier.append((route, messages.tuples(indices, route.width, route.columns, route.key)))
+                if route.doubt:
+                    decoding.reload({route.dataset}, indices[-1], route.doubt)
         for decoded in by_dataset.values():
             self._add(decoding, decoded[0][0], _in_log_order([tuples for _, tuples in decoded]))
 

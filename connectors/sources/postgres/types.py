@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from connectors.sources.dataset_facts import Label
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.types.schema import decimal_type, element_of
 
@@ -107,15 +108,15 @@ def held_as(types: Mapping[int, PgType], oid: int, modifier: int) -> tuple[str, 
     return _BY_OID.get(oid, "string"), ""
 
 
-def enum_labels(types: Mapping[int, PgType], oid: int) -> list[str] | None:
+def enum_labels(types: Mapping[int, PgType], oid: int) -> dict[str, Label] | None:
     """Those of an enum, or of the enum in a domain or an array of one dimension. None for other types."""
     type_ = types[oid]
     if type_.base:
         return enum_labels(types, type_.base)
     if type_.element:
         return None if element_of(held_as(types, type_.element, -1)[0]) else enum_labels(types, type_.element)
-    labels = [value.partition(":")[2] for fact, value in (type_.facts or {}).items() if fact.startswith("label")]
-    return sorted(labels) or None
+    facts = ((fact, *value.partition(":")) for fact, value in (type_.facts or {}).items() if fact.startswith("label"))
+    return {fact.removeprefix("label "): Label(text=text, version=xmin) for fact, xmin, _, text in facts} or None
 
 
 def fingerprints_of(types: Mapping[int, PgType], oid: int) -> Iterator[tuple[str, str]]:

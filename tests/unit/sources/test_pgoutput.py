@@ -1,6 +1,7 @@
 """The pgoutput decoder, on bytes that a real server sent. tests/fixtures/record_logs.py has the SQL behind them."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ class Replay:
     """In the place of the replication connection: each receive gives the next list of messages."""
 
     codec = "utf-8"
+    server = SimpleNamespace(ask=lambda *_: [])
 
     def __init__(self, *arrivals):
         self.arrivals = list(arrivals)
