@@ -35,7 +35,7 @@ KINDS = (
     SourceKind(
         "postgres", "PostgresSource", ("postgresql", "postgres"), retaining_identity=r"database .* of system -?\d+"
     ),
-    SourceKind("mysql", "MysqlSource", ("mysql", "mariadb")),
+    SourceKind("mysql", "MysqlSource", ("mysql", "mariadb"), reads_replicas=True),
     SourceKind("kafka", "KafkaSource", ("kafka",), has_schemas=False, dataset_noun="topic"),
 )
 _ANY_OTHER = SourceKind("sql", "SqlSource", ())

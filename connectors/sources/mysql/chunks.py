@@ -1,7 +1,7 @@
 """Reading an InnoDB table in ranges of its key, or by keys, each in a short snapshot of its own and with no lock."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import pyarrow as pa
 
@@ -15,9 +15,10 @@ from connectors.sources.mysql.connection import MysqlConnection, quoted
 from connectors.sources.mysql.key_ranges import KeyRange
 from connectors.sources.mysql.low_watermark import low_watermark
 from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
+from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.tables import MysqlColumn
 from connectors.sources.mysql.values import kinds_of
-from connectors.types.batch import Rows
+from connectors.types.batch import Position, Rows
 
 STALL = 120
 """Seconds that a chunk may stall before the server ends it. DDL waits for it, and all queries queue behind DDL."""
@@ -29,34 +30,47 @@ _Selections = Callable[[Mapping[str, MysqlColumn]], Iterable[tuple[str, pa.Array
 class MysqlChunkReader(Cancellable, ChunkReader):
     """A reader of chunks, each on a connection of its own."""
 
-    def __init__(self, catalog: MysqlCatalog) -> None:
+    def __init__(self, catalog: MysqlCatalog, replica: Replica | None = None) -> None:
         super().__init__()
         self._catalog = catalog
         self._binlog = catalog.binlog
-        self._pool = ReadPool(catalog.binlog.server)
+        self._replica = replica
+        self._primary = ReadPool(catalog.binlog.server)
+        self._pool = ReadPool(replica.server) if replica else self._primary
+        """Where rows are read."""
+        self._goals: dict[str, tuple[Dataset, Position, str]] = {}
+        """By dataset: what the replica must have applied, for this definition and for starts up to this position."""
 
     def begin(self, version: SchemaVersion, waiting: Waiting) -> ReadStart:
         def wait(reason: str) -> None:
             self._require_not_cancelled()
             waiting(reason)
 
-        with self._session(self._pool, version) as connection:
-            live_columns(self._pool.server, version.dataset)
+        dataset, server = version.dataset, self._binlog.server
+        with self._session(self._primary, version) as connection:
+            live_columns(server, dataset)
             # Before the position, so that no change after the position seems older.
-            time = now(self._pool.server, connection)
-            return ReadStart(low_watermark(self._binlog, version.dataset, connection, wait), time)
+            time = now(server)
+            start = ReadStart(low_watermark(self._binlog, dataset, connection, wait), time)
+        if self._replica:
+            with self._session(self._pool, version) as connection:
+                goal = self._goal(self._replica, dataset, start.position)
+                self._replica.wait_for(goal, connection, wait, is_patient=True)
+        return start
 
     def next_range(
         self, version: SchemaVersion, parts: Sequence[str] | None, resume_token: str | None, size: int
     ) -> Range:
         dataset, server = version.dataset, self._pool.server
         with self._session(self._pool, version) as connection:
-            _hold_definition(connection, dataset)
+            self._take_snapshot(connection, dataset, 0)
             order = key_ranges.key_order(server, dataset, live_columns(server, dataset))
             if resume_token:
                 rest = KeyRange.model_validate_json(resume_token)
             elif order.parts:
-                last = key_ranges.last_key(connection, dataset, order)
+                # A replica may lack the latest keys.
+                with self._session(self._primary, version) if self._replica else nullcontext(connection) as primary:
+                    last = key_ranges.last_key(primary, dataset, order)
                 rest = key_ranges.first_token(connection, dataset, order, last)
             else:
                 return Range(KeyRange().model_dump_json(), None, 1.0)
@@ -83,6 +97,22 @@ class MysqlChunkReader(Cancellable, ChunkReader):
 
     def close(self) -> None:
         self._pool.close()
+        self._primary.close()
+
+    def _take_snapshot(self, connection: MysqlConnection, dataset: Dataset, start: Position) -> None:
+        """It also keeps DDL from the table until it ends, as any query does."""
+        if self._replica:
+            goal = self._goal(self._replica, dataset, start)
+            self._replica.wait_for(goal, connection, lambda _: self._require_not_cancelled())
+        consistent_snapshot.begin(connection)
+        connection.run(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")
+
+    def _goal(self, replica: Replica, dataset: Dataset, start: Position) -> str:
+        """All that the source has when we first ask, which includes the start, and the DDL that made this version."""
+        known = self._goals.get(dataset.name)
+        if known is None or known[0] != dataset or known[1] < start:
+            known = self._goals[dataset.name] = dataset, start, replica.goal(dataset)
+        return known[2]
 
     @contextmanager
     def _open(self, version: SchemaVersion, start: ReadStart, selections: _Selections) -> Iterator[OpenChunk]:
@@ -103,9 +133,9 @@ class MysqlChunkReader(Cancellable, ChunkReader):
                     received, is_unread = before + packets.received_bytes, False
 
         with self._session(self._pool, version) as connection:
-            _hold_definition(connection, dataset)
+            self._take_snapshot(connection, dataset, start.position)
             # Only now, so that it also follows any DDL that the rows reflect.
-            position, time = self._binlog.end(), now(server, connection)
+            position, time = self._binlog.end(), now(self._binlog.server)
             queries = selections(live_columns(server, dataset))
             connection.run("SET character_set_results = NULL")
             try:
@@ -134,9 +164,3 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         except LakehouseError as error:
             self._require_not_cancelled()
             raise diagnosed(error, self._catalog, dataset) from None
-
-
-def _hold_definition(connection: MysqlConnection, dataset: Dataset) -> None:
-    """Begin a snapshot, and keep DDL from the table until it ends, as any query does."""
-    consistent_snapshot.begin(connection)
-    connection.run(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")

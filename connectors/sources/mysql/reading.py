@@ -56,8 +56,8 @@ class ReadPool:
             return self._idle.pop() if self._idle else None
 
 
-def now(server: MysqlServer, connection: MysqlConnection) -> int:
-    [(seconds,)] = connection.run("SELECT UNIX_TIMESTAMP(NOW(6))")
+def now(server: MysqlServer) -> int:
+    [(seconds,)] = server.ask("SELECT UNIX_TIMESTAMP(NOW(6))")
     # MariaDB logs whole seconds, and no change may seem older than the load before it.
     return int(seconds) * 1_000_000 if server.is_mariadb else int(seconds * 1_000_000)
 

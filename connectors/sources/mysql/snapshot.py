@@ -11,6 +11,7 @@ from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, quoted
 from connectors.sources.mysql.key_ranges import SIZE
 from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
+from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.values import kinds_of
 from connectors.sources.problems import altered
 from connectors.types.batch import Rows
@@ -28,11 +29,14 @@ _CREATED = "SELECT CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA
 class MysqlSnapshot(Cancellable):
     """A reader of whole tables, each in a consistent snapshot of its own and in ranges of its key."""
 
-    def __init__(self, catalog: MysqlCatalog, readers: int, *, has_position: bool) -> None:
-        """With `has_position`, each read is as of a binlog position. Without, each is one query."""
+    def __init__(
+        self, catalog: MysqlCatalog, readers: int, *, has_position: bool, replica: Replica | None = None
+    ) -> None:
+        """With `has_position`, each read is as of a binlog position. Without, each is one query, on any `replica`."""
         super().__init__()
         self._catalog = catalog
-        self._server = catalog.binlog.server
+        self._replica = replica
+        self._server = replica.server if replica else catalog.binlog.server
         self._readers = readers
         self._has_position = has_position
         self._pool = ReadPool(self._server)
@@ -63,8 +67,11 @@ class MysqlSnapshot(Cancellable):
         if self._has_position:
             position, count = consistent_snapshot.begin_at_position(self._catalog.binlog, version.dataset, connections)
         else:
+            if self._replica:
+                goal = self._replica.goal(version.dataset)
+                self._replica.wait_for(goal, connections[0], lambda _: self._require_not_cancelled())
             consistent_snapshot.begin(connections[0])
-        time = now(self._server, connections[0])
+        time = now(self._catalog.binlog.server)
         created = self._require_unaltered(version) if len(ranges) > 1 else None
         free: SimpleQueue[MysqlConnection] = SimpleQueue()
         for connection in connections[:count]:

@@ -7,7 +7,7 @@ from connectors.errors import LakehouseError, require_all
 from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
-from connectors.sources.capabilities.read import Readable, SnapshotLog, Waiting
+from connectors.sources.capabilities.read import Readable, ReplicaReading, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
 from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.mysql import readiness
@@ -16,13 +16,16 @@ from connectors.sources.mysql.catalog import MysqlCatalog, may_read
 from connectors.sources.mysql.chunks import MysqlChunkReader
 from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
+from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
 from connectors.sources.problems import first_and_more
 from connectors.types.batch import Position
 
 
-class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLog, ChunkedLog, CapturingLog):
+class MysqlSource(
+    Source, Readable, ReplicaReading, Queryable, Streamable, ChangeLog, SnapshotLog, ChunkedLog, CapturingLog
+):
     """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
 
     def __init__(self, context: SourceContext) -> None:
@@ -30,6 +33,7 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         self._server = MysqlServer(context)
         self._binlog = Binlog(self._server)
         self._catalog = MysqlCatalog(self._binlog, context)
+        self._replica = Replica(MysqlServer(context.replica), self._server) if context.replica else None
         self.log = self
         self._recognised: set[str] = set()
 
@@ -45,16 +49,17 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         return self._catalog.datasets()
 
     def check_readable(self, datasets: Sequence[Dataset]) -> None:
-        closed = [each for each in datasets if not may_read(self._server, (each.namespace, each.table))]
-        if closed:
-            account, schemas = self._server.account(), sorted({each.namespace for each in closed})
-            grants = " ".join(f"GRANT SELECT ON {quoted(schema)}.* TO {account};" for schema in schemas)
-            names = first_and_more([each.name for each in closed])
-            cause = f"{self._server.name} does not let {account} read {names}."
-            raise LakehouseError(cause, f"Run {grants} or exclude them.")
+        _require_readable(self._server, datasets)
+        if self._replica:
+            self._replica.check_filters(datasets)
+            _require_readable(self._replica.server, datasets)
+
+    def check_replica(self) -> None:
+        if self._replica:
+            self._replica.check()
 
     def snapshot(self) -> MysqlSnapshot:
-        return MysqlSnapshot(self._catalog, self._context.readers, has_position=False)
+        return MysqlSnapshot(self._catalog, self._context.readers, has_position=False, replica=self._replica)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.mysql.session import MysqlSession
@@ -97,10 +102,12 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         return bool(dataset.layout.key) and dataset.detail.get("engine") == "InnoDB"
 
     def chunk_reader(self) -> MysqlChunkReader:
-        return MysqlChunkReader(self._catalog)
+        return MysqlChunkReader(self._catalog, self._replica)
 
     def close(self) -> None:
         self._server.close()
+        if self._replica:
+            self._replica.server.close()
 
     def _has_taken_over_from(self, identity: str) -> bool:
         if not (match := re.match(r"MySQL server (\S+) at ", identity)):
@@ -111,3 +118,13 @@ class MysqlSource(Source, Readable, Queryable, Streamable, ChangeLog, SnapshotLo
         # MariaDB has only a number that its owner chose, so at another address its log must prove it.
         is_same_place = identity.endswith(f" at {server.address}")
         return not server.is_mariadb or is_same_place or bool(token and self._binlog.has_anchor(token))
+
+
+def _require_readable(server: MysqlServer, datasets: Sequence[Dataset]) -> None:
+    closed = [each for each in datasets if not may_read(server, (each.namespace, each.table))]
+    if closed:
+        account, schemas = server.account(), sorted({each.namespace for each in closed})
+        grants = " ".join(f"GRANT SELECT ON {quoted(schema)}.* TO {account};" for schema in schemas)
+        names = first_and_more([each.name for each in closed])
+        cause = f"{server.name} does not let {account} read {names}."
+        raise LakehouseError(cause, f"Run {grants} or exclude them.")
