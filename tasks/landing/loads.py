@@ -58,6 +58,10 @@ class LoadAttempt:
                 self.outcome.set_exception(error)
 
 
+class _PostponedError(Exception):
+    """A read cannot begin yet, so the others go first."""
+
+
 class LoadRun:
     """A thread that reads some datasets from one snapshot, and sets each attempt's outcome."""
 
@@ -74,6 +78,9 @@ class LoadRun:
         self._keyring = task.onboarding.keyring
         self._executor = executor
         self._attempts = attempts
+        self._beginning = attempts
+        """Those that a wait for the source holds up now."""
+        self._may_wait = True
         self._take_snapshot = take_snapshot
         self._log = log
         self._workers = task.onboarding.settings.load_workers
@@ -105,12 +112,25 @@ class LoadRun:
             for attempt in self._attempts:
                 attempt.waiting_for = None
             # Small tables first, so that they don't wait for a large one.
-            for attempt in sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows):
-                with attempt.failing_on_error():
-                    self._submit(attempt, snapshot, pool)
+            in_order = sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows)
+            self._may_wait = False
+            postponed = [each for each in in_order if not self._begin(each, snapshot, pool)]
+            self._may_wait = True
+            for attempt in postponed:
+                self._begin(attempt, snapshot, pool)
         for attempt in self._attempts:
             if attempt.outcome.exception():
                 self._discard_files(attempt)
+
+    def _begin(self, attempt: LoadAttempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> bool:
+        """False if it is postponed."""
+        self._beginning = [attempt]
+        with attempt.failing_on_error():
+            try:
+                self._submit(attempt, snapshot, pool)
+            except _PostponedError:
+                return False
+        return True
 
     def _discard_files(self, attempt: LoadAttempt) -> None:
         """A load that keeps failing must not fill the store. What this misses is pruned later."""
@@ -120,10 +140,12 @@ class LoadRun:
             store.delete([file.key for file in files if f"-{attempt.id}-" in file.key])
 
     def _wait(self, reason: str) -> None:
-        for attempt in self._attempts:
+        for attempt in self._beginning:
             attempt.waiting_for = reason
-        if all(attempt.cancelled for attempt in self._attempts):
+        if all(attempt.cancelled for attempt in self._beginning):
             raise TransientError(CANCELLED)
+        if not self._may_wait:
+            raise _PostponedError
 
     def _submit(self, attempt: LoadAttempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> None:
         def count(rows: int) -> None:
@@ -169,6 +191,7 @@ class LoadRun:
         with self._free_workers:
             count(0)
             read = snapshot.read(attempt.schema_version, attempt.request.parts)
+        attempt.waiting_for = None
         prefix = f"{self._log.file_prefix(attempt.dataset, (attempt.epoch, attempt.since))}{attempt.id}-"
         reading = Reading(attempt.schema_version, self._log.store, prefix, read.time, self._keyring)
         files: dict[int, list[LandedFile]] = {}

@@ -1,5 +1,7 @@
 """A table with no key is loaded at an exact position, and only its own writers are waited for."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from connectors.sources.postgres import log, table_snapshots
@@ -57,3 +59,18 @@ def test_a_load_waits_neither_for_other_transactions_nor_for_a_vacuum(keyless, m
         stranger.execute("INSERT INTO t VALUES (1, 'open'); LOCK TABLE n IN SHARE UPDATE EXCLUSIVE MODE")
         keyless.sync()
         keyless.assert_equal("public.n")
+
+
+def test_a_load_waits_for_its_own_writer_and_holds_up_no_other_writer_or_load(keyless):
+    db = keyless.db
+    db("CREATE TABLE other(a int); ALTER TABLE other REPLICA IDENTITY FULL")
+    db("INSERT INTO other SELECT generate_series(1, 900); ANALYZE")
+    with ExitStack() as stack:
+        writer = stack.enter_context(db.connect(autocommit=False))
+        writer.execute("INSERT INTO n VALUES (-1)")
+        stack.enter_context(keyless.daemon_in_a_thread())
+        wait_until(lambda: is_loaded(keyless, "public.other"))
+        assert f"pid {writer.info.backend_pid}" in wait_until(lambda: keyless.dataset("public.n").waiting_for)
+        db("SET LOCAL lock_timeout = '1ms'; INSERT INTO n VALUES (-2)")
+        writer.commit()
+        wait_until(lambda: keyless.is_equal("public.n"))
