@@ -68,14 +68,14 @@ class Lakehouse:
 
     def datasets(self) -> list[Dataset]:
         lake = Lake(self._project.lake)
-        return [Dataset(each.name, each.target, lake) for _, each in self._project.datasets([])]
+        return [Dataset(each.source_name, each.target, lake) for _, each in self._project.datasets([])]
 
     def dataset(self, name: str) -> Dataset:
         """By its name at the source, or its table's in the lake."""
         (_, found), *others = self._project.datasets([name])
         if others:
             raise LakehouseError(f"Several onboardings have {name}.", f"Name its table, such as {found.target}.")
-        return Dataset(found.name, found.target, Lake(self._project.lake))
+        return Dataset(found.source_name, found.target, Lake(self._project.lake))
 
     def query(self, sql: str, *, as_of: datetime | str | None = None) -> pa.Table:
         """As `lakehouse query` does."""

@@ -51,7 +51,9 @@ def stop(daemon: ThisDaemon, name: str) -> Done:
 @router.post("/datasets/{table}/resume")
 def resume_dataset(daemon: ThisDaemon, found: OneDataset) -> Done:
     was_waiting = answers.resume(*found, daemon.supervisor.reports)
-    return Done(message=f"{found[1].name} will go on." if was_waiting else f"{found[1].name} was not waiting.")
+    return Done(
+        message=f"{found[1].source_name} will go on." if was_waiting else f"{found[1].source_name} was not waiting."
+    )
 
 
 @router.post("/datasets/{table}/reload", status_code=202)
@@ -60,14 +62,14 @@ def reload(found: OneDataset) -> Done:
     zone = onboarding.zone()
     if all(request.dataset != selected.name for request in zone.requests().values()):
         zone.request(selected.name, "a person asked for it")
-    return Done(message=f"{selected.name} will be reloaded and compared.")
+    return Done(message=f"{selected.source_name} will be reloaded and compared.")
 
 
 @router.post("/datasets/{table}/verify", status_code=202)
 def verify(daemon: ThisDaemon, found: OneDataset) -> Done:
     """The dataset's is_verifying is true until the result appears as its last_verification."""
     daemon.supervisor.verifications.ask(found[0], found[1].name)
-    return Done(message=f"{found[1].name} is being verified.")
+    return Done(message=f"{found[1].source_name} is being verified.")
 
 
 @router.post("/datasets/{table}/dismiss")
@@ -76,8 +78,8 @@ def dismiss(daemon: ThisDaemon, found: OneDataset) -> Done:
     onboarding, selected = found
     rejected = sum(each.rejected for each in daemon.monitor.status().datasets if each.table == selected.target)
     if not answers.dismiss(onboarding.zone(), selected, rejected):
-        return Done(message=f"{selected.name} has nothing to dismiss.")
-    return Done(message=f"{selected.name} is dismissed.")
+        return Done(message=f"{selected.source_name} has nothing to dismiss.")
+    return Done(message=f"{selected.source_name} is dismissed.")
 
 
 def _runner(daemon: Daemon, name: str) -> TaskRunner:

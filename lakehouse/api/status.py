@@ -149,7 +149,7 @@ def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
     verifications = daemon.supervisor.verifications
     is_verifying, verified = verifications.progress(onboarding.name, selected.name, own.last_verification)
     names = dict(zip(schema.names, lake_names(schema), strict=True))
-    recent = daemon.supervisor.store.events(50, onboarding.name, selected.name)
+    recent = daemon.supervisor.store.events(50, onboarding.name, selected.source_name)
     return DatasetDetail(
         **vars(own.model_copy(update={"last_verification": verified})),
         is_verifying=is_verifying,

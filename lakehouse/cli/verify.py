@@ -33,12 +33,12 @@ def verify_datasets(project: Project, names: list[str], wait: float, *, repair: 
 
 
 def _verify(datasets: _Datasets, wait: float, *, quiet: bool) -> dict[tuple[str, str], Finding]:
-    findings = {}
+    findings, shown = {}, {(onboarding.name, each.name): each.source_name for onboarding, each in datasets}
     for onboarding in {onboarding.name: onboarding for onboarding, _ in datasets}.values():
         for finding in verify(onboarding, [each.name for owner, each in datasets if owner is onboarding], wait):
             findings[onboarding.name, finding.dataset] = finding
             if not quiet:
-                _show_finding(finding)
+                _show_finding(finding.model_copy(update={"dataset": shown[onboarding.name, finding.dataset]}))
     return findings
 
 

@@ -71,7 +71,7 @@ def add_plan(preview: Preview, planned: Plan) -> None:
     onboarding, selection = planned.onboarding.name, planned.selection
     before = planned.previous.datasets if planned.previous else {}
     found = {each.name: each for each in planned.found}
-    for name, selected in selection.datasets.items():
+    for name, selected in selection.by_source_name.items():
         dataset = found.get(name)
         preview.datasets.append(
             DatasetPreview(
@@ -86,7 +86,7 @@ def add_plan(preview: Preview, planned: Plan) -> None:
                     if (rule := protection_of(each))
                 },
                 follows=_leaders(selected, dataset) if dataset else {},
-                is_new=name not in before,
+                is_new=selected.name not in before,
                 estimated_rows=dataset.estimated_rows if dataset else 0,
                 error=selected.privacy.hold or (dataset.problem if dataset else None),
             )
@@ -98,13 +98,20 @@ def add_plan(preview: Preview, planned: Plan) -> None:
         if match and not match.selected
     ]
     preview.tasks += [
-        TaskPreview(name=task.name, onboarding=onboarding, kind=task.kind, datasets=list(datasets))
+        TaskPreview(
+            name=task.name,
+            onboarding=onboarding,
+            kind=task.kind,
+            datasets=[each.source_name for each in datasets.values()],
+        )
         for task in planned.onboarding.tasks
         if (datasets := selection.served_by(task.method))
     ]
     preview.warnings += [f"{onboarding}: the rule {rule} matches nothing." for rule in planned.chooser.idle_rules()]
     preview.warnings += [
-        f"{onboarding}: {name} would be removed. Its tables stay." for name in before if name not in selection.datasets
+        f"{onboarding}: {each.source_name} would be removed. Its tables stay."
+        for name, each in before.items()
+        if name not in selection.datasets
     ]
     try:
         planned.chooser.check(selection)

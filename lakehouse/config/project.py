@@ -119,8 +119,12 @@ class Project:
         for name in names:
             picked = parse_pattern(name).pick((each.namespace, each.table) for _, each in known)
             found = [(o, each) for o, each in known if (each.namespace, each.table) in picked or each.target == name]
+            # Logs, and scripts, may still call a renamed table as it was.
+            found = found or [
+                (o, each) for o, each in known if each.name == name or parse_pattern(name).pick(each.names)
+            ]
             if not found:
-                hint = did_you_mean(name, [each.name for _, each in known], "lakehouse status lists them.")
+                hint = did_you_mean(name, [each.source_name for _, each in known], "lakehouse status lists them.")
                 raise LakehouseError(f"There is no dataset {name}.", hint)
             chosen += [each for each in found if each not in chosen]
         return chosen if names else known

@@ -53,7 +53,7 @@ def forget_row(
     for copy in related:
         _catch_up(project, copy)
     if not any(each.tables for each in related):
-        raise LakehouseError(f"{named.selected.name} is not in the lake yet.", "Run lakehouse run.")
+        raise LakehouseError(f"{named.selected.source_name} is not in the lake yet.", "Run lakehouse run.")
     key = next(each for each in (named, *related) if each.tables).tables[0].layout.columns.key
     if len(values) not in (1, len(key)):
         raise LakehouseError(f"The key is ({', '.join(key)}).", "Give one value for each, or the hdr__key.")
@@ -107,9 +107,9 @@ def _named(everyone: Sequence[Copy], name: str) -> list[Copy]:
         each
         for each in everyone
         if (each.selected.namespace, each.selected.table) in picked or each.selected.target == table
-    ] or [each for each in everyone if table in each.targets]
+    ] or [each for each in everyone if table in each.targets or parse_pattern(name).pick(each.selected.names)]
     if not found:
-        hint = did_you_mean(name, [each.selected.name for each in everyone], "lakehouse status lists them.")
+        hint = did_you_mean(name, [each.selected.source_name for each in everyone], "lakehouse status lists them.")
         raise LakehouseError(f"There is no dataset {name}.", hint)
     return sorted(found, key=lambda each: not each.is_followed)
 
@@ -140,7 +140,8 @@ def _require_deleted(trace: Trace, related: RelatedCopies) -> None:
     for copy in related:
         if copy.is_followed and not (copy.current and copy.current.is_loaded):
             raise LakehouseError(
-                f"The table goes on as {copy.selected.name}, which is not in the lake yet, and may still have the row.",
+                f"The table goes on as {copy.selected.source_name}, which is not in the lake yet, "
+                "and may still have the row.",
                 "Run lakehouse run, and then this again.",
             )
 
@@ -170,11 +171,12 @@ def _require_reason_to_go_on(named: Copy, related: RelatedCopies, key: Sequence[
     is_in_history = all(each.selected.config.history and not each.selected.config.history_retention for each in related)
     if is_in_history and not has_reruns and not any(table.needs_erasure for each in related for table in each.tables):
         raise LakehouseError(
-            f"{named.selected.name} has no history of that key.",
+            f"{named.selected.source_name} has no history of that key.",
             f"Give the values of ({', '.join(key) or 'hdr__key'}) as hdr__key spells them.",
         )
     logger.warning(
-        f"No file that {named.selected.name} uses has that key. Its old snapshots and files are erased all the same.",
+        f"No file that {named.selected.source_name} uses has that key. "
+        "Its old snapshots and files are erased all the same.",
         remedy="If the row was deleted only lately, check how hdr__key spells it.",
     )
 

@@ -44,7 +44,7 @@ def readers_of(project: Project, copies: Collection[Copy], left: Collection[str]
     unfinished = pipes_on_record(store) - {each.pipe for each in outputs} - set(left)
     sources = {each.id: each.made_from or _sources_of_its_run(project, each) for each in outputs}
     pipes = {name: _pipe_named(project, name) for name in {each.pipe or "" for each in outputs}}
-    names = {(each.selected.namespace, each.selected.table) for each in copies}
+    names = {name for each in copies for name in each.selected.names}
     tables = {table + suffix for each in copies for table in each.targets for suffix in ("", CHANGES, HISTORY)}
     found: list[Resource] = []
 

@@ -66,7 +66,7 @@ def extent_of(selected: SelectedDataset, state: DatasetState | None, landing: Re
         return Extent(reached, "Its changes are held up: see lakehouse status, or name that time or an earlier one.")
     if is_reload and state and not state.load_request and (state.read_at or 0) <= reached:
         return Extent(
-            reached, f"That was its last read. Name no later time, or run lakehouse reload '{selected.name}'."
+            reached, f"That was its last read. Name no later time, or run lakehouse reload '{selected.source_name}'."
         )
     if not (landing.is_running and storage.is_running):
         return Extent(reached, "Run lakehouse run --once, or name that time or an earlier one.")

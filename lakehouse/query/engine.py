@@ -23,6 +23,7 @@ from lakehouse.query.decrypt import offer_decrypt
 from lakehouse.query.memory import spill_path
 from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES, HISTORY
+from tasks.selection.renames import renamed_error
 from tasks.selection.selection import SelectedDataset
 from tasks.tables.history import duckdb_history, history_view, open_history, predecessors_in
 
@@ -128,7 +129,9 @@ def _unknown(project: Project, name: str) -> LakehouseError:
     datasets = {each.target: each for _, each in _selected(project)}
     owner = datasets.get(name.removesuffix(HISTORY).removesuffix(CHANGES))
     if owner and owner.target != name and not owner.config.history:
-        return LakehouseError(f"The lake has no {name}.", f"history is false for {owner.name}.")
+        return LakehouseError(f"The lake has no {name}.", f"history is false for {owner.source_name}.")
+    if not owner and (error := renamed_error(name, datasets.values())):
+        return error
     if not owner and project.pipes:
         return LakehouseError(f"The lake has no Iceberg table {name}.", "lakehouse catalog lists the tables.")
     if owner or not datasets:

@@ -74,6 +74,7 @@ class OnboardingStatus:
         if selection is None:
             status.unprepared += [] if self.problem else [name]
             return
+        shown = {key: each.source_name for key, each in selection.datasets.items()}
         for method in METHODS:
             selected = selection.served_by(method)
             tasks = [task for task in self.onboarding.tasks if task.method == method]
@@ -89,10 +90,15 @@ class OnboardingStatus:
                 for task, report in zip(tasks, reports, strict=True)
             ]
             status.events += [
-                EventStatus(time=_moment(each.time / 1e6), onboarding=name, dataset=each.dataset, text=each.text)
+                EventStatus(
+                    time=_moment(each.time / 1e6),
+                    onboarding=name,
+                    dataset=shown.get(each.dataset or "", each.dataset),
+                    text=each.text,
+                )
                 for each in self._logs[method].state.events
             ]
-            if later := [each for each in landing.later_matches if each not in selection.datasets]:
+            if later := [each for each in landing.later_matches if each not in shown.values()]:
                 status.later_matches.setdefault(name, later)
         for task in self.onboarding.all_tasks:
             if task.mirror:
@@ -221,7 +227,7 @@ class OnboardingStatus:
         is_unknown = stored.counts is None and has_landed and not is_blank
         return DatasetStatus(
             **(dict.fromkeys(Counts.model_fields) if is_unknown else vars(stored.counts or _NO_COUNTS)),
-            name=name,
+            name=selected.source_name,
             onboarding=self.onboarding.name,
             table=selected.target,
             method=selected.method,

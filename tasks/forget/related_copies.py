@@ -76,7 +76,8 @@ def _link_untraced(old: Copy, new: Copy, *, periods: RelatedCopies, urls: Mappin
     if old.selected.is_traced or _names(periods[old]) & _names(periods[new]):
         return
     is_same_source = bool(old.source) or {old.zone.folder, new.zone.folder} <= urls.keys()
-    is_same_table = True if is_same_source and old.selected.name == new.selected.name else was_renamed_to(old, new)
+    is_same_name = old.zone.folder != new.zone.folder and old.selected.source_name == new.selected.source_name
+    is_same_table = True if is_same_source and is_same_name else was_renamed_to(old, new)
     for period in (*periods[old], *periods[new]) if is_same_table is not False else ():
         (period.tables if is_same_table else period.guesses).add(link)
 

@@ -13,6 +13,7 @@ from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report
 from tasks.selection.choose import Chooser, refreshed
 from tasks.selection.privacy.policies import with_policies
+from tasks.selection.renames import rename_note
 from tasks.selection.selection import SelectedDataset, Selection
 
 _POLL_RANGE = (0.2, 5.0)
@@ -34,6 +35,7 @@ class Poller:
         self._next_poll = 0.0
         self._settled: tuple[Selection, Sequence[Dataset]] | None = None
         self._problems: dict[str, str] = {}
+        self._noted_names: dict[str, tuple[str, str]] = {}
 
     @property
     def is_due(self) -> bool:
@@ -46,17 +48,14 @@ class Poller:
         uncaptured = stream_faults if self.selected else {}
         log = log_of(self._source) if self._task.method == "cdc" else None
         if isinstance(log, CapturingLog) and self.selected:
-            uncaptured = log.capture([each for each in found if each.name in self.selected])
-            # Capturing changes the datasets' fingerprints, and a load must start from the new ones.
-            judged, found = found, self._source.discover()
-            if found is not judged:
-                selection = with_policies(selection, selection, found)
+            selection, found, uncaptured = self._capture(log, selection, found)
         elif isinstance(log, CapturingLog) and self._cdc_log.refresh().states:
             # The last datasets are leaving, maybe because CDC has stopped working.
             with suppress(LakehouseError):
                 log.capture([])
         streamed = set(self._cdc_log.refresh().states) if self._task.method != "cdc" and self.selected else ()
-        altered = self._datasets.observe(selection, {each.name: each for each in found}, uncaptured, streamed)
+        self._note_renames()
+        altered = self._datasets.observe(selection, selection.tables_in(found), uncaptured, streamed)
         self._take_requests(selection)
         self._log_new_problems()
         interval = self._task.onboarding.settings.batch_interval
@@ -67,6 +66,34 @@ class Poller:
         """A record has been written, so the requests that it answers may go."""
         self._zone.store.delete(sorted(self.answered_requests))
         self.answered_requests.clear()
+
+    def _capture(
+        self, log: CapturingLog, selection: Selection, found: Sequence[Dataset]
+    ) -> tuple[Selection, Sequence[Dataset], Mapping[str, LakehouseError]]:
+        """Have the log carry the selected tables. Gives the selection and the catalog after that, and what failed."""
+        while True:
+            self.selected = selection.served_by(self._task.method)
+            tables = {name: each for name, each in selection.tables_in(found).items() if name in self.selected}
+            names = {each.name: name for name, each in tables.items()}
+            faults = {names.get(table, table): error for table, error in log.capture(list(tables.values())).items()}
+            # Capturing changes the datasets' fingerprints, and a load must start from the new ones.
+            if (latest := self._source.discover()) is found:
+                return selection, found, faults
+            origins = {name: each.layout.origin for name, each in selection.tables_in(latest).items()}
+            if all(origins.get(name) == each.layout.origin for name, each in tables.items()):
+                return with_policies(selection, selection, latest), latest, faults
+            # A table that was renamed meanwhile would be taken for dropped, and then read again.
+            selection, found = self._look()
+
+    def _note_renames(self) -> None:
+        builder = self._datasets.builder
+        for name, selected in self.selected.items():
+            state = builder.states.get(name) if selected.former_names else None
+            was = state.schema_version.dataset.name if state and state.schema_version else selected.source_name
+            # A dataset that is held keeps its old schema version, and so its old name, from poll to poll.
+            if was != selected.source_name and self._noted_names.get(name) != (was, selected.source_name):
+                builder.note(name, rename_note(was, selected, self._task.onboarding.settings))
+                self._noted_names[name] = was, selected.source_name
 
     def _look(self) -> tuple[Selection, Sequence[Dataset]]:
         """The selection, brought up to date with the source. Either landing task may do that."""
@@ -99,8 +126,8 @@ class Poller:
             if key in self.answered_requests:
                 continue
             if request.dataset in self.selected:
-                self._datasets[request.dataset].answer(request)
-                self.answered_requests.add(key)
+                if self._datasets[request.dataset].answer(request, key):
+                    self.answered_requests.add(key)
             elif request.dataset not in selection.datasets:
                 self._zone.store.delete([key])
 

@@ -19,8 +19,9 @@ def left_cdc(zone: LandingZone, selection: Selection, settings: OnboardingSettin
 
 
 def _is_meant_for_cdc(selected: SelectedDataset, settings: OnboardingSettings, served: Container[str]) -> bool:
-    names = [(selected.namespace, selected.table), *filter(None, [selected.renamed_from])]
-    if not any(qualified_name(*name) in served for name in names):
+    names = selected.names[::-1]
+    # An earlier release gave a renamed table a dataset of its own, which CDC may never have served.
+    if selected.name not in served and not any(qualified_name(*name) in served for name in names[1:]):
         return False
     # The file counts, though it may be newer than the selection: accepting needs no run.
     own = (own for name in names for text, own in settings.datasets.items() if parse_pattern(text).pick([name]))

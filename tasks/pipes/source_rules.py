@@ -39,7 +39,11 @@ class SourceRules(Document, frozen=True):
             for id_, name in each.privacy.columns.items()
             if id_ in each.privacy.aliases
             and rule_by_name(each.privacy, each.privacy.aliases[id_])
-            and any(self.rules.get(f"{each.target}{suffix} {name}") == "" for suffix in ("", CHANGES))
+            and any(
+                self.rules.get(f"{table}{suffix} {name}") == ""
+                for table in (each.target, *each.former_targets)
+                for suffix in ("", CHANGES)
+            )
         ]
 
 

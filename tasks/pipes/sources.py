@@ -9,11 +9,13 @@ from connectors.iceberg.scan import TableScan
 from connectors.sources.files.file_system import FolderFileSystem, ReadContext
 from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
+from tasks.landing_zone.zone import prepared_zones
 from tasks.pipes.databases import PipeDatabase, tables_of
 from tasks.pipes.engine import Engine
 from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.names import HISTORY
+from tasks.selection.renames import renamed_error
 from tasks.tables.history import duckdb_history, open_history
 from tasks.validation.rules import expression
 
@@ -65,7 +67,10 @@ class Sources:
         is_history = given.endswith(HISTORY)
         read = open_history if is_history else Lake.table
         if (table := read(Lake(lake), given.removesuffix(HISTORY)) if given.count(".") == 1 else None) is None:
-            raise LakehouseError(
+            store = lake.landing_store()
+            selections = (selection for _, selection in prepared_zones(store, store.folders(), besides=()))
+            datasets = (each for selection in selections for each in selection.datasets.values())
+            raise renamed_error(given, datasets) or LakehouseError(
                 f"The lake has no table {given}.", "Name it as layer.table: lakehouse catalog lists them."
             )
         rows = self._engine.scanned(scan := TableScan(table, table.fields))

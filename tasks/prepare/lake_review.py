@@ -69,7 +69,7 @@ def _replaced(
             last
             and last.source == own.source
             # A source with no identity is known by its tables.
-            and (own.source or any(each.name in last.datasets for each in found))
+            and (own.source or any(each.name in last.by_source_name for each in found))
             and is_same_lake(onboarding.lake, last)
             and ended_before(other, zone.prepared_at())
             # A rule cannot be undone, so it must not reach a project that cron runs on another machine.
@@ -99,15 +99,14 @@ def _with_new_names(selection: Selection, copies: Mapping[str, "Copy"], found: S
     from tasks.forget.related_copies import was_renamed_to
 
     everyone = selection.with_departed
-    unseen = [
-        each for each in found if each.name in everyone and not (each.name in copies and copies[each.name].current)
-    ]
+    tables = tables_of(selection, {each.name: each for each in found})
+    unseen = {name: each for name, each in tables.items() if not (name in copies and copies[name].current)}
     for name, old in copies.items():
         if old.is_stored or old.selected.is_traced or old.current is None:
             continue
         columns = set(old.current.layout.columns.names)
         later = [other for other, new in copies.items() if was_renamed_to(old, new) is not False]
-        for other in (*later, *(each.name for each in unseen if columns <= set(each.layout.names))):
+        for other in (*later, *(key for key, each in unseen.items() if columns <= set(each.layout.names))):
             pair = everyone[name], everyone[other]
             of_both = (n for each in pair for n in (*each.privacy.names, (each.namespace, each.table)))
             names = tuple(dict.fromkeys(of_both))
@@ -124,7 +123,7 @@ def _is_in_the_lake(
     everyone = selection.with_departed
     renamed = {each.layout.origin: each for each in found.values() if each.layout.origin}
     for name, copy in copies.items():
-        table = renamed.get(copy.selected.origin) or found.get(copy.selected.name)
+        table = renamed.get(copy.selected.origin) or found.get(copy.selected.source_name)
         for stored in copy.tables if policy in everyone[name].privacy.policies else ():
             for one in stored.source_fields.values():
                 is_renamed = table and one.origin == table.layout.origin and one.counterparts(table.layout)[0]

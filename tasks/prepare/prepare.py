@@ -37,7 +37,7 @@ class Plan:
         return self.onboarding.zone()
 
     def datasets(self, method: str | None = None) -> list[Dataset]:
-        chosen = self.selection.datasets
+        chosen = self.selection.by_source_name
         return [each for each in self.found if each.name in chosen and method in (None, chosen[each.name].method)]
 
 

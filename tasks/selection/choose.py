@@ -11,15 +11,13 @@ from connectors.sources.contract import Dataset
 from connectors.sql.quoting import qualified_name
 from tasks.header_columns import lake_columns
 from tasks.privacy.rules import landed
-from tasks.selection import names
+from tasks.selection import names, renames
 from tasks.selection.columns import key_of, left_out, remembered_ids, schema_version_of
 from tasks.selection.dataset_settings import DatasetSettings
 from tasks.selection.privacy.policies import require_sound_policies, why_held, with_policies
 from tasks.selection.rules import first_match, parse_pattern
-from tasks.selection.selection import REJECTS, ColumnPolicy, Method, SelectedDataset, Selection
+from tasks.selection.selection import REJECTS, ColumnPolicy, KeptOut, Method, SelectedDataset, Selection, TableName
 from tasks.selection.settings import OnboardingSettings
-
-_Name = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,26 @@ class Chooser:
         self._previous = previous
         self._found = {(dataset.namespace, dataset.table): dataset for dataset in found}
         self._known = {(each.namespace, each.table): each for each in previous.datasets.values()} if previous else {}
+        self._departed = {e.names[-1]: e for e in previous.departed.values() if not e.onboarding} if previous else {}
         self._with_exclusions = {name: each for name, each in self._known.items() if each.left_out_of}
+        self._had_names = {name for each in self._known.values() for name in each.names}
         # A dataset stays selected when its table is dropped or renamed.
-        self._names = {*self._found, *self._known, *filter(None, (k.renamed_from for k in self._known.values()))}
+        self._names = {*self._found, *self._had_names}
         self._listed = {name for text in settings.tables for name in parse_pattern(text).pick(self._names)}
         self._own_settings = {
             name: own for text, own in settings.datasets.items() for name in parse_pattern(text).pick(self._names)
         }
+        self._continued = self._under_present_names()
+        self._others = {*self._continued, *self._departed}
 
-    def rule_for(self, name: _Name, renamed_from: _Name | None = None) -> RuleMatch | None:
+    def rule_for(self, name: TableName, former_names: Collection[TableName] = ()) -> RuleMatch | None:
         """The rule that decides on a dataset. None if no rule speaks of it."""
         if name in self._found and self._found[name].holds_rejects:
             return RuleMatch(selected=True, rule=REJECTS)
         if name in self._listed:
             return RuleMatch(selected=True, rule="tables")
         included = first_match(self._settings.include, *name)
-        if included is None and renamed_from not in self._listed:
+        if included is None and self._listed.isdisjoint(former_names):
             return None
         if excluded := first_match(self._settings.exclude, *name):
             return RuleMatch(selected=False, rule=f"exclude {excluded}")
@@ -74,28 +76,23 @@ class Chooser:
 
     def later_matches(self) -> list[str]:
         """Datasets that the rules would select, but which came after the selection was fixed."""
-        new = [name for name in self._found if name not in self._known]
+        new = [name for name in self._found if name not in self._continued]
         return [qualified_name(*name) for name in new if (match := self.rule_for(name)) and match.selected]
 
     def choose(self, source: str, policies: tuple[ColumnPolicy, ...], *, newcomers: bool) -> Selection:
         """The selection under these settings. `newcomers` lets in tables that it doesn't have yet."""
         previous = self._previous
-        renames = self._renames()
-        candidates = {*self._known, *renames, *(self._found if newcomers else ())}
-        chosen: dict[_Name, SelectedDataset] = {}
-        for name in sorted(candidates):
-            earlier = self._known.get(name) or renames.get(name)
-            renamed_from = earlier.renamed_from if earlier else None
-            if (match := self.rule_for(name, renamed_from)) and match.selected:
-                own = self._own_settings.get(name) or self._own_settings.get(renamed_from or name)
-                chosen[name] = self._selected(name, match, own, earlier)
+        # A table that takes a name which a dataset has, or had, is no newcomer.
+        welcome = self._found if newcomers else self._found.keys() & self._had_names
         retired = dict(previous.retired) if previous else {}
-        retired |= {each.name: each.target for name, each in self._known.items() if name not in chosen}
         departed = (previous.departed | previous.datasets) if previous else {}
-        datasets = {
-            each.name: _revised(each, self._found.get((each.namespace, each.table)))
-            for each in self._with_targets(chosen.values(), retired)
-        }
+        chosen: dict[str, SelectedDataset] = {}
+        for name in sorted({*self._continued, *welcome}):
+            earlier = self._continued.get(name) or self._newcomer(name, departed)
+            if (match := self.rule_for(name, earlier.names)) and match.selected:
+                chosen[earlier.name] = self._selected(earlier, match)
+        retired |= {each.name: each.target for each in self._known.values() if each.name not in chosen}
+        datasets = _all_revised(self._with_targets(chosen.values(), retired), self._found)
         selection = Selection(
             number=previous.number + 1 if previous else 1,
             id=previous.id if previous else new_id(),
@@ -141,40 +138,79 @@ class Chooser:
             hint = did_you_mean(text, known, "Correct the name. A partition is no dataset: its parent is.")
             raise LakehouseError(f"{key} names {text}, which the source does not have.", hint)
 
-    def _renames(self) -> dict[_Name, SelectedDataset]:
-        """Selected tables that now have another name. Each becomes a dataset, with the same settings."""
-        by_origin = {each.origin: each for each in self._known.values() if each.origin}
-        no_tables = {"target": "", "former_targets": (), "epoch": 0}
-        return {
-            name: was.model_copy(update={"renamed_from": was.renamed_from or (was.namespace, was.table), **no_tables})
-            for name, dataset in self._found.items()
-            if name not in self._known
-            and (was := by_origin.get(dataset.layout.origin))
-            # If another table has taken the name, this one has been swapped out.
-            and (was.namespace, was.table) not in self._found
+    def _under_present_names(self) -> dict[TableName, SelectedDataset]:
+        """The datasets that were selected, each renamed with its table if the rules allow the new name."""
+        known, departed = self._known, self._departed
+        allowed = {
+            old: new
+            for old, new in renames.new_names(known, self._found).items()
+            if (match := self.rule_for(new, known[old].names)) and match.selected
         }
+        followed = renames.followed_renames(allowed, self._found, {*known, *departed}, self._own_settings)
+        continued = {name: each for name, each in known.items() if name not in followed}
+        for old, new in followed.items():
+            kept = renames.kept_out(known[old].config.exclude_columns, self._own_settings.get(new))
+            continued[new] = renames.renamed(known[old], new).model_copy(update={"kept_out": kept})
+        # A removed dataset comes back for a selected table that has taken its name, or that table would be lost.
+        for old, new in allowed.items():
+            if old not in self._found and new not in continued:
+                names = tuple(each for each in (*departed[new].names, *known[old].names) if each != new)
+                continued[new] = self._newcomer(new, ()).model_copy(update={"former_names": names})
+        return continued
 
-    def _selected(
-        self, name: _Name, match: RuleMatch, own: DatasetSettings | None, earlier: SelectedDataset | None
-    ) -> SelectedDataset:
+    def _newcomer(self, name: TableName, taken: Collection[str]) -> SelectedDataset:
+        """One that was removed has its tables again."""
+        config, was = self._settings.config(None), self._departed.get(name)
+        new = SelectedDataset(namespace=name[0], table=name[1], rule="", config=config, target="")
+        if was is None:
+            return new.model_copy(update={"known_as": renames.unused_name(name, taken)})
+        kept = ("known_as", "former_targets", "former_names", "renamed_from", "kept_out")
+        return new.model_copy(update={field: getattr(was, field) for field in kept})
+
+    def _selected(self, earlier: SelectedDataset, match: RuleMatch) -> SelectedDataset:
+        name = earlier.names[-1]
+        own = renames.own_settings(earlier, self._own_settings, self._found, self._others)
         config = self._settings.config(own)
-        if name not in self._own_settings:
+        if config.table and self._is_fixed_for_another(config.table, earlier):
             config = config.model_copy(update={"table": None})
-        if inherited := self._inherited_exclusions(name, own):
-            config = config.model_copy(update={"exclude_columns": inherited})
-        if earlier is None:
-            return SelectedDataset(namespace=name[0], table=name[1], rule=match.rule, config=config, target="")
-        update: dict[str, object] = {"namespace": name[0], "table": name[1], "rule": match.rule, "config": config}
-        if earlier.target and earlier.config.table != config.table:
+        kept, excluded = self._kept_out(earlier, own), self._inherited_exclusions(name, own) or config.exclude_columns
+        more = (each for each in (kept.columns if kept else ()) if each not in excluded)
+        config = config.model_copy(update={"exclude_columns": (*excluded, *more)})
+        update: dict[str, object] = {"rule": match.rule, "config": config, "kept_out": kept}
+        was = self._known.get(name)
+        is_renamed = was is None or was.name != earlier.name
+        if earlier.target and (earlier.config.table != config.table or (is_renamed and not config.table)):
             update |= {"target": "", "former_targets": (earlier.target, *earlier.former_targets)}
         return earlier.model_copy(update=update)
 
-    def _inherited_exclusions(self, name: _Name, own: DatasetSettings | None) -> tuple[str, ...]:
+    def _kept_out(self, earlier: SelectedDataset, own: DatasetSettings | None) -> KeptOut | None:
+        """Its table may be another dataset's, just swapped in, whose columns this name's own list would let in."""
+        name = earlier.names[-1]
+        written = self._own_settings.get(name)
+        kept = renames.still_kept_out(earlier, written)
+        is_swapped = name in self._found and earlier.origin not in ("", self._found[name].layout.origin)
+        if (
+            is_swapped
+            and not self._inherited_exclusions(name, own)
+            and (more := self._inherited_exclusions(name, None))
+        ):
+            return renames.kept_out(dict.fromkeys((*(kept.columns if kept else ()), *more)), written)
+        return kept
+
+    def _is_fixed_for_another(self, table: str, selected: SelectedDataset) -> bool:
+        """Whether `table` names the tables of a dataset that had this one's name, and was renamed."""
+        if selected.config.table == table:
+            return False
+        others = (each for each in self._continued.values() if selected.names[-1] in each.names[:-1])
+        return any(each.config.table == table and each.names[-1] in self._found for each in others)
+
+    def _inherited_exclusions(self, name: TableName, own: DatasetSettings | None) -> tuple[str, ...]:
         """A table that was swapped out, or a partition that was detached, has the rows that it had."""
         if name not in self._found or (own and "exclude_columns" in own.model_fields_set):
             return ()
         origin = self._found[name].layout.origin
-        others = (each for other, each in self._with_exclusions.items() if other != name and origin in each.left_out_of)
+        itself = self._continued[name].name if name in self._continued else None
+        others = (each for each in self._with_exclusions.values() if each.name != itself and origin in each.left_out_of)
         return next((each.left_out_of[origin] for each in others), ())
 
     def _with_targets(
@@ -192,9 +228,10 @@ class Chooser:
             target = target or names.target_name(self._onboarding, each.namespace, each.table, owners)
             if owners.setdefault(target, each.name) != each.name:
                 raise LakehouseError(
-                    f"{each.name} and {owners[target]} would share the table {target}.",
+                    f"{each.source_name} and {owners[target]} would share the table {target}.",
                     "Give one of them another name with table, under datasets.",
                 )
+            formers = tuple(dict.fromkeys(name for name in formers if name != target))
             yield each.model_copy(update={"target": target, "former_targets": formers})
 
 
@@ -219,6 +256,13 @@ def next_epoch(selected: SelectedDataset) -> int:
     return max(selected.epoch + 1, time.time_ns() // 1_000_000)
 
 
+def _all_revised(datasets: Iterable[SelectedDataset], found: Mapping[TableName, Dataset]) -> dict[str, SelectedDataset]:
+    revised = {each.name: _revised(each, found.get(each.names[-1])) for each in datasets}
+    followed = {each.origin for each in revised.values() if each.origin and each.names[-1] in found}
+    left = (each for each in revised.values() if each.origin in followed and each.names[-1] not in found)
+    return revised | {each.name: each.model_copy(update={"is_superseded": True}) for each in left}
+
+
 def _revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedDataset:
     """A selected dataset, with the method that suits its table as it is now."""
     if dataset is None:
@@ -231,6 +275,7 @@ def _revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedData
         "epoch": next_epoch(selected) if is_new else selected.epoch,
         "column_ids": remembered_ids(selected, dataset),
         "origin": dataset.layout.origin,
+        "is_superseded": False,
         "relatives": tuple(dict.fromkeys((*selected.relatives, *dataset.relatives))),
         "left_out_of": _left_out_of(selected, dataset),
         "comment": dataset.comment,
@@ -241,8 +286,7 @@ def _revised(selected: SelectedDataset, dataset: Dataset | None) -> SelectedData
 
 def refreshed(selection: Selection, found: Sequence[Dataset]) -> Selection:
     """The next selection for the source as it is now, with the same datasets and settings. No rule is applied."""
-    by_name = {each.name: each for each in found}
-    datasets = {name: _revised(each, by_name.get(name)) for name, each in selection.datasets.items()}
+    datasets = _all_revised(selection.datasets.values(), {(each.namespace, each.table): each for each in found})
     latest = selection.model_copy(update={"number": selection.number + 1, "datasets": datasets})
     return with_policies(latest, selection, found)
 

@@ -31,6 +31,11 @@ def target_name(onboarding: str, namespace: str, table: str, taken: Collection[s
     return prefix + name
 
 
+def interim_name(target: str, owner: str) -> str:
+    """Where an owner's table waits while another still has the name that it is to take."""
+    return f"{target.partition('.')[0]}.renaming_{hashlib.sha256(owner.encode()).hexdigest()[:12]}"
+
+
 def check_target(text: str) -> str:
     if not re.fullmatch(rf"({_PLAIN}\.)?{_PLAIN}", text) or text.endswith((CHANGES, HISTORY)):
         raise ValueError(

@@ -6,10 +6,13 @@ from typing import Literal
 from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from connectors.errors import Problem
+from connectors.sources.contract import Dataset
 from connectors.sql.quoting import qualified_name
 from connectors.stored import StoredModel, stored_as
 from tasks.selection.dataset_settings import DatasetSettings
 
+TableName = tuple[str, str]
+"""A namespace and a table, at the source."""
 Method = Literal["cdc", "reload_and_compare"]
 METHODS: tuple[Method, ...] = ("cdc", "reload_and_compare")
 REJECTS = "rejects"
@@ -74,6 +77,14 @@ class Privacy(StoredModel, frozen=True):
         return bool(protected) and protected <= set(columns)
 
 
+class KeptOut(BaseModel, frozen=True):
+    """Columns that stay left out of a table, though it now has a name whose settings may not say so."""
+
+    columns: tuple[str, ...]
+    despite: tuple[str, ...] | None
+    """What `exclude_columns` said under that name when the table took it. None if it was not set."""
+
+
 class SelectedDataset(StoredModel, frozen=True):
     """One table, view or topic of the selection: its settings, its method and the name of its tables."""
 
@@ -99,6 +110,13 @@ class SelectedDataset(StoredModel, frozen=True):
     """The origins that its table and partitions have had."""
     renamed_from: tuple[str, str] | None = None
     """The name that it had at the source when it was first selected."""
+    former_names: tuple[TableName, ...] = ()
+    """The other names that it has had at the source, the latest last."""
+    known_as: str = ""
+    """Its `name`, if that is not its table's."""
+    kept_out: KeptOut | None = None
+    is_superseded: bool = False
+    """Whether its table has gone on as another dataset."""
     comment: str = ""
     """The source's, on the table."""
     comments: dict[str, str] = Field(default_factory=dict)
@@ -109,13 +127,24 @@ class SelectedDataset(StoredModel, frozen=True):
 
     @property
     def name(self) -> str:
+        """What records, files and its tables' owner call it. A rename at the source leaves this as it is."""
+        return self.known_as or self.source_name
+
+    @property
+    def source_name(self) -> str:
+        """Its table's name now, which is the one that people are shown."""
         return qualified_name(self.namespace, self.table)
+
+    @property
+    def names(self) -> list[TableName]:
+        """Every name that its table has had, the present one last."""
+        present, formers = (self.namespace, self.table), self.former_names or filter(None, [self.renamed_from])
+        return [*(each for each in formers if each != present), present]
 
     @property
     def is_traced(self) -> bool:
         """Whether its table is sure to keep its origin when it is renamed. Some origins are made from the name."""
-        first_name = qualified_name(*self.renamed_from or (self.namespace, self.table))
-        return bool(self.origin) and not self.origin.startswith((f"{self.name}/", f"{first_name}/"))
+        return bool(self.origin) and not any(self.origin.startswith(f"{qualified_name(*n)}/") for n in self.names)
 
     def with_privacy(self, **changes: object) -> "SelectedDataset":
         return self.model_copy(update={"privacy": self.privacy.model_copy(update=changes)})
@@ -155,6 +184,19 @@ class Selection(StoredModel, frozen=True):
         parts = {"datasets": self.datasets, "departed": self.departed}
         update = {part: {name: revised.get(name, each) for name, each in own.items()} for part, own in parts.items()}
         return self.model_copy(update=update)
+
+    @property
+    def by_source_name(self) -> dict[str, SelectedDataset]:
+        return {each.source_name: each for each in self.datasets.values()}
+
+    def tables_in(self, found: Iterable[Dataset]) -> dict[str, Dataset]:
+        """The table of each dataset that the source still has, by the dataset's name. So are its `dependants`."""
+        names = {each.source_name: name for name, each in self.datasets.items()}
+        tables = {names[each.name]: each for each in found if each.name in names}
+        for name, table in tables.items():
+            if (dependants := tuple(names.get(each, each) for each in table.dependants)) != table.dependants:
+                tables[name] = table.model_copy(update={"dependants": dependants})
+        return tables
 
     def served_by(self, method: Method) -> dict[str, SelectedDataset]:
         return {name: each for name, each in self.datasets.items() if each.method == method}

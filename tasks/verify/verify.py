@@ -137,7 +137,9 @@ class _Verifier:
             snapshot = source.snapshot()
         with closing(snapshot):
             for selected in datasets:
-                yield from attempt(selected, partial(self._compare, selected, found.get(selected.name), snapshot))
+                yield from attempt(
+                    selected, partial(self._compare, selected, found.get(selected.source_name), snapshot)
+                )
         # All are asked for at once, and only now, so that the source's snapshot is not held meanwhile.
         requests = [self._request_reload(selected) for selected in behind]
         for selected, request in zip(behind, requests, strict=True):

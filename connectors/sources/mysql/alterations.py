@@ -67,6 +67,8 @@ def altered(words: Words, ddl: Ddl) -> Iterator[Ddl]:
         except NotUnderstoodError:
             reason, ddl.hides_cascades = _NOT_UNDERSTOOD, True
         ddl.reason = ddl.reason or reason
+    # Last, so that a dataset which follows the rename still learns what the other clauses did.
+    ddl.reason = ddl.reason or (REPLACED if ddl.is_gone else None)
     yield ddl
 
 
@@ -124,7 +126,7 @@ def _renamed(clause: Words, ddl: Ddl) -> str | None:
     clause.take("TO", "AS", "=")
     new_name = clause.table()
     ddl.new_name, ddl.is_gone = (None, False) if new_name == ddl.table else (new_name, True)
-    return REPLACED if ddl.is_gone else None
+    return None
 
 
 def _dropped(clause: Words, ddl: Ddl) -> str | None:

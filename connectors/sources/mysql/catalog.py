@@ -114,8 +114,12 @@ class MysqlCatalog:
                 is_mariadb=is_mariadb,
             )
             for name, table in tables.items()
-            if self._is_in_scope(name) and not is_shadow(name, tables)
+            if self._is_in_scope(name) and not is_shadow(name, tables) and not is_shadow(name, self._former_names(name))
         }
+
+    def _former_names(self, name: Name) -> list[Name]:
+        """gh-ost can swap in two steps, between which only the working copies are there."""
+        return [former for former, _ in self._known[name].former_names]
 
     def _is_in_scope(self, name: Name) -> bool:
         return not is_one_database(self._server) or name[0] == self.fold((self._server.address.database, ""))[0]
@@ -138,10 +142,13 @@ class MysqlCatalog:
             if not any(position >= before and ddl.table in tracked for position, ddl in statements):
                 break
 
+        taken = {each.origin for name, each in {**known, **carried}.items() if each.former_names and name in tables}
+
         def identity(name: Name) -> Identity:
             if name not in known or not known[name].fits(live[name]):
-                return first_identity(tables[name].name, live[name], server, end)
-            return known[name] if known[name].server == server else replace(known[name], server=server, since=end)
+                return first_identity(tables[name].name, live[name], server, end, taken)
+            was = known[name]
+            return was if was.server == server else replace(was, server=server, since=end, former_names=())
 
         return tables, {name: carried.get(name) or identity(name) for name in tables}
 

@@ -85,6 +85,7 @@ def describe(
         derived={c.name: c.expression if c.expression.isascii() else "" for c in table.columns if c.expression},
         detail={
             "seen": [identity.server, identity.since],
+            **({"former_names": [[*name, at] for name, at in identity.former_names]} if identity.former_names else {}),
             "kinds": [list(kind if kind.ambiguous else kind[:-1]) for kind in kinds],
             "engine": table.engine,
             "index": key.name.lower() if key else None,

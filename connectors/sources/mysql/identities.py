@@ -1,7 +1,7 @@
 """Which column is which. The catalog has only names, so ids are carried through the DDL in the binlog."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from connectors.sources.contract import Dataset
@@ -21,21 +21,33 @@ class Identity:
     server: str
     since: Position
     """It reflects all DDL before this position of that server."""
+    former_names: tuple[tuple[Name, Position], ...] = ()
+    """Each with the position of the statement that renamed the table, oldest first."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Identity":
         ids = {column.name.lower(): column.id for column in dataset.layout.columns}
-        return cls(dataset.layout.origin, ids, *dataset.detail["seen"])
+        formers = tuple(((schema, table), at) for schema, table, at in dataset.detail.get("former_names", ()))
+        server, since = dataset.detail["seen"]
+        return cls(dataset.layout.origin, ids, server, since, formers)
 
     def fits(self, columns: Sequence[str]) -> bool:
         return self.ids.keys() == {name.lower() for name in columns}
 
 
-def first_identity(table: Name, columns: Sequence[str], server: str, position: Position) -> Identity:
-    """Its origin differs for other columns, so a rename that we could not follow is never taken for a drop."""
+def first_identity(
+    table: Name, columns: Sequence[str], server: str, position: Position, taken: Container[str] = ()
+) -> Identity:
+    """Its origin differs for other columns, so a rename that we could not follow is never taken for a drop.
+
+    `taken` are the origins of tables that have been renamed, one of which may have begun under this name.
+    """
     names = [name.lower() for name in columns]
     digest = hashlib.sha256(repr(sorted(names)).encode()).hexdigest()[:12]
-    return Identity(f"{qualified_name(*table)}/{digest}", {name: f"/{name}" for name in names}, server, position)
+    origin = f"{qualified_name(*table)}/{digest}"
+    while origin in taken:
+        origin += "+"
+    return Identity(origin, {name: f"/{name}" for name in names}, server, position)
 
 
 def after_ddl(
@@ -52,7 +64,8 @@ def after_ddl(
             was = tracked.pop(name)
             ids = {ddl.renamed.get(column, column): id_ for column, id_ in was.ids.items() if column not in ddl.dropped}
             if now := ddl.new_name if ddl.is_gone else name:
-                tracked[now] = replace(was, ids=ids, since=position + 1)
+                formers = (*was.former_names, (name, position)) if ddl.is_gone else was.former_names
+                tracked[now] = replace(was, ids=ids, since=position + 1, former_names=formers)
                 altered.add(now)
     found = {}
     for name in altered & tracked.keys() & live.keys():

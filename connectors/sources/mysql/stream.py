@@ -13,6 +13,7 @@ from connectors.sources.mysql.images import RowEvent
 from connectors.sources.mysql.packets import is_end
 from connectors.sources.mysql.positions import BinlogResumeToken, offset_of, start_of_file
 from connectors.sources.mysql.programs import IndirectWrites
+from connectors.sources.mysql.renames import Renames
 from connectors.sources.mysql.routes import MysqlRoutes
 from connectors.sources.mysql.table_map import Name, TableMap, parse_table_map
 from connectors.sources.mysql.transactions import Item, Statement, Transactions
@@ -35,6 +36,9 @@ class MysqlStream(Stream):
         self._catalog = catalog
         self._binlog = binlog = catalog.binlog
         self._routes = MysqlRoutes({}, catalog.fold)
+        self._renames = Renames({}, catalog.fold)
+        self._wanted: set[Name] = set()
+        self._untraced: set[str] = set()
         has_gtids = binlog.gtids() is not None
         self._read = Transactions(start, self._is_wanted, is_mariadb=binlog.server.is_mariadb, has_gtids=has_gtids)
         self._dump = binlog.dump(start.gtids if has_gtids and start.gtids is not None else start.position, stops=False)
@@ -49,6 +53,8 @@ class MysqlStream(Stream):
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._routes = MysqlRoutes(schema_versions, self._catalog.fold)
+        self._renames = Renames(schema_versions, self._catalog.fold)
+        self._wanted = self._routes.watched | self._renames.former_names
         self._read.merge_parts = {(schema.lower(), table.lower()) for schema, table in self._routes.myisam}
         self._catalog.note_stream(self._routes.datasets.keys(), self._position)
 
@@ -117,7 +123,7 @@ class MysqlStream(Stream):
             yield
 
     def _is_wanted(self, table: Name) -> bool:
-        return self._catalog.fold(table) in self._routes.watched
+        return self._catalog.fold(table) in self._wanted
 
     def _is_at_watermark(self) -> bool:
         return self._read.is_between and any(each <= self._read.position for each in self._watermarks)
@@ -125,13 +131,14 @@ class MysqlStream(Stream):
     def _may_change_schema(self, effects: Effects) -> bool:
         if any(isinstance(each, Dml) and each.schemas is None for each in effects):
             return True
-        watched = self._routes.watched
+        watched = self._wanted
         names = {name for ddl in effects if isinstance(ddl, Ddl) for name in (ddl.table, ddl.new_name) if name}
         return any(name in watched if name[1] else name[0] in {schema for schema, _ in watched} for name in names)
 
     def _refresh_catalog(self, items: Sequence[Item], ddl_at: Position | None, refresh: Callable[[], None]) -> None:
         routes, unmatched = self._routes, set()
-        for table in map(self._map_of, {item.table_map for item in items if isinstance(item, RowEvent)}):
+        named = map(self._renames.item, items)
+        for table in map(self._map_of, {item.table_map for item in named if isinstance(item, RowEvent)}):
             if (dataset := routes.datasets.get(table.table)) and table not in self._asked_about:
                 unmatched |= set() if routes.find(dataset, table, self._read.position) else {table}
         has_ddl = ddl_at is not None and ddl_at >= self._catalog.read_to
@@ -146,7 +153,12 @@ class MysqlStream(Stream):
         for dataset in routes.rekeyed - self._rekeyed:
             decoding.reload(dataset, self._position, "its key has values that print alike")
         self._rekeyed = routes.rekeyed
-        for at, item in enumerate(items):
+        for dataset in self._renames.untraced - self._untraced:
+            decoding.reload(
+                dataset, self._binlog.end(), "it was renamed, and the binlog's events could not be traced to it"
+            )
+        self._untraced = self._renames.untraced
+        for at, item in enumerate(map(self._renames.item, items)):
             if isinstance(item, RowEvent):
                 if self._map_of(item.table_map).table in routes.watched:
                     decoding.add_rows(item)
@@ -163,11 +175,13 @@ class MysqlStream(Stream):
             if isinstance(each, Dml):
                 reached = indirect.reached(each, position, routes.watched)
                 decoding.reload_tables(reached, position, _UNSEEN if reached is routes.watched else _IN_PLACE_OF_ROWS)
+                for dataset in self._renames.renamed_after(position):
+                    decoding.reload(dataset, position, _IN_PLACE_OF_ROWS)
                 continue
             if indirect.outdates_programs(each, position):
                 decoding.reload_tables(routes.watched, position, _UNSEEN)
             if isinstance(each, Ddl):
-                decoding.add_ddl(each, statement)
+                decoding.add_ddl(self._renames.ddl(each, position), statement)
                 empties_other = each.is_truncation and each.table not in routes.datasets and routes.myisam
                 may_empty_parts = empties_other and indirect.may_be_merge(each.table, position)
                 if may_empty_parts or indirect.outdates_engine(each, position):

@@ -17,7 +17,7 @@ def reload(datasets: Datasets, file: File = DEFAULT_FILE) -> None:
     project = project_of(file)
     chosen = project.datasets(datasets)
     exit_on(reload_datasets(project, chosen, "lakehouse reload"))
-    say(f"Reloaded {', '.join(selected.name for _, selected in chosen)}.")
+    say(f"Reloaded {', '.join(selected.source_name for _, selected in chosen)}.")
 
 
 def resume(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
@@ -25,7 +25,7 @@ def resume(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     from tasks.onboarding import answers
 
     chosen = project_of(file).datasets(datasets)
-    resumed = [each.name for onboarding, each in chosen if answers.resume(onboarding, each, {})]
+    resumed = [each.source_name for onboarding, each in chosen if answers.resume(onboarding, each, {})]
     say(f"Resumed {', '.join(resumed)}." if resumed else "Nothing was waiting.")
 
 
@@ -39,7 +39,7 @@ def dismiss(datasets: Datasets = [], file: File = DEFAULT_FILE) -> None:
     unsettled = {each.table for each in shown.problems if each.kind in ("dropped", "rejected")}
     rejected = {each.table: each.rejected for each in shown.datasets}
     dismissed = [
-        each.name
+        each.source_name
         for onboarding, each in chosen
         if each.target in unsettled and answers.dismiss(onboarding.zone(), each, rejected[each.target])
     ]

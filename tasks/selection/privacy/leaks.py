@@ -18,8 +18,8 @@ class LeakFinder:
     def __init__(
         self, selection: Selection, found: Mapping[str, Dataset], unused: Mapping[ColumnPolicy, Problem]
     ) -> None:
-        self._selection, self._found, self._unused = selection, found, unused
-        self._gone = [each for name, each in selection.datasets.items() if name not in found and each.privacy.aliases]
+        self._selected, self._found, self._unused = selection.by_source_name, found, unused
+        self._gone = [each for name, each in self._selected.items() if name not in found and each.privacy.aliases]
         names = [(each.namespace, each.table) for each in found.values()]
         names += [name for each in selection.datasets.values() for name in each.privacy.names]
         self._orphaned = [each for each in unused if each.protection and not matching.applying([each], names)]
@@ -75,7 +75,7 @@ class LeakFinder:
     def _protected_in(self, name: str) -> set[str]:
         """The columns of a dataset that have a rule, or may have the values of a column that has."""
         if name not in self._known and (dataset := self._found.get(name)):
-            selected, privacy = self._selection.datasets.get(name), self._policies.privacy_of(dataset)
+            selected, privacy = self._selected.get(name), self._policies.privacy_of(dataset)
             # Foreign keys may lead back here.
             self._known[name] = matching.protected_names(privacy, dataset.layout)
             is_uncertain = matching.ambiguous_rename(selected, dataset) if selected else self._orphaned
@@ -104,7 +104,7 @@ class LeakFinder:
                 reasons[name] = f"is inherited from {parent}, where it is protected"
             for each in attached:
                 if name in {each.privacy.columns.get(id_) for id_ in each.privacy.aliases}:
-                    reasons[name] = f"is protected in {each.name}, which has become a partition of it"
+                    reasons[name] = f"is protected in {each.source_name}, which has become a partition of it"
         derived = [name for name in bare if name in dataset.derived]
         # A generated column may be made from another.
         for name in derived * len(derived):
@@ -119,7 +119,7 @@ class LeakFinder:
         if dataset.foreign_keys is None and (key := self._protected_key):
             return f"may reference {key}, which is protected, and we may not see the table's foreign keys"
         for parent in self._policies.followers.parents.get(ColumnRef(dataset.name, column), ()):
-            selected = self._selection.datasets.get(parent.dataset)
+            selected = self._selected.get(parent.dataset)
             # One ambiguous rename does not make the parent's known columns protected.
             is_known = (
                 selected
@@ -135,7 +135,7 @@ class LeakFinder:
         """The columns that exclude_columns names, each with its dataset."""
         return {
             (name, column.name)
-            for name, each in self._selection.datasets.items()
+            for name, each in self._selected.items()
             for excluded in (each.config.exclude_columns if name in self._found else ())
             for column in self._found[name].layout.columns
             if column.name.casefold() == excluded.casefold() or column.id in each.column_ids.get(excluded, ())

@@ -11,7 +11,7 @@ from tasks.privacy.rules import SHORTEST_KEY_TOKEN, Rule, protection_of
 from tasks.selection.privacy.leaks import LeakFinder
 from tasks.selection.privacy.matching import ambiguous_rename, applying, best_policy, matches, name_for, protection_for
 from tasks.selection.privacy.source_policies import SourcePolicies, remembered_followers, tables_of
-from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection
+from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Selection, TableName
 
 _WITHHELD = Rule(method="nullify").bound(Keyring())
 
@@ -72,7 +72,7 @@ def with_policies(selection: Selection, previous: Selection | None, found: Seque
     followed = followed.with_datasets(_under_former_names(followed, tables))
     leaks, datasets = LeakFinder(followed, by_name, unused_policies(followed, by_name)), {}
     for name, selected in followed.datasets.items():
-        dataset = by_name.get(name)
+        dataset = by_name.get(selected.source_name)
         copy = leaks.clear_copy_in(selected, dataset) if dataset else None
         hold = leaks.hold_of(selected, dataset) if dataset and dataset.layout.columns else None
         datasets[name] = selected.with_privacy(hold=hold or copy, has_clear_copy=copy is not None)
@@ -85,7 +85,8 @@ def unused_policies(selection: Selection, found: Mapping[str, Dataset]) -> dict[
     for dataset in found.values():
         for policy in applying(selection.policies, [(dataset.namespace, dataset.table)]):
             names[policy].update(dataset.layout.names)
-    for name, selected in selection.with_departed.items():
+    for selected in selection.with_departed.values():
+        name = selected.source_name
         # A log may not have shown a column yet. Naming its type tells that from a misspelling.
         promised = selected.config.types if name in found and not found[name].loadable else ()
         for policy in names.keys() & selected.privacy.policies:
@@ -103,7 +104,7 @@ def require_sound_policies(selection: Selection, found: Sequence[Dataset]) -> No
             raise LakehouseError(problem.cause, problem.remedy)
     # Holding a dataset that is already followed would cost it changes.
     leaks = LeakFinder(selection, by_name, {})
-    for name, selected in selection.datasets.items():
+    for name, selected in selection.by_source_name.items():
         if name in by_name and (copy := leaks.clear_copy_in(selected, by_name[name])):
             raise LakehouseError(copy.cause, copy.remedy)
 
@@ -122,7 +123,7 @@ def _revised(
     dataset: Dataset | None,
 ) -> SelectedDataset:
     present = [(dataset.namespace, dataset.table)] if dataset else []
-    names = tuple(dict.fromkeys((*earlier.names, (selected.namespace, selected.table), *present)))
+    names = tuple(dict.fromkeys((*earlier.names, *selected.names, *present)))
     own = applying(policies, names)
     if dataset and dataset.holds_rejects and policies:
         # A message that could not be decoded cannot be protected.
@@ -154,21 +155,31 @@ def _revised(
 def _earlier(selection: Selection, previous: Selection | None, found: Mapping[str, Dataset]) -> dict[str, Privacy]:
     """What each dataset remembers, or takes over from the one that its table was. A rule may use any of its names."""
     known = previous.datasets | previous.departed if previous else {}
-    donors = [each for each in known.values() if each.privacy.policies]
-    everyone, former_names = selection.with_departed, defaultdict(list)
+    everyone, former_names = selection.with_departed, defaultdict[str, list[TableName]](list)
+    # One that has just been renamed is not gone.
+    renamed = {name: each for name, each in everyone.items() if name in known and each.names != known[name].names}
+    donors = [each for each in (known | renamed).values() if each.privacy.policies]
     for each in everyone.values():
-        if each.name not in found and each.origin:
-            former_names[each.origin].append((each.namespace, each.table))
+        if each.source_name not in found and each.origin:
+            former_names[each.origin] += each.names
     earlier = {}
     for name, each in everyone.items():
         privacy = each.privacy
         if name in selection.datasets and (previous is None or name not in previous.datasets):
             returning = previous.departed.get(name) if previous else None
-            inherited = _inherited(found[name], donors, found) if name in found else None
+            inherited = _inherited(found[each.source_name], donors, found) if each.source_name in found else None
             privacy = inherited or (returning or each).privacy
+        elif name in known and known[name].origin != each.origin and (donor := _last_of(each.origin, donors)):
+            # Another dataset's table has taken this name, and its columns may be protected under names they once had.
+            names = tuple(dict.fromkeys((*privacy.names, *donor.privacy.names)))
+            privacy = (privacy if privacy.aliases else donor.privacy).model_copy(update={"names": names})
         names = tuple(dict.fromkeys((*privacy.names, *former_names[each.origin])))
         earlier[name] = privacy.model_copy(update={"names": names})
     return earlier
+
+
+def _last_of(origin: str, donors: Sequence[SelectedDataset]) -> SelectedDataset | None:
+    return next((each for each in donors if origin and each.origin == origin and not each.is_superseded), None)
 
 
 def _under_former_names(selection: Selection, tables: Mapping[str, Dataset]) -> dict[str, SelectedDataset]:
@@ -198,7 +209,7 @@ def _inherited(dataset: Dataset, donors: Sequence[SelectedDataset], found: Mappi
     """A table that was swapped out, a detached partition, or what may be a table that is gone under a new name."""
     for donor in donors:
         privacy = donor.privacy
-        is_successor = donor.name not in found and privacy.may_have_become(dataset.layout.names)
+        is_successor = donor.source_name not in found and privacy.may_have_become(dataset.layout.names)
         if is_successor or dataset.layout.origin in privacy.relatives:
             return privacy
     return None

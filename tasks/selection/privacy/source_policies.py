@@ -13,10 +13,10 @@ from tasks.selection.selection import ColumnPolicy, Privacy, SelectedDataset, Se
 def tables_of(selection: Selection, found: Mapping[str, Dataset]) -> dict[str, Dataset]:
     """Each dataset's table at the source. That of a departed one may have been renamed since."""
     by_origin = {each.layout.origin: each for each in found.values() if each.layout.origin}
-    tables = {name: found[name] for name in selection.datasets if name in found}
+    tables, followed = selection.tables_in(found.values()), selection.by_source_name
     for name, each in selection.departed.items():
-        table = by_origin.get(each.origin) or found.get(each.name)
-        if table and table.name not in selection.datasets:
+        table = by_origin.get(each.origin) or found.get(each.source_name)
+        if table and table.name not in followed:
             tables[name] = table
     return tables
 
@@ -36,7 +36,9 @@ class SourcePolicies:
         everyone = selection.with_departed
         tables = tables_of(selection, found)
         self._selected: dict[str, SelectedDataset] = {table.name: everyone[name] for name, table in tables.items()}
-        lost = (each for name, each in selection.departed.items() if name not in tables and each.name not in found)
+        lost = (
+            each for name, each in selection.departed.items() if name not in tables and each.source_name not in found
+        )
         self._lost = [each.privacy for each in lost if not each.is_traced]
         """Of tables that are gone, or renamed in a way that the source does not show."""
         self._privacies: dict[str, Privacy] = {}

@@ -18,7 +18,7 @@ def hold_for(
 ) -> SuspendedError | None:
     """Why these actions must not be applied to tables with this layout, until a person approves."""
     config = selected.config
-    resume = f"lakehouse resume '{selected.name}'"
+    resume = f"lakehouse resume '{selected.source_name}'"
     for schema in (action.entry.columns for action in actions):
         if layout is None or (schema == layout.columns and not layout.has_stale_keys):
             continue
@@ -26,12 +26,12 @@ def hold_for(
         protected = reprotected(layout, schema)
         if config.on_schema_change == "suspend" and (change := describe_change(protected.columns, schema)):
             return SuspendedError(
-                f"The schema of {selected.name} changed ({change}), and on_schema_change is suspend.",
+                f"The schema of {selected.source_name} changed ({change}), and on_schema_change is suspend.",
                 f"Its changes wait in the landing zone. Run {resume} to apply them.",
             )
         if config.missing_rows == "keep" and advance(protected, schema).identity != protected.identity:
             return SuspendedError(
-                f"What identifies a row of {selected.name} changed, so the rows that missing_rows: keep "
+                f"What identifies a row of {selected.source_name} changed, so the rows that missing_rows: keep "
                 "has kept can no longer be told from the source's.",
                 f"Run {resume} to start again from the source's rows. The kept rows stay in the history.",
             )

@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 from connectors.iceberg import parquet
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.key_index import KeyIndex
-from connectors.iceberg.metadata_files import DISPLACED
 from connectors.iceberg.pending_commit import PendingCommit
 from tasks.header_columns import DELETES, KEY, OPERATION, SEQUENCE, lake_columns
 from tasks.selection.names import CHANGES
 from tasks.storage.target.current import apply_versions
 from tasks.storage.target.pair import PrivacyRewrite, TablePair
+from tasks.storage.target.renaming import find_renaming
 from tasks.tables.history import unregister_history
 from tasks.tables.target_spec import TargetSpec
-from tasks.tables.target_table import OWNER, TRIMMED, TargetTable
+from tasks.tables.target_table import TRIMMED, TargetTable
 from tasks.tables.versions import markers, numbered
 
 _WINDOW_BYTES = 4 * parquet.BATCH_BYTES
@@ -29,7 +29,7 @@ def open_pair(
     lake: Lake, target: TargetSpec, index: KeyIndex, scratch: Path, privacy_rewrite: PrivacyRewrite
 ) -> TablePair:
     """The tables as they were really committed, made level with each other and given the target's settings."""
-    current, changes = _find(lake, target, ""), _find(lake, target, CHANGES)
+    current, changes = find_renaming(lake, target)
     written = (current, changes) if target.keeps_history else (current,)
     was_dropped = current is None and changes is not None and changes.is_loaded
     was_damaged = was_dropped or any(table.is_rolled_back for table in written if table)
@@ -43,21 +43,9 @@ def open_pair(
         if table.may_commit and table.is_changed:
             table.commit(table.progress, rewrite=True)
     pair.register_view()
-    for name in {*target.former_names, target.name} - (set() if pair.dormant else {target.name}):
-        unregister_history(lake, name, target.owner)
+    if pair.dormant:
+        unregister_history(lake, target.name, target.owner)
     return pair
-
-
-def _find(lake: Lake, target: TargetSpec, suffix: str) -> TargetTable | None:
-    """A table that still has one of the target's former names is renamed."""
-    name = target.name + suffix
-    if table := TargetTable.find(lake, name, target.owner):
-        return table
-    for former in (each + suffix + end for each in target.former_names for end in ("", DISPLACED)):
-        if (found := lake.table(former)) and found.properties.get(OWNER) == target.owner:
-            lake.rename(former, name)
-            return TargetTable.find(lake, name, target.owner)
-    return None
 
 
 def _level(pair: TablePair) -> None:

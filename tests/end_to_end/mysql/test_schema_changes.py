@@ -70,10 +70,10 @@ def test_a_table_that_is_dropped_and_made_again_loses_its_old_rows(one):
     assert one.rows() == [(2, "b")]
 
 
-def test_a_renamed_table_becomes_a_dataset_of_its_own(one):
+def test_a_renamed_table_goes_on_under_its_new_name(one):
     one.db("RENAME TABLE t TO u; INSERT INTO u VALUES (2, 'b')")
     one.sync()
-    assert (one.dataset().state, one.rows("u")) == ("dropped", [(1, "a"), (2, "b")])
+    assert (len(one.status().datasets), one.changes("u")) == (1, [("I", 1, "a"), ("I", 2, "b")])
 
 
 @pytest.mark.parametrize(

@@ -225,11 +225,8 @@ def test_a_renamed_table_is_followed_under_its_new_name_with_its_settings(pipeli
     pipeline.db("INSERT INTO u VALUES (4, 's')")
     pipeline.sync()
     assert pipeline.rows("u") == [(1,), (2,), (3,), (4,)]
-    assert pipeline.rows("t") == [(1,), (2,)]
-    assert {each.name: each.state for each in pipeline.status().datasets} == {
-        "public.t": "dropped",
-        "public.u": "current",
-    }
+    assert pipeline.changes("u") == [("L", 1), ("I", 2), ("I", 3), ("I", 4)]
+    assert {each.name: each.state for each in pipeline.status().datasets} == {"public.u": "current"}
 
 
 def test_a_table_that_is_swapped_in_by_renames_takes_over(one_row):

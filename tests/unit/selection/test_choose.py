@@ -40,11 +40,11 @@ def test_a_rule_that_matches_nothing_is_named():
     assert chooser([A], exclude="x.%")[0].idle_rules() == ["exclude x.%"]
 
 
-def test_a_renamed_table_is_a_new_dataset_with_the_settings_of_its_old_name():
+def test_a_renamed_table_stays_one_dataset_with_the_settings_of_its_old_name():
     settings = {"include": [], "tables": "public.a", "datasets": {"public.a": {"history": False, "table": "own"}}}
     renamed = choose([table("c", origin="oid-a")], choose([A], **settings), newcomers=False, **settings)
-    assert targets(renamed) == {"public.a": "shop_public.own", "public.c": "shop_public.c"}
-    new = renamed.datasets["public.c"]
+    assert targets(renamed) == {"public.a": "shop_public.own"}
+    new = renamed.by_source_name["public.c"]
     assert (new.renamed_from, new.rule, new.config.history) == (("public", "a"), "tables, renamed", False)
 
 

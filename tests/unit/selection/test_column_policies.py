@@ -14,12 +14,13 @@ TOKENIZED = {"public.people": {"id": "tokenize"}}
 
 
 def methods(selection, dataset):
-    schema = with_protection(selection.with_departed[dataset.name].privacy, dataset.layout)
+    selected = selection.by_source_name.get(dataset.name) or selection.departed[dataset.name]
+    schema = with_protection(selected.privacy, dataset.layout)
     return {column.name: rule.method for column in schema.columns if (rule := protection_of(column))}
 
 
 def hold(selection, dataset):
-    problem = why_held(selection.datasets[dataset.name], dataset)
+    problem = why_held(selection.by_source_name[dataset.name], dataset)
     return problem.cause if problem else None
 
 

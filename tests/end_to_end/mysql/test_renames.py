@@ -1,0 +1,62 @@
+"""A table that is renamed at the source goes on in the same lake tables, under its new name, with no read."""
+
+import signal
+
+from tests.support.renames import HISTORY, create, lake_tables, update
+from tests.support.servers import wait_until
+from tests.support.traffic import metered
+
+
+def own_tables(pipeline):
+    return [name.partition(".")[2] for name in lake_tables(pipeline)]
+
+
+def test_tables_renamed_while_stopped_keep_their_history_and_are_not_read(pipeline):
+    before = ["t", "altered", "twice", "back", "a", "b"]
+    create(pipeline, *before)
+    pipeline.db("CREATE TABLE retyped(id int PRIMARY KEY, v text); INSERT INTO retyped VALUES (1, '01')")
+    # A new stream may be sent some of its file again.
+    pipeline.db("FLUSH BINARY LOGS")
+    with metered(pipeline) as traffic:
+        pipeline.sync()
+        update(pipeline, "before", *before)
+        pipeline.db("CREATE TABLE u LIKE t; INSERT INTO u VALUES (8, 'stranger'); DROP TABLE u")
+        pipeline.db("""RENAME TABLE t TO u, twice TO once, back TO away; RENAME TABLE a TO tmp, b TO a, tmp TO b;
+            ALTER TABLE altered RENAME TO other, ADD n int; ALTER TABLE retyped RENAME TO ints, MODIFY v int""")
+        pipeline.db("CREATE TABLE back LIKE u; INSERT INTO back VALUES (9, 'stranger'); DROP TABLE back")
+        update(pipeline, "after", "u", "other", "once", "away", "a", "b")
+        pipeline.db("RENAME TABLE once TO thrice, away TO back; INSERT INTO a VALUES (3, 'b')")
+        pipeline.cli("run", "--once", env={"LAKEHOUSE_FAILPOINT": "selection_written"}, status=-signal.SIGKILL)
+        assert traffic.of(pipeline.sync).count("UNREAD") == 0
+    assert own_tables(pipeline) == ["a", "b", "back", "ints", "other", "thrice", "u"]
+    for table in ("a", "b", "back", "other", "thrice", "u"):
+        assert pipeline.changes(table, "id", "v") == HISTORY + [("I", 3, "b")] * (table == "a"), table
+    assert pipeline.changes("ints", "v__v1")[0] == ("L", "01")
+    pipeline.assert_equal()
+
+
+def test_a_running_daemon_follows_a_rename_and_gives_the_old_name_to_a_new_table(pipeline):
+    create(pipeline, "t", "a", "b")
+    with metered(pipeline) as traffic, pipeline.daemon_in_a_thread():
+        wait_until(lambda: len(pipeline.status().datasets) == 3 and pipeline.is_equal())
+        traffic.take()
+        update(pipeline, "before", "t", "a", "b")
+        pipeline.db("RENAME TABLE t TO u, a TO tmp, b TO a, tmp TO b")
+        wait_until(lambda: own_tables(pipeline) == ["a", "b", "u"])
+        pipeline.db("CREATE TABLE t LIKE u; INSERT INTO t VALUES (7, 'new')")
+        update(pipeline, "after", "u", "a", "b")
+        wait_until(lambda: pipeline.is_equal(*(f"{pipeline.db.name}.{each}" for each in "tuab")))
+        assert traffic.take().count("UNREAD") == 0
+    assert pipeline.changes("u") == pipeline.changes("a") == pipeline.changes("b") == HISTORY
+    assert [row[1:] for row in pipeline.changes("t")] == [(7, "new")]
+
+
+def test_a_swap_that_gh_ost_makes_in_two_steps_leaves_the_history_with_the_name(pipeline):
+    create(pipeline, "t")
+    pipeline.sync()
+    pipeline.db("CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT * FROM t; RENAME TABLE t TO _t_del")
+    pipeline.sync()
+    pipeline.db("RENAME TABLE _t_gho TO t; UPDATE t SET v = 'later' WHERE id = 1")
+    pipeline.sync()
+    assert own_tables(pipeline) == ["t"]
+    assert [row[1:] for row in pipeline.changes()] == [(1, "first"), (2, "UNREAD"), (1, "later")]
