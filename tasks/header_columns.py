@@ -16,6 +16,8 @@ UNSENT = "hdr__unsent_"
 """Followed by a column's number, from 0."""
 UNCOMPUTED = "hdr__uncomputed_"
 """Followed by a column's number, a colon, and the source's formula for it."""
+LACKING = (UNSENT, UNCOMPUTED)
+"""The prefixes of the columns that mark the changes which lack a value."""
 
 LOADED = "L"
 DELETES = ("D", "d")

@@ -53,7 +53,7 @@ class BatchWriter:
             first=first,
             last=last,
             irreplaceable=is_log_only,
-            has_unsent=bool(unsent),
+            has_unsent=bool(unsent) or any(each.uncomputed for each in alike),
             doubted=dataset.doubts(unsent),
         )
         self._builder.add(dataset.name, entry)

@@ -9,7 +9,7 @@ from connectors.iceberg import parquet
 from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.types.arrays import Mask, mask, whole
 from tasks.documents import numbered_key
-from tasks.header_columns import KEY, POSITION, UNSENT
+from tasks.header_columns import KEY, LACKING, POSITION
 from tasks.landing_zone.backlog import RecordedStep, recorded_step
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import START, ApplyPosition, Changed, Entry, LandedFile, ReadEnded
@@ -30,9 +30,9 @@ def steps_since(log: RecordLog, dataset: str, since: int, last: int) -> list[Rec
 
 
 def has_unsent(rows: pa.Table) -> Mask:
-    """Which changes lack a value that had not changed."""
+    """Which changes lack a value: it had not changed, or is still to be computed."""
     lacking = mask(rows[KEY].is_null())
-    for name in (each for each in rows.column_names if each.startswith(UNSENT)):
+    for name in (each for each in rows.column_names if each.startswith(LACKING)):
         lacking = lacking | mask(rows[name])
     return lacking
 
@@ -40,7 +40,7 @@ def has_unsent(rows: pa.Table) -> Mask:
 def read_headers(store: ObjectStore, file: LandedFile, names: Sequence[str]) -> pa.Table:
     """These columns of a file of changes, and those that mark its unsent values."""
     with parquet.open_file(store.open(file.key)) as opened:
-        unsent = [name for name in opened.schema_arrow.names if name.startswith(UNSENT)]
+        unsent = [name for name in opened.schema_arrow.names if name.startswith(LACKING)]
         return opened.read([*names, *unsent], use_threads=False)
 
 

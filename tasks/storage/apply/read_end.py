@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.types.arrays import arrow_type, whole
-from tasks.header_columns import FROM, KEY, MOVED, POSITION, UNSENT, lake_columns
+from tasks.header_columns import FROM, KEY, POSITION, lake_columns
 from tasks.landing_zone.backlog import EntrySlice
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import (
@@ -192,9 +192,7 @@ class ReadEnding:
         spool, fill = self._spool_changes(), partial(self._writer.fill, self._layout)
         seen = (rows.filter(self._touched.had_unsent(rows[KEY])) for rows in self._seen_rows(self._with_unsent()))
         for some in parquet.gathered(seen):
-            with pa.OSFile(str(spool)) as file:
-                changes = (pa.Table.from_batches([each]) for each in pa.ipc.open_stream(file))
-                latest, unknown = rolled_forward(some, changes, fill)
+            latest, unknown = rolled_forward(some, map(_spooled, spool), fill)
             self._correct(latest)
             self._writer.lost_keys.discard(whole(latest[KEY]))
             self._writer.lost_keys.add(unknown)
@@ -209,21 +207,28 @@ class ReadEnding:
         numbers = range(len(self._rows.files)) if files is None else files
         return (rows for file in numbers for _, rows in self._rows.all_batches(file, self._names))
 
-    def _spool_changes(self) -> Path:
+    def _spool_changes(self) -> list[Path]:
         """A local copy of all the changes to the keys that lacked a value, since those may be read many times."""
         types = {name: arrow_type(type_) for name, type_ in lake_columns(self._read.columns).items()}
-        flags = [MOVED, *(f"{UNSENT}{at}" for at in range(len(self._read.columns.columns)))]
-        empty, path = pa.schema(types | dict.fromkeys(flags, pa.bool_())).empty_table(), self._scratch / "changes"
+        empty, paths = pa.schema(types).empty_table(), list[Path]()
         changes = (rows for each in self._window.changes() if not isinstance(each, Truncated) for rows in each)
-        with pa.OSFile(str(path), "w") as file, pa.ipc.new_stream(file, empty.schema) as spool:
-            for rows in parquet.gathered(each.filter(self._touched.had_unsent(each[KEY])) for each in changes):
-                spool.write_table(pa.concat_tables([empty, rows], promote_options="default").select(empty.column_names))
-        return path
+        for some in parquet.gathered(each.filter(self._touched.had_unsent(each[KEY])) for each in changes):
+            # Each has a file of its own, since the columns that mark what they lack differ.
+            rows = pa.concat_tables([empty, some], promote_options="default")
+            paths.append(self._scratch / f"changes-{len(paths)}")
+            with pa.OSFile(str(paths[-1]), "w") as file, pa.ipc.new_stream(file, rows.schema) as spool:
+                spool.write_table(rows)
+        return paths
 
     def _correct(self, rows: pa.Table) -> None:
         if len(rows):
             found = corrections(rows, self._layout.names, self._writer.stored_rows, self._rows.comparable)
             self._writer.change(self._layout, [found])
+
+
+def _spooled(path: Path) -> pa.Table:
+    with pa.OSFile(str(path)) as file:
+        return pa.ipc.open_stream(file).read_all()
 
 
 def _ends(entry: Entry, read: ReadEnded) -> bool:

@@ -13,7 +13,7 @@ from connectors.types.exact_casts import each_element
 from connectors.types.from_text import parse_text
 from connectors.types.schema import Column, Schema, element_of
 from connectors.types.to_text import respelt, to_text
-from tasks.header_columns import DELETES, OPERATION, ORIGINALS, UNSENT, lake_names
+from tasks.header_columns import DELETES, LACKING, OPERATION, ORIGINALS, UNCOMPUTED, UNSENT, lake_names
 from tasks.landing_zone.edits import Converted, Edit, Filled, Relabeled
 from tasks.landing_zone.header_values import joined, members_of
 from tasks.landing_zone.records import Altered, Entry
@@ -53,6 +53,9 @@ def _altered(rows: pa.Table, old: Schema, new: Schema, edits: Sequence[Edit]) ->
             typed, text = _kept_cells((stored, members.get(old_names[was], _no_text(count))), was, column, own)
             if (flag := f"{UNSENT}{old.columns.index(was)}") in present:
                 unsent[f"{UNSENT}{place}"] = rows[flag]
+            prefix = f"{UNCOMPUTED}{old.columns.index(was)}:"
+            for flag in (each for each in present if each.startswith(prefix)):
+                unsent[f"{UNCOMPUTED}{place}:{flag.removeprefix(prefix)}"] = rows[flag]
         for edit in own:
             if isinstance(edit, Relabeled) and not column.protection:
                 typed, text = _relabeled((typed, text), edit.labels)
@@ -61,7 +64,7 @@ def _altered(rows: pa.Table, old: Schema, new: Schema, edits: Sequence[Edit]) ->
         if text.null_count < count:
             originals[name] = text
     own_names = set(old_names.values())
-    headers = {name: rows[name] for name in rows.column_names if name not in own_names and not name.startswith(UNSENT)}
+    headers = {name: rows[name] for name in rows.column_names if name not in own_names and not name.startswith(LACKING)}
     if ORIGINALS in present:
         headers[ORIGINALS] = joined(originals, count)
     return pa.table(values | headers | unsent)

@@ -56,9 +56,12 @@ def rolled_forward(seen: pa.Table, changes: Iterable[pa.Table], fill: Fill) -> t
 
     Whichever version the chunk saw, it has the right value in a column that no change sent, and the changes have it
     for any other. That fails for a row that came from another key, so the keys of such rows are given instead.
+    So are those whose last change has a value that could not be computed. If all of a row's changes have one, the
+    table has none of them, and the row is also given as it was seen: otherwise a busy row would never be updated.
     """
     latest, unknown = last_versions(seen), [pa.array([], pa.string())]
     keys = whole(latest[KEY])
+    as_seen, is_lost, has_whole_change = latest, np.zeros(len(keys), np.bool_), np.zeros(len(keys), np.bool_)
 
     def lookup(wanted: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
         yield latest.filter(pc.is_in(latest[KEY], wanted)).select(names)
@@ -68,7 +71,15 @@ def rolled_forward(seen: pa.Table, changes: Iterable[pa.Table], fill: Fill) -> t
         for filled in fill(with_columns(some, {MOVED: pa.repeat(False, len(some))}), lookup):
             versions = pa.concat_tables([latest, filled.rows.select(latest.column_names)], promote_options="default")
             latest = last_versions(versions)
+            at = pc.index_in(filled.rows[KEY], keys).to_numpy()
+            lost = np.logical_or.reduce([np.zeros(len(at), np.bool_), *filled.lost.values()])
+            last = len(at) - 1 - np.unique(at[::-1], return_index=True)[1]
+            is_lost[at[last]], has_whole_change[at[~lost]] = lost[last], True
     moved = pa.concat_arrays(unknown).unique()
     live = latest.filter(pc.invert(pc.is_in(latest[OPERATION], pa.array(DELETES))))
-    is_unknown = pc.is_in(live[KEY], moved)
-    return live.filter(pc.invert(is_unknown)), whole(live[KEY].filter(is_unknown))
+    is_unknown = pc.is_in(live[KEY], pa.concat_arrays([moved, keys.filter(is_lost)]))
+    known = [
+        live.filter(pc.invert(is_unknown)),
+        as_seen.filter(is_lost & ~has_whole_change & ~mask(pc.is_in(keys, moved))),
+    ]
+    return pa.concat_tables(known, promote_options="default"), whole(live[KEY].filter(is_unknown))

@@ -11,7 +11,7 @@ from connectors.sources.contract import Source
 from connectors.types.arrays import Mask, mask, patch, whole
 from connectors.types.batch import UNKNOWN, Rows
 from connectors.types.schema import Schema
-from tasks.header_columns import ORIGINALS, UNCOMPUTED, UNSENT, lake_names
+from tasks.header_columns import LACKING, ORIGINALS, UNCOMPUTED, UNSENT, lake_names
 from tasks.landing_zone.header_values import joined, members_of
 from tasks.storage.target.unsent import Filled, Lookup, filled
 
@@ -33,11 +33,11 @@ def completed(changes: pa.Table, schema: Schema, lookup: Lookup, compute: Comput
     """As `filled`. A value that could not be computed is lost, like an unsent one that no earlier version has."""
     names = lake_names(schema)
     headers = [each for each in changes.column_names if each.startswith(UNCOMPUTED)]
-    # A generated value may be unsent in the change after one in which it is still to be computed, so it is filled last.
-    last = {f"{UNSENT}{_parsed(each)[0]}" for each in headers} & {*changes.column_names}
     if not headers:
         yield from filled(changes, names, lookup)
         return
+    # A generated value may be unsent in the change after one in which it is still to be computed, so it is filled last.
+    last = {f"{UNSENT}{_parsed(each)[0]}" for each in headers} & {*changes.column_names}
     start = 0
     for inputs in filled(changes.drop_columns([*last]), names, lookup):
         rows, lost = inputs.rows, dict(inputs.lost)
@@ -50,7 +50,7 @@ def completed(changes: pa.Table, schema: Schema, lookup: Lookup, compute: Comput
                 rows = answered
             elif where.any():
                 lost[names[place]] = lost.get(names[place], False) | where
-        rows = rows.drop_columns([each for each in rows.column_names if each.startswith((UNSENT, UNCOMPUTED))])
+        rows = rows.drop_columns([each for each in rows.column_names if each.startswith(LACKING)])
         for header in last:
             rows = rows.append_column(header, changes[header][start : start + len(rows)])
         start += len(rows)

@@ -6,7 +6,9 @@ import pytest
 
 from connectors.types.batch import UNKNOWN, Rows
 from connectors.types.schema import Column, Schema
-from tasks.header_columns import KEY, MOVED, ORIGINALS, UNCOMPUTED, UNSENT
+from tasks.header_columns import KEY, MOVED, OPERATION, ORIGINALS, UNCOMPUTED, UNSENT
+from tasks.storage.schema.forward import brought_forward
+from tasks.storage.target.corrections import rolled_forward
 from tasks.storage.target.uncomputed import completed
 
 NAMES = ("title", "body", "both")
@@ -64,3 +66,27 @@ def test_a_computed_value_that_its_type_cannot_hold_keeps_its_text():
     changes = changes_of(("a", "1", "b", "x"), ("a", "2", ..., ASK), ("a", ..., ..., ...))
     [whole] = completed(changes, SCHEMA, lambda *_: iter(()), lambda *_: answer)
     assert (whole.rows[ORIGINALS].to_pylist(), whole.lost) == ([None, *['{"both":"NaN"}'] * 2], {})
+
+
+@pytest.mark.parametrize(
+    ("formula", "known", "unknown"),
+    [("join", {"a": "1+b", "b": "2+c", "c": "2+c"}, []), (UNKNOWN, {"a": "t+b", "c": "2+c"}, ["a", "b"])],
+)
+def test_a_row_that_changed_while_it_was_read_never_lacks_its_value(formula, known, unknown):
+    seen = table([(key, "t", "b", "t+b") for key in "abc"]).append_column(OPERATION, pa.repeat("L", 3))
+    rows = [
+        ("a", "1", ..., ASK),
+        ("b", "1", "c", "1+c"),
+        ("b", "2", ..., ASK),
+        ("c", "1", ..., ASK),
+        ("c", "2", "c", "2+c"),
+    ]
+    changes = changes_of(*rows, formula=formula).append_column(OPERATION, pa.repeat("U", len(rows)))
+    latest, keys = rolled_forward(seen, [changes], lambda some, lookup: completed(some, SCHEMA, lookup, join))
+    assert dict(zip(latest[KEY].to_pylist(), latest["both"].to_pylist(), strict=True)) == known
+    assert sorted(keys.to_pylist()) == unknown
+
+
+def test_a_value_is_still_to_be_computed_after_an_earlier_column_is_dropped():
+    rows = brought_forward(changes_of(("a", "1", ..., ASK)), SCHEMA, [], Schema(columns=SCHEMA.columns[1:]))
+    assert [each for each in rows.column_names if each.startswith(UNCOMPUTED)] == [f"{UNCOMPUTED}1:join"]
