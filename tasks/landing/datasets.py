@@ -121,6 +121,9 @@ class Datasets:
             self.reads.close()
 
     def _report_of(self, dataset: TrackedDataset) -> DatasetReport | None:
+        # One that has left CDC is out of the records at once, and is tracked until the next poll.
+        if dataset.name not in self.builder.states:
+            return None
         return (self.reads and self.reads.report(dataset)) or dataset.load_report()
 
     def _track(self, selection: Selection, names: set[str]) -> None:
