@@ -1,9 +1,11 @@
 """What `prepare` learns from the lake, so that privacy rules reach what the source or the selection no longer has."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
 from tasks.landing_zone.zone import LandingZone, prepared_zones
@@ -12,6 +14,7 @@ from tasks.onboarding.owners import is_in_use, is_ours, read_owner
 from tasks.selection.privacy.matching import matches
 from tasks.selection.privacy.policies import unused_policies, with_policies
 from tasks.selection.privacy.source_policies import tables_of
+from tasks.selection.renames import known_by_owners
 from tasks.selection.selection import ColumnPolicy, SelectedDataset, Selection
 
 if TYPE_CHECKING:
@@ -42,6 +45,20 @@ def reviewed(onboarding: Onboarding, zone: LandingZone, selection: Selection, fo
     stored = tuple(each for each in unused if _is_in_the_lake(each, selection, copies, by_name))
     selection = selection.model_copy(update={"lake_policies": stored})
     return with_policies(selection, selection, found)
+
+
+def with_earlier_names(onboarding: Onboarding, first: Selection) -> Selection:
+    """A first selection may find tables that a lost landing zone left, whose owners have names from before a rename."""
+    from connectors.iceberg.catalog import Lake
+    from tasks.tables.target_table import OWNER, owner_of
+
+    lake, prefix, owners = Lake(onboarding.lake), owner_of(onboarding.name, ""), {}
+    for name, selected in first.datasets.items():
+        # A name that another kind of table has is the error of that dataset alone, which storage reports.
+        with suppress(LakehouseError):
+            if (table := lake.table(selected.target)) and (owner := table.properties.get(OWNER, "")).startswith(prefix):
+                owners[name] = owner.removeprefix(prefix)
+    return known_by_owners(first, owners)
 
 
 def removed_zones(zone: LandingZone, present: Sequence[str], project_file: Path) -> Iterator[LandingZone]:

@@ -15,7 +15,7 @@ from connectors.sources.contract import Dataset, Source
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.owners import note_owner, read_owner
-from tasks.prepare.lake_review import reviewed
+from tasks.prepare.lake_review import reviewed, with_earlier_names
 from tasks.prepare.teardown import StoredOnboarding, forget_teardown, note_slot
 from tasks.privacy.keys import require_recorded
 from tasks.selection.choose import Chooser, new_id, next_epoch
@@ -114,7 +114,8 @@ def store_selection(plan: Plan) -> None:
         note_owner(onboarding, zone)
     # First, since it holds the slot's name: a crash must not leave a slot that nobody knows of.
     unchanged = plan.previous and plan.selection == plan.previous.model_copy(update={"number": plan.selection.number})
-    if not unchanged and not zone.store_selection(plan.selection):
+    selection = plan.selection if plan.previous else with_earlier_names(onboarding, plan.selection)
+    if not unchanged and not zone.store_selection(selection):
         raise TransientError(f"Another lakehouse changed the selection of {onboarding.name} just now.", "Try again.")
 
 

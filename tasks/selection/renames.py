@@ -7,9 +7,9 @@ from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
 from connectors.sql.quoting import qualified_name
 from tasks.selection.dataset_settings import DatasetSettings, InheritedSettings
-from tasks.selection.names import CHANGES, HISTORY
+from tasks.selection.names import CHANGES, HISTORY, safe_name
 from tasks.selection.rules import parse_pattern
-from tasks.selection.selection import KeptOut, SelectedDataset, TableName
+from tasks.selection.selection import KeptOut, SelectedDataset, Selection, TableName
 from tasks.selection.settings import OnboardingSettings
 
 _OF_ONE_TABLE = DatasetSettings.model_fields.keys() - InheritedSettings.model_fields.keys()
@@ -74,6 +74,17 @@ def unused_name(name: TableName, taken: Container[str]) -> str:
     while f"{text}#{number}" in taken:
         number += 1
     return f"{text}#{number}"
+
+
+def known_by_owners(first: Selection, owners: Mapping[str, str]) -> Selection:
+    """`owners` has, for some datasets, the name that their tables in the lake know them by."""
+    # Names that differ only in their spelling share out their tables by the order in which they came.
+    owners = {name: own for name, own in owners.items() if own == name or safe_name(own) != safe_name(name)}
+    taken, datasets = {*first.datasets, *owners.values()}, {}
+    for name, each in first.datasets.items():
+        known_as = owners.get(name) or (unused_name(each.names[-1], taken) if name in owners.values() else name)
+        datasets[known_as] = each.model_copy(update={"known_as": "" if known_as == each.source_name else known_as})
+    return first.model_copy(update={"datasets": dict(sorted(datasets.items()))})
 
 
 def own_settings(

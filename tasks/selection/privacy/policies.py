@@ -170,9 +170,7 @@ def _earlier(selection: Selection, previous: Selection | None, found: Mapping[st
             inherited = _inherited(found[each.source_name], donors, found) if each.source_name in found else None
             privacy = inherited or (returning or each).privacy
         elif name in known and known[name].origin != each.origin and (donor := _last_of(each.origin, donors)):
-            # Another dataset's table has taken this name, and its columns may be protected under names they once had.
-            names = tuple(dict.fromkeys((*privacy.names, *donor.privacy.names)))
-            privacy = (privacy if privacy.aliases else donor.privacy).model_copy(update={"names": names})
+            privacy = _taken_over(privacy, donor.privacy)
         names = tuple(dict.fromkeys((*privacy.names, *former_names[each.origin])))
         earlier[name] = privacy.model_copy(update={"names": names})
     return earlier
@@ -180,6 +178,16 @@ def _earlier(selection: Selection, previous: Selection | None, found: Mapping[st
 
 def _last_of(origin: str, donors: Sequence[SelectedDataset]) -> SelectedDataset | None:
     return next((each for each in donors if origin and each.origin == origin and not each.is_superseded), None)
+
+
+def _taken_over(own: Privacy, donor: Privacy) -> Privacy:
+    """For a dataset whose name another's table has taken. Either may protect a column under a name that it once had."""
+    ids = {name: id_ for id_, name in donor.columns.items()}
+    aliases = {ids[name]: own.aliases[id_] for id_, name in own.columns.items() if id_ in own.aliases and name in ids}
+    followers = (each for each in own.policies if each.follower)
+    names = tuple(dict.fromkeys((*own.names, *donor.names)))
+    update = {"names": names, "aliases": aliases | donor.aliases, "policies": (*donor.policies, *followers)}
+    return donor.model_copy(update=update | {"relatives": tuple(dict.fromkeys((*own.relatives, *donor.relatives)))})
 
 
 def _under_former_names(selection: Selection, tables: Mapping[str, Dataset]) -> dict[str, SelectedDataset]:
