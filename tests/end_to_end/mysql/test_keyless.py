@@ -53,10 +53,13 @@ def test_a_table_that_was_reloaded_changes_over_with_no_new_version_and_is_not_r
         pipeline.sync()
         pipeline.configure(update_method=None)
         pipeline.sync()
+        # Each connect reads the binlog from the last change that was streamed, or else from its start.
+        db("INSERT INTO n VALUES (6, '')")
+        pipeline.sync()
         db("UPDATE n SET a = 7 WHERE a = 5 LIMIT 1; DELETE FROM n WHERE a = 0 LIMIT 1")
         assert traffic.of(pipeline.sync).count("untouched") < 5
     pipeline.assert_equal()
-    assert pipeline.changes("n", "a")[502:] == [("D", 5), ("I", 7), ("D", 0)]
+    assert pipeline.changes("n", "a")[502:] == [("I", 6), ("D", 5), ("I", 7), ("D", 0)]
 
 
 def test_cascades_partial_inserts_and_ddl_leave_it_equal_to_its_source(pipeline):
