@@ -8,7 +8,7 @@ from connectors.sources.postgres.catalog import Contents, Publication
 from connectors.sources.postgres.column_facts import column_labels, nested_facts, stored_defaults, value_forms
 from connectors.sources.postgres.generated import PUBLISHES_STORED, GeneratedColumns, why_not_computable
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
-from connectors.sources.postgres.keyless import why_keyless_is_unfit
+from connectors.sources.postgres.keyless import why_keyless_is_unfit, why_unpublished
 from connectors.sources.postgres.partitions import regions_of
 from connectors.sources.postgres.relations import PgKey, PgRelation
 from connectors.sources.postgres.types import PgType, fingerprints_of, held_as
@@ -120,6 +120,10 @@ def _why_not_cdc(relation: PgRelation, contents: Contents, *, publication_is_our
         # A new partition would have no identity, and so refuse the application's updates.
         return "it is partitioned and has no primary key"
     if generated := contents.generated.get(relation.oid):
+        # Earlier releases reloaded these, so a project may work without the means to publish them.
+        lack = generated.formulas and why_unpublished(relation, contents, publication_is_ours=publication_is_ours)
+        if lack:
+            return f"it has a generated column, and {lack}"
         version, publication = contents.server_version, contents.publication
         # One that is still to be made will have them, if it can.
         is_carried = publication.has_generated if publication else version >= PUBLISHES_STORED

@@ -18,10 +18,15 @@ def why_keyless_is_unfit(relation: PgRelation, contents: Contents, *, publicatio
     if publication_is_ours and relation.kind == "p":
         # A new partition does not inherit FULL, and so would refuse the application's updates.
         return "it is partitioned and has no primary key"
+    lack = why_unpublished(relation, contents, publication_is_ours=publication_is_ours)
+    return lack and f"it has no primary key, and {lack}"
+
+
+def why_unpublished(relation: PgRelation, contents: Contents, *, publication_is_ours: bool) -> str | None:
+    """None if the publication has a table, or we can add it."""
     if _is_published(relation, contents) or (publication_is_ours and relation.owned):
         return None
-    lack = "the role does not own it" if publication_is_ours else "the publication does not have all of it"
-    return f"it has no primary key, and {lack}"
+    return "the role does not own it" if publication_is_ours else "the publication does not have all of it"
 
 
 def _is_published(relation: PgRelation, contents: Contents) -> bool:

@@ -198,6 +198,9 @@ def test_a_generated_key_is_followed_where_the_log_shows_it_and_no_update_is_eve
         expected |= {"virtual": "cdc", "unfit": "reload_and_compare"}
     for table in expected:
         db(f"ALTER TABLE {table} OWNER TO {role}; INSERT INTO {table} VALUES (1, 'a'), (2, NULL), (3, 'c')")
+    db(f"CREATE TABLE unowned(LIKE whole INCLUDING ALL); GRANT SELECT ON unowned TO {role}")
+    db("ALTER TABLE unowned REPLICA IDENTITY FULL")
+    expected["unowned"] = "reload_and_compare"
     with Pipeline(db, tmp_path, url=url) as pipeline:
         pipeline.sync()
         for table in expected:
