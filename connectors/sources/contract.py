@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from connectors.errors import Problem
 from connectors.sources.bounds import Region
+from connectors.sources.cursors import CursorFloor
 from connectors.sources.dataset_facts import DisplayFacts, LogOnlyFacts, ProvenanceFacts, UnloggedChangeFacts
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Schema
@@ -51,6 +52,8 @@ class SchemaVersion(BaseModel, frozen=True):
     """Whether some of a log's values must not be landed, so that its rejects cannot have their bytes."""
     within: tuple[Region, ...] = Field(default=((),), exclude=True)
     """A range of a read need give only the rows that are in one of these. By default, that is all."""
+    floor: CursorFloor | None = Field(default=None, exclude=True)
+    """A read from `Readable.snapshot` need give only these rows. If it gives all, that only costs more."""
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,8 @@ class StatusMonitor:
         events = {(each.time.timestamp(), each.onboarding, each.dataset, each.text) for each in status.events}
         for each in status.datasets:
             if each.loaded_at and each.method != "cdc":
-                events.add((each.loaded_at.timestamp(), each.onboarding, each.name, "Read whole, to be compared."))
+                whole_at = (each.compared_to or each.loaded_at).timestamp()
+                events.add((whole_at, each.onboarding, each.name, "Read whole, to be compared."))
             if verified := each.last_verification:
                 events.add((verified.time, each.onboarding, each.name, f"Verified: {verified.result}."))
         keys = ("time", "onboarding", "dataset", "text")

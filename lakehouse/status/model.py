@@ -73,6 +73,10 @@ class DatasetStatus(_Counts, _Freshness):
     method: Method
     reason: str
     reload_schedule: str | None = None
+    cursor: str | None = Field(default=None, description="The column by which only newer rows are read.")
+    compared_to: datetime | None = Field(
+        default=None, description="With a cursor: its last whole read. Rows that were deleted since are still here."
+    )
     has_left_cdc: bool = Field(default=False, description="By a source change that the project has not accepted.")
     state: ShownState
     is_late: bool = Field(default=False, description="Whether its lag is over a minute plus two batches.")

@@ -233,6 +233,8 @@ class OnboardingStatus:
             method=selected.method,
             reason=selected.reason,
             reload_schedule=None if selected.method == "cdc" else selected.config.reload_schedule,
+            cursor=selected.config.cursor,
+            compared_to=_moment(state.cursor.compared_to / 1e6) if state and state.cursor else None,
             has_left_cdc=name in self._left_cdc,
             state=shown_state(phase, landed, stored, is_loading=is_loading, is_stale=is_stale, is_behind=is_behind),
             updated_to=moment,

@@ -12,9 +12,12 @@ from connectors.errors import TransientError
 from connectors.sources.capabilities.read import CANCELLED, Chunk, Snapshot, Waiting
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread, thread_pool
+from tasks.landing.cursors.reads import CursorRead
 from tasks.landing.files import Reading
 from tasks.landing.pacing import Pacer
 from tasks.landing.privacy import landed_schema
+from tasks.landing.record_builder import now
+from tasks.landing_zone.cursor_state import CursorState
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded
@@ -32,6 +35,9 @@ class LoadAttempt:
     request: LoadRequest
     since: int
     """The first record that can hold changes from after its snapshot."""
+    cursor_read: CursorRead | None = None
+    cursor_after: CursorState | None = None
+    """Known once it has succeeded."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     outcome: Future[Loaded] = field(default_factory=Future)
     rows: int = 0
@@ -177,14 +183,18 @@ class LoadRun:
             count(0)
             in_order = tuple(file for at in sorted(files) for file in files[at])
             reading.prove_key(in_order, self._scratch)
+            by_cursor = attempt.schema_version.floor is not None
             loaded = Loaded(
                 columns=landed_schema(attempt.schema_version),
                 files=in_order,
                 time=read.time,
                 position=read.position,
                 since=attempt.since,
-                partial=attempt.request.parts is not None,
+                partial=attempt.request.parts is not None or by_cursor,
+                by_cursor=by_cursor,
             )
+            if attempt.cursor_read:
+                attempt.cursor_after = attempt.cursor_read.state_after(loaded, self._log.store, now())
             attempt.outcome.set_result(loaded)
 
         # A read may hold connections and locks, so it begins only when a worker is free for it.

@@ -9,10 +9,11 @@ from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
+from tasks.landing.cursors.reads import is_full_reload_due
 from tasks.landing.datasets import Datasets
 from tasks.landing.follower import Follower
 from tasks.landing.poller import Poller
-from tasks.landing.record_builder import RecordBuilder
+from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing.tracked_dataset import RUN_ONCE, SCHEDULED
 from tasks.landing_zone.records import START
 from tasks.landing_zone.zone import LandingZone
@@ -127,7 +128,8 @@ class _Landing:
         for name, selected in self._poller.selected.items() if self._control.goal == Goal.FOLLOW else ():
             state = self._builder.states[name]
             last, head = (state.loaded_at or 0) / 1e6, self._builder.log.state.heads.get(name, START)
-            is_due = not state.load_request and time.time() >= next_run(selected.config.reload_schedule, last)
+            is_time = time.time() >= next_run(selected.config.reload_schedule, last)
+            is_due = not state.load_request and (is_time or is_full_reload_due(selected, state.cursor, now()))
             # A read that waited for storage would only grow stale, and take up room.
             if is_due and self._datasets.queue.is_stored(name, head):
                 self._datasets[name].request_load(SCHEDULED)

@@ -10,6 +10,7 @@ from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing import transitions
+from tasks.landing.cursors.reads import plan_cursor_read
 from tasks.landing.drift import required_load, required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
@@ -22,7 +23,7 @@ from tasks.selection.columns import left_out, schema_version_of
 from tasks.selection.selection import SelectedDataset
 from tasks.tables.layout import takes_changes
 
-SCHEDULED, RUN_ONCE = ROUTINE_RELOADS = LoadRequest(reason="reload_schedule"), LoadRequest(reason="run --once")
+SCHEDULED, RUN_ONCE = (LoadRequest(reason=reason, is_routine=True) for reason in ("reload_schedule", "run --once"))
 
 
 class TrackedDataset:
@@ -176,8 +177,10 @@ class TrackedDataset:
     def begin_load(self) -> LoadAttempt:
         state = self.state
         assert self.schema_version and state.load_request
-        since = self._builder.next_number
-        self.attempt = LoadAttempt(self.name, state.epoch, self.schema_version, state.load_request, since)
+        since, request = self._builder.next_number, state.load_request
+        read = plan_cursor_read(self.selected, self.schema_version, state.cursor, now(), is_routine=request.is_routine)
+        version = self.schema_version.model_copy(update={"floor": read.floor}) if read else self.schema_version
+        self.attempt = LoadAttempt(self.name, state.epoch, version, request, since, read)
         return self.attempt
 
     def finish_load(self) -> bool:
@@ -302,10 +305,11 @@ class TrackedDataset:
     def _land(self, attempt: LoadAttempt, loaded: Loaded) -> None:
         self._builder.add(self.name, loaded.model_copy(update={"first": self.state.loaded_at is None}))
         self._builder.apply(self.name, transitions.finish_load, loaded, now(), attempt.unanswered_by(loaded))
+        self._builder.apply(self.name, transitions.move_cursor, attempt.cursor_after)
         self._note_load(attempt.request, attempt.rows)
 
     def _note_load(self, request: LoadRequest, rows: int) -> None:
         self.load_failure = None
         self._queue.add(self.name, (self.state.epoch, self._builder.next_number))
-        if request not in ROUTINE_RELOADS:
+        if not request.is_routine:
             self._builder.note(self.name, f"Read {rows:,} rows: {request.reason}.")

@@ -22,6 +22,7 @@ from dataclasses import replace
 from connectors.sources.capabilities.chunks import ReadStart
 from connectors.sources.contract import SchemaVersion
 from connectors.types.schema import Schema
+from tasks.landing_zone.cursor_state import CursorState
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase, ReadProgress
 from tasks.landing_zone.records import ChunkRead, Loaded
 
@@ -78,6 +79,11 @@ def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadR
     """A load has landed. `now` is by our own clock, since that is the one that the schedule is read by."""
     has_originals = state.has_originals or any(file.originals for file in loaded.files)
     return replace(state, load_request=unanswered, loaded_at=now, read_at=loaded.time, has_originals=has_originals)
+
+
+def move_cursor(state: DatasetState, cursor: CursorState | None) -> DatasetState:
+    """A load has landed. Its rows and its high-water mark go in one record, so a kill cannot part them."""
+    return replace(state, cursor=cursor)
 
 
 def begin_replay(state: DatasetState, now: int) -> DatasetState:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, with_config
 
 from connectors.sources.contract import SchemaVersion
 from connectors.stored import StoredModel, stored_as
+from tasks.landing_zone.cursor_state import CursorState
 
 
 class Phase(Enum):
@@ -39,10 +40,14 @@ class LoadRequest(BaseModel, frozen=True):
     """Whether storage holds back the dataset's changes until the read has ended."""
     doubted: tuple[str, ...] | None = None
     """The ids of the columns whose stored values may be wrong meanwhile. None stands for all."""
+    is_routine: bool = False
+    """Whether only the passing of time asked for it, so that a dataset's cursor may answer it."""
 
     def including(self, other: "LoadRequest | None") -> "LoadRequest":
         if other is None:
             return self
+        if self.is_routine and not other.is_routine:
+            return other.including(self)
         wider = other if other.parts is None and self.parts is not None else self
         parts, doubted = _union(self.parts, other.parts), _union(self.doubted, other.doubted)
         return wider.model_copy(update={"parts": parts, "holds": self.holds or other.holds, "doubted": doubted})
@@ -104,6 +109,7 @@ class DatasetState:
     """When the last load landed. Like the other times, in microseconds since 1970."""
     read_at: int | None = None
     """The time of the last load's snapshot."""
+    cursor: CursorState | None = None
     resumed_at: int | None = None
     """When a person last let it go on past a gap that no reload can fill."""
     has_originals: bool = False

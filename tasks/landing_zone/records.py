@@ -102,6 +102,8 @@ class Loaded(BaseModel, frozen=True):
     """Whether it begins its epoch. The changes before it may then be in the tables already."""
     partial: bool = False
     """Whether it covers only some partitions, and so says nothing of rows that it lacks."""
+    by_cursor: bool = False
+    """Whether it is partial because it has only the rows from a cursor's floor on."""
     replays: bool = False
     """Whether it has no rows, since the log is about to bring all that there are."""
 

@@ -25,11 +25,9 @@ def _is_meant_for_cdc(selected: SelectedDataset, settings: OnboardingSettings, s
         return False
     # The file counts, though it may be newer than the selection: accepting needs no run.
     own = (own for name in names for text, own in settings.datasets.items() if parse_pattern(text).pick([name]))
-    config = settings.config(next(own, None))
-    if config.update_method != "cdc" or config.missing_rows == "keep":
-        return False
     # If its selection differs from the file in that, it was reloaded by choice, and the next run tries CDC again.
-    return selected.config.update_method == "cdc" and selected.config.missing_rows != "keep"
+    configs = settings.config(next(own, None)), selected.config
+    return all(each.update_method == "cdc" and each.missing_rows != "keep" and not each.cursor for each in configs)
 
 
 def _has_new_key(zone: LandingZone, selection: Selection, dataset: str) -> bool:

@@ -304,7 +304,9 @@ def _method(selected: SelectedDataset, dataset: Dataset) -> tuple[Method, str]:
     config, key = selected.config, dataset.layout.key
     with suppress(LakehouseError):
         key = key_of(selected, dataset)
-    if config.update_method != "cdc":
+    if config.cursor:
+        reason = f"its cursor is {config.cursor}"
+    elif config.update_method != "cdc":
         reason = "update_method is reload_and_compare"
     elif dataset.no_cdc:
         reason = dataset.no_cdc

@@ -3,8 +3,10 @@
 from connectors.errors import LakehouseError, did_you_mean
 from connectors.iceberg.partition_terms import Order, Partition, parse_order, parse_partition
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.cursors import CursorKind
 from connectors.types.schema import Column, Schema
 from tasks.privacy.rules import landed
+from tasks.selection.cursors import require_fit_for_cursor
 from tasks.selection.partitions import with_plain_bounds
 from tasks.selection.privacy.policies import require_distinct, why_held, with_protection
 from tasks.selection.selection import SelectedDataset
@@ -15,7 +17,13 @@ def remembered_ids(selected: SelectedDataset, dataset: Dataset) -> dict[str, tup
     config = selected.config
     earlier = selected.column_ids if selected.origin == dataset.layout.origin else {}
     ids, arranged = {}, [term.column for _, term in _terms(selected)]
-    for name in (*(config.key or ()), *config.exclude_columns, *config.types, *arranged):
+    for name in (
+        *(config.key or ()),
+        *config.exclude_columns,
+        *config.types,
+        *arranged,
+        *filter(None, [config.cursor]),
+    ):
         column = _named(dataset.layout, name)
         # Where a column's id is only its name, a rename looks like a drop, and must not pass for one.
         today = (column.id,) if column and column.id != column.name else ()
@@ -39,6 +47,15 @@ def key_of(selected: SelectedDataset, dataset: Dataset) -> tuple[str, ...]:
     return tuple(dict.fromkeys(columns[0].name for columns in key))
 
 
+def cursor_of(selected: SelectedDataset, dataset: Dataset, wanted: Schema) -> tuple[Column, CursorKind] | None:
+    """None if its settings name no cursor. Raises if they name one that cannot serve."""
+    if (name := selected.config.cursor) is None:
+        return None
+    if not (columns := _meant(selected, dataset, name, "cursor")):
+        raise _unknown(dataset, name, "cursor")
+    return columns[0], require_fit_for_cursor(dataset, columns[0], wanted)
+
+
 def left_out(selected: SelectedDataset, schema: Schema) -> list[str]:
     """The columns of any schema that the dataset has had, that must not be landed now."""
     names = selected.config.exclude_columns
@@ -57,10 +74,10 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
     config = selected.config
     withholds = bool(config.exclude_columns or selected.privacy.policies) and not dataset.loadable
     if not dataset.loadable:
-        if config.update_method != "cdc" or config.missing_rows != "delete":
+        if config.update_method != "cdc" or config.missing_rows != "delete" or config.cursor:
             raise LakehouseError(
                 f"{dataset.name} has only a log, so it cannot be reloaded and compared.",
-                "Remove its update_method and missing_rows settings.",
+                "Remove its update_method, missing_rows and cursor settings.",
             )
         if not dataset.layout.columns:
             return SchemaVersion(dataset=dataset, wanted=dataset.layout, withholds=withholds)
@@ -101,6 +118,7 @@ def schema_version_of(selected: SelectedDataset, dataset: Dataset) -> SchemaVers
         raise LakehouseError(problem.cause, problem.remedy)
     require_distinct(dataset.name, wanted)
     _require_terms_to_fit(selected, dataset, landed(wanted))
+    cursor_of(selected, dataset, wanted)
     return SchemaVersion(dataset=with_plain_bounds(dataset, wanted), wanted=wanted, withholds=withholds)
 
 

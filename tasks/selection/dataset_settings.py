@@ -35,6 +35,14 @@ class InheritedSettings(Settings):
     reload_schedule: ScheduleText = Field(
         default="1h", description='When a dataset is reloaded and compared, such as 1h, daily or "30 2 * * *".'
     )
+    full_reload_schedule: ScheduleText = Field(
+        default="1d", description="When a dataset that has a cursor is read whole, which finds its deleted rows."
+    )
+    cursor_overlap: Duration | None = Field(
+        default=None,
+        description="How long after its cursor is set a row may commit, and still be found by the next read. "
+        "By default 15m, or 75m for a timestamp with no time zone.",
+    )
     missing_rows: Literal["delete", "keep"] = Field(
         default="delete", description="keep keeps rows that the source no longer has, and implies reload and compare."
     )
@@ -55,6 +63,12 @@ class DatasetSettings(InheritedSettings):
         default=None,
         description="The columns that identify a row; [] is none. "
         "One other than the source's implies reload and compare.",
+    )
+    cursor: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A column that grows whenever a row is written, such as updated_at, so that reload_schedule "
+        "reads only newer rows. It implies reload and compare.",
     )
     exclude_columns: _Columns = Field(default=(), description="Columns that never reach the landing zone.")
     types: dict[str, Annotated[str, AfterValidator(parse_type)]] = Field(

@@ -19,12 +19,13 @@ REJECTS = "rejects"
 """The rule that selects the dataset which holds a log's undecodable messages."""
 _STORED_LAST = ("write_mode", "partition_by", "sort_by", "description", "tags", "checks")
 """A stored selection has its keys in another order than the one that the settings' digest is made in."""
+_STORED_IF_SET = ("cursor", "cursor_overlap", "full_reload_schedule")
 
 
 class DatasetConfig(DatasetSettings, extra="ignore", validate_by_name=True):
     """A dataset's settings with the onboarding's filled in, as the selection stores them."""
 
-    @field_validator("reload_schedule", mode="wrap")
+    @field_validator("reload_schedule", "full_reload_schedule", mode="wrap")
     @classmethod
     def _as_stored(cls, text: str, _check: object) -> str:
         """The project file's was checked. Checking again is slow, and fails on a machine with no time zone database."""
@@ -33,6 +34,9 @@ class DatasetConfig(DatasetSettings, extra="ignore", validate_by_name=True):
     @model_serializer(mode="wrap")
     def _in_stored_order(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
         fields: dict[str, object] = dump(self)
+        for name in _STORED_IF_SET:
+            if fields.get(name) == DatasetSettings.model_fields[name].default:
+                fields.pop(name, None)
         last = {name: fields.pop(name) for name in _STORED_LAST if name in fields}
         return fields | last
 

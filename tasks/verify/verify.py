@@ -45,7 +45,7 @@ class _UnprovedError(LakehouseError):
 
 
 class _BehindError(Exception):
-    """The lake equals a dataset's last read, and the source has moved on."""
+    """The lake equals a dataset's last read, or that read was by a cursor, and the source has moved on."""
 
 
 def verify(
@@ -260,6 +260,9 @@ class _Verifier:
         """For reload and compare. None if the landing zone has no read with the table's columns."""
         head = self._log.refresh().heads.get(selected.name, START)
         load = read_step(self._log, head[1], selected.name).step.load if head != START else None
+        if load and load.by_cursor:
+            # Rows that were deleted wait for the next whole read, and only that can be compared with.
+            raise _BehindError
         table = self._caught_up_table(selected, None)
         if load is None or load.columns != table.layout.columns:
             return None
@@ -287,6 +290,10 @@ class _Verifier:
         while self._zone.store.read(request) is not None:
             self._pause(name, deadline)
         self._caught_up_table(selected, None)
-        if (finding := self._compare_with_last_read(selected)) is None:
+        try:
+            finding = self._compare_with_last_read(selected)
+        except _BehindError:
+            raise TransientError(f"{name} keeps being reloaded.", "Verify it again later.") from None
+        if finding is None:
             raise TransientError(f"The schema of {name} is changing.", "Verify it again later.")
         return finding.model_copy(update={"was_reloaded": True})

@@ -9,6 +9,7 @@ from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql import consistent_snapshot, results
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, quoted
+from connectors.sources.mysql.cursors import from_floor
 from connectors.sources.mysql.key_ranges import SIZE
 from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
 from connectors.sources.mysql.replica import Replica
@@ -59,6 +60,8 @@ class MysqlSnapshot(Cancellable):
         if self._has_position:
             ranges = _key_ranges(connections[0], version)
             connections += [self._pool.take() for _ in range(min(self._readers, len(ranges)) - 1)]
+        elif version.floor:
+            ranges = [from_floor(connections[0], version.floor)]
         is_locked = version.dataset.detail["engine"] not in ("InnoDB", "")
         # One connection may idle, with no lock, while others read.
         stall, idle = (STALL_WITH_LOCK, STALL_WITH_LOCK) if is_locked else (STALL, LONGEST_IDLE)

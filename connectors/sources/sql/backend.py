@@ -11,6 +11,7 @@ from sqlalchemy.types import TypeEngine
 from connectors.errors import LakehouseError, Problem, TransientError, explain
 from connectors.logs import logger
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.cursors import CursorFloor
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.failures import failure
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
@@ -108,6 +109,10 @@ class SqlBackend:
     def expression(self, column: str, type_: TypeEngine[Any]) -> str:
         """SQL for a column. It asks for text where the driver's own object would lose something."""
         return column
+
+    def from_floor(self, column: str, floor: CursorFloor) -> tuple[str, object]:
+        """SQL for a cursor that is at least `:floor`, and the value to bind to that."""
+        return f"{column} >= :floor", floor.value
 
     def _schemas(self, inspector: Inspector) -> list[str]:
         return [name for name in inspector.get_schema_names() if name.lower() not in self.system_schemas]

@@ -2,16 +2,20 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, CursorResult, TextClause, text
 
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.read import Cancellable, Read
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.cursors import CursorFloor
+from connectors.sources.sql.backend import SqlBackend
 from connectors.sources.sql.database import SqlDatabase
 from connectors.sources.sql.failures import read_failure
-from connectors.sources.sql.relation import select_rows
+from connectors.sources.sql.relation import ALIAS, select_rows
 from connectors.sources.sql.values import Row, batches
+from connectors.sql.database import quoted_for
 from connectors.types.batch import Rows
 
 
@@ -48,7 +52,7 @@ class SqlSnapshot(Cancellable):
             # This finds faults that are not in the rows, whose messages may be shown.
             connection.exec_driver_sql(f"{query} WHERE 1 = 0").close()
             with self._reading(name):
-                result = connection.exec_driver_sql(query, execution_options={"stream_results": True})
+                result = self._send(connection, query, schema_version.floor)
 
             def fetch(count: int) -> Sequence[Row]:
                 with self._reading(name):
@@ -60,6 +64,14 @@ class SqlSnapshot(Cancellable):
                 # SQLite keeps its lock while a statement is open, even if its connection is closed.
                 with suppress(Exception):
                     result.close()
+
+    def _send(self, connection: Connection, query: str, floor: CursorFloor | None) -> CursorResult[Any]:
+        streamed = {"stream_results": True}
+        if floor is None:
+            return connection.exec_driver_sql(query, execution_options=streamed)
+        column = f"{ALIAS}.{quoted_for(connection, floor.column.name)}"
+        statement, value = select_from_floor(self._database.backend, query, column, floor)
+        return connection.execute(statement, {"floor": value}, execution_options=streamed)
 
     def _require_unaltered(self, connection: Connection, dataset: Dataset) -> None:
         if self._database.backend.current(connection, dataset) != dataset:
@@ -76,3 +88,11 @@ class SqlSnapshot(Cancellable):
         except Exception as error:
             self._require_not_cancelled()
             raise read_failure(self._database.name, dataset, error) from None
+
+
+def select_from_floor(backend: SqlBackend, query: str, column: str, floor: CursorFloor) -> tuple[TextClause, object]:
+    """The query for only the rows from the floor on, and the value of its one parameter."""
+    # A colon in a name must not be taken for another parameter.
+    query, column = (sql.replace(":", r"\:") for sql in (query, column))
+    condition, value = backend.from_floor(column, floor)
+    return text(f"{query} WHERE {condition} OR {column} IS NULL"), value

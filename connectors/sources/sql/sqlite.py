@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Engine, exc
 
 from connectors.errors import LakehouseError
 from connectors.sources.contract import Dataset
+from connectors.sources.cursors import CursorFloor
 from connectors.sources.dataset_facts import ForeignKey
 from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
 from connectors.sources.sql.relation import ALIAS, SqlColumn, dataset_of
@@ -80,6 +81,13 @@ class Sqlite(SqlBackend):
     def interrupter(self, connection: Connection) -> Callable[[], object]:
         driver: Any = connection.connection.dbapi_connection
         return partial(driver.interrupt)
+
+    def from_floor(self, column: str, floor: CursorFloor) -> tuple[str, object]:
+        if floor.kind == "integer":
+            return super().from_floor(column, floor)
+        # Times are text in several forms, which don't sort together. Whatever is no such text is always read.
+        is_newer = f"coalesce(julianday({column}) >= julianday(:floor), 1)"
+        return f"typeof({column}) <> 'text' OR {is_newer}", floor.text
 
     def _describe(self, connection: Connection, name: str, kind: str) -> Dataset:
         query = f"SELECT sql FROM sqlite_master WHERE type = {literal(kind)} AND name = {literal(name)}"

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Inspector
 from sqlalchemy.types import TypeEngine
 
 from connectors.errors import LakehouseError
+from connectors.sources.cursors import CursorFloor
 from connectors.sources.sql.backend import LOCK_WAIT_SECONDS, SqlBackend
 
 
@@ -42,6 +43,13 @@ class SqlServer(SqlBackend):
         # Drivers drop the seventh digit of a second.
         return f"CONVERT(varchar(40), {column}, 126)" if isinstance(type_, sa.DateTime | sa.Time) else column
 
+    def from_floor(self, column: str, floor: CursorFloor) -> tuple[str, object]:
+        # Unlike DATETIME, these read year-month-day under any language. Text with no offset is in UTC.
+        type_ = {"date": "date", "timestamp": "datetime2", "timestamptz": "datetimeoffset"}.get(floor.kind)
+        if type_:
+            return f"{column} >= CAST(:floor AS {type_})", floor.text
+        return super().from_floor(column, floor)
+
 
 class Oracle(SqlBackend):
     """The backend for Oracle Database."""
@@ -64,6 +72,13 @@ class Oracle(SqlBackend):
         if _is_decimal_float(type_) or (isinstance(type_, sa.Numeric) and (type_.scale or 0) < 0):
             return f"TO_CHAR({column}, 'TM9')"
         return f"JSON_SERIALIZE({column} RETURNING CLOB)" if isinstance(type_, sa.JSON) else column
+
+    def from_floor(self, column: str, floor: CursorFloor) -> tuple[str, object]:
+        # The driver binds a datetime as a DATE, which has seconds but no zone.
+        if floor.kind == "timestamptz":
+            instant = "FROM_TZ(TO_TIMESTAMP(:floor, 'YYYY-MM-DD HH24:MI:SS'), '+00:00')"
+            return f"{column} >= {instant}", floor.text
+        return super().from_floor(column, floor)
 
     def _schemas(self, inspector: Inspector) -> list[str]:
         assert isinstance(inspector.bind, sa.Connection)

@@ -64,7 +64,7 @@ def _tables(status: Status) -> Iterator[Text | Table]:
         datasets = [
             (
                 each.table,
-                "cdc" if each.method == "cdc" else "reload",
+                "cdc" if each.method == "cdc" else "cursor" if each.cursor else "reload",
                 _progress(each),
                 _lag(each),
                 Text("unknown", justify="right") if each.rows is None else each.rows,
@@ -114,6 +114,9 @@ def _notes(status: Status) -> Iterator[Text]:
         for count in (each for each in dataset.validation if each.failed is not None):
             text = f"{dataset.name}, {count.rule} ({count.test}): {count.failed:,} versions failed."
             notes[text] = "yellow" if count.failed else ""
+        if dataset.cursor and dataset.compared_to:
+            age = duration((status.time - dataset.compared_to).total_seconds())
+            notes[f"{dataset.name}: deletes are as of its last full reload, {age} ago."] = ""
         if dataset.originals:
             notes[f"{dataset.name}: {dataset.originals:,} versions have a value in hdr__originals."] = ""
     for run in filter(None, (pipe.last_run for pipe in status.pipes)):

@@ -10,6 +10,7 @@ from tasks.storage.apply.change_files import read_changes
 from tasks.storage.apply.plan import Operation, is_irreplaceable
 from tasks.storage.apply.read_end import ReadEnding, Window
 from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.newer_rows import store_newer_rows
 from tasks.storage.target.writer import PairWriter
 
 
@@ -35,7 +36,11 @@ def write_operation(
     for entry in (action.entry for action in operation.actions):
         if isinstance(entry, Loaded):
             with tempfile.TemporaryDirectory(dir=writer.tables.scratch) as scratch:
-                writer.load(layout, entry, LoadRows(landing, entry.columns, entry.files, Path(scratch), keyring))
+                rows = LoadRows(landing, entry.columns, entry.files, Path(scratch), keyring)
+                if entry.by_cursor:
+                    store_newer_rows(writer, layout, entry, rows)
+                else:
+                    writer.load(layout, entry, rows)
         elif isinstance(entry, Truncated):
             writer.delete_all(layout, "D", entry.time)
         else:
