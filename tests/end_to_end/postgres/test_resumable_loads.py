@@ -1,0 +1,202 @@
+"""Loads and reloads in tiny chunks, with things happening between the chunks."""
+
+import json
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.chunks import BetweenChunks
+from tests.support.leaks import leaks
+from tests.support.servers import wait_until
+from tests.support.traffic import metered
+
+ROWS = 2000
+TABLE = f"""CREATE TABLE t(id int PRIMARY KEY, n int, v text, big text);
+ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+INSERT INTO t SELECT g, 0, 'word' || repeat('.', 100), CASE WHEN g IN (1, 2, 3, {ROWS - 1}, {ROWS})
+    THEN repeat(g::text, 3000) END FROM generate_series(1, {ROWS}) g; ANALYZE t"""
+
+
+@pytest.fixture
+def chunks(pipeline, monkeypatch):
+    """The table takes about twenty."""
+    pipeline.db(TABLE)
+    pipeline.configure(chunk_size="20kB", load_workers=1)
+    return BetweenChunks(monkeypatch)
+
+
+def versions(pipeline, id_, *columns):
+    return [(each[0], *each[2:]) for each in pipeline.changes("t", "id", *columns) if each[1] == id_]
+
+
+def reloads(pipeline):
+    return [each for each in pipeline.events() if each.startswith("Read ")]
+
+
+def ask_for_a_reload(pipeline):
+    pipeline.project.onboardings[0].zone().request("public.t", "a test asked")
+
+
+@contextmanager
+def paused_reload(pipeline, chunks):
+    paused, resumed = chunks.pause_after(5)
+    ask_for_a_reload(pipeline)
+    with pipeline.daemon_in_a_thread():
+        try:
+            assert paused.wait(60)
+            yield resumed
+        finally:
+            resumed.set()
+
+
+def test_a_killed_load_reads_only_what_it_lacks(pipeline, chunks):
+    with metered(pipeline) as traffic:
+        for visit in (6, 6):
+            failpoint = {"LAKEHOUSE_FAILPOINT": f"load_file_written:{visit}"}
+            pipeline.cli("run", "--once", env=failpoint, status=-signal.SIGKILL)
+        assert pipeline.catalog.list_namespaces() == []
+        pipeline.sync()
+        assert ROWS <= traffic.take().count("word") <= ROWS * 1.3
+    assert chunks.count < 15
+    pipeline.assert_equal()
+    assert [each[0] for each in pipeline.changes()] == ["L"] * ROWS
+
+
+@pytest.mark.parametrize("kind", ["walsender", "client backend"])
+def test_a_lost_connection_costs_only_the_chunks_in_flight(pipeline, chunks, kind):
+    cut = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+             WHERE datname = current_database() AND backend_type = %s AND pid <> pg_backend_pid()"""
+    chunks.after(12, lambda: pipeline.db(cut, [kind]))
+    with metered(pipeline) as traffic:
+        assert traffic.of(pipeline.sync).count("word") <= ROWS * 1.2
+    assert chunks.all_ran
+    pipeline.assert_equal()
+
+
+def test_harmless_ddl_costs_only_the_chunks_in_flight(pipeline, chunks):
+    pipeline.db("ALTER TABLE t ADD gone int, ADD s varchar(5)")
+    chunks.after(4, lambda: pipeline.db("UPDATE t SET n = 1 WHERE id = 1; ALTER TABLE t ADD c int"))
+    chunks.after(9, lambda: pipeline.db("ALTER TABLE t RENAME v TO w; UPDATE t SET c = 7 WHERE id = 2"))
+    chunks.after(14, lambda: pipeline.db("ALTER TABLE t ADD d int DEFAULT 9, DROP gone, ALTER s TYPE text"))
+    with metered(pipeline) as traffic:
+        assert traffic.of(pipeline.sync).count("word") <= ROWS * 1.4
+    assert chunks.all_ran
+    pipeline.assert_equal()
+    assert versions(pipeline, 2, "c") == [("L", None), ("U", 7)]
+
+
+def test_a_rewrite_begins_the_load_again(pipeline, chunks):
+    chunks.after(8, lambda: pipeline.db("DELETE FROM t WHERE id % 3 = 0") or pipeline.db("VACUUM FULL t"))
+    pipeline.sync()
+    pipeline.assert_equal()
+
+
+@pytest.mark.parametrize("write_mode", ["merge_on_read", "copy_on_write"])
+def test_rows_that_change_during_a_first_load_are_stored_once(pipeline, chunks, write_mode):
+    pipeline.configure(write_mode=write_mode)
+    # The first rows have been read by then, and the last ones not.
+    writes = f"""UPDATE t SET n = 1 WHERE id IN (1, {ROWS}, {ROWS - 2}); UPDATE t SET n = 2 WHERE id = {ROWS};
+        DELETE FROM t WHERE id IN (4, {ROWS - 4}); UPDATE t SET id = -id WHERE id IN (2, {ROWS - 1})"""
+    chunks.after(5, lambda: pipeline.db(writes))
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert versions(pipeline, 1, "n", "big") == [("L", 0, "1" * 3000), ("U", 1, "1" * 3000)]
+    assert versions(pipeline, ROWS - 2, "n") == [("U", 1)]
+    assert versions(pipeline, ROWS, "n", "big") == [("i", 2, str(ROWS) * 3000)]
+    assert [each[0] for each in versions(pipeline, 4)] == ["L", "D"]
+    assert len(reloads(pipeline)) == 1
+    assert pipeline.dataset().rows == ROWS - 2
+
+
+def test_a_row_that_never_rests_gets_its_unsent_value(pipeline, chunks):
+    chunks.before_each = lambda: pipeline.db(f"UPDATE t SET n = n + 1 WHERE id = {ROWS}")
+    pipeline.sync()
+    pipeline.assert_equal()
+    # In the first commit, and so never missing.
+    assert len(pipeline.table().snapshots()) == 1
+
+
+def test_a_load_waits_only_for_its_own_tables_writers(pipeline, chunks):
+    pipeline.db("CREATE TABLE other(id int PRIMARY KEY)")
+    pipeline.configure(include=["public.other"], chunk_size=None)
+    pipeline.sync()
+    pipeline.configure(include=["public.%"])
+    with pipeline.db.connect(autocommit=False) as stranger, pipeline.db.connect(autocommit=False) as writer:
+        stranger.execute("INSERT INTO other VALUES (1)")
+        writer.execute("UPDATE t SET n = 5 WHERE id = 7")
+        with pipeline.daemon_in_a_thread():
+            wait_until(lambda: any(each.name == "public.t" and each.waiting_for for each in pipeline.status().datasets))
+            writer.commit()
+            wait_until(lambda: pipeline.is_equal("public.t"))
+
+
+def test_changes_reach_a_table_while_it_is_reloaded_and_upkeep_keeps_its_chunks(pipeline, chunks):
+    pipeline.sync()
+    with paused_reload(pipeline, chunks) as resumed:
+        pipeline.db(f"UPDATE t SET n = 1 WHERE id IN (1, {ROWS}); DELETE FROM t WHERE id = 4")
+        wait_until(pipeline.is_equal)
+        assert 0 < wait_until(lambda: pipeline.dataset().load_share) < 0.5
+    pipeline.upkeep()
+    before = chunks.count
+    pipeline.sync()
+    assert chunks.count - before < 18
+    pipeline.assert_equal()
+    assert pipeline.changes("t", "id")[ROWS:] == [("U", 1), ("U", ROWS), ("D", 4)]
+    assert len(reloads(pipeline)) == 2
+
+
+def test_after_a_gap_no_version_takes_an_unsent_value_from_a_stale_row(pipeline, chunks):
+    pipeline.sync()
+    pipeline.db.await_idle_slots()
+    pipeline.db("SELECT pg_drop_replication_slot(%s)", pipeline.db.slots())
+    pipeline.db(f"UPDATE t SET big = repeat('x', 3000) WHERE id IN (1, {ROWS}); DELETE FROM t WHERE id = 9")
+    chunks.after(5, lambda: pipeline.db(f"UPDATE t SET n = 1 WHERE id IN (1, {ROWS})"))
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert versions(pipeline, 1, "n", "big") == [("L", 0, "1" * 3000), ("u", 1, "x" * 3000)]
+
+
+def test_a_reload_mends_a_stale_value_in_a_row_that_changes_meanwhile(pipeline, chunks):
+    pipeline.sync()
+    pipeline.db("ALTER TABLE t ALTER big TYPE text USING 'new' || big; ALTER TABLE t ALTER big SET STORAGE EXTERNAL")
+    pipeline.db("UPDATE t SET big = (SELECT string_agg(md5(g::text), '') FROM generate_series(1, 200) g) WHERE id = 3")
+    chunks.before_each = lambda: pipeline.db("UPDATE t SET n = n + 1 WHERE id IN (1, 3)")
+    pipeline.sync()
+    pipeline.assert_equal()
+
+
+def test_a_table_that_is_rolled_back_during_its_reload_needs_no_second_one(pipeline, chunks):
+    pipeline.configure(history=False)
+    pipeline.sync()
+    loaded = pipeline.table().current_snapshot().snapshot_id
+    with paused_reload(pipeline, chunks):
+        pipeline.db("UPDATE t SET n = 1 WHERE id IN (1, 5); DELETE FROM t WHERE id = 4")
+        wait_until(pipeline.is_equal)
+    pipeline.table().manage_snapshots().rollback_to_snapshot(loaded).commit()
+    pipeline.sync()
+    pipeline.assert_equal()
+
+
+def test_a_row_that_is_forgotten_during_a_reload_is_in_none_of_its_chunks(pipeline, chunks):
+    pipeline.db("UPDATE t SET v = 'a secret' WHERE id = 4; CLUSTER t USING t_pkey")
+    pipeline.sync()
+    with paused_reload(pipeline, chunks):
+        pipeline.db("DELETE FROM t WHERE id = 4")
+        wait_until(pipeline.is_equal)
+    pipeline.cli("forget", "public.t", "4")
+    assert not leaks(pipeline.folder, "a secret")
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert not leaks(pipeline.folder, "a secret")
+
+
+def test_status_shows_the_share_done(pipeline, chunks):
+    paused, resumed = chunks.pause_after(10)
+    with pipeline.daemon_in_a_thread():
+        assert paused.wait(60)
+        wait_until(lambda: (pipeline.dataset().load_share or 0) > 0.3)
+        [shown] = json.loads(pipeline.cli("status", "--json", status=None).stdout)["datasets"]
+        assert (shown["state"], 0.3 < shown["load_share"] < 0.8) == ("loading", True)
+        assert "%" in pipeline.cli("status", status=None).stdout
+        resumed.set()
