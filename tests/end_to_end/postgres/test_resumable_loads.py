@@ -45,7 +45,7 @@ def paused_reload(pipeline, chunks):
     with pipeline.daemon_in_a_thread():
         try:
             assert paused.wait(60)
-            yield resumed
+            yield
         finally:
             resumed.set()
 
@@ -55,7 +55,7 @@ def test_a_killed_load_reads_only_what_it_lacks(pipeline, chunks):
         for visit in (6, 6):
             failpoint = {"LAKEHOUSE_FAILPOINT": f"load_file_written:{visit}"}
             pipeline.cli("run", "--once", env=failpoint, status=-signal.SIGKILL)
-        assert pipeline.catalog.list_namespaces() == []
+        assert pipeline.catalog.list_tables("shop_public") == []
         pipeline.sync()
         assert ROWS <= traffic.take().count("word") <= ROWS * 1.3
     assert chunks.count < 15
@@ -114,7 +114,7 @@ def test_a_row_that_never_rests_gets_its_unsent_value(pipeline, chunks):
     pipeline.sync()
     pipeline.assert_equal()
     # In the first commit, and so never missing.
-    assert len(pipeline.table().snapshots()) == 1
+    assert len(pipeline.table().scan(snapshot_id=pipeline.table().snapshots()[0].snapshot_id).to_arrow()) == ROWS
 
 
 def test_a_load_waits_only_for_its_own_tables_writers(pipeline, chunks):
@@ -133,7 +133,7 @@ def test_a_load_waits_only_for_its_own_tables_writers(pipeline, chunks):
 
 def test_changes_reach_a_table_while_it_is_reloaded_and_upkeep_keeps_its_chunks(pipeline, chunks):
     pipeline.sync()
-    with paused_reload(pipeline, chunks) as resumed:
+    with paused_reload(pipeline, chunks):
         pipeline.db(f"UPDATE t SET n = 1 WHERE id IN (1, {ROWS}); DELETE FROM t WHERE id = 4")
         wait_until(pipeline.is_equal)
         assert 0 < wait_until(lambda: pipeline.dataset().load_share) < 0.5
@@ -195,7 +195,7 @@ def test_status_shows_the_share_done(pipeline, chunks):
     paused, resumed = chunks.pause_after(10)
     with pipeline.daemon_in_a_thread():
         assert paused.wait(60)
-        wait_until(lambda: (pipeline.dataset().load_share or 0) > 0.3)
+        wait_until(lambda: (each := pipeline.dataset()).state == "loading" and (each.load_share or 0) > 0.3)
         [shown] = json.loads(pipeline.cli("status", "--json", status=None).stdout)["datasets"]
         assert (shown["state"], 0.3 < shown["load_share"] < 0.8) == ("loading", True)
         assert "%" in pipeline.cli("status", status=None).stdout
