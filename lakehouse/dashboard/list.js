@@ -19,6 +19,12 @@ function urgency(dataset) {
 }
 
 export function progress(dataset) {
+  if (dataset.load_share) {
+    const left = dataset.load_seconds_left == null ? "" : `, ${duration(dataset.load_seconds_left)} left`;
+    const done = h("progress", { max: 1, "aria-label": "Share loaded" });
+    done.setAttribute("value", dataset.load_share);
+    return h("span.row.start", badge(dataset.state), done, h("span.note", `${Math.floor(dataset.load_share * 100)}%${left}`));
+  }
   if (dataset.load_rows == null) return [badge(dataset.state), dataset.has_left_cdc && [" ", h("span.badge.warn", "left CDC")]];
   const max = Math.max(dataset.load_estimate ?? 0, dataset.load_rows + 1);
   const bar = h("progress", { max, "aria-label": "Rows loaded" });

@@ -84,6 +84,8 @@ class DatasetStatus(_Counts, _Freshness):
     load_reason: str | None
     load_rows: int | None
     load_estimate: int | None
+    load_share: float | None = Field(default=None, description="How much of a load is safely done, from 0 to 1.")
+    load_seconds_left: float | None = Field(default=None, description="At the pace of its reading so far.")
     loaded_at: datetime | None
     waiting_for: str | None
     rejected: int = Field(default=0, description="For a rejects table: the messages that could not be decoded.")

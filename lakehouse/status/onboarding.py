@@ -248,6 +248,8 @@ class OnboardingStatus:
             load_reason=state.load_request.reason if state and state.load_request else None,
             load_rows=landed.loaded_rows if is_loading else None,
             load_estimate=landed.estimated_rows if is_loading else None,
+            load_share=state.read.share if state and state.read else None,
+            load_seconds_left=landed.seconds_left if is_loading else None,
             loaded_at=_moment(state.loaded_at / 1e6) if state and state.loaded_at else None,
             waiting_for=landed.waiting_for if is_loading else f"the first message of {name}" if is_blank else None,
             rejected=rejected,

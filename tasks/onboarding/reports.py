@@ -52,8 +52,6 @@ class DatasetReport(BaseModel, frozen=True):
     loaded_rows: int | None = None
     """Set while a load is under way."""
     estimated_rows: int | None = None
-    share: float | None = None
-    """How much of a load in chunks is on record, from 0 to 1."""
     seconds_left: float | None = None
     waiting_for: str | None = None
     passed: ApplyPosition = START

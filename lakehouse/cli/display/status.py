@@ -132,6 +132,9 @@ def _notes(status: Status) -> Iterator[Text]:
 
 
 def _progress(dataset: DatasetStatus) -> Text:
+    if dataset.load_share:
+        left = "" if dataset.load_seconds_left is None else f", {duration(dataset.load_seconds_left)} left"
+        return state_label(dataset.state) + Text(f" {int(dataset.load_share * 100)}%{left}")
     if dataset.load_rows is None:
         return state_label(dataset.state)
     estimate = f" of about {dataset.load_estimate:,}" if dataset.load_estimate else ""

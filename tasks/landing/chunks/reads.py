@@ -145,7 +145,6 @@ class ChunkedReads:
             problem=problem,
             loaded_rows=read.rows + (load.run.rows if load else 0),
             estimated_rows=dataset.schema_version.dataset.estimated_rows if dataset.schema_version else None,
-            share=read.share,
             seconds_left=seconds_left(load.first_share, read.share, time.monotonic() - load.began) if load else None,
             waiting_for=load.run.waiting_for if load else None,
         )
