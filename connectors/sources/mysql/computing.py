@@ -13,7 +13,7 @@ from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql import results
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import MysqlConnection, MysqlServer, ServerError, quoted
-from connectors.sources.mysql.generated import Formula, formulas_of
+from connectors.sources.mysql.generated import VirtualFormula, formulas_of
 from connectors.sources.mysql.images import INSERT, Images
 from connectors.sources.mysql.routes import MysqlRoute
 from connectors.sources.mysql.table_map import Name
@@ -68,7 +68,9 @@ class VirtualColumns:
             self._connection.discard()
             self._connection = None
 
-    def _computed(self, version: SchemaVersion, name: str, formula: Formula, inputs: pa.Array) -> list[Rows] | None:
+    def _computed(
+        self, version: SchemaVersion, name: str, formula: VirtualFormula, inputs: pa.Array
+    ) -> list[Rows] | None:
         columns = tuple(each for each in version.wanted.columns if each.name == name)
         alone = version.model_copy(update={"wanted": Schema(columns=columns)})
         self._connection = connection = self._connection or self._server.connect()
@@ -90,7 +92,7 @@ class VirtualColumns:
         return answer
 
 
-def _inputs(route: MysqlRoute, formula: Formula, images: Images) -> pa.Array | None:
+def _inputs(route: MysqlRoute, formula: VirtualFormula, images: Images) -> pa.Array | None:
     """For each inserted or updated row, a JSON array of its inputs' text."""
     rows = np.flatnonzero(images.is_after | (images.operations == INSERT))
     layout = route.version.dataset.layout
@@ -109,7 +111,7 @@ def _inputs(route: MysqlRoute, formula: Formula, images: Images) -> pa.Array | N
     )
 
 
-def _queries(alone: SchemaVersion, formula: Formula, inputs: pa.Array) -> Iterator[str]:
+def _queries(alone: SchemaVersion, formula: VirtualFormula, inputs: pa.Array) -> Iterator[str]:
     """Each leaves out a row whose value does not fit its column."""
     typed = (f"{quoted(name)} {type_} PATH '$[{at}]'" for at, (name, type_) in enumerate(formula.inputs.items()))
     columns = f"{_PLACE} FOR ORDINALITY, {', '.join(typed)}"

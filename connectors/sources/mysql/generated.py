@@ -42,7 +42,7 @@ _CHARSETS = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii")
 _TEXT_BYTES = 65_535
 
 
-class Formula(NamedTuple):
+class VirtualFormula(NamedTuple):
     """How a virtual column is computed outside its table, as SQL."""
 
     value: str
@@ -53,11 +53,11 @@ class Formula(NamedTuple):
     """By column name: its type."""
 
 
-def formulas_of(dataset: Dataset) -> dict[str, Formula]:
-    return {name: Formula(*each) for name, each in dataset.detail.get("computed", {}).items()}
+def formulas_of(dataset: Dataset) -> dict[str, VirtualFormula]:
+    return {name: VirtualFormula(*each) for name, each in dataset.detail.get("computed", {}).items()}
 
 
-def formula_for(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_mariadb: bool) -> Formula | None:
+def formula_for(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_mariadb: bool) -> VirtualFormula | None:
     """None unless it is sure to give what a read of this virtual column gives."""
     parsed = _parsed(column, columns, is_mariadb=is_mariadb)
     if parsed is None or not column.is_virtual or not parsed.text.isascii() or not parsed.inputs:
@@ -78,7 +78,7 @@ def formula_for(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_maria
         for each in parsed.inputs
     }
     conversion = _conversion(column, parsed)
-    return Formula(*conversion, types) if conversion else None
+    return VirtualFormula(*conversion, types) if conversion else None
 
 
 def depends_on_session(column: MysqlColumn, columns: Sequence[MysqlColumn], *, is_mariadb: bool) -> bool:

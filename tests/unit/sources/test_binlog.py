@@ -7,6 +7,7 @@ import pytest
 
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.mysql.charsets import Charsets
+from connectors.sources.mysql.computing import VirtualColumns
 from connectors.sources.mysql.decoding import Decoding
 from connectors.sources.mysql.images import RowEvent
 from connectors.sources.mysql.positions import BinlogResumeToken
@@ -52,7 +53,7 @@ class Replay:
     def decode(self, events, dataset=None):
         dataset = dataset or self.dataset
         routes = MysqlRoutes({"shop.t": [SchemaVersion(dataset=dataset, wanted=dataset.layout)]}, lambda name: name)
-        decoding = Decoding(routes, Charsets(None), self.table_map, {})
+        decoding = Decoding(routes, Charsets(None), self.table_map, {}, VirtualColumns(None, Charsets(None)))
         for event in events:
             decoding.add_rows(event)
         decoding.finish()
