@@ -33,7 +33,11 @@ class SourceKind:
 
 KINDS = (
     SourceKind(
-        "postgres", "PostgresSource", ("postgresql", "postgres"), retaining_identity=r"database .* of system -?\d+"
+        "postgres",
+        "PostgresSource",
+        ("postgresql", "postgres"),
+        retaining_identity=r"database .* of system -?\d+",
+        reads_replicas=True,
     ),
     SourceKind("mysql", "MysqlSource", ("mysql", "mariadb"), reads_replicas=True),
     SourceKind("kafka", "KafkaSource", ("kafka",), has_schemas=False, dataset_noun="topic"),

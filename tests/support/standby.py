@@ -46,7 +46,8 @@ class Standby(ThrowawayPostgres):
         return ask(self, sql, parameters, database)
 
     def catch_up(self):
-        [(end,)] = ask(self.primary, "SELECT pg_current_wal_flush_lsn()::text")
+        ends = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END"
+        [(end,)] = ask(self.primary, f"SELECT {ends}::text")
         wait_until(lambda: self("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", [end])[0][0])
 
     @contextmanager

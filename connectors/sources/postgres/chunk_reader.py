@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -11,12 +12,13 @@ from connectors.sources.capabilities.read import Waiting
 from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.postgres import heaps, wal
 from connectors.sources.postgres.chunks import Sessions, copied_rows, lock, require_signatures, table_name
-from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
+from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.keys import rows_with_keys
 from connectors.sources.postgres.ranges import Pages, ResumeToken, pages_in
+from connectors.sources.postgres.row_server import RowServer
 from connectors.sources.postgres.writers import Writers
 from connectors.sources.problems import altered
-from connectors.types.batch import Rows
+from connectors.types.batch import Position, Rows
 
 _LATEST = "ISOLATION LEVEL READ COMMITTED READ ONLY"
 _OIDS = "SELECT name, to_regclass(name)::oid FROM unnest(%s::text[]) name"
@@ -25,13 +27,17 @@ _OIDS = "SELECT name, to_regclass(name)::oid FROM unnest(%s::text[]) name"
 class _Chunks(Sessions):
     """The reads themselves, which need nothing but a server."""
 
+    def __init__(self, rows: RowServer) -> None:
+        super().__init__(rows.server)
+        self._rows = rows
+
     @contextmanager
     def read_range(self, version: SchemaVersion, start: ReadStart, part: Range) -> Iterator[OpenChunk]:
-        pages = pages_in(part.scope)
+        described_at, _, listed = part.scope.partition("/")
+        pages = pages_in(listed)
         if any(str(each.oid) not in version.dataset.detail["signatures"] for each in pages):
             raise altered(version.dataset.name)
-        with self.session(version) as connection:
-            position, time = wal.watermark(connection)
+        with self._snapshot(version, max(start.position, int(described_at))) as (connection, position, time):
             scope = heaps.rows_in(connection, version, pages) if pages else None
             if scope:
                 # Statistics that are far out could make the planner scan the whole heap for each range.
@@ -45,13 +51,22 @@ class _Chunks(Sessions):
     def read_keys(self, version: SchemaVersion, start: ReadStart, keys: Sequence[pa.Array]) -> Iterator[OpenChunk]:
         dataset, name = version.dataset, table_name(version)
         table = f"ONLY {name}" if dataset.kind == "table" else name
-        with self.session(version) as connection:
-            position, time = wal.watermark(connection)
+        described_at = self._rows.position_describing(dataset)
+        with self._snapshot(version, max(start.position, described_at)) as (connection, position, time):
             scope = rows_with_keys(connection, version, table, keys)
             connection.take_bytes_as_stored()
             lock(connection, version, table)
             self._require_unaltered(version, list(dataset.detail["signatures"]))
             yield _open(connection, version, scope, {name: dataset.detail["oid"]}, position, time)
+
+    @contextmanager
+    def _snapshot(self, version: SchemaVersion, since: Position) -> Iterator[tuple[PostgresConnection, Position, int]]:
+        """A transaction that sees every commit before `since`, with its high watermark and time."""
+        waiting = self._rows.while_it_replays(self._require_not_cancelled)
+        with self.session(version, first=partial(self._rows.await_replayed, since, waiting)) as connection:
+            position, time = wal.watermark(connection)
+            self._rows.check()
+            yield connection, max(position, since), time
 
     def _require_unaltered(self, version: SchemaVersion, oids: Sequence[str], pages: Sequence[Pages] = ()) -> None:
         """Under the chunk's locks, but in a later snapshot: the chunk's own misses DDL that it waited for."""
@@ -66,12 +81,23 @@ class PostgresChunkReader(_Chunks, ChunkReader):
 
     is_portable = True
 
-    def __init__(self, server: PostgresServer, writers: Writers) -> None:
-        super().__init__(server)
+    def __init__(self, rows: RowServer, writers: Writers) -> None:
+        super().__init__(rows)
         self._writers = writers
+        self._source = Sessions(rows.source) if rows.is_replica else self
 
     def __reduce__(self) -> tuple[type["_Visit"], tuple[SourceContext]]:
-        return _Visit, (self._server.context,)
+        return _Visit, (self._rows.context,)
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self._source is not self:
+            self._source.cancel()
+
+    def close(self) -> None:
+        super().close()
+        if self._source is not self:
+            self._source.close()
 
     def begin(self, version: SchemaVersion, waiting: Waiting) -> ReadStart:
         def tell(reason: str) -> None:
@@ -80,20 +106,23 @@ class PostgresChunkReader(_Chunks, ChunkReader):
 
         dataset = version.dataset
         self._writers.await_published(dataset.detail["oid"], dataset.name, tell)
-        with self.session(version, _LATEST) as connection:
-            position, time = wal.watermark(connection)
-            wal.make_durable(connection, position)
+        position, time = wal.durable_watermark(self._rows.source)
         # A commit is in the log before it is visible: for as long as a synchronous standby takes to confirm it.
         self._writers.await_open(dataset.detail["oid"], dataset.name, tell)
-        # The ranges would miss a partition that the schema version lacks.
-        self._require_unaltered(version, list(dataset.detail["signatures"]))
+        with self._source.session(version, _LATEST) as connection:
+            # The ranges would miss a partition that the schema version lacks.
+            require_signatures(connection, version, list(dataset.detail["signatures"]))
+        self._rows.check()
+        self._rows.await_replayed(self._rows.position_describing(dataset, position) or position, tell)
         return ReadStart(position, time)
 
     def next_range(
         self, version: SchemaVersion, parts: Sequence[str] | None, resume_token: str | None, size: int
     ) -> Range:
-        with self.session(version, _LATEST) as connection:
-            return heaps.next_range(connection, version, parts, ResumeToken.parse(resume_token), size)
+        # Never on a replica, whose heap may not have grown to what it was at the read's start.
+        with self._source.session(version, _LATEST) as connection:
+            part = heaps.next_range(connection, version, parts, ResumeToken.parse(resume_token), size)
+        return replace(part, scope=f"{self._rows.position_describing(version.dataset)}/{part.scope}")
 
 
 @dataclass(frozen=True)
@@ -114,7 +143,7 @@ class _Visit:
 
     @contextmanager
     def _chunks(self) -> Iterator[_Chunks]:
-        with closing(PostgresServer(self.context)) as server, closing(_Chunks(server)) as chunks:
+        with closing(RowServer(self.context)) as rows, closing(_Chunks(rows)) as chunks:
             yield chunks
 
 
@@ -123,7 +152,7 @@ def _open(
     version: SchemaVersion,
     scope: str | None,
     names: Mapping[str, int],
-    position: int,
+    position: Position,
     time: int,
 ) -> OpenChunk:
     """`scope` is what follows FROM, or None if there is nothing to read. It has `names`, which must keep their OIDs."""

@@ -60,14 +60,20 @@ class Sessions(Cancellable):
             connection.close()
 
     @contextmanager
-    def session(self, version: SchemaVersion, modes: str = READ_MODES) -> Iterator[PostgresConnection]:
-        """A transaction, which is rolled back at the end."""
+    def session(
+        self,
+        version: SchemaVersion,
+        modes: str = READ_MODES,
+        first: Callable[[PostgresConnection], None] = lambda connection: None,
+    ) -> Iterator[PostgresConnection]:
+        """A transaction, which is rolled back at the end. `first` runs before it begins."""
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._server.connect()
         interrupt = partial(connection.cancel_safe, timeout=2)
         try:
             with connection.closed_on_error(f"read {version.dataset.name}"), self._interruptible(interrupt):
+                first(connection)
                 connection.begin(modes, self._name)
                 yield connection
                 if connection.closed or connection.info.transaction_status == pq.TransactionStatus.ACTIVE:

@@ -85,6 +85,8 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     """The process that serves its current transaction."""
     is_proxied: bool
     """Whether something else answered for the server. A pooler makes up the process id that it gives at login."""
+    was_standby: bool
+    """When it was made. Its server may have been promoted since."""
     settings: Mapping[str, str]
     """What `pin` applies."""
     codec = "utf-8"
@@ -225,7 +227,8 @@ class PostgresServer:
                 )
             settings = {k: v for k, v in _PINNED.items() if k != "transaction_timeout" or version >= 17}
             connection.settings = {**settings, "application_name": self._application}
-            [(connection.backend,)] = connection.execute("SELECT pg_catalog.pg_backend_pid()")
+            query = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery()"
+            [(connection.backend, connection.was_standby)] = connection.execute(query)
             connection.is_proxied = connection.backend != connection.info.backend_pid
             if not connection.is_proxied:
                 # These matter between transactions too, and the session is ours alone.
@@ -237,12 +240,11 @@ class PostgresServer:
     def transaction(self, doing: str, modes: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[PostgresConnection]:
         """On the shared connection, for one thread at a time."""
         with self._lock:
-            if self._shared is None or self._shared.closed:
-                self._shared = self.connect()
-            with self._shared.closed_on_error(doing):
-                self._shared.begin(modes)
-                yield self._shared
-                self._shared.commit()
+            shared = self._connected()
+            with shared.closed_on_error(doing):
+                shared.begin(modes)
+                yield shared
+                shared.commit()
 
     def run(self, statement: str, doing: str) -> None:
         with self.transaction(doing) as connection:
@@ -251,6 +253,16 @@ class PostgresServer:
     def is_proxied(self) -> bool:
         with self.transaction("start a session") as connection:
             return connection.is_proxied
+
+    def is_standby(self) -> bool:
+        with self._lock:
+            was_standby = self._connected().was_standby
+        return was_standby and self.ask("SELECT pg_is_in_recovery()") == [(True,)]
+
+    def version(self) -> int:
+        """Such as 160010 for 16.10."""
+        with self._lock:
+            return self._connected().info.server_version
 
     def hosting(self) -> Hosting:
         return recognise([sign for (sign,) in self.ask(FIND_SIGNS, [SIGNS])])
@@ -280,6 +292,11 @@ class PostgresServer:
             if self._shared is not None:
                 self._shared.close()
 
+    def _connected(self) -> PostgresConnection:
+        if self._shared is None or self._shared.closed:
+            self._shared = self.connect()
+        return self._shared
+
     def _failure(self, error: psycopg.Error, doing: str) -> LakehouseError:
         state = error.sqlstate or ""
         if state.startswith(("22", "23", "P0")):
@@ -295,6 +312,12 @@ class PostgresServer:
             return from_pooler
         if isinstance(error, errors.LockNotAvailable):
             return TransientError(cause, f"Another session held a lock for over {LOCK_WAIT}. Try again.")
+        if "conflict with recovery" in said:
+            return TransientError(
+                cause, "Try again. If it recurs, set hot_standby_feedback = on, or raise max_standby_streaming_delay."
+            )
+        if isinstance(error, errors.FeatureNotSupported) and "during recovery" in said:
+            return LakehouseError(cause, "A standby lacks unlogged tables. Connect to the primary, or exclude it.")
         if isinstance(error, errors.ConfigurationLimitExceeded):
             return LakehouseError(cause, redact(error.diag.message_hint or "Raise that limit for our role."))
         if isinstance(error, errors.InsufficientPrivilege):

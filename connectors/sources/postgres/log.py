@@ -8,8 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 
-import psycopg
-
 from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.failpoints import Failpoint
 from connectors.sources.capabilities.chunks import ChunkedLog, ChunkReader
@@ -17,10 +15,12 @@ from connectors.sources.capabilities.log_options import CapturingLog, RetainingL
 from connectors.sources.capabilities.read import Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
 from connectors.sources.contract import Dataset
-from connectors.sources.postgres import readiness, replication
+from connectors.sources.postgres import readiness, replication, standby_source
 from connectors.sources.postgres.catalog import PostgresCatalog
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication, drop_publication
+from connectors.sources.postgres.row_server import RowServer
+from connectors.sources.postgres.timelines import fork_of, timeline_of
 from connectors.sources.postgres.writers import Writers
 from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Position
@@ -30,10 +30,14 @@ _RELEASE_WAIT = 5.0
 _FIRST_SOUND_VERSIONS = {14: 140019, 15: 150014, 16: 160010, 17: 170006}
 """Before these, a WAL sender that decodes a transaction which wrote to a table while that was being published
 may go on believing that the table is not published, and leave out its changes."""
+# Through JSON, it is no error that older versions lack a column.
 _SLOT = """
 SELECT confirmed_flush_lsn::text, active_pid, wal_status = 'lost',
-       (pg_current_wal_lsn() - restart_lsn)::bigint
-FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()
+       (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+        - restart_lsn)::bigint,
+       coalesce(to_jsonb(s) ->> 'conflicting', 'false')::bool,
+       coalesce(to_jsonb(s) ->> 'synced', 'false')::bool AND pg_is_in_recovery()
+FROM pg_replication_slots s WHERE slot_name = %s AND database = current_database()
 """
 
 
@@ -43,13 +47,21 @@ class _Slot:
     reader: int | None
     lost: bool
     retained_bytes: int | None
+    conflicts: bool
+    is_copy: bool
+    """Whether it is a standby's copy of the primary's failover slot."""
 
 
 class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog):
     """Logical decoding of the WAL, through one publication and one replication slot."""
 
-    def __init__(self, catalog: PostgresCatalog, slot: str, publication: OwnPublication | GivenPublication) -> None:
+    def __init__(
+        self, catalog: PostgresCatalog, rows: RowServer, slot: str, publication: OwnPublication | GivenPublication
+    ) -> None:
         self._server = catalog.server
+        self._rows = rows
+        self._timeline = 0
+        """As of the last check of continuity."""
         self._catalog = catalog
         self._slot_name = slot
         self._publication = publication
@@ -62,11 +74,15 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
     def check_capturable(self, datasets: Sequence[Dataset]) -> None:
         self._require_no_pooler()
         checks = readiness.checks(self._server, has_slot=self._slot() is not None)
+        if self._is_fit_standby():
+            checks.append(partial(standby_source.require_feedback, self._server, self._slot_name))
         require_all(*checks, lambda: self._publication.check(datasets))
 
     def capture(self, datasets: Sequence[Dataset]) -> Mapping[str, LakehouseError]:
         if datasets:
             self._require_no_pooler()
+        if datasets and self._is_fit_standby():
+            self._writers.note_publications()
         # Each time, since the setting can change while we stream.
         readiness.require_not_synchronous(self._server)
         self._remove_former_publication()
@@ -80,8 +96,8 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         if self._slot():
             return
         with replication.connect(self._server) as connection:
-            # A failover slot is copied to standbys that are set up for it.
-            modern = connection.info.server_version >= 170_000
+            # A failover slot is copied to standbys that are set up for it. A standby cannot have one.
+            modern = connection.info.server_version >= 170_000 and not connection.was_standby
             options = "(SNAPSHOT 'nothing', FAILOVER true)" if modern else "NOEXPORT_SNAPSHOT"
             clause = f"{quoted(self._slot_name)} LOGICAL pgoutput {options}"
             replication.create_slot(connection, clause, waiting)
@@ -92,22 +108,33 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         return [*self._drop_slot(), *self._publication.remove(), *self._remove_former_publication()]
 
     def check_continuity(self, lineage: str | None, position: Position | None, resume_token: str | None) -> Continuity:
+        is_standby = self._is_fit_standby()
         self._streamed_publication = self._publication_oid()
-        timeline, end = self._timeline()
+        timeline, end = timeline_of(self._server)
+        self._timeline = timeline
         token = f"{self._streamed_publication}:{timeline}"
         slot = self._unused_slot()
         was_publication, _, was_timeline = (lineage or token).partition(":")
+        earlier = int(was_timeline)
         if position is None:
             # Nothing depends on the slot yet, and it might be older than the publication.
             gap = None
         elif slot is None:
             gap = "the replication slot was gone"
+        elif slot.conflicts:
+            gap = "the standby had invalidated the replication slot, since its primary removed what that needed"
         elif slot.lost:
             gap = "the server had removed log that the replication slot needed"
         elif not token.startswith(f"{was_publication}:"):
             # Changes from before a publication existed cannot be decoded, and would block the slot.
             gap = "the publication was replaced"
-        elif (shared := end if int(was_timeline) == timeline else self._fork(timeline, int(was_timeline))) is None:
+        elif is_standby and (timeline < earlier or (timeline == earlier and end < position)):
+            # After a restart it opens before it has replayed all that it had.
+            raise TransientError(
+                f"The standby {self._server.name} has not yet replayed the log up to our last record.",
+                "Check that it receives its primary's log.",
+            )
+        elif (shared := end if earlier == timeline else fork_of(self._server, timeline, earlier)) is None:
             gap = "the server had failed over or been restored, and would not say from which position"
         elif position > shared or not self._leads_to(slot, position, resume_token):
             gap = "the server was restored or failed over to an earlier state"
@@ -127,10 +154,12 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         return PostgresStream(self._receiver, start, self._slot_name)
 
     def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
+        from connectors.sources.postgres.standby_snapshots import exact_snapshot
         from connectors.sources.postgres.table_snapshots import TableSnapshots
 
         mark = partial(replication.emit_watermark, self._server, self._slot_name)
-        return TableSnapshots(self._server, self._writers, self._snapshot_by_slot, mark, waiting)
+        on_standby = partial(exact_snapshot, self._rows, self._writers)
+        return TableSnapshots(self._server, self._writers, on_standby, self._snapshot_by_slot, mark, waiting)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
         return bool(dataset.layout.key) and dataset.no_cdc is None
@@ -138,7 +167,7 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
     def chunk_reader(self) -> ChunkReader:
         from connectors.sources.postgres.chunk_reader import PostgresChunkReader
 
-        return PostgresChunkReader(self._server, self._writers)
+        return PostgresChunkReader(self._rows, self._writers)
 
     def retained_bytes(self) -> int | None:
         slot = self._slot()
@@ -167,11 +196,27 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
 
     def _remove_former_publication(self) -> list[str]:
         """Our own, from before the onboarding named a DBA's. Left untended, it could make updates fail."""
-        return [] if self._slot_name == self._publication.name else drop_publication(self._server, self._slot_name)
+        if self._slot_name == self._publication.name or self._server.is_standby():
+            return []
+        return drop_publication(self._server, self._slot_name)
+
+    def _is_fit_standby(self) -> bool:
+        """False for a primary. It raises for a standby that cannot serve us."""
+        if not self._server.is_standby():
+            return False
+        version, slot = self._server.version(), self._slot()
+        standby_source.require_decoding(
+            self._server,
+            _FIRST_SOUND_VERSIONS.get(version // 10_000, 0),
+            has_publication=isinstance(self._publication, GivenPublication),
+            has_copied_slot=slot is not None and slot.is_copy,
+        )
+        return True
 
     def _receiver(self, start: Position) -> replication.Receiver:
         self._unused_slot()
-        return replication.Receiver(self._server, self._slot_name, self._publication.name, start, self._drop_slot)
+        names = self._slot_name, self._publication.name
+        return replication.Receiver(self._server, *names, start, self._timeline, self._drop_slot)
 
     def _leads_to(self, slot: _Slot, position: Position, resume_token: str | None) -> bool:
         from connectors.sources.postgres.replay import replays_to
@@ -208,24 +253,6 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         self._server.run(f"SELECT pg_drop_replication_slot({literal(self._slot_name)})", "drop the replication slot")
         Failpoint.SLOT_DROPPED.reach()
         return [f"replication slot {self._slot_name}"]
-
-    def _timeline(self) -> tuple[int, Position]:
-        """The server's timeline, and where its log ends."""
-        with replication.connect(self._server) as connection, self._server.explained("identify itself"):
-            system = connection.command("IDENTIFY_SYSTEM")
-        return int(system.get_value(0, 1) or b""), replication.parse_lsn(system.get_value(0, 2) or b"")
-
-    def _fork(self, timeline: int, earlier: int) -> Position | None:
-        """How far a timeline follows an earlier one. None if the server refuses to say, as some managed ones do."""
-        if timeline < earlier:
-            return 0
-        with closing(replication.connect(self._server)) as connection:
-            try:
-                history = connection.command(f"TIMELINE_HISTORY {timeline}")
-            except psycopg.Error:
-                return None
-        lines = [line.split() for line in (history.get_value(0, 1) or b"").splitlines()]
-        return next((replication.parse_lsn(line[1]) for line in lines if line[:1] == [b"%d" % earlier]), 0)
 
 
 def _is_sound(version: int) -> bool:

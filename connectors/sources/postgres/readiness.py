@@ -37,10 +37,12 @@ def checks(server: PostgresServer, *, has_slot: bool) -> list[Callable[[], None]
     [(slots, senders, taken)] = server.ask(_CAPACITY)
     # One slot streams, and another ties each load to a position for a moment.
     needed = 1 if has_slot else 2
+    # A standby's stream has a second connection, which watches its timeline.
+    senders_needed = 3 if server.is_standby() else 2
     return [
         partial(_require_logical, server),
         partial(_require_slots, server, slots, taken, needed),
-        partial(_require_senders, server, senders),
+        partial(_require_senders, server, senders, senders_needed),
         partial(require_not_synchronous, server),
     ]
 
@@ -51,7 +53,8 @@ def require_not_synchronous(server: PostgresServer) -> None:
         "SELECT current_setting('synchronous_standby_names'), current_setting('application_name')"
     )
     names = [quoted or bare for quoted, bare in re.findall(r'"((?:[^"]|"")*)"|([^\s,()"]+)', setting.lower())]
-    if "*" not in names and own.lower() not in names:
+    # No commit waits for those who stream from a standby.
+    if ("*" not in names and own.lower() not in names) or server.is_standby():
         return
     if "*" not in names:
         remedy = f"Give the URL of connections.{server.name} another application_name"
@@ -64,11 +67,10 @@ def require_not_synchronous(server: PostgresServer) -> None:
 
 
 def _require_logical(server: PostgresServer) -> None:
-    [(level, is_standby)] = server.ask("SELECT current_setting('wal_level'), pg_is_in_recovery()")
-    if is_standby:
-        raise cannot_stream(server.name, "it is a standby.", f"Connect to {server.hosting().primary}, {OR_RELOAD}")
+    [(level,)] = server.ask("SELECT current_setting('wal_level')")
     if level != "logical":
-        remedy = f"{server.hosting().logical_decoding()}, {OR_RELOAD}"
+        where = "On both it and its primary: " if server.is_standby() else ""
+        remedy = f"{where}{server.hosting().logical_decoding()}, {OR_RELOAD}"
         raise cannot_stream(server.name, f'wal_level is "{level}".', remedy)
 
 
@@ -78,9 +80,9 @@ def _require_slots(server: PostgresServer, slots: int, taken: int, needed: int) 
         raise cannot_stream(server.name, cause, server.more_of("max_replication_slots"))
 
 
-def _require_senders(server: PostgresServer, senders: int) -> None:
-    if senders < 2:
-        cause = f"max_wal_senders is {senders}, and we need 2."
+def _require_senders(server: PostgresServer, senders: int, needed: int) -> None:
+    if senders < needed:
+        cause = f"max_wal_senders is {senders}, and we need {needed}."
         raise cannot_stream(server.name, cause, server.more_of("max_wal_senders"))
     # Managed services grant replication in ways of their own, so trying is the only test.
     replication.connect(server).close()

@@ -14,6 +14,7 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.read import Waiting
 from connectors.sources.postgres.connection import SILENCE_LIMIT, PostgresConnection, PostgresServer, gone_silent
 from connectors.sources.postgres.pooling import UNKNOWN_PARAMETER, through_pooler
+from connectors.sources.problems import cannot_stream
 from connectors.sql.quoting import literal, quoted
 from connectors.threads import start_thread
 
@@ -21,6 +22,13 @@ POSTGRES_EPOCH = 946_684_800_000_000
 """2000-01-01, in microseconds since 1970."""
 RECONNECT = ":reconnect"
 """Ends the prefix of a logical message, after whose commit the stream goes on with a new WAL sender."""
+AFTER_REPLAYED = """(
+    SELECT CASE WHEN replayed = received THEN replayed
+                WHEN mod(replayed - '0/0', current_setting('wal_block_size')::int) = 0 THEN replayed + 41
+                ELSE replayed + 1 END
+    FROM (SELECT pg_last_wal_replay_lsn() replayed, pg_last_wal_receive_lsn() received OFFSET 0) positions)"""
+"""On a standby, a position after every visible commit. A commit is visible just before it counts as replayed, so this
+is inside the next record, if there may be one. That can follow a page's header, of up to 40 bytes."""
 _FEEDBACK_INTERVAL = 0.4
 _GULP_PAUSE = 0.004
 _IDLE_WAIT = 0.05
@@ -66,6 +74,11 @@ def create_slot(connection: PostgresConnection, clause: str, waiting: Waiting) -
         except errors.ConfigurationLimitExceeded:
             cause = f"{server.name} has no free replication slot."
             raise LakehouseError(cause, server.more_of("max_replication_slots")) from None
+        except errors.ObjectNotInPrerequisiteState as error:
+            if not connection.was_standby or "wal_level" not in str(error):
+                raise
+            cause = "it is a standby, and wal_level is not logical on both it and its primary."
+            raise cannot_stream(server.name, cause, f"On both: {server.hosting().logical_decoding()}.") from None
         except BaseException:
             # A backend that waits for a lock would not notice that we had gone.
             with suppress(psycopg.Error):
@@ -75,14 +88,31 @@ def create_slot(connection: PostgresConnection, clause: str, waiting: Waiting) -
 
 
 def emit_watermark(server: PostgresServer, prefix: str) -> int:
-    """Write a message to the WAL, so that a stream is sure to pass a known position."""
+    """Write a message to the WAL, so that a stream is sure to pass a known position.
+
+    Nothing can be written on a standby. There, the position is one that a stream passes by itself.
+    """
+    if server.is_standby():
+        return parse_lsn(server.ask(f"SELECT {AFTER_REPLAYED}::text")[0][0])
     with server.transaction("mark its log", "READ WRITE") as connection:
         connection.execute("SET LOCAL synchronous_commit = local")
         [(position,)] = connection.execute("SELECT pg_logical_emit_message(true, %s, '')::text", [prefix])
     return parse_lsn(position)
 
 
+def identify(connection: PostgresConnection) -> tuple[int, int]:
+    """The server's timeline, and where its log ends."""
+    with connection.server.explained("identify itself"):
+        system = connection.command("IDENTIFY_SYSTEM")
+    return int(system.get_value(0, 1) or b""), parse_lsn(system.get_value(0, 2) or b"")
+
+
 def _blockers(server: PostgresServer, backend: int) -> str:
+    if server.is_standby():
+        return (
+            f"the primary of {server.name} to log a moment after its open transactions "
+            "(if it is idle, run SELECT pg_log_standby_snapshot() there)"
+        )
     blockers = [
         f"pid {pid} ({user}, {application or 'no application name'}, since {since or 'unknown'})"
         for pid, user, application, since in server.ask(_BLOCKERS, [backend])
@@ -91,11 +121,22 @@ def _blockers(server: PostgresServer, backend: int) -> str:
 
 
 class Receiver:
-    """A started replication stream. A thread sends feedback, so that a slow reader never times it out."""
+    """A started replication stream. A thread sends feedback, so that a slow reader never times it out.
+
+    It gives only the log of `timeline`, since a position is on record with that.
+    """
 
     def __init__(
-        self, server: PostgresServer, slot: str, publication: str, position: int, drop_slot: Callable[[], object]
+        self,
+        server: PostgresServer,
+        slot: str,
+        publication: str,
+        position: int,
+        timeline: int,
+        drop_slot: Callable[[], object],
     ) -> None:
+        self._timeline = timeline
+        self._witness: PostgresConnection | None = None
         self.server = server
         self._drop_slot = drop_slot
         self._connection = connect(server)
@@ -111,12 +152,37 @@ class Receiver:
             )
             self._connection.command(command)
         self.codec = self._connection.codec
+        self.is_on_standby = self._connection.was_standby
         self._input = select.poll()
         self._input.register(self._connection.pgconn.socket, select.POLLIN)
         self._thread = start_thread("feedback", self._keep_alive)
 
     def receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
         """Append messages to `buffer`, and their ends to `ends`, until it is full or `done()`."""
+        self._receive(buffer, ends, limit, done)
+        if self.is_on_standby:
+            self._require_same_timeline()
+
+    def acknowledge(self, position: int) -> None:
+        self._acknowledged = position
+        with self.server.explained("stream changes"):
+            self._send_feedback()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._connection.close()
+        if self._witness:
+            self._witness.close()
+
+    def _require_same_timeline(self) -> None:
+        """A standby's sender outlives a promotion, its own or one upstream, and says nothing of it."""
+        self._witness = self._witness or connect(self.server)
+        if identify(self._witness)[0] != self._timeline:
+            cause = f"{self.server.name} is on a new timeline: it, or a server that it follows, was promoted."
+            raise TransientError(cause, "The stream starts again.")
+
+    def _receive(self, buffer: bytearray, ends: list[int], limit: int, done: Callable[[], bool]) -> None:
         with self.server.explained("stream changes"), self._skipping_what_cannot_be_sent():
             while len(buffer) < limit:
                 before, began = len(buffer), time.monotonic()
@@ -135,16 +201,6 @@ class Receiver:
                     if not self._connection.is_working():
                         raise gone_silent()
                     self._silent_for = SILENCE_LIMIT / 2
-
-    def acknowledge(self, position: int) -> None:
-        self._acknowledged = position
-        with self.server.explained("stream changes"):
-            self._send_feedback()
-
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
-        self._connection.close()
 
     @contextmanager
     def _skipping_what_cannot_be_sent(self) -> Iterator[None]:

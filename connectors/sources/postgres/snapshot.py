@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from connectors.sources.capabilities.read import Read
+from connectors.sources.capabilities.read import Read, Snapshot
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, RangeReader, table_name
 from connectors.sources.postgres.connection import PostgresServer
@@ -43,6 +43,10 @@ class PooledSnapshot(RangeReader):
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         chunk = partial(self.read_alone, version, _ranges(self._server, version, parts))
         return Read([chunk], self._server.ask(f"SELECT {NOW}")[0][0], None)
+
+
+def snapshot_of(server: PostgresServer) -> Snapshot:
+    return PooledSnapshot(server) if server.is_proxied() else PostgresSnapshot(server)
 
 
 def _ranges(server: PostgresServer, version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:

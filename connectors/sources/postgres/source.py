@@ -6,28 +6,29 @@ from functools import partial
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.compute import Computing
 from connectors.sources.capabilities.query import Queryable, Session
-from connectors.sources.capabilities.read import Readable, Snapshot
+from connectors.sources.capabilities.read import Readable, ReplicaReading, Snapshot
 from connectors.sources.capabilities.stream import Streamable
 from connectors.sources.contract import Dataset, Source, SourceContext
 from connectors.sources.postgres.catalog import Contents, PostgresCatalog
-from connectors.sources.postgres.connection import PostgresServer
 from connectors.sources.postgres.datasets import describe, sql_name
 from connectors.sources.postgres.log import PostgresLog
 from connectors.sources.postgres.publication import GivenPublication, OwnPublication
+from connectors.sources.postgres.row_server import RowServer
 from connectors.sources.problems import first_and_more
 from connectors.sql.quoting import quoted
 from connectors.types.batch import Rows
 from connectors.types.schema import Schema
 
 
-class PostgresSource(Source, Readable, Streamable, Queryable, Computing):
+class PostgresSource(Source, Readable, ReplicaReading, Streamable, Queryable, Computing):
     """One PostgreSQL database."""
 
     def __init__(self, context: SourceContext) -> None:
-        self._server = PostgresServer(context)
+        self._rows = RowServer(context)
+        self._server = self._rows.source
         self._catalog = PostgresCatalog(self._server, context.publication or context.name)
         kind = GivenPublication if context.publication else OwnPublication
-        self.log = PostgresLog(self._catalog, context.name, kind(self._catalog))
+        self.log = PostgresLog(self._catalog, self._rows, context.name, kind(self._catalog))
         self._describe = partial(describe, publication_is_ours=not context.publication)
         self._described: tuple[Contents | None, list[Dataset]] = None, []
 
@@ -57,10 +58,14 @@ class PostgresSource(Source, Readable, Streamable, Queryable, Computing):
             f"Run {' '.join(grants)} or exclude them.",
         )
 
-    def snapshot(self) -> Snapshot:
-        from connectors.sources.postgres.snapshot import PooledSnapshot, PostgresSnapshot
+    def check_replica(self) -> None:
+        self._rows.check()
 
-        return PooledSnapshot(self._server) if self._server.is_proxied() else PostgresSnapshot(self._server)
+    def snapshot(self) -> Snapshot:
+        from connectors.sources.postgres.snapshot import snapshot_of
+        from connectors.sources.postgres.standby_snapshots import ReplicaSnapshot
+
+        return ReplicaSnapshot(self._rows) if self._rows.is_replica else snapshot_of(self._server)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.postgres.session import PostgresSession
@@ -73,4 +78,4 @@ class PostgresSource(Source, Readable, Streamable, Queryable, Computing):
         return computed_from_lake(self._server, Deferred.model_validate_json(formula), schema, rows)
 
     def close(self) -> None:
-        self._server.close()
+        self._rows.close()

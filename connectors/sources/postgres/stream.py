@@ -17,10 +17,11 @@ from connectors.sources.postgres.generated import Formula
 from connectors.sources.postgres.omitted import completed
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
 from connectors.sources.postgres.replay import resume_token_of
-from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark, parse_lsn
+from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes, Received
 from connectors.sources.postgres.unlogged_ddl import await_alterations, labels_version
 from connectors.sources.postgres.values import typed_rows
+from connectors.sources.postgres.wal import end_of_log
 from connectors.types.arrays import Mask, Vector, binary_from_parts
 from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
@@ -91,6 +92,8 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._must_reconnect = False
         self._prefix = prefix
         self._position = start
+        self._unwritten: list[Position] = []
+        """The watermarks still ahead that have no message, as a standby can write none."""
         self._routes = PostgresRoutes({})
         self._received = Received()
         self._versions: Mapping[str, Sequence[SchemaVersion]] = {}
@@ -113,10 +116,13 @@ class PostgresStream(Stream, AcknowledgingStream):
         return len(self._buffer) > len(self._ends) * pgoutput.KEEPALIVE_LENGTH
 
     def emit_watermark(self) -> Position:
-        return emit_watermark(self._receiver.server, self._prefix)
+        position = emit_watermark(self._receiver.server, self._prefix)
+        if self._receiver.is_on_standby:
+            self._unwritten.append(position)
+        return position
 
     def probe_lag(self) -> Lag:
-        end = parse_lsn(self._receiver.server.ask("SELECT pg_current_wal_flush_lsn()::text")[0][0])
+        end = end_of_log(self._receiver.server)
         return Lag(end, end - self._position)
 
     def acknowledge(self, position: Position) -> None:
@@ -129,7 +135,8 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._receiver.receive(self._buffer, self._ends, self._batch_bytes, self._until_watermark(done))
         is_full = len(self._buffer) >= self._batch_bytes
         if not self._ends:
-            return LogBatch(position=None if self._transaction else self._position)
+            position = None if self._transaction else self._position
+            return LogBatch(position=position, has_watermark=self._pass_unwritten(position))
         messages, count = self._cut()
         kinds = messages.kinds[:count]
         decoding = _Decoding(messages, *self._commits(messages, count))
@@ -149,7 +156,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         return LogBatch(
             decoding.changes,
             position,
-            has_watermark=any(messages.prefix(at) == self._prefix for at in notes),
+            has_watermark=self._pass_unwritten(position) or any(messages.prefix(at) == self._prefix for at in notes),
             is_full=is_full,
             time=last_time + POSTGRES_EPOCH if last_time else None,
             resume_token=resume_token_of(last_position, last_time) if last_position else None,
@@ -172,6 +179,21 @@ class PostgresStream(Stream, AcknowledgingStream):
             if has_ambiguous_labels(changes, self._versions.get(changes.dataset, ())):
                 decoding.note_ambiguous(changes)
 
+    def _pass_unwritten(self, position: Position | None) -> bool:
+        ahead, before = [each for each in self._unwritten if position is None or each > position], self._unwritten
+        self._unwritten = ahead
+        return ahead != before
+
+    def _has_received_unwritten(self) -> bool:
+        if not self._unwritten:
+            return False
+        if not self._ends:
+            return self._transaction is None and self._position >= self._unwritten[0]
+        # A keepalive and a commit both begin with how far the server has got.
+        start = self._ends[-2] if len(self._ends) > 1 else 0
+        reached = max(self._position, int.from_bytes(self._buffer[start + 1 : start + 9]))
+        return _is_between_transactions(self._buffer, self._ends) and reached >= self._unwritten[0]
+
     def _reconnect(self, position: Position) -> None:
         """What was received after the position may lack changes, and is sent again."""
         self._receiver.close()
@@ -188,7 +210,7 @@ class PostgresStream(Stream, AcknowledgingStream):
             # The watermark's commit may still be on its way.
             committed = bool(self._ends) and _is_between_transactions(self._buffer, self._ends)
             searched = searched if found else len(self._buffer)
-            return (found and committed) or done()
+            return (found and committed) or self._has_received_unwritten() or done()
 
         return finished
 

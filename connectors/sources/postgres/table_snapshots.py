@@ -37,12 +37,14 @@ class TableSnapshots(Cancellable):
     """A snapshot for each table that has no key. Other tables share one from `by_slot`, which is made when needed.
 
     A slot waits for every open transaction on the server. `mark` has the stream pass the log's present end.
+    Where rows are read from a standby, `on_standby` is tried first, for every table.
     """
 
     def __init__(
         self,
         server: PostgresServer,
         writers: Writers,
+        on_standby: Callable[[SchemaVersion, Waiting], Snapshot | None],
         by_slot: Callable[[Waiting], Snapshot],
         mark: Callable[[], object],
         waiting: Waiting,
@@ -50,6 +52,7 @@ class TableSnapshots(Cancellable):
         super().__init__()
         self._server = server
         self._writers = writers
+        self._on_standby = on_standby
         self._by_slot = by_slot
         self._mark = mark
         self._waiting = waiting
@@ -57,7 +60,8 @@ class TableSnapshots(Cancellable):
         self._open: list[Snapshot] = []
 
     def read(self, schema_version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
-        own = None if schema_version.wanted.key else self._take(schema_version)
+        own = self._on_standby(schema_version, self._wait)
+        own = own or (None if schema_version.wanted.key else self._take(schema_version))
         if own is None:
             self._shared = self._shared or self._kept(self._by_slot(self._wait))
             return self._shared.read(schema_version, parts)
@@ -91,7 +95,7 @@ class TableSnapshots(Cancellable):
         """None if the server is never still and the table cannot be locked, as during a VACUUM."""
         dataset = version.dataset
         # A standby does not know which tables the primary's transactions write to.
-        if self._server.ask("SELECT pg_is_in_recovery()") == [(True,)]:
+        if self._server.is_standby():
             return None
         self._writers.await_published(dataset.detail["oid"], dataset.name, self._wait)
         with (

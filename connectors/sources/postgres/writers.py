@@ -1,5 +1,6 @@
 """Waiting for the transactions that are writing to one table, and for no others."""
 
+import itertools
 import threading
 import time
 from collections import defaultdict
@@ -32,6 +33,11 @@ _PUBLICATIONS = """
 SELECT count(*), sum(hashtext(xmin::text))
 FROM (SELECT xmin FROM pg_publication UNION ALL SELECT xmin FROM pg_publication_rel {}) catalog_rows
 """
+# A snapshot's xmax leaves out the newest of the open transactions. age() counts up to the next id.
+_HORIZON = """
+SELECT pg_snapshot_xmax(s)::text::bigint + age(pg_snapshot_xmax(s)::xid) FROM pg_current_snapshot() s
+"""
+_OLDEST_OPEN = "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint, pg_is_in_recovery()"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
 
 
@@ -49,16 +55,26 @@ class Writers:
         """Whether the stream has been asked to reconnect since the publications last changed."""
         self._early: dict[int, set[str]] = {}
         """By table: the writers that may predate its publication, and that outlived the last reconnect."""
+        self._horizon: tuple[object, int] = None, 0
+        """On a standby: the publications, and an id above those of all that were open when we first saw them so."""
+
+    def note_publications(self) -> int:
+        """On a standby. The sooner this sees a change, the fewer transactions count as possibly older than it."""
+        publications = self._read_publications()
+        with self._lock:
+            if publications != self._horizon[0]:
+                self._horizon = publications, self._server.ask(_HORIZON)[0][0]
+            return self._horizon[1]
 
     def await_published(self, table: int, name: str, waiting: Waiting) -> None:
         """Return once the stream is sure to get every change to the table that commits from now on."""
         # What a transaction wrote before its table was published is never sent.
+        if self._server.is_standby():
+            self._await_primary(waiting)
         self.await_open(table, name, waiting)
-        with self._server.transaction("read its catalog") as connection:
-            if self._is_sound(version := connection.info.server_version):
-                return
-            schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace" if version >= 150_000 else ""
-            publications = connection.execute(_PUBLICATIONS.format(schemas).encode()).fetchone()
+        if self._is_sound(self._server.version()):
+            return
+        publications = self._read_publications()
         while not self._renew_sender(table, publications):
             self.await_open(table, name, waiting)
 
@@ -72,6 +88,24 @@ class Writers:
             if is_time_to_tell:
                 names = "; ".join(each for (each,) in self._server.ask(_NAMES, {"ids": list(awaited)}))
                 waiting(f"open transactions on {self._server.name} that write to {name} to end: {names}")
+
+    def _await_primary(self, waiting: Waiting) -> None:
+        """A standby knows which of the primary's transactions are open, but not what they write to."""
+        horizon = self.note_publications()
+        for is_time_to_tell in itertools.chain([False], pauses()):
+            [(oldest, is_standby)] = self._server.ask(_OLDEST_OPEN)
+            if oldest >= horizon or not is_standby:
+                return
+            if is_time_to_tell:
+                waiting(
+                    f"transactions on the primary of {self._server.name} that may be older than the publication "
+                    f"to end: the oldest has the id {oldest % 2**32}"
+                )
+
+    def _read_publications(self) -> object:
+        """A value that changes whenever a table is published."""
+        schemas = "UNION ALL SELECT xmin FROM pg_publication_namespace" if self._server.version() >= 150_000 else ""
+        return self._server.ask(_PUBLICATIONS.format(schemas))
 
     def _renew_sender(self, table: int, publications: object) -> bool:
         """Have the stream connect again, which serves all tables whose early writers have ended. False if this
@@ -91,6 +125,9 @@ class Writers:
 
     def _open(self) -> dict[int, set[str]]:
         """By table, with its partitions: the ids of the transactions that hold a write lock on it."""
+        # A standby's locks are those of replay, which makes each commit visible at once.
+        if self._server.is_standby():
+            return {}
         writers = defaultdict(set)
         for table, transaction in self._server.ask(_WRITERS):
             writers[table].add(transaction)
