@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.support.renames import HISTORY, create, lake_tables, update
+from tests.support.renames import HISTORY, assert_a_load_outlives_a_rename, create, lake_tables, update
 from tests.support.servers import wait_until
 from tests.support.traffic import metered
 
@@ -60,3 +60,9 @@ def test_a_swap_that_gh_ost_makes_in_two_steps_leaves_the_history_with_the_name(
     pipeline.sync()
     assert own_tables(pipeline) == ["t"]
     assert [row[1:] for row in pipeline.changes()] == [(1, "first"), (2, "UNREAD"), (1, "later")]
+
+
+def test_a_load_goes_on_where_it_was_under_the_new_name(pipeline):
+    digits = " UNION ALL ".join(f"SELECT {each} AS n" for each in range(15))
+    numbers = f"SELECT 1 + a.n + 15 * b.n + 225 * c.n AS seq FROM ({digits}) a, ({digits}) b, ({digits}) c"
+    assert_a_load_outlives_a_rename(pipeline, f"({numbers}) numbers WHERE seq <= 3000")

@@ -26,9 +26,9 @@ def filled(pipeline):
     return pipeline
 
 
-def assert_rewritten(pipeline):
+def assert_rewritten(pipeline, table="t"):
     assert leaks(pipeline.folder, "SECRET") == []
-    assert [card for _, card in pipeline.changes("t", "card")][:2] == ["******1", "******2"]
+    assert [card for _, card in pipeline.changes(table, "card")][:2] == ["******1", "******2"]
 
 
 @pytest.mark.parametrize("method", ["cdc", "reload_and_compare"])
@@ -97,7 +97,7 @@ def test_a_rule_under_a_tables_old_name_protects_its_new_one_too(pipeline):
     pipeline.sync()
     pipeline.configure(privacy=RULES)
     pipeline.sync()
-    assert_rewritten(pipeline)
+    assert_rewritten(pipeline, "u")
 
 
 def test_a_renamed_onboardings_rules_reach_its_old_tables(pipeline):

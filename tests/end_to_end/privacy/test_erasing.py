@@ -118,7 +118,7 @@ def test_what_no_longer_follows_the_source_is_rewritten_too(pipeline, change):
     pipeline.configure(privacy=rules)
     pipeline.sync()
     assert leaks(pipeline.folder, *SECRETS) == []
-    assert len(pipeline.changes()) >= 6
+    assert len(pipeline.changes("u" if "renamed" in change else "t")) >= 6
 
 
 def test_a_keyless_tables_hashes_of_the_clear_text_go(pipeline):

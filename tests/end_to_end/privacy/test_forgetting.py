@@ -45,14 +45,19 @@ def test_forget_reaches_a_table_under_every_name_that_it_has_had(pipeline, name)
     with pytest.raises(LakehouseError, match="still has a row"):
         forget(pipeline, name, 2)
     after(pipeline, "DELETE FROM crm.member WHERE id = 2")
-    assert forget(pipeline, name, 2) == 5
-    assert pipeline.rows("customer") == pipeline.rows("lake.people") == [(1, "ann", 1), (3, "cy", 1)]
+    assert forget(pipeline, name, 2) == 3
+    assert pipeline.rows("lake.people") == [(1, "ann", 1), (3, "cy", 1)]
     after(pipeline, "UPDATE crm.member SET n = 2").assert_equal()
-    assert pipeline.dataset("public.customer").rows == 2
+    assert pipeline.dataset("crm.member").rows == 2
 
 
-def test_the_command_erases_a_row_that_went_before_the_new_name_was_loaded(pipeline):
-    after(pipeline, CUSTOMERS, "ALTER TABLE customer RENAME TO client; DELETE FROM client WHERE id = 2")
+def test_the_command_erases_a_row_from_both_datasets_that_an_earlier_release_made_of_a_table(pipeline, monkeypatch):
+    pipeline.configure(new_tables="add")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("tasks.selection.renames.new_names", lambda *_: {})
+        after(pipeline, CUSTOMERS, "ALTER TABLE customer RENAME TO client; DELETE FROM client WHERE id = 2")
+    after(pipeline, "UPDATE client SET n = 1 WHERE id = 1")
+    assert (names(pipeline, "customer"), names(pipeline, "client")) == (["ann", "SECRET", "cy"], ["ann", "cy", "ann"])
     assert "Erased the row" in pipeline.cli("forget", "public.client", "2").stdout
     assert leaks(pipeline.folder, "SECRET") == []
 
@@ -159,8 +164,8 @@ def test_forget_follows_a_new_key_across_a_rename(pipeline):
         "DELETE FROM client WHERE number IN (12, 22)",
     )
     assert forget_row(pipeline.project, "public.client", ["12"]) == 2
-    assert "SECRET" in names(pipeline, "customer")
-    assert forget(pipeline, "public.client", 22) == 7
+    assert "SECRET" in names(pipeline, "client")
+    assert forget(pipeline, "public.client", 22) == 6
 
 
 @pytest.mark.parametrize(
@@ -176,7 +181,7 @@ def test_forget_spares_a_new_table_that_has_taken_the_old_name(pipeline, name, s
     )
     forget_row(pipeline.project, f"public.{name}", ["2"])
     assert leaks(pipeline.folder, secret) == []
-    assert kept in names(pipeline, "customer")
+    assert kept in names(pipeline, "client" if name == "customer" else "customer")
     after(pipeline, "UPDATE customer SET n = 1; UPDATE client SET n = 1").assert_equal()
 
 
