@@ -33,6 +33,16 @@ class StoredDefault(BaseModel, frozen=True):
     """Of an array: the text of each element."""
 
 
+class OnwardCascade(BaseModel, frozen=True):
+    """Where the delete of a row cascades to. It has no columns if their values cannot tell to which rows."""
+
+    dataset: str
+    columns: tuple[str, ...] = ()
+    """The names, in lower case, of that dataset's columns in which its rows have the deleted row's values."""
+    parent_ids: tuple[str, ...] = ()
+    """The ids of the columns that have those values here."""
+
+
 class UnloggedChangeFacts(StoredModel, frozen=True):
     """What landing compares from poll to poll, to notice rows that changed outside the log."""
 
@@ -64,6 +74,8 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
     """What to tell people when a fingerprint changes, if its name does not say."""
     dependants: tuple[str, ...] = ()
     """The datasets that may change outside the log whenever this one does."""
+    cascades_to: tuple[OnwardCascade, ...] = ()
+    """If a cascade can delete its rows, with nothing in the log: where it then goes on to."""
 
 
 class LogOnlyFacts(StoredModel, frozen=True):

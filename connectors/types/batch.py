@@ -69,3 +69,9 @@ class CascadeCheck:
     values: pa.Table
     position: Position
     """Where the last such change committed."""
+    set_at: Vector | None = None
+    """If the rows were given other values, and not deleted: where that committed, for each row of `values`."""
+    keys: Sequence[pa.Array] = ()
+    """In place of values: the rows that it may have reached, as `Rows.identity` gives them."""
+    is_optional: bool = False
+    """Whether another check has the rows' keys, so that this one may be left out if privacy rules hide its values."""

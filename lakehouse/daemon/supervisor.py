@@ -1,7 +1,7 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from connectors.errors import LakehouseError, Problem, TransientError
@@ -17,6 +17,8 @@ from tasks.verify.scheduled import Verifications
 
 _ROUNDS = 4
 """How often a run that must end starts its tasks again, for loads that were requested as it ended."""
+_CASCADE_ROUNDS = 30
+"""A cascade takes two more for each table of its chain, and InnoDB allows 15."""
 LONGEST_START_WAIT = 10.0
 """Seconds between tries to start an onboarding. They are short, since a person is likely to be mending it."""
 _TICK = 0.25
@@ -72,9 +74,7 @@ class TaskSupervisor:
             last = [name for name, each in self.runners.items() if each.task.mirror and self.goal != Goal.FOLLOW]
             first = [name for name in self.runners if name not in last]
             self._round(first, self.goal, on_progress)
-            for _ in range(_ROUNDS if self.goal != Goal.FOLLOW else 0):
-                if self.is_stopped or not any(map(_needs_another_round, self.runners.values())):
-                    break
+            for _ in self._further_rounds() if self.goal != Goal.FOLLOW else ():
                 self._round(first, Goal.CATCH_UP, on_progress)
             if last := [name for name in last if self.runners[name].task.onboarding.name not in self._halted]:
                 self._round(last, self.goal, on_progress)
@@ -156,6 +156,18 @@ class TaskSupervisor:
         if self.is_stopped:
             raise TransientError(f"Stopped while waiting for {reason}.")
         log_waiting(reason)
+
+    def _further_rounds(self) -> Iterator[None]:
+        seen: set[str] = set()
+        for number in range(_ROUNDS + _CASCADE_ROUNDS):
+            if self.is_stopped or not any(map(_needs_another_round, self.runners.values())):
+                return
+            zones = (each.task.onboarding.zone() for each in self.runners.values() if each.task.role == "landing")
+            asked = {key for zone in zones for key, each in zone.requests().items() if each.keys or each.cascade}
+            if number >= _ROUNDS and asked <= seen:
+                return
+            seen |= asked
+            yield
 
     def _round(self, names: Iterable[str], goal: Goal, on_progress: _OnProgress) -> None:
         self.start(names, goal)

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from connectors.sources.capabilities.stream import LogBatch
-from connectors.types.batch import TRUNCATE, CascadeCheck, Changes
+from connectors.types.batch import TRUNCATE, Changes
 from tasks.landing import transitions
+from tasks.landing.cascades import land_check
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import changed_rows, write_changes
-from tasks.landing.privacy import landed_schema, protect_cascade_check, protect_changes, with_rules
+from tasks.landing.privacy import protect_changes, with_rules
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest
-from tasks.landing_zone.records import Cascaded, Changed, LandedFile, Truncated
+from tasks.landing_zone.records import Changed, LandedFile, Truncated
 from tasks.privacy.rules import landed
 
 
@@ -37,7 +38,7 @@ class BatchWriter:
                 (self._land_truncations if is_truncation else self._land_rows)(self._datasets[name], list(alike))
         for check in batch.cascade_checks:
             if check.dataset in followed:
-                self._land_cascade_check(self._datasets[check.dataset], check)
+                land_check(self._datasets, check)
         for name, text in batch.notes:
             self._builder.note(name, text)
 
@@ -62,18 +63,6 @@ class BatchWriter:
             names = {column.id: column.name for column in dataset.state.schema_versions[-1].wanted.columns}
             if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
                 dataset.request_load(LoadRequest(reason="hdr__originals names a column as it was"), last)
-
-    def _land_cascade_check(self, dataset: TrackedDataset, check: CascadeCheck) -> None:
-        values = protect_cascade_check(check, dataset.selected, self._datasets.keyring)
-        if values is None:
-            dataset.request_load(LoadRequest(reason="a foreign key may have cascaded to its rows"), check.position)
-            return
-        file = self._write(dataset, values.rename_columns([column.id for column in check.schema.columns]))
-        columns = landed_schema(dataset.state.schema_versions[-1])
-        self._builder.add(dataset.name, Cascaded(columns=columns, file=file, position=check.position))
-        if dataset.state.load_request:
-            # The load may hide whether any row had these values.
-            dataset.request_loads_of_dependants(check.position)
 
     def _write(self, dataset: TrackedDataset, rows: pa.Table) -> LandedFile:
         log, place = self._builder.log, (dataset.state.epoch, self._builder.next_number)

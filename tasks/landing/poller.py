@@ -7,6 +7,7 @@ from connectors.logs import logger
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, Source
+from tasks.landing.cascades import land_relayed
 from tasks.landing.datasets import Datasets
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
@@ -125,7 +126,10 @@ class Poller:
         for key, request in self._zone.requests().items():
             if key in self.answered_requests:
                 continue
-            if request.dataset in self.selected:
+            if request.dataset in self.selected and request.cascade:
+                land_relayed(self._datasets, request)
+                self.answered_requests.add(key)
+            elif request.dataset in self.selected:
                 if self._datasets[request.dataset].answer(request, key):
                     self.answered_requests.add(key)
             elif request.dataset not in selection.datasets:

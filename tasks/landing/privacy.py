@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from connectors.sources.contract import SchemaVersion
 from connectors.types.batch import CascadeCheck, Changes, Rows
-from connectors.types.schema import Schema
+from connectors.types.schema import Column, Schema
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import protected_rows
 from tasks.privacy.rules import FULL_TOKEN, is_reversible, landed, protection_of
@@ -40,12 +40,17 @@ def protect_changes(alike: Sequence[Changes], selected: SelectedDataset, keyring
 
 
 def protect_cascade_check(check: CascadeCheck, selected: SelectedDataset, keyring: Keyring) -> pa.Table | None:
-    """None if values that the source takes for equal may differ in the lake: a collation ignores case, a token not."""
+    """None unless the lake can be checked for its values."""
     schema = with_rules(check.schema, selected)
-    for column in schema.columns:
-        if (rule := protection_of(column)) and (not rule.keeps_distinct or column.type == "string"):
-            return None
+    if not all(map(can_check, schema.columns)):
+        return None
     return protected_rows(schema, Rows(check.values, (), {}), keyring).values
+
+
+def can_check(column: Column) -> bool:
+    """False if values that the source takes for equal may differ in the lake: a collation ignores case, a token not."""
+    rule = protection_of(column)
+    return rule is None or (rule.keeps_distinct and column.type != "string")
 
 
 def with_rules(schema: Schema, selected: SelectedDataset) -> Schema:

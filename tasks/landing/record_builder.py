@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec
 
 from connectors.errors import FatalError, TransientError
 from connectors.logs import logger
+from connectors.sources.dataset_facts import OnwardCascade
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import START, Entry, Event, Record, Step, ends_a_load
@@ -116,4 +117,12 @@ class RecordBuilder:
             held=state.is_held and not any(map(ends_a_load, entries)),
             outdated=state.load_request is not None,
             entries=tuple(entries),
+            cascades_to=self._cascades_from(state),
         )
+
+    def _cascades_from(self, state: DatasetState) -> tuple[OnwardCascade, ...]:
+        """Those to datasets that are followed, under the names that they have in records."""
+        onward = state.schema_version.dataset.cascades_to if state.schema_version else ()
+        states = self._states.items() if onward else ()
+        names = {each.schema_version.dataset.name: n for n, each in states if each.schema_version and not each.gone}
+        return tuple(c.model_copy(update={"dataset": names[c.dataset]}) for c in onward if c.dataset in names)

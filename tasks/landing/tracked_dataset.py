@@ -121,10 +121,20 @@ class TrackedDataset:
         self.request_loads_of_dependants(None)
 
     def request_loads_of_dependants(self, cause_at: int | None) -> None:
-        dependants = {name for each in self.state.schema_versions for name in each.dataset.dependants}
-        request = LoadRequest(reason=f"a change to {self.name} may have cascaded")
-        for name in dependants & self._builder.states.keys():
-            self._peers[name].request_own_load(request, cause_at)
+        for peer in self.dependants():
+            peer.request_own_load(LoadRequest(reason=f"a change to {self.name} may have cascaded"), cause_at)
+
+    def allow_for_unseen_deletes(self, position: int) -> None:
+        """A cascade may delete rows that a load has yet to bring. The lake then cannot relay it to those below."""
+        if (waiting := self.state.load_request) is None or waiting.has_all_rows:
+            return
+        reason = f"a foreign key may have cascaded through {self.name} while that was being loaded"
+        peers = self.dependants()
+        tables = [each.dataset for each in self.state.schema_versions]
+        refers_to_itself = any(onward.dataset == each.name for each in tables for onward in each.cascades_to)
+        is_in_cycle = refers_to_itself or any(self in peer.dependants() for peer in peers)
+        for peer in [*peers, self] if is_in_cycle else peers:
+            peer.request_own_load(LoadRequest(reason=reason, has_all_rows=True), position)
 
     def answer(self, request: ReloadRequest, key: str = "") -> bool:
         """False for a request that is answered only once its keys have been read."""
@@ -218,6 +228,11 @@ class TrackedDataset:
         if self.attempt:
             self.attempt.later_requests.append((request, cause_at))
         self._builder.apply(self.name, transitions.request_load, request, cause_at)
+
+    def dependants(self) -> list["TrackedDataset"]:
+        names = {name for each in self.state.schema_versions for name in each.dataset.dependants}
+        followed = (self._peers[name] for name in self._builder.states if names and name in self._peers)
+        return [peer for peer in followed if peer.selected.source_name in names or peer.name in names]
 
     def _can_read_keys(self) -> bool:
         state = self.state

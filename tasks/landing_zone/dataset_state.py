@@ -42,6 +42,8 @@ class LoadRequest(BaseModel, frozen=True):
     """The ids of the columns whose stored values may be wrong meanwhile. None stands for all."""
     is_routine: bool = False
     """Whether only the passing of time asked for it, so that a dataset's cursor may answer it."""
+    has_all_rows: bool = False
+    """Whether the lake lacks no row meanwhile, so that it can still relay a cascade."""
 
     def including(self, other: "LoadRequest | None") -> "LoadRequest":
         if other is None:
@@ -50,6 +52,7 @@ class LoadRequest(BaseModel, frozen=True):
             return other.including(self)
         wider = other if other.parts is None and self.parts is not None else self
         parts, doubted = _union(self.parts, other.parts), _union(self.doubted, other.doubted)
+        wider = wider.model_copy(update={"has_all_rows": self.has_all_rows and other.has_all_rows})
         return wider.model_copy(update={"parts": parts, "holds": self.holds or other.holds, "doubted": doubted})
 
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from connectors.sources.dataset_facts import OnwardCascade
 from connectors.stored import stored_as
-from connectors.types.schema import Schema
+from connectors.types.schema import Column, Schema
 from tasks.documents import FORMAT, Document
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.edits import Edit
@@ -49,8 +50,14 @@ class Cascaded(BaseModel, frozen=True):
     kind: Literal["doubted"] = "doubted"
     columns: Schema
     file: LandedFile
-    """Its columns are named by their ids."""
+    """Its columns are named by their ids. Or it has only hdr__key, of the rows themselves."""
     position: int
+    by_key: bool = False
+    """Whether a read of the rows' keys is enough. In format 1 it is not."""
+    sets: tuple[str, ...] = ()
+    """The file's columns, if the rows were given other values. Its hdr__position then says where."""
+    stale_since: int | None = None
+    """For one that was relayed: from when the history may lack it."""
 
 
 class Truncated(BaseModel, frozen=True):
@@ -175,6 +182,8 @@ class Step(BaseModel, frozen=True):
     entries: tuple[Entry, ...]
     outdated: bool = False
     """Whether a load was still needed after it, so that taking it proves nothing of how recent the rows are."""
+    cascades_to: tuple[OnwardCascade, ...] = ()
+    """Where storage must relay the loss of a row that the log did not delete."""
 
     @property
     def files(self) -> list[LandedFile]:
@@ -252,6 +261,15 @@ LoadUnderWay = Literal["follow", "accept", "restart"]
 """Whether a requested reload comes after a load that has already begun, is answered by it, or takes its place."""
 
 
+class RelayedCascade(BaseModel, frozen=True):
+    """The values that other rows referred to, in the rows that a cascade took from a dataset."""
+
+    columns: tuple[Column, ...]
+    """With the types and privacy rules that the values have, under the names of the columns that referred to them."""
+    texts: tuple[list[str], ...] = Field(repr=False)
+    """For each column."""
+
+
 class ReloadRequest(Document, frozen=True):
     """A file that asks landing to read a dataset again. One for some keys stays until they have been read."""
 
@@ -266,6 +284,8 @@ class ReloadRequest(Document, frozen=True):
     stale_since: int | None = None
     """From when the history may lack these keys' changes."""
     load_under_way: LoadUnderWay = "follow"
+    cascade: RelayedCascade | None = None
+    """It is answered by a cascade check, or by a reload if the dataset's columns cannot be compared with these."""
 
 
 class Span(NamedTuple):

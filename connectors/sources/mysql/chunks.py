@@ -95,6 +95,18 @@ class MysqlChunkReader(Cancellable, ChunkReader):
 
         return self._open(version, start, selections)
 
+    def read_matching(
+        self, version: SchemaVersion, start: ReadStart, names: Sequence[str], texts: Sequence[pa.Array]
+    ) -> AbstractContextManager[OpenChunk]:
+        """The rows that may have these values in these columns. One may come twice."""
+        table = quoted(version.dataset.namespace, version.dataset.table)
+
+        def selections(columns: Mapping[str, MysqlColumn]) -> Iterator[tuple[str, None]]:
+            for condition, _ in key_lookups.lookups([columns[name] for name in names], texts):
+                yield f"{table} WHERE {condition}", None
+
+        return self._open(version, start, selections)
+
     def close(self) -> None:
         self._pool.close()
         self._primary.close()

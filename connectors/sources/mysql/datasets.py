@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from connectors.sources.dataset_facts import ForeignKey
-from connectors.sources.mysql.cascades import Cascades
+from connectors.sources.dataset_facts import ForeignKey, OnwardCascade
+from connectors.sources.mysql.cascades import CascadePath, Cascades
 from connectors.sources.mysql.generated import formula_for
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, ambiguous_bits, kind_of
@@ -81,6 +81,7 @@ def describe(
         problem=None if columns else unreadable,
         relatives=(identity.origin,),
         dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
+        cascades_to=tuple(_onward(table, identity, name, path) for name, path in cascades.onward.get(table.name, ())),
         # An expression that is not ASCII may come in any encoding, so its names cannot be trusted.
         derived={c.name: c.expression if c.expression.isascii() else "" for c in table.columns if c.expression},
         detail={
@@ -108,6 +109,15 @@ def describe(
 def _kind(column: MysqlColumn, key: Collection[str]) -> Kind:
     kind = kind_of(column.data_type, column.column_type, column.charset)
     return kind._replace(ambiguous=ambiguous_bits(column.data_type, column.column_type)) if column.name in key else kind
+
+
+def _onward(table: MysqlTable, identity: Identity, child: Name, path: CascadePath) -> OnwardCascade:
+    # A foreign key compares these by their numbers, and the lake has their labels.
+    comparable = {each.name.lower() for each in table.columns if each.data_type not in ("enum", "set")}
+    if not comparable >= {*path.parent_columns}:
+        return OnwardCascade(dataset=qualified_name(*child))
+    ids = tuple(identity.ids[name] for name in path.parent_columns)
+    return OnwardCascade(dataset=qualified_name(*child), columns=path.columns, parent_ids=ids)
 
 
 def _foreign_key(key: MysqlForeignKey) -> ForeignKey:

@@ -1,10 +1,9 @@
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from connectors.sources.capabilities.stream import MissedChanges
 from connectors.sources.mysql import changes
+from connectors.sources.mysql.cascade_scope import Arrival, cascading, scope_of
 from connectors.sources.mysql.cascades import CascadePath
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.computing import VirtualColumns
@@ -30,6 +29,7 @@ class Decoding:
     virtual: VirtualColumns
     changes: list[Changes] = field(default_factory=list)
     cascade_checks: list[CascadeCheck] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
     missed: dict[str, MissedChanges] = field(default_factory=dict)
     _runs: dict[Name, list[RowEvent]] = field(default_factory=dict)
     """For each table, the events since the last that was laid out otherwise."""
@@ -101,24 +101,17 @@ class Decoding:
                     self.reload(dataset, last, "a virtual column could not be computed for the binlog's rows")
             else:
                 self.reload(dataset, last, "the binlog has only part of a row" if route else MissedChanges(last).reason)
-        self._cascade(images, sorted(self.routes.cascades_from.get(name, ())))
+        self._cascade(images, self.routes.cascades_from.get(name, ()))
 
-    def _cascade(self, images: Images, cascades_from: Sequence[tuple[str, CascadePath]]) -> None:
-        routes, checked = self.routes, set()
-        # A table's own foreign keys first: what lies below it is reloaded whenever it is.
-        for dataset, path in sorted(cascades_from, key=lambda each: routes.datasets.get(each[1].child) != each[0]):
-            deletes, updates = changes.cascading(path, images)
-            rows, foreign_key = np.concatenate([deletes, updates]), (path.child, path.columns)
-            is_own = routes.datasets.get(path.child) == dataset
-            if not len(rows) or (not is_own and foreign_key in checked and path.follows_child and not len(updates)):
+    def _cascade(self, images: Images, cascades_from: Collection[tuple[str, CascadePath]]) -> None:
+        for dataset, path in sorted(cascades_from, key=repr):
+            if not len(rows := cascading(path, images)):
                 continue
-            version = routes.latest(dataset)
-            check = changes.cascade_check(dataset, version, path, images, rows) if is_own else None
-            if check is None:
-                self.reload(dataset, int(images.positions[rows].max()), _CASCADED)
-            else:
-                checked.add(foreign_key)
-                self.cascade_checks += [check] if len(check.values) else []
+            scope = scope_of(dataset, self.routes.latest(dataset), path, images, rows, self.routes.datasets)
+            if scope.reload:
+                self.reload(dataset, int(images.positions[rows].max()), scope.reload)
+            self.cascade_checks += [scope.check] if scope.check and len(scope.check.values) else []
+            self.arrivals += [scope.arrival] if scope.arrival else []
 
     def reload(self, dataset: str, position: Position, reason: str) -> None:
         """Ask for a reload of a dataset, which has missed changes up to this position."""

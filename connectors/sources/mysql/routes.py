@@ -34,9 +34,8 @@ class MysqlRoutes:
         """By parent: the datasets that its changes can cascade to."""
         for name, versions in self._versions.items():
             self.datasets[fold((versions[-1].dataset.namespace, versions[-1].dataset.table))] = name
-            for stored in (each for version in versions for each in version.dataset.detail["cascades"]):
-                path = CascadePath.parse(stored)
-                self.cascades_from[fold(path.parent)].add((name, path._replace(child=fold(path.child))))
+            for path in _cascade_paths(versions):
+                self.cascades_from[fold(path.parent)].add((name, path._replace(relay=path.relay and fold(path.relay))))
         self.watched = {*self.datasets, *self.cascades_from}
         self.myisam = [table for table, name in self.datasets.items() if self._has_been_myisam(name)]
         """The tables that can be parts of a MERGE table."""
@@ -62,6 +61,13 @@ class MysqlRoutes:
 
     def _has_been_myisam(self, dataset: str) -> bool:
         return any(version.dataset.detail["engine"] == "MyISAM" for version in self._versions[dataset])
+
+
+def _cascade_paths(versions: Sequence[SchemaVersion]) -> list[CascadePath]:
+    """One that format 1 stored gives way to the latest version's, which say more of the same foreign keys."""
+    paths = [[path for each in v.dataset.detail["cascades"] for path in CascadePath.parse(each)] for v in versions]
+    known = {(path.parent, path.child) for path in paths[-1] if path.effect != "unknown"}
+    return [path for some in paths for path in some if path.effect != "unknown" or path[:2] not in known]
 
 
 def _ambiguous(version: SchemaVersion) -> list[int]:

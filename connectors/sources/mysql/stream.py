@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
 from connectors.sources.contract import SchemaVersion
+from connectors.sources.mysql.arrivals import find_arrivals
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.computing import VirtualColumns
 from connectors.sources.mysql.connection import TransientServerError
@@ -167,6 +168,7 @@ class MysqlStream(Stream):
             elif item.through is None or self._indirect.may_be_merge(fold(item.through), item.position):
                 decoding.reload_tables([fold(item.table)] if item.table else routes.watched, item.position, item.reason)
         decoding.finish()
+        find_arrivals(self._catalog, decoding)
         return decoding
 
     def _add_statement(self, decoding: Decoding, statement: Statement, effects: Effects) -> None:

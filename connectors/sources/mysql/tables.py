@@ -63,7 +63,7 @@ class MysqlForeignKey(NamedTuple):
     parent_columns: tuple[str, ...]
     on_delete: str
     """CASCADE, SET or empty."""
-    on_update: bool
+    on_update: str
 
 
 class MysqlTable(NamedTuple):
@@ -167,6 +167,5 @@ def _parse_foreign_keys(words: Words, table: Name) -> Iterator[MysqlForeignKey]:
             event = words.name()
             rules[event] = words.next
             words.take("CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION", "RESTRICT")
-        on_delete, on_update = (rules.get(each, "") for each in ("DELETE", "UPDATE"))
-        on_delete, updates = on_delete if on_delete in _ACTIONS else "", on_update in _ACTIONS
-        yield MysqlForeignKey(table, tuple(columns), parent, tuple(parent_columns), on_delete, updates)
+        on_delete, on_update = (rules[each] if rules.get(each) in _ACTIONS else "" for each in ("DELETE", "UPDATE"))
+        yield MysqlForeignKey(table, tuple(columns), parent, tuple(parent_columns), on_delete, on_update)

@@ -1,76 +1,90 @@
-"""Whether the current table has a row that the source changed outside its log."""
+"""Which rows of the current table the source may have changed outside its log. Too many do no harm: they are read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.object_store.store import MissingObjectError, ObjectStore
-from connectors.types.arrays import mask
-from tasks.header_columns import lake_names
+from connectors.types.arrays import mask, whole
+from tasks.header_columns import KEY, POSITION, lake_names
 from tasks.landing_zone.records import Cascaded
-from tasks.storage.target.writer import PairWriter
+from tasks.storage.apply.value_matching import ValueMatcher
+from tasks.storage.target.former_rows import FormerRows
+from tasks.storage.target.lost_keys import LostKeys
 from tasks.tables.target_table import TargetTable
 
+_SET_AT = "hdr__set_at"
 
-def has_stale_rows(checks: Sequence[Cascaded], landing: ObjectStore, writer: PairWriter) -> bool:
-    """Whether a cascade reached a row that is left after the batch. True also if that cannot be told."""
-    current = writer.tables.current
-    if not checks or not writer.is_loaded or current is None:
-        return False
-    # An insert that found its key in use has overwritten the evidence.
-    if writer.progress.counts.overwritten != current.progress.counts.overwritten:
-        return True
+
+def reached_keys(
+    checks: Sequence[Cascaded], landing: ObjectStore, current: TargetTable, former: FormerRows | None
+) -> LostKeys | None:
+    """Once the batch has been written. None if they cannot be told."""
+    found, size = former.overwritten if former and checks else LostKeys(), 0
     held: dict[tuple[str, ...], list[pa.Table]] = defaultdict(list)
-    size = 0
-    for check in checks:
-        values = _values(check, landing, current)
-        if values is None:
-            return True
-        held[tuple(values.column_names)].append(values)
-        size += values.nbytes
-        if size >= parquet.BATCH_BYTES or check is checks[-1]:
-            if any(_is_in_table(pa.concat_tables(alike), current) for alike in held.values()):
-                return True
+    for at, check in enumerate(checks, 1):
+        try:
+            with parquet.open_file(landing.open(check.file.key)) as file:
+                values = file.read()
+        except MissingObjectError:
+            return None
+        if KEY in values.column_names:
+            if check.columns.key_ids != current.layout.columns.key_ids:
+                return None
+            found.add(whole(values[KEY]))
+        else:
+            ids = [each for each in values.column_names if each != POSITION]
+            if (names := _names(check, ids, current)) is None:
+                return None
+            for keys in _changed_since(values, ids, former) if former and check.sets else ():
+                found.add(keys)
+            held[names].append(values.select(ids).rename_columns(names))
+            size += values.nbytes
+        if size >= parquet.BATCH_BYTES or at == len(checks):
+            for keys in (keys for alike in held.values() for keys in _keys_with(pa.concat_tables(alike), current)):
+                found.add(keys)
+                if found.are_too_many:
+                    return found
             held.clear()
             size = 0
-    return False
+    # In format 1, nothing gave the new key of a row whose key a cascade changed, and nothing relayed a delete.
+    return None if found and not all(check.by_key for check in checks) else found
 
 
-def _values(check: Cascaded, landing: ObjectStore, current: TargetTable) -> pa.Table | None:
-    """Under the table's names for the columns. None if it no longer has them as they were."""
+def _names(check: Cascaded, ids: Sequence[str], current: TargetTable) -> tuple[str, ...] | None:
+    """The table's names for the check's columns. None if it no longer has them as they were."""
     schema = current.layout.columns
-    pairs = zip(lake_names(schema), schema.columns, schema.counterparts(check.columns), strict=True)
-    names = {was.id: name for name, column, was in pairs if was and was.type == column.type}
-    try:
-        with parquet.open_file(landing.open(check.file.key)) as file:
-            values = file.read()
-    except MissingObjectError:
-        return None
-    is_known = names.keys() >= set(values.column_names)
-    return values.rename_columns([names[id_] for id_ in values.column_names]) if is_known else None
+    names = {
+        was.id: name
+        for name, column, was in zip(
+            lake_names(schema), schema.columns, schema.counterparts(check.columns), strict=True
+        )
+        if was and (was.type, was.protection) == (column.type, column.protection)
+    }
+    return tuple(names[id_] for id_ in ids) if names.keys() >= {*ids} else None
 
 
-def _is_in_table(values: pa.Table, current: TargetTable) -> bool:
-    pending, names = current.pending, values.column_names
-    wanted = _folded(values)
-    # A foreign key with a NULL in it refers to nothing.
-    for rows in parquet.gathered(each.rows.drop_null() for each in pending.scan(pending.named(names))):
-        found = _folded(rows)
-        if wanted is None or found is None or len(found.join(wanted, names, join_type="left semi")):
-            return True
-    return False
+def _changed_since(values: pa.Table, ids: list[str], former: FormerRows) -> Iterator[pa.Array]:
+    """The rows that a logged change found with a value which the cascade had already replaced.
+
+    The table has them right, but the history lacks the version in between.
+    """
+    set_at = values.rename_columns([*ids, _SET_AT])
+    for rows in (each for each in former.updated if {*ids} <= {*each.column_names}):
+        joined = rows.join(
+            set_at.cast(pa.schema([*map(rows.field, ids), set_at.field(_SET_AT)])), ids, join_type="inner"
+        )
+        yield whole(joined[KEY]).filter(mask(pc.greater(joined[POSITION], joined[_SET_AT])))
 
 
-def _folded(rows: pa.Table) -> pa.Table | None:
-    """Text is compared by a collation that we don't know. None unless it is all plain enough to fold."""
-    columns = []
-    for column in rows.columns:
-        is_text = pa.types.is_string(column.type)
-        if is_text and not np.all(mask(pc.ascii_is_printable(column))):
-            return None
-        columns.append(pc.ascii_rtrim(pc.ascii_lower(column), " ") if is_text else column)
-    return pa.table(columns, names=rows.column_names)
+def _keys_with(values: pa.Table, current: TargetTable) -> Iterator[pa.Array]:
+    pending, matcher = current.pending, ValueMatcher(values)
+    fields = pending.named(values.column_names)
+    may_match = matcher.bounds_test(fields)
+    files = [each for each in pending.data_files if may_match(each.lower_bounds or {}, each.upper_bounds or {})]
+    for some in pending.scan(fields, files, may_match=may_match) if files else ():
+        if len(positions := some.positions[matcher.matches(some.rows)]):
+            yield from (whole(rows[KEY]) for rows in pending.take(some.path, positions, pending.named([KEY])))

@@ -26,8 +26,9 @@ from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
 from tasks.selection.columns import column_meant
 from tasks.selection.selection import METHODS, SelectedDataset
-from tasks.storage.apply.cascade_checks import has_stale_rows
+from tasks.storage.apply.cascade_checks import reached_keys
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
+from tasks.storage.apply.relays import relay_requests, stale_since, watcher
 from tasks.storage.apply.write import write_operation
 from tasks.storage.target.lost_keys import LostKeys
 from tasks.storage.target.opening import open_pair
@@ -115,6 +116,7 @@ class DatasetApplier:
         writer = self._write(plan)
         # Before the commit: after it, a crash would lose the reason for the reload.
         self._request_reload_if_needed(plan, writer)
+        self._follow_cascades(plan, writer)
         self._commit(plan, writer)
         self._erase_past()
         if plan.hold:
@@ -162,6 +164,7 @@ class DatasetApplier:
         selected, compute = self.selected, asking(partial(self._task.onboarding.source, None))
         feed = Feed(selected.method == "cdc", selected.config.missing_rows == "keep", self._reported_time, compute)
         writer, name, keyring = PairWriter(self.tables, feed), self.selected.name, self._task.onboarding.keyring
+        writer.former_rows = watcher(plan)
         for operation in plan.operations:
             try:
                 plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)
@@ -177,11 +180,26 @@ class DatasetApplier:
         if writer.lacks_rows:
             self._request_reload("it has no key, and a row that was deleted or updated was not in the lake")
             writer.note_stale()
-        elif has_stale_rows(plan.cascade_checks, self._zone.store, writer):
-            self._request_reload("a foreign key cascaded to its rows")
-            writer.note_stale()
         elif self.has_gap and not (self._has_requested_reload or plan.hold or self._backlog.is_held):
             self._request_reload("its tables or landing files were rolled back or lost", "accept")
+
+    def _follow_cascades(self, plan: BatchPlan, writer: PairWriter) -> None:
+        """Ask for the rows that a cascade may have reached, and pass it on from those that turned out to be gone."""
+        current, former, reason = self.tables.current, writer.former_rows, "a foreign key cascaded to its rows"
+        has_vanished = former is not None and former.has_vanished
+        if current is None or not writer.is_loaded or not (has_vanished or plan.cascade_checks):
+            return
+        since = stale_since(plan, self._reported_time())
+        if former and has_vanished and current.is_loaded:
+            for request in relay_requests(self.selected.name, plan, former, since):
+                self._require_not_overtaken()
+                self._zone.store_request(request)
+        keys = reached_keys(plan.cascade_checks, self._zone.store, current, former)
+        if keys is None or (keys and not current.layout.columns.key):
+            self._request_reload(f"{reason}, which cannot be read by key")
+            writer.note_stale(since)
+        elif keys:
+            self._request_keys(reason, keys, writer, since)
 
     def _commit(self, plan: BatchPlan, writer: PairWriter) -> None:
         if plan.through == START:
@@ -221,10 +239,10 @@ class DatasetApplier:
         self._zone.store_request(request)
         self._has_requested_reload = True
 
-    def _request_keys(self, reason: str, lost: LostKeys, writer: PairWriter) -> None:
+    def _request_keys(self, reason: str, lost: LostKeys, writer: PairWriter, since: int | None = None) -> None:
         """Ask for a read of these rows. Until it comes, the history is known to lack their changes."""
         self._require_not_overtaken()
-        keys, since = lost.distinct(), writer.note_stale()
+        keys, since = lost.distinct(), writer.note_stale(since)
         request = ReloadRequest(dataset=self.selected.name, reason=reason, after=self.passed, stale_since=since)
         if lost.are_too_many:
             self._request_reload(f"{reason}, for too many rows to read by key")

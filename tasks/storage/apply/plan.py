@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from connectors.sources.dataset_facts import OnwardCascade
 from tasks.landing_zone.backlog import EntrySlice, RecordedStep, actions
 from tasks.landing_zone.records import (
     START,
@@ -86,6 +87,7 @@ class BatchPlan:
     """The steps up to this one are dropped, since they follow a gap."""
     cascade_checks: list[Cascaded] = field(default_factory=list)
     """Those that no whole load follows."""
+    cascades_to: set[OnwardCascade] = field(default_factory=set)
     hold: SuspendedError | None = None
     """Why the next step must wait for a person."""
 
@@ -138,6 +140,7 @@ def plan_batch(
                 return replace(plan, hold=hold)
             plan.add(planned, position)
             gathered = []
+        plan.cascades_to.update(onward for each in group for onward in each.step.cascades_to)
         plan.through, plan.totals = position, plan.totals.with_steps(group)
         plan.tables = replace(plan.tables, has_gap=False)
         count += 1

@@ -32,7 +32,7 @@ def write_operation(
         window = Window(first, log, dataset)
         with tempfile.TemporaryDirectory(dir=writer.tables.scratch) as scratch:
             ReadEnding(first, window, layout, writer, Path(scratch), keyring).write()
-        return [] if first.keys else window.cascade_checks
+        return window.cascade_checks
     for entry in (action.entry for action in operation.actions):
         if isinstance(entry, Loaded):
             with tempfile.TemporaryDirectory(dir=writer.tables.scratch) as scratch:

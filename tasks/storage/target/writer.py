@@ -17,6 +17,7 @@ from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.first_load import store_load
+from tasks.storage.target.former_rows import FormerRows
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.lost_keys import LostKeys
 from tasks.storage.target.occurrences import with_keys
@@ -64,6 +65,8 @@ class PairWriter:
         """Those with a change that was left out for want of an unsent value, so that they must be read."""
         self.lacks_rows = False
         """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
+        self.former_rows: FormerRows | None = None
+        """To be set where a foreign key may cascade to the dataset."""
         self._feed = feed
         self._old_fields: list[tuple[str, IcebergField]] = []
         """For each column that has changed type since the last whole reload: its name, and its old field."""
@@ -104,6 +107,8 @@ class PairWriter:
                 if whole.lost and not is_irreplaceable:
                     self.lost_keys.add(whole.lost_keys)
                 if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
+                    if self.former_rows:
+                        self.former_rows.note_changes(layout.columns, rows, self.stored_rows)
                     versions = self._number(rows).select(names)
                     # Encoding releases the interpreter, so the two tables' files are written at once.
                     with thread_pool("history", 1) as beside:
@@ -176,12 +181,14 @@ class PairWriter:
             tables.protect(layout.columns)
         return current
 
-    def note_stale(self) -> int | None:
+    def note_stale(self, since: int | None = None) -> int | None:
         """At some point in this batch the tables ceased to be like the source, until a read. Returns since when."""
         if (changes := self.tables.changes) and changes.former.stale_since is None:
             changes.former.stale_since = self._history_whole_to(changes, time.time_ns() // 1000)
             self._has_moved_gap = True
-        return changes.former.stale_since if changes else None
+        if changes and since and since < (changes.former.stale_since or 0):
+            changes.former.stale_since, self._has_moved_gap = since, True
+        return changes.former.stale_since if changes else since
 
     def end_staleness(self, time: int) -> None:
         if (changes := self.tables.changes) and changes.former.stale_since is not None:
@@ -222,6 +229,10 @@ class PairWriter:
         if not load.partial and not self._feed.keeps_missing_rows:
             replaced.append(found.missing)
             identity = pending.named([*layout.identity_names, KEY])
+            if self.former_rows:
+                self.former_rows.note_missing(
+                    layout.columns, lambda some: found.rows(found.missing, pending.named(some))
+                )
             self._add_markers(found.rows(found.missing, identity), "d", load.time)
         converted: Iterable[pa.Table] = ()
         if changes and self._feed.keeps_missing_rows:
