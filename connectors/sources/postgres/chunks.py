@@ -14,6 +14,7 @@ from connectors.sources.capabilities.read import Cancellable
 from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.postgres.catalog import signatures
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
+from connectors.sources.postgres.cursors import bind_floor
 from connectors.sources.postgres.hosting import BYPASS_ROW_SECURITY
 from connectors.sources.postgres.values import typed_rows
 from connectors.sources.problems import altered
@@ -75,6 +76,8 @@ class Sessions(Cancellable):
             with connection.closed_on_error(f"read {version.dataset.name}"), self._interruptible(interrupt):
                 first(connection)
                 connection.begin(modes, self._name)
+                if version.floor:
+                    bind_floor(connection, version.floor)
                 yield connection
                 if connection.closed or connection.info.transaction_status == pq.TransactionStatus.ACTIVE:
                     # Its rows were not all wanted, and only closing ends a COPY.

@@ -8,6 +8,7 @@ from connectors.sources.capabilities.read import Read, Snapshot
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import READ_MODES, Range, RangeReader, table_name
 from connectors.sources.postgres.connection import PostgresServer
+from connectors.sources.postgres.cursors import from_floor
 from connectors.sources.postgres.wal import NOW
 from connectors.types.batch import Position
 
@@ -51,6 +52,10 @@ def snapshot_of(server: PostgresServer) -> Snapshot:
 
 def _ranges(server: PostgresServer, version: SchemaVersion, parts: Sequence[str] | None) -> list[Range]:
     dataset, table = version.dataset, table_name(version)
+    if version.floor:
+        # Not by pages, so that an index on the cursor can serve.
+        only = "ONLY " if dataset.kind == "table" else ""
+        return [Range(f"{only}{table} WHERE {from_floor(version.floor)}", list(dataset.detail["signatures"]))]
     heaps = {str(dataset.detail["oid"]): table}
     if dataset.kind == "partitioned table":
         wanted = list(dataset.parts if parts is None else parts)
