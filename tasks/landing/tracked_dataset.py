@@ -122,7 +122,9 @@ class TrackedDataset:
 
     def request_loads_of_dependants(self, cause_at: int | None) -> None:
         for peer in self.dependants():
-            peer.request_own_load(LoadRequest(reason=f"a change to {self.name} may have cascaded"), cause_at)
+            peer.request_own_load(
+                LoadRequest(reason=f"a change to {self.selected.source_name} may have cascaded"), cause_at
+            )
 
     def allow_for_unseen_deletes(self, position: int) -> None:
         """A cascade may delete rows that a load has yet to bring. The lake then cannot relay it to those below."""

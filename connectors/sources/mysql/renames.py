@@ -38,6 +38,9 @@ class Renames:
             steps = [self._renames_between(*pair) for pair in pairwise(tables)]
             if None in steps:
                 self.untraced.add(dataset)
+                # Until the DDL that we last saw, its name may have been another table's. A reload brings the rest.
+                if seen := tables[-1].detail.get("seen"):
+                    self._taken_at[self._name_of(tables[-1])] = seen[1] - 1
             elif renames := [rename for step in steps for rename in step or ()]:
                 self._add(dataset, self._name_of(tables[-1]), renames)
 
@@ -46,13 +49,13 @@ class Renames:
         return set(self._formers)
 
     def item(self, item: Item) -> Item:
-        if self._formers and isinstance(item, RowEvent):
+        if self._taken_at and isinstance(item, RowEvent):
             cursor = Cursor(item.table_map, _FLAGS)
             name = self._fold(table_of(cursor))
             if (now := self._now(name, item.position)) != name:
                 spelt = b"".join(bytes([len(part)]) + part + b"\0" for part in map(str.encode, now))
                 return item._replace(table_map=item.table_map[:_FLAGS] + spelt + cursor.rest())
-        if self._formers and isinstance(item, Unknown) and item.table:
+        if self._taken_at and isinstance(item, Unknown) and item.table:
             return item._replace(table=self._now(self._fold(item.table), item.position))
         return item
 

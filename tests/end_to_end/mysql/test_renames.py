@@ -51,6 +51,14 @@ def test_a_running_daemon_follows_a_rename_and_gives_the_old_name_to_a_new_table
     assert [row[1:] for row in pipeline.changes("t")] == [(7, "new")]
 
 
+def test_myisam_tables_that_exchange_names_are_reloaded_and_get_none_of_each_others_changes(pipeline):
+    pipeline.db("CREATE TABLE a(id int PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE b LIKE a")
+    pipeline.sync()
+    pipeline.db("INSERT INTO a VALUES (1); INSERT INTO b VALUES (2); RENAME TABLE a TO tmp, b TO a, tmp TO b")
+    pipeline.sync()
+    assert (pipeline.changes("a"), pipeline.changes("b")) == ([("i", 2)], [("i", 1)])
+
+
 def test_a_swap_that_gh_ost_makes_in_two_steps_leaves_the_history_with_the_name(pipeline):
     create(pipeline, "t")
     pipeline.sync()
