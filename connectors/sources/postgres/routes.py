@@ -9,6 +9,7 @@ from connectors.sources.postgres.generated import Formula, logged_columns
 from connectors.sources.postgres.lineup import ColumnHistory, Lineup, Numbers
 from connectors.sources.postgres.omitted import alterations, lacks_generated, omitted_formulas, versions_begun
 from connectors.sources.postgres.pgoutput import RelationMessage
+from connectors.sources.postgres.renames import last_names
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class PostgresRoutes:
             for version in reversed(versions):
                 for oid in version.dataset.detail["signatures"]:
                     self._candidates[int(oid)].append((name, version))
+        self._last_names = {name: last_names(versions) for name, versions in schema_versions.items()}
 
     def owners(self, oid: int) -> set[str]:
         """The datasets that this table or partition belongs to."""
@@ -91,6 +93,9 @@ class PostgresRoutes:
         return self._found[relation]
 
     def _find_in(self, name: str, relation: RelationMessage) -> PostgresRoute | None:
+        # A partition may have any name.
+        if self._last_names[name].get(relation.oid) not in (None, (relation.namespace, relation.name)):
+            return None
         own = [version for owner, version in reversed(self._candidates[relation.oid]) if owner == name]
         is_in_order = own[-1].dataset.detail["oid"] == relation.oid and not any(alterations(own))
         route = self._by_order(relation, name, own) if is_in_order else None
@@ -152,8 +157,6 @@ def _route(
     if relation.oid != dataset.detail["oid"]:
         # A partition has its parent's columns, but maybe in another order.
         expected, sent = sorted(expected), sorted(sent)
-    elif (relation.namespace, relation.name) != (dataset.namespace, dataset.table):
-        return None
     key = set(version.wanted.key)
     identifying = logged_columns(omitted, version.wanted.key)
     if sent != expected or not (relation.identity == "f" or relation.key == {*identifying} == key - absent):

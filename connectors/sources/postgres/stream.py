@@ -16,6 +16,7 @@ from connectors.sources.postgres.computing import computed
 from connectors.sources.postgres.generated import Formula
 from connectors.sources.postgres.omitted import completed
 from connectors.sources.postgres.pgoutput import Messages, RelationMessage, Tuples
+from connectors.sources.postgres.renames import TableNames
 from connectors.sources.postgres.replay import resume_token_of
 from connectors.sources.postgres.replication import POSTGRES_EPOCH, RECONNECT, Receiver, emit_watermark
 from connectors.sources.postgres.routes import PostgresRoute, PostgresRoutes, Received
@@ -98,6 +99,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._received = Received()
         self._versions: Mapping[str, Sequence[SchemaVersion]] = {}
         self._labels_version: object = None
+        self._names = TableNames([])
         self._batch_bytes = BATCH_BYTES
         self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
@@ -107,6 +109,9 @@ class PostgresStream(Stream, AcknowledgingStream):
 
     def follow(self, schema_versions: Mapping[str, Sequence[SchemaVersion]]) -> None:
         self._routes, self._versions = PostgresRoutes(schema_versions, self._received), schema_versions
+        self._names = TableNames(schema_versions.values())
+        # The server may not describe a table again when only its schema has been renamed.
+        self._relations = {oid: self._names.as_last_named(each) for oid, each in self._relations.items()}
         # A NULL is one byte of a message, so a batch of a wide table could have too many values to decode at once.
         width = max((len(each.wanted.columns) for some in schema_versions.values() for each in some), default=0)
         self._batch_bytes = BATCH_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
@@ -145,6 +150,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         if any(self._routes.owners(each.oid) or self._parents(messages, at) for at, each in relations.items()):
             self._await_ddl(decoding, relations)
             refresh()
+        relations = {at: self._names.as_followed(each, self._receiver.server) for at, each in relations.items()}
         relations = {at: self._routes.dated(each, int(decoding.xids[at])) for at, each in relations.items()}
         self._decode(decoding, count, relations)
         self._check_labels(decoding, refresh)
@@ -262,7 +268,7 @@ class PostgresStream(Stream, AcknowledgingStream):
             before -= 1
         if before < 0 or messages.kinds[before] != pgoutput.RELATION:
             return set()
-        route = self._routes.find(messages.relation(before))
+        route = self._routes.find(self._names.as_followed(messages.relation(before), self._receiver.server))
         partitioned = route is not None and route.version.dataset.kind == "partitioned table"
         return {route.dataset} if route and partitioned else set()
 

@@ -238,7 +238,9 @@ def test_a_table_that_is_swapped_in_by_renames_takes_over(one_row):
 
 
 def test_changes_in_a_shape_that_was_never_seen_are_found_by_a_reload(one_row):
-    one_row.db("ALTER TABLE t RENAME TO u; UPDATE u SET v = 'b'; ALTER TABLE u RENAME TO t")
+    one_row.db("""ALTER TABLE t ALTER v SET NOT NULL; CREATE UNIQUE INDEX by_v ON t(v);
+        ALTER TABLE t REPLICA IDENTITY USING INDEX by_v; UPDATE t SET v = 'b';
+        ALTER TABLE t REPLICA IDENTITY DEFAULT""")
     one_row.sync()
     assert one_row.changes() == [("I", 1, "a"), ("u", 1, "b")]
 
