@@ -64,6 +64,10 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
 
     A timestamp that gains or loses its zone is in UTC. A column with no form is reloaded if it is retyped or dropped.
     """
+    column_versions: dict[str, str] = Field(default_factory=dict)
+    """By column id: what changes with any DDL on the column."""
+    storage_fingerprint: str = ""
+    """The fingerprint that a rewrite changes. A rewrite keeps the values of the columns that no DDL touched."""
     labels: dict[str, dict[str, Label]] = Field(default_factory=dict)
     """Of each column whose values or elements are labels: the labels, by an id that a rename leaves alone."""
     is_being_written: bool = Field(default=False, exclude=True)

@@ -1,19 +1,36 @@
 """What a change in the source's catalog means for the rows in the lake."""
 
-from connectors.sources.contract import SchemaVersion
+from collections.abc import Iterable
+
+from connectors.sources.contract import Dataset, SchemaVersion
+from tasks.landing.column_drift import Unknown, column_drift
 from tasks.landing.keyless import load_for_keyless
 from tasks.landing_zone.dataset_state import LoadRequest
+from tasks.landing_zone.edits import Edit
 
 
-def required_load(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> LoadRequest | None:
-    """The load that makes the lake right again. None if the change can be applied in place."""
+def required_load(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
+    """The load that makes the lake right again, beside `edits_between`. None if those are enough."""
     if request := load_for_keyless(old, new):
         return request
-    if reason := _column_change(old, new, has_originals=has_originals) or _hidden_change(old, new):
+    if reason := _identity_change(old, new):
         return LoadRequest(reason=reason)
+    drift, explained = list(column_drift(old, new)), new.dataset.fingerprint_reasons
+    reasons = [each.reason for each in drift if isinstance(each, Unknown)]
+    reasons += [explained.get(fact, f"{fact} changed") for fact in _changed_fingerprints(old.dataset, new.dataset)]
+    if reasons:
+        doubted = _doubted(old.dataset, new.dataset, (each.column for each in drift))
+        return LoadRequest(reason=reasons[0], doubted=doubted)
+    if any(new.dataset.parts.get(part) != fingerprint for part, fingerprint in old.dataset.parts.items()):
+        return LoadRequest(reason="a partition was removed, emptied or rewritten")
     if added := [part for part in new.dataset.parts if part not in old.dataset.parts]:
         return LoadRequest(reason="a partition was added", parts=tuple(added))
     return None
+
+
+def edits_between(old: SchemaVersion, new: SchemaVersion) -> tuple[Edit, ...]:
+    """What the lake can repeat of what the source did to its rows."""
+    return tuple(each for each in column_drift(old, new) if not isinstance(each, Unknown))
 
 
 def required_replay(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
@@ -25,31 +42,22 @@ def required_replay(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | Non
     return LoadRequest(reason=f"the column {back[0]} is no longer left out") if back else None
 
 
-def _column_change(old: SchemaVersion, new: SchemaVersion, *, has_originals: bool) -> str | None:
+def _identity_change(old: SchemaVersion, new: SchemaVersion) -> str | None:
     if old.wanted.origin != new.wanted.origin:
         return "the table was replaced"
-    if old.wanted.key_ids != new.wanted.key_ids:
-        return "the key changed"
-    earlier = new.wanted.counterparts(old.wanted)
-    existed = {column.id for column in old.dataset.layout.columns}
-    for column, was in zip(new.wanted.columns, earlier, strict=True):
-        if was is None and (column.id in existed or column.id in new.dataset.backfilled):
-            return f"the column {column.name} was added, with values"
-        if was and (was.type, was.source_type) != (column.type, column.source_type):
-            return f"the column {column.name} changed type"
-        if was and was.name != column.name and column.name in old.dataset.layout.names:
-            return f"the name {column.name} passed to another column"
-        if was and was.name != column.name and has_originals:
-            return f"the column {was.name} was renamed, and hdr__originals may name it"
-    kept = {was.id for was in earlier if was}
-    dropped = [column.name for column in old.wanted.columns if column.id not in kept]
-    return f"the column {dropped[0]} was removed" if dropped else None
+    return "the key changed" if old.wanted.key_ids != new.wanted.key_ids else None
 
 
-def _hidden_change(old: SchemaVersion, new: SchemaVersion) -> str | None:
-    for fact, fingerprint in old.dataset.fingerprints.items():
-        if new.dataset.fingerprints.get(fact) != fingerprint:
-            return f"{fact} changed"
-    if any(new.dataset.parts.get(part) != fingerprint for part, fingerprint in old.dataset.parts.items()):
-        return "a partition was removed, emptied or rewritten"
-    return None
+def _changed_fingerprints(old: Dataset, new: Dataset) -> list[str]:
+    now = new.former_fingerprints | new.fingerprints
+    return [fact for fact, fingerprint in old.fingerprints.items() if now.get(fact) != fingerprint]
+
+
+def _doubted(old: Dataset, new: Dataset, drifted: Iterable[str]) -> tuple[str, ...] | None:
+    """The columns whose stored values may be wrong. None if rows may have changed in any way."""
+    facts = _changed_fingerprints(old, new)
+    if not old.column_versions or not {*facts} <= {new.storage_fingerprint}:
+        return None
+    is_rewritten = facts or not old.parts.items() <= new.parts.items()
+    touched = (id_ for id_, version in new.column_versions.items() if old.column_versions.get(id_) != version)
+    return tuple(dict.fromkeys([*drifted, *(touched if is_rewritten else ())]))

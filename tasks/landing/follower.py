@@ -140,6 +140,7 @@ class Follower:
         builder = self._builder
         for name, state in list(builder.states.items()):
             if state.settles_at is not None and state.settles_at <= (builder.position or 0):
+                self._writer.end_alteration(name, state.settles_at)
                 if any(each.wanted != state.schema_versions[-1].wanted for each in state.schema_versions):
                     builder.add(name, SchemaChanged(columns=landed_schema(state.schema_versions[-1])))
                 builder.apply(name, transitions.settle)

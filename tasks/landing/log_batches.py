@@ -5,13 +5,17 @@ import pyarrow as pa
 
 from connectors.sources.capabilities.stream import LogBatch
 from connectors.types.batch import TRUNCATE, Changes
+from connectors.types.schema import Schema
 from tasks.landing import transitions
+from tasks.landing.alterations import entry_before, is_out_of_step, last_entry, with_ambiguous_rows
 from tasks.landing.cascades import land_check
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import changed_rows, write_changes
-from tasks.landing.privacy import protect_changes, with_rules
+from tasks.landing.privacy import landed_schema, protect_changes, with_rules
+from tasks.landing.record_builder import now
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest
+from tasks.landing_zone.edits import AMBIGUOUS_ROWS
 from tasks.landing_zone.records import Changed, LandedFile, Truncated
 from tasks.privacy.rules import landed
 
@@ -22,6 +26,7 @@ class BatchWriter:
     def __init__(self, datasets: Datasets) -> None:
         self._builder = datasets.builder
         self._datasets = datasets
+        self._time: int | None = None
 
     def land(self, batch: LogBatch) -> None:
         """It passes over the datasets that are no longer followed."""
@@ -30,20 +35,58 @@ class BatchWriter:
         for name, missed in batch.missed.items():
             if name in followed:
                 self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
+        for name, since in batch.ambiguous.items():
+            if name in followed:
+                self._note_ambiguous(self._datasets[name], since)
         by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
             if name in followed and self._datasets[name].is_withheld:
                 self._datasets[name].restart_load(LoadRequest(reason="it changed while privacy held it"), holds=True)
             elif name in followed:
                 (self._land_truncations if is_truncation else self._land_rows)(self._datasets[name], list(alike))
+        self._time = batch.time
+        for name in batch.ambiguous.keys() & followed.keys():
+            if followed[name].settles_at is None:
+                self.end_alteration(name, batch.position or self._builder.position or 0)
         for check in batch.cascade_checks:
             if check.dataset in followed:
                 land_check(self._datasets, check)
         for name, text in batch.notes:
             self._builder.note(name, text)
 
+    def end_alteration(self, name: str, position: int) -> None:
+        """From this position on, the log has only rows in the dataset's latest schema version."""
+        state = self._builder.states[name]
+        if state.alteration:
+            columns = landed_schema(state.schema_versions[-1])
+            if entry := last_entry(state.alteration, columns, position, self._time or now()):
+                self._builder.add(name, entry)
+            self._builder.apply(name, transitions.alter, None)
+
+    def _note_ambiguous(self, dataset: TrackedDataset, since: int) -> None:
+        if alteration := with_ambiguous_rows(dataset.state, since):
+            self._builder.apply(dataset.name, transitions.alter, alteration)
+        else:
+            dataset.restart_load(LoadRequest(reason=AMBIGUOUS_ROWS))
+
+    def _reach(self, dataset: TrackedDataset, columns: Schema, first: Changes) -> None:
+        """Land the edits that rows with these columns come after."""
+        state = dataset.state
+        if state.alteration is None or state.alteration.columns == columns:
+            return
+        if is_out_of_step(state.alteration.columns, columns, landed_schema(state.schema_versions[-1])):
+            self._builder.apply(dataset.name, transitions.alter, None)
+            dataset.restart_load(LoadRequest(reason=AMBIGUOUS_ROWS), holds=True)
+            return
+        position = int(first.positions[0])
+        position = min(position, state.settles_at or position)
+        if entry := entry_before(state.alteration, columns, position, int(first.times[0])):
+            self._builder.add(dataset.name, entry)
+        self._builder.apply(dataset.name, transitions.alter, state.alteration.model_copy(update={"columns": columns}))
+
     def _land_rows(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:
         alike = protect_changes(alike, dataset.selected, self._datasets.keyring)
+        self._reach(dataset, alike[0].schema, alike[0])
         rows = pa.concat_tables(map(changed_rows, alike), promote_options="default")
         file, is_log_only = self._write(dataset, rows), not dataset.state.is_loadable
         first, last = int(alike[0].positions[0]), int(alike[-1].positions[-1])
@@ -58,11 +101,6 @@ class BatchWriter:
             doubted=dataset.doubts(unsent),
         )
         self._builder.add(dataset.name, entry)
-        if file.originals:
-            self._builder.apply(dataset.name, transitions.land_originals)
-            names = {column.id: column.name for column in dataset.state.schema_versions[-1].wanted.columns}
-            if any(names.get(column.id) != column.name for column in alike[0].schema.columns):
-                dataset.request_load(LoadRequest(reason="hdr__originals names a column as it was"), last)
 
     def _write(self, dataset: TrackedDataset, rows: pa.Table) -> LandedFile:
         log, place = self._builder.log, (dataset.state.epoch, self._builder.next_number)
@@ -71,6 +109,7 @@ class BatchWriter:
     def _land_truncations(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:
         for each in alike:
             schema = landed(with_rules(each.schema, dataset.selected))
+            self._reach(dataset, schema, each)
             entry = Truncated(columns=schema, position=int(each.positions[0]), time=int(each.times[0]))
             self._builder.add(dataset.name, entry)
 

@@ -10,8 +10,9 @@ from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing import transitions
+from tasks.landing.alterations import response_to_ddl
 from tasks.landing.cursors.reads import plan_cursor_read
-from tasks.landing.drift import required_load, required_replay
+from tasks.landing.drift import required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
 from tasks.landing.privacy import can_rewrite_exactly, has_clear_key, landed_schema, with_rules
@@ -279,18 +280,24 @@ class TrackedDataset:
         if not new.dataset.loadable:
             request = required_replay(old, new)
         elif is_cdc:
-            request = required_load(old, new, has_originals=before.has_originals)
+            request = self._follow_ddl(before, new)
         else:
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
             request = LoadRequest(reason="the schema changed") if has_other_columns else None
         if request and request.parts is None:
-            holds = not takes_changes(landed_schema(old), landed_schema(new))
+            reached = before.alteration.columns if before.alteration else landed_schema(old)
+            holds = not takes_changes(reached, landed_schema(new))
             self.restart_load(request, holds=holds)
         elif request:
             self.request_load(request.model_copy(update={"doubted": ()}))
         elif has_other_columns and not new.dataset.loadable:
             self._builder.add(self.name, SchemaChanged(columns=landed_schema(new), irreplaceable=True))
         return new.dataset.loadable
+
+    def _follow_ddl(self, before: DatasetState, new: SchemaVersion) -> LoadRequest | None:
+        alteration, request = response_to_ddl(before, new)
+        self._builder.apply(self.name, transitions.alter, alteration)
+        return request
 
     def _leave_out_columns(self) -> None:
         def kept(version: SchemaVersion) -> Schema:

@@ -23,7 +23,7 @@ from connectors.sources.capabilities.chunks import ReadStart
 from connectors.sources.contract import SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing_zone.cursor_state import CursorState
-from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase, ReadProgress
+from tasks.landing_zone.dataset_state import Alteration, DatasetState, LoadRequest, Phase, ReadProgress
 from tasks.landing_zone.records import ChunkRead, Loaded
 
 
@@ -60,8 +60,7 @@ def land_chunk(
     rows = state.read.rows + sum(file.rows for file in chunk.files)
     begun = {"position": start.position, "time": start.time, "start_token": start.token}
     come = {"chunks": state.read.chunks + 1, "rows": rows, "resume_token": resume_token, "share": share}
-    has_originals = state.has_originals or any(file.originals for file in chunk.files)
-    return replace(state, read=state.read.model_copy(update=begun | come), has_originals=has_originals)
+    return replace(state, read=state.read.model_copy(update=begun | come))
 
 
 def end_read(state: DatasetState, now: int) -> DatasetState:
@@ -77,8 +76,7 @@ def abandon_read(state: DatasetState) -> DatasetState:
 
 def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadRequest | None) -> DatasetState:
     """A load has landed. `now` is by our own clock, since that is the one that the schedule is read by."""
-    has_originals = state.has_originals or any(file.originals for file in loaded.files)
-    return replace(state, load_request=unanswered, loaded_at=now, read_at=loaded.time, has_originals=has_originals)
+    return replace(state, load_request=unanswered, loaded_at=now, read_at=loaded.time)
 
 
 def move_cursor(state: DatasetState, cursor: CursorState | None) -> DatasetState:
@@ -96,14 +94,14 @@ def accept_gap(state: DatasetState, now: int) -> DatasetState:
     return replace(state, resumed_at=now)
 
 
-def land_originals(state: DatasetState) -> DatasetState:
-    """Changes have landed with a value in hdr__originals."""
-    return replace(state, has_originals=True)
-
-
 def add_schema_version(state: DatasetState, latest: SchemaVersion, *, keeps_older: bool) -> DatasetState:
     """The catalog or the settings have changed. Older versions are kept while the log may have rows in them."""
     return replace(state, schema_versions=(*state.schema_versions, latest) if keeps_older else (latest,))
+
+
+def alter(state: DatasetState, alteration: Alteration | None) -> DatasetState:
+    """A poll has found edits, or the log has shown where some belong. None gives them up for a reload."""
+    return replace(state, alteration=alteration)
 
 
 def revise_columns(state: DatasetState, wanted: Callable[[SchemaVersion], Schema]) -> DatasetState:
@@ -119,7 +117,7 @@ def await_watermark(state: DatasetState, position: int) -> DatasetState:
 
 def settle(state: DatasetState) -> DatasetState:
     """The stream has passed the watermark, or a gap has taken the rows before it."""
-    return replace(state, schema_versions=state.schema_versions[-1:], settles_at=None)
+    return replace(state, schema_versions=state.schema_versions[-1:], settles_at=None, alteration=None)
 
 
 def drop(state: DatasetState, now: int) -> DatasetState:

@@ -10,6 +10,7 @@ from connectors.errors import TransientError
 from connectors.types.schema import Schema
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import (
+    Altered,
     ApplyPosition,
     Cascaded,
     Changed,
@@ -137,7 +138,7 @@ def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
         for entry in pending.step.entries:
             if entry is load or isinstance(entry, SchemaChanged | ChunkRead | ReadEnded):
                 continue
-            if isinstance(entry, Truncated | Cascaded):
+            if isinstance(entry, Truncated | Cascaded | Altered):
                 (earlier if cut is None or entry.position < cut else after).append(EntrySlice(entry))
             elif isinstance(entry, Changed):
                 earlier += [EntrySlice(entry, stop=cut)] if cut is None or entry.first < cut else []

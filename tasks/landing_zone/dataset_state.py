@@ -8,7 +8,9 @@ from pydantic import BaseModel, with_config
 
 from connectors.sources.contract import SchemaVersion
 from connectors.stored import StoredModel, stored_as
+from connectors.types.schema import Schema
 from tasks.landing_zone.cursor_state import CursorState
+from tasks.landing_zone.edits import Edit
 
 
 class Phase(Enum):
@@ -60,6 +62,16 @@ def _union(some: tuple[str, ...] | None, others: tuple[str, ...] | None) -> tupl
     return None if some is None or others is None else tuple(dict.fromkeys(some + others))
 
 
+class Alteration(BaseModel, frozen=True):
+    """Schema changes that need no read, while the log may still bring rows from before them."""
+
+    columns: Schema
+    """Those of the last entry that has landed."""
+    edits: tuple[Edit, ...] = ()
+    ambiguous_since: int | None = None
+    """The commit time of the first row that may be from before an edit or after it."""
+
+
 class ReadProgress(BaseModel, frozen=True):
     """How far a load in chunks has come. Its start is known from its first chunk on."""
 
@@ -105,6 +117,8 @@ class DatasetState:
     """Those that changes still in the log may have, oldest first. The last is the table's own."""
     settles_at: int | None = None
     """The position from which all changes have the last schema version."""
+    alteration: Alteration | None = None
+    """What must yet be placed among those changes. None if a reload is to make up for the older versions."""
     load_request: Annotated[LoadRequest | None, stored_as("due")] = None
     read: ReadProgress | None = None
     """The load in chunks that is answering that request."""
@@ -115,8 +129,6 @@ class DatasetState:
     cursor: CursorState | None = None
     resumed_at: int | None = None
     """When a person last let it go on past a gap that no reload can fill."""
-    has_originals: bool = False
-    """Whether any row has landed with a value in hdr__originals, which names columns as they were then."""
     leaving: bool = False
     gone: bool = False
     gone_at: int | None = None

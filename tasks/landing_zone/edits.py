@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+AMBIGUOUS_ROWS = "the log does not show whether some rows were written before a change to its columns, or after"
+
 
 class Filled(BaseModel, frozen=True):
     """A new column gave one value to the rows that were there. Rows that already have the column keep their own."""

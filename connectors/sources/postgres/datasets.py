@@ -45,12 +45,12 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         layout=Schema(columns=columns, key=_key_names(relation), origin=f"{contents.database}/{relation.oid}"),
         no_cdc=_why_not_cdc(relation, contents, publication_is_ours=publication_is_ours),
         problem=_problem(relation),
-        fingerprints=_fingerprints(relation, contents.publication)
-        | generated.fingerprints
-        | _former_fingerprints(relation, contents.types),
+        fingerprints=_fingerprints(relation, contents.publication) | generated.fingerprints,
         former_fingerprints=_former_fingerprints(relation, contents.types),
         fingerprint_reasons=_REASONS,
         value_forms=value_forms(relation, contents.types),
+        column_versions={str(column.number): column.version for column in relation.columns},
+        storage_fingerprint=_STORAGE,
         labels=column_labels(relation, contents.types),
         defaults=stored_defaults(relation, contents.types),
         is_being_written=any(member.oid in contents.being_written for member in relation.family()),
@@ -66,10 +66,8 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
             "oid": relation.oid,
             **generated.detail,
             "forms": {id_: form for id_, (_, form) in held.items() if form},
-            "file": relation.filenode,
             "key": key.oid if (key := _identity_key(relation)) else None,
             "last_number": max((attribute.number for attribute in relation.attributes), default=0),
-            "column_versions": {str(column.number): column.version for column in relation.columns},
             # Rows may have left these unseen by the log, before we knew of them.
             "handled": [leaf.oid for leaf in leaves if _was_handled(leaf, relation)],
             "wire": [[column.type, column.modifier] for column in relation.columns],

@@ -71,9 +71,10 @@ class ColumnHistory:
                 self._sightings.setdefault(int(column.id), []).append(sighting)
         self._first, self._last = set(self.numbers_of(versions[0])), set(self.numbers_of(versions[-1]))
         first, last = versions[0].dataset, versions[-1].dataset
-        before, after = first.detail.get("column_versions", {}), last.detail.get("column_versions", {})
+        before, after = first.column_versions, last.column_versions
         self._untouched = {int(id_) for id_, version in before.items() if after.get(id_) == version}
-        self._is_rewritten = first.detail.get("file") != last.detail.get("file") or any(
+        storage = last.storage_fingerprint
+        self._is_rewritten = first.fingerprints.get(storage) != last.fingerprints.get(storage) or any(
             last.parts.get(part, was) != was for part, was in first.parts.items()
         )
 

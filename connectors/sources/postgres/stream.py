@@ -53,7 +53,6 @@ class _Decoding:
     def note_ambiguous(self, changes: Changes) -> None:
         since = int(changes.times.min())
         self.ambiguous[changes.dataset] = min(since, self.ambiguous.get(changes.dataset, since))
-        self.reload({changes.dataset}, -1)
 
     def reload_parts(self, datasets: set[str], message: int, reason: str, *parts: str) -> None:
         self._miss(datasets, MissedChanges(int(self.positions[message]), reason, parts))

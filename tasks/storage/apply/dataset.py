@@ -13,6 +13,7 @@ from connectors.object_store.store import MissingObjectError
 from tasks.documents import read_document
 from tasks.header_columns import KEY
 from tasks.landing_zone.backlog import Backlog
+from tasks.landing_zone.edits import AMBIGUOUS_ROWS
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, LoadUnderWay, ProgressNote, ReloadRequest
 from tasks.landing_zone.zone import LandingZone
@@ -177,6 +178,8 @@ class DatasetApplier:
     def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
         if writer.lost_keys:
             self._request_keys("an unchanged value was not in the lake", writer.lost_keys, writer)
+        if writer.ambiguous_keys:
+            self._request_keys(AMBIGUOUS_ROWS, writer.ambiguous_keys, writer)
         if writer.lacks_rows:
             self._request_reload("it has no key, and a row that was deleted or updated was not in the lake")
             writer.note_stale()

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import Cascaded, Changed, Loaded, ReadEnded, Truncated
+from tasks.landing_zone.records import Altered, Cascaded, Changed, Loaded, ReadEnded, Truncated
 from tasks.privacy.keys import Keyring
 from tasks.storage.apply.change_files import read_changes
 from tasks.storage.apply.plan import Operation, is_irreplaceable
@@ -43,6 +43,8 @@ def write_operation(
                     writer.load(layout, entry, rows)
         elif isinstance(entry, Truncated):
             writer.delete_all(layout, "D", entry.time)
+        elif isinstance(entry, Altered):
+            writer.alter(layout, entry)
         else:
             writer.evolve(layout)
     return []

@@ -11,9 +11,11 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.threads import thread_pool
 from connectors.types.arrays import arrow_type
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, lake_columns
-from tasks.landing_zone.records import Loaded
+from tasks.landing_zone.edits import Relabeled
+from tasks.landing_zone.records import Altered, Loaded
 from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import retyped
+from tasks.storage.target.altered_rows import altered_rows
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.first_load import store_load
@@ -63,6 +65,8 @@ class PairWriter:
         self.is_loaded = tables.is_loaded
         self.lost_keys = LostKeys()
         """Those with a change that was left out for want of an unsent value, so that they must be read."""
+        self.ambiguous_keys = LostKeys()
+        """Those whose last change may be from before an alteration or after it, so that they must be read."""
         self.lacks_rows = False
         """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
         self.former_rows: FormerRows | None = None
@@ -162,6 +166,29 @@ class PairWriter:
         )
         self._add_versions(current, versions, list(types))
         current.remove(files)
+
+    def alter(self, layout: TableLayout, entry: Altered) -> None:
+        """Give a new version to each row in which a reload would find a difference."""
+        assert self.tables.current
+        old, current = self.tables.current.layout.columns, self.tables.current.pending
+        fields, files = current.named(lake_columns(old)), [*current.data_files, *current.delete_files]
+        has_originals = self.progress.counts.originals > 0
+        found = altered_rows(current, old, entry, self.ambiguous_keys.add, has_originals=has_originals)
+        # No reload has to make up for these fields.
+        kept = list(self._old_fields), list(self._reshapings)
+        self.evolve(layout)
+        self._old_fields, self._reshapings = kept
+        if changes := self.tables.changes:
+            changes.former.note_reload(entry.time)
+            is_relabeled = len(found.places) and any(isinstance(edit, Relabeled) for edit in entry.edits)
+            # The log does not show when a label was renamed.
+            if is_relabeled and (start := self._history_whole_to(changes, entry.time)) < entry.time:
+                self.note_gap(start, entry.time)
+        if found.are_all:
+            current.remove(files)
+        elif len(found.places):
+            current.delete(found.in_table())
+        self._add_versions(current, found.versions(fields, old, entry), list(lake_columns(layout.columns)))
 
     def evolve(self, layout: TableLayout) -> TargetTable:
         """Give both tables this layout, creating them empty if need be. Returns the current table."""

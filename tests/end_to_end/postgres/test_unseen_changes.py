@@ -47,7 +47,9 @@ def test_duplicates_that_came_and_went_while_the_key_was_off_lose_no_row(t):
 
 @pytest.mark.parametrize(("type_", "value"), [("e", "shiped"), ("e[]", "{shiped}"), ("c", "(shiped)")])
 @pytest.mark.parametrize("renamed", [False, True])
-def test_a_label_that_was_added_and_used_is_right_and_needs_a_reload_only_if_renamed(pipeline, type_, value, renamed):
+def test_a_label_that_was_added_and_used_is_right_and_needs_a_reload_only_in_a_composite(
+    pipeline, type_, value, renamed
+):
     pipeline.db(f"CREATE TYPE e AS ENUM ('a'); CREATE TYPE c AS (f e); CREATE TABLE t(id int PRIMARY KEY, v {type_})")
     pipeline.sync()
     pipeline.db("ALTER TYPE e ADD VALUE 'shiped'")
@@ -56,7 +58,7 @@ def test_a_label_that_was_added_and_used_is_right_and_needs_a_reload_only_if_ren
         pipeline.db("ALTER TYPE e RENAME VALUE 'shiped' TO 'shipped'")
     pipeline.sync()
     pipeline.assert_equal()
-    assert len(pipeline.events()) == 1 + (renamed or type_ == "c")
+    assert len(pipeline.events()) == 1 + (type_ == "c")
 
 
 def test_originals_in_the_backlog_follow_a_rename(pipeline):

@@ -18,10 +18,12 @@ PARTITIONED = version("id", parts={"p": "1"})
         (TABLE, version("key::id", "a", key=("key",))),
         (TABLE, version("id", "a", fingerprints={"the file": "1"})),
         (version("id", "a", without=["a"]), version("id")),
+        (version("id", "a", "b"), version("id", "b::a", "a::b")),
+        (TABLE, version("id", "a", without=["a"])),
     ],
 )
 def test_a_change_that_leaves_the_values_alone_needs_no_load(old, new):
-    assert required_load(old, new, has_originals=False) is None
+    assert required_load(old, new) is None
 
 
 @pytest.mark.parametrize(
@@ -29,10 +31,13 @@ def test_a_change_that_leaves_the_values_alone_needs_no_load(old, new):
     [
         (TABLE, version("id", "a", origin="2"), "the table was replaced"),
         (TABLE, version("id", "a", key=("a",)), "the key changed"),
-        (TABLE, version("id", "a", "b", backfilled=("b",)), "the column b was added, with values"),
-        (version("id", "a", without=["a"]), TABLE, "the column a was added, with values"),
+        (
+            TABLE,
+            version("id", "a", "b", backfilled=("b",)),
+            "the column b was added, with values that only a read can tell",
+        ),
+        (version("id", "a", without=["a"]), TABLE, "the column a is no longer left out"),
         (TABLE, version("id", "a:long"), "the column a changed type"),
-        (version("id", "a", "b"), version("id", "b::a", "a::b"), "the name b passed to another column"),
         (TABLE, version("id"), "the column a was removed"),
         (
             version("id", fingerprints={"the file": "1"}),
@@ -45,16 +50,12 @@ def test_a_change_that_leaves_the_values_alone_needs_no_load(old, new):
     ],
 )
 def test_a_change_that_may_alter_values_needs_the_whole_table(old, new, reason):
-    request = required_load(old, new, has_originals=False)
+    request = required_load(old, new)
     assert (request.reason, request.parts) == (reason, None)
 
 
-def test_a_rename_needs_a_load_if_originals_may_name_the_column():
-    assert "a was renamed" in required_load(TABLE, version("id", "b::a"), has_originals=True).reason
-
-
 def test_only_a_new_partition_is_read():
-    assert required_load(PARTITIONED, version("id", parts={"p": "1", "q": "1"}), has_originals=False).parts == ("q",)
+    assert required_load(PARTITIONED, version("id", parts={"p": "1", "q": "1"})).parts == ("q",)
 
 
 def test_a_log_is_replayed_only_for_a_new_key_or_a_column_that_was_left_out():

@@ -7,7 +7,7 @@ import pytest
 from tasks.landing import transitions as to
 from tasks.landing_zone.dataset_state import LoadRequest, Phase
 from tasks.landing_zone.records import Checkpoint
-from tests.support.records import file, loaded, schema, version
+from tests.support.records import loaded, schema, version
 
 OLD, NEW = version("id"), version("id", "name")
 WHOLE = LoadRequest(reason="whole")
@@ -40,10 +40,17 @@ def test_every_phase_can_be_reached_and_outlives_a_restart(phase):
 
 def test_a_state_is_stored_under_its_released_keys():
     stored = json.loads(Checkpoint(states={"t": ADMITTED}).model_dump_json())["states"]["t"]
-    keys = "epoch shapes settles_at due read loaded_at read_at cursor resumed_at has_originals leaving gone gone_at"
+    keys = "epoch shapes settles_at alteration due read loaded_at read_at cursor resumed_at leaving gone gone_at"
     assert (list(stored), stored["due"]) == (
         keys.split(),
-        {"reason": "first load", "parts": None, "holds": True, "doubted": None, "is_routine": False},
+        {
+            "reason": "first load",
+            "parts": None,
+            "holds": True,
+            "doubted": None,
+            "is_routine": False,
+            "has_all_rows": False,
+        },
     )
 
 
@@ -79,12 +86,6 @@ def test_a_finished_load_has_our_time_and_its_snapshots():
 def test_a_request_that_a_load_did_not_answer_leads_to_a_reload():
     state = to.finish_load(ADMITTED, loaded(), 10, WHOLE)
     assert (state.phase, state.load_request) == (Phase.RELOAD, WHOLE)
-
-
-def test_originals_are_remembered_from_a_load_or_from_changes_and_never_forgotten():
-    assert not STEADY.has_originals
-    assert to.finish_load(ADMITTED, loaded(files=(file(originals=1),)), 10, None).has_originals
-    assert to.finish_load(to.land_originals(STEADY), loaded(), 20, None).has_originals
 
 
 def test_a_topic_can_be_loaded_once_it_has_shown_columns():
