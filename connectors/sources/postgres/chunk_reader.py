@@ -14,7 +14,7 @@ from connectors.sources.postgres import heaps, wal
 from connectors.sources.postgres.chunks import Sessions, copied_rows, lock, require_signatures, table_name
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.keys import rows_with_keys
-from connectors.sources.postgres.ranges import Pages, ResumeToken, pages_in
+from connectors.sources.postgres.ranges import Pages, pages_in
 from connectors.sources.postgres.row_server import RowServer
 from connectors.sources.postgres.writers import Writers
 from connectors.sources.problems import altered
@@ -121,7 +121,7 @@ class PostgresChunkReader(_Chunks, ChunkReader):
     ) -> Range:
         # Never on a replica, whose heap may not have grown to what it was at the read's start.
         with self._source.session(version, _LATEST) as connection:
-            part = heaps.next_range(connection, version, parts, ResumeToken.parse(resume_token), size)
+            part = heaps.next_range(connection, version, parts, resume_token, size)
         return replace(part, scope=f"{self._rows.position_describing(version.dataset)}/{part.scope}")
 
 

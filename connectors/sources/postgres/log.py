@@ -39,6 +39,10 @@ SELECT confirmed_flush_lsn::text, active_pid, wal_status = 'lost',
        coalesce(to_jsonb(s) ->> 'synced', 'false')::bool AND pg_is_in_recovery()
 FROM pg_replication_slots s WHERE slot_name = %s AND database = current_database()
 """
+_IS_AFTER_PUBLICATION = """
+SELECT 1 FROM pg_replication_slots s, pg_publication p
+WHERE s.slot_name = %s AND p.pubname = %s AND age(p.xmin) > age(s.catalog_xmin)
+"""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,9 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         slot = self._unused_slot()
         was_publication, _, was_timeline = (lineage or token).partition(":")
         earlier = int(was_timeline)
+        if position is None and is_standby and slot and not slot.lost and self._is_slot_after_publication():
+            # A new one would have to wait for the primary, which may be idle.
+            return Continuity(token, None)
         if position is None:
             # Nothing depends on the slot yet, and it might be older than the publication.
             gap = None
@@ -226,6 +233,9 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
             return True
         with closing(self._receiver(start)) as receiver:
             return replays_to(receiver, start, position, resume_token)
+
+    def _is_slot_after_publication(self) -> bool:
+        return bool(self._server.ask(_IS_AFTER_PUBLICATION, [self._slot_name, self._publication.name]))
 
     def _publication_oid(self) -> int:
         publication = self._catalog.contents().publication

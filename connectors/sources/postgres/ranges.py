@@ -1,16 +1,19 @@
 """Dividing a table's heaps into ranges of pages, with no server.
 
 A heap's end is fixed when its first range is made. That is after the read's start, so every row that lies beyond it
-has been written since, and the log has it.
+has been written since, and the log has it. A read that is a single range has no such end, so that it is a whole
+snapshot of its table.
 """
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from connectors.sources.capabilities.chunks import Range
 
 MOST_HEAPS = 64
 """In one range, since it locks them all."""
+_LAST_PAGE = 2**32 - 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class Heap:
     pages: int
     size: int
     """In bytes, with its TOAST table."""
+    members: tuple["Heap", ...] = ()
+    """If it stands for several heaps, of which each range takes the same pages."""
+
+    @classmethod
+    def of(cls, oid: int, members: Sequence["Heap"]) -> "Heap":
+        """They are begun again together if any is rewritten, comes or goes."""
+        if [each.oid for each in members] == [oid]:
+            return members[0]
+        digest = hashlib.sha256(repr([(each.oid, each.filenode) for each in members]).encode()).digest()
+        pages, size = max(each.pages for each in members), sum(each.size for each in members)
+        return cls(oid, int.from_bytes(digest[:8]), pages, size, tuple(members))
 
 
 @dataclass(frozen=True)
@@ -48,14 +62,20 @@ class ResumeToken:
     unread: Pages
     """What is left of the first heap that is not done. Its filenode is 0 if it has not been begun."""
     share: float
+    is_grouped: bool
+    """Whether hash partitions are read side by side. It decides the order of the heaps, so it holds for a read."""
 
     def __str__(self) -> str:
-        return f"{self.unread}@{self.share!r}"
+        return f"{self.unread}@{self.share!r}@{self.is_grouped:d}"
 
     @classmethod
-    def parse(cls, text: str | None) -> "ResumeToken":
-        unread, _, share = (text or "0:0:0:0@0").partition("@")
-        return cls(Pages.parse(unread), float(share))
+    def first(cls, *, is_grouped: bool) -> "ResumeToken":
+        return cls(Pages(0, 0, 0, 0), 0.0, is_grouped)
+
+    @classmethod
+    def parse(cls, text: str) -> "ResumeToken":
+        unread, share, is_grouped = text.split("@")
+        return cls(Pages.parse(unread), float(share), is_grouped == "1")
 
 
 def pages_in(scope: str) -> list[Pages]:
@@ -72,19 +92,21 @@ def plan_range(token: ResumeToken, heaps: Sequence[Heap], size: int, later: int 
     left = later_size + sum((each.end - each.first) * cost for each, cost in zip(unread, page_sizes, strict=True))
     taken: list[Pages] = []
     used, rest = 0.0, None if later is None else Pages(later, 0, 0, 0)
-    for pages, cost in zip(unread, page_sizes, strict=True):
+    for heap, pages, cost in zip(heaps, unread, page_sizes, strict=True):
         count = min(pages.end - pages.first, max(int((size - used) / cost), 0 if taken else 1))
         if count:
-            taken.append(Pages(pages.oid, pages.filenode, pages.first, pages.first + count))
+            taken += [Pages(one.oid, one.filenode, pages.first, pages.first + count) for one in heap.members or [heap]]
             used += count * cost
         if pages.first + count < pages.end:
             rest = Pages(pages.oid, pages.filenode, pages.first + count, pages.end)
             break
+    if rest is None and not token.unread.oid:
+        taken = [replace(each, end=_LAST_PAGE) for each in taken]
     scope = " ".join(map(str, taken))
     if rest is None:
         return Range(scope, None, 1.0)
     share = token.share + (1 - token.share) * used / max(left, 1)
-    return Range(scope, str(ResumeToken(rest, share)), share)
+    return Range(scope, str(ResumeToken(rest, share, token.is_grouped)), share)
 
 
 def _unread(token: ResumeToken, heap: Heap) -> Pages:

@@ -135,11 +135,11 @@ class Writers:
 
 
 def pauses() -> Iterator[bool]:
-    """Sleep before each look at something slow, longer each time. True about once a second."""
-    pause, told_at = _FIRST_PAUSE, time.monotonic()
+    """Sleep before each look at something slow, longer each time. True soon, and then about once a second."""
+    pause, tell_at = _FIRST_PAUSE, time.monotonic() + _LONGEST_PAUSE
     while True:
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-        is_time_to_tell = time.monotonic() - told_at >= 1
-        told_at = time.monotonic() if is_time_to_tell else told_at
+        is_time_to_tell = time.monotonic() >= tell_at
+        tell_at = time.monotonic() + 1 if is_time_to_tell else tell_at
         yield is_time_to_tell

@@ -122,11 +122,16 @@ def test_partitions_that_only_their_parent_opens_are_read_in_ranges_and_row_secu
     partitioned(db, by, 10)
     role, url = db.role()
     db(f"GRANT SELECT ON t TO {role}")
+    db.reconnect()
+    before = statistic(db, "heap_blks_read + heap_blks_hit")
     with reads_of(url) as reads:
         version = reads.version()
         start, ranges = reads.begin(version), list(reads.ranges(version, 16384))
         assert len(ranges) > 1
         assert reads.ids(version, start, ranges) == ALL
+    [(pages,)] = db("SELECT sum(pg_relation_size(relid)) / 8192 FROM pg_partition_tree('t')")
+    assert statistic(db, "heap_blks_read + heap_blks_hit") - before <= 2 * pages
+    with reads_of(url) as reads:
         db("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
         with pytest.raises(LakehouseError, match="BYPASSRLS"):
             reads.ids(version, start, ranges)

@@ -11,13 +11,14 @@ def heap(oid, pages, *, filenode=None, toast=0):
 
 def plan(heaps, pages, token=None, later=None, later_pages=0):
     """The range's (oid, first, end)s, its token and its share."""
-    token = ResumeToken.parse(token)
+    token = ResumeToken.parse(token) if token else ResumeToken.first(is_grouped=False)
     part = plan_range(token, [h for h in heaps if h.oid >= token.unread.oid], pages * PAGE, later, later_pages * PAGE)
     return [(each.oid, each.first, each.end) for each in pages_in(part.scope)], part.resume_token, part.share
 
 
 def test_small_heaps_share_a_range_and_empty_ones_are_left_out():
-    assert plan([heap(1, 2), heap(2, 0), heap(3, 3)], 10) == ([(1, 0, 2), (3, 0, 3)], None, 1)
+    """A read that is one range has no last page, so no row can move out of it."""
+    assert plan([heap(1, 2), heap(2, 0), heap(3, 3)], 10) == ([(1, 0, 2**32 - 2), (3, 0, 2**32 - 2)], None, 1)
     assert plan([heap(1, 0)], 10) == ([], None, 1)
 
 
@@ -51,3 +52,10 @@ def test_a_read_goes_on_with_the_heaps_that_were_not_looked_at():
     pages, token, share = plan([heap(1, 1)], 4, later=7, later_pages=3)
     assert (pages, share) == ([(1, 0, 1)], 0.25)
     assert plan([heap(1, 1), heap(7, 3)], 4, token) == ([(7, 0, 3)], None, 1)
+
+
+def test_a_group_gives_the_same_pages_of_each_member_and_begins_again_if_one_is_rewritten():
+    pages, token, _ = plan([Heap.of(1, [heap(2, 4), heap(3, 4)])], 4)
+    assert pages == [(2, 0, 2), (3, 0, 2)]
+    assert plan([Heap.of(1, [heap(2, 4), heap(3, 4)])], 4, token)[0] == [(2, 2, 4), (3, 2, 4)]
+    assert plan([Heap.of(1, [heap(2, 4), heap(3, 4, filenode=9)])], 4, token)[0] == pages
