@@ -7,7 +7,6 @@ from connectors.sources.capabilities.chunks import Range
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import require_signatures, table_name
 from connectors.sources.postgres.connection import PostgresConnection
-from connectors.sources.postgres.partitions import condition_of
 from connectors.sources.postgres.ranges import MOST_HEAPS, Heap, Pages, ResumeToken, plan_range
 from connectors.sources.problems import altered
 from connectors.sql.quoting import quoted

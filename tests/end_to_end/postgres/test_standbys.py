@@ -147,11 +147,14 @@ def test_a_read_waits_for_a_commit_that_a_synchronous_standby_has_yet_to_confirm
     assert ("prepared transaction 'late'" if is_prepared else "pid ") in reasons[0]
 
 
-def test_a_standby_before_16_is_refused_as_the_source_of_changes(primary, db, tmp_path):
+def test_a_standby_before_16_is_refused_as_the_source_of_changes_but_can_be_reloaded(primary, db, tmp_path):
     if db("SELECT current_setting('server_version_num')::int >= 160000")[0][0]:
         pytest.skip("it can decode")
     with Standby(primary) as standby, Pipeline(db, tmp_path, url=standby.url(db.name)) as pipeline:
         assert "Upgrade to PostgreSQL 16 or later, or connect to the primary" in refusal(pipeline)
+        pipeline.configure(update_method="reload_and_compare")
+        pipeline.sync()
+        pipeline.assert_equal()
 
 
 def test_a_standby_is_the_source_of_changes_through_an_invalidated_slot_and_its_promotion(tmp_path):
