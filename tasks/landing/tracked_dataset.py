@@ -234,8 +234,7 @@ class TrackedDataset:
 
     def dependants(self) -> list["TrackedDataset"]:
         names = {name for each in self.state.schema_versions for name in each.dataset.dependants}
-        followed = (self._peers[name] for name in self._builder.states if names and name in self._peers)
-        return [peer for peer in followed if peer.selected.source_name in names or peer.name in names]
+        return [self._peers[name] for name in names & self._builder.states.keys()]
 
     def _can_read_keys(self) -> bool:
         state = self.state

@@ -8,6 +8,7 @@ from connectors.errors import LakehouseError
 from connectors.sources.mysql.cascade_scope import Arrival
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.chunks import MysqlChunkReader
+from connectors.sources.mysql.connection import LOCKED, TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.types.batch import CascadeCheck, Rows
 
@@ -23,6 +24,9 @@ def find_arrivals(catalog: MysqlCatalog, decoding: Decoding) -> None:
             try:
                 checks = _checks(reader, arrival, room)
             except LakehouseError as error:
+                # After a lost connection the batch is read again, which costs less than a reload.
+                if isinstance(error, TransientServerError) and error.code not in LOCKED:
+                    raise
                 reason = f"a foreign key cascaded, and its rows could not be found ({error.cause.rstrip('.')})"
                 decoding.reload(arrival.dataset, arrival.position, reason)
             else:

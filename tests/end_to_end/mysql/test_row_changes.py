@@ -127,8 +127,8 @@ def test_rows_that_a_logged_rollback_undid_reach_no_table(t):
     assert t.changes() == [("I", 1, "kept")]
 
 
-def test_a_key_that_changes_only_in_case_is_another_key_and_chunks_miss_nothing(pipeline, monkeypatch):
-    monkeypatch.setattr("connectors.sources.mysql.snapshot.CHUNK_BYTES", 4000)
+def test_a_key_that_changes_only_in_case_is_another_key_and_chunks_miss_nothing(pipeline):
+    pipeline.configure(chunk_size="4kB")
     pipeline.db("CREATE TABLE k(s varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY)")
     pipeline.db("INSERT INTO k VALUES ('a'),('B'),('c'),('D'); ANALYZE TABLE k")
     pipeline.sync()

@@ -110,8 +110,8 @@ def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monk
 
 
 @pytest.mark.parametrize("engine", ["InnoDB", "MyISAM"])
-def test_a_parallel_load_under_live_writes_has_each_change_once(pipeline, monkeypatch, engine):
-    monkeypatch.setattr("connectors.sources.mysql.snapshot.CHUNK_BYTES", 20_000)
+def test_a_parallel_load_under_live_writes_has_each_change_once(pipeline, engine):
+    pipeline.configure(chunk_size="20kB")
     db, stop = pipeline.db, threading.Event()
     db(f"CREATE TABLE t(id int PRIMARY KEY, n int) ENGINE = {engine}")
     db(f"INSERT INTO t VALUES {', '.join(f'({id_}, 0)' for id_ in range(5000))}; ANALYZE TABLE t")
