@@ -73,6 +73,10 @@ def test_loads_reloads_and_verify_read_no_row_from_the_primary(primary, db, tmp_
         assert traffic.take().count("in a row") == 0
         pipeline.assert_equal()
         assert pipeline.changes() == [("L", 1, "in a row"), ("U", 1, "changed")]
+        pipeline.configure(read_from=None)
+        traffic.take()
+        pipeline.sync("shop_landing")
+        assert traffic.take().count("in a row") == 0, "removing read_from caused a reload"
 
 
 def test_a_read_waits_for_its_replica_and_says_so(primary, db, monkeypatch):
