@@ -41,7 +41,7 @@ def outside(siblings: Iterable[Bounds]) -> Bounds:
     siblings = list(siblings)
     if not siblings or UNKNOWN in siblings:
         return UNKNOWN
-    ends = dict(each for sibling in siblings for each in sibling.ranges)
+    ends = {start: end for sibling in siblings for start, end in sibling.ranges if start != end}
     # Ranges that meet are joined, so that a thousand daily partitions make one.
     joined = []
     for start in sorted(ends.keys() - ends.values()):

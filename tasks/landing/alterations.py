@@ -3,6 +3,7 @@
 from connectors.sources.contract import SchemaVersion
 from connectors.types.schema import Schema
 from tasks.landing.drift import edits_between, required_load
+from tasks.landing.partitions import has_unknown_rows
 from tasks.landing.privacy import landed_schema
 from tasks.landing_zone.dataset_state import Alteration, DatasetState, LoadRequest
 from tasks.landing_zone.edits import Converted, Edit, Filled
@@ -13,6 +14,9 @@ def response_to_ddl(state: DatasetState, new: SchemaVersion) -> tuple[Alteration
     """What to do in the lake, and what to read, now that the state's latest schema version has a successor."""
     old, pending = state.schema_versions[-1], state.alteration
     request, edits = required_load(old, new), (*(pending.edits if pending else ()), *edits_between(old, new))
+    if edits and has_unknown_rows(state, request, new):
+        reason = "its columns changed while partitions were removed or rewritten"
+        request = LoadRequest(reason=reason, holds=False, doubted=()).including(request)
     needs_all = request is not None and request.parts is None
     if not needs_all and not _is_given_up(state):
         alteration = pending or Alteration(columns=landed_schema(old))

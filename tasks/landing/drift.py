@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from connectors.sources.contract import Dataset, SchemaVersion
 from tasks.landing.column_drift import Unknown, column_drift
 from tasks.landing.keyless import load_for_keyless
+from tasks.landing.partitions import load_for_partitions
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.edits import Edit
 
@@ -18,14 +19,14 @@ def required_load(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
     drift, explained = list(column_drift(old, new)), new.dataset.fingerprint_reasons
     reasons = [each.reason for each in drift if isinstance(each, Unknown)]
     reasons += [explained.get(fact, f"{fact} changed") for fact in _changed_fingerprints(old.dataset, new.dataset)]
+    partial = load_for_partitions(old, new)
     if reasons:
         doubted = _doubted(old.dataset, new.dataset, (each.column for each in drift))
-        return LoadRequest(reason=reasons[0], doubted=doubted)
-    if any(new.dataset.parts.get(part) != fingerprint for part, fingerprint in old.dataset.parts.items()):
-        return LoadRequest(reason="a partition was removed, emptied or rewritten")
-    if added := [part for part in new.dataset.parts if part not in old.dataset.parts]:
-        return LoadRequest(reason="a partition was added", parts=tuple(added))
-    return None
+        return LoadRequest(reason=reasons[0], doubted=doubted).including(partial)
+    if partial and partial.regions and partial.parts:
+        # ALTER COLUMN ... USING rewrites every partition, and may change values though not the type.
+        return partial.including(partial.model_copy(update={"doubted": _doubted(old.dataset, new.dataset, ())}))
+    return partial
 
 
 def edits_between(old: SchemaVersion, new: SchemaVersion) -> tuple[Edit, ...]:

@@ -11,6 +11,7 @@ from tasks.landing.alterations import entry_before, is_out_of_step, last_entry, 
 from tasks.landing.cascades import land_check
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import changed_rows, write_changes
+from tasks.landing.partitions import load_for_missed
 from tasks.landing.privacy import landed_schema, protect_changes, with_rules
 from tasks.landing.record_builder import now
 from tasks.landing.tracked_dataset import TrackedDataset
@@ -34,7 +35,9 @@ class BatchWriter:
         # First, since a change that follows the missed ones must not be filled in from the row as it was before them.
         for name, missed in batch.missed.items():
             if name in followed:
-                self._datasets[name].request_load(LoadRequest(reason=missed.reason), missed.position)
+                self._datasets[name].request_load(
+                    load_for_missed(missed, followed[name].schema_versions), missed.position
+                )
         for name, since in batch.ambiguous.items():
             if name in followed:
                 self._note_ambiguous(self._datasets[name], since)

@@ -1,6 +1,7 @@
 """Comparing partitions' bounds with each other, by the values that the lake would hold."""
 
 import bisect
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -95,5 +96,8 @@ def _literals(bounds: Bounds) -> Iterable[tuple[str, str]]:
 
 def _parsed(texts: Sequence[str], type_: str) -> dict[str, Any]:
     """Those that the type holds exactly."""
+    if type_ in _INSTANTS:
+        # Infinity is held as a time in 9999, which is not beyond a later year.
+        texts = [text for text in texts if re.match("[0-9]{4}-", text) and not text.endswith("BC")]
     values, inexact = parse_text(pa.array(texts, pa.string()), type_)
     return {text: values[at].as_py() for at, text in enumerate(texts) if inexact is None or not inexact[at]}

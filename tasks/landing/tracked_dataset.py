@@ -15,6 +15,7 @@ from tasks.landing.cursors.reads import plan_cursor_read
 from tasks.landing.drift import required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
+from tasks.landing.partitions import what_was_read
 from tasks.landing.privacy import can_rewrite_exactly, has_clear_key, landed_schema, with_rules
 from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
@@ -288,7 +289,7 @@ class TrackedDataset:
             holds = not takes_changes(reached, landed_schema(new))
             self.restart_load(request, holds=holds)
         elif request:
-            self.request_load(request.model_copy(update={"doubted": ()}))
+            self.request_load(request)
         elif has_other_columns and not new.dataset.loadable:
             self._builder.add(self.name, SchemaChanged(columns=landed_schema(new), irreplaceable=True))
         return new.dataset.loadable
@@ -335,4 +336,4 @@ class TrackedDataset:
         self.load_failure = None
         self._queue.add(self.name, (self.state.epoch, self._builder.next_number))
         if not request.is_routine:
-            self._builder.note(self.name, f"Read {rows:,} rows: {request.reason}.")
+            self._builder.note(self.name, f"{what_was_read(request, rows)}: {request.reason}.")

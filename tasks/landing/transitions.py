@@ -22,6 +22,7 @@ from dataclasses import replace
 from connectors.sources.capabilities.chunks import ReadStart
 from connectors.sources.contract import SchemaVersion
 from connectors.types.schema import Schema
+from tasks.landing.partitions import split
 from tasks.landing_zone.cursor_state import CursorState
 from tasks.landing_zone.dataset_state import Alteration, DatasetState, LoadRequest, Phase, ReadProgress
 from tasks.landing_zone.records import ChunkRead, Loaded
@@ -47,9 +48,10 @@ def request_load(state: DatasetState, request: LoadRequest, cause_at: int | None
 
 
 def begin_read(state: DatasetState, read_id: str, since: int) -> DatasetState:
-    """A load in chunks begins, for all that has been requested so far."""
+    """A load in chunks begins, for all that has been requested so far, unless partitions make that two reads."""
     assert state.load_request
-    return replace(state, read=ReadProgress(id=read_id, since=since, request=state.load_request))
+    request, rest = split(state.load_request, state.schema_version)
+    return replace(state, read=ReadProgress(id=read_id, since=since, request=request, later_request=rest))
 
 
 def land_chunk(

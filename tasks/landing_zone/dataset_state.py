@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, with_config
 
+from connectors.sources.bounds import Region
 from connectors.sources.contract import SchemaVersion
 from connectors.stored import StoredModel, stored_as
 from connectors.types.schema import Schema
@@ -38,6 +39,10 @@ class LoadRequest(BaseModel, frozen=True):
     reason: str
     parts: tuple[str, ...] | None = None
     """The partitions to read. None is the whole dataset."""
+    regions: tuple[Region, ...] = ()
+    """With `parts`: where the source may have lost rows."""
+    keys_only: bool = False
+    """Of a read under way: whether it only finds out which rows those regions still have."""
     holds: bool = True
     """Whether storage holds back the dataset's changes until the read has ended."""
     doubted: tuple[str, ...] | None = None
@@ -55,7 +60,9 @@ class LoadRequest(BaseModel, frozen=True):
         wider = other if other.parts is None and self.parts is not None else self
         parts, doubted = _union(self.parts, other.parts), _union(self.doubted, other.doubted)
         wider = wider.model_copy(update={"has_all_rows": self.has_all_rows and other.has_all_rows})
-        return wider.model_copy(update={"parts": parts, "holds": self.holds or other.holds, "doubted": doubted})
+        regions = () if parts is None else tuple(dict.fromkeys(self.regions + other.regions))
+        merged = {"parts": parts, "regions": regions, "holds": self.holds or other.holds, "doubted": doubted}
+        return wider.model_copy(update=merged)
 
 
 def _union(some: tuple[str, ...] | None, others: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from connectors.sources.bounds import Region
 from connectors.sources.dataset_facts import OnwardCascade
 from connectors.stored import stored_as
 from connectors.types.schema import Column, Schema
@@ -148,6 +149,10 @@ class ReadEnded(BaseModel, frozen=True):
     """Whether rows changed outside the log meanwhile, so that two chunks may have one key with no change between."""
     parts: tuple[str, ...] | None = None
     """The partitions that it read, if not all."""
+    regions: tuple[Region, ...] = ()
+    """With `parts`: where it saw every row that the source has."""
+    keys_only: bool = False
+    """Whether its chunks have only the key's columns, so that it can only delete."""
     keys: LandedFile | None = None
     """The values of hdr__key that it read, if not all."""
     stale_since: int | None = None

@@ -20,12 +20,15 @@ class MissedChanges:
     reason: str = "the log has changes in a shape that we never saw"
     parts: tuple[str, ...] | None = None
     """If they only brought rows to some partitions, or took rows from them: which. One may be `UNSEEN_PART`."""
+    may_replace_rows: bool = True
+    """Whether a key may now have other values than the log last gave it."""
 
     def including(self, later: "MissedChanges") -> "MissedChanges":
         position = max(self.position, later.position)
         if self.parts is None or later.parts is None:
             return MissedChanges(position, self.reason if self.parts is None else later.reason)
-        return MissedChanges(position, self.reason, tuple(dict.fromkeys(self.parts + later.parts)))
+        parts = tuple(dict.fromkeys(self.parts + later.parts))
+        return MissedChanges(position, self.reason, parts, self.may_replace_rows or later.may_replace_rows)
 
 
 @dataclass(frozen=True)

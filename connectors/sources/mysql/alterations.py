@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from connectors.sources.mysql.effects import REPLACED, Ddl
+from connectors.sources.mysql.partition_ddl import keeps_rows, partition_change
 from connectors.sources.mysql.tokens import NotUnderstoodError, Words
 
 # These match a clause's outline, in which a space follows each word.
@@ -56,6 +57,10 @@ _NOT_UNDERSTOOD = "ALTER TABLE may have changed its rows"
 
 def altered(words: Words, ddl: Ddl) -> Iterator[Ddl]:
     """`words` are the clauses. Gives `ddl`, filled in, and any other table that they changed."""
+    if not ddl.reason and ((change := partition_change(words)) or keeps_rows(words)):
+        ddl.reason, ddl.partitions = change.reason if change else None, change
+        yield from (*_other_tables(words.copy()), ddl)
+        return
     clauses = list(words.clauses())
     # The server applies the clauses together, so a new column's default is the one that they leave it with.
     if any(map(_adds_column, clauses)) and any(_NEW_DEFAULT.fullmatch(each.outline()) for each in clauses):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from connectors.errors import LakehouseError
 from connectors.sources.capabilities.chunks import ChunkReader, OpenChunk, Range, ReadStart
 from connectors.sources.capabilities.read import Cancellable, Waiting
 from connectors.sources.contract import Dataset, SchemaVersion
-from connectors.sources.mysql import consistent_snapshot, key_lookups, key_ranges, results
+from connectors.sources.mysql import consistent_snapshot, key_lookups, key_ranges, partitions, results
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.connection import MysqlConnection, quoted
 from connectors.sources.mysql.key_ranges import KeyRange
@@ -18,6 +19,7 @@ from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, 
 from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.tables import MysqlColumn
 from connectors.sources.mysql.values import kinds_of
+from connectors.sources.problems import altered
 from connectors.types.batch import Position, Rows
 
 STALL = 120
@@ -61,10 +63,39 @@ class MysqlChunkReader(Cancellable, ChunkReader):
     def next_range(
         self, version: SchemaVersion, parts: Sequence[str] | None, resume_token: str | None, size: int
     ) -> Range:
+        if parts is None:
+            return self._next_range(version, None, resume_token, size)
+        names = tuple(each for each in version.dataset.bounds if each in parts)
+        if not self._may_have_rows(version, names, is_begun=resume_token is not None):
+            return Range(KeyRange(partitions=()).model_dump_json(), None, 1.0)
+        part = self._next_range(version, names, resume_token, size)
+        scope = KeyRange.model_validate_json(part.scope).model_copy(update={"partitions": names})
+        return replace(part, scope=scope.model_dump_json())
+
+    def _may_have_rows(self, version: SchemaVersion, names: Sequence[str], *, is_begun: bool) -> bool:
+        """A dropped partition's range passes to the next, whose index can often tell at once that it has none of it."""
+        dataset, first = version.dataset, version.dataset.layout.key_ids[:1]
+        with self._session(self._pool, version) as connection:
+            self._take_snapshot(connection, dataset, 0)
+            self._require_partitions(dataset)
+            if is_begun or not names or not all(each and each[0].columns[:1] == first for each in version.within):
+                return bool(names)
+            table, condition = quoted(dataset.namespace, dataset.table), partitions.condition_of(version)
+            return bool(connection.run(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"))
+
+    def _require_partitions(self, dataset: Dataset) -> None:
+        """With other bounds, a partition of the same name may lack some of the rows that it is read for."""
+        live = partitions.read_partitions(self._pool.server, dataset.namespace, dataset.table)[dataset.table]
+        if partitions.digest_of(live) != dataset.detail.get("partitions"):
+            raise altered(dataset.name)
+
+    def _next_range(
+        self, version: SchemaVersion, names: Sequence[str] | None, resume_token: str | None, size: int
+    ) -> Range:
         dataset, server = version.dataset, self._pool.server
         with self._session(self._pool, version) as connection:
             self._take_snapshot(connection, dataset, 0)
-            order = key_ranges.key_order(server, dataset, live_columns(server, dataset))
+            order = key_ranges.key_order(server, dataset, live_columns(server, dataset))._replace(partitions=names)
             if resume_token:
                 rest = KeyRange.model_validate_json(resume_token)
             elif order.parts:
@@ -80,7 +111,10 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         dataset, scope = version.dataset, KeyRange.model_validate_json(part.scope)
 
         def selections(columns: Mapping[str, MysqlColumn]) -> list[tuple[str, None]]:
-            return [(scope.rows_of(dataset, columns, key_ranges.key_order(self._pool.server, dataset, columns)), None)]
+            if scope.partitions:
+                self._require_partitions(dataset)
+            order = key_ranges.key_order(self._pool.server, dataset, columns)
+            return [(scope.rows_of(dataset, columns, order, partitions.condition_of(version)), None)]
 
         return self._open(version, start, selections)
 

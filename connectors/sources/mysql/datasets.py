@@ -10,6 +10,7 @@ from connectors.sources.mysql.cascades import CascadePath, Cascades
 from connectors.sources.mysql.generated import formula_for
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, ambiguous_bits, kind_of
+from connectors.sources.mysql.partitions import digest_of, regions_of
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MysqlColumn, MysqlForeignKey, MysqlTable
 from connectors.sql.quoting import qualified_name
@@ -79,6 +80,7 @@ def describe(
         key_enforced=table.engine.lower() not in _FOREIGN_ENGINES and not any(kind.ambiguous for kind in kinds),
         no_cdc=next((reason for reason, holds in faults.items() if holds), None),
         problem=None if columns else unreadable,
+        bounds=regions_of(table.partitions, columns) if table.engine == "InnoDB" else {},
         relatives=(identity.origin,),
         dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
         cascades_to=tuple(_onward(table, identity, name, path) for name, path in cascades.onward.get(table.name, ())),
@@ -94,6 +96,7 @@ def describe(
             "cascades": [each.stored() for each in paths],
             **({"recomputes": True} if any(each.name not in computed for each in by_session) else {}),
             **({"computed": computed} if computed else {}),
+            **({"partitions": digest_of(table.partitions)} if table.partitions else {}),
             **({"virtual": virtual} if virtual else {}),
         },
         estimated_rows=table.rows,

@@ -56,6 +56,9 @@ class Decoding:
             self.virtual.altered_at[table] = statement.position
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
                 self.changes.append(changes.truncation(dataset, version, statement.position, statement.time))
+            elif ddl.partitions:
+                tables = [each.dataset for each in self.routes.versions_at(dataset, statement.position)]
+                self._miss(dataset, ddl.partitions.missed(statement.position, tables))
             elif ddl.reason or ddl.is_truncation:
                 self.reload(dataset, statement.position, ddl.reason or "it may have been truncated")
             elif version.dataset.detail["index"] in ddl.dropped_indexes:
@@ -115,5 +118,7 @@ class Decoding:
 
     def reload(self, dataset: str, position: Position, reason: str) -> None:
         """Ask for a reload of a dataset, which has missed changes up to this position."""
-        earlier = self.missed.get(dataset, MissedChanges(position, reason))
-        self.missed[dataset] = MissedChanges(max(position, earlier.position), earlier.reason)
+        self._miss(dataset, MissedChanges(position, reason))
+
+    def _miss(self, dataset: str, missed: MissedChanges) -> None:
+        self.missed[dataset] = self.missed.get(dataset, missed).including(missed)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from connectors.sources.mysql.partition_ddl import PartitionChange
 from connectors.sources.mysql.table_map import Name
 
 REPLACED = "the table was dropped or replaced"
@@ -15,6 +16,8 @@ class Ddl:
     """With no table's name, every table of the schema."""
     reason: str | None = None
     """Why its rows may be different."""
+    partitions: PartitionChange | None = None
+    """If that is all that it did."""
     is_truncation: bool = False
     is_gone: bool = False
     """Whether the name no longer means the table that it did."""

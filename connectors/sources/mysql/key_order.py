@@ -82,6 +82,8 @@ class KeyOrder(NamedTuple):
     parts: tuple[KeyPart, ...]
     is_one_integer: bool = False
     """Whether the whole key is one ascending integer, so that a range has no more rows than numbers."""
+    partitions: Sequence[str] | None = None
+    """The only ones that are read, if not all are."""
 
     @classmethod
     def of(cls, index: str, parts: Sequence[KeyPart]) -> "KeyOrder":
@@ -98,7 +100,11 @@ class KeyOrder(NamedTuple):
 
     @property
     def hint(self) -> str:
-        return f" FORCE INDEX ({quoted(self.index_name)})" if self.parts else ""
+        return self.selection + (f" FORCE INDEX ({quoted(self.index_name)})" if self.parts else "")
+
+    @property
+    def selection(self) -> str:
+        return f" PARTITION ({', '.join(map(quoted, self.partitions))})" if self.partitions else ""
 
     def order_by(self, *, reverse: bool = False) -> str:
         terms = (quoted(part.column.name) + " DESC" * (part.is_descending != reverse) for part in self.parts)

@@ -35,18 +35,21 @@ class KeyRange(BaseModel, frozen=True):
     rows_before: int = 0
     rows: int = 0
     """About how many the table had when the read began."""
+    partitions: tuple[str, ...] | None = None
+    """Of a scope: the only ones that it reads, if not all."""
 
-    def rows_of(self, dataset: Dataset, columns: Mapping[str, MysqlColumn], live: KeyOrder) -> str:
-        """What follows FROM."""
+    def rows_of(self, dataset: Dataset, columns: Mapping[str, MysqlColumn], live: KeyOrder, within: str) -> str:
+        """What follows FROM. `within` is a condition that the rows must meet too."""
+        live, within = live._replace(partitions=self.partitions), "FALSE" if self.partitions == () else within
         table = quoted(dataset.namespace, dataset.table)
         if not self.order:
-            return table
+            return f"{table}{live.selection} WHERE {within}"
         if len(dataset.layout.key) < len(self.order):
             raise altered(dataset.name)
         named = zip(dataset.layout.key, self.order, strict=False)
         order = KeyOrder("", tuple(KeyPart(columns[name], is_descending) for name, (_, is_descending) in named))
         end = order.before(self.high, inclusive=False) if self.high else order.before(self.last, inclusive=True)
-        return f"{table}{live.hint} WHERE {order.after(self.low, inclusive=True)} AND {end}"
+        return f"{table}{live.hint} WHERE {order.after(self.low, inclusive=True)} AND {end} AND {within}"
 
 
 def key_order(server: MysqlServer, dataset: Dataset, columns: Mapping[str, MysqlColumn]) -> KeyOrder:

@@ -12,7 +12,7 @@ from connectors.sources.mysql.connection import LONGEST_IDLE, MysqlConnection, M
 from connectors.sources.mysql.tables import MysqlColumn, read_columns
 from connectors.sources.problems import AlteredError, altered
 
-_ALTERED = (1054, 1146, 1176, 1412)
+_ALTERED = (1054, 1146, 1176, 1412, 1735, 1747)
 
 
 class ReadPool:

@@ -1,10 +1,11 @@
 """What the server's catalog says of its tables and views."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from connectors.sources.mysql.connection import DENIED, MysqlServer, ignoring, quoted
+from connectors.sources.mysql.partitions import MysqlPartition, read_partitions
 from connectors.sources.mysql.statements import merged_tables
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tokens import NotUnderstoodError, Words, tokens_of
@@ -82,6 +83,7 @@ class MysqlTable(NamedTuple):
     """Of a view, if we may see it."""
     parts: list[Name]
     """Of a MERGE table."""
+    partitions: Sequence[MysqlPartition] = ()
 
     @property
     def cascading_keys(self) -> list[MysqlForeignKey] | None:
@@ -121,7 +123,7 @@ def _text(value: Any) -> Any:
 
 
 def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
-    columns = read_columns(server, schema)
+    columns, partitions = read_columns(server, schema), read_partitions(server, schema)
     indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
     for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
         indexes[table][index].append((column, is_nullable, is_unordered))
@@ -136,7 +138,7 @@ def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
         key = next(iter(keys), None)
         is_merge = (engine or "").lower() == MERGE.lower()
         parts = merged_tables(_definition(server, (schema, table), "UNION") or Words([], schema)) if is_merge else []
-        described = (foreign_keys, comment or "", definitions.get(table, ""), parts)
+        described = (foreign_keys, comment or "", definitions.get(table, ""), parts, partitions[table])
         yield MysqlTable((schema, table), type_, engine or "", rows or 0, columns[table], key, *described)
 
 

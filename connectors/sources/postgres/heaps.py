@@ -7,6 +7,7 @@ from connectors.sources.capabilities.chunks import Range
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.chunks import require_signatures, table_name
 from connectors.sources.postgres.connection import PostgresConnection
+from connectors.sources.postgres.partitions import condition_of
 from connectors.sources.postgres.ranges import MOST_HEAPS, Heap, Pages, ResumeToken, plan_range
 from connectors.sources.problems import altered
 from connectors.sql.quoting import quoted
@@ -81,8 +82,8 @@ def rows_in(connection: PostgresConnection, version: SchemaVersion, parts: Seque
         for within in dict.fromkeys(_within(hidden[oid]) for oid in groups[group]):
             oids = ", ".join(f"'{oid}'" for oid in groups[group] if _within(hidden[oid]) == within)
             scopes.append(f"{table_name(version)} WHERE {within} AND tableoid IN ({oids}) AND {bounds or 'true'}")
-    columns = ", ".join(map(quoted, version.wanted.names))
-    return f"({' UNION ALL '.join(f'SELECT {columns} FROM {scope}' for scope in scopes)}) chunk"
+    columns, wanted = ", ".join(map(quoted, version.wanted.names)), condition_of(version)
+    return f"({' UNION ALL '.join(f'SELECT {columns} FROM {scope} AND {wanted}' for scope in scopes)}) chunk"
 
 
 def _heaps(connection: PostgresConnection, version: SchemaVersion, oids: Sequence[int]) -> dict[int, Heap]:

@@ -55,7 +55,8 @@ class _Decoding:
         self.ambiguous[changes.dataset] = min(since, self.ambiguous.get(changes.dataset, since))
 
     def reload_parts(self, datasets: set[str], message: int, reason: str, *parts: str) -> None:
-        self._miss(datasets, MissedChanges(int(self.positions[message]), reason, parts))
+        is_attached = UNSEEN_PART in parts
+        self._miss(datasets, MissedChanges(int(self.positions[message]), reason, parts, may_replace_rows=is_attached))
 
     def _miss(self, datasets: set[str], missed: MissedChanges) -> None:
         for dataset in datasets:

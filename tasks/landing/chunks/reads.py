@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from tasks.landing.chunks.resume_tokens import recalled_token
 from tasks.landing.chunks.run import ChunkRun, Shared, new_id
 from tasks.landing.files import Reading, write_changes
 from tasks.landing.pacing import Pacer
+from tasks.landing.partitions import to_read
 from tasks.landing.privacy import has_clear_key, landed_schema
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.tracked_dataset import TrackedDataset
@@ -175,14 +176,16 @@ class ChunkedReads:
         read = dataset.state.read
         assert read
         start = ReadStart(read.position, read.time, read.start_token) if read.chunks else None
-        run = ChunkRun(self._shared, self._reading(dataset, read.since), read.id, start, _rows_left(dataset))
+        reading = self._reading(dataset, read.since)
+        wanted, parts = to_read(read.request, reading.version)
+        run = ChunkRun(self._shared, replace(reading, version=wanted), read.id, start, _rows_left(dataset))
         version = dataset.state.schema_versions[-1]
         self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
         if read.has_all_ranges:
             head = self._builder.log.state.heads.get(dataset.name, START)[1]
             run.read_keys(_unsent_in_window(self._zone.log("cdc"), dataset.name, read, head))
         else:
-            run.read_ranges(read.request.parts, token)
+            run.read_ranges(parts, token)
 
     def _record_load(self, load: _Running) -> bool:
         dataset, run, has_added = load.dataset, load.run, False
@@ -204,9 +207,11 @@ class ChunkedReads:
         assert read
         # Between two snapshots, an update can move a row to where no range will look. Its change then brings the row,
         # but for unsent values. So one more run reads those rows by key, once the changes are on record.
-        if load.reads_ranges and read.chunks > 1 and has_clear_key(load.version.wanted):
+        if load.reads_ranges and read.chunks > 1 and has_clear_key(load.version.wanted) and not read.request.keys_only:
             return True
-        dataset.end_read(self._ending(load, read.since, parts=read.request.parts))
+        dataset.end_read(
+            self._ending(load, read.since, **read.request.model_dump(include={"parts", "regions", "keys_only"}))
+        )
         return True
 
     def _record_keys(self, read: _KeyRead) -> bool:

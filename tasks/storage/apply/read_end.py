@@ -31,6 +31,7 @@ from tasks.storage.apply.change_files import read_changes
 from tasks.storage.schema.forward import brought_forward
 from tasks.storage.target.chunk_rows import ChunkRows, LandedChunk
 from tasks.storage.target.corrections import corrections, last_versions, removals, rolled_forward
+from tasks.storage.target.regions import Scope
 from tasks.storage.target.touched import TouchedKeys, Touches
 from tasks.storage.target.writer import Overlap, PairWriter
 from tasks.tables.layout import TableLayout
@@ -144,8 +145,10 @@ class ReadEnding:
             self._writer.end_staleness(self._last_chunk_time)
             return
         until = max(self._last_chunk_time, self._window.last_change_time) if self._touched else None
-        self._write_rows(Overlap((each.keys for each in self._window.touches()), until, self._read.was_live))
-        self._restore_unsent()
+        scope = Scope(self._read.regions, self._read.keys_only)
+        self._write_rows(Overlap((each.keys for each in self._window.touches()), until, self._read.was_live, scope))
+        if not scope.keys_only:
+            self._restore_unsent()
 
     def _write_rows(self, overlap: Overlap) -> None:
         read = self._read

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+from pyiceberg.manifest import DataFile
 
 from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.digests import digest
@@ -61,11 +62,12 @@ def compare(
     names: Sequence[str],
     ignoring: Iterable[pa.ChunkedArray] = (),
     retyped: Sequence[IcebergField] = (),
+    files: Sequence[DataFile] | None = None,
 ) -> Differences:
     """Compare these columns of every row, apart from the rows with the keys in `ignoring`.
 
     `retyped` are the old fields of columns that changed type. A row that has a value in one has changed, even if
-    it is NULL now.
+    it is NULL now. With `files`, the table's other data files are passed over.
     """
     seed = os.urandom(16)
     columns = [KEY, ORIGINALS, *names]
@@ -90,7 +92,7 @@ def compare(
         for start, rows in load.batches(file, columns)
     )
     old_fields = (replace(each, name=f"hdr__old_{each.id}") for each in retyped)
-    lake = map(stored, table.scan([*table.named(columns), *old_fields]))
+    lake = map(stored, table.scan([*table.named(columns), *old_fields], files, {} if files == [] else None))
     # Equal keys keep this order, so a key's first entry says what to do with the rest.
     for ordered in runs.merged(runs.spill(load.scratch, itertools.chain(ignored, source, lake))):
         _classify(ordered, differences)

@@ -1,6 +1,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +24,7 @@ from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.lost_keys import LostKeys
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
+from tasks.storage.target.regions import Scope, compare_within
 from tasks.storage.target.uncomputed import Compute, completed
 from tasks.storage.target.unsent import Filled, Lookup
 from tasks.tables.former_columns import Reshaping
@@ -54,6 +55,8 @@ class Overlap:
     """The time from which the history has every row, if that is after the load's start."""
     was_live: bool = False
     """Whether changes were committed while the load was needed."""
+    scope: Scope = field(default_factory=Scope)
+    """Of a load of only some partitions."""
 
 
 class PairWriter:
@@ -249,11 +252,16 @@ class PairWriter:
     def _reload(self, current: TargetTable, load: Loaded, rows: LoadRows, changes: Retypes, overlap: Overlap) -> None:
         layout, pending = current.layout, current.pending
         names = list(lake_columns(load.columns))
-        found = compare(rows, pending, layout.names, overlap.applied_keys, [field for _, field in self._old_fields])
+        if load.partial:
+            found = compare_within(
+                overlap.scope, rows, current, self.tables.index, overlap.applied_keys, self.lost_keys
+            )
+        else:
+            found = compare(rows, pending, layout.names, overlap.applied_keys, [old for _, old in self._old_fields])
         if self.tables.changes:
             self._note_reload(self.tables.changes, load, found, overlap)
         replaced = [found.stale, found.doubled]
-        if not load.partial and not self._feed.keeps_missing_rows:
+        if not self._feed.keeps_missing_rows:
             replaced.append(found.missing)
             identity = pending.named([*layout.identity_names, KEY])
             if self.former_rows:

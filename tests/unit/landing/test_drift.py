@@ -45,13 +45,17 @@ def test_a_change_that_leaves_the_values_alone_needs_no_load(old, new):
             "the file changed",
         ),
         (version("id", fingerprints={"the file": "1"}), version("id"), "the file changed"),
-        (PARTITIONED, version("id", parts={"p": "2", "q": "1"}), "a partition was removed, emptied or rewritten"),
-        (PARTITIONED, version("id"), "a partition was removed, emptied or rewritten"),
     ],
 )
 def test_a_change_that_may_alter_values_needs_the_whole_table(old, new, reason):
     request = required_load(old, new)
     assert (request.reason, request.parts) == (reason, None)
+
+
+@pytest.mark.parametrize(("parts", "read"), [({"p": "2", "q": "1"}, ("p", "q")), ({}, ())])
+def test_a_partition_with_no_known_bounds_may_have_lost_rows_anywhere(parts, read):
+    request = required_load(PARTITIONED, version("id", parts=parts))
+    assert (request.parts, request.regions) == (read, ((),))
 
 
 def test_only_a_new_partition_is_read():

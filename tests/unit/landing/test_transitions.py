@@ -46,6 +46,8 @@ def test_a_state_is_stored_under_its_released_keys():
         {
             "reason": "first load",
             "parts": None,
+            "regions": [],
+            "keys_only": False,
             "holds": True,
             "doubted": None,
             "is_routine": False,
