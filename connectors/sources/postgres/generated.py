@@ -121,10 +121,10 @@ class GeneratedColumns:
         """Whether a lock hid an expression."""
         return any(each.expression is None and each.name not in self.faults for each in self.formulas)
 
-    @property
-    def fingerprints(self) -> dict[str, str]:
+    def with_expressions(self, value_forms: Mapping[str, str]) -> dict[str, str]:
         """A virtual column's values change with its expression, while the table's storage stays as it is."""
-        return {f"the expression of column {each.id}": each.stamp for each in self.formulas if each.is_virtual}
+        stamps = {each.id: f" as {each.stamp}" for each in self.formulas if each.is_virtual}
+        return {id_: form + stamps.get(id_, "") for id_, form in value_forms.items()}
 
     @property
     def detail(self) -> dict[str, object]:

@@ -126,7 +126,7 @@ def test_adding_and_dropping_a_generated_column_keep_a_table_in_cdc(pipeline):
     pipeline.sync()
     db("UPDATE t SET a = 0 WHERE id = 1")
     db("UPDATE t SET a = 3 WHERE id = 1")
-    db("ALTER TABLE t ADD g int GENERATED ALWAYS AS (12 / a) STORED")
+    db(f"ALTER TABLE t ADD g int GENERATED ALWAYS AS (12 / a) {'VIRTUAL' if version_of(db) >= 18 else 'STORED'}")
     db("UPDATE t SET a = 4 WHERE id = 1")
     pipeline.sync()
     pipeline.assert_equal()
@@ -138,6 +138,7 @@ def test_adding_and_dropping_a_generated_column_keep_a_table_in_cdc(pipeline):
     pipeline.assert_equal()
     [dropped] = [each.name for each in pipeline.table("t__changes").schema().fields if each.name.startswith("g")]
     assert (logged(pipeline, "t", "a", dropped)[3:], methods(pipeline)) == ([(6, 2), (0, None)], {"t": "cdc"})
+    assert len(reads(pipeline)) == 1
 
 
 def test_a_change_to_how_a_column_is_computed_adds_no_false_version(pipeline):
