@@ -10,6 +10,12 @@ from connectors.sources.mysql.chunks import MysqlChunkReader
 from tests.support.traffic import metered
 
 
+@pytest.fixture(autouse=True)
+def _in_clear(pipeline):
+    """TLS would hide the rows from the count."""
+    pipeline.url += "?ssl-mode=disabled"
+
+
 def refers(column, parent, on_delete="CASCADE", on_update="CASCADE"):
     return f"FOREIGN KEY ({column}) REFERENCES {parent} ON DELETE {on_delete} ON UPDATE {on_update}"
 
@@ -56,8 +62,8 @@ def test_chains_diamonds_and_new_keys_read_only_their_rows(pipeline):
     create(db, "line", f"p int, n int, PRIMARY KEY (p, n), {refers('p', 'p(id)')}", ["1, 1", "35, 1"], "{n}, 1")
     part = f"p int, n int, PRIMARY KEY (n, p), {refers('p, n', 'line(p, n)')}"
     create(db, "part", part, ["1, 1", "35, 1"], "{n}, 1")
-    create(db, "word", "k varchar(20) PRIMARY KEY", ["'zoé'", "'other'"], "'b{n}'")
-    used = f"id int PRIMARY KEY, k varchar(20), {refers('k', 'word(k)')}"
+    create(db, "word", "k varchar(20) COLLATE utf8mb4_general_ci PRIMARY KEY", ["'zoé'", "'other'"], "'b{n}'")
+    used = f"id int PRIMARY KEY, k varchar(20) COLLATE utf8mb4_general_ci, {refers('k', 'word(k)')}"
     create(db, "used", used, ["1, 'ZOE'", "2, 'Other '"], "{n}, 'b{n}'")
     with metered(pipeline) as traffic:
         pipeline.sync()

@@ -45,8 +45,11 @@ def read_from(pipeline, url):
 
 @pytest.mark.parametrize("method", ["cdc", "reload_and_compare"])
 def test_rows_are_read_from_the_replica(replicated, servers, method):
+    # TLS would hide the rows from the count.
+    replicated.url += "?ssl-mode=disabled"
     with metered(replicated) as primary, Traffic(servers[1].port) as replica:
-        read_from(replicated, servers[1].url(replicated.db.name).replace(f":{servers[1].port}/", f":{replica.port}/"))
+        url = servers[1].url(f"{replicated.db.name}?ssl-mode=disabled")
+        read_from(replicated, url.replace(f":{servers[1].port}/", f":{replica.port}/"))
         replicated.configure(update_method=method)
         replicated.sync()
         assert (replica.take().count("\x06loaded"), primary.take().count("\x06loaded")) == (2, 0)

@@ -30,11 +30,10 @@ KEYS = {
     "datetime(6)": [*MOMENTS, "'2020-02-31 01:02:03'"],
     "timestamp(3)": MOMENTS,
     "time(2)": ["'-838:59:59'", "'-00:00:00.01'", "'0:0:0'", "'9:00:00'", "'100:00:00'"],
-    "varchar(9)": [*TEXTS, "'😀'"],
+    "varchar(9) COLLATE utf8mb4_general_ci": [*TEXTS, "'😀'"],
     "char(9) CHARACTER SET latin1 COLLATE latin1_german2_ci": TEXTS,
     "varchar(9) CHARACTER SET utf16": TEXTS,
     "varchar(9) CHARACTER SET cp932": ["'a'", "x'81e0'", "x'8790'", "x'615c8790'", "'z'"],
-    "varchar(9) CHARACTER SET ascii COLLATE ascii_bin": ["'a'", "x'61ff'", "x'80'"],
     "binary(3)": ["x''", "x'01'", "x'0020'", "x'ffffff'"],
     "varbinary(3)": ["x''", "x'00'", "x'0000'", "x'20'", "x'ff'"],
     "enum('z', 'a', 'A', '1', 'it''s', '😀')": [0, 1, 2, 3, 4, 5, 6],
@@ -42,6 +41,7 @@ KEYS = {
     "set('z', 'a', 'é')": [0, 1, 2, 3, 7],
 }
 if not COMMAND:
+    KEYS["varchar(9) CHARACTER SET ascii COLLATE ascii_bin"] = ["'a'", "x'61ff'", "x'80'"]
     KEYS["uuid"] = [f"'{a}0000000-0000-1000-8000-00000000000{b}'" for a, b in ("0f", "f0", "55")]
     KEYS["inet6"] = ["'::'", "'::ffff:1.2.3.4'", "'2001:db8::1'", "'a::'"]
 
