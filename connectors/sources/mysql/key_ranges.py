@@ -18,6 +18,7 @@ WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s AND NON_UNIQUE = 0 AND INDEX_TYPE = 
 _LEAST_ROW_BYTES, _LEAST_CELL_BYTES = 20, 4
 """A table that has just been filled still has the size that it had when it was empty."""
 _STEADY_RANGES = 16
+_MANY_ROWS = 10_000
 
 
 class KeyRange(BaseModel, frozen=True):
@@ -83,6 +84,7 @@ def cut(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, rest: Ke
     # Rows may be inserted just ahead of us faster than we read. Ranges then grow until they overtake them.
     step = max(step, step * rest.rows_before // max(2 * rest.rows, _STEADY_RANGES * step))
     high, count = _dense_edge(connection, dataset, order, rest, step) or (None, step)
+    high = high or _interpolated_edge(connection, dataset, order, rest, step)
     if high is None:
         within = f" WHERE {order.after(rest.low, inclusive=False)} AND {order.before(rest.last, inclusive=True)}"
         high = _key_at(connection, dataset, order, within + order.order_by(), step - (rest.low is not None))
@@ -103,12 +105,32 @@ def _dense_edge(
     if low is None or int(low[0]) + step > int(rest.last[0]):
         return None
     high = [str(int(low[0]) + step)]
+    estimate = _estimate(connection, dataset, order, low, high)
+    return (high, min(estimate, step)) if 2 * estimate > step > 2 else None
+
+
+def _interpolated_edge(
+    connection: MysqlConnection, dataset: Dataset, order: KeyOrder, rest: KeyRange, step: int
+) -> Edge | None:
+    """Where a key begins with integers that are evenly spread, a guess that the index confirms needs no scan either."""
+    first, left = order.parts[0], rest.rows - rest.rows_before
+    # InnoDB's estimates are never over half of the table, so in a small one they prove nothing.
+    if first.form != "int" or first.is_descending or not (rest.low and rest.last and left > step < rest.rows // 6):
+        return None
+    guess = int(rest.low[0]) + max((int(rest.last[0]) - int(rest.low[0])) * step // left, 1)
+    within = f" WHERE {quoted(first.column.name)} >= {guess} AND {order.before(rest.last, inclusive=True)}"
+    high = _key_at(connection, dataset, order, within + order.order_by(), 0)
+    # It gives about twice the truth for a range of many pages.
+    most = 2.5 * step if step >= _MANY_ROWS else 1.25 * step
+    return high if high and step / 2 < _estimate(connection, dataset, order, rest.low, high) <= most else None
+
+
+def _estimate(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, low: Edge, high: Edge) -> int:
     within = f"{order.after(low, inclusive=True)} AND {order.before(high, inclusive=False)}"
     with connection.cursor() as cursor:
         cursor.execute(f"EXPLAIN SELECT 1 FROM {quoted(dataset.namespace, dataset.table)}{order.hint} WHERE {within}")
         plan = dict(zip((each[0] for each in cursor.description), cursor.fetchall()[0], strict=True))
-    estimate = int(plan.get("rows") or 0)
-    return (high, min(estimate, step)) if 2 * estimate > step > 2 else None
+    return int(plan.get("rows") or 0)
 
 
 def _key_at(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, clauses: str, offset: int) -> Edge | None:

@@ -116,6 +116,7 @@ def test_each_row_is_in_one_range_and_is_found_by_its_key(reading, type_, values
         ("a bigint PRIMARY KEY, b int) PARTITION BY HASH (a) PARTITIONS 3", "{n} * 1000, 0"),
         ("a int, b varchar(9), PRIMARY KEY (a, b DESC), KEY (b))", "{n} > 10, {n}"),
         ("a enum('y', 'x', 'w'), b int, PRIMARY KEY (a, b))", "{n} % 3 + 1, {n}"),
+        ("a int, b int, PRIMARY KEY (a, b))", "{n} DIV 20 * 7, {n}"),
         ("a text, b int, PRIMARY KEY (a(8)))", "MD5({n}), 0"),
         ("a int, b datetime NOT NULL, UNIQUE (b))", "0, FROM_UNIXTIME({n})"),
     ],
