@@ -64,9 +64,23 @@ def first_needed(zone: LandingZone, log: RecordLog, dataset: str, passed: ApplyP
     written = log.refresh()
     if (state := written.states.get(dataset)) and state.read:
         needed.append((state.epoch, state.read.since))
-    epoch, number = written.heads.get(dataset, START)
+    needed += [(epoch, read.since) for epoch, read in _reads_after(log, dataset, passed)]
+    return min(needed, default=None)
+
+
+def keys_being_read(zone: LandingZone, dataset: str, passed: ApplyPosition) -> Iterator[pa.Array]:
+    """Those that storage has asked for, and not yet been given. It has applied the steps through `passed`."""
+    yield from (pa.array(each.keys, pa.string()) for each in zone.requests().values() if each.dataset == dataset)
+    log = zone.log("cdc")
+    log.refresh()
+    files = (read.keys for _, read in _reads_after(log, dataset, passed) if read.keys)
+    yield from (whole(read_headers(log.store, file, [KEY])[KEY]) for file in files)
+
+
+def _reads_after(log: RecordLog, dataset: str, passed: ApplyPosition) -> Iterator[tuple[int, ReadEnded]]:
+    """Each with its epoch, latest first."""
+    epoch, number = log.state.heads.get(dataset, START)
     while number and (epoch, number) > passed and (record := log.find(number)):
         step = record.steps[dataset]
-        needed += [(step.epoch, each.since) for each in step.entries if isinstance(each, ReadEnded)]
+        yield from ((step.epoch, each) for each in step.entries if isinstance(each, ReadEnded))
         epoch, number = step.epoch, step.previous
-    return min(needed, default=None)

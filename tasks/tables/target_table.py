@@ -39,6 +39,8 @@ class Progress(BaseModel):
 
     format: int = 1
     place: ApplyPosition = START
+    ahead: ApplyPosition | None = None
+    """While a large reload is being compared: the steps through this one have been applied, all but that reload."""
     sequence: int = 0
     """The last hdr__change_seq that was given."""
     counts: Counts = Field(default_factory=Counts)

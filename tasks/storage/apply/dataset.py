@@ -1,7 +1,9 @@
 """Storing one dataset, a batch at a time: plan it, write its files, and commit them."""
 
+import itertools
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -12,10 +14,19 @@ from connectors.iceberg.key_index import KeyIndex
 from connectors.object_store.store import MissingObjectError
 from tasks.documents import read_document
 from tasks.header_columns import KEY
-from tasks.landing_zone.backlog import Backlog
+from tasks.landing_zone.backlog import Backlog, RecordedStep
 from tasks.landing_zone.edits import AMBIGUOUS_ROWS
 from tasks.landing_zone.log import RecordLog, folder_name
-from tasks.landing_zone.records import START, ApplyPosition, ForgetRequest, LoadUnderWay, ProgressNote, ReloadRequest
+from tasks.landing_zone.records import (
+    START,
+    ApplyPosition,
+    ForgetRequest,
+    LoadUnderWay,
+    ProgressNote,
+    ReadEnded,
+    ReloadRequest,
+)
+from tasks.landing_zone.window import keys_being_read
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
@@ -28,10 +39,12 @@ from tasks.onboarding.reports import read_report
 from tasks.selection.columns import column_meant
 from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.apply.cascade_checks import reached_keys
+from tasks.storage.apply.deferred_read import DeferredRead, read_to_defer
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
+from tasks.storage.apply.read_end import ReadEnding, Window
 from tasks.storage.apply.relays import relay_requests, stale_since, watcher
 from tasks.storage.apply.write import write_operation
-from tasks.storage.target.lost_keys import LostKeys
+from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.uncomputed import asking
@@ -89,6 +102,10 @@ class DatasetApplier:
         """Whether the tables lack what some steps did: they were rolled back or dropped, or files were lost."""
         self._backlog = Backlog(selected.name, logs, self.passed)
         self._has_requested_reload = False
+        self._deferred: DeferredRead | None = None
+        self._awaited = AwaitedKeys(
+            lambda: keys_being_read(zone, selected.name, self.tables.progress.ahead or self.passed)
+        )
         self.last_batch = BatchTotals()
         stamp = task.cache("upkeep") / folder_name(selected.name)
         pins = partial(pins_of, task.onboarding, zone, selected.name)
@@ -109,16 +126,16 @@ class DatasetApplier:
     @property
     def is_waiting(self) -> bool:
         """Whether it has all that it can take, and yet lacks some of what has landed."""
-        return self.has_gap or self._backlog.is_held
+        return self.has_gap or self._backlog.is_held or self._deferred is not None
 
     def advance(self, heads: Mapping[RecordLog, ApplyPosition]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
-        plan = self._plan(heads)
-        writer = self._write(plan)
-        # Before the commit: after it, a crash would lose the reason for the reload.
-        self._request_reload_if_needed(plan, writer)
-        self._follow_cascades(plan, writer)
-        self._commit(plan, writer)
+        self._take_in(heads)
+        if self._deferred:
+            return self._advance_beside(self._deferred)
+        # A reload that is to be put off begins a batch of its own.
+        plan = self._plan(itertools.takewhile(lambda each: not self._read_to_defer(each), self._backlog.groups()))
+        self._apply(plan)
         self._erase_past()
         if plan.hold:
             raise plan.hold
@@ -128,6 +145,9 @@ class DatasetApplier:
         """Carry out the requests with these keys. One that is no longer there has been carried out already."""
         asked = {key: each for key in requests if (each := read_document(self._zone.store, key, ForgetRequest))}
         current, changes = self.tables.current, self.tables.changes or self.tables.dormant
+        if self._deferred or (self.tables.progress.ahead and not self.has_gap):
+            # The reload's chunks may have the row. The requests come again once it is stored.
+            return
         # A commit would hide a rollback that is still to be repaired.
         if asked and not any(table.is_rolled_back for table in self.tables.both):
             if answer_forget_requests(asked.values(), current, changes, self.selected.config):
@@ -138,6 +158,9 @@ class DatasetApplier:
 
     def maintain(self) -> bool:
         """Do one job of table maintenance. False if none was due."""
+        if self._deferred:
+            # Its comparison names rows by their places, which compaction would move.
+            return False
         tables = (self.tables.current, self.tables.changes)
         for maintenance, table, index in zip(self._maintenance, tables, (self.tables.index, None), strict=True):
             if table and not self.has_gap and (job := maintenance.next_job(table, index)):
@@ -145,7 +168,37 @@ class DatasetApplier:
                 return True
         return False
 
-    def _plan(self, heads: Mapping[RecordLog, ApplyPosition]) -> BatchPlan:
+    def _advance_beside(self, deferred: DeferredRead) -> bool:
+        """Apply the changes that have come since a reload, and compare a slice of it. Store it once that is done."""
+        plan = self._plan(deferred.passing(self._backlog.groups()))
+        self._apply(plan, is_ahead=True)
+        deferred.through = max(deferred.through, plan.through)
+        deferred.read_to = max(deferred.read_to, plan.totals.read_to)
+        self.last_batch = replace(self.last_batch, read_to=0)
+        read, keyring, layout = deferred.read, self._task.onboarding.keyring, self.tables.layout
+        assert layout
+
+        def window() -> Window:
+            return Window(read, self._logs["cdc"], self.selected.name, deferred.through[1])
+
+        with self._noting_a_gap(deferred.through):
+            deferred.compare_some(lambda scratch: ReadEnding(read, window(), layout, self._writer(), scratch, keyring))
+            if deferred.comparison is None:
+                return True
+            whole, writer = window(), self._writer()
+            last = BatchPlan(plan.tables, through=deferred.through, cascade_checks=whole.cascade_checks)
+            last.totals, last.cascades_to = replace(self.last_batch, read_to=deferred.read_to), deferred.cascades_to
+            writer.former_rows = watcher(last)
+            ReadEnding(read, whole, layout, writer, deferred.scratch, keyring).write_compared(deferred.comparison)
+        self.last_batch, self._deferred = last.totals, None
+        self._finish(last, writer)
+        deferred.close()
+        return self._backlog.has_group
+
+    def _read_to_defer(self, group: Sequence[RecordedStep]) -> ReadEnded | None:
+        return None if self.has_gap else read_to_defer(group, self.tables)
+
+    def _take_in(self, heads: Mapping[RecordLog, ApplyPosition]) -> None:
         selected = self.selected
         if self.passed[0] > selected.epoch:
             raise LakehouseError(
@@ -153,26 +206,58 @@ class DatasetApplier:
                 "Two projects write to one lake under the same names. Stop one, or rename its onboarding.",
             )
         self.has_gap |= self._backlog.extend(heads) is not None
+        first = next(self._backlog.groups(), None) if self._deferred is None else None
+        if first and (read := self._read_to_defer(first)):
+            self._deferred = DeferredRead(read, first[-1], self.tables)
+        self._deferred = None if self.has_gap else self._deferred
+        # Without its reload, the tables have a gap, and those steps must still not be applied twice.
+        if self._deferred or self.has_gap:
+            self._backlog.drop_through(self.tables.progress.ahead or START)
+
+    def _plan(self, groups: Iterable[Sequence[RecordedStep]]) -> BatchPlan:
         state = TableState(self.tables.layout, self.tables.is_loaded, self.has_gap)
-        plan = plan_batch(self._backlog.groups(), state, selected, self._is_approved)
+        plan = plan_batch(groups, state, self.selected, self._is_approved)
         self._backlog.drop_through(plan.skipped_through)
         self.has_gap, self.last_batch = plan.tables.has_gap, plan.totals
         self._has_requested_reload &= plan.through == START
         return plan
 
+    def _apply(self, plan: BatchPlan, *, is_ahead: bool = False) -> None:
+        self._finish(plan, self._write(plan), is_ahead=is_ahead)
+
+    def _finish(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool = False) -> None:
+        # Before the commit: after it, a crash would lose the reason for the reload.
+        self._request_reload_if_needed(plan, writer)
+        self._follow_cascades(plan, writer)
+        self._commit(plan, writer, is_ahead=is_ahead)
+
+    @contextmanager
+    def _noting_a_gap(self, through: ApplyPosition) -> Iterator[None]:
+        try:
+            yield
+        except MissingObjectError:
+            # From now on these steps are a gap, which the next attempt mends with a reload.
+            self._note(ProgressNote(through=through, tables_at=None))
+            raise
+
+    def _writer(self) -> PairWriter:
+        selected, compute = self.selected, asking(partial(self._task.onboarding.source, None))
+        feed = Feed(
+            selected.method == "cdc",
+            selected.config.missing_rows == "keep",
+            self._reported_time,
+            compute,
+            self._awaited,
+        )
+        return PairWriter(self.tables, feed)
+
     def _write(self, plan: BatchPlan) -> PairWriter:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
-        selected, compute = self.selected, asking(partial(self._task.onboarding.source, None))
-        feed = Feed(selected.method == "cdc", selected.config.missing_rows == "keep", self._reported_time, compute)
-        writer, name, keyring = PairWriter(self.tables, feed), self.selected.name, self._task.onboarding.keyring
+        writer, name, keyring = self._writer(), self.selected.name, self._task.onboarding.keyring
         writer.former_rows = watcher(plan)
         for operation in plan.operations:
-            try:
+            with self._noting_a_gap(operation.through):
                 plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)
-            except MissingObjectError:
-                # From now on these steps are a gap, which the next attempt mends with a reload.
-                self._note(ProgressNote(through=operation.through, tables_at=None))
-                raise
         return writer
 
     def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
@@ -204,17 +289,20 @@ class DatasetApplier:
         elif keys:
             self._request_keys(reason, keys, writer, since)
 
-    def _commit(self, plan: BatchPlan, writer: PairWriter) -> None:
+    def _commit(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool) -> None:
         if plan.through == START:
             return
-        if writer.needs_commit:
+        if writer.needs_commit or (self.tables.progress.ahead and not is_ahead):
             rows = writer.rows_written
-            self.tables.commit(writer.progress.model_copy(update={"place": plan.through}))
+            reached = (
+                {"place": self.passed, "ahead": plan.through} if is_ahead else {"place": plan.through, "ahead": None}
+            )
+            self.tables.commit(writer.progress.model_copy(update=reached))
             self.last_batch = replace(plan.totals, rows=rows)
-        else:
+        elif not is_ahead:
             # An idle source must make no commits, so this progress is noted beside the steps.
             self._note(ProgressNote(through=plan.through, tables_at=self.tables.progress.place))
-        self.passed = plan.through
+        self.passed = self.passed if is_ahead else plan.through
         self._backlog.drop_through(plan.through)
 
     def _erase_past(self) -> None:

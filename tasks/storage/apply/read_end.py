@@ -1,7 +1,9 @@
 """Joining a read in chunks to the log. The log decides each key that it changed meanwhile, and the chunks the rest."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
+from connectors.iceberg.pending_commit import PendingCommit
+from connectors.iceberg.row_sets import PlaceSet
+from connectors.local_faults import writing_to
 from connectors.types.arrays import arrow_type, whole
 from tasks.header_columns import FROM, KEY, POSITION, lake_columns
 from tasks.landing_zone.backlog import EntrySlice
@@ -30,6 +35,7 @@ from tasks.privacy.keys import Keyring
 from tasks.storage.apply.change_files import read_changes
 from tasks.storage.schema.forward import brought_forward
 from tasks.storage.target.chunk_rows import ChunkRows, LandedChunk
+from tasks.storage.target.compare import Differences, compare_in_slices
 from tasks.storage.target.corrections import corrections, last_versions, removals, rolled_forward
 from tasks.storage.target.regions import Scope
 from tasks.storage.target.touched import TouchedKeys, Touches
@@ -40,14 +46,15 @@ from tasks.tables.layout import TableLayout
 class Window:
     """The entries from a read's start to its end, in the schema that it ended with."""
 
-    def __init__(self, read: ReadEnded, log: RecordLog, dataset: str) -> None:
+    def __init__(self, read: ReadEnded, log: RecordLog, dataset: str, through: int | None = None) -> None:
+        """If the read's end was put off, it goes on `through` that record."""
         self.store = log.store
         self.last_change_time = 0
         """Known once `touches` has been gone through."""
         self._read = read
-        steps = steps_since(log, dataset, read.since, read.record)
+        steps = steps_since(log, dataset, read.since, through or read.record)
         placed = ((each.place, entry) for each in steps for entry in each.step.entries)
-        self._placed = list(itertools.takewhile(lambda each: not _ends(each[1], read), placed))
+        self._placed = list(placed if through else itertools.takewhile(lambda each: not _ends(each[1], read), placed))
         self._entries = [entry for _, entry in self._placed]
         self._alterations = [(at, entry) for at, entry in enumerate(self._entries) if isinstance(entry, Altered)]
 
@@ -105,6 +112,16 @@ class Window:
         return isinstance(entry, Changed) and entry.last >= self._read.position
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """What comparing a reload with its table has found, before some later changes were applied."""
+
+    found: Differences
+    left_out: PlaceSet
+    with_unsent: Sequence[Path]
+    """Local copies of the chunks' rows that had a change which lacked a value."""
+
+
 class ReadEnding:
     """The writing of one read's result."""
 
@@ -116,6 +133,29 @@ class ReadEnding:
         self._rows = ChunkRows(window.store, read.columns, window.chunks, scratch, keyring)
         self._names = list(lake_columns(read.columns))
         self._last_chunk_time = max([read.time, *(each.entry.time for each in window.chunks)])
+
+    def compare_in_slices(self) -> Generator[None, None, Comparison]:
+        """All of a reload's work that grows with its table. It reads the table as it is now, and writes nothing."""
+        assert self._writer.tables.current
+        found = Differences.of(PendingCommit(self._writer.tables.current.table))
+        if self._read.may_repeat:
+            self._rows.leave_out_repeats()
+        yield from compare_in_slices(self._rows, found, self._layout.names, self._touched_keys())
+        spool = list[Path]()
+        for file in range(len(self._rows.files)) if self._touched.has_unsent else ():
+            for rows in parquet.gathered(self._with_unsent([file])):
+                spool.append(_spool(rows, self._scratch))
+            yield
+        return Comparison(found, self._rows.left_out, spool)
+
+    def write_compared(self, comparison: Comparison) -> None:
+        found, self._rows.left_out = comparison.found, comparison.left_out
+        # A row that differed may have had its first change since, which took its unsent values from the stale row.
+        differing = self._rows.chosen(found.new, self._names) if self._touched.has_unsent else ()
+        stale = (rows.filter(self._touched.had_unsent(rows[KEY])) for _, _, rows in differing)
+        found.leave_out(self._rows, self._touched.holds)
+        self._write_rows(Overlap(until=self._end_time(), was_live=True, found=found))
+        self._restore_unsent(itertools.chain(map(_spooled, comparison.with_unsent), stale))
 
     def write(self) -> None:
         earlier = self._writer.tables.layout
@@ -140,19 +180,26 @@ class ReadEnding:
 
     def _reload(self) -> None:
         if self._read.first:
-            self._apply_changes(self._writer.tables.progress.place, is_doubted=True)
+            progress = self._writer.tables.progress
+            self._apply_changes(progress.ahead or progress.place, is_doubted=True)
         if self._window.was_truncated:
             self._writer.end_staleness(self._last_chunk_time)
             return
-        until = max(self._last_chunk_time, self._window.last_change_time) if self._touched else None
         scope = Scope(self._read.regions, self._read.keys_only)
-        self._write_rows(Overlap((each.keys for each in self._window.touches()), until, self._read.was_live, scope))
+        self._write_rows(Overlap(self._touched_keys(), self._end_time(), self._read.was_live, scope=scope))
         if not scope.keys_only:
             self._restore_unsent()
 
+    def _touched_keys(self) -> Iterator[pa.ChunkedArray]:
+        return (each.keys for each in self._window.touches())
+
+    def _end_time(self) -> int | None:
+        """From when no row of a reloaded table is stale, if that is after the read's start."""
+        return max(self._last_chunk_time, self._window.last_change_time) if self._touched else None
+
     def _write_rows(self, overlap: Overlap) -> None:
         read = self._read
-        if read.may_repeat:
+        if read.may_repeat and overlap.found is None:
             self._rows.leave_out_repeats()
         load = Loaded(
             columns=read.columns,
@@ -164,12 +211,15 @@ class ReadEnding:
             partial=read.parts is not None,
         )
         self._writer.load(self._layout, load, self._rows, overlap)
+        if read.is_whole:
+            self._writer.awaited.keep_only(self._touched.holds)
 
     def _write_keys(self, asked: pa.Array) -> None:
         read, writer, sequence = self._read, self._writer, self._writer.progress.sequence
         writer.evolve(self._layout)
         absent = asked[:0] if self._window.was_truncated else asked.filter(~self._touched.holds(asked))
-        for rows in parquet.gathered(self._seen_rows()):
+        writer.awaited.discard(absent)
+        for rows in parquet.gathered(self._seen_rows(range(len(self._rows.files)))):
             absent = absent.filter(pc.invert(pc.is_in(absent, whole(rows[KEY]))))
             self._correct(last_versions(rows.filter(~self._touched.holds(rows[KEY]))))
         schema = pa.schema((name, arrow_type(type_)) for name, type_ in lake_columns(read.columns).items())
@@ -188,45 +238,46 @@ class ReadEnding:
             else:
                 self._writer.change(self._layout, each, is_doubted=is_doubted)
 
-    def _restore_unsent(self) -> None:
+    def _restore_unsent(self, seen: Iterable[pa.Table] | None = None) -> None:
         """Mend the rows that the log alone cannot decide: a change was left out, or took a value from a stale row."""
         if not self._touched.has_unsent or not self._rows.files:
             return
         spool, fill = self._spool_changes(), partial(self._writer.fill, self._layout)
-        seen = (rows.filter(self._touched.had_unsent(rows[KEY])) for rows in self._seen_rows(self._with_unsent()))
-        for some in parquet.gathered(seen):
+        for some in parquet.gathered(self._with_unsent(range(len(self._rows.files))) if seen is None else seen):
             latest, unknown = rolled_forward(some, map(_spooled, spool), fill)
             self._correct(latest)
             self._writer.lost_keys.discard(whole(latest[KEY]))
             self._writer.lost_keys.add(unknown)
+            self._writer.awaited.discard(whole(latest[KEY]))
 
-    def _with_unsent(self) -> Iterator[int]:
-        """The files that have a row with a change that lacked a value."""
-        for file in range(len(self._rows.files)):
+    def _with_unsent(self, files: Iterable[int]) -> Iterator[pa.Table]:
+        """These files' rows that had a change which lacked a value. Of most files, only the keys are read."""
+        for file in files:
             if any(self._touched.had_unsent(rows[KEY]).any() for _, rows in self._rows.all_batches(file, [KEY])):
-                yield file
+                yield from (rows.filter(self._touched.had_unsent(rows[KEY])) for rows in self._seen_rows([file]))
 
-    def _seen_rows(self, files: Iterator[int] | None = None) -> Iterator[pa.Table]:
-        numbers = range(len(self._rows.files)) if files is None else files
-        return (rows for file in numbers for _, rows in self._rows.all_batches(file, self._names))
+    def _seen_rows(self, files: Iterable[int]) -> Iterator[pa.Table]:
+        return (rows for file in files for _, rows in self._rows.all_batches(file, self._names))
 
     def _spool_changes(self) -> list[Path]:
         """A local copy of all the changes to the keys that lacked a value, since those may be read many times."""
         types = {name: arrow_type(type_) for name, type_ in lake_columns(self._read.columns).items()}
-        empty, paths = pa.schema(types).empty_table(), list[Path]()
+        empty = pa.schema(types).empty_table()
         changes = (rows for each in self._window.changes() if not isinstance(each, Truncated) for rows in each)
-        for some in parquet.gathered(each.filter(self._touched.had_unsent(each[KEY])) for each in changes):
-            # Each has a file of its own, since the columns that mark what they lack differ.
-            rows = pa.concat_tables([empty, some], promote_options="default")
-            paths.append(self._scratch / f"changes-{len(paths)}")
-            with pa.OSFile(str(paths[-1]), "w") as file, pa.ipc.new_stream(file, rows.schema) as spool:
-                spool.write_table(rows)
-        return paths
+        wanted = parquet.gathered(each.filter(self._touched.had_unsent(each[KEY])) for each in changes)
+        return [_spool(pa.concat_tables([empty, some], promote_options="default"), self._scratch) for some in wanted]
 
     def _correct(self, rows: pa.Table) -> None:
         if len(rows):
             found = corrections(rows, self._layout.names, self._writer.stored_rows, self._rows.comparable)
             self._writer.change(self._layout, [found])
+
+
+def _spool(rows: pa.Table, folder: Path) -> Path:
+    path = folder / f"{uuid.uuid4().hex}.arrows"
+    with writing_to(path), pa.OSFile(str(path), "w") as file, pa.ipc.new_stream(file, rows.schema) as stream:
+        stream.write_table(rows)
+    return path
 
 
 def _spooled(path: Path) -> pa.Table:

@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from connectors.iceberg.digests import digest
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.pending_commit import PendingCommit, Scanned
 from connectors.iceberg.row_sets import PlaceSet, places_in
-from connectors.types.arrays import Vector, mask
+from connectors.types.arrays import Mask, Vector, mask
 from tasks.header_columns import KEY, ORIGINALS
 from tasks.storage.target.load_rows import LoadRows
 
@@ -45,6 +46,28 @@ class Differences:
     compared: int = 0
     """How many rows of the load were compared: all but those with an ignored key."""
 
+    @classmethod
+    def of(cls, table: PendingCommit) -> "Differences":
+        return cls(table, [file.file_path for file in table.data_files])
+
+    def leave_out(self, load: LoadRows, is_settled: Callable[[pa.ChunkedArray], Mask]) -> None:
+        """Forget the differences in some keys, which changes have settled since they were found."""
+        new, changed = PlaceSet(), PlaceSet()
+        for file, positions, rows in load.chosen(self.new, [KEY]):
+            kept = positions[~is_settled(rows[KEY])]
+            new.add(places_in(file, kept))
+            changed.add(places_in(file, kept[self.changed.of(file).holds(kept)]))
+        self.new, self.changed = new, changed
+        self.stale, self.missing = (self._unsettled(each, is_settled) for each in (self.stale, self.missing))
+
+    def _unsettled(self, places: PlaceSet, is_settled: Callable[[pa.ChunkedArray], Mask]) -> PlaceSet:
+        kept = PlaceSet()
+        for file in places.files():
+            positions = places.of(file).rows()
+            keys = self.table.take(self.paths[file], positions, self.table.named([KEY]))
+            kept.add(places_in(file, positions[~np.concatenate([is_settled(each[KEY]) for each in keys])]))
+        return kept
+
     def in_table(self, *places: PlaceSet) -> Iterator[tuple[str, Vector]]:
         """Rows of the table, in order of path and position."""
         for file in sorted({file for each in places for file in each.files()}, key=self.paths.__getitem__):
@@ -69,9 +92,23 @@ def compare(
     `retyped` are the old fields of columns that changed type. A row that has a value in one has changed, even if
     it is NULL now. With `files`, the table's other data files are passed over.
     """
+    differences = Differences.of(table)
+    deque(compare_in_slices(load, differences, names, ignoring, retyped, files), maxlen=0)
+    return differences
+
+
+def compare_in_slices(
+    load: LoadRows,
+    differences: Differences,
+    names: Sequence[str],
+    ignoring: Iterable[pa.ChunkedArray] = (),
+    retyped: Sequence[IcebergField] = (),
+    files: Sequence[DataFile] | None = None,
+) -> Iterator[None]:
+    """As `compare`, into `differences`. It yields after each batch, so that other work can go between."""
     seed = os.urandom(16)
     columns = [KEY, ORIGINALS, *names]
-    differences = Differences(table, [file.file_path for file in table.data_files])
+    table = differences.table
     numbers = {path: number for number, path in enumerate(differences.paths)}
 
     def entries(side: int, file: int, positions: Vector, rows: pa.Table) -> Vector:
@@ -94,9 +131,16 @@ def compare(
     old_fields = (replace(each, name=f"hdr__old_{each.id}") for each in retyped)
     lake = map(stored, table.scan([*table.named(columns), *old_fields], files, {} if files == [] else None))
     # Equal keys keep this order, so a key's first entry says what to do with the rest.
-    for ordered in runs.merged(runs.spill(load.scratch, itertools.chain(ignored, source, lake))):
+    spilled, held = list[runs.SortedRun](), list[Vector]()
+    for some in itertools.chain(ignored, source, lake):
+        held.append(some)
+        if sum(map(len, held)) >= runs.ENTRIES_AT_ONCE:
+            spilled, held = spilled + runs.spill(load.scratch, held), []
+        yield
+    spilled, held = spilled + runs.spill(load.scratch, held), []
+    for ordered in runs.merged(spilled):
         _classify(ordered, differences)
-    return differences
+        yield
 
 
 def _classify(entries: Vector, differences: Differences) -> None:

@@ -34,6 +34,14 @@ class Filled:
     def lost_keys(self) -> pa.Array:
         return whole(self.rows[KEY]).filter(np.logical_or.reduce(list(self.lost.values())))
 
+    @property
+    def keys_left_lost(self) -> pa.Array:
+        """Those of `lost_keys` whose last change here is a lost one."""
+        is_last = np.ones(len(self.rows), np.bool_)
+        previous = _previous_versions(keys := whole(self.rows[KEY]))
+        is_last[previous[previous >= 0]] = False
+        return keys.filter(is_last & np.logical_or.reduce(list(self.lost.values())))
+
     def without_losses(self) -> pa.Table:
         return self.rows.filter(~np.logical_or.reduce(list(self.lost.values()))) if self.lost else self.rows
 

@@ -2,6 +2,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,7 +22,7 @@ from tasks.storage.target.current import apply_versions, stored_rows
 from tasks.storage.target.first_load import store_load
 from tasks.storage.target.former_rows import FormerRows
 from tasks.storage.target.load_rows import LoadRows
-from tasks.storage.target.lost_keys import LostKeys
+from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.regions import Scope, compare_within
@@ -43,6 +44,7 @@ class Feed:
     reported_time: Callable[[], int]
     """The time up to which storage last said that it had all of its changes, or 0."""
     compute: Compute
+    awaited: AwaitedKeys
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Overlap:
     """The time from which the history has every row, if that is after the load's start."""
     was_live: bool = False
     """Whether changes were committed while the load was needed."""
+    found: Differences | None = None
+    """How it differs from the current table, if that has been found beforehand."""
     scope: Scope = field(default_factory=Scope)
     """Of a load of only some partitions."""
 
@@ -74,6 +78,7 @@ class PairWriter:
         """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
         self.former_rows: FormerRows | None = None
         """To be set where a foreign key may cascade to the dataset."""
+        self.awaited = feed.awaited
         self._feed = feed
         self._old_fields: list[tuple[str, IcebergField]] = []
         """For each column that has changed type since the last whole reload: its name, and its old field."""
@@ -110,10 +115,11 @@ class PairWriter:
             self.progress.moves_marked_after = self.progress.sequence
         batches = parquet.gathered(changes)
         for some in batches if layout.columns.key else filter(len, map(self._with_keys, batches)):
-            for whole in self.fill(layout, some, (lambda *_: iter(())) if is_doubted else self.stored_rows):
+            for whole in self.fill(layout, some, (lambda *_: iter(())) if is_doubted else self._trusted_rows):
                 if whole.lost and not is_irreplaceable:
                     self.lost_keys.add(whole.lost_keys)
                 if len(rows := whole.with_losses_noted() if is_irreplaceable else whole.without_losses()):
+                    self.awaited.note_written(rows[KEY])
                     if self.former_rows:
                         self.former_rows.note_changes(layout.columns, rows, self.stored_rows)
                     versions = self._number(rows).select(names)
@@ -122,6 +128,8 @@ class PairWriter:
                         history = beside.submit(self._keep_history, [with_moves_marked(versions, rows[MOVED])], names)
                         self.progress.counts.rows += apply_versions(current, index, versions)
                         history.result()
+                if whole.lost and not is_irreplaceable:
+                    self.awaited.add(whole.keys_left_lost)
 
     def fill(self, layout: TableLayout, changes: pa.Table, earlier: Lookup) -> Iterator[Filled]:
         """The changes with the values that the source did not send, as far as they can be had."""
@@ -144,6 +152,7 @@ class PairWriter:
         self.is_loaded = True
         if not (load.partial or overlap):
             self.lost_keys = LostKeys()
+            self.awaited.keep_only(lambda keys: np.zeros(len(keys), np.bool_))
         self.lacks_rows &= load.partial
 
     def delete_all(self, layout: TableLayout, operation: str, time: int) -> None:
@@ -231,6 +240,9 @@ class PairWriter:
             changes.former.note_gap(start, end)
             self._has_moved_gap = True
 
+    def _trusted_rows(self, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
+        return self.stored_rows(self.awaited.others(keys), names)
+
     def _with_keys(self, changes: pa.Table) -> pa.Table:
         """For a table with no key. All earlier changes must have been applied."""
         keyed = with_keys(changes, self.tables.is_live)
@@ -257,7 +269,9 @@ class PairWriter:
                 overlap.scope, rows, current, self.tables.index, overlap.applied_keys, self.lost_keys
             )
         else:
-            found = compare(rows, pending, layout.names, overlap.applied_keys, [old for _, old in self._old_fields])
+            found = overlap.found or compare(
+                rows, pending, layout.names, overlap.applied_keys, [old for _, old in self._old_fields]
+            )
         if self.tables.changes:
             self._note_reload(self.tables.changes, load, found, overlap)
         replaced = [found.stale, found.doubled]

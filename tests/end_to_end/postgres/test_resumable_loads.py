@@ -2,10 +2,12 @@
 
 import json
 import signal
+import threading
 from contextlib import contextmanager
 
 import pytest
 
+from tasks.storage.apply.read_end import ReadEnding
 from tests.support.chunks import BetweenChunks
 from tests.support.leaks import leaks
 from tests.support.servers import wait_until
@@ -200,3 +202,47 @@ def test_status_shows_the_share_done(pipeline, chunks):
         assert (shown["state"], 0.3 < shown["load_share"] < 0.8) == ("loading", True)
         assert "%" in pipeline.cli("status", status=None).stdout
         resumed.set()
+
+
+@pytest.fixture
+def slices(monkeypatch):
+    """Every reload is compared a batch at a time, and that ends only once this event is set."""
+    may_end, compare = threading.Event(), ReadEnding.compare_in_slices
+    may_end.has_compared = threading.Event()
+
+    def held(self):
+        comparison = yield from compare(self)
+        may_end.has_compared.set()
+        while not may_end.wait(0.01):
+            yield
+        return comparison
+
+    monkeypatch.setattr("tasks.storage.apply.deferred_read.LARGE_ROWS", 0)
+    monkeypatch.setattr("tasks.storage.apply.deferred_read.SLICE_SECONDS", 0.02)
+    monkeypatch.setattr(ReadEnding, "compare_in_slices", held)
+    return may_end
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_changes_reach_a_large_table_while_its_reload_is_compared(pipeline, chunks, slices, is_stopped):
+    pipeline.sync()
+    unlogged = """UPDATE t SET v = 'unlogged' WHERE id IN (10, 11, 12); DELETE FROM t WHERE id IN (20, 21);
+                  UPDATE t SET big = repeat('x', 3000) WHERE id = 1"""
+    pipeline.db.await_idle_slots()
+    pipeline.db(unlogged)
+    pipeline.db("SELECT pg_drop_replication_slot(%s)", pipeline.db.slots())
+    with pipeline.daemon_in_a_thread():
+        assert slices.has_compared.wait(60)
+        pipeline.db("UPDATE t SET n = 1 WHERE id IN (1, 10); DELETE FROM t WHERE id = 11; INSERT INTO t VALUES (20, 5)")
+        wait_until(lambda: (20, 5) in pipeline.rows("t", "id", "n"))
+        assert pipeline.dataset().state != "current"
+        if not is_stopped:
+            slices.set()
+            wait_until(pipeline.is_equal)
+    slices.set()
+    pipeline.upkeep()
+    pipeline.sync()
+    pipeline.assert_equal()
+    later = [each for each in pipeline.changes("t", "id")[ROWS:] if each[1] != 1]
+    assert later == [("U", 10), ("D", 11), ("I", 20), ("d", 21), ("u", 12)]
+    assert len(reloads(pipeline)) == 2

@@ -7,7 +7,7 @@ import pytest
 from tasks.header_columns import KEY, MOVED, OPERATION, ORIGINALS, UNSENT
 from tasks.storage.target import lost_keys
 from tasks.storage.target.corrections import corrections, rolled_forward
-from tasks.storage.target.lost_keys import LostKeys
+from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
 from tasks.storage.target.touched import NEVER, TouchedKeys, Touches
 from tasks.storage.target.unsent import filled
 
@@ -79,3 +79,18 @@ def test_lost_keys_are_too_many_only_if_they_are_distinct(monkeypatch):
     assert (lost.are_too_many, lost.distinct().to_pylist()) == (False, ["a", "c"])
     lost.add(pa.array(list("defghijklm")))
     assert (lost.are_too_many, bool(lost), len(lost.distinct())) == (True, True, 0)
+
+
+def test_a_key_is_left_lost_unless_a_later_change_sends_its_whole_row():
+    changes = rows(("1", "U", KEPT, "b"), ("2", "U", KEPT, "b"), ("1", "U", "a", KEPT))
+    [whole] = filled(changes, NAMES, lambda *_: iter(()))
+    assert (whole.lost_keys.to_pylist(), whole.keys_left_lost.to_pylist()) == (["1", "2"], ["2"])
+
+
+def test_a_row_that_missed_a_change_lends_no_value_until_it_is_read_or_written_whole():
+    awaited, asked = AwaitedKeys(lambda: [pa.array(["from before"])]), pa.array(["a", "b", "c", "from before"])
+    awaited.add(pa.array(["a", "b"]))
+    assert awaited.others(asked).to_pylist() == ["c"]
+    awaited.discard(pa.array(["a"]))
+    awaited.note_written(pa.chunked_array([["from before"]]))
+    assert awaited.others(asked).to_pylist() == ["a", "c", "from before"]
