@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
+import pyarrow as pa
+
 from connectors.errors import LakehouseError, TransientError
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.key_index import KeyIndex
@@ -103,9 +105,7 @@ class DatasetApplier:
         self._backlog = Backlog(selected.name, logs, self.passed)
         self._has_requested_reload = False
         self._deferred: DeferredRead | None = None
-        self._awaited = AwaitedKeys(
-            lambda: keys_being_read(zone, selected.name, self.tables.progress.ahead or self.passed)
-        )
+        self._awaited = AwaitedKeys(self._keys_being_read)
         self.last_batch = BatchTotals()
         stamp = task.cache("upkeep") / folder_name(selected.name)
         pins = partial(pins_of, task.onboarding, zone, selected.name)
@@ -317,6 +317,12 @@ class DatasetApplier:
         shutil.rmtree(self._task.cache().with_name("verify"), ignore_errors=True)
         for table in tables:
             table.erase_past()
+
+    def _keys_being_read(self) -> Iterable[pa.Array]:
+        changes = self.tables.changes
+        if changes and changes.former.stale_since is None:
+            return ()
+        return keys_being_read(self._zone, self.selected.name, self.tables.progress.ahead or self.passed)
 
     def _is_approved(self, position: ApplyPosition) -> bool:
         return position <= self._zone.approval(self.selected.name).through
