@@ -24,6 +24,8 @@ class Lineup:
     """The likeliest numbers of a message's columns."""
 
     numbers: Numbers
+    gone: frozenset[int]
+    """The columns that had been dropped by then."""
     has_known_names: bool = True
     is_ambiguous: bool = False
     """Whether other numbers would fit too, and give other values to a column that the table still has."""
@@ -86,21 +88,23 @@ class ColumnHistory:
     def numbers_of(self, version: SchemaVersion) -> Numbers:
         return tuple(int(each.id) for each in version.dataset.layout.columns if int(each.id) not in self._omitted)
 
-    def line_up(self, after: Numbers = ()) -> Lineup | None:
-        """`after` are the numbers of an earlier message. None if no numbers fit."""
+    def line_up(self, after: Lineup | None) -> Lineup | None:
+        """`after` is that of an earlier message. None if no numbers fit."""
         first, last = (each.dataset.detail.get("last_number") for each in (self._versions[0], self._versions[-1]))
         # These include the columns that were added and dropped again unseen.
         added = range((first or max(self._first, default=0)) + 1, (last or 0) + 1)
-        gone = set(range(max(after, default=0))) - set(after)
-        required = (self._first | set(after)) & self._last
+        gone = after.gone if after else frozenset()
+        required = self._first.union(after.numbers if after else ()) & self._last
         paths: _Paths = {(0, False): _Path(0, (), frozenset({()}))}
         for number in sorted({*self._sightings, *added} - gone - self._omitted):
             paths = self._extended(paths, number, is_required=number in required)
         whole: _Paths = {}
         for path in (path for (at, _), path in paths.items() if at == len(self._relation.columns)):
             _join(whole, (0, True), path)
-        best = whole.get((0, True))
-        return Lineup(best.numbers, best.surprises == 0, len(best.readings) > 1) if best else None
+        if (best := whole.get((0, True))) is None:
+            return None
+        dropped = gone.union(self._first, range(max(best.numbers, default=0))).difference(best.numbers, self._omitted)
+        return Lineup(best.numbers, dropped, best.surprises == 0, len(best.readings) > 1)
 
     def made_up(self, numbers: Numbers) -> tuple[RelationMessage, SchemaVersion] | None:
         """A schema version that no poll saw, and the message in its terms. None if its columns cannot be named."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.generated import Formula, logged_columns
-from connectors.sources.postgres.lineup import ColumnHistory, Lineup, Numbers
+from connectors.sources.postgres.lineup import ColumnHistory, Lineup
 from connectors.sources.postgres.omitted import alterations, lacks_generated, omitted_formulas, versions_begun
 from connectors.sources.postgres.pgoutput import RelationMessage
 from connectors.sources.postgres.renames import last_names
@@ -36,10 +36,10 @@ class PostgresRoute:
 class Received:
     """What a stream's Relation messages have shown so far. It outlasts a change of schema versions."""
 
-    numbers: dict[int, Numbers] = field(default_factory=dict)
+    lineups: dict[int, Lineup] = field(default_factory=dict)
     """By table: the columns of its last message that left no doubt."""
-    certain: set[int] = field(default_factory=set)
-    """The tables that have had no other message since."""
+    certain: dict[int, RelationMessage] = field(default_factory=dict)
+    """By table: that message, if it has had no other since."""
 
 
 class PostgresRoutes:
@@ -80,11 +80,11 @@ class PostgresRoutes:
 
     def receive(self, relation: RelationMessage) -> None:
         """The rows that follow are in this message's terms. The catalog must have been polled since it came."""
-        self._received.certain.discard(relation.oid)
+        self._received.certain.pop(relation.oid, None)
         self._found.pop(relation, None)
         if (route := self.find(relation)) and route.lineup and not (route.lineup.is_ambiguous or route.doubt):
-            self._received.numbers[relation.oid] = route.lineup.numbers
-            self._received.certain.add(relation.oid)
+            self._received.lineups[relation.oid] = route.lineup
+            self._received.certain[relation.oid] = relation
 
     def find(self, relation: RelationMessage) -> PostgresRoute | None:
         if relation not in self._found:
@@ -109,9 +109,9 @@ class PostgresRoutes:
 
     def _by_order(self, relation: RelationMessage, name: str, own: Sequence[SchemaVersion]) -> PostgresRoute | None:
         history, versions = ColumnHistory(own, relation), self._schema_versions[name]
-        last = self._received.numbers.get(relation.oid, ())
-        is_certain = relation.oid in self._received.certain and len(last) == len(relation.columns)
-        lineup = Lineup(last) if is_certain else history.line_up(after=last)
+        last = self._received.lineups.get(relation.oid)
+        is_certain = self._received.certain.get(relation.oid) == relation
+        lineup = last if is_certain else history.line_up(after=last)
         if lineup is None or (history.withholds and not lineup.has_known_names):
             return None
         seen = (each for each in reversed(own) if history.numbers_of(each) == lineup.numbers)

@@ -151,8 +151,19 @@ def test_a_new_column_is_not_shown_as_null_in_rows_that_had_its_default(old):
     old.db("INSERT INTO t VALUES (2, 'new')")
     between = now()
     old.sync()
-    assert "was not kept" in refusal(old, between)
+    then = lakehouse.open_project(old.file).query("SELECT n FROM shop_public.t", as_of=between)
+    assert then["n"].to_pylist() == [5, 5]
     assert ask(old, before) == ["old"]
+
+
+def test_a_label_is_not_shown_under_its_old_name_after_it_was_renamed(pipeline):
+    pipeline.db("CREATE TYPE e AS ENUM ('old'); CREATE TABLE t(id int PRIMARY KEY, v e)")
+    pipeline.db("INSERT INTO t VALUES (1, 'old')")
+    pipeline.sync()
+    pipeline.db("ALTER TYPE e RENAME VALUE 'old' TO 'new'")
+    between = now()
+    pipeline.sync()
+    assert "was not kept" in refusal(pipeline, between)
 
 
 @pytest.mark.parametrize("then", ["DO 0", "INSERT INTO t VALUES (2, 2, 'new')", "INSERT INTO t VALUES (1, 2, 'new')"])
