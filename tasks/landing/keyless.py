@@ -1,7 +1,9 @@
 """What a change in the source's catalog means for a table with no key, whose rows are known by all their text."""
 
 from connectors.sources.contract import SchemaVersion
+from connectors.types.schema import decimal_digits
 from tasks.landing_zone.dataset_state import LoadRequest
+from tasks.tables.layout import field_holds
 
 
 def load_for_keyless(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
@@ -20,11 +22,20 @@ def _change_of_text(old: SchemaVersion, new: SchemaVersion) -> str | None:
     for column, was in zip(new.wanted.columns, earlier, strict=True):
         if was is None:
             return f"the column {column.name} was added"
-        if (was.type, was.source_type) != (column.type, column.source_type):
+        if (was.type, was.source_type) != (column.type, column.source_type) and not _prints_alike(old, new, column.id):
             return f"the column {column.name} changed type"
     if dropped := [column.name for column in old.wanted.columns if column not in earlier]:
         return f"the column {dropped[0]} was removed"
     return None if tuple(earlier) == old.wanted.columns else "its columns changed order"
+
+
+def _prints_alike(old: SchemaVersion, new: SchemaVersion, column: str) -> bool:
+    """Whether a new type, such as a longer varchar, leaves each value's text. More digits of a second would not."""
+    form = old.dataset.value_forms.get(column)
+    if form is None or form != new.dataset.value_forms.get(column):
+        return False
+    was, now = (next(c.type for c in each.dataset.layout.columns if c.id == column) for each in (old, new))
+    return field_holds(was, now) and (was == "string" or decimal_digits(was) is not None)
 
 
 def _may_merge_rows(version: SchemaVersion) -> bool:

@@ -101,7 +101,7 @@ def test_forget_follows_a_row_through_its_updates(pipeline):
     assert leaks(pipeline.folder, "SECRET") == []
 
 
-def test_a_change_to_the_text_of_its_rows_reloads_it_and_a_rename_does_not(pipeline):
+def test_a_change_to_the_text_of_its_rows_reloads_it_and_no_other_change_does(pipeline):
     db = pipeline.db
     db("CREATE TYPE mood AS ENUM ('sad')")
     changes = {
@@ -110,10 +110,13 @@ def test_a_change_to_the_text_of_its_rows_reloads_it_and_a_rename_does_not(pipel
         "retyped": "SET LOCAL TimeZone = UTC; ALTER TABLE retyped ALTER b TYPE timestamptz",
         "relabelled": "ALTER TYPE mood RENAME VALUE 'sad' TO 'low'",
         "renamed": "ALTER TABLE renamed RENAME b TO c",
+        "longer": "ALTER TABLE longer ALTER b TYPE varchar(20)",
+        "wider": "ALTER TABLE wider ALTER b TYPE numeric(12,2)",
         "keyed": "DELETE FROM keyed WHERE ctid = '(0,1)'; ALTER TABLE keyed ADD PRIMARY KEY (a)",
     }
+    columns = {"relabelled": ("mood", "sad"), "longer": ("varchar(5)", "x "), "wider": ("numeric(4,2)", "1.5")}
     for name in changes:
-        type_, value = ("mood", "sad") if name == "relabelled" else ("timestamp", "2020-01-01")
+        type_, value = columns.get(name, ("timestamp", "2020-01-01"))
         create(db, name, f"a int, b {type_}")
         db(f"INSERT INTO {name} SELECT a, '{value}' FROM unnest(ARRAY[1, 1, 2]) a")
     pipeline.sync()
@@ -121,14 +124,15 @@ def test_a_change_to_the_text_of_its_rows_reloads_it_and_a_rename_does_not(pipel
         db(f"{change}; UPDATE {name} SET a = 3 WHERE a = 2")
     pipeline.sync()
     later = reads(pipeline)[len(changes) :]
-    assert len(later) == len(changes) - 1
+    assert len(later) == len(changes) - 3
     assert "the column c was added, and with no key its rows are known by all their values." in later
     for name in changes:
         db(f"DELETE FROM {name} WHERE ctid = (SELECT ctid FROM {name} WHERE a = 1 LIMIT 1)")
     pipeline.sync()
     pipeline.assert_equal()
     assert reads(pipeline)[len(changes) :] == later
-    assert pipeline.changes("renamed", "a")[3:] == [("D", 2), ("I", 3), ("D", 1)]
+    for name in ("renamed", "longer", "wider"):
+        assert pipeline.changes(name, "a")[3:] == [("D", 2), ("I", 3), ("D", 1)]
 
 
 PARTITIONED = """CREATE TABLE p(a int, b text) PARTITION BY LIST (a);
