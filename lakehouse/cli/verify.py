@@ -1,5 +1,7 @@
 """`lakehouse verify`: showing findings as they come, and repairing."""
 
+import time
+
 from lakehouse.config.project import Project
 from lakehouse.operations.reload import reload_datasets
 from lakehouse.terminal.output import complain, console, plain, say, state_label
@@ -53,6 +55,8 @@ def _show_finding(finding: Finding) -> None:
     rows = f"{finding.rows:,} rows" + (", after a reload as the source had changed" if finding.was_reloaded else "")
     if finding.compared < finding.rows:
         rows = f"{finding.compared:,} of {rows} compared"
+    if finding.resumed_from:
+        rows += f", resumed from {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(finding.resumed_from))}"
     details = (
         {
             "dropped": "at the source, so not compared",

@@ -36,6 +36,10 @@ class Finding(BaseModel, frozen=True):
     result: Literal["equal", "different", "unproved", "dropped", "skipped", "error"] = "equal"
     is_live: bool = False
     """Whether its tasks were running."""
+    time: float = 0.0
+    """When it was found, in seconds since 1970."""
+    resumed_from: float | None = None
+    """If it has rows that an interrupted verification had read: about when that read them."""
     rows: int = 0
     """At the source."""
     compared: int = 0

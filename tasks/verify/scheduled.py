@@ -1,17 +1,21 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from threading import Event
 
 from connectors.errors import explain
 from connectors.logs import logger
+from connectors.threads import repeating
 from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import read_report
 from tasks.runtime.schedule import next_run
+from tasks.verify.folders import sweep_folders
 from tasks.verify.results import Verification, note_verifications, read_verifications
 from tasks.verify.verify import verification_of, verify
 
 _WAIT = 600.0
+_SWEEP_EVERY = 600.0
 _START_WAIT = 30.0
 """Seconds that a verification which is overdue at the start gives the tasks to report that they are running."""
 
@@ -46,6 +50,12 @@ class Verifications:
                 self._verify(self._asked.pop(subject), [subject[1]])
 
     def follow_schedule(self, onboarding: Onboarding, stop: Event) -> None:
+        """It also frees the disk of interrupted verifications that nobody has resumed."""
+        with repeating("verify-sweep", _SWEEP_EVERY, partial(_sweep, onboarding)):
+            self._follow_schedule(onboarding, stop)
+            stop.wait()
+
+    def _follow_schedule(self, onboarding: Onboarding, stop: Event) -> None:
         schedule, last = onboarding.settings.verify_schedule, time.time()
         if schedule is None:
             return
@@ -83,6 +93,11 @@ class Verifications:
         finally:
             for name in remaining:
                 self._under_way.remove((onboarding.name, name))
+
+
+def _sweep(onboarding: Onboarding) -> None:
+    with suppress(Exception):
+        sweep_folders(onboarding, onboarding.prepared(onboarding.zone()).datasets)
 
 
 def _last_round(onboarding: Onboarding) -> float | None:

@@ -99,3 +99,11 @@ class ChunkedLog(Protocol):
 
     def chunk_reader(self) -> ChunkReader:
         """It connects only when it is first used."""
+
+
+@runtime_checkable
+class MarkedLog(Protocol):
+    """A change log whose stream, in another process, may not pass a chunk's watermark until more is written."""
+
+    def mark(self) -> Position:
+        """A position after every commit so far, which a running stream soon passes."""

@@ -164,9 +164,11 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         from connectors.sources.postgres.standby_snapshots import exact_snapshot
         from connectors.sources.postgres.table_snapshots import TableSnapshots
 
-        mark = partial(replication.emit_watermark, self._server, self._slot_name)
         on_standby = partial(exact_snapshot, self._rows, self._writers)
-        return TableSnapshots(self._server, self._writers, on_standby, self._snapshot_by_slot, mark, waiting)
+        return TableSnapshots(self._server, self._writers, on_standby, self._snapshot_by_slot, self.mark, waiting)
+
+    def mark(self) -> Position:
+        return replication.emit_watermark(self._server, self._slot_name)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
         return bool(dataset.layout.key) and dataset.no_cdc is None
@@ -190,7 +192,7 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
             clause = f"{name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
             position, exported = replication.create_slot(connection, clause, waiting)
             snapshot = PostgresSnapshot(self._server, exported, position)
-        replication.emit_watermark(self._server, self._slot_name)
+        self.mark()
         return snapshot
 
     def _renew_sender(self, connection: PostgresConnection, slot: str, waiting: Waiting) -> None:
