@@ -97,7 +97,7 @@ def _request(
     reason: str, parts: tuple[str, ...], regions: Sequence[Region], version: SchemaVersion, *, may_replace_rows: bool
 ) -> LoadRequest:
     # Such a table is read in one snapshot, which cannot delete within a region.
-    if not version.wanted.key:
+    if not (version.wanted.key and version.dataset.layout.key):
         return LoadRequest(reason=f"{reason}, and the table has no key")
     evaluable = dict.fromkeys(map(BoundValues(version, regions).evaluable, regions))
     if () in evaluable:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.manifest import DataFile
 
+from connectors.iceberg import parquet
 from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.pending_commit import PendingCommit
@@ -55,6 +56,19 @@ def compare_within(
     return found
 
 
+def delete_indexed(found: Differences, places: Sequence[PlaceSet], index: KeyIndex) -> None:
+    """Delete some of a table's rows, and take them out of its index, which would otherwise be built again whole."""
+    table = found.table
+    is_indexed = index.reflects(table) and not len(found.doubled)
+    if is_indexed:
+        index.follow(table)
+        for rows in parquet.gathered(rows for each in places for rows in found.rows(each, table.named([KEY]))):
+            index.record(index.digests(rows[KEY]), [], table)
+    table.delete(found.in_table(*places))
+    if is_indexed:
+        index.note_rewrites(table)
+
+
 class RegionRows:
     """The rows of a table that are in any of some regions."""
 
@@ -67,7 +81,7 @@ class RegionRows:
             each.id: IcebergField(field.id, f"c{field.id}_", field.type) for each, field in pairs if each.id in ids
         }
         self._fields = list(fields.values())
-        self._where = _any([_all([_within(bounds, fields) for bounds in region]) for region in regions])
+        self._where = condition(regions, fields)
 
     def files(self, index: KeyIndex, read: LoadRows) -> list[DataFile]:
         """The data files that may have such a row, or that have a row with one of the keys that were read."""
@@ -100,6 +114,11 @@ class RegionRows:
                 )
                 if not is_placed.all():
                     doubt(whole(rows[KEY]).filter(~is_placed))
+
+
+def condition(regions: Sequence[Region], fields: Mapping[str, IcebergField]) -> pc.Expression:
+    """That a row is in any of the regions. `fields` are by the ids of their columns."""
+    return _any([_all([_within(bounds, fields) for bounds in region]) for region in regions])
 
 
 def _paths_with_keys(table: PendingCommit, index: KeyIndex, read: LoadRows) -> Iterator[str]:

@@ -25,7 +25,7 @@ from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
-from tasks.storage.target.regions import Scope, compare_within
+from tasks.storage.target.regions import Scope, compare_within, delete_indexed
 from tasks.storage.target.uncomputed import Compute, completed
 from tasks.storage.target.unsent import Filled, Lookup
 from tasks.tables.former_columns import Reshaping
@@ -292,7 +292,10 @@ class PairWriter:
             kept = found.rows(found.missing, [stand_ins.get(each.name, each) for each in pending.named(names)])
             stamp = pa.scalar(load.time, arrow_type("timestamptz"))
             converted = (with_columns(retyped(some, changes), {FROM: pa.repeat(stamp, len(some))}) for some in kept)
-        if removed := sum(map(len, replaced)):
+        removed = sum(map(len, replaced))
+        if removed and load.partial:
+            delete_indexed(found, replaced, self.tables.index)
+        elif removed:
             pending.delete(found.in_table(*replaced))
         versions = (
             with_columns(batch, {OPERATION: pc.if_else(found.changed.of(file).holds(positions), "u", "i")})

@@ -154,6 +154,7 @@ def test_a_dropped_partition_is_looked_for_only_in_the_files_that_may_have_it(pi
     for k in (1, 11, 21):
         pipeline.db(f"INSERT INTO t VALUES ({k}, 1, 'a'), ({k + 1}, 2, 'b')")
         pipeline.sync()
+    files = {each.file.file_path for each in pipeline.table().scan().plan_files()}
     opened, batches = set(), PendingCommit._batches
 
     def noting(table, path, *arguments, **options):
@@ -163,8 +164,23 @@ def test_a_dropped_partition_is_looked_for_only_in_the_files_that_may_have_it(pi
     monkeypatch.setattr(PendingCommit, "_batches", noting)
     pipeline.db("DROP TABLE t_3")
     pipeline.sync()
-    assert pipeline.rows("t", "k") == [(1,), (2,), (11,), (12,)]
-    assert len(opened) == 1
+    # The key index is still of use to the next change.
+    pipeline.db(
+        "DELETE FROM t WHERE k = 12; CREATE TABLE t_4 PARTITION OF t DEFAULT; INSERT INTO t VALUES (21, 1, 'c')"
+    )
+    pipeline.sync()
+    assert pipeline.rows("t", "k") == [(1,), (2,), (11,), (21,)]
+    assert pipeline.dataset().rows == 4
+    assert len(opened & files) == 1
+
+
+def test_a_column_that_is_added_after_a_drop_gives_the_dropped_rows_no_version(pipeline):
+    create(pipeline.db, "t", "int", TENS)
+    pipeline.db("INSERT INTO t VALUES (1, 1, 'a'), (11, 2, 'b')")
+    pipeline.sync()
+    pipeline.db("DROP TABLE t_1; ALTER TABLE t ADD n int DEFAULT 7")
+    pipeline.sync()
+    assert pipeline.changes("t", "id", "n")[2:] == [("d", 1, None), ("u", 2, 7)]
 
 
 def test_a_partition_is_gone_once_a_concurrent_detach_has_begun(pipeline):
