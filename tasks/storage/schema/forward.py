@@ -1,13 +1,14 @@
 """Taking rows to a later schema, with the same result as reading them from the source again."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connectors.iceberg.parquet import BATCH_BYTES
 from connectors.types.arrays import arrow_type, mask, null_where, whole
 from connectors.types.exact_casts import each_element
 from connectors.types.from_text import parse_text
@@ -34,6 +35,13 @@ def brought_forward(rows: pa.Table, columns: Schema, later: Sequence[Entry], to:
         if isinstance(entry, Altered):
             rows, columns = _altered(rows, columns, entry.columns, entry.edits), entry.columns
     return _altered(rows, columns, to, ())
+
+
+def sliced_for_defaults(batches: Iterable[pa.Table], later: Sequence[Entry]) -> Iterator[pa.Table]:
+    """Narrow rows can gain a large default, so they are brought forward only so many at a time."""
+    edits = (edit for entry in later if isinstance(entry, Altered) for edit in entry.edits)
+    most = max(1, BATCH_BYTES // (1 + sum(len(edit.text.encode()) for edit in edits if isinstance(edit, Filled))))
+    return (rows[start : start + most] for rows in batches for start in range(0, len(rows), most))
 
 
 def _altered(rows: pa.Table, old: Schema, new: Schema, edits: Sequence[Edit]) -> pa.Table:

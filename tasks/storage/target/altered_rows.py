@@ -16,7 +16,7 @@ from connectors.types.schema import Schema, element_of
 from tasks.header_columns import FROM, KEY, OPERATION, ORIGINALS, lake_names
 from tasks.landing_zone.edits import Converted, Filled, Relabeled
 from tasks.landing_zone.records import Altered
-from tasks.storage.schema.forward import brought_forward
+from tasks.storage.schema.forward import brought_forward, sliced_for_defaults
 from tasks.tables.versions import with_columns
 
 
@@ -36,7 +36,8 @@ class AlteredRows:
     def versions(self, fields: Sequence[IcebergField], old: Schema, entry: Altered) -> Iterator[pa.Table]:
         """The rows as they become. `fields` are those of the table under its `old` schema."""
         time = pa.scalar(entry.time, arrow_type("timestamptz"))
-        for rows in (rows for path, positions in self.in_table() for rows in self.table.take(path, positions, fields)):
+        batches = (rows for path, positions in self.in_table() for rows in self.table.take(path, positions, fields))
+        for rows in sliced_for_defaults(batches, [entry]):
             headers = {OPERATION: pa.repeat("u", len(rows)), FROM: pa.repeat(time, len(rows))}
             yield with_columns(brought_forward(rows, old, [entry], entry.columns), headers)
 

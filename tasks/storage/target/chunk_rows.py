@@ -14,7 +14,7 @@ from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
 from tasks.landing_zone.records import ChunkRead, Entry
 from tasks.privacy.keys import Keyring
-from tasks.storage.schema.forward import brought_forward
+from tasks.storage.schema.forward import brought_forward, sliced_for_defaults
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.touched import TouchedKeys
 
@@ -56,7 +56,7 @@ class ChunkRows(LoadRows):
         # An edit may need any column to tell which rows stay.
         columns, later, start = self._chunks[file].entry.columns, self._chunks[file].later, 0
         landed = LoadRows(self.store, columns, [self.files[file]], self.scratch, self._keyring)
-        for _, rows in landed.batches(0, list(lake_columns(columns))):
+        for rows in sliced_for_defaults((rows for _, rows in landed.batches(0, list(lake_columns(columns)))), later):
             some = brought_forward(rows, columns, later, self._schema).select(names)
             yield start, some
             start += len(some)

@@ -9,7 +9,7 @@ from connectors.types.arrays import arrow_type
 from connectors.types.schema import Column, Schema
 from tasks.landing_zone.edits import Converted, Filled, Relabeled
 from tasks.landing_zone.records import Altered
-from tasks.storage.schema.forward import brought_forward
+from tasks.storage.schema.forward import brought_forward, sliced_for_defaults
 
 
 def schema(*columns):
@@ -46,6 +46,11 @@ def test_a_default_reaches_only_live_rows_that_lacked_the_column():
 def test_a_default_is_never_given_in_clear_to_a_protected_column():
     new = Schema(columns=(Column(id="1", name="a", type="string", source_type="", protection="{}"),))
     assert forward(pa.table({"hdr__key": ["1"]}), schema(), new, Filled(column="1", text="x"))["a"] == [None]
+
+
+def test_a_large_default_is_given_to_few_rows_at_a_time():
+    entry = Altered(columns=schema("1 a string"), edits=[Filled(column="1", text="x" * 10_000_000)], position=1, time=1)
+    assert [len(each) for each in sliced_for_defaults([pa.table({"hdr__key": list("abcde")})], [entry])] == [2, 2, 1]
 
 
 def test_conversions_keep_what_the_old_type_could_not_hold():
