@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before any client is imported: none may call out, or find a real account.
@@ -15,9 +16,12 @@ os.environ.update(
     DO_NOT_TRACK="1",
     LAKEHOUSE_KEY="0123456789abcdef" * 4,
     LAKEHOUSE_LISTEN="127.0.0.1:0",
+    OPENBLAS_NUM_THREADS="1",
     SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     SPARK_LOCAL_IP="127.0.0.1",
 )
+# As in the command itself. At Python's default, the collector takes a tenth of the tests' time.
+gc.set_threshold(50_000)
 
 import pytest  # noqa: E402
 
@@ -40,6 +44,12 @@ LONGEST_FILES = ["ray", "crashes", "chaos", "real_workloads", "api", "demo", "pa
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so no collection of garbage need visit it again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,8 @@
 """A project on a test database, driven as a user would drive it."""
 
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -23,8 +20,9 @@ from lakehouse.status.collect import read_status
 from lakehouse.status.store import StatusStore
 from tasks.maintenance.manual import keep_up
 from tasks.runtime.control import Goal
+from tests.support import commands
 from tests.support.api import Api
-from tests.support.servers import ROOT, wait_until
+from tests.support.servers import wait_until
 
 
 class Pipeline:
@@ -69,7 +67,7 @@ class Pipeline:
 
     def cli(self, *arguments, status=0, env=None, stdin=""):
         """Run the real command. `status` is the exit status that it must have, or None for any."""
-        done = subprocess.run(**self.command(arguments, env), capture_output=True, input=stdin, check=False)
+        done = commands.run(self.command(arguments, env), stdin)
         assert status in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -77,10 +75,13 @@ class Pipeline:
     def query(self, sql):
         return json.loads(self.cli("query", sql, "--format", "json").stdout)
 
-    def start(self, *arguments, env=None):
-        """Start the real command, with its output in daemon.log. It is killed when the test ends."""
+    def start(self, *arguments, env=None, fork=True):
+        """Start the real command, with its output in daemon.log. It is killed when the test ends.
+
+        To measure its memory, pass `fork=False`: a forked process is not charged for the libraries that it inherits.
+        """
         with (self.folder / "daemon.log").open("a") as log:
-            process = subprocess.Popen(**self.command(arguments, env), stdout=log, stderr=log)
+            process = commands.start(self.command(arguments, env), log, fork=fork)
         self._processes.enter_context(process)
         self._processes.callback(process.kill)
         return process
@@ -95,10 +96,10 @@ class Pipeline:
         assert process.wait(60) == 0, self.log
 
     @contextmanager
-    def served(self, *arguments, env=None):
+    def served(self, *arguments, env=None, fork=True):
         """The daemon's API, once it is ready. The daemon must stop cleanly on SIGTERM."""
         (self.folder / "daemon.log").write_text("")
-        process = self.start("run", *arguments, env=env)
+        process = self.start("run", *arguments, env=env, fork=fork)
         link = wait_until(lambda: re.search(r"Dashboard: (\S+)", self.log) or process.poll() is not None)
         assert process.poll() is None, self.log
         api = Api(link[1], (env or {}).get("LAKEHOUSE_TOKEN"))
@@ -190,12 +191,7 @@ class Pipeline:
         return True
 
     def command(self, arguments, env=None):
-        return {
-            "args": [sys.executable, "-m", "lakehouse", *arguments],
-            "cwd": self.folder,
-            "env": {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
-            "text": True,
-        }
+        return commands.command(arguments, self.folder, env)
 
     def __enter__(self):
         return self

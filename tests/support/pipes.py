@@ -1,9 +1,6 @@
 """A project of pipes, driven as a user would drive it."""
 
-import os
 import signal
-import subprocess
-import sys
 from contextlib import closing
 
 import pyarrow as pa
@@ -13,7 +10,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from lakehouse.config.project import load_project
 from lakehouse.pipes.instances import pipes_named
 from tasks.pipes.run import preview_pipe, run_pipe
-from tests.support.servers import ROOT
+from tests.support import commands
 
 
 class Pipes:
@@ -64,15 +61,7 @@ class Pipes:
         return preview_pipe(self.project.pipes["p"], step, 100, hides=hides)
 
     def cli(self, *arguments, status=0, stdin="", env=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "lakehouse", *arguments],
-            cwd=self.folder,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
-            text=True,
-            capture_output=True,
-            input=stdin,
-            check=False,
-        )
+        done = commands.run(commands.command(arguments, self.folder, env), stdin)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

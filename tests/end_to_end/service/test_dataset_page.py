@@ -194,7 +194,7 @@ def test_the_history_of_a_large_value_does_not_hold_every_version_in_memory(pipe
     for _ in range(50):
         pipeline.db("UPDATE t SET n = n + 1, doc = jsonb_set(doc, '{version}', to_jsonb(n))")
     pipeline.sync()
-    with pipeline.served() as api:
+    with pipeline.served(fork=False) as api:
         history = api.get("datasets/shop_public.t/history", key="1")
         [daemon] = [each for each in psutil.Process().children() if each.cwd() == str(pipeline.folder)]
         peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{daemon.pid}/status").read_text())
