@@ -7,6 +7,7 @@ from connectors.logs import logger
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, Source
+from tasks.documents import FORMAT
 from tasks.landing.cascades import land_relayed
 from tasks.landing.datasets import Datasets
 from tasks.landing_zone.zone import LandingZone
@@ -107,7 +108,8 @@ class Poller:
                 return selection, found
             onboarding.require_same_source(selection, self._source)
             latest = self._revise(selection, found)
-            if latest.with_departed == selection.with_departed:
+            # Every command reads the selection first, so one in our format keeps an older lakehouse from the slot.
+            if latest.with_departed == selection.with_departed and selection.format == FORMAT:
                 self._settled = selection, found
                 return selection, found
             self._zone.store_selection(latest)

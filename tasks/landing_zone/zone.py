@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from connectors.failpoints import Failpoint
 from connectors.object_store.store import ObjectStore
-from tasks.documents import numbered_key, numbers_in, read_document, write_document
+from tasks.documents import FORMAT, numbered_key, numbers_in, read_document, write_document
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import Approval, ForgetRequest, ProgressNote, ReloadRequest, Span
 from tasks.selection.selection import Method, Selection
@@ -46,7 +46,8 @@ class LandingZone:
     def store_selection(self, selection: Selection) -> bool:
         """Store the next selection. False if someone else has stored that number."""
         key = numbered_key(self._selections, selection.number)
-        created = self.store.create(key, selection.model_dump_json().encode())
+        # It may be a changed copy of one in an older format.
+        created = self.store.create(key, selection.model_copy(update={"format": FORMAT}).model_dump_json().encode())
         Failpoint.SELECTION_WRITTEN.reach()
         return created
 

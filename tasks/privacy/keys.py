@@ -112,7 +112,7 @@ def require_recorded(keyring: Keyring, names: Iterable[str], store: ObjectStore,
         place, record = f"_keys/{name}.json", _KeyRecord(fingerprint=keyring.current(name).fingerprint)
         if not dry_run and store.read(place) is None:
             store.create(place, record.model_dump_json().encode())
-        if (known := read_document(store, place, _KeyRecord) or record) != record:
+        if (known := read_document(store, place, _KeyRecord) or record).fingerprint != record.fingerprint:
             keyring.version(name, known.fingerprint)
             if not dry_run:
                 write_document(store, place, record)

@@ -9,6 +9,7 @@ from connectors.errors import Problem
 from connectors.sources.contract import Dataset
 from connectors.sql.quoting import qualified_name
 from connectors.stored import StoredModel, stored_as
+from tasks.documents import Document
 from tasks.selection.dataset_settings import DatasetSettings
 
 TableName = tuple[str, str]
@@ -154,10 +155,9 @@ class SelectedDataset(StoredModel, frozen=True):
         return self.model_copy(update={"privacy": self.privacy.model_copy(update=changes)})
 
 
-class Selection(StoredModel, frozen=True):
+class Selection(Document, frozen=True):
     """One numbered version of the datasets that an onboarding has. `prepare` and landing store the next."""
 
-    format: int = 1
     number: int
     id: str
     """Random, and for ever. It keeps this onboarding's slot apart from any other's."""

@@ -14,7 +14,7 @@ from connectors.iceberg.parquet import IcebergField, numbered
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.table import LakeTable
 from connectors.types.schema import Column, Schema
-from tasks.documents import parse_document
+from tasks.documents import FORMAT, parse_document
 from tasks.header_columns import FROM, HEADERS, lake_columns
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.onboarding.reports import Counts
@@ -37,7 +37,7 @@ def owner_of(onboarding: str, dataset: str) -> str:
 class Progress(BaseModel):
     """How far a table has come. It is committed with the table's data, which is what makes storing exactly once."""
 
-    format: int = 1
+    format: int = FORMAT
     place: ApplyPosition = START
     ahead: ApplyPosition | None = None
     """While a large reload is being compared: the steps through this one have been applied, all but that reload."""
@@ -197,6 +197,7 @@ class TargetTable:
         self.former.renumber({id_: field.id for id_, field in fields.items()})
 
     def commit(self, progress: Progress, *, rewrite: bool = False, properties: Mapping[str, str] = {}) -> None:
+        progress = progress.model_copy(update={"format": FORMAT})
         notes = {PROGRESS: progress.model_dump_json()}
         layout = {} if self.layout == self._committed_layout else {LAYOUT: self.layout.model_dump_json()}
         former = {FORMER: self.former.model_dump_json()} if self.former != FormerColumns() else {}

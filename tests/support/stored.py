@@ -3,6 +3,7 @@
 from tasks.pipes.run import run_pipe
 
 PROTECTED = "CREATE TABLE p(id int PRIMARY KEY, card text); INSERT INTO p VALUES (1, '4111')"
+LONG = "CREATE TABLE long(id int PRIMARY KEY); INSERT INTO long SELECT generate_series(1, 5000)"
 
 
 def add_rules_and_pipes(pipeline, bucket, endpoint):
