@@ -48,6 +48,8 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
   AND n.nspname <> 'information_schema' AND NOT starts_with(n.nspname, 'pg_')
+  -- pg_repack keeps a copy of the table that it is rewriting there, out of reach of that table's privacy rules.
+  AND NOT (n.nspname = 'repack' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'))
 """
 _ATTRIBUTES = f"""
 SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
