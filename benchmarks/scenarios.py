@@ -8,10 +8,13 @@ from benchmarks import floors, live, memory, pipes
 from benchmarks.api import api
 from benchmarks.endurance import endurance
 from benchmarks.kafka_messages import kafka_messages
+from benchmarks.killed_load import killed_load
 from benchmarks.many_tables import many_tables
+from benchmarks.migrations import migrations
 from benchmarks.mysql_changes import mysql_changes
 from benchmarks.oracle import CURRENT, Written, rows_of
 from benchmarks.peers.environments import peer
+from benchmarks.repack import repack
 from benchmarks.report import Peer, Result, Table, Targets
 from benchmarks.rig import Bench, Rig, on_postgres, require
 from benchmarks.shapes import SHAPES, on_disk_and_s3
@@ -107,6 +110,9 @@ SCENARIOS = {
     "requests": Scenario(on_postgres(live.requests), Targets(), repeats=1),
     "many-tables": Scenario(many_tables, Targets(), repeats=1),
     "large-table": Scenario(on_postgres(memory.large_table), Targets(), scale=25, repeats=1),
+    "killed-load": Scenario(killed_load, Targets(), scale=25, repeats=1),
+    "migrations": Scenario(migrations, Targets(), repeats=1),
+    "repack": Scenario(repack, Targets(), repeats=1),
     "reload": Scenario(on_postgres(reload), Targets(ratio=2)),
     "reload-large": Scenario(on_postgres(reload), Targets(ratio=2), scale=10, repeats=1),
     "mysql": Scenario(mysql_changes, Targets(ratio=1 / 3)),

@@ -18,6 +18,7 @@ _PACKAGES = {
     ],
     "debezium_engine": [_ICEBERG, "pydbzengine==3.6.3.0"],
     "binlog_iterator": ["mysql-replication==1.0.17"],
+    "django_migrations": ["wagtail==8.1.1", "django==5.2.20", "psycopg[binary]"],
 }
 
 
