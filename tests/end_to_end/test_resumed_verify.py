@@ -88,6 +88,8 @@ def test_a_killed_verify_of_postgresql_reads_only_the_rest(filled):
 
 def test_a_killed_verify_of_mysql_reads_only_the_rest(mysql, tmp_path):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
+        # Connecting reads some of the binlog, whose rows must not be counted.
+        db("SET sql_log_bin = 0")
         kill_and_resume(fill(pipeline, "ANALYZE TABLE"))
 
 
