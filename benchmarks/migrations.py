@@ -1,10 +1,10 @@
 """Which tables a real Django project's migrations make lakehouse read again, beside those that PostgreSQL rewrote."""
 
-import os
+import logging
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import redirect_stderr, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,10 +59,12 @@ def migrations(bench: Bench) -> Table:
 
 def _follow(command: list[str], url: str, at_once: int, lake: Path) -> _Outcome:
     """Each sync is `run --once` within this process, since starting hundreds would take most of the time."""
+    from connectors.logs import configure_logs
     from lakehouse.config.project import load_project
     from lakehouse.daemon.foreground import run_tasks
     from tasks.runtime.control import Goal
 
+    configure_logs(logging.WARNING)
     project = load_project(lake.parent / "lakehouse.yaml")
     log = project.onboardings[0].zone().log("cdc")
 
@@ -78,7 +80,7 @@ def _follow(command: list[str], url: str, at_once: int, lake: Path) -> _Outcome:
     count = rewrites = reads = 0
     needless: list[str] = []
     names: defaultdict[int, set[str]] = defaultdict(set)
-    with psycopg.connect(url, autocommit=True) as connection, Path(os.devnull).open("w") as sink, redirect_stderr(sink):
+    with psycopg.connect(url, autocommit=True) as connection:
         sync()
         files: dict[int, int] = {}
         for applied in _migrated(command, connection, at_once):
