@@ -75,7 +75,7 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
     former_fingerprints: dict[str, str] = Field(default_factory=dict, exclude=True)
     """What format 1 recorded in place of forms and labels, to compare with a dataset that was recorded so."""
     fingerprint_reasons: dict[str, str] = Field(default_factory=dict, exclude=True)
-    """What to tell people when a fingerprint changes, if its name does not say."""
+    """What to tell people when a fingerprint changes, if its name does not say. Also for a form, by column id."""
     dependants: tuple[str, ...] = ()
     """The datasets that may change outside the log whenever this one does."""
     cascades_to: tuple[OnwardCascade, ...] = ()

@@ -62,7 +62,8 @@ def _retyped(old: SchemaVersion, new: SchemaVersion, was: Column, column: Column
     if (form := old.dataset.value_forms.get(was.id)) is None:
         return None if is_alike else reason
     if form != new.dataset.value_forms.get(column.id):
-        return f"the values of the column {column.name} are computed or printed differently now" if is_alike else reason
+        usual = f"the values of the column {column.name} are computed or printed differently now"
+        return new.dataset.fingerprint_reasons.get(column.id, usual) if is_alike else reason
     if was.type == column.type and (naturals[0] == naturals[1] or {*naturals} != _TIMESTAMPS):
         return None
     # A type that the user names may hold other values than before, and a token is made from the value's text.

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from connectors.sources.capabilities.stream import LogBatch
+from connectors.sources.capabilities.stream import LogBatch, MissedChanges
 from connectors.types.batch import TRUNCATE, Changes
 from connectors.types.schema import Schema
 from tasks.landing import transitions
@@ -35,9 +35,7 @@ class BatchWriter:
         # First, since a change that follows the missed ones must not be filled in from the row as it was before them.
         for name, missed in batch.missed.items():
             if name in followed:
-                self._datasets[name].request_load(
-                    load_for_missed(missed, followed[name].schema_versions), missed.position
-                )
+                self._note_missed(self._datasets[name], missed)
         for name, since in batch.ambiguous.items():
             if name in followed:
                 self._note_ambiguous(self._datasets[name], since)
@@ -65,6 +63,19 @@ class BatchWriter:
             if entry := last_entry(state.alteration, columns, position, self._time or now()):
                 self._builder.add(name, entry)
             self._builder.apply(name, transitions.alter, None)
+
+    def _note_missed(self, dataset: TrackedDataset, missed: MissedChanges) -> None:
+        state = dataset.state
+        request = load_for_missed(missed, state.schema_versions)
+        is_read_since = state.read is not None and (state.read.position or 0) > missed.position
+        if state.alteration and state.alteration.edits and not is_read_since:
+            # To edit stale rows would make versions that the source never had.
+            self._builder.apply(dataset.name, transitions.alter, None)
+            dataset.restart_load(LoadRequest(reason=missed.reason), holds=True, cause_at=missed.position)
+        elif missed.changes_identity and not is_read_since:
+            dataset.restart_load(request, holds=True, cause_at=missed.position)
+        else:
+            dataset.request_load(request, missed.position)
 
     def _note_ambiguous(self, dataset: TrackedDataset, since: int) -> None:
         if alteration := with_ambiguous_rows(dataset.state, since):

@@ -116,11 +116,11 @@ class TrackedDataset:
     def request_own_load(self, request: LoadRequest, cause_at: int | None) -> None:
         self._request(request, cause_at, holds=False)
 
-    def restart_load(self, request: LoadRequest, *, holds: bool = False) -> None:
+    def restart_load(self, request: LoadRequest, *, holds: bool = False, cause_at: int | None = None) -> None:
         """As `request_load`, for a cause that makes any chunks so far useless."""
         self._builder.apply(self.name, transitions.abandon_read)
-        self._request(request, None, holds=holds)
-        self.request_loads_of_dependants(None)
+        self._request(request, cause_at, holds=holds)
+        self.request_loads_of_dependants(cause_at)
 
     def request_loads_of_dependants(self, cause_at: int | None) -> None:
         for peer in self.dependants():

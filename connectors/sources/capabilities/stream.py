@@ -22,11 +22,14 @@ class MissedChanges:
     """If they only brought rows to some partitions, or took rows from them: which. One may be `UNSEEN_PART`."""
     may_replace_rows: bool = True
     """Whether a key may now have other values than the log last gave it."""
+    changes_identity: bool = False
+    """Whether the table was replaced or lost its key, so that later changes are not about the rows that we have."""
 
     def including(self, later: "MissedChanges") -> "MissedChanges":
         position = max(self.position, later.position)
         if self.parts is None or later.parts is None:
-            return MissedChanges(position, self.reason if self.parts is None else later.reason)
+            reason = self.reason if self.parts is None else later.reason
+            return MissedChanges(position, reason, changes_identity=self.changes_identity or later.changes_identity)
         parts = tuple(dict.fromkeys(self.parts + later.parts))
         return MissedChanges(position, self.reason, parts, self.may_replace_rows or later.may_replace_rows)
 

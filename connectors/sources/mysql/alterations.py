@@ -6,7 +6,9 @@ sqlglot cannot judge this: it drops versioned comments, knows no sql_mode, and l
 import re
 from collections.abc import Iterator
 
-from connectors.sources.mysql.effects import REPLACED, Ddl
+from connectors.sources.mysql.column_clauses import ColumnClause, column_clause
+from connectors.sources.mysql.column_types import Definition
+from connectors.sources.mysql.effects import REPLACED, Ddl, redefinition
 from connectors.sources.mysql.partition_ddl import keeps_rows, partition_change
 from connectors.sources.mysql.tokens import NotUnderstoodError, Words
 
@@ -90,14 +92,13 @@ def _adds_column(clause: Words) -> bool:
 def _clause(clause: Words, ddl: Ddl) -> str | None:
     """Notes its effect on names. Gives the reason if it may have changed rows."""
     if _HARMLESS.fullmatch(outline := clause.outline()) or _NEW_DEFAULT.fullmatch(outline):
+        ddl.adds_foreign_key |= clause.has("FOREIGN KEY")
+        ddl.sets_charset |= bool(re.search(_CHARSET, outline))
         return None
     if _adds_column(clause):
-        return _added(clause)
+        return _added(clause, ddl)
     if clause.take("MODIFY", "CHANGE"):
-        clause.skip("COLUMN", "IF EXISTS")
-        name = clause.name()
-        ddl.renamed |= {name.lower(): clause.name().lower()} if outline.startswith("CHANGE") else {}
-        return f"the column {name} was redefined"
+        return _redefined(clause, ddl, renames=outline.startswith("CHANGE"))
     if clause.take("RENAME"):
         reason = _renamed(clause, ddl)
     elif clause.take("DROP"):
@@ -110,13 +111,38 @@ def _clause(clause: Words, ddl: Ddl) -> str | None:
     return reason
 
 
-def _added(clause: Words) -> str | None:
+def _added(clause: Words, ddl: Ddl) -> str | None:
     clause.require("ADD")
-    clause.skip("COLUMN", "IF NOT EXISTS")
+    clause.take("COLUMN")
+    is_conditional, reason = clause.take("IF NOT EXISTS"), None
     columns = list(clause.bracketed().clauses()) if clause.next == "(" else []
     columns += [clause] if clause.rest else []
-    are_null = all(_NULL_COLUMN.fullmatch(each.outline()) for each in columns)
-    return None if are_null else "a column was added, with values"
+    for column in columns:
+        is_null, name = _NULL_COLUMN.fullmatch(column.outline()), column.copy().name()
+        unknown = None if is_null else f"the column {name} was added, with values that only a read can tell"
+        try:
+            ddl.added.append(column_clause(column, is_conditional=is_conditional))
+            ddl.doubt = ddl.doubt or unknown
+        except NotUnderstoodError:
+            ddl.added += [ColumnClause(name.lower(), Definition(None), None, is_conditional)] if is_null else []
+            reason = reason or unknown
+    return reason
+
+
+def _redefined(clause: Words, ddl: Ddl, *, renames: bool) -> str | None:
+    clause.take("COLUMN")
+    is_conditional = clause.take("IF EXISTS")
+    name = (clause if renames else clause.copy()).name()
+    ddl.renamed |= {name.lower(): clause.copy().name().lower()} if renames else {}
+    reason = redefinition(name)
+    if name.lower() in ddl.redefined:
+        return reason
+    try:
+        ddl.redefined[name.lower()] = column_clause(clause, is_conditional=is_conditional)
+    except NotUnderstoodError:
+        return reason
+    ddl.doubt = ddl.doubt or reason
+    return None
 
 
 def _renamed(clause: Words, ddl: Ddl) -> str | None:
@@ -146,14 +172,18 @@ def _dropped(clause: Words, ddl: Ddl) -> str | None:
         clause.take("IF EXISTS")
         clause.name()
         return "its partitions changed"
+    may_be_key = clause.next == "CONSTRAINT"
     if clause.take("FOREIGN KEY", "CONSTRAINT"):
         clause.take("IF EXISTS")
-        clause.name()
-        ddl.hides_cascades = True
-        return "a constraint was dropped, which may have cascaded before"
+        name = clause.name().lower()
+        ddl.dropped_indexes |= {name} if may_be_key else set()
+        ddl.drops_constraint = True
+        ddl.doubt = ddl.doubt or "a constraint was dropped, which may have cascaded before"
+        return None
     if clause.take(*_NOT_COLUMNS):
         raise NotUnderstoodError
     clause.skip("COLUMN", "IF EXISTS")
     ddl.dropped.add((name := clause.name()).lower())
     clause.take("RESTRICT", "CASCADE")
-    return f"the column {name} was removed"
+    ddl.doubt = ddl.doubt or f"the column {name} was removed"
+    return None

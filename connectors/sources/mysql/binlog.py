@@ -12,7 +12,7 @@ from connectors.errors import LakehouseError, TransientError
 from connectors.sources.mysql import events, positions
 from connectors.sources.mysql.charsets import Charsets
 from connectors.sources.mysql.connection import DENIED, LOG_UNREADABLE, MysqlServer, Row, ignoring
-from connectors.sources.mysql.effects import Ddl, Effects
+from connectors.sources.mysql.effects import Ddl, DdlSession, Effects
 from connectors.sources.mysql.packets import Packets, is_end
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken, MariaGtids, MysqlGtids
 from connectors.sources.mysql.statements import effects_of
@@ -140,8 +140,19 @@ class Binlog:
         query = statement.query
         utf8 = self.charsets.to_utf8(pa.array([query.text]), self.charsets.of_collation(query.collation or 63))
         text = utf8[0].as_py().decode(errors="replace")
+        session = DdlSession(
+            sql_mode=query.sql_mode,
+            charsets=tuple(map(self.charsets.of_collation, (query.collation, query.connection_collation))),
+            time_zone=query.time_zone,
+            seconds=query.seconds,
+            microseconds=query.microseconds,
+            is_mariadb=self.server.is_mariadb,
+            is_whole=not query.has_failed and not statement.uses_temporary,
+        )
         return [
-            replace(e, table=fold(e.table), new_name=e.new_name and fold(e.new_name)) if isinstance(e, Ddl) else e
+            replace(e, table=fold(e.table), new_name=e.new_name and fold(e.new_name), session=session)
+            if isinstance(e, Ddl)
+            else e
             for e in effects_of(text, query.schema, query.sql_mode, is_mariadb=self.server.is_mariadb)
         ]
 

@@ -12,7 +12,7 @@ from connectors.sources.mysql.cascades import Cascades
 from connectors.sources.mysql.connection import DENIED, LOCKED, MysqlServer, ServerError, TransientServerError, quoted
 from connectors.sources.mysql.datasets import describe, is_shadow
 from connectors.sources.mysql.generated import depends_on_session
-from connectors.sources.mysql.identities import Identity, after_ddl, first_identity
+from connectors.sources.mysql.identities import Identity, after_ddl, first_identity, unaltered
 from connectors.sources.mysql.positions import BinlogResumeToken
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MysqlTable, is_one_database, read_tables
@@ -134,10 +134,10 @@ class MysqlCatalog:
             tables = {self.fold(name): table for name, table in read_tables(self._server).items()}
             live = {name: [column.name for column in table.columns] for name, table in tables.items()}
             end = self.binlog.end_if_readable()
-            if start is None or not (self._has_ddl or any(not tracked[n].fits(live.get(n, ())) for n in tracked)):
+            if start is None or not (self._has_ddl or any(not tracked[n].describes(tables.get(n)) for n in tracked)):
                 break
             statements = self.binlog.ddl_between(start, end, self.fold)
-            carried, self.read_to = after_ddl(tracked, statements, live), before
+            carried, self.read_to = after_ddl(tracked, statements, tables, start), before
             # What came while the catalog was being read may or may not be in it.
             if not any(position >= before and ddl.table in tracked for position, ddl in statements):
                 break
@@ -146,9 +146,9 @@ class MysqlCatalog:
 
         def identity(name: Name) -> Identity:
             if name not in known or not known[name].fits(live[name]):
-                return first_identity(tables[name].name, live[name], server, end, taken)
-            was = known[name]
-            return was if was.server == server else replace(was, server=server, since=end, former_names=())
+                return first_identity(tables[name], server, end, taken)
+            was = unaltered(known[name], tables[name], end)
+            return was if was.server == server else replace(was, server=server, since=end, former_names=(), steps=())
 
         return tables, {name: carried.get(name) or identity(name) for name in tables}
 

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from connectors.errors import Problem
 from connectors.sources.contract import Dataset
-from connectors.sources.dataset_facts import ForeignKey, OnwardCascade
+from connectors.sources.dataset_facts import ForeignKey, OnwardCascade, StoredDefault
 from connectors.sources.mysql.cascades import CascadePath, Cascades
+from connectors.sources.mysql.effects import redefinition
 from connectors.sources.mysql.generated import formula_for
 from connectors.sources.mysql.identities import Identity
 from connectors.sources.mysql.kinds import Kind, ambiguous_bits, kind_of
@@ -71,6 +72,9 @@ def describe(
         cause=f"{qualified_name(*table.name)} has no columns that can be read.",
         remedy="If it is a view, mend what it refers to. Or exclude it.",
     )
+    states = identity.columns
+    forms = {id_: each.form for id_, each in states.items()}
+    fills = {id_: StoredDefault(text=each.fill) for id_, each in states.items() if each.fill is not None}
     return Dataset(
         namespace=table.name[0],
         table=table.name[1],
@@ -81,6 +85,11 @@ def describe(
         no_cdc=next((reason for reason, holds in faults.items() if holds), None),
         problem=None if columns else unreadable,
         bounds=regions_of(table.partitions, columns) if table.engine == "InnoDB" else {},
+        value_forms=forms,
+        column_versions=forms,
+        backfilled=tuple(id_ for id_, each in states.items() if each.is_backfilled),
+        defaults={"": fills},
+        fingerprint_reasons={each.id: redefinition(each.name) for each in columns},
         relatives=(identity.origin,),
         dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
         cascades_to=tuple(_onward(table, identity, name, path) for name, path in cascades.onward.get(table.name, ())),
@@ -90,6 +99,9 @@ def describe(
             "seen": [identity.server, identity.since],
             **({"former_names": [[*name, at] for name, at in identity.former_names]} if identity.former_names else {}),
             "kinds": [list(kind if kind.ambiguous else kind[:-1]) for kind in kinds],
+            "required": [id_ for id_, each in states.items() if not each.is_nullable],
+            "counted": [id_ for id_, each in states.items() if each.is_counted],
+            **({"steps": [list(each) for each in identity.steps]} if identity.steps else {}),
             "engine": table.engine,
             "index": key.name.lower() if key else None,
             "ranges": [first.name, first.collation] if first else None,

@@ -44,14 +44,15 @@ class Decoding:
     def add_ddl(self, ddl: Ddl, statement: Statement) -> None:
         schema, name = ddl.table
         datasets = self.routes.datasets
-        if ddl.is_gone or ddl.is_truncation or ddl.hides_cascades:
+        doubt = None if self._has_followed(ddl, statement.position) else ddl.doubt
+        if ddl.is_gone or ddl.is_truncation or ddl.hides_cascades or (ddl.drops_constraint and doubt):
             # It may have cascaded under another name, or by a key that we never saw.
             for dataset, _ in self.routes.cascades_from.get(ddl.table, ()):
                 if dataset != datasets.get(ddl.table):
                     self.reload(dataset, statement.position, _CASCADED)
         for table in {ddl.table} & datasets.keys() if name else [each for each in datasets if each[0] == schema]:
             dataset = datasets[table]
-            version = self.routes.versions_at(dataset, statement.position)[0]
+            version = self.routes.version_at(dataset, statement.position)
             self._decode(table)
             self.virtual.altered_at[table] = statement.position
             if ddl.is_truncation and not statement.uses_temporary and not statement.query.has_failed:
@@ -59,12 +60,26 @@ class Decoding:
             elif ddl.partitions:
                 tables = [each.dataset for each in self.routes.versions_at(dataset, statement.position)]
                 self._miss(dataset, ddl.partitions.missed(statement.position, tables))
-            elif ddl.reason or ddl.is_truncation:
-                self.reload(dataset, statement.position, ddl.reason or "it may have been truncated")
-            elif version.dataset.detail["index"] in ddl.dropped_indexes:
-                self.reload(dataset, statement.position, "its key was dropped, so equal rows may have come and gone")
+            elif ddl.is_gone or self._drops_key(dataset, ddl, statement.position):
+                reason = ddl.reason or "its key was dropped, so equal rows may have come and gone"
+                self._miss(dataset, MissedChanges(statement.position, reason, changes_identity=True))
+            elif ddl.reason or doubt or ddl.is_truncation:
+                self.reload(dataset, statement.position, ddl.reason or doubt or "it may have been truncated")
             elif version.dataset.detail.get("recomputes"):
                 self.reload(dataset, statement.position, "its generated columns may have been computed again")
+
+    def _drops_key(self, dataset: str, ddl: Ddl, position: Position) -> bool:
+        return self.routes.versions_at(dataset, position)[0].dataset.detail["index"] in ddl.dropped_indexes
+
+    def _has_followed(self, ddl: Ddl, position: Position) -> bool:
+        """Whether landing learns from the dataset's schema versions all that the statement's `doubt` is about."""
+        if (dataset := self.routes.datasets.get(ddl.table)) is None:
+            return False
+        versions = self.routes.versions_at(dataset, position)
+        # A generated column may follow another's type, and only in a transaction does a strict sql_mode refuse any row.
+        is_plain = all(not each.dataset.derived and each.dataset.detail["engine"] == "InnoDB" for each in versions)
+        has_key = all(each.wanted.key for each in versions)
+        return has_key and (is_plain or not ddl.redefined) and self.routes.steps[dataset].has_followed(position)
 
     def reload_tables(self, tables: Iterable[Name], position: Position, reason: str) -> None:
         """The rows of these tables changed, and the log does not say how."""

@@ -30,8 +30,9 @@ ROWS = {
 }
 _HEADER = struct.Struct("<IBIIIH")
 _ZSTD = 0
-_STATUS_SIZES = {0: 4, 1: 8, 3: 4, 4: 6}
-_SQL_MODE, _CHARSET, _CATALOG = 1, 4, 6
+_STATUS_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 128: 3}
+_SQL_MODE, _CHARSET, _TIME_ZONE, _CATALOG, _DATABASES, _MICROSECONDS, _MARIA_MICROSECONDS = 1, 4, 5, 6, 12, 13, 128
+_TOO_MANY_DATABASES = 254
 
 Event = tuple[int, int, int, int, int, bytes]
 """Its type, time, server, the offset of its end (or 0), flags and body."""
@@ -46,6 +47,13 @@ class Query(NamedTuple):
     collation: int
     has_failed: bool
     """A statement that failed is logged if it had done part of its work."""
+    connection_collation: int = 0
+    time_zone: str = ""
+    """Empty unless the statement used it."""
+    seconds: int = 0
+    """When it began."""
+    microseconds: int | None = None
+    """None unless the statement used them."""
 
 
 class EventChecker:
@@ -113,18 +121,38 @@ def row_parts(type_: int, body: bytes) -> tuple[int, tuple[bytes, bytes], bytes]
     return operation, (before, after), _inflated(cursor) if is_compressed else body[cursor.at :]
 
 
-def parse_query(type_: int, body: bytes) -> Query:
+def parse_query(type_: int, body: bytes, seconds: int = 0) -> Query:
     cursor = Cursor(body, 8)
     schema_size, error, status_size = cursor.number(1), cursor.number(2), cursor.number(2)
     cursor.take(13 if type_ == LOAD_QUERY else 0)
-    status, found = Cursor(cursor.take(status_size)), {}
-    # The ones that we need come first.
-    while not status.is_at_end and (tag := status.number(1)) in (*_STATUS_SIZES, _CATALOG):
-        found[tag] = status.take(_STATUS_SIZES.get(tag) or status.number(1))
+    found = _status(Cursor(cursor.take(status_size)))
     schema = cursor.take(schema_size + 1)[:-1].decode(errors="replace")
     text = _inflated(cursor) if type_ == COMPRESSED_QUERY else cursor.rest()
-    sql_mode, collation = found.get(_SQL_MODE, b""), found.get(_CHARSET, b"")[:2]
-    return Query(schema, text, int.from_bytes(sql_mode, "little"), int.from_bytes(collation, "little"), bool(error))
+    collations, fraction = found.get(_CHARSET, b""), found.get(_MICROSECONDS) or found.get(_MARIA_MICROSECONDS)
+    return Query(
+        schema,
+        text,
+        int.from_bytes(found.get(_SQL_MODE, b""), "little"),
+        int.from_bytes(collations[:2], "little"),
+        bool(error),
+        int.from_bytes(collations[2:4], "little"),
+        found.get(_TIME_ZONE, b"").decode(errors="replace"),
+        seconds,
+        int.from_bytes(fraction, "little") if fraction else None,
+    )
+
+
+def _status(status: Cursor) -> dict[int, bytes]:
+    """A query's settings, up to the first whose length we do not know. The ones that we need come before that."""
+    found = {}
+    while not status.is_at_end and (tag := status.number(1)) in (*_STATUS_SIZES, _TIME_ZONE, _CATALOG, _DATABASES):
+        if tag != _DATABASES:
+            found[tag] = status.take(_STATUS_SIZES.get(tag) or status.number(1))
+            continue
+        for _ in range(status.number(1) % _TOO_MANY_DATABASES):
+            while status.number(1):
+                pass
+    return found
 
 
 def _inflated(cursor: Cursor) -> bytes:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.mysql.cascades import CascadePath
+from connectors.sources.mysql.identities import Step
+from connectors.sources.mysql.interim import Steps, fits_in
 from connectors.sources.mysql.table_map import Name, TableMap
 from connectors.sources.mysql.values import kinds_of
 from connectors.types.batch import Position
@@ -29,6 +31,7 @@ class MysqlRoutes:
 
     def __init__(self, followed: Mapping[str, Sequence[SchemaVersion]], fold: Callable[[Name], Name]) -> None:
         self._versions = {name: each for name, each in followed.items() if each}
+        self.steps = {name: Steps(each) for name, each in self._versions.items()}
         self.datasets: dict[Name, str] = {}
         self.cascades_from: dict[Name, set[tuple[str, CascadePath]]] = defaultdict(set)
         """By parent: the datasets that its changes can cascade to."""
@@ -56,8 +59,15 @@ class MysqlRoutes:
         return sorted(newest_first, key=order)
 
     def find(self, dataset: str, table: TableMap, position: Position) -> MysqlRoute | None:
-        routes = (_route(version, table) for version in self.versions_at(dataset, position))
-        return next(filter(None, routes), None)
+        steps = self.steps[dataset]
+        if interim := steps.interim(position):
+            return _interim_route(*interim, table)
+        versions = (each for each in self.versions_at(dataset, position) if steps.allows(each, position))
+        return next(filter(None, (_route(version, table) for version in versions)), None)
+
+    def version_at(self, dataset: str, position: Position) -> SchemaVersion:
+        interim = self.steps[dataset].interim(position)
+        return interim[0] if interim else self.versions_at(dataset, position)[0]
 
     def _has_been_myisam(self, dataset: str) -> bool:
         return any(version.dataset.detail["engine"] == "MyISAM" for version in self._versions[dataset])
@@ -79,10 +89,32 @@ def _route(version: SchemaVersion, table: TableMap) -> MysqlRoute | None:
 
     One more column may be a later one under an earlier name, or mean that the rows are a table's old versions.
     """
-    kinds, dataset = kinds_of(version), version.dataset
+    kinds = kinds_of(version)
     places = {name: at for at, name in enumerate(table.names) if name in kinds or not _HIDDEN.fullmatch(name)}
     if [(name, table.encodings[at].kind) for name, at in places.items()] != [(n, k.in_log) for n, k in kinds.items()]:
         return None
+    return _keyed_route(version, table, places)
+
+
+def _interim_route(version: SchemaVersion, step: Step, table: TableMap) -> MysqlRoute | None:
+    """None unless the rows have just the step's columns. One that came and went between two versions is left out."""
+    logged = {name.lower(): at for at, name in enumerate(table.names)}
+    if {name for name in table.names if name.lower() not in step.ids and not _HIDDEN.fullmatch(name)}:
+        return None
+    if not step.ids.keys() <= logged.keys():
+        return None
+    by_id, kinds = {id_: logged[name] for name, id_ in step.ids.items()}, kinds_of(version)
+    places = {column.name: by_id[column.id] for column in version.dataset.layout.columns}
+    found = {name: table.encodings[at].kind for name, at in places.items()}
+    if not all(fits_in(found[name], kind) for name, kind in kinds.items()):
+        return None
+    stored = [list(kind if kind.in_log == found[name] else found[name]) for name, kind in kinds.items()]
+    dataset = version.dataset.model_copy(update={"detail": {**version.dataset.detail, "kinds": stored}})
+    return _keyed_route(version.model_copy(update={"dataset": dataset}), table, places)
+
+
+def _keyed_route(version: SchemaVersion, table: TableMap, places: Mapping[str, int]) -> MysqlRoute | None:
+    dataset = version.dataset
     if dataset.detail["index"] == "primary" and table.key != {places[name] for name in dataset.layout.key}:
         return None
     wanted = version.wanted

@@ -17,7 +17,7 @@ _ACTIONS = ("CASCADE", "SET")
 _TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS, TABLE_COMMENT FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
 _COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
-    COLUMN_COMMENT, GENERATION_EXPRESSION, EXTRA, PRIVILEGES
+    COLUMN_COMMENT, GENERATION_EXPRESSION, EXTRA, PRIVILEGES, IS_NULLABLE
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
 _VIEWS = "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s"
 _KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
@@ -36,6 +36,11 @@ class MysqlColumn(NamedTuple):
     expression: str | None
     extra: str | None
     privileges: str
+    nullable: str = "YES"
+
+    @property
+    def is_nullable(self) -> bool:
+        return self.nullable == "YES"
 
     @property
     def is_virtual(self) -> bool:

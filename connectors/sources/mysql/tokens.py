@@ -7,6 +7,7 @@ from typing import NamedTuple
 from connectors.sources.mysql.table_map import Name
 
 ANSI_QUOTES, NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20
+_ESCAPES = {r"\0": "\0", r"\b": "\b", r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\Z": "\x1a", r"\%": r"\%", r"\_": r"\_"}
 
 
 class NotUnderstoodError(Exception):
@@ -20,10 +21,12 @@ class Token(NamedTuple):
     keyword: str
     """In upper case. Empty for what was in quotes."""
     is_name: bool
+    string: str | None = None
+    """What a string says."""
 
 
 def tokens_of(text: str, sql_mode: int = 0, *, is_mariadb: bool = True) -> Iterator[Token]:
-    """Without comments, and with nothing of what strings say.
+    """Without comments.
 
     What is in /*! ... */ is no comment. A server that passed over one, for its version, logs it as a plain comment.
     """
@@ -49,13 +52,19 @@ def tokens_of(text: str, sql_mode: int = 0, *, is_mariadb: bool = True) -> Itera
         if name:
             yield Token(name[1:-1].replace(name[0] * 2, name[0]), "", is_name=True)
         elif literal:
-            yield Token("", "", is_name=False)
+            yield Token("", "", is_name=False, string=_unescaped(literal, sql_mode))
         elif sign in ("'", '"', "`"):
             raise NotUnderstoodError
         elif word or sign:
             # Python would make keywords of some names that are not ASCII.
             spelt = word or sign
             yield Token(spelt, spelt.upper() if spelt.isascii() else "", is_name=bool(word))
+
+
+def _unescaped(literal: str, sql_mode: int) -> str:
+    quote = literal[0]
+    pattern = quote * 2 if sql_mode & NO_BACKSLASH_ESCAPES else rf"(?s){quote * 2}|\\."
+    return re.sub(pattern, lambda found: _ESCAPES.get(found[0], found[0][1]), literal[1:-1])
 
 
 class Words:
@@ -109,6 +118,12 @@ class Words:
             raise NotUnderstoodError
         self._at += 1
         return self._tokens[self._at - 1].text
+
+    def string(self) -> str:
+        if self._at >= len(self._tokens) or (text := self._tokens[self._at].string) is None:
+            raise NotUnderstoodError
+        self._at += 1
+        return text
 
     def table(self) -> Name:
         first = self._schema if self.next == "." else self.name()

@@ -146,7 +146,7 @@ class Transactions:
         elif type_ == events.COMMIT:
             self._commit()
         elif type_ in events.QUERIES:
-            self._query(events.parse_query(type_, body), flags)
+            self._query(events.parse_query(type_, body, time), flags)
         elif type_ == events.XA_PREPARE:
             self._commit() if Cursor(body).number(1) else self._prepare()
         elif type_ == events.ROTATE:

@@ -43,7 +43,7 @@ def test_a_random_alter_that_we_take_for_harmless_changes_no_value(db, seed):
             bits = ANSI_QUOTES * ("ANSI_QUOTES" in mode) | NO_BACKSLASH_ESCAPES * ("NO_BACKSLASH" in mode)
             text = [each[5] for each in events if each[2] == "Query"][-1].split("; ", 1)[1]
             [effect] = effects_of(text, db.name, bits)
-            is_harmless = isinstance(effect, Ddl) and not effect.reason
+            is_harmless = isinstance(effect, Ddl) and not effect.reason and not effect.doubt
             counts[is_harmless] += 1
             if is_harmless:
                 after, nulls = columns_of(cursor), [None] * len(before["id"])

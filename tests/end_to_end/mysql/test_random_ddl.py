@@ -37,6 +37,7 @@ TYPES = {
     "timestamp": "'2020-01-02 23:04:05'",
     "timestamp(6) NULL": "now(6)",
 }
+WIDE_TYPES = ["bigint", "decimal(12,2)", "varchar(40)", "mediumtext", "enum('3','1','2','')"]
 EXPRESSIONS = ["int AS (n * 2)", "date AS (date(ts))", "text AS (concat(id, ts))", "double AS (n / 7)", "int AS (-id)"]
 OPTIONS = [
     *("COMMENT 'x, y'", "COMMENT = 'DROP a'", "ROW_FORMAT = DYNAMIC", "AUTO_INCREMENT = 9", "DEFAULT CHARSET latin1"),
@@ -49,7 +50,7 @@ SETTINGS = [
     *("time_zone = '+09:00'", "time_zone = '-05:00'", "div_precision_increment = 1"),
     *("explicit_defaults_for_timestamp = 0", "explicit_defaults_for_timestamp = 1"),
     *("binlog_alter_two_phase = 1", "binlog_alter_two_phase = 0", "binlog_row_image = FULL", "binlog_row_image = FULL"),
-    "binlog_row_image = MINIMAL",
+    *("binlog_row_image = MINIMAL", "sql_mode = 'STRICT_TRANS_TABLES'"),
 ]
 
 
@@ -59,7 +60,7 @@ class Migrations:
         self.stamps = itertools.count(1)
         self.done = []
         self.is_gentle = False
-        """Whether to keep to clauses that need no reload by themselves."""
+        """Whether to keep to clauses that seldom need a reload."""
 
     def run(self, statement):
         """Whether the server took it."""
@@ -127,7 +128,10 @@ class Migrations:
         filled = rng.choice(["NOT NULL", f"DEFAULT {value}", f"NULL DEFAULT {value}", "DEFAULT (id)", "DEFAULT (NULL)"])
         if self.is_gentle:
             added, renamed = f"ADD {new} int {plain}", f"RENAME COLUMN {old} TO {new}"
-            return rng.choice([added, added, renamed, f"RENAME COLUMN {old} TO {other}", f"ADD INDEX {index}({old})"])
+            followed = [f"ADD {new} {type_} {filled}", f"DROP {old}", f"MODIFY {old} {rng.choice(WIDE_TYPES)}"]
+            return rng.choice(
+                [added, renamed, f"RENAME COLUMN {old} TO {other}", f"ADD INDEX {index}({old})", *followed]
+            )
         likely = [
             *[f"ADD {rng.choice(['', 'COLUMN', 'IF NOT EXISTS'])} {new} {type_} {plain}"] * 4,
             f"ADD ({new} {type_} {rng.choice(['', filled])})",

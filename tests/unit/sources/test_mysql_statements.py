@@ -26,7 +26,7 @@ HARMLESS = [
 
 def reason(clauses, **options):
     *_, ddl = effects_of(f"ALTER TABLE t {clauses}", "s", **options)
-    return ddl.reason
+    return ddl.reason or ddl.doubt
 
 
 @pytest.mark.parametrize("clause", HARMLESS)
