@@ -17,7 +17,7 @@ def response_to_ddl(state: DatasetState, new: SchemaVersion) -> tuple[Alteration
     if edits and has_unknown_rows(state, request, new):
         reason = "its columns changed while partitions were removed or rewritten"
         request = LoadRequest(reason=reason, holds=False, doubted=()).including(request)
-    needs_all = request is not None and request.parts is None
+    needs_all = (request is not None and request.parts is None) or (bool(edits) and _has_stale_rows(state))
     if not needs_all and not _is_given_up(state):
         alteration = pending or Alteration(columns=landed_schema(old))
         return alteration.model_copy(update={"edits": edits}), request
@@ -63,6 +63,12 @@ def is_out_of_step(reached: Schema, columns: Schema, latest: Schema) -> bool:
     rules = {column.id: column.protection for column in latest.columns}
     has_other_rule = any(rules.get(column.id, column.protection) != column.protection for column in columns.columns)
     return has_other_rule or bool((_types(reached).keys() & rules.keys()) - _types(columns).keys())
+
+
+def _has_stale_rows(state: DatasetState) -> bool:
+    """Whether the lake's rows may be unlike the source's in any way, as after a gap."""
+    waiting = state.load_request
+    return state.loaded_at is not None and waiting is not None and waiting.parts is None and waiting.doubted != ()
 
 
 def _is_given_up(state: DatasetState) -> bool:

@@ -7,7 +7,7 @@ import pytest
 from connectors.sources.dataset_facts import Label, StoredDefault
 from tasks.landing.alterations import entry_before, is_out_of_step, last_entry, response_to_ddl, with_ambiguous_rows
 from tasks.landing.drift import required_load
-from tasks.landing_zone.dataset_state import Alteration, DatasetState
+from tasks.landing_zone.dataset_state import Alteration, DatasetState, LoadRequest
 from tasks.landing_zone.edits import Filled, Relabeled
 from tests.support import records
 from tests.support.records import schema
@@ -79,6 +79,13 @@ def test_no_edit_is_made_to_rows_that_a_rewrite_has_left_stale():
     assert (alteration, request.doubted) == (None, ("b",))
     given_up = replace(settling, schema_versions=(TABLE, TABLE), alteration=None)
     assert (response_to_ddl(given_up, FILLED)[1].doubted, with_ambiguous_rows(given_up, 5)) == (("b",), None)
+
+
+@pytest.mark.parametrize(("loaded_at", "doubted", "is_edited"), [(1, None, False), (1, (), True), (None, None, True)])
+def test_no_edit_is_made_to_rows_that_a_gap_has_left_stale(loaded_at, doubted, is_edited):
+    state = DatasetState(1, (TABLE,), load_request=LoadRequest(reason="", doubted=doubted), loaded_at=loaded_at)
+    alteration, request = response_to_ddl(state, FILLED)
+    assert (alteration is not None, request is None) == (is_edited, is_edited)
 
 
 def test_a_default_comes_before_the_first_row_with_its_column_and_labels_come_last():
