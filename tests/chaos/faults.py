@@ -11,6 +11,7 @@ from pyspark.errors import PySparkException
 
 from connectors.failpoints import Failpoint
 from tests.chaos.proxy import FAILURES, RESET, Trouble
+from tests.support.connections import cut_mysql, cut_postgres
 
 _FAILPOINTS = (
     *(Failpoint.LOAD_FILE_WRITTEN, Failpoint.CHANGE_FILE_WRITTEN, Failpoint.RECORD_WRITTEN),
@@ -51,6 +52,24 @@ def postgres_restart(rig, rng):
 def mysql_restart(rig, rng):
     rig.mysql.restart(rng)
     return True
+
+
+def cut_connections(rig, rng):
+    time.sleep(rng.uniform(0, 0.3))
+    cut_mysql(rig.mysql_db, rng)
+    return _within(10, lambda: cut_postgres(rig.db, rng))
+
+
+def standby_pause(rig, rng):
+    """A commit is then in the log but not visible, and a load that begins meanwhile must wait for it."""
+    _await_work(rig)
+    with rig.standby.paused():
+        has_struck = _until(rig, lambda: rig.db("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+        rig.loads.keep_busy(rng)
+        time.sleep(rng.uniform(0.5, 2))
+        if rng.random() < 0.3:
+            rig.daemon.kill()
+    return has_struck
 
 
 def kafka_restart(rig, rng):
@@ -158,10 +177,11 @@ def spark_expires_snapshots(rig, rng):
 
 # How often each comes in a round. The slow ones are rarer.
 _ANYWHERE = {kill: 2, kill_at_a_failpoint: 1, full_disk: 2, deleted_cache: 2, second_daemon: 1}
-_ANYWHERE |= {postgres_restart: 2, mysql_restart: 2, kafka_restart: 1}
+_ANYWHERE |= {postgres_restart: 2, mysql_restart: 2, kafka_restart: 1, cut_connections: 3}
 ON_S3 = _ANYWHERE | {s3_errors: 4, s3_outage: 2, write_lands_but_fails: 4, commit_lands_but_fails: 4, stalled_daemon: 1}
 BY_SPARK = {spark_rewrites_data: 1, spark_rewrites_deletes: 1, spark_expires_snapshots: 1}
 ON_DISK = _ANYWHERE | BY_SPARK | {kill_at_a_failpoint: 2, postgres_restart: 3, full_disk: 6, deleted_cache: 6}
+ON_DISK |= {standby_pause: 3}
 
 
 def _spark(rig, procedure, table, arguments):

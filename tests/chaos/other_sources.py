@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pymysql
 
-from tests.chaos import invariants
+from tests.chaos import invariants, loads
 from tests.chaos.workload import PRIVATE
 
 _ROWS = 500
@@ -44,7 +44,7 @@ class Store:
         self._db, self._rng = db, random.Random(f"{seed}/store")
         self._connection, self._versions, self._ddl = None, itertools.count(1), itertools.cycle(_DDL)
         db(_SETUP)
-        settings = {"include": ["%.accounts", "%.cards"], "batch_interval": "500ms"}
+        settings = {"include": ["%.accounts", "%.cards", "%.raced%"], "batch_interval": "500ms"} | loads.SETTINGS
         layouts = {"db.accounts": {"partition_by": ["bucket(2, id)"]}, "db.cards": {"write_mode": "copy_on_write"}}
         pipeline.others["store"] = db.url, settings | {"datasets": layouts}
 

@@ -9,7 +9,7 @@ import boto3
 from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.manifest import read_manifest_list
 
-from tests.chaos import invariants
+from tests.chaos import invariants, loads
 from tests.chaos.disk import Disk
 from tests.chaos.machine import Machine
 from tests.chaos.other_sources import Feed, Store
@@ -21,6 +21,7 @@ from tests.support.broker import Broker
 from tests.support.mysql import MysqlDatabase, mysql_server
 from tests.support.pipeline import Pipeline
 from tests.support.readers import spark
+from tests.support.standby import Standby, set_system
 from tests.support.topics import Topics
 
 _UPKEEP = {"keep_files": "5s", "keep_snapshots": 10}
@@ -32,10 +33,10 @@ class Rig:
         """`pipeline` reaches the lake directly, and the daemons as `lake` says."""
         self.pipeline, self.db, self.disk = pipeline, pipeline.db, disk
         self.unexplained_exits = []
-        self._mysql = stack.enter_context(MysqlDatabase(stack.enter_context(mysql_server()), "db"))
-        self.mysql = Store(self._mysql, pipeline, seed)
+        self.mysql_db = stack.enter_context(MysqlDatabase(stack.enter_context(mysql_server()), "db"))
+        self.mysql = Store(self.mysql_db, pipeline, seed)
         self.kafka = Feed(Topics(stack.enter_context(Broker())), pipeline, seed)
-        set_up(pipeline)
+        set_up(pipeline, **loads.SETTINGS)
         self._machines = [Machine(pipeline, name, lake | {"upkeep": _UPKEEP}, disk) for name in "abc"]
         self.daemon, self.rival, self.sleeper = self._machines
         for machine in self._machines:
@@ -43,7 +44,8 @@ class Rig:
         self.daemon.start()
         for is_loaded in (invariants.assert_current_equals_source, self.mysql.check, self.kafka.check):
             self.eventually(is_loaded)
-        self.workload = stack.enter_context(Workload(self.db, seed, [self.mysql, self.kafka]).running())
+        self.loads = loads.Loads(pipeline, {"shop": self.db, "store": self.mysql_db}, seed)
+        self.workload = stack.enter_context(Workload(self.db, seed, [self.mysql, self.kafka], self.loads).running())
 
     def revive(self):
         """Start the daemon if a fault ended it, as a service manager would. Nothing else may end it."""
@@ -65,15 +67,19 @@ class Rig:
 
         self.eventually(has_caught_up)
 
-    def check(self):
+    def check(self, *, is_last):
+        """Reloads go on meanwhile, and what they store is judged by the next check. So the last waits for them."""
         with self.workload.paused():
+            self.loads.release()
+            if is_last:
+                self.eventually(self.loads.assert_all_ended)
             self.await_recovery()
             # Neither a lost change nor a doubled one mends with time. Waiting is for those on their way.
-            for invariant in (*invariants.OF_THE_ROWS, self.mysql.check, self.kafka.check):
+            for invariant in (*invariants.OF_THE_ROWS, self.mysql.check, self.kafka.check, self.loads.check):
                 self.eventually(invariant)
             invariants.assert_no_file_is_missing(self.pipeline)
         for machine in self._machines:
-            invariants.assert_log_is_clean(machine.log.read_text(), self.db, self._mysql)
+            invariants.assert_log_is_clean(machine.log.read_text(), self.db, self.mysql_db)
 
     def eventually(self, invariant):
         deadline = time.monotonic() + _PATIENCE
@@ -121,8 +127,13 @@ def on_s3(db, folder, seed, s3):
 
 @contextmanager
 def on_disk(db, folder, seed):
-    """The default lake, with its SQLite catalog, all on the disk that fills. Spark can reach this one."""
+    """The default lake, with its SQLite catalog, all on the disk that fills. Spark can reach this one.
+
+    Here PostgreSQL has a synchronous standby.
+    """
     with ExitStack() as stack:
+        set_system(db.server, wal_keep_size="1GB")
+        standby = stack.enter_context(Standby(db.server, {"wal_retrieve_retry_interval": "100ms"}, is_synchronous=True))
         disk = stack.enter_context(Disk(folder / "disk"))
         (disk.folder / "lake").mkdir()
         (folder / "lake").symlink_to(disk.folder / "lake")
@@ -141,5 +152,5 @@ def on_disk(db, folder, seed):
         for name, value in settings.items():
             engine.run(f"SET `spark.sql.catalog.live{name}`={value}")
         rig = Rig(stack, pipeline, {"location": str(disk.folder / "lake")}, disk, seed)
-        rig.spark, rig.spark_catalog = engine, catalog
+        rig.spark, rig.spark_catalog, rig.standby = engine, catalog, standby
         yield rig

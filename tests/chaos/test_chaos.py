@@ -2,7 +2,8 @@
 
 Invariants, checked every few faults and at the end:
 1. Each current table equals its source.
-2. The history of each audited table has each committed change exactly once, in the order of commit.
+2. The history of each audited table has each committed change exactly once, in the order of commit. A table
+   that is first loaded under writes may lack only those that such a load leaves out, and has no version made up.
 3. Every history is numbered without a gap or a repeat, and its open versions are the current rows.
 4. A history made by comparing never repeats a version, goes back, or makes one up.
 5. No file that a snapshot refers to is missing.
@@ -52,8 +53,12 @@ def test_nothing_is_lost_or_doubled_on_s3(db, tmp_path, s3):
 
 
 def test_nothing_is_lost_or_doubled_on_a_disk_shared_with_spark(db, tmp_path):
+    only_here = [faults.standby_pause, *faults.BY_SPARK, faults.full_disk]
     with on_disk(db, tmp_path, SEED) as rig:
-        suffer(rig, schedule(faults.ON_DISK, FAULTS // 2) if FAULTS else [*faults.BY_SPARK, faults.full_disk])
+        suffer(
+            rig,
+            schedule(faults.ON_DISK, FAULTS // 2) if FAULTS else only_here,
+        )
 
 
 def schedule(weights, count):
@@ -67,11 +72,16 @@ def suffer(rig, kinds):
     for number, fault in enumerate(kinds):
         if number % _CHECK_EVERY == 0:
             rig.workload.reshape_accounts()
+            with rig.workload.paused():
+                rig.loads.add_table()
+        rig.loads.keep_busy(random.Random(f"{SEED}/{number}/loads"))
         rig.workload.ddl_owed += number % 2
         print(f"{time.strftime('%T', time.gmtime())} seed {SEED}, fault {number + 1}: {fault.__name__}", flush=True)
         for attempt in range(_TRIES):
             rig.revive()
+            under_way = rig.loads.under_way()
             if fault(rig, random.Random(f"{SEED}/{number}/{attempt}")):
+                rig.loads.count_fault(under_way)
                 break
         else:
             pytest.fail(f"{fault.__name__} never struck")
@@ -81,10 +91,13 @@ def suffer(rig, kinds):
             rig.await_recovery()
             recoveries.append(time.monotonic() - ended)
         if (number + 1) % _CHECK_EVERY == 0 or number + 1 == len(kinds):
-            rig.check()
+            rig.check(is_last=number + 1 == len(kinds))
     print(f"\n{len(kinds)} faults in {time.monotonic() - started:.0f} s, with nothing lost or doubled")
     for name, count in sorted(Counter(fault.__name__ for fault in kinds).items()):
         print(f"{count:6} {name}")
+    for kind, count in sorted(rig.loads.faults_during.items()):
+        print(f"{count} faults ({count / len(kinds):.0%}) began in the middle of {kind}")
+    print(f"Those were {rig.loads.count} different loads")
     print(f"PostgreSQL: {rig.db('SELECT count(*) FROM audit')[0][0]:,} audited changes, {rig.workload.ddl_count} DDL")
     print(f"MySQL: {rig.mysql.changes:,} audited changes. Kafka: {rig.kafka.changes:,}")
     if recoveries := sorted(recoveries):

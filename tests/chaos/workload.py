@@ -40,22 +40,23 @@ _SETUP = f"""
     {mutations.SETUP}"""
 
 
-def set_up(pipeline):
+def set_up(pipeline, **settings):
     pipeline.db(_SETUP)
     pipeline.configure(
-        include=[f"public.{table}" for table in TABLES],
+        include=[f"public.{table}" for table in (*TABLES, "raced%")],
         batch_interval="500ms",
         reload_schedule="8s",
         datasets={"public.balances": {"key": ["id"]}},
+        **settings,
     )
 
 
 class Workload:
     """One writer, so the order of the audit's rows is the order of commit."""
 
-    def __init__(self, db, seed, others):
+    def __init__(self, db, seed, others, loads):
         self._db = db
-        self._others = others
+        self._others, self._loads = others, loads
         self._rng = random.Random(f"{seed}/writes")
         self._connection = None
         self._mutator = mutations.Mutator(self._run, self._rng)
@@ -81,7 +82,7 @@ class Workload:
                 writer.result()
                 if self._connection:
                     self._connection.close()
-                for other in self._others:
+                for other in (*self._others, self._loads):
                     other.close()
 
     def paused(self):
@@ -98,7 +99,7 @@ class Workload:
         while not self._stop.wait(0.05):
             # The source may be down.
             with self._turn, suppress(psycopg.OperationalError):
-                for other in self._others:
+                for other in (*self._others, self._loads):
                     other.write()
                 self._transaction()
                 if self.ddl_owed and self._rng.random() < 0.1:

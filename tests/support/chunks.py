@@ -31,6 +31,10 @@ class BetweenChunks:
         """Once this many more chunks have been read."""
         self._actions[self.count + chunks + 1].append(action)
 
+    def cancel(self):
+        """Drop the actions that have not run."""
+        self._actions.clear()
+
     @property
     def all_ran(self):
         return not self._actions

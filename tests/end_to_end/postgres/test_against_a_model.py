@@ -2,6 +2,7 @@
 
 Invariants: the current table is the model's rows; the changes table is the model's log, in order;
 the history view has one row for each version, closed by whatever came next for its key.
+Reloads in tiny chunks, with changes and cut connections between those, must alter none of that.
 """
 
 import random
@@ -9,6 +10,8 @@ import shutil
 
 import pytest
 
+from tests.support.chunks import BetweenChunks
+from tests.support.connections import cut_postgres
 from tests.support.seeds import seeds
 
 pytestmark = pytest.mark.every_postgres
@@ -71,14 +74,28 @@ def test_current_and_history_match_the_model(pipeline, monkeypatch, seed):
     monkeypatch.setattr("connectors.sources.postgres.stream.BATCH_BYTES", rng.choice([300, 10_000, 10**7]))
     monkeypatch.setattr("connectors.iceberg.sorted_runs.ENTRIES_AT_ONCE", rng.choice([4, 10**5]))
     monkeypatch.setattr("tasks.storage.target.unsent._FILL_BYTES", rng.choice([5000, 10**7]))
-    pipeline.db("CREATE TABLE t(a int, b text, big text, n int, PRIMARY KEY (a, b))")
+    pipeline.db("CREATE TABLE t(a int, b text, big text, n int, PRIMARY KEY (a, b)) WITH (fillfactor = 10)")
     pipeline.db(f"ALTER TABLE t ALTER big SET STORAGE EXTERNAL, REPLICA IDENTITY {rng.choice(['DEFAULT', 'FULL'])}")
+    monkeypatch.setattr("tasks.storage.apply.deferred_read.LARGE_ROWS", rng.choice([0, 10**6]))
+    pipeline.configure(chunk_size="1kB", load_workers=1)
     pipeline.sync()
+    chunks = BetweenChunks(monkeypatch)
     with pipeline.db.connect(autocommit=False) as connection:
-        for _ in range(40):
+
+        def transact():
             for _ in range(rng.randint(1, 12)):
                 change(rng, model, connection.execute)
             connection.commit()
+
+        for turn in range(30):
+            transact()
+            if turn % 15 == 10:
+                pipeline.project.onboardings[0].zone().request("public.t", "a test asked")
+                chunks.after(0, transact)
+                chunks.after(1, rng.choice([transact, transact, lambda: cut_postgres(pipeline.db, rng)]))
+                chunks.after(2, transact)
+                pipeline.sync(*rng.choice([["shop_landing"], []]))
+                chunks.cancel()
             cut = rng.choices(["none", "land", "store", "both", "lose the cache"], [8, 3, 1, 3, 1])[0]
             if cut == "lose the cache":
                 shutil.rmtree(pipeline.folder / ".lakehouse", ignore_errors=True)
