@@ -36,6 +36,8 @@ class _State(BaseModel):
     data_files: dict[str, int] = Field(default_factory=dict)
     """Each one's number in the places that we store."""
     delete_files: set[str] = Field(default_factory=set)
+    copies: set[str] = Field(default_factory=set)
+    """Data files that it has yet to take in. Until then, some of its places may be in files that these replaced."""
     next_file: int = 0
     runs: dict[str, int] = Field(default_factory=dict)
 
@@ -52,12 +54,16 @@ class KeyIndex:
         with suppress(OSError, ValidationError):
             self._state = _State.model_validate_json((folder / _STATE).read_bytes())
 
+    @property
+    def is_built(self) -> bool:
+        return bool(self._state.runs)
+
     def reflects(self, table: PendingCommit) -> bool:
         """Whether it is true of the table, apart from data files that were added since."""
         state = self._state
         return (
             state.delete_files == {file.file_path for file in table.delete_files}
-            and state.data_files.keys() <= {file.file_path for file in table.data_files}
+            and state.data_files.keys() | state.copies <= {file.file_path for file in table.data_files}
             and all(_is_whole(run) for run in self._runs())
         )
 
@@ -74,6 +80,7 @@ class KeyIndex:
                 np.column_stack([self.digests(batch.rows[self._key]), places_in(numbers[batch.path], batch.positions)])
                 for batch in table.scan(table.named([self._key]), new, None if is_stale else {})
             )
+        self._state.copies = set()
 
     def digests(self, keys: pa.Array | pa.ChunkedArray) -> Vector:
         return digest([keys], bytes.fromhex(self._state.seed))
@@ -105,6 +112,7 @@ class KeyIndex:
         """The data files that are gone had their live rows copied to others, which `follow` then finds."""
         live = {file.file_path for file in table.data_files}
         self._state.data_files = {path: number for path, number in self._state.data_files.items() if path in live}
+        self._state.copies = live - self._state.data_files.keys()
         self._state.delete_files = {file.file_path for file in table.delete_files}
 
     def save(self) -> None:

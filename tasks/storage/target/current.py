@@ -1,11 +1,12 @@
 """Bringing the current table up to date: the last version of each key replaces the one it has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
@@ -31,6 +32,21 @@ def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) ->
     digest_of = digest_of[survives]
     index.record(digests, [(file, digest_of[rows]) for file, rows in data], table)
     return len(surviving) - len(replaced)
+
+
+def delete_indexed(table: PendingCommit, index: KeyIndex, places: Callable[[], Iterable[tuple[str, Vector]]]) -> None:
+    """Delete some rows, and take them out of the index, which would otherwise be built again whole.
+
+    No row that stays may have one of their keys.
+    """
+    if is_indexed := index.is_built and index.reflects(table):
+        index.follow(table)
+        keys = (rows for path, positions in places() for rows in table.take(path, positions, table.named([KEY])))
+        for rows in parquet.gathered(keys):
+            index.record(index.digests(rows[KEY]), [], table)
+    table.delete(places())
+    if is_indexed:
+        index.note_rewrites(table)
 
 
 def stored_rows(table: PendingCommit, index: KeyIndex, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:

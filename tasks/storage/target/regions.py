@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.manifest import DataFile
 
-from connectors.iceberg import parquet
 from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.pending_commit import PendingCommit
@@ -54,19 +53,6 @@ def compare_within(
     if scope.keys_only:
         found.new, found.changed, found.stale = PlaceSet(), PlaceSet(), PlaceSet()
     return found
-
-
-def delete_indexed(found: Differences, places: Sequence[PlaceSet], index: KeyIndex) -> None:
-    """Delete some of a table's rows, and take them out of its index, which would otherwise be built again whole."""
-    table = found.table
-    is_indexed = index.reflects(table) and not len(found.doubled)
-    if is_indexed:
-        index.follow(table)
-        for rows in parquet.gathered(rows for each in places for rows in found.rows(each, table.named([KEY]))):
-            index.record(index.digests(rows[KEY]), [], table)
-    table.delete(found.in_table(*places))
-    if is_indexed:
-        index.note_rewrites(table)
 
 
 class RegionRows:

@@ -1,6 +1,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +19,14 @@ from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.altered_rows import altered_rows
 from tasks.storage.target.compare import Differences, compare
-from tasks.storage.target.current import apply_versions, stored_rows
+from tasks.storage.target.current import apply_versions, delete_indexed, stored_rows
 from tasks.storage.target.first_load import store_load
 from tasks.storage.target.former_rows import FormerRows
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
 from tasks.storage.target.occurrences import with_keys
 from tasks.storage.target.pair import TablePair
-from tasks.storage.target.regions import Scope, compare_within, delete_indexed
+from tasks.storage.target.regions import Scope, compare_within
 from tasks.storage.target.uncomputed import Compute, completed
 from tasks.storage.target.unsent import Filled, Lookup
 from tasks.tables.former_columns import Reshaping
@@ -199,7 +200,7 @@ class PairWriter:
         if found.are_all:
             current.remove(files)
         elif len(found.places):
-            current.delete(found.in_table())
+            delete_indexed(current, self.tables.index, found.in_table)
         self._add_versions(current, found.versions(fields, old, entry), list(lake_columns(layout.columns)))
 
     def evolve(self, layout: TableLayout) -> TargetTable:
@@ -293,10 +294,10 @@ class PairWriter:
             stamp = pa.scalar(load.time, arrow_type("timestamptz"))
             converted = (with_columns(retyped(some, changes), {FROM: pa.repeat(stamp, len(some))}) for some in kept)
         removed = sum(map(len, replaced))
-        if removed and load.partial:
-            delete_indexed(found, replaced, self.tables.index)
-        elif removed:
+        if len(found.doubled):
             pending.delete(found.in_table(*replaced))
+        elif removed:
+            delete_indexed(pending, self.tables.index, partial(found.in_table, *replaced))
         versions = (
             with_columns(batch, {OPERATION: pc.if_else(found.changed.of(file).holds(positions), "u", "i")})
             for file, positions, batch in rows.chosen(found.new, names)

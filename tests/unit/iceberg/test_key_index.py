@@ -161,6 +161,15 @@ def test_it_is_rebuilt_when_it_cannot_be_true_of_the_table(tmp_path, index, tabl
     assert table.scanned == list(table.rows)
 
 
+def test_it_is_rebuilt_when_copies_that_it_never_took_in_are_gone(tmp_path, index, table):
+    table.compact()
+    index.note_rewrites(table)
+    index.save()
+    del table.live[KEYS[20]]
+    table.compact()
+    assert located(reopened(tmp_path, table)) == table.live
+
+
 def test_a_discarded_index_leaves_no_digest_and_no_seed(tmp_path, index):
     before = index.digests(pa.array(KEYS))
     index.discard()
