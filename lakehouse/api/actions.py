@@ -60,7 +60,7 @@ def resume_dataset(daemon: ThisDaemon, found: OneDataset) -> Done:
 def reload(found: OneDataset) -> Done:
     onboarding, selected = found
     zone = onboarding.zone()
-    if all(request.dataset != selected.name for request in zone.requests().values()):
+    if not any(each.dataset == selected.name and each.is_whole for each in zone.requests().values()):
         zone.request(selected.name, "a person asked for it")
     return Done(message=f"{selected.source_name} will be reloaded and compared.")
 

@@ -79,17 +79,17 @@ class _Landing:
             self._follower.close()
 
     def _turn(self) -> None:
-        follower = self._follower
+        follower, reads = self._follower, self._datasets.reads
         self._datasets.start_loads(self._snapshot)
         urgent = False
         if follower and follower.is_open:
             # Turns are short during loads, whose progress is reported between them.
             self._turn_ends = math.inf if self._datasets.is_settled() else time.monotonic() + 1
-            follower.make_sure_to_reach(self._datasets.reads.awaited_position if self._datasets.reads else 0)
+            follower.make_sure_to_reach(reads.awaited_position if reads else 0)
             batch = follower.read(self._has_work, self._poll)
             urgent = batch.is_full or batch.has_watermark
             # Whoever emitted a watermark waits for all that came before it, schema changes included.
-            if batch.has_watermark or self._poller.is_due:
+            if batch.has_watermark or self._poller.is_due or (reads and reads.needs_a_poll):
                 self._poll()
             follower.probe_lag()
             if batch.position is None:
@@ -118,6 +118,8 @@ class _Landing:
 
     def _poll(self) -> None:
         self._datasets.queue.expire()
+        if self._datasets.reads:
+            self._datasets.reads.note_poll()
         altered = self._poller.poll(self._follower.stream_faults() if self._follower else {})
         if self._follower:
             self._follower.follow(altered)

@@ -145,6 +145,8 @@ class ReadEnded(BaseModel, frozen=True):
     """Whether it begins its epoch. The changes before its position may then be in the tables already."""
     was_live: bool = False
     """Whether changes went on reaching the tables meanwhile."""
+    doubted: bool = False
+    """Whether the lake's rows may be stale until it is stored, so that they must fill in no later change."""
     may_repeat: bool = False
     """Whether rows changed outside the log meanwhile, so that two chunks may have one key with no change between."""
     parts: tuple[str, ...] | None = None
@@ -291,6 +293,11 @@ class ReloadRequest(Document, frozen=True):
     load_under_way: LoadUnderWay = "follow"
     cascade: RelayedCascade | None = None
     """It is answered by a cascade check, or by a reload if the dataset's columns cannot be compared with these."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is sure to be answered by a read of all the dataset that begins after it."""
+        return not (self.keys or self.cascade or self.resumes) and self.load_under_way != "accept"
 
 
 class Span(NamedTuple):

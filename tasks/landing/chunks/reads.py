@@ -68,6 +68,8 @@ class ChunkedReads:
         self._key_reads: dict[str, _KeyRead] = {}
         self._cleanup = thread_pool("load-cleanup", 1)
         self._seen: set[object] = set()
+        self._polled: set[object] = set()
+        """The chunks that had ended when the catalog was last polled."""
         self._answered: set[str] = set()
         """The keys of the requests that the next record answers."""
 
@@ -80,6 +82,14 @@ class ChunkedReads:
         """How far the stream must come, for all the chunks that have been read to go on record."""
         ended = (chunk for each in self._running() for chunk in list(each.run.chunks) if chunk.done())
         return max((each.result().entry.position for each in ended if not each.exception()), default=0)
+
+    @property
+    def needs_a_poll(self) -> bool:
+        return any(each.run.next and self._awaits_a_poll(each) for each in self._running())
+
+    def note_poll(self) -> None:
+        """The catalog is about to be polled."""
+        self._polled = {chunk for each in self._running() for chunk in list(each.run.chunks) if chunk.done()}
 
     def is_loading(self, dataset: str) -> bool:
         return dataset in self._loads
@@ -189,7 +199,7 @@ class ChunkedReads:
 
     def _record_load(self, load: _Running) -> bool:
         dataset, run, has_added = load.dataset, load.run, False
-        while self._may_take(run):
+        while self._may_take(load):
             if error := _error_of(run):
                 dataset.fail_load(error)
                 self._abandon(self._loads.pop(dataset.name))
@@ -209,14 +219,13 @@ class ChunkedReads:
         # but for unsent values. So one more run reads those rows by key, once the changes are on record.
         if load.reads_ranges and read.chunks > 1 and has_clear_key(load.version.wanted) and not read.request.keys_only:
             return True
-        dataset.end_read(
-            self._ending(load, read.since, **read.request.model_dump(include={"parts", "regions", "keys_only"}))
-        )
+        scope = read.request.model_dump(include={"parts", "regions", "keys_only"})
+        dataset.end_read(self._ending(load, read.since, doubted=read.request.doubted != (), **scope))
         return True
 
     def _record_keys(self, read: _KeyRead) -> bool:
         dataset, run = read.dataset, read.run
-        while self._may_take(run):
+        while self._may_take(read):
             if error := _error_of(run):
                 self._fail_keys(self._key_reads.pop(dataset.name), error)
                 return True
@@ -227,7 +236,9 @@ class ChunkedReads:
         dataset.key_failure = None
         file = write_changes(run.reading.store, run.reading.prefix, pa.table({KEY: read.keys}))
         stale_since = min((each.stale_since for each in read.requests.values() if each.stale_since), default=None)
-        is_last = dataset.key_requests.keys() <= read.requests.keys() and not dataset.state.load_request
+        # A read of some partitions ends no staleness, so this one must not leave that to it.
+        awaits_reload = (request := dataset.state.load_request) is not None and request.parts is None
+        is_last = dataset.key_requests.keys() <= read.requests.keys() and not awaits_reload
         ending = self._ending(read, read.since, keys=file, stale_since=stale_since, is_last=is_last)
         self._builder.add(dataset.name, ending)
         self._answer(read)
@@ -249,12 +260,16 @@ class ChunkedReads:
         for key in read.requests:
             read.dataset.key_requests.pop(key, None)
 
-    def _may_take(self, run: ChunkRun) -> bool:
+    def _may_take(self, running: _Running) -> bool:
         """A chunk may have seen commits that the log then loses in a failover, until the stream has passed it."""
-        chunk = run.next
+        chunk = running.run.next
         if chunk is None or chunk.exception():
             return chunk is not None
-        return chunk.result().entry.position <= (self._builder.position or 0)
+        return chunk.result().entry.position <= (self._builder.position or 0) and not self._awaits_a_poll(running)
+
+    def _awaits_a_poll(self, running: _Running) -> bool:
+        """Only the catalog shows a renamed label, and a chunk that had the new one must not be relabeled again."""
+        return bool(running.version.dataset.labels) and running.run.next not in self._polled
 
     def _ending(self, running: _Running, since: int, **fields: object) -> ReadEnded:
         run = running.run

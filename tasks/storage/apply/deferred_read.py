@@ -60,7 +60,7 @@ class DeferredRead:
     def passing(self, groups: Iterable[Group]) -> Iterator[Group]:
         """The leading groups that can be applied ahead of the read, without the read itself."""
         for [each] in itertools.takewhile(self._may_pass, groups):
-            entries = tuple(entry for entry in each.step.entries if not self._is_own(entry))
+            entries = tuple(self._ahead(entry) for entry in each.step.entries if not self._is_own(entry))
             yield [replace(each, step=each.step.model_copy(update={"entries": entries}))]
 
     def compare_some(self, ending: Callable[[Path], ReadEnding]) -> None:
@@ -85,6 +85,11 @@ class DeferredRead:
     def _compare(self, ending: ReadEnding) -> Iterator[None]:
         self.comparison = yield from ending.compare_in_slices()
 
+    def _ahead(self, entry: Entry) -> Entry:
+        """Landing took it that the read would have mended the rows which a change takes its unsent values from."""
+        is_doubted = self.read.doubted and isinstance(entry, Changed)
+        return entry.model_copy(update={"doubted": True}) if is_doubted else entry
+
     def _may_pass(self, group: Group) -> bool:
         return len(group) == 1 and all(self._is_own(e) or _may_pass(e, self.read) for e in group[0].step.entries)
 
@@ -98,5 +103,5 @@ def _whole_read(group: Group) -> ReadEnded | None:
 
 def _may_pass(entry: Entry, read: ReadEnded) -> bool:
     """Whether it changes only rows that it names, which the read then leaves alone."""
-    is_by_key = isinstance(entry, Changed | Cascaded | ChunkRead) or (isinstance(entry, ReadEnded) and entry.keys)
-    return bool(is_by_key) and entry.columns == read.columns
+    is_later_read = isinstance(entry, ReadEnded) and entry.keys is not None and entry.position >= read.position
+    return (is_later_read or isinstance(entry, Changed | Cascaded | ChunkRead)) and entry.columns == read.columns

@@ -73,6 +73,15 @@ class Window:
     def cascade_checks(self) -> list[Cascaded]:
         return [each for each in self._entries if isinstance(each, Cascaded) and self._is_after_start(each)]
 
+    def keys_left_behind(self, after: ApplyPosition) -> Iterator[pa.ChunkedArray]:
+        """The touched keys that may be wrong in a table which has only the changes of the steps after this one."""
+        skipped = [entry for place, entry in self._placed if place > after]
+        if any(isinstance(each, Altered) for each in skipped):
+            yield from (each.keys for each in self.touches())
+        else:
+            files = (each.keys for each in skipped if isinstance(each, ReadEnded) and each.keys)
+            yield from (read_headers(self.store, file, [KEY])[KEY] for file in files)
+
     def touches(self) -> Iterator[Touches]:
         """The changes, and the keys that a later read has had since."""
         for entry in filter(self._is_after_start, self._entries):
@@ -158,13 +167,17 @@ class ReadEnding:
         self._restore_unsent(itertools.chain(map(_spooled, comparison.with_unsent), stale))
 
     def write(self) -> None:
-        earlier = self._writer.tables.layout
+        tables = self._writer.tables
+        earlier, reached = tables.layout, tables.progress.ahead or tables.progress.place
         if self._read.keys:
             self._write_keys(whole(read_headers(self._window.store, self._read.keys, [KEY])[KEY]))
         elif self._writer.is_loaded and earlier and earlier.identity == self._layout.identity:
-            self._reload()
+            self._reload(reached)
         else:
             self._load()
+        # Across a gap in storage, only the window's changes have been applied.
+        for keys in self._window.keys_left_behind(reached) if self._read.first and self._read.was_live else ():
+            self._writer.lost_keys.add(whole(keys))
 
     def _load(self) -> None:
         """Into tables that have no rows under this key: the rows as they were at the start, and then the changes."""
@@ -178,10 +191,9 @@ class ReadEnding:
         # The rows that were left out were there at the start too.
         counts.loaded -= counts.overwritten - overwritten
 
-    def _reload(self) -> None:
+    def _reload(self, reached: ApplyPosition) -> None:
         if self._read.first:
-            progress = self._writer.tables.progress
-            self._apply_changes(progress.ahead or progress.place, is_doubted=True)
+            self._apply_changes(reached, is_doubted=True)
         if self._window.was_truncated:
             self._writer.end_staleness(self._last_chunk_time)
             return

@@ -3,10 +3,12 @@
 import json
 import signal
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
 
+from tasks.landing.chunks import run
 from tasks.storage.apply.read_end import ReadEnding
 from tests.support.chunks import BetweenChunks
 from tests.support.leaks import leaks
@@ -246,3 +248,77 @@ def test_changes_reach_a_large_table_while_its_reload_is_compared(pipeline, chun
     later = [each for each in pipeline.changes("t", "id")[ROWS:] if each[1] != 1]
     assert later == [("U", 10), ("D", 11), ("I", 20), ("d", 21), ("u", 12)]
     assert len(reloads(pipeline)) == 2
+
+
+def test_a_large_reload_lends_no_stale_value_while_it_is_compared(pipeline, chunks, slices):
+    pipeline.sync()
+    pipeline.db.await_idle_slots()
+    pipeline.db("UPDATE t SET big = repeat('x', 3000) WHERE id IN (1, 2)")
+    pipeline.db("SELECT pg_drop_replication_slot(%s)", pipeline.db.slots())
+    with pipeline.daemon_in_a_thread():
+        assert slices.has_compared.wait(60)
+        pipeline.db("UPDATE t SET n = 1 WHERE id = 1; UPDATE t SET id = -2 WHERE id = 2; INSERT INTO t VALUES (0, 5)")
+        wait_until(lambda: (0, 5) in pipeline.rows("t", "id", "n"))
+        slices.set()
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert versions(pipeline, 1, "n", "big") == [("L", 0, "1" * 3000), ("u", 1, "x" * 3000)]
+
+
+def test_a_rollback_during_a_reload_loses_no_default_of_a_row_that_changed_before_it(pipeline, chunks):
+    pipeline.configure(history=False)
+    pipeline.sync()
+    with paused_reload(pipeline, chunks):
+        pipeline.db("UPDATE t SET n = 1 WHERE id = 5")
+        wait_until(pipeline.is_equal)
+        changed = pipeline.table().current_snapshot().snapshot_id
+        pipeline.db("ALTER TABLE t ADD d int DEFAULT 9")
+        wait_until(pipeline.is_equal)
+    pipeline.table().manage_snapshots().rollback_to_snapshot(changed).commit()
+    pipeline.sync()
+    pipeline.assert_equal()
+
+
+def test_labels_that_trade_names_between_chunks_are_renamed_once_on_a_busy_server(pipeline, chunks, monkeypatch):
+    pipeline.db("CREATE TYPE e AS ENUM ('a', 'b'); ALTER TABLE t ADD e e DEFAULT 'a'")
+    pipeline.db("CREATE TABLE busy(id serial PRIMARY KEY)")
+    pipeline.configure(batch_interval="5s", chunk_size="60kB")
+    swap = "; ".join(f"ALTER TYPE e RENAME VALUE '{old}' TO '{new}'" for old, new in ("ax", "ba", "xb"))
+    read_chunk = run._read_chunk
+
+    def passed_by_the_stream(*arguments):
+        chunk = read_chunk(*arguments)
+        pipeline.db("INSERT INTO busy DEFAULT VALUES")
+        time.sleep(0.1)
+        return chunk
+
+    monkeypatch.setattr(run, "_read_chunk", passed_by_the_stream)
+    chunks.after(3, lambda: pipeline.db(swap))
+    pipeline.sync()
+    pipeline.sync()
+    assert chunks.all_ran
+    pipeline.assert_equal()
+
+
+@pytest.mark.parametrize("write_mode", ["merge_on_read", "copy_on_write"])
+def test_the_key_index_outlasts_a_reload_and_an_alteration_of_few_rows(pipeline, write_mode):
+    def seeds():
+        return [json.loads(each.read_text())["seed"] for each in pipeline.folder.rglob("index-1.json")]
+
+    pipeline.db("CREATE TYPE e AS ENUM ('a', 'b'); CREATE TABLE t(id int PRIMARY KEY, n int, e e)")
+    pipeline.db("INSERT INTO t SELECT g, 0, CASE WHEN g = 4 THEN 'b' ELSE 'a' END::e FROM generate_series(1, 20) g")
+    pipeline.configure(write_mode=write_mode)
+    pipeline.sync()
+    pipeline.db("UPDATE t SET n = 1 WHERE id = 1")
+    pipeline.sync()
+    [seed] = seeds()
+    pipeline.db.await_idle_slots()
+    pipeline.db("UPDATE t SET n = 1 WHERE id = 2; DELETE FROM t WHERE id = 3")
+    pipeline.db("SELECT pg_drop_replication_slot(%s)", pipeline.db.slots())
+    pipeline.sync()
+    pipeline.db("ALTER TYPE e RENAME VALUE 'b' TO 'c'")
+    pipeline.sync()
+    pipeline.db("UPDATE t SET n = 2 WHERE id <= 5; INSERT INTO t VALUES (3, 3, 'a')")
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert (seeds(), pipeline.dataset().rows) == ([seed], 20)

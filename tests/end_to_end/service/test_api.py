@@ -10,6 +10,8 @@ from datetime import datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tasks.landing_zone.records import ReloadRequest
+from tasks.onboarding.reports import read_report
 from tests.support.proxy import SilencingProxy
 from tests.support.servers import wait_until
 
@@ -220,3 +222,14 @@ def test_schemathesis_finds_no_server_error(t, tmp_path):
         )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
     assert "passed" in done.stdout
+
+
+def test_a_request_for_some_keys_does_not_stand_in_for_a_persons_reload(t):
+    zone = t.project.onboardings[0].zone()
+    with t.served() as api:
+        api.post("tasks/shop_landing/stop")
+        wait_until(lambda: not read_report(zone, t.project.onboardings[0].tasks[0]).is_running)
+        zone.store_request(ReloadRequest(dataset="public.t", reason="a test asked", keys=("1",)))
+        for _ in range(2):
+            api.post(f"{T}/reload")
+        assert sorted(each.reason for each in zone.requests().values()) == ["a person asked for it", "a test asked"]
