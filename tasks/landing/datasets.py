@@ -10,6 +10,7 @@ from tasks.landing.loads import LoadRun
 from tasks.landing.pacing import Pacer
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.tracked_dataset import RUN_ONCE, TrackedDataset
+from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport
 from tasks.runtime.control import Goal
@@ -85,6 +86,9 @@ class Datasets:
                 self.reads.start_key_read(dataset)
         ready = [each for each in due if not each.reads_in_chunks]
         if ready and len(self._runs) < _RUNS_AT_ONCE:
+            for each in (each for each in ready if each.state.read or not each.state.is_held):
+                # It could be read in chunks when this was asked for. One snapshot must cover it all, and hold changes.
+                each.restart_load(LoadRequest(reason="it can no longer be read in chunks"), holds=True)
             self._loading |= {each.name: each for each in ready}
             attempts = [each.begin_load() for each in ready]
             self._runs.append(

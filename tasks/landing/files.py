@@ -22,7 +22,7 @@ from connectors.iceberg.digests import digest
 from connectors.object_store.store import ObjectStore
 from connectors.sources.capabilities.read import Chunk
 from connectors.sources.contract import SchemaVersion
-from connectors.types.arrays import arrow_type, whole
+from connectors.types.arrays import Vector, arrow_type, whole
 from connectors.types.batch import Changes, Rows
 from connectors.types.schema import Schema
 from tasks import header_columns as columns
@@ -54,16 +54,23 @@ class Reading:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
         return list(write_load(self.store, self.prefix, landed_schema(self.version), self._batches(chunk, on_rows)))
 
-    def prove_key(self, files: Sequence[LandedFile], scratch: Path) -> None:
-        """Raise if two rows have the same key. A key that the source enforces needs no proof."""
+    def prove_key(self, files: Sequence[LandedFile], scratch: Path, changes: Sequence[LandedFile] = ()) -> None:
+        """Raise if two rows have the same key. A key that the source enforces needs no proof.
+
+        The keys in `changes` are passed over, since two chunks may both have seen a row that changed between them.
+        """
         wanted, layout = self.version.wanted, self.version.dataset.layout
         is_enforced = self.version.dataset.key_enforced and layout.key and set(layout.key) <= set(wanted.key)
         if not wanted.key or (is_enforced and not may_merge_keys(wanted)):
             return
         seed = os.urandom(16)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            spilled = runs.spill(Path(folder), (digest([keys], seed) for keys in self._keys(files)))
-            repeated = sum(int(runs.repeats(entries).sum()) for entries in runs.merged(spilled))
+            entries = (
+                np.column_stack([digest([keys], seed), np.full(len(keys), is_read, np.uint64)])
+                for is_read, some in enumerate((changes, files))
+                for keys in self._keys(some)
+            )
+            repeated = sum(map(_count_repeats, runs.merged(runs.spill(Path(folder), entries))))
         if repeated:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
@@ -92,6 +99,13 @@ class Reading:
             f"The key ({key}) of {self.version.dataset.name} {fault}. Its tables are left as they were.",
             f"Name another key (key: [] is none), or mend the rows: to find them, GROUP BY {key} {search}.",
         )
+
+
+def _count_repeats(ordered: Vector) -> int:
+    """Equal keys keep their order, so one that had a change begins with that."""
+    follows = runs.repeats(ordered)
+    firsts = np.maximum.accumulate(np.where(follows, 0, np.arange(len(ordered))))
+    return int(np.count_nonzero(follows & (ordered[firsts, 2] == 1)))
 
 
 def loaded_rows(schema: Schema, rows: Rows, time: int) -> pa.Table:

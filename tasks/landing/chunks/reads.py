@@ -19,12 +19,11 @@ from tasks.landing.chunks.run import ChunkRun, Shared, new_id
 from tasks.landing.files import Reading, write_changes
 from tasks.landing.pacing import Pacer
 from tasks.landing.partitions import to_read
-from tasks.landing.privacy import has_clear_key, landed_schema
+from tasks.landing.privacy import has_clear_key, landed_schema, may_merge_keys
 from tasks.landing.record_builder import RecordBuilder
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest, ReadProgress
-from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import START, Changed, ReadEnded, ReloadRequest
+from tasks.landing_zone.records import START, Changed, ChunkRead, ReadEnded, ReloadRequest
 from tasks.landing_zone.window import keys_with_unsent, steps_since
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import DatasetReport
@@ -63,6 +62,7 @@ class ChunkedReads:
         self._shared = Shared(log.chunk_reader(), pacer, thread_pool("load", workers), executor, 2 * workers)
         self._keyring = task.onboarding.keyring
         self._zone = task.onboarding.zone()
+        self._scratch = task.cache("scratch")
         self._builder = builder
         self._loads: dict[str, _Running] = {}
         self._key_reads: dict[str, _KeyRead] = {}
@@ -193,9 +193,22 @@ class ChunkedReads:
         self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
         if read.has_all_ranges:
             head = self._builder.log.state.heads.get(dataset.name, START)[1]
-            run.read_keys(_unsent_in_window(self._zone.log("cdc"), dataset.name, read, head))
+            run.read_keys(self._last_keys(dataset.name, reading, read, head))
         else:
             run.read_ranges(parts, token)
+
+    def _last_keys(self, dataset: str, reading: Reading, read: ReadProgress, head: int) -> Iterator[pa.Array]:
+        """Those to read once all the ranges are on record. A run's own thread iterates them."""
+        steps = steps_since(self._zone.log("cdc"), dataset, read.since, head)
+        entries = [entry for each in steps for entry in each.step.entries]
+        changed = [each for each in entries if isinstance(each, Changed)]
+        if has_clear_key(reading.version.wanted):
+            yield from keys_with_unsent(reading.store, changed, read.position)
+        # After a change outside the log, two chunks may have the same row.
+        elif read.later_request is None:
+            chunks = (each for each in entries if isinstance(each, ChunkRead) and each.read_id == read.id)
+            files = [file for each in chunks for file in each.files]
+            reading.prove_key(files, self._scratch, [each.file for each in changed])
 
     def _record_load(self, load: _Running) -> bool:
         dataset, run, has_added = load.dataset, load.run, False
@@ -217,7 +230,10 @@ class ChunkedReads:
         assert read
         # Between two snapshots, an update can move a row to where no range will look. Its change then brings the row,
         # but for unsent values. So one more run reads those rows by key, once the changes are on record.
-        if load.reads_ranges and read.chunks > 1 and has_clear_key(load.version.wanted) and not read.request.keys_only:
+        # Where short tokens may have made two keys one, that run proves that they did not.
+        wanted = load.version.wanted
+        needs_run = (read.chunks > 1 and has_clear_key(wanted)) or may_merge_keys(wanted)
+        if load.reads_ranges and needs_run and not read.request.keys_only:
             return True
         scope = read.request.model_dump(include={"parts", "regions", "keys_only"})
         dataset.end_read(self._ending(load, read.since, doubted=read.request.doubted != (), **scope))
@@ -309,9 +325,3 @@ def _rows_left(dataset: TrackedDataset) -> float:
 
 def _is_small(rows: float) -> bool:
     return rows < _SMALL_ROWS
-
-
-def _unsent_in_window(log: RecordLog, dataset: str, read: ReadProgress, head: int) -> Iterator[pa.Array]:
-    steps = steps_since(log, dataset, read.since, head)
-    changed = (entry for each in steps for entry in each.step.entries if isinstance(entry, Changed))
-    yield from keys_with_unsent(log.store, changed, read.position)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.chunks import BetweenChunks
 from tests.support.mysql import only_mariadb
 
 REPLICATION = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
@@ -334,3 +335,18 @@ def test_a_logged_statement_and_ddl_that_is_not_on_its_way_cost_no_reload(t):
         USE {t.db.name}; CREATE VIEW w AS SELECT 1; DROP VIEW w""")
     t.sync()
     assert reloads(t) == []
+
+
+def test_a_table_that_leaves_innodb_between_two_chunks_is_read_in_one_snapshot(pipeline, monkeypatch):
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text) ENGINE = InnoDB")
+    pipeline.db("INSERT INTO t VALUES " + ", ".join(f"({id_}, REPEAT('.', 100))" for id_ in range(1000)))
+    pipeline.db("ANALYZE TABLE t")
+    pipeline.configure(chunk_size="20kB", load_workers=1)
+    chunks = BetweenChunks(monkeypatch)
+    chunks.after(2, lambda: pipeline.db("ALTER TABLE t ENGINE = MyISAM"))
+    pipeline.sync()
+    assert chunks.all_ran
+    pipeline.assert_equal()
+    # Upkeep would keep the window of a read that never ends.
+    [state] = pipeline.project.onboardings[0].zone().log("cdc").refresh().states.values()
+    assert state.read is None

@@ -6,9 +6,11 @@ import threading
 import time
 from contextlib import contextmanager
 
+import pyarrow.compute as pc
 import pytest
 
 from tasks.landing.chunks import run
+from tasks.privacy.ciphers import tokens
 from tasks.storage.apply.read_end import ReadEnding
 from tests.support.chunks import BetweenChunks
 from tests.support.leaks import leaks
@@ -322,3 +324,14 @@ def test_the_key_index_outlasts_a_reload_and_an_alteration_of_few_rows(pipeline,
     pipeline.sync()
     pipeline.assert_equal()
     assert (seeds(), pipeline.dataset().rows) == ([seed], 20)
+
+
+def test_only_keys_that_short_tokens_have_merged_count_as_repeats(pipeline, chunks, monkeypatch):
+    def colliding(text, key, length):
+        return tokens(pc.replace_substring_regex(text, "^1500$", "10"), key, length)
+
+    monkeypatch.setattr("tasks.privacy.methods.tokens", colliding)
+    pipeline.configure(privacy={"public.t": {"id": {"method": "tokenize", "length": 16}}}, chunk_size="100kB")
+    chunks.after(1, lambda: pipeline.db("UPDATE t SET n = 1 WHERE id < 5"))
+    assert "is not unique: 1 rows" in pipeline.try_sync()["public.t"]
+    assert pipeline.catalog.list_tables("shop_public") == []
