@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import psycopg
@@ -77,6 +78,14 @@ WHERE pid = %s AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event_type
 _Result = TypeVar("_Result")
 
 
+@cache
+def _pinning(settings: tuple[tuple[str, str], ...], is_local: bool) -> sql.SQL:
+    """Every transaction begins with this query, and composing it takes longer than running it."""
+    calls = (sql.SQL("pg_catalog.set_config({}, {}, {})").format(name, value, is_local) for name, value in settings)
+    query = sql.SQL("SELECT pg_catalog.pg_backend_pid(), {}").format(sql.SQL(", ").join(calls))
+    return sql.SQL(query.as_string())
+
+
 class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     """A connection whose short queries fail if no answer comes: a dead proxy can keep TCP open for ever."""
 
@@ -102,13 +111,8 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
 
     def pin(self, *, except_for: str = "", is_local: bool = True) -> None:
         """Apply our settings: until the transaction ends, or else for the session."""
-        calls = [
-            sql.SQL("pg_catalog.set_config({}, {}, {})").format(name, value, is_local)
-            for name, value in self.settings.items()
-            if name != except_for
-        ]
-        query = sql.SQL("SELECT pg_catalog.pg_backend_pid(), {}").format(sql.SQL(", ").join(calls))
-        [(self.backend, *_)] = self.execute(query)
+        settings = tuple(each for each in self.settings.items() if each[0] != except_for)
+        [(self.backend, *_)] = self.execute(_pinning(settings, is_local))
 
     def await_input(self, waiting: Callable[[], None] = lambda: None) -> None:
         """Take in what the server sends next. `waiting` is called each second until it does."""
