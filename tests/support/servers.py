@@ -30,7 +30,10 @@ def sample(name):
 def wait_until(condition, seconds=60, pause=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        before = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(pause)
-    return value
+        # A costly condition is tried less often, or it would take the processor from what it waits for.
+        time.sleep(max(pause, min(3 * (time.thread_time() - before), 10 * pause)))
