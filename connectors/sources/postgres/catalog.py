@@ -12,7 +12,7 @@ from connectors.sources.postgres.connection import PostgresConnection, PostgresS
 from connectors.sources.postgres.generated import DEPENDENCY_ROWS, GeneratedColumns, read_generated
 from connectors.sources.postgres.partitions import PgPartition, read_partitions
 from connectors.sources.postgres.relations import PgAttribute, PgKey, PgRelation
-from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, enum_labels, name_digests
+from connectors.sources.postgres.types import OWN_CURRENCY, TYPES, PgType, enum_labels, if_convertible, name_digests
 from connectors.sql.quoting import qualified_name
 
 _FRESH_FOR = 60.0
@@ -51,10 +51,11 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
   -- pg_repack keeps a copy of the table that it is rewriting there, out of reach of that table's privacy rules.
   AND NOT (n.nspname = 'repack' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'))
 """
+_MISSING_VALUE = if_convertible("array_to_string(attmissingval, '')", "NULL")
 _ATTRIBUTES = f"""
 SELECT attrelid, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
        attisdropped, attgenerated <> '', atthasmissing, col_description(attrelid, attnum), {MADE_FROM},
-       xmin::text, array_to_string(attmissingval, '')
+       xmin::text, {_MISSING_VALUE}
 FROM pg_attribute a WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
 """
 # A standby has no word of its primary's writers.

@@ -5,14 +5,16 @@ Before PostgreSQL 18 the log omits them. From 18 it has the stored ones, if the 
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from pydantic import BaseModel
 
 from connectors.sources.contract import Dataset
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.relations import PgRelation
+from connectors.sources.postgres.types import if_convertible
 from connectors.sql.quoting import quoted
 
 PUBLISHES_STORED = 180_000
@@ -21,12 +23,12 @@ _FIRST_USER_OID = 16384
 _TABLEOID = -6
 
 # pg_get_expr waits for a table's lock, so a table that DDL has locked is passed over.
-_EXPRESSIONS = """
+_EXPRESSIONS = f"""
 SELECT d.adrelid, d.adnum, d.oid, d.xmin::text::bigint, a.attgenerated = 'v', d.adbin::text,
        CASE WHEN d.adrelid = ANY(%(roots)s::oid[]) AND d.adrelid NOT IN (
            SELECT l.relation FROM pg_locks l JOIN pg_database b ON b.oid = l.database
            WHERE l.locktype = 'relation' AND l.mode = 'AccessExclusiveLock' AND b.datname = current_database())
-       THEN pg_get_expr(d.adbin, d.adrelid) END,
+       THEN {if_convertible("pg_get_expr(d.adbin, d.adrelid)", "''")} END,
        ARRAY(SELECT DISTINCT refobjid FROM pg_depend
              WHERE refclassid = 'pg_ts_config'::regclass AND (classid, objid, objsubid) IN (
                  ('pg_attrdef'::regclass, d.oid, 0), ('pg_class'::regclass, d.adrelid, d.adnum)) ORDER BY 1)
@@ -143,6 +145,7 @@ class _Expression:
     is_virtual: bool
     tree: str
     text: str | None
+    """Empty if it may not be convertible to UTF-8."""
     configurations: list[int]
 
 
@@ -179,11 +182,13 @@ def read_generated(
     for oid, *row in connection.execute(_EXPRESSIONS, oids):
         expressions[oid].append(_Expression(*row))
     columns = {(oid, number): rest for oid, number, *rest in connection.execute(_COLUMNS, [oids["roots"]])}
+    # Many tables may use one function or text search configuration.
+    used = cache(partial(dependencies, connection))
     for root in roots:
         known = earlier.get(root.oid, GeneratedColumns()).formulas
         formulas, faults = [], _partition_faults(root, expressions)
         for expression in expressions[root.oid]:
-            formula, fault = _formula(connection, root, expression, columns)
+            formula, fault = _formula(connection, root, expression, columns, used)
             faults = {formula.name: fault} | faults if fault else faults
             text = None if formula.name in faults else expression_among(formula, known)
             formulas.append(formula.model_copy(update={"expression": text}))
@@ -230,6 +235,7 @@ def _formula(
     table: PgRelation,
     expression: _Expression,
     columns: Mapping[tuple[int, int], Sequence[str | bool]],
+    used: Callable[[tuple[int, ...], tuple[int, ...]], Dependencies],
 ) -> tuple[Formula, str | None]:
     """With why it cannot be used, if it cannot."""
     numbers = {int(each) for each in re.findall(r":varattno (-?\d+)", expression.tree)}
@@ -249,8 +255,10 @@ def _formula(
         defined_by=expression.xid,
         functions=tuple(functions),
         configurations=tuple(expression.configurations),
-        dependencies=dependencies(connection, functions, expression.configurations),
+        dependencies=used(tuple(functions), tuple(expression.configurations)),
     )
+    if expression.text == "":
+        return formula, "has text that is not ASCII, in an encoding that the server may fail to convert"
     if _TABLEOID in numbers and table.kind == "p":
         return formula, "is made from tableoid, and the log does not name a row's partition"
     forbidden = [each.type_name for each in (own, *inputs) if not columns[table.oid, each.number][1]]

@@ -8,11 +8,12 @@ from connectors.sources.bounds import UNKNOWN, Bounds, Edge, Region, outside, sq
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.postgres.connection import PostgresConnection
 from connectors.sources.postgres.relations import PgRelation
+from connectors.sources.postgres.types import if_convertible
 from connectors.sql.quoting import literal, quoted
 
 # pg_get_expr takes no lock if it is given no relation.
-_PARTITIONS = """
-SELECT inhrelid, inhparent, pg_get_expr(c.relpartbound, 0), inhdetachpending
+_PARTITIONS = f"""
+SELECT inhrelid, inhparent, {if_convertible("pg_get_expr(c.relpartbound, 0)", "''")}, inhdetachpending
 FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE c.relpartbound IS NOT NULL ORDER BY inhrelid
 """
 # Each column of each partition key, or NULL unless its values compare as they do in the lake.

@@ -140,3 +140,9 @@ def _digest(connection: PostgresConnection, type_: str) -> str:
     query = f"SELECT md5(coalesce({names}, '')) FROM {catalog} WHERE {_LASTING.format(schema) if schema else 'true'}"
     [(digest,)] = connection.execute(query.encode())
     return str(digest)
+
+
+def if_convertible(text: str, otherwise: str) -> str:
+    """In SQL. One byte that the server cannot convert to UTF-8 would fail the query, and so the whole catalog."""
+    is_safe = f"getdatabaseencoding() IN ('UTF8', 'LATIN1') OR {text} ~ '^[[:ascii:]]*$'"
+    return f"CASE WHEN {is_safe} THEN {text} ELSE {otherwise} END"
