@@ -75,8 +75,6 @@ class SourceContext:
     name: str
     """A name that is the onboarding's alone, for what we create on the source."""
     publication: str | None = None
-    readers: int = 1
-    """How many chunks are read at once."""
     recall: Callable[[], RecordedState] = RecordedState
     recall_selected: Callable[[], Mapping[tuple[str, str], SchemaVersion | None]] = dict
     """By namespace and table: the selected datasets that are not known to be dropped, each as it last was.

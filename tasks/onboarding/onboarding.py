@@ -91,9 +91,7 @@ class Onboarding:
             return known
 
         settings, name = self.settings, self.own_name(selection)
-        context = SourceContext(
-            settings.source, self.url, name, settings.publication, settings.load_workers, recall, recall_selected
-        )
+        context = SourceContext(settings.source, self.url, name, settings.publication, recall, recall_selected)
         replica = replace(context, connection=settings.read_from, url=self.replica_url) if settings.read_from else None
         return open_source(replace(context, replica=replica))
 

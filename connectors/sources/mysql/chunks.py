@@ -200,7 +200,7 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         with self._explained(pool, version.dataset), connection.discarded_on_error():
             connection.run(f"SET net_write_timeout = {STALL}, wait_timeout = {STALL}, sql_mode = '{mode}'")
             yield connection
-        pool.give_back([connection])
+        pool.give_back(connection)
 
     @contextmanager
     def _explained(self, pool: ReadPool, dataset: Dataset) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Connections that all see one table as it was at one binlog position."""
+"""A connection that sees one table as it was at one binlog position."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -27,36 +27,32 @@ def locks_innodb(binlog: Binlog) -> bool:
     return not binlog.server.is_mariadb or binlog.server.ask("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0"
 
 
-def begin_at_position(binlog: Binlog, dataset: Dataset, connections: Sequence[MysqlConnection]) -> tuple[Position, int]:
-    """The position, and how many of the connections, from the first, see the table as it was there."""
-    server = binlog.server
+def begin_at_position(binlog: Binlog, dataset: Dataset, connection: MysqlConnection) -> Position:
     if dataset.detail["engine"] != "InnoDB":
         # It has no versions, so it stays locked while it is read, as it would for any query.
-        lock(binlog, dataset, connections[0], "READ", LOCK_WAIT)
-        return binlog.end(), 1
+        lock(binlog, dataset, connection, "READ", LOCK_WAIT)
+        return binlog.end()
     if locks_innodb(binlog):
-        return _under_lock(binlog, dataset, connections, ("READ", "WRITE")), len(connections)
-    if position := _without_lock(binlog, connections):
-        return position, len(connections)
+        return _under_lock(binlog, dataset, connection, ("READ", "WRITE"))
+    if position := _without_lock(binlog, connection):
+        return position
     try:
-        return _under_lock(binlog, dataset, connections, ("READ",)), len(connections)
+        return _under_lock(binlog, dataset, connection, ("READ",))
     except ServerError:
-        if position := _without_lock(binlog, connections[:1]):
-            return position, 1
-        raise TransientError(f"{server.name} has commits that are logged and not yet visible.", "Try again.") from None
+        if position := _without_lock(binlog, connection):
+            return position
+        cause = f"{binlog.server.name} has commits that are logged and not yet visible."
+        raise TransientError(cause, "Try again.") from None
 
 
-def _without_lock(binlog: Binlog, connections: Sequence[MysqlConnection]) -> Position | None:
+def _without_lock(binlog: Binlog, connection: MysqlConnection) -> Position | None:
     # The stream may have passed a commit that is not visible yet, as when it waits for a replica.
     logged = binlog.end()
     for attempt in range(_TRIES):
         time.sleep(0.01 * attempt)
-        for connection in connections:
-            connection.run("ROLLBACK")
-        for connection in connections:
-            begin(connection)
-        positions = {position_seen(each) for each in connections}
-        if len(positions) == 1 and (position := positions.pop()) >= logged:
+        connection.run("ROLLBACK")
+        begin(connection)
+        if (position := position_seen(connection)) >= logged:
             return position
     return None
 
@@ -67,12 +63,11 @@ def position_seen(connection: MysqlConnection) -> Position:
     return position_of(file, int(offset))
 
 
-def _under_lock(binlog: Binlog, dataset: Dataset, readers: Sequence[MysqlConnection], modes: Sequence[str]) -> Position:
+def _under_lock(binlog: Binlog, dataset: Dataset, reader: MysqlConnection, modes: Sequence[str]) -> Position:
     with briefly_locked(binlog, dataset, modes):
         position = binlog.end()
-        for reader in readers:
-            reader.run("ROLLBACK")
-            begin(reader)
+        reader.run("ROLLBACK")
+        begin(reader)
     return position
 
 

@@ -1,7 +1,6 @@
 """What whole reads and chunks share: their connections, their clock, and noticing DDL."""
 
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 
 import pymysql
@@ -38,14 +37,13 @@ class ReadPool:
                 connection.run("SET information_schema_stats_expiry = 0")
         return connection
 
-    def give_back(self, connections: Sequence[MysqlConnection]) -> None:
-        for connection in connections:
-            with suppress(pymysql.MySQLError), connection.discarded_on_error():
-                connection.run("ROLLBACK")
-                connection.run("UNLOCK TABLES")
-                connection.run(f"SET wait_timeout = {LONGEST_IDLE}, character_set_results = utf8mb4, sql_mode = ''")
-                with self._lock:
-                    self._idle.append(connection)
+    def give_back(self, connection: MysqlConnection) -> None:
+        with suppress(pymysql.MySQLError), connection.discarded_on_error():
+            connection.run("ROLLBACK")
+            connection.run("UNLOCK TABLES")
+            connection.run(f"SET wait_timeout = {LONGEST_IDLE}, character_set_results = utf8mb4, sql_mode = ''")
+            with self._lock:
+                self._idle.append(connection)
 
     def close(self) -> None:
         for connection in self._opened:

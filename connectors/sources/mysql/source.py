@@ -59,7 +59,7 @@ class MysqlSource(
             self._replica.check()
 
     def snapshot(self) -> MysqlSnapshot:
-        return MysqlSnapshot(self._catalog, self._context.readers, has_position=False, replica=self._replica)
+        return MysqlSnapshot(self._catalog, has_position=False, replica=self._replica)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.mysql.session import MysqlSession
@@ -96,7 +96,7 @@ class MysqlSource(
         return MysqlStream(self._catalog, start)
 
     def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
-        return MysqlSnapshot(self._catalog, self._context.readers, has_position=True)
+        return MysqlSnapshot(self._catalog, has_position=True)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
         return bool(dataset.layout.key) and dataset.detail.get("engine") == "InnoDB"
