@@ -1,11 +1,10 @@
 """What `prepare` learns from the lake, so that privacy rules reach what the source or the selection no longer has."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from connectors.errors import LakehouseError
+from connectors.errors import LakehouseError, TransientError
 from connectors.sources.contract import Dataset
 from connectors.types.schema import Schema
 from tasks.landing_zone.zone import LandingZone, prepared_zones
@@ -54,10 +53,16 @@ def with_earlier_names(onboarding: Onboarding, first: Selection) -> Selection:
 
     lake, prefix, owners = Lake(onboarding.lake), owner_of(onboarding.name, ""), {}
     for name, selected in first.datasets.items():
-        # A name that another kind of table has is the error of that dataset alone, which storage reports.
-        with suppress(LakehouseError):
-            if (table := lake.table(selected.target)) and (owner := table.properties.get(OWNER, "")).startswith(prefix):
-                owners[name] = owner.removeprefix(prefix)
+        try:
+            table = lake.table(selected.target)
+        except TransientError:
+            # The selection would be stored under names that its tables never answer to.
+            raise
+        except LakehouseError:
+            # A name that another kind of table has is the error of that dataset alone, which storage reports.
+            continue
+        if table and (owner := table.properties.get(OWNER, "")).startswith(prefix):
+            owners[name] = owner.removeprefix(prefix)
     return known_by_owners(first, owners)
 
 
@@ -86,7 +91,7 @@ def _replaced(
             last
             and last.source == own.source
             # A source with no identity is known by its tables.
-            and (own.source or any(each.name in last.by_source_name for each in found))
+            and (own.source or last.by_source_name.keys() & {each.name for each in found})
             and is_same_lake(onboarding.lake, last)
             and ended_before(other, zone.prepared_at())
             # A rule cannot be undone, so it must not reach a project that cron runs on another machine.
