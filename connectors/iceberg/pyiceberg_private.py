@@ -6,14 +6,9 @@ Each catalog's module is imported only when it is used, since they are slow to l
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pyiceberg.avro.decoder import new_decoder
-from pyiceberg.avro.file import AvroFile
-from pyiceberg.avro.reader import Reader
-from pyiceberg.avro.resolver import resolve_reader
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import ManifestContent, ManifestWriterV2
-from pyiceberg.schema import Schema
 from pyiceberg.table import StagedTable
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
@@ -22,30 +17,6 @@ if TYPE_CHECKING:
     from pyiceberg.catalog.rest import RestCatalog
     from pyiceberg.catalog.sql import SqlCatalog
     from requests import Session
-
-_MOST_READERS = 64
-_readers: dict[object, tuple[Schema, Schema, Reader]] = {}
-
-
-def _open_avro(file: AvroFile[Any]) -> AvroFile[Any]:
-    """As PyIceberg does, but it builds a reader for every file, which takes longer than reading a small manifest."""
-    with file.input_file.open() as stream:
-        file.decoder = new_decoder(stream.read())
-    file.header = file._read_header()
-    # A schema has no hash. The entry holds it, so no other object takes its id.
-    key = file.header.meta.get("avro.schema"), id(file.read_schema), *file.read_types.items(), *file.read_enums.items()
-    if (known := _readers.get(key)) is None:
-        written = file.header.get_schema()
-        wanted = file.read_schema or written
-        known = written, wanted, resolve_reader(written, wanted, file.read_types, file.read_enums)
-        if len(_readers) >= _MOST_READERS:
-            _readers.clear()
-        _readers[key] = known
-    file.schema, file.read_schema, file.reader = known
-    return file
-
-
-AvroFile.__enter__ = _open_avro  # type: ignore[method-assign]
 
 
 class DeleteManifestWriter(ManifestWriterV2):

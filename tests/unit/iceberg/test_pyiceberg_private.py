@@ -4,7 +4,6 @@ import inspect
 
 import pytest
 from botocore.stub import Stubber
-from pyiceberg.avro.file import AvroFile, AvroOutputFile
 from pyiceberg.catalog import MetastoreCatalog, glue
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
@@ -13,7 +12,6 @@ from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, Manif
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
-from pyiceberg.types import LongType, NestedField
 from requests import Response, Session
 
 from connectors.iceberg import pyiceberg_private as private
@@ -87,25 +85,3 @@ def test_glue_is_told_the_account_with_each_request():
     with Stubber(catalog.glue) as stub:
         stub.add_response("get_table", {"Table": {"Name": "t"}}, {"CatalogId": "123", "DatabaseName": "a", "Name": "t"})
         assert private.glue_entry(catalog, "a", "t") == {"Name": "t"}
-
-
-def test_avro_files_share_a_reader_only_if_they_are_written_and_read_alike(tmp_path):
-    narrow = Schema(NestedField(1, "a", LongType()))
-    wide = Schema(NestedField(2, "b", LongType()), NestedField(1, "a", LongType()))
-
-    def read(written, values, wanted):
-        path = str(tmp_path / f"{values}.avro")
-        with AvroOutputFile(PyArrowFileIO().new_output(path), written, "row") as output:
-            output.write_block([Record(*values)])
-        with AvroFile(PyArrowFileIO().new_input(path), wanted) as file:
-            return file.reader, list(file)
-
-    readers, rows = zip(
-        read(wide, (1, 2), narrow),
-        read(wide, (3, 4), narrow),
-        read(narrow, (5,), narrow),
-        read(wide, (6, 7), None),
-        strict=True,
-    )
-    assert rows == ([Record(2)], [Record(4)], [Record(5)], [Record(6, 7)])
-    assert [each is readers[0] for each in readers] == [True, True, False, False]
