@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from tasks.landing.poller import Poller
+from tasks.landing_zone.records import ends_a_load
 from tasks.storage.target import writer
 from tests.support.servers import wait_until
 
@@ -22,7 +23,7 @@ def often(pipeline):
 def loads(pipeline, method="reload_and_compare"):
     log = pipeline.project.onboardings[0].zone().log(method)
     records = map(log.find, range(1, log.refresh().number + 1))
-    return sum(bool(step.load) for record in records for step in record.steps.values())
+    return sum(any(map(ends_a_load, step.entries)) for record in records for step in record.steps.values())
 
 
 def let_landing_poll(times=12):

@@ -31,7 +31,7 @@ def test_a_wait_for_an_open_transaction_is_a_problem_at_the_start_and_later(pipe
         expect(page.get_by_role("alert")).to_contain_text(f"pid {holder.info.backend_pid}", timeout=30_000)
         holder.commit()
         expect(figure(page, "Following")).to_contain_text("1 of 1nothing needs attention")
-        holder.execute("SELECT txid_current()")
+        holder.execute("INSERT INTO t VALUES (1)")
         pipeline.project.onboardings[0].zone().request("public.t", "a test")
         expect(page.get_by_role("alert")).to_contain_text("The load of public.t is waiting for open transactions")
         assert_is_not_green(page)
