@@ -12,6 +12,7 @@ import pytest
 from tasks.landing.chunks import run
 from tasks.privacy.ciphers import tokens
 from tasks.storage.apply.read_end import ReadEnding
+from tasks.tables.former_columns import FORMER
 from tests.support.chunks import BetweenChunks
 from tests.support.leaks import leaks
 from tests.support.servers import wait_until
@@ -335,3 +336,19 @@ def test_only_keys_that_short_tokens_have_merged_count_as_repeats(pipeline, chun
     chunks.after(1, lambda: pipeline.db("UPDATE t SET n = 1 WHERE id < 5"))
     assert "is not unique: 1 rows" in pipeline.try_sync()["public.t"]
     assert pipeline.catalog.list_tables("shop_public") == []
+
+
+def test_a_read_of_keys_ends_staleness_while_a_partition_is_still_being_read(pipeline, chunks):
+    pipeline.db("CREATE TABLE p(LIKE t INCLUDING ALL) PARTITION BY RANGE (id)")
+    pipeline.configure(include=["public.p"], chunk_size=None, load_workers=2)
+    pipeline.sync()
+    paused, resumed = chunks.pause_after(0)
+    pipeline.db("ALTER TABLE p ATTACH PARTITION t DEFAULT")
+    with pipeline.daemon_in_a_thread():
+        assert paused.wait(60)
+        pipeline.db("UPDATE p SET n = 1 WHERE id = 1")
+        wait_until(lambda: pipeline.rows("p", "id", "n") == [(1, 1)])
+        resumed.set()
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert json.loads(pipeline.table("p__changes").properties[FORMER]).get("stale_since") is None
