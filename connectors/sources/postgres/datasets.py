@@ -37,7 +37,8 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
     )
     generated = contents.generated.get(relation.oid, GeneratedColumns())
     regions = regions_of(relation, contents.partitions)
-    leaves = [member for member in relation.family() if str(member.oid) in regions]
+    members = {member.oid: member for member in relation.family()}
+    leaves = [member for member in members.values() if str(member.oid) in regions]
     return Dataset(
         namespace=relation.namespace,
         table=relation.name,
@@ -54,7 +55,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         labels=column_labels(relation, contents.types),
         defaults=stored_defaults(relation, contents.types),
         is_being_written=any(member.oid in contents.being_written for member in relation.family()),
-        parts={str(leaf.oid): _partition_fingerprint(leaf, relation) for leaf in leaves},
+        parts={str(leaf.oid): _partition_fingerprint(leaf, members) for leaf in leaves},
         bounds=regions,
         backfilled=(*_backfilled(relation), *nested_facts(relation, contents.types)),
         relatives=tuple(f"{contents.database}/{member.oid}" for member in relation.family()),
@@ -69,7 +70,7 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
             "key": key.oid if (key := _identity_key(relation)) else None,
             "last_number": max((attribute.number for attribute in relation.attributes), default=0),
             # Rows may have left these unseen by the log, before we knew of them.
-            "handled": [leaf.oid for leaf in leaves if _was_handled(leaf, relation)],
+            "handled": [leaf.oid for leaf in leaves if _was_handled(leaf, members)],
             "wire": [[column.type, column.modifier] for column in relation.columns],
             "signatures": {str(member.oid): member.signature for member in relation.family()},
             "leaves": {
@@ -185,20 +186,18 @@ def _former_fingerprints(relation: PgRelation, types: Mapping[int, PgType]) -> d
     return fingerprints
 
 
-def _partition_fingerprint(leaf: PgRelation, root: PgRelation) -> str:
-    members = {member.oid: member for member in root.family()}
+def _partition_fingerprint(leaf: PgRelation, members: Mapping[int, PgRelation]) -> str:
     fingerprint, member = str(leaf.filenode), leaf
     while member.parent is not None:
         fingerprint, member = f"{fingerprint}:{member.attached_by}", members[member.parent]
     return fingerprint
 
 
-def _was_handled(leaf: PgRelation, root: PgRelation) -> bool:
-    members = {member.oid: member for member in root.family()}
+def _was_handled(leaf: PgRelation, members: Mapping[int, PgRelation]) -> bool:
     member = leaf
     while member.parent is not None and member.made_in_place:
         member = members[member.parent]
-    return member is not root or leaf.filenode != leaf.oid
+    return member.parent is not None or leaf.filenode != leaf.oid
 
 
 def _backfilled(relation: PgRelation) -> tuple[str, ...]:
