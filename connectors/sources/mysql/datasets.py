@@ -52,7 +52,6 @@ def describe(
     computed = {name: list(formula) for name, formula in formulas.items() if formula}
     virtual = [each.name for each in table.columns if each.is_virtual and each.name not in computed]
     volatile = [each.name for each in by_session if each.name in virtual]
-    first = next((each for each in table.columns if key and key.is_ordered and each.name == key.columns[0]), None)
     unknown = [column.name for column, kind in zip(columns, kinds, strict=True) if kind.form == "unknown"]
     paths = cascades.paths.get(table.name, [])
     above = [name for each in paths for name in (each.parent, each.child)]
@@ -104,7 +103,6 @@ def describe(
             **({"steps": [list(each) for each in identity.steps]} if identity.steps else {}),
             "engine": table.engine,
             "index": key.name.lower() if key else None,
-            "ranges": [first.name, first.collation] if first else None,
             "cascades": [each.stored() for each in paths],
             **({"recomputes": True} if any(each.name not in computed for each in by_session) else {}),
             **({"computed": computed} if computed else {}),

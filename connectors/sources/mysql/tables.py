@@ -20,7 +20,7 @@ _COLUMNS = """SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_
     COLUMN_COMMENT, GENERATION_EXPRESSION, EXTRA, PRIVILEGES, IS_NULLABLE
 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s {} ORDER BY ORDINAL_POSITION"""
 _VIEWS = "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s"
-_KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES', SUB_PART IS NOT NULL OR INDEX_TYPE <> 'BTREE'
+_KEYS = """SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, NULLABLE = 'YES'
 FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = %s AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX"""
 
 
@@ -56,8 +56,6 @@ class MysqlKey(NamedTuple):
 
     name: str
     columns: tuple[str, ...]
-    is_ordered: bool
-    """Whether its index can find a range of its first column."""
 
 
 class MysqlForeignKey(NamedTuple):
@@ -129,15 +127,15 @@ def _text(value: Any) -> Any:
 
 def _tables_in(server: MysqlServer, schema: str) -> Iterator[MysqlTable]:
     columns, partitions = read_columns(server, schema), read_partitions(server, schema)
-    indexes: dict[str, dict[str, list[tuple[str | None, int, int]]]] = defaultdict(lambda: defaultdict(list))
-    for table, index, column, is_nullable, is_unordered in server.ask(_KEYS, [schema], "list its keys"):
-        indexes[table][index].append((column, is_nullable, is_unordered))
+    indexes: dict[str, dict[str, list[tuple[str | None, int]]]] = defaultdict(lambda: defaultdict(list))
+    for table, index, column, is_nullable in server.ask(_KEYS, [schema], "list its keys"):
+        indexes[table][index].append((column, is_nullable))
     definitions = {name: text for name, text in server.ask(_VIEWS, [schema]) if isinstance(text, str)}
     for table, type_, engine, rows, comment in server.ask(_TABLES, [schema], "list its tables"):
         keys = [
-            MysqlKey(index, tuple(str(column) for column, _, _ in indexed), not indexed[0][2])
+            MysqlKey(index, tuple(str(column) for column, _ in indexed))
             for index, indexed in sorted(indexes[table].items(), key=lambda each: (each[0] != "PRIMARY", each[0]))
-            if all(column and not is_nullable for column, is_nullable, _ in indexed)
+            if all(column and not is_nullable for column, is_nullable in indexed)
         ]
         foreign_keys = _foreign_keys(server, (schema, table)) if engine == "InnoDB" else []
         key = next(iter(keys), None)
