@@ -159,6 +159,8 @@ class ReadEnded(BaseModel, frozen=True):
     """The values of hdr__key that it read, if not all."""
     stale_since: int | None = None
     """From when the history may lack those keys' changes."""
+    trusted: bool = False
+    """Whether all the requests that it answers were trusted."""
     is_last: bool = False
     """Whether landing knew of no other keys that needed a read."""
 
@@ -290,6 +292,8 @@ class ReloadRequest(Document, frozen=True):
     """How far storage had come. The steps from there on are kept for the read of these keys."""
     stale_since: int | None = None
     """From when the history may lack these keys' changes."""
+    trusted: bool = False
+    """Whether these keys' rows have had all their changes, so that they may fill in later ones meanwhile."""
     load_under_way: LoadUnderWay = "follow"
     cascade: RelayedCascade | None = None
     """It is answered by a cascade check, or by a reload if the dataset's columns cannot be compared with these."""

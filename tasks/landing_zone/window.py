@@ -69,11 +69,12 @@ def first_needed(zone: LandingZone, log: RecordLog, dataset: str, passed: ApplyP
 
 
 def keys_being_read(zone: LandingZone, dataset: str, passed: ApplyPosition) -> Iterator[pa.Array]:
-    """Those that storage has asked for, and not yet been given. It has applied the steps through `passed`."""
-    yield from (pa.array(each.keys, pa.string()) for each in zone.requests().values() if each.dataset == dataset)
+    """Those that storage has asked for and does not trust meanwhile. It has applied the steps through `passed`."""
+    requests = (each for each in zone.requests().values() if each.dataset == dataset and not each.trusted)
+    yield from (pa.array(each.keys, pa.string()) for each in requests)
     log = zone.log("cdc")
     log.refresh()
-    files = (read.keys for _, read in _reads_after(log, dataset, passed) if read.keys)
+    files = (read.keys for _, read in _reads_after(log, dataset, passed) if read.keys and not read.trusted)
     yield from (whole(read_headers(log.store, file, [KEY])[KEY]) for file in files)
 
 

@@ -15,6 +15,7 @@ from tasks.onboarding.onboarding import Task
 from tasks.runtime.control import Goal
 from tasks.selection.selection import METHODS
 from tasks.storage.apply.dataset import DatasetApplier
+from tests.support.chunks import BetweenChunks
 from tests.support.servers import wait_until
 
 
@@ -90,3 +91,21 @@ def test_a_backlog_of_reloads_is_committed_a_few_at_a_time(pipeline):
     assert 0 < len(pipeline.rows()) < 9
     pipeline.sync("shop_reload_storage")
     assert pipeline.changes() == [("i", id_) for id_ in range(9)]
+
+
+def test_a_row_that_moved_during_a_reload_loses_no_change_after_a_restart(pipeline, monkeypatch):
+    pipeline.db("""CREATE TABLE t(id int PRIMARY KEY, n int, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+        INSERT INTO t SELECT g, 0, CASE g WHEN 1 THEN repeat('x', 3000) END FROM generate_series(1, 500) g""")
+    pipeline.sync()
+    pipeline.configure(chunk_size="8kB", load_workers=1)
+    zone = pipeline.project.onboardings[0].zone()
+    zone.request("public.t", "a test asked")
+    BetweenChunks(monkeypatch).after(1, lambda: pipeline.db("UPDATE t SET id = 0 WHERE id = 1"))
+    pipeline.sync("shop_landing")
+    pipeline.try_sync("shop_storage")
+    assert [each.keys for each in zone.requests().values()] == [("0",)]
+    pipeline.db("UPDATE t SET n = 1 WHERE id = 0")
+    pipeline.db("UPDATE t SET n = 2 WHERE id = 0")
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert pipeline.changes("t", "id", "n")[500:] == [("D", 1, None), ("I", 0, 0), ("U", 0, 1), ("U", 0, 2)]

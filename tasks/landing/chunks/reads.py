@@ -255,7 +255,8 @@ class ChunkedReads:
         # A read of some partitions ends no staleness, so this one must not leave that to it.
         awaits_reload = (request := dataset.state.load_request) is not None and request.parts is None
         is_last = dataset.key_requests.keys() <= read.requests.keys() and not awaits_reload
-        ending = self._ending(read, read.since, keys=file, stale_since=stale_since, is_last=is_last)
+        trusted = all(each.trusted for each in read.requests.values())
+        ending = self._ending(read, read.since, keys=file, stale_since=stale_since, is_last=is_last, trusted=trusted)
         self._builder.add(dataset.name, ending)
         self._answer(read)
         return True

@@ -263,6 +263,8 @@ class DatasetApplier:
     def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
         if writer.lost_keys:
             self._request_keys("an unchanged value was not in the lake", writer.lost_keys, writer)
+        if writer.moved_keys:
+            self._request_keys("a row's key changed while it was being read", writer.moved_keys, writer, trusted=True)
         if writer.ambiguous_keys:
             self._request_keys(AMBIGUOUS_ROWS, writer.ambiguous_keys, writer)
         if writer.lacks_rows:
@@ -336,7 +338,9 @@ class DatasetApplier:
         self._zone.store_request(request)
         self._has_requested_reload = True
 
-    def _request_keys(self, reason: str, lost: LostKeys, writer: PairWriter, since: int | None = None) -> None:
+    def _request_keys(
+        self, reason: str, lost: LostKeys, writer: PairWriter, since: int | None = None, *, trusted: bool = False
+    ) -> None:
         """Ask for a read of these rows. Until it comes, the history is known to lack their changes."""
         self._require_not_overtaken()
         keys, since = lost.distinct(), writer.note_stale(since)
@@ -345,7 +349,7 @@ class DatasetApplier:
             self._request_reload(f"{reason}, for too many rows to read by key")
         for at in () if lost.are_too_many else range(0, len(keys), _KEYS_IN_A_REQUEST):
             some = tuple(keys[at : at + _KEYS_IN_A_REQUEST].to_pylist())
-            self._zone.store_request(request.model_copy(update={"keys": some}))
+            self._zone.store_request(request.model_copy(update={"keys": some, "trusted": trusted}))
 
     def _note(self, passed: ProgressNote) -> None:
         self._require_not_overtaken()

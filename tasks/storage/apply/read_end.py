@@ -240,7 +240,7 @@ class ReadEnding:
         self._restore_unsent()
         if read.stale_since and writer.progress.sequence > sequence:
             writer.note_gap(read.stale_since, self._last_chunk_time)
-        if read.is_last and not writer.lost_keys:
+        if read.is_last and not (writer.lost_keys or writer.moved_keys):
             writer.end_staleness(self._last_chunk_time)
 
     def _apply_changes(self, after: ApplyPosition, *, is_doubted: bool) -> None:
@@ -259,7 +259,9 @@ class ReadEnding:
             latest, unknown = rolled_forward(some, map(_spooled, spool), fill)
             self._correct(latest)
             self._writer.lost_keys.discard(whole(latest[KEY]))
-            self._writer.lost_keys.add(unknown)
+            moved = self._writer.awaited.others(unknown)
+            self._writer.moved_keys.add(moved)
+            self._writer.lost_keys.add(unknown.filter(pc.invert(pc.is_in(unknown, moved))))
             self._writer.awaited.discard(whole(latest[KEY]))
 
     def _with_unsent(self, files: Iterable[int]) -> Iterator[pa.Table]:

@@ -73,6 +73,8 @@ class PairWriter:
         self.is_loaded = tables.is_loaded
         self.lost_keys = LostKeys()
         """Those with a change that was left out for want of an unsent value, so that they must be read."""
+        self.moved_keys = LostKeys()
+        """Those whose rows have had all their changes, but came from other keys, so that no chunk can check them."""
         self.ambiguous_keys = LostKeys()
         """Those whose last change may be from before an alteration or after it, so that they must be read."""
         self.lacks_rows = False
