@@ -2,6 +2,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Concatenate, ParamSpec
 
 from connectors.errors import FatalError, TransientError
@@ -81,6 +82,8 @@ class RecordBuilder:
         self._events.append(Event(time=now(), dataset=dataset, text=text))
 
     def write(self) -> None:
+        states = {name: self._states.get(name) for name in sorted(self._changed)}
+        reads = {name: state.read for name, state in states.items() if state and self._has_only_read(name, state)}
         record = Record(
             number=self.next_number,
             writer=self._writer,
@@ -89,7 +92,8 @@ class RecordBuilder:
             lineage=self.lineage,
             resume_token=self.resume_token,
             read_to=self.read_to,
-            states={name: self._states.get(name) for name in sorted(self._changed)},
+            states={name: state for name, state in states.items() if name not in reads},
+            reads=reads,
             steps={name: self._step(name, entries) for name, entries in self._entries.items()},
             events=tuple(self._events),
         )
@@ -108,6 +112,10 @@ class RecordBuilder:
         self._changed.clear()
         self._entries.clear()
         self._events.clear()
+
+    def _has_only_read(self, dataset: str, state: DatasetState) -> bool:
+        written = self.log.state.states.get(dataset)
+        return written is not None and replace(written, read=state.read) == state
 
     def _step(self, dataset: str, entries: list[Entry]) -> Step:
         state = self._states[dataset]

@@ -104,6 +104,7 @@ class TrackedDataset:
         """Cancel its load, and forget what is not on record."""
         self._queue.clear(self.name)
         self.key_requests.clear()
+        self.key_failure = None
         if self.attempt:
             self.attempt.cancelled = True
         self.attempt = self.schema_version = self.catalog_problem = self.load_failure = self._observed = None

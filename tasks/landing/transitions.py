@@ -60,7 +60,7 @@ def land_chunk(
     """One more chunk is on record."""
     assert state.read
     rows = state.read.rows + sum(file.rows for file in chunk.files)
-    begun = {"position": start.position, "time": start.time, "start_token": start.token}
+    begun = {"position": start.position, "time": start.time}
     come = {"chunks": state.read.chunks + 1, "rows": rows, "resume_token": resume_token, "share": share}
     return replace(state, read=state.read.model_copy(update=begun | come))
 

@@ -88,7 +88,6 @@ class ReadProgress(BaseModel, frozen=True):
     request: LoadRequest
     position: int = 0
     time: int = 0
-    start_token: str = ""
     chunks: int = 0
     rows: int = 0
     share: float = 0.0

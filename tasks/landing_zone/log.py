@@ -68,7 +68,7 @@ class RecordLog:
             news.update(self.state.states, self.state.heads)
         while record := self.find(self.state.number + 1):
             self.state.add(record)
-            news.update(record.states, record.steps)
+            news.update(record.states, record.reads, record.steps)
         return self.state
 
     def find(self, number: int) -> Record | None:

@@ -1,5 +1,6 @@
 """Records, and the state that they add up to. Times are microseconds since 1970."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -9,7 +10,7 @@ from connectors.sources.dataset_facts import OnwardCascade
 from connectors.stored import stored_as
 from connectors.types.schema import Column, Schema
 from tasks.documents import FORMAT, Document
-from tasks.landing_zone.dataset_state import DatasetState
+from tasks.landing_zone.dataset_state import DatasetState, ReadProgress
 from tasks.landing_zone.edits import Edit
 
 _EVENTS_KEPT = 200
@@ -230,6 +231,8 @@ class Record(Document, frozen=True):
     """Every transaction that committed before this time is before the position."""
     states: dict[str, DatasetState | None] = Field(default_factory=dict)
     """The states that changed. None for a dataset that left."""
+    reads: dict[str, ReadProgress | None] = Field(default_factory=dict)
+    """For the states in which nothing else changed. A state can be long, and a large load has many thousand chunks."""
     steps: dict[str, Step] = Field(default_factory=dict)
     events: tuple[Event, ...] = ()
 
@@ -257,6 +260,7 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
                 self.states.pop(name, None)
             else:
                 self.states[name] = state
+        self.states.update({name: replace(self.states[name], read=read) for name, read in record.reads.items()})
         self.heads.update({name: (step.epoch, record.number) for name, step in record.steps.items()})
         for name, step in record.steps.items():
             files, size = self.totals.get(name, (0, 0))

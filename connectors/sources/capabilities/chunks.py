@@ -27,8 +27,6 @@ class ReadStart:
     """Every chunk sees all the changes to the dataset that committed before this, and the log brings all the others."""
     time: int
     """By the source's clock, in microseconds since 1970."""
-    token: str = ""
-    """What else the source needs, such as how far a replica must have come before it is read."""
 
 
 @dataclass(frozen=True)

@@ -185,7 +185,7 @@ class ChunkedReads:
             self._builder.apply(dataset.name, transitions.begin_read, new_id(), self._builder.next_number)
         read = dataset.state.read
         assert read
-        start = ReadStart(read.position, read.time, read.start_token) if read.chunks else None
+        start = ReadStart(read.position, read.time) if read.chunks else None
         reading = self._reading(dataset, read.since)
         wanted, parts = to_read(read.request, reading.version)
         run = ChunkRun(self._shared, replace(reading, version=wanted), read.id, start, _rows_left(dataset))

@@ -170,7 +170,8 @@ class DatasetApplier:
 
     def _advance_beside(self, deferred: DeferredRead) -> bool:
         """Apply the changes that have come since a reload, and compare a slice of it. Store it once that is done."""
-        plan = self._plan(deferred.passing(self._backlog.groups()))
+        # The setting may have come since the reload was put off. Copying moves rows that the comparison has placed.
+        plan = self._plan(() if self.tables.target.copies_on_write else deferred.passing(self._backlog.groups()))
         self._apply(plan, is_ahead=True)
         deferred.through = max(deferred.through, plan.through)
         deferred.read_to = max(deferred.read_to, plan.totals.read_to)

@@ -8,13 +8,14 @@ from connectors.sources.contract import SchemaVersion
 from tasks.landing import transitions
 from tasks.landing.chunks.resume_tokens import recalled_token, stored_token
 from tasks.landing.files import Reading
+from tasks.landing.record_builder import RecordBuilder
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
 from tasks.landing_zone.records import ChunkRead
 from tasks.privacy.keys import Keyring, KeySettings
 from tasks.privacy.rules import Protection
 from tasks.tables.layout import takes_changes
 from tests.support.leaks import leaks
-from tests.support.records import dataset, file, schema
+from tests.support.records import dataset, file, record_log, schema
 
 WHOLE, PARTS = LoadRequest(reason="whole"), LoadRequest(reason="parts", parts=("1",))
 
@@ -47,6 +48,16 @@ def test_a_read_answers_later_requests_only_if_it_is_whole_and_began_after_their
     for cause in causes:
         state = transitions.request_load(state, WHOLE, cause)
     assert transitions.end_read(state, 7).phase is expected
+
+
+def test_a_chunks_record_does_not_repeat_the_rest_of_its_datasets_state(tmp_path):
+    builder = RecordBuilder(record_log(tmp_path))
+    builder.admit("t", reading_at_100(WHOLE))
+    builder.write()
+    builder.apply("t", lambda _: reading_at_100(WHOLE, "a"))
+    builder.write()
+    log = record_log(tmp_path)
+    assert (log.find(2).states, log.refresh().states) == ({}, {"t": reading_at_100(WHOLE, "a")})
 
 
 def test_requests_together_hold_and_doubt_all_that_either_does():
