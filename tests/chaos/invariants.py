@@ -22,7 +22,7 @@ def assert_history_equals_audit(pipeline):
 
 def assert_same(history, audit):
     for at, (stored, made) in enumerate(itertools.zip_longest(history, audit)):
-        assert stored == made, f"change {at} of {len(audit)}: in history, in the audit"
+        assert stored == made, f"change {at} of {len(audit)}: {stored} in history, {made} in the audit"
 
 
 def assert_histories_lead_to_current(pipeline):

@@ -86,7 +86,7 @@ def suffer(rig, kinds):
         else:
             pytest.fail(f"{fault.__name__} never struck")
         # Otherwise the next fault falls on a daemon that is still recovering from this one.
-        if random.Random(f"{SEED}/{number}").random() < 0.25:
+        if random.Random(f"{SEED}/{number}").random() < 0.2:
             ended = time.monotonic()
             rig.await_recovery()
             recoveries.append(time.monotonic() - ended)
