@@ -17,16 +17,13 @@ from connectors.object_store.store import MissingObjectError
 from tasks.documents import read_document
 from tasks.header_columns import KEY
 from tasks.landing_zone.backlog import Backlog, RecordedStep
-from tasks.landing_zone.edits import AMBIGUOUS_ROWS
 from tasks.landing_zone.log import RecordLog, folder_name
 from tasks.landing_zone.records import (
     START,
     ApplyPosition,
     ForgetRequest,
-    LoadUnderWay,
     ProgressNote,
     ReadEnded,
-    ReloadRequest,
 )
 from tasks.landing_zone.window import keys_being_read
 from tasks.landing_zone.zone import LandingZone
@@ -40,21 +37,20 @@ from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
 from tasks.selection.columns import column_meant
 from tasks.selection.selection import METHODS, SelectedDataset
-from tasks.storage.apply.cascade_checks import reached_keys
 from tasks.storage.apply.deferred_read import DeferredRead, read_to_defer
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
-from tasks.storage.apply.read_end import ReadEnding, Window
-from tasks.storage.apply.relays import relay_requests, stale_since, watcher
+from tasks.storage.apply.read_end import ReadEnding
+from tasks.storage.apply.read_requests import ReadRequests
+from tasks.storage.apply.read_window import Window
+from tasks.storage.apply.relays import watcher
 from tasks.storage.apply.write import write_operation
-from tasks.storage.target.lost_keys import AwaitedKeys, LostKeys
+from tasks.storage.target.lost_keys import AwaitedKeys
 from tasks.storage.target.opening import open_pair
 from tasks.storage.target.pair import TablePair
 from tasks.storage.target.uncomputed import asking
 from tasks.storage.target.writer import Feed, PairWriter
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import owner_of
-
-_KEYS_IN_A_REQUEST = 50_000
 
 
 def target_of(onboarding: str, selected: SelectedDataset) -> TargetSpec:
@@ -103,7 +99,7 @@ class DatasetApplier:
         self.has_gap = self.passed > position and (note.through, note.tables_at) != (self.passed, position)
         """Whether the tables lack what some steps did: they were rolled back or dropped, or files were lost."""
         self._backlog = Backlog(selected.name, logs, self.passed)
-        self._has_requested_reload = False
+        self._requests = ReadRequests(zone, selected.name, self._require_not_overtaken)
         self._deferred: DeferredRead | None = None
         self._awaited = AwaitedKeys(self._keys_being_read)
         self.last_batch = BatchTotals()
@@ -120,7 +116,7 @@ class DatasetApplier:
     ) -> Self:
         applier = cls(open_tables(lake, task, selected), zone, logs, task, selected)
         if applier.tables.was_damaged:
-            applier._request_reload("one of its tables was rolled back or dropped", "accept")
+            applier._requests.reload("one of its tables was rolled back or dropped", "accept")
         return applier
 
     @property
@@ -220,7 +216,7 @@ class DatasetApplier:
         plan = plan_batch(groups, state, self.selected, self._is_approved)
         self._backlog.drop_through(plan.skipped_through)
         self.has_gap, self.last_batch = plan.tables.has_gap, plan.totals
-        self._has_requested_reload &= plan.through == START
+        self._requests.has_asked_for_reload &= plan.through == START
         return plan
 
     def _apply(self, plan: BatchPlan, *, is_ahead: bool = False) -> None:
@@ -228,8 +224,10 @@ class DatasetApplier:
 
     def _finish(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool = False) -> None:
         # Before the commit: after it, a crash would lose the reason for the reload.
-        self._request_reload_if_needed(plan, writer)
-        self._follow_cascades(plan, writer)
+        self._requests.for_losses(writer, self.passed)
+        if self.has_gap and not (self._requests.has_asked_for_reload or plan.hold or self._backlog.is_held):
+            self._requests.reload("its tables or landing files were rolled back or lost", "accept")
+        self._requests.for_cascades(plan, writer, self.passed, self._reported_time)
         self._commit(plan, writer, is_ahead=is_ahead)
 
     @contextmanager
@@ -261,37 +259,6 @@ class DatasetApplier:
                 plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)
         return writer
 
-    def _request_reload_if_needed(self, plan: BatchPlan, writer: PairWriter) -> None:
-        if writer.lost_keys:
-            self._request_keys("an unchanged value was not in the lake", writer.lost_keys, writer)
-        if writer.moved_keys:
-            self._request_keys("a row's key changed while it was being read", writer.moved_keys, writer, trusted=True)
-        if writer.ambiguous_keys:
-            self._request_keys(AMBIGUOUS_ROWS, writer.ambiguous_keys, writer)
-        if writer.lacks_rows:
-            self._request_reload("it has no key, and a row that was deleted or updated was not in the lake")
-            writer.note_stale()
-        elif self.has_gap and not (self._has_requested_reload or plan.hold or self._backlog.is_held):
-            self._request_reload("its tables or landing files were rolled back or lost", "accept")
-
-    def _follow_cascades(self, plan: BatchPlan, writer: PairWriter) -> None:
-        """Ask for the rows that a cascade may have reached, and pass it on from those that turned out to be gone."""
-        current, former, reason = self.tables.current, writer.former_rows, "a foreign key cascaded to its rows"
-        has_vanished = former is not None and former.has_vanished
-        if current is None or not writer.is_loaded or not (has_vanished or plan.cascade_checks):
-            return
-        since = stale_since(plan, self._reported_time())
-        if former and has_vanished and current.is_loaded:
-            for request in relay_requests(self.selected.name, plan, former, since):
-                self._require_not_overtaken()
-                self._zone.store_request(request)
-        keys = reached_keys(plan.cascade_checks, self._zone.store, current, former)
-        if keys is None or (keys and not current.layout.columns.key):
-            self._request_reload(f"{reason}, which cannot be read by key")
-            writer.note_stale(since)
-        elif keys:
-            self._request_keys(reason, keys, writer, since)
-
     def _commit(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool) -> None:
         if plan.through == START:
             return
@@ -315,7 +282,7 @@ class DatasetApplier:
         done = ProgressNote(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
         prune_files(self._zone, self._logs, self.selected.name, done, 0, dry_run=False, unfinished_age=0)
         if (state := self._zone.log("cdc").refresh().states.get(self.selected.name)) and state.read:
-            self._request_reload("what its load had read so far was erased", "restart")
+            self._requests.reload("what its load had read so far was erased", "restart")
         self.tables.index.discard()
         shutil.rmtree(self._task.cache().with_name("verify"), ignore_errors=True)
         for table in tables:
@@ -332,25 +299,6 @@ class DatasetApplier:
 
     def _reported_time(self) -> int:
         return round((read_report(self._zone, self._task).updated_to_of(self.selected.name) or 0) * 1e6)
-
-    def _request_reload(self, reason: str, load_under_way: LoadUnderWay = "follow") -> None:
-        self._require_not_overtaken()
-        request = ReloadRequest(dataset=self.selected.name, reason=reason, load_under_way=load_under_way)
-        self._zone.store_request(request)
-        self._has_requested_reload = True
-
-    def _request_keys(
-        self, reason: str, lost: LostKeys, writer: PairWriter, since: int | None = None, *, trusted: bool = False
-    ) -> None:
-        """Ask for a read of these rows. Until it comes, the history is known to lack their changes."""
-        self._require_not_overtaken()
-        keys, since = lost.distinct(), writer.note_stale(since)
-        request = ReloadRequest(dataset=self.selected.name, reason=reason, after=self.passed, stale_since=since)
-        if lost.are_too_many:
-            self._request_reload(f"{reason}, for too many rows to read by key")
-        for at in () if lost.are_too_many else range(0, len(keys), _KEYS_IN_A_REQUEST):
-            some = tuple(keys[at : at + _KEYS_IN_A_REQUEST].to_pylist())
-            self._zone.store_request(request.model_copy(update={"keys": some, "trusted": trusted}))
 
     def _note(self, passed: ProgressNote) -> None:
         self._require_not_overtaken()

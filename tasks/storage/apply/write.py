@@ -8,7 +8,8 @@ from tasks.landing_zone.records import Altered, Cascaded, Changed, Loaded, ReadE
 from tasks.privacy.keys import Keyring
 from tasks.storage.apply.change_files import read_changes
 from tasks.storage.apply.plan import Operation, is_irreplaceable
-from tasks.storage.apply.read_end import ReadEnding, Window
+from tasks.storage.apply.read_end import ReadEnding
+from tasks.storage.apply.read_window import Window
 from tasks.storage.target.load_rows import LoadRows
 from tasks.storage.target.newer_rows import store_newer_rows
 from tasks.storage.target.writer import PairWriter
