@@ -20,7 +20,7 @@ from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
 from connectors.iceberg.digests import digest
 from connectors.object_store.store import ObjectStore
-from connectors.sources.capabilities.read import Chunk
+from connectors.sources.capabilities.read import Chunk, opened
 from connectors.sources.contract import SchemaVersion
 from connectors.types.arrays import Vector, arrow_type, whole
 from connectors.types.batch import Changes, Rows
@@ -52,7 +52,8 @@ class Reading:
 
     def read_chunk(self, chunk: Chunk, on_rows: Callable[[int], None] = lambda _: None) -> list[LandedFile]:
         """`on_rows` is told of each batch's length. It may raise to stop the read."""
-        return list(write_load(self.store, self.prefix, landed_schema(self.version), self._batches(chunk, on_rows)))
+        with opened(chunk) as rows:
+            return list(write_load(self.store, self.prefix, landed_schema(self.version), self._batches(rows, on_rows)))
 
     def prove_key(self, files: Sequence[LandedFile], scratch: Path, changes: Sequence[LandedFile] = ()) -> None:
         """Raise if two rows have the same key. A key that the source enforces needs no proof.
@@ -74,7 +75,7 @@ class Reading:
         if repeated:
             raise self._bad_key(f"is not unique: {repeated:,} rows repeat another's", "HAVING count(*) > 1")
 
-    def _batches(self, chunk: Chunk, on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
+    def _batches(self, read: Iterator[Rows], on_rows: Callable[[int], None]) -> Iterator[pa.Table]:
         wanted = self.version.wanted
 
         def loaded(rows: Rows) -> pa.Table:
@@ -85,12 +86,12 @@ class Reading:
             return batch
 
         # Unlike a loop, this keeps no batch while the next is read.
-        yield from map(loaded, chunk())
+        yield from map(loaded, read)
 
     def _keys(self, files: Sequence[LandedFile]) -> Iterator[pa.Array]:
         for file in files:
-            with parquet.open_file(self.store.open(file.key)) as opened:
-                for batch in opened.iter_batches(columns=[columns.KEY]):
+            with parquet.open_file(self.store.open(file.key)) as stored:
+                for batch in stored.iter_batches(columns=[columns.KEY]):
                     yield batch[columns.KEY]
 
     def _bad_key(self, fault: str, search: str) -> LakehouseError:

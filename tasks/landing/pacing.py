@@ -3,9 +3,9 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from connectors.sources.capabilities.read import Chunk
+from connectors.sources.capabilities.read import Chunk, opened
 from connectors.types.batch import Rows
 
 _LEAST_CHUNK_BYTES = 1 << 10
@@ -73,7 +73,11 @@ class Pacer:
                 time.sleep(min(early, _CHECK_EVERY))
             return rows
 
-        return (lambda: map(slowed, chunk())) if self.rate else chunk
+        def slowly() -> Iterator[Rows]:
+            with opened(chunk) as rows:
+                yield from map(slowed, rows)
+
+        return slowly if self.rate else chunk
 
     def _seconds(self, size: int) -> float:
         return size / self.rate if self.rate else 0.0

@@ -1,7 +1,7 @@
 """The capability to read whole datasets, for loads, reloads and `verify`."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -15,6 +15,17 @@ Chunk = Callable[[], Iterator[Rows]]
 Waiting = Callable[[str], None]
 """Told, about once a second, what a slow call waits for. It may raise to give up."""
 CANCELLED = "The load was cancelled."
+
+
+@contextmanager
+def opened(chunk: Chunk) -> Iterator[Iterator[Rows]]:
+    """Its rows. A read that is given up must end at once: its transaction has locks, and an error can keep it alive."""
+    rows = chunk()
+    try:
+        yield rows
+    finally:
+        if isinstance(rows, Generator):
+            rows.close()
 
 
 @dataclass(frozen=True)

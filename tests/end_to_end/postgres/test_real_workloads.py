@@ -2,10 +2,11 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
-from connectors.sources.postgres.snapshot import PostgresSnapshot
+from connectors.sources.postgres.chunk_reader import PostgresChunkReader
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
@@ -45,8 +46,8 @@ def test_all_of_pagila_equals_its_source_before_and_after_changes(db, tmp_path, 
 
 
 @pytest.mark.every_postgres
-def test_a_load_taken_while_pgbench_writes_ends_equal_with_each_change_once(pipeline, monkeypatch):
-    monkeypatch.setattr("connectors.sources.postgres.snapshot.CHUNK_BYTES", 1 << 20)
+def test_a_load_taken_while_pgbench_writes_ends_equal_with_each_change_once(pipeline):
+    pipeline.configure(chunk_size="1MB")
     db = pipeline.db
     pgbench = [db.server.binaries / "pgbench", db.url]
     subprocess.run([*pgbench, "-iq"], check=True, capture_output=True)
@@ -68,7 +69,12 @@ def test_a_load_taken_while_pgbench_writes_ends_equal_with_each_change_once(pipe
     history = pipeline.changes("pgbench_history", "id")
     assert {operation for operation, _ in history} == {"L", "I"}
     assert sorted(id_ for _, id_ in history) == [id_ for (id_,) in db("SELECT id FROM pgbench_history ORDER BY id")]
-    assert pipeline.dataset("public.pgbench_accounts").updates == pipeline.dataset("public.pgbench_history").inserts
+    # Each transaction has one row there, and each table's changes begin where its own load does.
+    changes = pipeline.table("pgbench_accounts__changes").scan("hdr__operation = 'U'").to_arrow()
+    updated = changes.sort_by("hdr__change_seq").select(["aid", "abalance"]).to_pylist()
+    made = db("SELECT aid, sum(delta) OVER (PARTITION BY aid ORDER BY id) FROM pgbench_history ORDER BY id")
+    assert updated
+    assert [(each["aid"], each["abalance"]) for each in updated] == made[-len(updated) :]
 
 
 @pytest.mark.every_postgres
@@ -80,12 +86,14 @@ def test_nothing_falls_between_the_snapshot_and_the_stream(pipeline, monkeypatch
         pipeline.sync()
     db("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t SELECT g, 'a' FROM generate_series(1, 1000) g")
     pipeline.cli("prepare")
-    read = PostgresSnapshot.read
+    read = PostgresChunkReader.read_range
 
-    def changing_meanwhile(snapshot, shape, parts):
-        if shape.dataset.table == "t":
-            db("DELETE FROM t WHERE id = 2; UPDATE t SET id = 0 WHERE id = 1000")
-        return read(snapshot, shape, parts)
+    @contextmanager
+    def changing_meanwhile(reader, version, start, part):
+        with read(reader, version, start, part) as chunk:
+            if version.dataset.table == "t":
+                db("DELETE FROM t WHERE id = 2; UPDATE t SET id = 0 WHERE id = 1000")
+            yield chunk
 
     def commit_once_it_is_named(holder):
         def waits():
@@ -95,7 +103,7 @@ def test_nothing_falls_between_the_snapshot_and_the_stream(pipeline, monkeypatch
         with holder:
             assert f"pid {holder.info.backend_pid} " in wait_until(waits)[0]
 
-    monkeypatch.setattr(PostgresSnapshot, "read", changing_meanwhile)
+    monkeypatch.setattr(PostgresChunkReader, "read_range", changing_meanwhile)
     slow = db.connect(autocommit=False)
     slow.execute("UPDATE t SET v = 'late' WHERE id = 1")
     with ThreadPoolExecutor(1) as pool:

@@ -352,3 +352,19 @@ def test_a_read_of_keys_ends_staleness_while_a_partition_is_still_being_read(pip
     pipeline.sync()
     pipeline.assert_equal()
     assert json.loads(pipeline.table("p__changes").properties[FORMER]).get("stale_since") is None
+
+
+@pytest.mark.parametrize("settings", [{}, {"update_method": "reload_and_compare", "load_rate": "1GB/s"}])
+def test_a_read_whose_rows_cannot_be_written_leaves_no_transaction_open(pipeline, monkeypatch, settings):
+    pipeline.db(TABLE)
+    pipeline.configure(**settings)
+    kept = []
+
+    def full_disk(*_):
+        # An error keeps its frames, and so the read that they were in the middle of.
+        kept.append(OSError("No space left on device"))
+        raise kept[-1]
+
+    monkeypatch.setattr("connectors.iceberg.parquet.Writer.write", full_disk)
+    assert list(pipeline.try_sync()) == ["public.t"]
+    pipeline.db("SET lock_timeout = '5s'; ALTER TABLE t ADD c int")
