@@ -34,6 +34,12 @@ def edits_between(old: SchemaVersion, new: SchemaVersion) -> tuple[Edit, ...]:
     return tuple(each for each in column_drift(old, new) if not isinstance(each, Unknown))
 
 
+def breaks_a_chain(old: Dataset, new: Dataset) -> bool:
+    """Whether a cascade that is still on its way to the lake would no longer be relayed beyond this table."""
+    has_fewer = len(new.cascades_to) < len(old.cascades_to) or not {*old.dependants} <= {*new.dependants}
+    return bool(old.cascades_to) and has_fewer
+
+
 def required_replay(old: SchemaVersion, new: SchemaVersion) -> LoadRequest | None:
     """Why a dataset that has only a log must be read from its start again."""
     if old.wanted.key_ids != new.wanted.key_ids:

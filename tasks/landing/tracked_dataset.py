@@ -12,7 +12,7 @@ from connectors.types.schema import Schema
 from tasks.landing import transitions
 from tasks.landing.alterations import response_to_ddl
 from tasks.landing.cursors.reads import plan_cursor_read
-from tasks.landing.drift import required_replay
+from tasks.landing.drift import breaks_a_chain, required_replay
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadAttempt
 from tasks.landing.partitions import what_was_read
@@ -134,12 +134,16 @@ class TrackedDataset:
         if (waiting := self.state.load_request) is None or waiting.has_all_rows:
             return
         reason = f"a foreign key may have cascaded through {self.name} while that was being loaded"
+        self._reload_those_below(LoadRequest(reason=reason, has_all_rows=True), position)
+
+    def _reload_those_below(self, request: LoadRequest, cause_at: int | None) -> None:
+        """The datasets that a cascade through this one can reach, which may include itself."""
         peers = self.dependants()
         tables = [each.dataset for each in self.state.schema_versions]
         refers_to_itself = any(onward.dataset == each.name for each in tables for onward in each.cascades_to)
         is_in_cycle = refers_to_itself or any(self in peer.dependants() for peer in peers)
         for peer in [*peers, self] if is_in_cycle else peers:
-            peer.request_own_load(LoadRequest(reason=reason, has_all_rows=True), position)
+            peer.request_own_load(request, cause_at)
 
     def answer(self, request: ReloadRequest, key: str = "") -> bool:
         """False for a request that is answered only once its keys have been read."""
@@ -298,6 +302,9 @@ class TrackedDataset:
     def _follow_ddl(self, before: DatasetState, new: SchemaVersion) -> LoadRequest | None:
         alteration, request = response_to_ddl(before, new)
         self._builder.apply(self.name, transitions.alter, alteration)
+        if breaks_a_chain(before.schema_versions[-1].dataset, new.dataset):
+            reason = f"a foreign key was dropped, and may have cascaded through {self.selected.source_name} before"
+            self._reload_those_below(LoadRequest(reason=reason, has_all_rows=True, doubted=()), None)
         return request
 
     def _leave_out_columns(self) -> None:

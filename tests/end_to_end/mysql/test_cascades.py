@@ -60,9 +60,10 @@ def test_a_cascade_is_noticed_though_the_childs_key_is_used_again(family):
     assert family.rows("g") == [(100, None), (200, 20)]
 
 
-def test_a_cascade_is_noticed_though_its_foreign_key_has_been_dropped(family):
+@pytest.mark.parametrize("child", "cg")
+def test_a_cascade_is_noticed_though_its_foreign_key_has_been_dropped(family, child):
     family.sync()
-    family.db("DELETE FROM t WHERE id = 1; ALTER TABLE c DROP FOREIGN KEY c_ibfk_1")
+    family.db(f"DELETE FROM t WHERE id = 1; ALTER TABLE {child} DROP FOREIGN KEY {child}_ibfk_1")
     family.sync()
     family.assert_equal()
 

@@ -135,7 +135,9 @@ def test_a_parallel_load_under_live_writes_has_each_change_once(pipeline, engine
     for _, id_, n in changes:
         assert n == latest.get(id_, n - 1) + 1
         latest[id_] = n
-    assert {operation for operation, _, n in changes if n} == {"L", "U"}
+    assert {operation for operation, _, _ in changes} == {"L", "U"}
+    # The writes began before the load did.
+    assert sum(latest.values()) > sum(operation == "U" for operation, _, _ in changes)
 
 
 def test_a_purge_of_only_what_we_have_is_no_gap(own):
