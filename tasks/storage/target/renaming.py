@@ -1,5 +1,7 @@
 """Giving a target's tables their present name. Only a table's own writer moves it, and any step can be done twice."""
 
+import time
+
 from connectors.errors import TransientError
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.metadata_files import DISPLACED
@@ -8,15 +10,20 @@ from tasks.tables.history import unregister_history
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import OWNER, TargetTable
 
+_PATIENCE = 2.0
+"""Seconds to wait for another worker to move its tables, before the turn is given up."""
+
 
 def find_renaming(lake: Lake, target: TargetSpec) -> tuple[TargetTable | None, TargetTable | None]:
     """The current table and the changes table, renamed if they still have a former name."""
     for name in target.former_names:
         unregister_history(lake, name, target.owner)
+    deadline = time.monotonic() + _PATIENCE
     # Both, before either is waited for: the dataset that we would wait for may be waiting for ours.
-    holders = [_move(lake, target, suffix) for suffix in ("", CHANGES)] if target.former_names else []
-    if holder := next(filter(None, holders), None):
-        raise _not_free_yet(target, holder)
+    while target.former_names and (holders := [*filter(None, (_move(lake, target, end) for end in ("", CHANGES)))]):
+        if time.monotonic() > deadline:
+            raise _not_free_yet(target, holders[0])
+        time.sleep(0.1)
     return _find(lake, target, ""), _find(lake, target, CHANGES)
 
 
