@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from connectors.threads import map_in_threads
 from tasks.header_columns import FROM, KEY, POSITION
 from tasks.landing_zone.backlog import EntrySlice
 from tasks.landing_zone.log import RecordLog
@@ -23,6 +24,8 @@ from tasks.storage.apply.change_files import read_changes
 from tasks.storage.schema.forward import brought_forward
 from tasks.storage.target.chunk_rows import LandedChunk
 from tasks.storage.target.touched import Touches
+
+_FILES_AT_ONCE = 8
 
 
 class Window:
@@ -66,15 +69,13 @@ class Window:
 
     def touches(self) -> Iterator[Touches]:
         """The changes, and the keys that a later read has had since."""
-        for entry in filter(self._is_after_start, self._entries):
-            if isinstance(entry, Changed):
-                rows = read_headers(self.store, entry.file, [KEY, POSITION, FROM])
-                rows = rows.filter(pc.greater_equal(rows[POSITION], self._read.position))
-                self.last_change_time = max(self.last_change_time, pc.max(rows[FROM]).value)
-                yield Touches(rows[KEY], rows[POSITION].to_numpy(), has_unsent(rows))
-            elif isinstance(entry, ReadEnded) and entry.keys:
-                rows = read_headers(self.store, entry.keys, [KEY])
-                yield Touches(rows[KEY], pa.repeat(entry.position, len(rows)).to_numpy(), has_unsent(rows))
+        entries = list(filter(self._is_after_start, self._entries))
+        # A long load has many thousand files, and a request to S3 is mostly waiting.
+        for at in range(0, len(entries), _FILES_AT_ONCE):
+            some = map_in_threads("read-ahead", _FILES_AT_ONCE, self._touches_of, entries[at : at + _FILES_AT_ONCE])
+            for touches, time in filter(None, some):
+                self.last_change_time = max(self.last_change_time, time)
+                yield touches
 
     def changes(self, after: ApplyPosition = START) -> Iterator[Iterator[pa.Table] | Truncated]:
         """Each truncation, and the changes between them, from the steps after this one."""
@@ -88,6 +89,17 @@ class Window:
             if kind is Changed:
                 yield self._read_changes(some)
             yield from (entry for _, entry in some if isinstance(entry, Truncated))
+
+    def _touches_of(self, entry: Entry) -> tuple[Touches, int] | None:
+        """With the time of the last change."""
+        if isinstance(entry, Changed):
+            rows = read_headers(self.store, entry.file, [KEY, POSITION, FROM])
+            rows = rows.filter(pc.greater_equal(rows[POSITION], self._read.position))
+            return Touches(rows[KEY], rows[POSITION].to_numpy(), has_unsent(rows)), pc.max(rows[FROM]).value
+        if isinstance(entry, ReadEnded) and entry.keys:
+            rows = read_headers(self.store, entry.keys, [KEY])
+            return Touches(rows[KEY], pa.repeat(entry.position, len(rows)).to_numpy(), has_unsent(rows)), 0
+        return None
 
     def _read_changes(self, some: Sequence[tuple[int, Entry]]) -> Iterator[pa.Table]:
         files = read_changes(self.store, [EntrySlice(entry, start=self._read.position) for _, entry in some])

@@ -15,6 +15,7 @@ from connectors.types.arrays import Vector
 from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
 from tasks.landing_zone.header_values import with_occurrences
+from tasks.landing_zone.landed_files import open_landed
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import comparable
@@ -45,7 +46,7 @@ class LoadRows:
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """Columns of one file, each batch with the position of its first row."""
         start = 0
-        with parquet.GroupedFile(self.store.open(self.files[file].key)) as opened:
+        with parquet.GroupedFile(open_landed(self.store, self.files[file])) as opened:
             for group in range(opened.num_row_groups):
                 for rows in parquet.read_group(opened, group, [self._fields[name] for name in names]):
                     yield start, self._numbered(rows, self._firsts[file] + start)
