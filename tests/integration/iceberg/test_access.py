@@ -98,6 +98,7 @@ def test_a_secret_that_the_catalog_echoes_reaches_no_output_and_no_status_file(d
         del pipeline.lake["catalog"]["oauth2-server-uri"]
         pipeline.lake["catalog"]["header.X-Api-Key"] = SECRET
         pipeline.configure()
+        pipeline.cli("prepare")
         catalog.rule = lambda r: rest_error(403, f"Not for {r.headers['X-Api-Key']}") if "/tables" in r.path else None
         done = pipeline.cli("run", "--once", status=1)
         status = pipeline.project.onboardings[0].zone().store.read("shop/status/storage.json").decode()
