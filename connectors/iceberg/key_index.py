@@ -28,6 +28,8 @@ NOWHERE = np.uint64(2**64 - 1)
 _WIDTH = 3
 _GROWTH = 4
 """Each run is kept this many times as long as all that follow it, so there are few."""
+_KEPT_MAPPED_BYTES, _SLICE_BYTES = 512 << 20, 128 << 20
+"""A larger run is mapped again for each slice of it that is searched."""
 _STATE = "index-1.json"
 
 
@@ -88,13 +90,16 @@ class KeyIndex:
     def locate(self, digests: Vector) -> Vector:
         """Each key's place, or NOWHERE. It is quickest for digests in order."""
         places = np.full(len(digests), NOWHERE)
-        open_ = np.arange(len(digests))
-        # Mapping a large run afresh would cost a page fault for each key.
-        self._mapped = {run: self._mapped[run] if run in self._mapped else run.mapped() for run in self._runs()}
-        for entries in reversed(self._mapped.values()):
-            at = runs.find(entries, digests[open_])
-            places[open_[at >= 0]] = entries[at[at >= 0], 2]
-            open_ = open_[at < 0]
+        open_, is_found = np.arange(len(digests)), np.zeros(len(digests), np.bool_)
+        # Mapping a run afresh costs a page fault for each key, but what stays mapped counts as the process's memory.
+        small = (run for run in self._runs() if run.size <= _KEPT_MAPPED_BYTES)
+        self._mapped = {run: self._mapped[run] if run in self._mapped else run.mapped() for run in small}
+        for run in reversed(self._runs()):
+            for some in [open_] if run in self._mapped else _by_range(open_, digests, run.size // _SLICE_BYTES + 1):
+                entries = self._mapped[run] if run in self._mapped else run.mapped()
+                at = runs.find(entries, digests[some])
+                places[some[at >= 0]], is_found[some[at >= 0]] = entries[at[at >= 0], 2], True
+            open_ = open_[~is_found[open_]]
         return places
 
     def paths(self) -> dict[int, str]:
@@ -152,6 +157,12 @@ class KeyIndex:
         self._mapped = {run: entries for run, entries in self._mapped.items() if run in kept}
 
 
+def _by_range(wanted: Vector, digests: Vector, count: int) -> Iterator[Vector]:
+    """Some of the digests, by their numbers, in groups that each fall in one of so many equal slices of a run."""
+    slices = (digests[wanted, 0] >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+    return (wanted[slices == each] for each in np.unique(slices))
+
+
 def _latest(merging: Sequence[SortedRun], *, keep_gone: bool) -> Iterator[Vector]:
     for entries in runs.merged(merging):
         keep = ~np.roll(runs.repeats(entries), -1)
@@ -159,4 +170,4 @@ def _latest(merging: Sequence[SortedRun], *, keep_gone: bool) -> Iterator[Vector
 
 
 def _is_whole(run: SortedRun) -> bool:
-    return run.path.is_file() and run.path.stat().st_size == run.length * _WIDTH * 8
+    return run.path.is_file() and run.path.stat().st_size == run.size

@@ -27,6 +27,11 @@ class SortedRun:
     width: int
     length: int
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.length * self.width * 8
+
     def mapped(self) -> Vector:
         """Unlike NumPy's own mapping, this holds no file descriptor."""
         with pa.memory_map(str(self.path)) as file:

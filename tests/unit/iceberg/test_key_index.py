@@ -95,7 +95,11 @@ def index(tmp_path, table):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_it_agrees_with_a_dictionary_through_changes_compactions_and_restarts(tmp_path, table, seed):
+def test_it_agrees_with_a_dictionary_through_changes_compactions_and_restarts(tmp_path, table, seed, monkeypatch):
+    if seed % 2:
+        # Its larger runs are then searched a slice at a time.
+        monkeypatch.setattr("connectors.iceberg.key_index._KEPT_MAPPED_BYTES", 1000)
+        monkeypatch.setattr("connectors.iceberg.key_index._SLICE_BYTES", 300)
     chance, index = random.Random(seed), KeyIndex(tmp_path, "id")
     for _ in range(40):
         keys = chance.sample(KEYS, chance.choice([1, 3, 10, 80]))
