@@ -115,6 +115,8 @@ class BatchWriter:
             doubted=dataset.doubts(unsent),
         )
         self._builder.add(dataset.name, entry)
+        if entry.has_unsent:
+            self._builder.apply(dataset.name, transitions.land_unsent)
 
     def _write(self, dataset: TrackedDataset, rows: pa.Table) -> LandedFile:
         log, place = self._builder.log, (dataset.state.epoch, self._builder.next_number)

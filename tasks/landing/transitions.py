@@ -65,6 +65,11 @@ def land_chunk(
     return replace(state, read=state.read.model_copy(update=begun | come))
 
 
+def land_unsent(state: DatasetState) -> DatasetState:
+    """Changes have landed that lack a value. A load under way must then end by reading their rows."""
+    return replace(state, read=state.read.model_copy(update={"has_unsent": True})) if state.read else state
+
+
 def end_read(state: DatasetState, now: int) -> DatasetState:
     """The last chunk is on record."""
     assert state.read

@@ -91,6 +91,8 @@ class ReadProgress(BaseModel, frozen=True):
     chunks: int = 0
     rows: int = 0
     share: float = 0.0
+    has_unsent: bool = False
+    """Whether any change since it began has lacked a value."""
     resume_token: str | None = None
     """Where the next range begins."""
     later_request: LoadRequest | None = None

@@ -232,7 +232,7 @@ class ChunkedReads:
         # but for unsent values. So one more run reads those rows by key, once the changes are on record.
         # Where short tokens may have made two keys one, that run proves that they did not.
         wanted = load.version.wanted
-        needs_run = (read.chunks > 1 and has_clear_key(wanted)) or may_merge_keys(wanted)
+        needs_run = (read.chunks > 1 and read.has_unsent and has_clear_key(wanted)) or may_merge_keys(wanted)
         if load.reads_ranges and needs_run and not read.request.keys_only:
             return True
         scope = read.request.model_dump(include={"parts", "regions", "keys_only"})

@@ -84,10 +84,11 @@ def test_a_server_that_cannot_stream_gets_the_setting_to_change(own_postgres, tm
 def test_each_missing_privilege_comes_with_sql_that_mends_it(db, tmp_path):
     role, url = db.role()
     db("CREATE SCHEMA s; CREATE TABLE s.t(id int PRIMARY KEY); INSERT INTO s.t VALUES (1)")
+    generated = ", publish_generated_columns = stored" * (int(db("SHOW server_version_num")[0][0]) >= 180_000)
     for statement in (
         f'GRANT USAGE ON SCHEMA "s" TO "{role}"; GRANT SELECT ON "s"."t" TO "{role}";',
         f'ALTER ROLE "{role}" REPLICATION;',
-        'CREATE PUBLICATION lakehouse FOR TABLE ONLY "s"."t" WITH (publish_via_partition_root = true);',
+        f'CREATE PUBLICATION lakehouse FOR TABLE ONLY "s"."t" WITH (publish_via_partition_root = true{generated});',
     ):
         assert statement in refusal(db, tmp_path, url)
         db(statement)
