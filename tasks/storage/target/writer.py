@@ -256,8 +256,9 @@ class PairWriter:
         names, counts = list(lake_columns(load.columns)), self.progress.counts
         if self.tables.changes and not load.replays:
             self.tables.changes.former.starts = overlap.until or load.time
-        may_delete = not self.tables.target.copies_on_write
-        stored = [store_load(table.pending, load.columns, rows, may_delete=may_delete) for table in self.tables.both]
+        # The changes table only appends, so that a reader of it need not know of delete files.
+        deleting = None if self.tables.target.copies_on_write else self.tables.current
+        stored = [store_load(t.pending, load.columns, rows, may_delete=t is deleting) for t in self.tables.both]
         batches = (batch for at in range(len(load.files)) for _, batch in rows.batches(at, names))
         self.progress.count_failures(batches, self.tables.target.checks)
         counts.rows += stored[-1]

@@ -114,6 +114,7 @@ def test_rows_that_change_during_a_first_load_are_stored_once(pipeline, chunks, 
     assert [each[0] for each in versions(pipeline, 4)] == ["L", "D"]
     assert len(reloads(pipeline)) == 1
     assert pipeline.dataset().rows == ROWS - 2
+    assert len(pipeline.table("t__changes").inspect.all_delete_files()) == 0
 
 
 def test_a_row_that_never_rests_gets_its_unsent_value(pipeline, chunks):
