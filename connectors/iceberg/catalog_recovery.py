@@ -111,6 +111,8 @@ class CatalogRecovery:
         if pointer is None and self._sql and seen.owner:
             pointer = self._found_after(name, table.metadata_location, seen.uuid)
         if pointer and self._is_backup(table, pointer):
+            if self._has_passed_on(name, pointer):
+                return self._reconcile(name)
             if pointer.state != "gone":
                 self._restore(pointer, table.metadata_location)
             return None, True
@@ -141,8 +143,15 @@ class CatalogRecovery:
                 with suppress(Exception):
                     self._pointers.write(pointer, state="gone")
             return table, False
+        if self._has_passed_on(name, pointer):
+            return self._reconcile(name)
         self._restore(pointer, None)
         return None, True
+
+    def _has_passed_on(self, name: str, pointer: Pointer) -> bool:
+        """Whether its table has given up the name since the pointer was read, as when two tables exchange names."""
+        latest = self._pointers.read(name) or pointer
+        return latest.uuid != pointer.uuid or (latest.state == "gone" and pointer.state == "listed")
 
     def _has_known(self, pointer: Pointer) -> bool:
         """Other catalogs remember nothing of a dropped table, but its namespace stays."""

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from connectors.iceberg.catalog import Lake
 from lakehouse.operations.forget import forget_row
 from tasks.verify.verify import verify
 from tests.end_to_end.postgres.test_lost_catalog import lose
@@ -151,3 +152,22 @@ def test_a_new_landing_zone_goes_on_in_a_renamed_tables_history(pipeline):
 
 def test_a_load_goes_on_where_it_was_under_the_new_name(pipeline):
     assert_a_load_outlives_a_rename(pipeline, "generate_series(1, 3000) seq")
+
+
+def test_a_name_that_passes_to_another_table_while_it_is_loaded_is_not_taken_for_a_lost_catalog(pipeline, monkeypatch):
+    create(pipeline, "a")
+    pipeline.sync()
+    create(pipeline, "b")
+    pipeline.configure(new_tables="add")
+    pipeline.sync()
+    lake, other = Lake(pipeline.project.onboardings[0].lake), Lake(pipeline.project.onboardings[0].lake)
+    load = lake._recovery._load
+
+    def after_an_exchange(name):
+        monkeypatch.undo()
+        other.rename("shop_public.b", "shop_public.gone")
+        other.rename("shop_public.a", "shop_public.b")
+        return load(name)
+
+    monkeypatch.setattr(lake._recovery, "_load", after_an_exchange)
+    assert lake.table("shop_public.b").properties["lakehouse.dataset"] == "shop/public.a"
