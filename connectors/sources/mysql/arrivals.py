@@ -8,7 +8,7 @@ from connectors.errors import LakehouseError
 from connectors.sources.mysql.cascade_scope import Arrival
 from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.chunks import MysqlChunkReader
-from connectors.sources.mysql.connection import LOCKED, TransientServerError
+from connectors.sources.mysql.connection import LOCKED, ServerError, TransientServerError
 from connectors.sources.mysql.decoding import Decoding
 from connectors.types.batch import CascadeCheck, Rows
 
@@ -27,7 +27,11 @@ def find_arrivals(catalog: MysqlCatalog, decoding: Decoding) -> None:
                 # After a lost connection the batch is read again, which costs less than a reload.
                 if isinstance(error, TransientServerError) and error.code not in LOCKED:
                     raise
-                reason = f"a foreign key cascaded, and its rows could not be found ({error.cause.rstrip('.')})"
+                # The server's own words may quote the query, which has values of the foreign key.
+                cause = (
+                    f"the server's error {error.code}" if isinstance(error, ServerError) else error.cause.rstrip(".")
+                )
+                reason = f"a foreign key cascaded, and its rows could not be found ({cause})"
                 decoding.reload(arrival.dataset, arrival.position, reason)
             else:
                 decoding.cascade_checks += checks
