@@ -145,10 +145,10 @@ class TrackedDataset:
         for peer in [*peers, self] if is_in_cycle else peers:
             peer.request_own_load(request, cause_at)
 
-    def answer(self, request: ReloadRequest, key: str = "") -> bool:
+    def answer(self, request: ReloadRequest, key: str) -> bool:
         """False for a request that is answered only once its keys have been read."""
         state = self.state
-        if key and request.keys and self._can_read_keys():
+        if request.keys and self._can_read_keys():
             self.key_requests[key] = request
             return False
         self.key_requests.pop(key, None)

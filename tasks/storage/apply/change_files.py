@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
-from connectors.object_store.store import MissingObjectError, ObjectStore
+from connectors.object_store.store import ObjectStore
 from connectors.threads import thread_pool
 from connectors.types.arrays import arrow_type
 from tasks.header_columns import POSITION, lake_columns
 from tasks.landing_zone.backlog import EntrySlice
+from tasks.landing_zone.landed_files import read_landed
 from tasks.landing_zone.records import Changed, LandedFile
 
 _FILES_AHEAD = 8
@@ -33,16 +34,10 @@ def read_changes(landing: ObjectStore, actions: Sequence[EntrySlice]) -> Iterato
 
 def _read_ahead(store: ObjectStore, files: Iterable[LandedFile]) -> Iterator[bytes]:
     """Each file's content, in order. Several are fetched at once, since a request to S3 is mostly waiting."""
-
-    def read(file: LandedFile) -> bytes:
-        if (content := store.read(file.key)) is None:
-            raise MissingObjectError(store.url(file.key))
-        return content
-
     ahead: deque[tuple[int, Future[bytes]]] = deque()
     with thread_pool("read-ahead", _FILES_AHEAD) as pool:
         for file in files:
-            ahead.append((file.size, pool.submit(read, file)))
+            ahead.append((file.size, pool.submit(read_landed, store, file)))
             while len(ahead) >= _FILES_AHEAD or sum(size for size, _ in ahead) > _BYTES_AHEAD:
                 yield ahead.popleft()[1].result()
         while ahead:

@@ -53,9 +53,10 @@ class ReadEnding:
     ) -> None:
         self._read, self._window, self._layout, self._writer, self._scratch = read, window, layout, writer, scratch
         self._touched = TouchedKeys(window.touches(), scratch)
-        self._rows = ChunkRows(window.store, read.columns, window.chunks, scratch, keyring)
+        chunks = window.chunks
+        self._rows = ChunkRows(window.store, read.columns, chunks, scratch, keyring)
         self._names = list(lake_columns(read.columns))
-        self._last_chunk_time = max([read.time, *(each.entry.time for each in window.chunks)])
+        self._last_chunk_time = max([read.time, *(each.entry.time for each in chunks)])
 
     def compare_in_slices(self) -> Generator[None, None, Comparison]:
         """All of a reload's work that grows with its table. It reads the table as it is now, and writes nothing."""

@@ -11,7 +11,7 @@ from connectors.iceberg import parquet
 from connectors.iceberg.digests import digest
 from connectors.types.arrays import Vector, mask, whole
 from tasks.header_columns import DELETES, KEY, MOVED, OPERATION, ORIGINALS
-from tasks.storage.target.unsent import Filled, Lookup
+from tasks.storage.target.unsent import Filled, Lookup, last_rows
 from tasks.tables.versions import markers, with_columns
 
 Fill = Callable[[pa.Table, Lookup], Iterator[Filled]]
@@ -46,9 +46,7 @@ def removals(
 
 def last_versions(rows: pa.Table) -> pa.Table:
     """The last row with each key."""
-    keys = whole(rows[KEY])
-    from_end = pc.index_in(keys.unique(), keys.take(np.arange(len(keys) - 1, -1, -1))).to_numpy()
-    return rows.take(len(keys) - 1 - from_end)
+    return rows.take(last_rows(whole(rows[KEY])))
 
 
 def rolled_forward(seen: pa.Table, changes: Iterable[pa.Table], fill: Fill) -> tuple[pa.Table, pa.Array]:
@@ -72,8 +70,7 @@ def rolled_forward(seen: pa.Table, changes: Iterable[pa.Table], fill: Fill) -> t
             versions = pa.concat_tables([latest, filled.rows.select(latest.column_names)], promote_options="default")
             latest = last_versions(versions)
             at = pc.index_in(filled.rows[KEY], keys).to_numpy()
-            lost = np.logical_or.reduce([np.zeros(len(at), np.bool_), *filled.lost.values()])
-            last = len(at) - 1 - np.unique(at[::-1], return_index=True)[1]
+            lost, last = filled.is_lost, last_rows(whole(filled.rows[KEY]))
             is_lost[at[last]], has_whole_change[at[~lost]] = lost[last], True
     moved = pa.concat_arrays(unknown).unique()
     live = latest.filter(pc.invert(pc.is_in(latest[OPERATION], pa.array(DELETES))))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 
-import numpy as np
 import pyarrow as pa
 
 from connectors.sources.capabilities.compute import Computing
@@ -41,7 +40,7 @@ def completed(changes: pa.Table, schema: Schema, lookup: Lookup, compute: Comput
     start = 0
     for inputs in filled(changes.drop_columns([*last]), names, lookup):
         rows, lost = inputs.rows, dict(inputs.lost)
-        lacks_inputs = np.logical_or.reduce([np.zeros(len(rows), np.bool_), *lost.values()])
+        lacks_inputs = inputs.is_lost
         for header in headers:
             (place, formula), where = _parsed(header), mask(rows[header])
             can_ask = formula != UNKNOWN and (where & ~lacks_inputs).any()

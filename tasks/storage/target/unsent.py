@@ -31,19 +31,22 @@ class Filled:
     """By column: the changes whose value no earlier version has."""
 
     @property
+    def is_lost(self) -> Mask:
+        """The changes that lack a value in any column."""
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.rows), np.bool_), *self.lost.values()]))
+
+    @property
     def lost_keys(self) -> pa.Array:
-        return whole(self.rows[KEY]).filter(np.logical_or.reduce(list(self.lost.values())))
+        return whole(self.rows[KEY]).filter(self.is_lost)
 
     @property
     def keys_left_lost(self) -> pa.Array:
         """Those of `lost_keys` whose last change here is a lost one."""
-        is_last = np.ones(len(self.rows), np.bool_)
-        previous = _previous_versions(keys := whole(self.rows[KEY]))
-        is_last[previous[previous >= 0]] = False
-        return keys.filter(is_last & np.logical_or.reduce(list(self.lost.values())))
+        last = last_rows(keys := whole(self.rows[KEY]))
+        return keys.take(last[self.is_lost[last]])
 
     def without_losses(self) -> pa.Table:
-        return self.rows.filter(~np.logical_or.reduce(list(self.lost.values()))) if self.lost else self.rows
+        return self.rows.filter(~self.is_lost) if self.lost else self.rows
 
     def with_losses_noted(self) -> pa.Table:
         members = members_of(whole(self.rows[ORIGINALS]))
@@ -116,6 +119,12 @@ def _fill(
         lost[name] = unsent[name] & mask(values.is_null()) & mask(originals.get(name, values).is_null())
     changes = changes.set_column(changes.column_names.index(ORIGINALS), ORIGINALS, joined(originals, count))
     return Filled(changes, {name: where for name, where in lost.items() if where.any()})
+
+
+def last_rows(keys: pa.Array) -> Vector:
+    """For each distinct key, in order of first appearance: the last row that has it."""
+    from_end = pc.index_in(keys.unique(), keys.take(np.arange(len(keys) - 1, -1, -1))).to_numpy()
+    return np.asarray(len(keys) - 1 - from_end)
 
 
 def _previous_versions(keys: pa.Array) -> Vector:

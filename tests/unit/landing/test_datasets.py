@@ -91,7 +91,7 @@ def test_a_run_that_must_end_gives_up_on_a_failed_load_until_a_person_asks(landi
     t.begin_load().outcome.set_exception(LakehouseError("No."))
     t.finish_load()
     assert (landing.datasets.reports()[T].problem.cause, landing.datasets.is_settled()) == ("No.", True)
-    t.answer(ReloadRequest(dataset=T, reason="lakehouse resume"))
+    t.answer(ReloadRequest(dataset=T, reason="lakehouse resume"), "requests/1.json")
     assert (landing.datasets.reports(), landing.datasets.is_settled()) == ({}, False)
 
 
