@@ -70,6 +70,9 @@ def metered(pipeline):
     direct, port = pipeline.url, pipeline.db.server.port
     with Traffic(port) as traffic:
         pipeline.url = direct.replace(f":{port}/", f":{traffic.port}/")
+        if direct.startswith("mysql:"):
+            # MySQL offers TLS by default, which would hide the rows from the count.
+            pipeline.url += f"{'&' if '?' in direct else '?'}ssl-mode=disabled"
         pipeline.configure()
         try:
             yield traffic

@@ -10,12 +10,6 @@ from connectors.sources.mysql.chunks import MysqlChunkReader
 from tests.support.traffic import metered
 
 
-@pytest.fixture(autouse=True)
-def _in_clear(pipeline):
-    """TLS would hide the rows from the count."""
-    pipeline.url += "?ssl-mode=disabled"
-
-
 def refers(column, parent, on_delete="CASCADE", on_update="CASCADE"):
     return f"FOREIGN KEY ({column}) REFERENCES {parent} ON DELETE {on_delete} ON UPDATE {on_update}"
 

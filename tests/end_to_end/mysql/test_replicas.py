@@ -45,8 +45,6 @@ def read_from(pipeline, url):
 
 @pytest.mark.parametrize("method", ["cdc", "reload_and_compare"])
 def test_rows_are_read_from_the_replica(replicated, servers, method):
-    # TLS would hide the rows from the count.
-    replicated.url += "?ssl-mode=disabled"
     with metered(replicated) as primary, Traffic(servers[1].port) as replica:
         url = servers[1].url(f"{replicated.db.name}?ssl-mode=disabled")
         read_from(replicated, url.replace(f":{servers[1].port}/", f":{replica.port}/"))
