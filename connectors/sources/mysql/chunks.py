@@ -1,4 +1,4 @@
-"""Reading an InnoDB table in ranges of its key, or by keys, each in a short snapshot of its own and with no lock."""
+"""Reading a table in ranges of its key, or by keys, each in a short snapshot of its own, or else a short read lock."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -180,6 +180,7 @@ class MysqlChunkReader(Cancellable, ChunkReader):
 
         with self._session(self._pool, version) as connection:
             self._take_snapshot(connection, dataset, start.position)
+            consistent_snapshot.lock_unless_innodb(server, dataset, connection)
             # Only now, so that it also follows any DDL that the rows reflect.
             position, time = self._binlog.end(), now(self._binlog.server)
             queries = selections(live_columns(server, dataset))

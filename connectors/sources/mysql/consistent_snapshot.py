@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from connectors.errors import TransientError
 from connectors.sources.contract import Dataset
 from connectors.sources.mysql.binlog import Binlog
-from connectors.sources.mysql.connection import DENIED, LOCK_WAIT, LOCKED, MysqlConnection, ServerError, quoted
+from connectors.sources.mysql.connection import (
+    DENIED,
+    LOCK_WAIT,
+    LOCKED,
+    MysqlConnection,
+    MysqlServer,
+    ServerError,
+    quoted,
+)
 from connectors.sources.mysql.positions import position_of
 from connectors.types.batch import Position
 
@@ -15,11 +23,23 @@ _TRIES = 5
 _WRITE_LOCK_WAIT = 1
 _LONGEST_LOCK = 10
 """Seconds after which the server ends a brief lock itself, should we freeze or be cut off while we hold it."""
+_ENGINE = "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 
 
 def begin(connection: MysqlConnection) -> None:
     connection.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+
+def lock_unless_innodb(server: MysqlServer, dataset: Dataset, connection: MysqlConnection) -> None:
+    """Other engines have no snapshots. Their writers log each statement's rows before they unlock the table.
+
+    The server is asked, since a replica's table may have another engine than the source's.
+    """
+    for (engine,) in connection.run(_ENGINE, [dataset.namespace, dataset.table]):
+        if engine != "InnoDB":
+            # LOCAL is a query's own lock, which waits for no open transaction. Under it, Aria would show later inserts.
+            lock(server, dataset, connection, "READ" if engine == "Aria" else "READ LOCAL", LOCK_WAIT)
 
 
 def locks_innodb(binlog: Binlog) -> bool:
@@ -30,7 +50,7 @@ def locks_innodb(binlog: Binlog) -> bool:
 def begin_at_position(binlog: Binlog, dataset: Dataset, connection: MysqlConnection) -> Position:
     if dataset.detail["engine"] != "InnoDB":
         # It has no versions, so it stays locked while it is read, as it would for any query.
-        lock(binlog, dataset, connection, "READ", LOCK_WAIT)
+        lock(binlog.server, dataset, connection, "READ", LOCK_WAIT)
         return binlog.end()
     if locks_innodb(binlog):
         return _under_lock(binlog, dataset, connection, ("READ", "WRITE"))
@@ -82,7 +102,7 @@ def briefly_locked(binlog: Binlog, dataset: Dataset, modes: Sequence[str], wait:
         # A read lock holds up nobody while it waits, so writers that overlap can starve it. A write lock queues.
         for mode in modes:
             try:
-                lock(binlog, dataset, connection, mode, wait if mode == "READ" else _WRITE_LOCK_WAIT)
+                lock(binlog.server, dataset, connection, mode, wait if mode == "READ" else _WRITE_LOCK_WAIT)
                 break
             except ServerError as error:
                 if error.code not in LOCKED or mode == modes[-1]:
@@ -92,8 +112,9 @@ def briefly_locked(binlog: Binlog, dataset: Dataset, modes: Sequence[str], wait:
         connection.run("UNLOCK TABLES")
 
 
-def lock(binlog: Binlog, dataset: Dataset, connection: MysqlConnection, mode: str, wait: int, doing: str = "") -> None:
-    server = binlog.server
+def lock(
+    server: MysqlServer, dataset: Dataset, connection: MysqlConnection, mode: str, wait: int, doing: str = ""
+) -> None:
     try:
         with server.explained(doing or f"lock {dataset.name} for a moment"):
             connection.run(f"SET lock_wait_timeout = {wait}")

@@ -17,7 +17,7 @@ from connectors.sources.mysql.tables import MysqlColumn, MysqlForeignKey, MysqlT
 from connectors.sql.quoting import qualified_name
 from connectors.types.schema import Column, Schema
 
-_ENGINES = ("InnoDB", "MyISAM", "Aria", "MEMORY")
+LOGGED_ENGINES = ("InnoDB", "MyISAM", "Aria", "MEMORY")
 _FOREIGN_ENGINES = ("mrg_myisam", "federated", "connect", "spider", "oqgraph")
 """Those whose tables show the rows of other tables."""
 _SHADOW = re.compile(r"_+(.+?)(?:_\d{14})?_(?:gho|ghc|ghk|del|new|old)")
@@ -57,11 +57,12 @@ def describe(
     above = [name for each in paths for name in (each.parent, each.child)]
     hidden = [name for name in (table.name, *above) if name not in tables or tables[name].cascading_keys is None]
     versioned = [name for name in above if name in tables and tables[name].type == "SYSTEM VERSIONED"]
+    is_logged = table.engine in LOGGED_ENGINES
     faults = {
         "a view has no change log": table.type == "VIEW",
         "it is system-versioned, so the log shows its deletes as updates": table.type == "SYSTEM VERSIONED",
         "a system-versioned table cascades into it, whose deletes the log shows as updates": versioned,
-        f"the log may not show all changes to a table of the engine {table.engine}": table.engine not in _ENGINES,
+        f"the log may not show all changes to a table of the engine {table.engine}": not is_logged,
         f"the log shows writes to it as those of the MERGE table {qualified_name(*merged_in or table.name)}": merged_in,
         f"its virtual column {''.join(volatile[:1])} may be one thing in the log and another when read": volatile,
         f"the log's form of its column {''.join(unknown[:1])} is not known": unknown,

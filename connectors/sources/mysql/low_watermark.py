@@ -21,7 +21,10 @@ _PAUSES = (0, 0.005, 0.02, 0.075, 0.2, 0.7)
 
 def low_watermark(binlog: Binlog, dataset: Dataset, connection: MysqlConnection, waiting: Waiting) -> Position:
     logged = binlog.end()
-    is_visible = _by_snapshot(connection, logged) if binlog.server.is_mariadb else _by_gtids(connection)
+    is_visible = None
+    # In other engines a row is visible only once its writer has unlocked the table, which is after the commit.
+    if dataset.detail["engine"] == "InnoDB":
+        is_visible = _by_snapshot(connection, logged) if binlog.server.is_mariadb else _by_gtids(connection)
     if is_visible is None:
         with consistent_snapshot.briefly_locked(binlog, dataset, ("READ", "WRITE")):
             return logged

@@ -110,7 +110,7 @@ def _require_locks(binlog: Binlog, datasets: Sequence[Dataset]) -> None:
     locked = [each for each in datasets if locks_all or each.detail["engine"] != "InnoDB"]
     for dataset in {each.namespace: each for each in locked}.values():
         with ignoring(*LOCKED), closing(binlog.server.connect()) as connection:
-            lock(binlog, dataset, connection, "READ", 1, doing="lock a table")
+            lock(binlog.server, dataset, connection, "READ", 1, doing="lock a table")
 
 
 def _on_restart(server: MysqlServer, change: str, if_managed: str) -> str:

@@ -15,6 +15,7 @@ from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog, may_read
 from connectors.sources.mysql.chunks import MysqlChunkReader
 from connectors.sources.mysql.connection import MysqlServer, quoted
+from connectors.sources.mysql.datasets import LOGGED_ENGINES
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.snapshot import MysqlSnapshot
@@ -99,7 +100,7 @@ class MysqlSource(
         return MysqlSnapshot(self._catalog, has_position=True)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
-        return bool(dataset.layout.key) and dataset.detail.get("engine") == "InnoDB"
+        return bool(dataset.layout.key) and dataset.detail.get("engine") in LOGGED_ENGINES
 
     def chunk_reader(self) -> MysqlChunkReader:
         return MysqlChunkReader(self._catalog, self._replica)

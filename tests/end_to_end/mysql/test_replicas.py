@@ -45,12 +45,13 @@ def read_from(pipeline, url):
 
 @pytest.mark.parametrize("method", ["cdc", "reload_and_compare"])
 def test_rows_are_read_from_the_replica(replicated, servers, method):
+    replicated.db("CREATE TABLE isam(id int PRIMARY KEY, v text) ENGINE = MyISAM; INSERT INTO isam SELECT * FROM t")
     with metered(replicated) as primary, Traffic(servers[1].port) as replica:
         url = servers[1].url(f"{replicated.db.name}?ssl-mode=disabled")
         read_from(replicated, url.replace(f":{servers[1].port}/", f":{replica.port}/"))
         replicated.configure(update_method=method)
         replicated.sync()
-        assert (replica.take().count("\x06loaded"), primary.take().count("\x06loaded")) == (2, 0)
+        assert (replica.take().count("\x06loaded"), primary.take().count("\x06loaded")) == (4, 0)
         replicated.assert_equal()
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from connectors.errors import LakehouseError
 from connectors.sources.mysql import consistent_snapshot
-from tests.support.mysql import MysqlDatabase, mysql_server, only_mysql
+from tests.support.mysql import MysqlDatabase, mysql_server, only_mariadb, only_mysql
 from tests.support.pipeline import Pipeline
 from tests.support.servers import wait_until
 
@@ -92,24 +92,26 @@ def test_a_long_query_holds_up_neither_the_load_nor_writers(pipeline):
     assert pipeline.rows() == [(1, "a"), (2, "b")]
 
 
-def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch):
+@pytest.mark.parametrize(("key", "locking"), [("", "begin_at_position"), ("PRIMARY KEY", "lock_unless_innodb")])
+def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch, key, locking):
     db, waits = pipeline.db, []
-    db("CREATE TABLE t(id int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")
-    begin = consistent_snapshot.begin_at_position
+    db(f"CREATE TABLE t(id int {key}) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")
+    begin = getattr(consistent_snapshot, locking)
 
     def stalling(*arguments):
         begun = begin(*arguments)
         if not waits:
-            waits.append(db("INSERT INTO t VALUES (2)"))
+            waits.append(db("UPDATE t SET id = 2"))
         return begun
 
     monkeypatch.setattr("connectors.sources.mysql.snapshot.STALL_WITH_LOCK", 1)
-    monkeypatch.setattr(consistent_snapshot, "begin_at_position", stalling)
+    monkeypatch.setattr("connectors.sources.mysql.chunks.STALL", 1)
+    monkeypatch.setattr(consistent_snapshot, locking, stalling)
     pipeline.sync()
-    assert (len(waits), pipeline.changes()) == (1, [("L", 1), ("L", 2)])
+    assert (len(waits), pipeline.changes()) == (1, [("L", 2)])
 
 
-@pytest.mark.parametrize("engine", ["InnoDB", "MyISAM"])
+@pytest.mark.parametrize("engine", ["InnoDB", "MyISAM", pytest.param("Aria", marks=only_mariadb)])
 def test_a_parallel_load_under_live_writes_has_each_change_once(pipeline, engine):
     pipeline.configure(chunk_size="20kB")
     db, stop = pipeline.db, threading.Event()

@@ -337,13 +337,14 @@ def test_a_logged_statement_and_ddl_that_is_not_on_its_way_cost_no_reload(t):
     assert reloads(t) == []
 
 
-def test_a_table_that_leaves_innodb_between_two_chunks_is_read_in_one_snapshot(pipeline, monkeypatch):
+@pytest.mark.parametrize("more", ["", ", DROP PRIMARY KEY"])
+def test_the_load_of_a_table_that_leaves_innodb_between_two_chunks_ends(pipeline, monkeypatch, more):
     pipeline.db("CREATE TABLE t(id int PRIMARY KEY, v text) ENGINE = InnoDB")
     pipeline.db("INSERT INTO t VALUES " + ", ".join(f"({id_}, REPEAT('.', 100))" for id_ in range(1000)))
     pipeline.db("ANALYZE TABLE t")
     pipeline.configure(chunk_size="20kB", load_workers=1)
     chunks = BetweenChunks(monkeypatch)
-    chunks.after(2, lambda: pipeline.db("ALTER TABLE t ENGINE = MyISAM"))
+    chunks.after(2, lambda: pipeline.db(f"ALTER TABLE t ENGINE = MyISAM{more}"))
     pipeline.sync()
     assert chunks.all_ran
     pipeline.assert_equal()

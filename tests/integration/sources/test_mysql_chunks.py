@@ -119,6 +119,8 @@ def test_each_row_is_in_one_range_and_is_found_by_its_key(reading, type_, values
         ("a int, b int, PRIMARY KEY (a, b))", "{n} DIV 20 * 7, {n}"),
         ("a text, b int, PRIMARY KEY (a(8)))", "MD5({n}), 0"),
         ("a int, b datetime NOT NULL, UNIQUE (b))", "0, FROM_UNIXTIME({n})"),
+        ("a bigint PRIMARY KEY, b char(50)) ENGINE = MyISAM", "{n}, ''"),
+        ("a char(32), b int, PRIMARY KEY (a, b)) ENGINE = MyISAM", "MD5({n}), 0"),
     ],
 )
 def test_ranges_are_even_and_the_index_serves_them_and_keys(reading, definition, row):
@@ -169,6 +171,27 @@ def test_a_read_begins_with_no_wait_for_an_open_transaction(reading):
     if not reading.db.server.is_mariadb and reading.db("SHOW GLOBAL STATUS LIKE 'Com_xa_commit'")[0][1] != "0":
         pytest.skip("MySQL needs a lock once XA is in use")
     assert [keys for _, keys in reading.chunks(reading.version(), 1 << 20)] == [[("1",)]]
+
+
+@pytest.mark.parametrize("engine", ["MyISAM", "MEMORY", pytest.param("Aria", marks=only_mariadb)])
+def test_a_chunk_of_a_table_with_no_snapshots_has_what_was_logged_before_it_and_nothing_later(reading, engine):
+    db, reader = reading.db, reading.reader
+    db(f"CREATE TABLE t(k int, PRIMARY KEY USING BTREE (k)) ENGINE = {engine}; CREATE TABLE other(k int)")
+    db("INSERT INTO t VALUES (1)")
+    version = reading.version()
+    start = reader.begin(version, print)
+    part = reader.next_range(version, None, None, 1 << 20)
+    # The row is visible at once, so the log must not wait for the transaction.
+    db("BEGIN; INSERT INTO other VALUES (1); INSERT INTO t VALUES (2)")
+    is_waiting = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for table%'"
+    with db.connect() as writer, ThreadPoolExecutor() as pool:
+        with reader.read_range(version, start, part) as chunk:
+            late = pool.submit(writer.query, "INSERT INTO t VALUES (3)")
+            wait_until(lambda: late.done() or db(is_waiting))
+            assert (keys_in(chunk.rows), chunk.position > start.position) == ([("1",), ("2",)], True)
+        late.result()
+    db("ROLLBACK")
+    assert [keys for _, keys in reading.chunks(version, 1)] == [[("1",)], [("2",)], [("3",)]]
 
 
 @only_mariadb
