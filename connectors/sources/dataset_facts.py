@@ -68,6 +68,13 @@ class UnloggedChangeFacts(StoredModel, frozen=True):
     """By column id: what changes with any DDL on the column."""
     storage_fingerprint: str = ""
     """The fingerprint that a rewrite changes. A rewrite keeps the values of the columns that no DDL touched."""
+    toast_tables: dict[str, int] = Field(default_factory=dict)
+    """For the table, or each partition: what holds the large values that the log may leave unsent.
+
+    A rewrite by DDL replaces it. One that only copies rows, as VACUUM FULL does, keeps it.
+    """
+    can_be_unlogged: bool = Field(default=False, exclude=True)
+    """Whether DDL that rewrites it can also keep its changes out of the log for a while."""
     labels: dict[str, dict[str, Label]] = Field(default_factory=dict)
     """Of each column whose values or elements are labels: the labels, by an id that a rename leaves alone."""
     is_being_written: bool = Field(default=False, exclude=True)

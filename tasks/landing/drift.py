@@ -65,6 +65,11 @@ def _doubted(old: Dataset, new: Dataset, drifted: Iterable[str]) -> tuple[str, .
     facts = _changed_fingerprints(old, new)
     if not old.column_versions or not {*facts} <= {new.storage_fingerprint}:
         return None
+    if new.can_be_unlogged and any(new.toast_tables.get(part, was) != was for part, was in old.toast_tables.items()):
+        return None
     is_rewritten = facts or not old.parts.items() <= new.parts.items()
-    touched = (id_ for id_, version in new.column_versions.items() if old.column_versions.get(id_) != version)
+    touched = [id_ for id_, version in new.column_versions.items() if old.column_versions.get(id_) != version]
+    if old.toast_tables and (old.toast_tables, old.parts.keys()) == (new.toast_tables, new.parts.keys()):
+        # The rows were only copied. That too gives a new version to each column that was added with a default.
+        touched = [id_ for id_ in touched if id_ not in old.column_versions]
     return tuple(dict.fromkeys([*drifted, *(touched if is_rewritten else ())]))

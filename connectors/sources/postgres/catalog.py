@@ -35,7 +35,7 @@ MADE_FROM = """(SELECT string_agg(s.attname::text, ', ' ORDER BY s.attnum)
       AND strpos(d.adbin::text, ':varattno ' || s.attnum::text || ' ') > 0)"""
 
 _RELATIONS = f"""
-SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
+SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode, c.reltoastrelid,
        greatest(c.reltuples, 0)::bigint, c.relispopulated, i.inhparent, i.xmin::text,
        coalesce(i.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), true),
        has_schema_privilege(n.oid, 'USAGE'),
@@ -149,6 +149,8 @@ class Publication:
     all_operations: bool
     members: dict[int, int]
     """For each table, the OID of the catalog row that makes it a member."""
+    listed: set[int]
+    """The tables that it names one by one. PostgreSQL refuses to make those unlogged."""
     filtered: set[int]
     has_generated: bool
     """Whether it publishes stored generated columns."""
@@ -236,11 +238,12 @@ class PostgresCatalog:
             return None
         oid, version, all_tables, via_root, all_operations, has_generated = row
         members = connection.execute(_MEMBERS, [oid]).fetchall()
+        listed = {table for table, _, _ in members}
         if _publishes_schemas(connection):
             members += connection.execute(_SCHEMA_MEMBERS, [oid]).fetchall()
         entries = {table: entry for table, entry, _ in members}
         filtered = {table for table, _, is_filtered in members if is_filtered}
-        return Publication(oid, version, all_tables, via_root, all_operations, entries, filtered, has_generated)
+        return Publication(oid, version, all_tables, via_root, all_operations, entries, listed, filtered, has_generated)
 
 
 def signatures(connection: PostgresConnection, oids: Sequence[str]) -> dict[str, str]:

@@ -52,6 +52,8 @@ def describe(relation: PgRelation, contents: Contents, *, publication_is_ours: b
         value_forms=generated.with_expressions(value_forms(relation, contents.types)),
         column_versions={str(column.number): column.version for column in relation.columns},
         storage_fingerprint=_STORAGE,
+        toast_tables={str(each.oid): each.toast_table for each in leaves or [relation] if each.toast_table},
+        can_be_unlogged=bool(leaves) or not contents.publication or relation.oid not in contents.publication.listed,
         labels=column_labels(relation, contents.types),
         defaults=stored_defaults(relation, contents.types),
         is_being_written=any(member.oid in contents.being_written for member in relation.family()),

@@ -46,6 +46,8 @@ class PgRelation:
     persistence: str
     identity: str
     filenode: int
+    toast_table: int
+    """Its OID, or 0 if it has none."""
     estimated_rows: int
     populated: bool
     parent: int | None

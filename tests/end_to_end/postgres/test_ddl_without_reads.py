@@ -180,3 +180,31 @@ def test_what_may_have_changed_values_is_read_again_and_says_why(pipeline):
     events = pipeline.project.onboardings[0].zone().log("cdc").refresh().events
     said = {each.dataset: each.text for each in events if each.text.startswith("Read")}
     assert [name for name, (*_, reason) in reasons.items() if reason not in said[f"public.{name}"]] == []
+
+
+def test_an_unsent_value_is_taken_from_the_lake_only_after_a_rewrite_that_kept_it(pipeline):
+    db, new_body = pipeline.db, "UPDATE {t} SET body = 'new' || body"
+    unlogged = ["ALTER TABLE {t} SET UNLOGGED", new_body, "ALTER TABLE {t} SET LOGGED"]
+    rewrites = {
+        "vacuumed": ["VACUUM FULL {t}"],
+        "computed": ["ALTER TABLE {t} ALTER body TYPE text USING 'new' || body", "VACUUM FULL {t}"],
+        "unlogged": unlogged,
+        "parted": [each.replace("{t}", "part") for each in unlogged],
+    }
+    for name in rewrites:
+        db(f"CREATE TABLE {name}(id int PRIMARY KEY, n int){' PARTITION BY LIST (id)' * (name == 'parted')}")
+        db(f"ALTER TABLE {name} ADD body text DEFAULT ''")
+    db("CREATE TABLE part PARTITION OF parted DEFAULT")
+    for name in rewrites:
+        db(f"INSERT INTO {name} SELECT 2, 0, 'old' || string_agg(md5(n::text), '') FROM generate_series(1, 300) n")
+    db("CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root = true)")
+    pipeline.configure(publication="everything")
+    pipeline.sync()
+    for name, statements in rewrites.items():
+        for statement in (*statements, TOUCH, TOUCH):
+            db(statement.format(t=name))
+    pipeline.sync()
+    pipeline.assert_equal()
+    found = {name: [(n, body[:3]) for _, n, body in pipeline.changes(name, "n", "body")] for name in rewrites}
+    assert found.pop("vacuumed") == [(0, "old"), (1, "old"), (2, "old")]
+    assert found == {name: [(0, "old"), (2, "new")] for name in found}

@@ -65,6 +65,21 @@ def test_a_rewrite_doubts_only_the_columns_that_ddl_touched():
     assert required_load(TABLE, version("id", "a", file="2", touched=["a"])).doubted == ("a",)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "can_be_unlogged", "doubted"),
+    [
+        ({"t": 1}, {"t": 1}, True, ("b",)),
+        ({"t": 1}, {"t": 2}, False, ("a", "b")),
+        ({"t": 1}, {"t": 2}, True, None),
+        ({}, {"t": 1}, True, ("a", "b")),
+        ({}, {}, True, ("a", "b")),
+    ],
+)
+def test_the_toast_table_tells_a_copy_from_a_rewrite_that_may_change_values(before, after, can_be_unlogged, doubted):
+    new = version("id", "a", "b", file="2", touched=["a"], toast_tables=after, can_be_unlogged=can_be_unlogged)
+    assert required_load(version("id", "a", toast_tables=before), new).doubted == doubted
+
+
 def test_a_dataset_of_format_1_is_compared_by_the_fingerprints_that_it_had():
     old = records.version("id", "a", fingerprints={"file": "1", "label": "x"})
     assert required_load(old, version("id", "a", former_fingerprints={"label": "x"})) is None

@@ -41,6 +41,6 @@ def test_a_dataset_is_stored_under_the_released_keys():
         *("namespace", "table", "kind", "layout", "key_enforced", "no_cdc", "problem", "detail"),
         *("marks", "parts", "backfilled", "dependants", "relatives", "derived"),
         *("loadable", "untyped", "holds_rejects", "variants"),
-        *("bounds", "cascades_to", "value_forms", "column_versions", "storage_fingerprint", "labels"),
+        *("bounds", "cascades_to", "value_forms", "column_versions", "storage_fingerprint", "labels", "toast_tables"),
     }
     assert Dataset.model_validate_json(dataset.model_dump_json()) == dataset
