@@ -77,6 +77,8 @@ class VirtualColumns:
         answer: list[Rows] = []
         try:
             with self._server.explained(f"compute the column {name}"), connection.discarded_on_error():
+                # Text is decoded by its column's character set, as in a read.
+                connection.run("SET character_set_results = NULL")
                 [(limit,)] = connection.run("SELECT @@max_allowed_packet")
                 for query in _queries(alone, formula, inputs):
                     # The server would close the connection, however often we tried.

@@ -16,6 +16,7 @@ COMPUTED = [
     "double AS (n / 7)",
     "varchar(9) AS (monthname(dt))",
     "char(20) AS (date_format(ts, '%Y\\\\%m''%d %H '))",
+    "varchar(9) CHARSET latin1 AS (lpad(fixed, 6, '.'))",
     "text AS (concat(fixed, '|', s, s = upper(s), fixed = upper(fixed), price, dt))",
 ]
 ROWS = """(7, 1, 1.005, '2020-01-01 23:00:00.987', '2021-01-03 23:59:59.999999', 'é ', 'a"\\\\\\n😀 '),
