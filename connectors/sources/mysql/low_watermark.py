@@ -5,6 +5,7 @@ which commits are in between, we wait for those. Otherwise, or if they linger, a
 is to this table.
 """
 
+import re
 import time
 from collections.abc import Callable
 
@@ -59,7 +60,8 @@ def _by_gtids(connection: MysqlConnection) -> Callable[[], bool] | None:
         return None
 
     def owned() -> set[str]:
-        return {each.strip() for each in connection.run("SELECT @@global.gtid_owned")[0][0].split(",")} - {""}
+        """Their numbers alone: in UUID:7#12:8#15, the next UUID follows the last thread's id with nothing between."""
+        return {*re.findall(r":(\d+)#", connection.run("SELECT @@global.gtid_owned")[0][0])}
 
     committing = owned()
     return lambda: not committing or committing.isdisjoint(owned())

@@ -7,10 +7,11 @@ from contextlib import closing
 import pyarrow as pa
 import pytest
 
+from connectors.errors import TransientError
 from connectors.sources.contract import SchemaVersion, SourceContext
 from connectors.sources.mysql.source import MysqlSource
 from connectors.sources.problems import AlteredError
-from tests.support.mysql import COMMAND, MysqlDatabase, mysql_server, only_mariadb
+from tests.support.mysql import COMMAND, MysqlDatabase, mysql_server, only_mariadb, only_mysql
 from tests.support.servers import wait_until
 
 TEXTS = ["''", "'a'", "'B'", "'c d'", "'é'", "'it''s'", r"'\\'", "'%'", "'z|y'", r"'\0a'"]
@@ -219,4 +220,39 @@ def test_a_read_waits_for_a_logged_commit_to_its_own_table_and_for_no_other(monk
                     reading.reader.begin(reading.version("other"), give_up)
                 finally:
                     db("SET GLOBAL rpl_semi_sync_master_enabled = OFF")
+            assert len(next(reading.chunks(version, 1 << 20))[1]) == count
+
+
+@only_mysql
+def test_a_read_waits_for_a_logged_commit_though_another_joins_it_and_for_an_xa_commit(monkeypatch):
+    monkeypatch.setattr("connectors.sources.mysql.low_watermark._PAUSES", [0])
+
+    def log(connection, statement):
+        logged = db("SHOW BINARY LOG STATUS")
+        pool.submit(connection.query, statement)
+        wait_until(lambda: db("SHOW BINARY LOG STATUS") != logged)
+
+    def join_then_give_up(reason):
+        if reasons:
+            raise TimeoutError(reason)
+        reasons.append(reason)
+        log(second, "INSERT INTO other VALUES (1)")
+
+    with mysql_server() as server, MysqlDatabase(server) as db, closing(Reading(db)) as reading:
+        db("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+        db("CREATE TABLE t(k int PRIMARY KEY); CREATE TABLE other LIKE t; CREATE TABLE idle LIKE t")
+        db("SET GLOBAL rpl_semi_sync_source_timeout = 600000")
+        version, reasons = reading.version(), []
+        for count, statement in enumerate(["INSERT INTO t VALUES (1)", "XA COMMIT 'x'"], 1):
+            if "XA" in statement:
+                db("XA START 'x'; INSERT INTO t VALUES (2); XA END 'x'; XA PREPARE 'x'")
+            db("SET GLOBAL rpl_semi_sync_source_enabled = ON")
+            with db.connect() as first, db.connect() as second, ThreadPoolExecutor() as pool:
+                try:
+                    log(first, statement)
+                    with pytest.raises((TimeoutError, TransientError), match=r"not yet visible|could not lock"):
+                        reading.reader.begin(version, join_then_give_up)
+                    reading.reader.begin(reading.version("idle"), join_then_give_up)
+                finally:
+                    db("SET GLOBAL rpl_semi_sync_source_enabled = OFF")
             assert len(next(reading.chunks(version, 1 << 20))[1]) == count
