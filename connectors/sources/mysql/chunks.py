@@ -150,8 +150,7 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         if self._replica:
             goal = self._goal(self._replica, dataset, start)
             self._replica.wait_for(goal, connection, lambda _: self._require_not_cancelled())
-        consistent_snapshot.begin(connection)
-        connection.run(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")
+        consistent_snapshot.hold(self._pool.server, dataset, connection, self._require_not_cancelled)
 
     def _goal(self, replica: Replica, dataset: Dataset, start: Position) -> str:
         """All that the source has when we first ask, which includes the start, and the DDL that made this version."""
@@ -180,7 +179,6 @@ class MysqlChunkReader(Cancellable, ChunkReader):
 
         with self._session(self._pool, version) as connection:
             self._take_snapshot(connection, dataset, start.position)
-            consistent_snapshot.lock_unless_innodb(server, dataset, connection)
             # Only now, so that it also follows any DDL that the rows reflect.
             position, time = self._binlog.end(), now(self._binlog.server)
             queries = selections(live_columns(server, dataset))

@@ -1,7 +1,7 @@
 """A connection that sees one table as it was at one binlog position."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from connectors.errors import TransientError
@@ -14,6 +14,7 @@ from connectors.sources.mysql.connection import (
     MysqlConnection,
     MysqlServer,
     ServerError,
+    ignoring,
     quoted,
 )
 from connectors.sources.mysql.positions import position_of
@@ -21,6 +22,8 @@ from connectors.types.batch import Position
 
 _TRIES = 5
 _WRITE_LOCK_WAIT = 1
+_LONGEST_QUEUE = 60
+"""Seconds that a chunk waits for its read lock."""
 _LONGEST_LOCK = 10
 """Seconds after which the server ends a brief lock itself, should we freeze or be cut off while we hold it."""
 _ENGINE = "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
@@ -31,15 +34,37 @@ def begin(connection: MysqlConnection) -> None:
     connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
 
-def lock_unless_innodb(server: MysqlServer, dataset: Dataset, connection: MysqlConnection) -> None:
-    """Other engines have no snapshots. Their writers log each statement's rows before they unlock the table.
+def hold(server: MysqlServer, dataset: Dataset, connection: MysqlConnection, check: Callable[[], None]) -> None:
+    """Keep changes and DDL out of the connection's sight: by a snapshot, or in an engine that has none by a read lock.
 
-    The server is asked, since a replica's table may have another engine than the source's.
+    The writers of those engines log each statement's rows before they unlock the table. `check` may end a wait.
     """
-    for (engine,) in connection.run(_ENGINE, [dataset.namespace, dataset.table]):
-        if engine != "InnoDB":
+    engine = dataset.detail["engine"]
+    while True:
+        if engine == "InnoDB":
+            begin(connection)
+            connection.run(f"SELECT 1 FROM {quoted(dataset.namespace, dataset.table)} LIMIT 0")
+        else:
             # LOCAL is a query's own lock, which waits for no open transaction. Under it, Aria would show later inserts.
-            lock(server, dataset, connection, "READ" if engine == "Aria" else "READ LOCAL", LOCK_WAIT)
+            _lock_in_turn(server, dataset, connection, "READ" if engine == "Aria" else "READ LOCAL", check)
+        # It may have been altered, or have another engine on a replica.
+        [(live,)] = connection.run(_ENGINE, [dataset.namespace, dataset.table])
+        if live == engine:
+            return
+        connection.run("ROLLBACK")
+        connection.run("UNLOCK TABLES")
+        engine = live
+
+
+def _lock_in_turn(
+    server: MysqlServer, dataset: Dataset, connection: MysqlConnection, mode: str, check: Callable[[], None]
+) -> None:
+    """It queues behind any writers, who may be waiting for another of our chunks to end."""
+    for _ in range(_LONGEST_QUEUE // LOCK_WAIT):
+        with ignoring(*LOCKED):
+            return lock(server, dataset, connection, mode, LOCK_WAIT)
+        check()
+    return lock(server, dataset, connection, mode, LOCK_WAIT)
 
 
 def locks_innodb(binlog: Binlog) -> bool:

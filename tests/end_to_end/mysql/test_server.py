@@ -92,7 +92,7 @@ def test_a_long_query_holds_up_neither_the_load_nor_writers(pipeline):
     assert pipeline.rows() == [(1, "a"), (2, "b")]
 
 
-@pytest.mark.parametrize(("key", "locking"), [("", "begin_at_position"), ("PRIMARY KEY", "lock_unless_innodb")])
+@pytest.mark.parametrize(("key", "locking"), [("", "begin_at_position"), ("PRIMARY KEY", "hold")])
 def test_a_load_that_stalls_lets_go_of_its_lock_and_is_done_again(pipeline, monkeypatch, key, locking):
     db, waits = pipeline.db, []
     db(f"CREATE TABLE t(id int {key}) ENGINE = MyISAM; INSERT INTO t VALUES (1); SET lock_wait_timeout = 20")

@@ -16,6 +16,7 @@ from tests.support.servers import wait_until
 
 TEXTS = ["''", "'a'", "'B'", "'c d'", "'é'", "'it''s'", r"'\\'", "'%'", "'z|y'", r"'\0a'"]
 MOMENTS = ["'0000-00-00'", "'1999-12-31 23:59:59.5'", "'2020-02-28'", "'2020-03-01'", "'2037-01-01'"]
+IS_WAITING = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for table%'"
 KEYS = {
     "bigint": [-(2**63), -1, 0, 1, 2, 3, 2**53, 2**53 + 1, 2**63 - 1],
     "bigint unsigned": [0, 2**63, 2**64 - 2, 2**64 - 1],
@@ -184,15 +185,30 @@ def test_a_chunk_of_a_table_with_no_snapshots_has_what_was_logged_before_it_and_
     part = reader.next_range(version, None, None, 1 << 20)
     # The row is visible at once, so the log must not wait for the transaction.
     db("BEGIN; INSERT INTO other VALUES (1); INSERT INTO t VALUES (2)")
-    is_waiting = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for table%'"
     with db.connect() as writer, ThreadPoolExecutor() as pool:
         with reader.read_range(version, start, part) as chunk:
             late = pool.submit(writer.query, "INSERT INTO t VALUES (3)")
-            wait_until(lambda: late.done() or db(is_waiting))
+            wait_until(lambda: late.done() or db(IS_WAITING))
             assert (keys_in(chunk.rows), chunk.position > start.position) == ([("1",), ("2",)], True)
         late.result()
     db("ROLLBACK")
     assert [keys for _, keys in reading.chunks(version, 1)] == [[("1",)], [("2",)], [("3",)]]
+
+
+def test_a_chunk_outwaits_a_writer_that_another_chunk_holds_up(reading, monkeypatch):
+    db, reader = reading.db, reading.reader
+    db("CREATE TABLE t(k int PRIMARY KEY) ENGINE = MyISAM; INSERT INTO t VALUES (1)")
+    version, timeouts = reading.version(), []
+    start, part = reader.begin(version, print), reader.next_range(version, None, None, 1 << 20)
+    monkeypatch.setattr("connectors.sources.mysql.consistent_snapshot.LOCK_WAIT", 1)
+    with db.connect() as writer, ThreadPoolExecutor() as pool:
+        with reader.read_range(version, start, part):
+            pool.submit(writer.query, "UPDATE t SET k = 2")
+            wait_until(lambda: db(IS_WAITING))
+            monkeypatch.setattr(reader, "_require_not_cancelled", lambda: timeouts.append(None))
+            cut = pool.submit(reader.next_range, version, None, None, 1 << 20)
+            wait_until(lambda: len(timeouts) > 1 or cut.done())
+        assert cut.result() == part
 
 
 @only_mariadb
