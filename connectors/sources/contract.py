@@ -11,7 +11,7 @@ from connectors.sources.bounds import Region
 from connectors.sources.cursors import CursorFloor
 from connectors.sources.dataset_facts import DisplayFacts, LogOnlyFacts, ProvenanceFacts, UnloggedChangeFacts
 from connectors.sql.quoting import qualified_name
-from connectors.types.schema import Schema
+from connectors.types.schema import Column, Schema
 
 
 class Dataset(DisplayFacts, ProvenanceFacts, LogOnlyFacts, UnloggedChangeFacts, frozen=True):
@@ -54,6 +54,8 @@ class SchemaVersion(BaseModel, frozen=True):
     """A range of a read need give only the rows that are in one of these. By default, that is all."""
     floor: CursorFloor | None = Field(default=None, exclude=True)
     """A read from `Readable.snapshot` need give only these rows. If it gives all, that only costs more."""
+    counter: Column | None = Field(default=None, exclude=True)
+    """A cursor that is an integer. A `KeyRangeReader` notes how far it has come when a read begins."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from connectors.types.schema import Column
 
 CursorKind = Literal["timestamp", "timestamptz", "date", "integer", "rowversion"]
+HIGHEST_KEPT = 1000
+"""How many of a cursor's highest distinct values are looked at."""
 _TIMES: dict[str, CursorKind] = {"timestamp": "timestamp", "timestamptz": "timestamptz", "date": "date"}
 
 

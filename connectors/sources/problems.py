@@ -13,6 +13,14 @@ def altered(dataset: str) -> AlteredError:
     return AlteredError(f"{dataset} was altered or rewritten while it was being read.", "Try again.")
 
 
+class ReorderedError(AlteredError):
+    """A key is no longer in the order that a read's ranges were cut by, so the read must begin again."""
+
+
+def reordered(dataset: str) -> ReorderedError:
+    return ReorderedError(f"The key of {dataset} was given another order while it was being read.", "Try again.")
+
+
 def cannot_stream(connection: str, cause: str, remedy: str) -> LakehouseError:
     return LakehouseError(f"{connection} cannot stream changes: {cause}", remedy)
 

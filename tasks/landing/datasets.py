@@ -1,9 +1,10 @@
 from collections.abc import Callable, Collection, Mapping
 
 from connectors.errors import LakehouseError, Problem, explain
-from connectors.sources.capabilities.chunks import ChunkedLog
+from connectors.sources.capabilities.chunks import ChunkedLog, KeyRangeReader
 from connectors.sources.capabilities.read import Snapshot, Waiting
 from connectors.sources.contract import Dataset
+from tasks.landing.chunks.ranged import RangedLoads
 from tasks.landing.chunks.reads import ChunkedReads
 from tasks.landing.load_queue import LoadQueue
 from tasks.landing.loads import LoadRun
@@ -23,7 +24,15 @@ _RUNS_AT_ONCE = 2
 class Datasets:
     """All of a landing task's datasets, one for each state in the record builder, and the runs that load them."""
 
-    def __init__(self, task: Task, builder: RecordBuilder, goal: Goal, chunked_log: ChunkedLog | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        builder: RecordBuilder,
+        goal: Goal,
+        chunked_log: ChunkedLog | None = None,
+        ranges: KeyRangeReader | None = None,
+    ) -> None:
+        """`ranges` is for a task that has no log."""
         self.queue = LoadQueue(task)
         self.keyring = task.onboarding.keyring
         self._task = task
@@ -33,7 +42,9 @@ class Datasets:
         settings = task.onboarding.settings
         self._pacer = Pacer(settings.load_workers, settings.chunk_size, settings.load_rate)
         self._chunked_log = chunked_log
-        self.reads = ChunkedReads(chunked_log, task, builder, self._pacer, self._executor) if chunked_log else None
+        reader = chunked_log.chunk_reader() if chunked_log else ranges
+        self.reads = ChunkedReads(reader, task, builder, self._pacer, self._executor) if reader else None
+        self._ranged = RangedLoads(ranges, task, builder, self._pacer) if ranges else None
         self._tracked: dict[str, TrackedDataset] = {}
         self._capture_problems: dict[str, Problem] = {}
         """Tables that the log could not be made to carry, or to stop carrying, so not all of them are tracked."""
@@ -62,6 +73,8 @@ class Datasets:
             if name not in served and name in selection.datasets and self._task.method == "cdc"
         ]
         self._track(selection, {*served, *leaving})
+        if self._ranged:
+            self._ranged.expire()
         self._capture_problems = {name: explain(error) for name, error in uncaptured.items()}
         needs_watermark = []
         for name in leaving:
@@ -79,7 +92,9 @@ class Datasets:
     def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
         self._runs = [run for run in self._runs if run.is_running]
         due = [each for each in self._loadable() if each.load_failure is None or each.load_failure.is_due]
-        if self.reads:
+        if self.reads and self._ranged:
+            due = self._start_in_ranges(self.reads, self._ranged, due)
+        elif self.reads:
             # A chunk is in the latest schema version, so it must come after all the changes in older ones.
             self.reads.start_loads([each for each in due if each.reads_in_chunks and not each.state.settles_at])
             for dataset in (each for each in self._lacking_keys() if not each.state.settles_at):
@@ -123,6 +138,18 @@ class Datasets:
             run.cancel()
         if self.reads:
             self.reads.close()
+
+    def _start_in_ranges(
+        self, reads: ChunkedReads, ranged: RangedLoads, due: list[TrackedDataset]
+    ) -> list[TrackedDataset]:
+        """Gives the others."""
+        chosen = {each.name: each for each in ranged.choose(due)}
+        whole = {name: each for name, each in chosen.items() if each.state.read and each.state.read.has_all_ranges}
+        self._loading |= whole
+        for dataset in whole.values():
+            ranged.finish(dataset)
+        reads.start_loads([each for name, each in chosen.items() if name not in whole])
+        return [each for each in due if each.name not in chosen]
 
     def _report_of(self, dataset: TrackedDataset) -> DatasetReport | None:
         # One that has left CDC is out of the records at once, and is tracked until the next poll.
@@ -169,4 +196,5 @@ class Datasets:
             return False
         if self._goal != Goal.FOLLOW and dataset.load_failure and dataset.load_failure.is_final:
             return False
-        return not (dataset.state.load_request == RUN_ONCE and self.queue.is_backed_up(dataset.name, self.builder.log))
+        is_new_run = dataset.state.load_request == RUN_ONCE and not dataset.state.read
+        return not (is_new_run and self.queue.is_backed_up(dataset.name, self.builder.log))

@@ -41,8 +41,13 @@ class LoadQueue:
         report = self._storage_report()
         if report.stopped and not report.problem_of(dataset):
             return False
-        step = record.steps.get(dataset) if (record := log.find(head)) else None
-        return bool(step and step.previous and not self.is_stored(dataset, (epoch, step.previous)))
+        loads = 0
+        # A held step has only chunks of a load.
+        while head and not self.is_stored(dataset, (epoch, head)) and (step := log.link(head, dataset)):
+            loads, head = loads + (not step.held), step.previous
+            if loads == _MOST_WAITING:
+                return True
+        return False
 
     def add(self, dataset: str, load: ApplyPosition) -> None:
         self._waiting[dataset] = [*self._waiting.get(dataset, ()), load][-_MOST_WAITING:]

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from connectors.errors import LakehouseError
-from connectors.sources.capabilities.chunks import ChunkedLog
+from connectors.sources.capabilities.chunks import ChunkedLog, RangeReadable
 from connectors.sources.capabilities.read import Readable, Snapshot, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Source
@@ -48,7 +48,9 @@ class _Landing:
         # Another process may have written the last ones.
         control.pair.announce_record()
         self._log = log = log_of(source) if task.method == "cdc" else None
-        self._datasets = Datasets(task, self._builder, control.goal, log if isinstance(log, ChunkedLog) else None)
+        ranges = source.range_reader() if log is None and isinstance(source, RangeReadable) else None
+        chunked_log = log if isinstance(log, ChunkedLog) else None
+        self._datasets = Datasets(task, self._builder, control.goal, chunked_log, ranges)
         self._poller = Poller(task, zone, source, self._datasets, report)
         self._follower = Follower(log, self._datasets, control, report) if log else None
         self._written_at = time.monotonic()
@@ -58,7 +60,8 @@ class _Landing:
     def run(self) -> None:
         self._poll()
         if self._control.goal == Goal.ONCE and self._follower is None:
-            for name in self._builder.states:
+            # A read that an earlier run left unfinished is this run's.
+            for name in [name for name, state in self._builder.states.items() if not state.read]:
                 self._datasets[name].request_load(RUN_ONCE)
         goal = self._follower.emit_watermark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
@@ -97,7 +100,7 @@ class _Landing:
             follower.settle()
         else:
             self._control.stop.wait(_IDLE_WAIT if self._datasets.is_settled() else _BUSY_WAIT)
-            if self._poller.is_due:
+            if self._poller.is_due or (reads and reads.needs_a_poll):
                 self._poll()
         urgent |= self._datasets.finish_loads() or bool(self._poller.answered_requests)
         if urgent or self._is_record_due():

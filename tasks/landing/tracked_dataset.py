@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Set
 
-from connectors.errors import LakehouseError, Problem, explain
+from connectors.errors import LakehouseError, Problem, explain, is_transient
 from connectors.logs import logger
 from connectors.object_store.store import MissingObjectError
 from connectors.retry import Failure, failed
 from connectors.sources.capabilities.chunks import ChunkedLog
 from connectors.sources.contract import Dataset, SchemaVersion
+from connectors.sources.problems import ReorderedError
 from connectors.types.schema import Schema
 from tasks.landing import transitions
 from tasks.landing.alterations import response_to_ddl
@@ -47,7 +48,7 @@ class TrackedDataset:
         """A fault in the source's catalog or the settings, which each poll looks at again."""
         self.load_failure: Failure | None = None
         self.attempt: LoadAttempt | None = None
-        """Its load in one snapshot. One in chunks is in its state."""
+        """Its load in one snapshot, or the end of one in ranges. One in chunks is in its state."""
         self.key_requests: dict[str, ReloadRequest] = {}
         """The requests for a read of some keys, by their own key in the landing zone."""
         self.key_failure: Failure | None = None
@@ -161,14 +162,14 @@ class TrackedDataset:
             self._builder.apply(self.name, transitions.accept_gap, now())
         elif request.load_under_way == "restart":
             self.restart_load(load)
-        elif not (request.load_under_way == "accept" and is_loading_all and self.reads_in_chunks):
+        elif not (request.load_under_way == "accept" and is_loading_all and (self.reads_in_chunks or state.read)):
             self.request_load(load)
         return True
 
     def fail_load(self, error: Exception) -> None:
         self.load_failure = failed(error, self.load_failure)
         logger.warning(self.load_failure.problem.cause, dataset=self.name, remedy=self.load_failure.problem.remedy)
-        if isinstance(error, MissingObjectError):
+        if isinstance(error, MissingObjectError | ReorderedError):
             self._builder.apply(self.name, transitions.abandon_read)
 
     def end_read(self, ending: ReadEnded) -> None:
@@ -196,8 +197,9 @@ class TrackedDataset:
     def begin_load(self) -> LoadAttempt:
         state = self.state
         assert self.schema_version and state.load_request
-        since, request = self._builder.next_number, state.load_request
-        read = plan_cursor_read(self.selected, self.schema_version, state.cursor, now(), is_routine=request.is_routine)
+        since, request = self._builder.next_number, state.read.request if state.read else state.load_request
+        is_routine = request.is_routine and not state.read
+        read = plan_cursor_read(self.selected, self.schema_version, state.cursor, now(), is_routine=is_routine)
         version = self.schema_version.model_copy(update={"floor": read.floor}) if read else self.schema_version
         self.attempt = LoadAttempt(self.name, state.epoch, version, request, since, read)
         return self.attempt
@@ -210,13 +212,17 @@ class TrackedDataset:
         if isinstance(error := attempt.outcome.exception(), Exception):
             self.attempt = None
             self.fail_load(error)
+            if not is_transient(error):
+                # The same chunks would fail again, even once the source's rows are mended.
+                self._builder.apply(self.name, transitions.abandon_read)
             return False
         loaded = attempt.outcome.result()
         if (loaded.position or 0) > (self._builder.position or 0):
             return False
         self.attempt = None
         # A load in an outdated schema is dropped, since changes from before it may already be in the later one.
-        if loaded.columns == landed_schema(self.state.schema_versions[-1]):
+        is_abandoned = loaded.began is not None and self.state.read is None
+        if loaded.columns == landed_schema(self.state.schema_versions[-1]) and not is_abandoned:
             self._land(attempt, loaded)
         return True
 
@@ -289,6 +295,9 @@ class TrackedDataset:
         else:
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
             request = LoadRequest(reason="the schema changed") if has_other_columns else None
+            if old.dataset.layout.key_ids != new.dataset.layout.key_ids:
+                # Its ranges were of the source's key, even if the settings name another.
+                self._builder.apply(self.name, transitions.abandon_read)
         if request and request.parts is None:
             reached = before.alteration.columns if before.alteration else landed_schema(old)
             holds = not takes_changes(reached, landed_schema(new))
@@ -336,7 +345,8 @@ class TrackedDataset:
 
     def _land(self, attempt: LoadAttempt, loaded: Loaded) -> None:
         self._builder.add(self.name, loaded.model_copy(update={"first": self.state.loaded_at is None}))
-        self._builder.apply(self.name, transitions.finish_load, loaded, now(), attempt.unanswered_by(loaded))
+        unanswered = self.state.read.unanswered if self.state.read else attempt.unanswered_by(loaded)
+        self._builder.apply(self.name, transitions.finish_load, loaded, now(), unanswered)
         self._builder.apply(self.name, transitions.move_cursor, attempt.cursor_after)
         self._note_load(attempt.request, attempt.rows)
 

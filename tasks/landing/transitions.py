@@ -60,7 +60,8 @@ def land_chunk(
     """One more chunk is on record."""
     assert state.read
     rows = state.read.rows + sum(file.rows for file in chunk.files)
-    begun = {"position": start.position, "time": start.time}
+    begun = {"position": start.position, "time": start.time, "counter": start.counter}
+    begun["last_time"] = max(state.read.last_time, chunk.time)
     come = {"chunks": state.read.chunks + 1, "rows": rows, "resume_token": resume_token, "share": share}
     return replace(state, read=state.read.model_copy(update=begun | come))
 
@@ -83,7 +84,7 @@ def abandon_read(state: DatasetState) -> DatasetState:
 
 def finish_load(state: DatasetState, loaded: Loaded, now: int, unanswered: LoadRequest | None) -> DatasetState:
     """A load has landed. `now` is by our own clock, since that is the one that the schedule is read by."""
-    return replace(state, load_request=unanswered, loaded_at=now, read_at=loaded.time)
+    return replace(state, load_request=unanswered, read=None, loaded_at=now, read_at=loaded.read_at)
 
 
 def move_cursor(state: DatasetState, cursor: CursorState | None) -> DatasetState:

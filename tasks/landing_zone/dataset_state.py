@@ -88,6 +88,10 @@ class ReadProgress(BaseModel, frozen=True):
     request: LoadRequest
     position: int = 0
     time: int = 0
+    last_time: int = 0
+    """The latest of its chunks' times."""
+    counter: tuple[str, int] | None = None
+    """As in `ReadStart`."""
     chunks: int = 0
     rows: int = 0
     share: float = 0.0
@@ -133,7 +137,7 @@ class DatasetState:
     loaded_at: int | None = None
     """When the last load landed. Like the other times, in microseconds since 1970."""
     read_at: int | None = None
-    """The time of the last load's snapshot."""
+    """The time of the last load's snapshot, or its start if it had several."""
     cursor: CursorState | None = None
     resumed_at: int | None = None
     """When a person last let it go on past a gap that no reload can fill."""

@@ -115,6 +115,13 @@ class Loaded(BaseModel, frozen=True):
     """Whether it is partial because it has only the rows from a cursor's floor on."""
     replays: bool = False
     """Whether it has no rows, since the log is about to bring all that there are."""
+    began: int | None = None
+    """If it was read in ranges: before the first. `time` is then that of the last, and each row has its own."""
+
+    @property
+    def read_at(self) -> int:
+        """It has all that the source committed before this."""
+        return self.time if self.began is None else self.began
 
 
 class ChunkRead(BaseModel, frozen=True):

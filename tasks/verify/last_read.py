@@ -20,7 +20,10 @@ class BehindError(Exception):
 def compare_with_last_read(lake: LakeSide, selected: SelectedDataset) -> Finding | None:
     """None if the landing zone has no read with the table's columns."""
     head = lake.log.refresh().heads.get(selected.name, START)
-    load = read_step(lake.log, head[1], selected.name).step.load if head != START else None
+    step = read_step(lake.log, head[1], selected.name).step if head != START else None
+    if step and step.held:
+        raise TransientError(f"{selected.name} keeps being reloaded.", "Verify it again later.")
+    load = step.load if step else None
     if load and load.by_cursor:
         # Rows that were deleted wait for the next whole read, and only that can be compared with.
         raise BehindError

@@ -27,6 +27,8 @@ class ReadStart:
     """Every chunk sees all the changes to the dataset that committed before this, and the log brings all the others."""
     time: int
     """By the source's clock, in microseconds since 1970."""
+    counter: tuple[str, int] | None = None
+    """If the schema version names a counter: its id, and the lowest of the `HIGHEST_KEPT` highest values it has now."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class OpenChunk:
     """How many bytes the source has sent for it so far."""
 
 
-class ChunkReader(Protocol):
+class ChunkSource(Protocol):
     """A reader of chunks, which threads share. It holds no snapshot or lock between them.
 
     Each method raises `AlteredError` if the table no longer fits the schema version. The read then goes on, from the
@@ -77,15 +79,38 @@ class ChunkReader(Protocol):
     def read_range(self, version: SchemaVersion, start: ReadStart, part: Range) -> AbstractContextManager[OpenChunk]:
         """`version` may want fewer columns than the dataset has."""
 
+    def cancel(self) -> None:
+        """Make calls in other threads end soon, with an error."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class ChunkReader(ChunkSource, Protocol):
+    """A reader whose chunks are joined to a log."""
+
     def read_keys(
         self, version: SchemaVersion, start: ReadStart, keys: Sequence[pa.Array]
     ) -> AbstractContextManager[OpenChunk]:
         """The rows that have these keys, given as `Rows.identity` gives them. A collation may match others too."""
 
-    def cancel(self) -> None:
-        """Make calls in other threads end soon, with an error."""
 
-    def close(self) -> None: ...
+class KeyRangeReader(ChunkSource, Protocol):
+    """A reader that needs no log, and so gives 0 for each position. Each key is in exactly one of a read's ranges.
+
+    `next_range` raises `ReorderedError` if the key no longer has the order that the resume token was made in.
+    """
+
+    def larger_than(self, size: int, datasets: Sequence[Dataset]) -> list[Dataset]:
+        """Those that it reads well, and that have more than this many bytes by the source's estimate."""
+
+
+@runtime_checkable
+class RangeReadable(Protocol):
+    """A source that can read a table in ranges of its key, so that a reload with no log can resume."""
+
+    def range_reader(self) -> KeyRangeReader:
+        """It connects only when it is first used."""
 
 
 @runtime_checkable

@@ -145,6 +145,9 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         self._pool.close()
         self._primary.close()
 
+    def _high_watermark(self) -> Position:
+        return self._binlog.end()
+
     def _take_snapshot(self, connection: MysqlConnection, dataset: Dataset, start: Position) -> None:
         """It also keeps DDL from the table until it ends, as any query does."""
         if self._replica:
@@ -180,7 +183,7 @@ class MysqlChunkReader(Cancellable, ChunkReader):
         with self._session(self._pool, version) as connection:
             self._take_snapshot(connection, dataset, start.position)
             # Only now, so that it also follows any DDL that the rows reflect.
-            position, time = self._binlog.end(), now(self._binlog.server)
+            position, time = self._high_watermark(), now(self._binlog.server)
             queries = selections(live_columns(server, dataset))
             connection.run("SET character_set_results = NULL")
             try:

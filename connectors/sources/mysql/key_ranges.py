@@ -39,6 +39,9 @@ class KeyRange(BaseModel, frozen=True):
     partitions: tuple[str, ...] | None = None
     """Of a scope: the only ones that it reads, if not all."""
 
+    def is_in(self, order: KeyOrder) -> bool:
+        return self.order == _signature(order)
+
     def rows_of(self, dataset: Dataset, columns: Mapping[str, MysqlColumn], live: KeyOrder, within: str) -> str:
         """What follows FROM. `within` is a condition that the rows must meet too."""
         live, within = live._replace(partitions=self.partitions), "FALSE" if self.partitions == () else within
@@ -76,7 +79,7 @@ def first_token(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, 
 def cut(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, rest: KeyRange, size: int) -> Range:
     """The first `size` bytes or so of what is left."""
     # If the index has another order by now, only one pass over the table can find the rest in the former one.
-    if rest.order != _signature(order):
+    if not rest.is_in(order):
         return Range(rest.model_dump_json(), None, 1.0)
     total, rows = _size(connection, dataset)
     row_bytes = max(total // rows if rows else 0, _LEAST_ROW_BYTES + _LEAST_CELL_BYTES * len(dataset.layout.columns))

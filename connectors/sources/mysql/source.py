@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from connectors.errors import LakehouseError, require_all
-from connectors.sources.capabilities.chunks import ChunkedLog
+from connectors.sources.capabilities.chunks import ChunkedLog, RangeReadable
 from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, ReplicaReading, SnapshotLog, Waiting
@@ -16,6 +16,7 @@ from connectors.sources.mysql.catalog import MysqlCatalog, may_read
 from connectors.sources.mysql.chunks import MysqlChunkReader
 from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.datasets import LOGGED_ENGINES
+from connectors.sources.mysql.key_range_reader import MysqlKeyRangeReader
 from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.snapshot import MysqlSnapshot
@@ -25,7 +26,16 @@ from connectors.types.batch import Position
 
 
 class MysqlSource(
-    Source, Readable, ReplicaReading, Queryable, Streamable, ChangeLog, SnapshotLog, ChunkedLog, CapturingLog
+    Source,
+    Readable,
+    RangeReadable,
+    ReplicaReading,
+    Queryable,
+    Streamable,
+    ChangeLog,
+    SnapshotLog,
+    ChunkedLog,
+    CapturingLog,
 ):
     """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
 
@@ -61,6 +71,9 @@ class MysqlSource(
 
     def snapshot(self) -> MysqlSnapshot:
         return MysqlSnapshot(self._catalog, has_position=False, replica=self._replica)
+
+    def range_reader(self) -> MysqlKeyRangeReader:
+        return MysqlKeyRangeReader(self._catalog, self._replica)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.mysql.session import MysqlSession

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from connectors.errors import LakehouseError
+from connectors.sources.capabilities.chunks import KeyRangeReader, RangeReadable
 from connectors.sources.capabilities.compute import Computing
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, ReplicaReading, Snapshot
@@ -20,7 +21,7 @@ from connectors.types.batch import Rows
 from connectors.types.schema import Schema
 
 
-class PostgresSource(Source, Readable, ReplicaReading, Streamable, Queryable, Computing):
+class PostgresSource(Source, Readable, RangeReadable, ReplicaReading, Streamable, Queryable, Computing):
     """One PostgreSQL database."""
 
     def __init__(self, context: SourceContext) -> None:
@@ -66,6 +67,11 @@ class PostgresSource(Source, Readable, ReplicaReading, Streamable, Queryable, Co
         from connectors.sources.postgres.standby_snapshots import ReplicaSnapshot
 
         return ReplicaSnapshot(self._rows) if self._rows.is_replica else snapshot_of(self._server)
+
+    def range_reader(self) -> KeyRangeReader:
+        from connectors.sources.postgres.key_range_reader import PostgresKeyRangeReader
+
+        return PostgresKeyRangeReader(self._rows)
 
     def session(self, *, writes: bool) -> Session:
         from connectors.sources.postgres.session import PostgresSession

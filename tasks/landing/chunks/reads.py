@@ -9,13 +9,14 @@ import pyarrow as pa
 from connectors.errors import Problem, is_transient
 from connectors.logs import logger
 from connectors.retry import failed
-from connectors.sources.capabilities.chunks import ChunkedLog, ReadStart
+from connectors.sources.capabilities.chunks import ChunkSource, ReadStart
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import thread_pool
 from tasks.header_columns import KEY
 from tasks.landing import transitions
 from tasks.landing.chunks.resume_tokens import recalled_token
 from tasks.landing.chunks.run import ChunkRun, Shared, new_id
+from tasks.landing.cursors.reads import with_counter
 from tasks.landing.files import Reading, write_changes
 from tasks.landing.pacing import Pacer
 from tasks.landing.partitions import to_read
@@ -57,9 +58,11 @@ class _KeyRead(_Running):
 class ChunkedReads:
     """A landing task's reads in chunks. Only the task's own thread calls it."""
 
-    def __init__(self, log: ChunkedLog, task: Task, builder: RecordBuilder, pacer: Pacer, executor: Executor) -> None:
+    def __init__(
+        self, reader: ChunkSource, task: Task, builder: RecordBuilder, pacer: Pacer, executor: Executor
+    ) -> None:
         workers = task.onboarding.settings.load_workers
-        self._shared = Shared(log.chunk_reader(), pacer, thread_pool("load", workers), executor, 2 * workers)
+        self._shared = Shared(reader, pacer, thread_pool("load", workers), executor, 2 * workers)
         self._keyring = task.onboarding.keyring
         self._zone = task.onboarding.zone()
         self._scratch = task.cache("scratch")
@@ -185,9 +188,9 @@ class ChunkedReads:
             self._builder.apply(dataset.name, transitions.begin_read, new_id(), self._builder.next_number)
         read = dataset.state.read
         assert read
-        start = ReadStart(read.position, read.time) if read.chunks else None
+        start = ReadStart(read.position, read.time, read.counter) if read.chunks else None
         reading = self._reading(dataset, read.since)
-        wanted, parts = to_read(read.request, reading.version)
+        wanted, parts = to_read(read.request, with_counter(dataset.selected, reading.version))
         run = ChunkRun(self._shared, replace(reading, version=wanted), read.id, start, _rows_left(dataset))
         version = dataset.state.schema_versions[-1]
         self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
@@ -226,6 +229,9 @@ class ChunkedReads:
         if not run.is_over:
             return has_added
         del self._loads[dataset.name]
+        if dataset.selected.method != "cdc":
+            # `RangedLoads` ends it, once the chunks are on record.
+            return True
         read = dataset.state.read
         assert read
         # Between two snapshots, an update can move a row to where no range will look. Its change then brings the row,

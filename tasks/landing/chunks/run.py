@@ -13,7 +13,7 @@ from functools import partial
 import pyarrow as pa
 
 from connectors.errors import TransientError
-from connectors.sources.capabilities.chunks import ChunkReader, OpenChunk, Range, ReadStart
+from connectors.sources.capabilities.chunks import ChunkReader, ChunkSource, OpenChunk, Range, ReadStart
 from connectors.sources.capabilities.read import CANCELLED
 from connectors.threads import start_thread
 from tasks.landing.chunks.resume_tokens import stored_token
@@ -31,7 +31,7 @@ _KEYS_AT_ONCE = 5_000
 class Shared:
     """What all of a task's runs use."""
 
-    reader: ChunkReader
+    reader: ChunkSource
     pacer: Pacer
     pool: ThreadPoolExecutor
     executor: Executor
@@ -160,11 +160,11 @@ class ChunkRun:
                 return
 
     def _plan_keys(self, keys: Iterable[pa.Array]) -> None:
-        version = self.reading.version
-        assert self.start
+        reader, version = self.shared.reader, self.reading.version
+        assert self.start and isinstance(reader, ChunkReader)
         for some in _slices(keys):
             parts = decode_key(some, len(version.wanted.key))
-            read = partial(self.shared.reader.read_keys, version, self.start, parts)
+            read = partial(reader.read_keys, version, self.start, parts)
             self._submit(read, self._take_turn(self._allowance), None)
 
     def _take_turn(self, size: int) -> int:
@@ -215,7 +215,9 @@ def _read_chunk(
     """Also gives how many bytes the source sent."""
     on_rows(0)
     with read() as chunk:
-        files = tuple(reading.read_chunk(lambda: chunk.rows, on_rows))
+        # With no log, nothing shows that a row was already so when the read began.
+        dated = reading if chunk.position else replace(reading, time=chunk.time)
+        files = tuple(dated.read_chunk(lambda: chunk.rows, on_rows))
     columns = landed_schema(reading.version)
     entry = ChunkRead(columns=columns, read_id=read_id, files=files, position=chunk.position, time=chunk.time)
     return entry, chunk.received()

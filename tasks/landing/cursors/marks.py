@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from connectors.sources.cursors import CursorKind
 from tasks.landing_zone.cursor_state import HighWaterMark
 
-HIGHEST_KEPT = 1000
-"""How many of a read's highest distinct values are looked at."""
 _MOST_OUTLIERS = 100
 _DAY = 86_400
 _EARLIEST = -2_208_988_800
@@ -44,6 +42,24 @@ def next_mark(
         return _counted(overlap, last, top, values[-1], time)
     seen_at = last.seen_at if last and top == last.highest else time
     return HighWaterMark(highest=top, seen_at=seen_at, floor=max(top - math.ceil(overlap), _EARLIEST))
+
+
+def after_ranges(
+    kind: CursorKind, last: HighWaterMark | None, mark: HighWaterMark | None, began: int, ended: int, floor: int | None
+) -> HighWaterMark | None:
+    """For a read that took from `began` to `ended`. `mark` is what one snapshot at its start would have left.
+
+    Its highest values may be newer than a change to a range that it had already read. `floor` is the lowest of a
+    number's highest values when it began.
+    """
+    if mark is None or (last and mark.highest == last.highest):
+        return mark
+    if kind not in ("integer", "rowversion"):
+        # Instants after the start were left out as being in the future. Local times may not have been.
+        floor = mark.floor - (0 if kind == "timestamptz" else math.ceil((ended - began) / 1e6))
+    elif last and mark.highest > last.highest:
+        floor = mark.floor
+    return None if floor is None else HighWaterMark(highest=mark.highest, seen_at=ended, floor=min(floor, mark.floor))
 
 
 def _counted(overlap: float, last: HighWaterMark | None, top: int, lowest: int, time: int) -> HighWaterMark:

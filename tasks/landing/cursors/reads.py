@@ -7,7 +7,7 @@ from connectors.object_store.store import ObjectStore
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.cursors import CursorFloor, CursorKind
 from tasks.header_columns import lake_names
-from tasks.landing.cursors.marks import default_overlap, next_mark
+from tasks.landing.cursors.marks import after_ranges, default_overlap, next_mark
 from tasks.landing.cursors.values import highest_values, landed_values
 from tasks.landing_zone.cursor_state import CursorState
 from tasks.landing_zone.records import Loaded
@@ -28,14 +28,19 @@ class CursorRead:
     """None if it was for other settings or columns."""
     floor: CursorFloor | None
     """None if the read is whole."""
+    floor_at_start: int | None = None
+    """Of a counter, when a read in ranges began."""
 
     def state_after(self, loaded: Loaded, store: ObjectStore, now: int) -> CursorState:
-        highest = highest_values(landed_values(store, loaded.files, self.lake_name), self.kind, loaded.time)
+        time = loaded.read_at
+        highest = highest_values(landed_values(store, loaded.files, self.lake_name), self.kind, time)
         last = self.last.mark if self.last else None
-        mark = next_mark(self.kind, self.overlap, last, highest, loaded.time, is_whole=self.floor is None)
+        mark = next_mark(self.kind, self.overlap, last, highest, time, is_whole=self.floor is None)
+        if loaded.began is not None:
+            mark = after_ranges(self.kind, last, mark, loaded.began, loaded.time, self.floor_at_start)
         if self.last and self.floor:
             return self.last.model_copy(update={"mark": mark})
-        return CursorState(basis=self.basis, mark=mark, compared_at=now, compared_to=loaded.time)
+        return CursorState(basis=self.basis, mark=mark, compared_at=now, compared_to=time)
 
 
 def plan_cursor_read(
@@ -51,6 +56,12 @@ def plan_cursor_read(
     if is_routine and last and last.mark and not is_full_reload_due(selected, last, now):
         floor = CursorFloor(column=column, kind=kind, number=last.mark.floor)
     return CursorRead(kind, lake_names(wanted)[wanted.names.index(column.name)], overlap, basis, last, floor)
+
+
+def with_counter(selected: SelectedDataset, version: SchemaVersion) -> SchemaVersion:
+    """For a read in ranges."""
+    cursor = cursor_of(selected, version.dataset, version.wanted)
+    return version.model_copy(update={"counter": cursor[0]}) if cursor and cursor[1] == "integer" else version
 
 
 def is_full_reload_due(selected: SelectedDataset, state: CursorState | None, now: int) -> bool:

@@ -7,8 +7,7 @@ import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.object_store.store import ObjectStore
-from connectors.sources.cursors import CursorKind
-from tasks.landing.cursors.marks import HIGHEST_KEPT
+from connectors.sources.cursors import HIGHEST_KEPT, CursorKind
 from tasks.landing_zone.records import LandedFile
 
 

@@ -67,7 +67,8 @@ class BatchTotals:
 
     def with_steps(self, steps: Sequence[RecordedStep]) -> "BatchTotals":
         files, last = [file for each in steps for file in each.step.files], steps[-1]
-        loads = (each.time for each in last.step.entries if isinstance(each, Loaded | ReadEnded) and ends_a_load(each))
+        ends = (each for each in last.step.entries if isinstance(each, Loaded | ReadEnded) and ends_a_load(each))
+        loads = (each.read_at if isinstance(each, Loaded) else each.time for each in ends)
         is_behind = last.step.outdated and not last.step.load
         read_to = self.read_to if is_behind else last.read_to or next(loads, self.read_to)
         return BatchTotals(self.files + len(files), self.size + sum(file.size for file in files), read_to)

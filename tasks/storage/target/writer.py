@@ -294,8 +294,7 @@ class PairWriter:
             self.progress.counts.rows += len(found.missing)
             stand_ins = {name: replace(field, name=name) for name, field in self._old_fields if name in changes}
             kept = found.rows(found.missing, [stand_ins.get(each.name, each) for each in pending.named(names)])
-            stamp = pa.scalar(load.time, arrow_type("timestamptz"))
-            converted = (with_columns(retyped(some, changes), {FROM: pa.repeat(stamp, len(some))}) for some in kept)
+            converted = (_dated(retyped(some, changes), load.time) for some in kept)
         removed = sum(map(len, replaced))
         if len(found.doubled):
             pending.delete(found.in_table(*replaced))
@@ -305,7 +304,9 @@ class PairWriter:
             with_columns(batch, {OPERATION: pc.if_else(found.changed.of(file).holds(positions), "u", "i")})
             for file, positions, batch in rows.chosen(found.new, names)
         )
-        self._add_versions(pending, versions, names)
+        # All at the end of a read in ranges, so that the history shows no part of it without the rest.
+        dated = versions if load.began is None else (_dated(each, load.time) for each in versions)
+        self._add_versions(pending, dated, names)
         self._add_versions(pending, converted, names)
         self.progress.counts.rows += len(found.new) - removed
         if not load.partial:
@@ -361,3 +362,7 @@ class PairWriter:
         if (changes := self.tables.changes) and changes.former.awaits_a_version:
             changes.former.date(pc.min(rows[FROM]).value)
         return numbered(rows, self.progress.sequence - len(rows))
+
+
+def _dated(versions: pa.Table, time: int) -> pa.Table:
+    return with_columns(versions, {FROM: pa.repeat(pa.scalar(time, arrow_type("timestamptz")), len(versions))})
