@@ -4,11 +4,11 @@ import socket
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from connectors.errors import LakehouseError, redact
 from connectors.logs import logger
@@ -43,7 +43,9 @@ class StatusStore:
     def __init__(self, url: str) -> None:
         self._url = sa.make_url(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
-        self._insert: Callable[[sa.Table], Any] = sqlite.insert if self._is_sqlite else postgresql.insert
+        # Only the one in use, since PostgreSQL's is slow to import.
+        dialect = import_module(f"sqlalchemy.dialects.{'sqlite' if self._is_sqlite else 'postgresql'}")
+        self._insert: Callable[[sa.Table], Any] = dialect.insert
         # A prepared statement would stay on a pooler's connection, for its next client.
         for_psycopg = {"connect_timeout": 3, "prepare_threshold": None}
         options = for_psycopg if self._url.get_driver_name() == "psycopg" else {"timeout": 2}

@@ -8,6 +8,7 @@ import typer
 
 from connectors.errors import LakehouseError
 from connectors.sql.dialects import Dialect
+from lakehouse.cli.imports import long_lived, without_pandas
 from lakehouse.cli.options import DEFAULT_FILE, File, project_of
 
 _Format = Literal["table", "csv", "json"]
@@ -23,11 +24,13 @@ def query(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Run SQL over the lake's tables and history views."""
-    from lakehouse.cli.display.query import print_result
-    from lakehouse.query.engine import connect
+    with without_pandas():
+        with long_lived():
+            from lakehouse.cli.display.query import print_result
+            from lakehouse.query.engine import connect
 
-    with connect(project_of(file, needs_onboardings=False), sql, as_of) as connection:
-        print_result(connection, sql, format_)
+        with connect(project_of(file, needs_onboardings=False), sql, as_of) as connection:
+            print_result(connection, sql, format_)
 
 
 def views(dialect: _Dialect = Dialect.DUCKDB, file: File = DEFAULT_FILE) -> None:

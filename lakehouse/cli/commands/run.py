@@ -2,11 +2,13 @@
 
 import itertools
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from connectors.errors import LakehouseError
+from lakehouse.cli.imports import long_lived, without_pandas
 from lakehouse.cli.options import DEFAULT_FILE, Datasets, File, Json, any_project, exit_on, project_of
 from lakehouse.terminal.output import say
 
@@ -20,16 +22,14 @@ def run(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Follow the sources until stopped, run scheduled pipes, and serve the dashboard. Prepares first if that is due."""
-    from lakehouse.daemon.foreground import run_tasks, run_with_progress, stopping_on_signals
-    from tasks.runtime.control import Goal
-
     if once:
-        project = project_of(file)
-        exit_on(run_tasks(project, project.tasks(tasks or []), Goal.ONCE))
+        _run_once(file, tasks or [])
         return
-    from connectors.logs import configure_logs
-    from lakehouse.api.server import serving
-    from lakehouse.daemon.daemon import Daemon
+    with long_lived():
+        from connectors.logs import configure_logs
+        from lakehouse.api.server import serving
+        from lakehouse.daemon.daemon import Daemon
+        from lakehouse.daemon.foreground import run_with_progress, stopping_on_signals
 
     configure_logs()
     daemon = Daemon(file, tasks or [])
@@ -38,6 +38,16 @@ def run(
         run_with_progress(daemon.supervisor, daemon.monitor)
     if daemon.supervisor.has_halted:
         exit_on([("", problem) for problem in daemon.supervisor.task_problems()])
+
+
+@without_pandas()
+def _run_once(file: Path, tasks: list[str]) -> None:
+    with long_lived():
+        from lakehouse.daemon.foreground import run_tasks
+        from tasks.runtime.control import Goal
+
+    project = project_of(file)
+    exit_on(run_tasks(project, project.tasks(tasks), Goal.ONCE))
 
 
 def status(

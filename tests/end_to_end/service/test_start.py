@@ -9,3 +9,11 @@ def test_listing_the_commands_imports_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     heavy = {"duckdb", "fastapi", "numpy", "psycopg", "pyarrow", "pyiceberg", "sqlalchemy", "structlog", "tasks"}
     assert heavy & set(done.stdout.split()) == set()
+
+
+def test_a_run_and_a_query_import_no_pandas(pipeline):
+    pipeline.db("CREATE TABLE t(id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE keyless AS TABLE t")
+    for arguments in (["run", "--once"], ["query", f"FROM {pipeline.namespace}.t"]):
+        done = pipeline.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        assert "pyarrow.lib" in done.stderr
+        assert "pandas.core" not in done.stderr
