@@ -34,8 +34,8 @@ _SCIENTIFIC = r"(?i)^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)e[-+]?[0-9]{1,3}$"
 _DATE = r"[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6})?)?"
 _ZONE = r"(Z|[-+]([01][0-9]|2[0-3])(:?[0-5][0-9])?)"
-_TRUE = pa.array(["t", "true", "True", "1"])
-_BOOLEANS = pa.concat_arrays([_TRUE, pa.array(["f", "false", "False", "0"])])
+_TRUE = ["t", "true", "True", "1"]
+_BOOLEANS = pa.array([*_TRUE, "f", "false", "False", "0"])
 
 
 class Parsed(NamedTuple):
@@ -80,7 +80,7 @@ def parse_text(text: pa.Array, type_: str, *, trusted: bool = False) -> Parsed:
     if digits := decimal_digits(type_):
         values = _decimals(text, *digits, trusted=trusted)
     elif type_ == "boolean":
-        values = null_where(pc.is_in(text, _TRUE), ~mask(pc.is_in(text, _BOOLEANS)))
+        values = pc.less(pc.index_in(text, _BOOLEANS), len(_TRUE))
     elif type_ == "time":
         values = _times(text)
     elif type_ == "uuid":
@@ -101,6 +101,9 @@ def parse_text(text: pa.Array, type_: str, *, trusted: bool = False) -> Parsed:
 
 def _as_utf8(raw: pa.Array) -> tuple[pa.Array, Mask | None]:
     """Text, and where it is not UTF-8. There, odd bytes and backslashes are spelt as escapes."""
+    # Arrow validates each value by itself, which takes many times as long as one pass over their bytes.
+    if raw.type == pa.binary() and text_parts(raw)[1].max(initial=0) < 0x80:
+        return raw.view(pa.string()), None
     try:
         return raw.cast(pa.string()), None
     except pa.ArrowInvalid:

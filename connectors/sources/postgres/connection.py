@@ -4,7 +4,7 @@ A pooler lends the same server session to the application between our transactio
 query runs in a transaction, and no setting or prepared statement outlives it.
 """
 
-import selectors
+import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -116,15 +116,15 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
 
     def await_input(self, waiting: Callable[[], None] = lambda: None) -> None:
         """Take in what the server sends next. `waiting` is called each second until it does."""
-        with selectors.PollSelector() as selector:
-            selector.register(self.pgconn.socket, selectors.EVENT_READ)
-            heard_at = time.monotonic()
-            while not selector.select(1):
-                waiting()
-                if time.monotonic() - heard_at > SILENCE_LIMIT:
-                    if not self.is_working() and not selector.select(1):
-                        raise gone_silent()
-                    heard_at = time.monotonic()
+        socket = select.poll()
+        socket.register(self.pgconn.socket, select.POLLIN)
+        heard_at = time.monotonic()
+        while not socket.poll(1000):
+            waiting()
+            if time.monotonic() - heard_at > SILENCE_LIMIT:
+                if not self.is_working() and not socket.poll(1000):
+                    raise gone_silent()
+                heard_at = time.monotonic()
         self.pgconn.consume_input()
 
     def is_working(self) -> bool:

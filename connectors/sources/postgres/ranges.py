@@ -6,6 +6,7 @@ snapshot of its table.
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
@@ -90,6 +91,9 @@ def plan_range(token: ResumeToken, heaps: Sequence[Heap], size: int, later: int 
     unread = [_unread(token, heap) for heap in heaps]
     page_sizes = [max(heap.size / max(heap.pages, 1), 1) for heap in heaps]
     left = later_size + sum((each.end - each.first) * cost for each, cost in zip(unread, page_sizes, strict=True))
+    if left > size:
+        # Ranges of one size end together, where a short last one would leave its worker idle. The page is for rounding.
+        size = min(size, math.ceil(left / math.ceil(left / size) + max(page_sizes, default=0)))
     taken: list[Pages] = []
     used, rest = 0.0, None if later is None else Pages(later, 0, 0, 0)
     for heap, pages, cost in zip(heaps, unread, page_sizes, strict=True):

@@ -30,6 +30,15 @@ def test_every_page_is_in_one_range_and_the_share_follows_the_bytes():
     assert ranges == [([(1, 0, 4)], 0.4), ([(1, 4, 6), (2, 0, 2)], 0.8), ([(2, 2, 4)], 1)]
 
 
+def test_the_last_range_is_about_as_large_as_the_others():
+    token, sizes = None, []
+    while token or not sizes:
+        [(_, first, end)], token, _ = plan([heap(1, 3100)], 1000, token)
+        sizes.append(end - first)
+    assert len(sizes) == 4
+    assert min(sizes) > 750
+
+
 def test_toasted_values_count_and_a_range_has_at_least_a_page():
     assert plan([heap(1, 10, toast=90)], 20)[0] == [(1, 0, 2)]
     assert plan([heap(1, 10, toast=90)], 1)[0] == [(1, 0, 1)]
