@@ -30,8 +30,8 @@ class Lake:
     def run_once(self) -> Usage:
         return self.command("run", "--once")
 
-    def command(self, *arguments: str) -> Usage:
-        return measure([sys.executable, "-m", "lakehouse", *arguments], self.folder)
+    def command(self, *arguments: str, keeps_output: bool = False) -> Usage:
+        return measure([sys.executable, "-m", "lakehouse", *arguments], self.folder, keeps_output=keeps_output)
 
     def history_rows(self) -> int:
         return self.read(partial(oracle.rows_of, oracle.CHANGES))

@@ -1,7 +1,8 @@
 """The scenarios. A new one is a function and a line in SCENARIOS."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks import floors, live, memory, pipes
@@ -57,6 +58,22 @@ def load(rig: Rig) -> Result:
     return Result(runs, "COPY to nowhere", floor_runs, checked, beside)
 
 
+def large_load(rig: Rig) -> Result:
+    """Without the peers, which would take most of an hour."""
+    return load(replace(rig, bench=replace(rig.bench, has_peers=False)))
+
+
+def query(rig: Rig) -> Result:
+    lake, key = rig.bench.lake_for(rig.server.url()), rig.orders.rows // 2
+    lake.run_once()
+    sql, runs, floor_runs = f"SELECT * FROM {CURRENT} WHERE id = {key}", [], []
+    for _ in range(rig.bench.repeats):
+        floor_runs.append(lake.command("--help"))
+        runs.append(lake.command("query", "--format", "json", sql, keeps_output=True))
+        require("The query gave other rows", [row["id"] for row in json.loads(runs[-1].output)], [key])
+    return Result(runs, "lakehouse --help", floor_runs, "it gave the one row with that key", command="query")
+
+
 def changes(rig: Rig) -> Result:
     lakes, runs, floor_runs, peer_runs = rig.lakes(), [], [], []
     for lake in lakes:
@@ -101,7 +118,9 @@ def reload(rig: Rig) -> Result:
 
 
 SCENARIOS = {
-    "load": Scenario(on_postgres(load), Targets(ratio=3)),
+    "load": Scenario(on_postgres(load), Targets(ratio=2.2, gigabytes=0.5)),
+    "load-large": Scenario(on_postgres(large_load), Targets(ratio=1.5, gigabytes=0.5), scale=10),
+    "query": Scenario(on_postgres(query), Targets(ratio=3), repeats=11),
     "changes": Scenario(on_postgres(changes), Targets(ratio=1.5)),
     **{name: Scenario(partial(on_disk_and_s3, shape), Targets()) for name, shape in SHAPES.items()},
     "batch": Scenario(live.batch, Targets(), repeats=1),
