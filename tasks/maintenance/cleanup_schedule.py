@@ -33,6 +33,7 @@ class CleanupSchedule:
         self._changed: dict[str, tuple[ApplyPosition, float]] = {}
         self._visited: dict[str, float] = {}
         self._mended: set[str] = set()
+        self._cleanup: FileCleanup | None = None
 
     def is_due(self) -> bool:
         if not self._stamp.exists():
@@ -43,15 +44,18 @@ class CleanupSchedule:
         onboarding, method = self._task.onboarding, self._task.method
         self._stamp_now()
         try:
-            cleanup = FileCleanup(onboarding, lake, self._settings, landing_delay=self._settings.keep_files)
+            if self._cleanup:
+                self._cleanup.refresh()
+            else:
+                self._cleanup = FileCleanup(onboarding, lake, self._settings, landing_delay=self._settings.keep_files)
             selection = onboarding.prepared(onboarding.zone())
             for name, selected in selection.served_by(method).items():
                 if self._needs_visit(name) and not self._stop.is_set():
-                    self._visit(name, cleanup.tidy_dataset(selected))
+                    self._visit(name, self._cleanup.tidy_dataset(selected))
             idle = set(_idle_tables(selection)) - self._mended
             self._mended |= idle
             mending = mend_holes(lake, idle, self._settings, [onboarding], dry_run=False)
-            for subject, outcome in itertools.chain(mending, cleanup.tidy_log(method)):
+            for subject, outcome in itertools.chain(mending, self._cleanup.tidy_log(method)):
                 logger.debug(f"Upkeep: {outcome}.", of=subject)
                 self._mended -= {subject} if isinstance(outcome, Problem) else set()
         except Exception as error:

@@ -54,6 +54,11 @@ class FileCleanup:
         self._zone = self.onboarding.zone()
         self._logs = logs_of(self._zone)
 
+    def refresh(self) -> None:
+        """Before another round, which then reads only the records that have come since the last."""
+        for log in self._logs.values():
+            log.refresh()
+
     def tidy_dataset(self, selected: SelectedDataset) -> Iterator[Outcome]:
         owner = owner_of(self.onboarding.name, selected.name)
         current, changes = (TargetTable.find(self.lake, selected.target + end, owner) for end in ("", CHANGES))

@@ -183,6 +183,9 @@ def race_each_kind_of_load(db, folder, monkeypatch, seed, *, lose_log, standby=N
                 race.writers.commit(table.statement())
         lose_log()
 
+    # Tiny chunks are joined, and large ones are copied into the tables whole. The databases take turns at each.
+    if (seed + bool(standby)) % 2:
+        monkeypatch.setattr("tasks.storage.target.first_load._TINY_BYTES", 0)
     with Pipeline(db, folder) as pipeline, ExitStack() as stack:
         race = Race(pipeline, rng, monkeypatch, standby)
         stack.callback(race.close)

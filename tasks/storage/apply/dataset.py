@@ -126,11 +126,11 @@ class DatasetApplier:
 
     def advance(self, heads: Mapping[RecordLog, ApplyPosition]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
-        self._take_in(heads)
+        groups = self._take_in(heads)
         if self._deferred:
             return self._advance_beside(self._deferred)
         # A reload that is to be put off begins a batch of its own.
-        plan = self._plan(itertools.takewhile(lambda each: not self._read_to_defer(each), self._backlog.groups()))
+        plan = self._plan(itertools.takewhile(lambda each: not self._read_to_defer(each), groups))
         self._apply(plan)
         self._erase_past()
         if plan.hold:
@@ -195,7 +195,8 @@ class DatasetApplier:
     def _read_to_defer(self, group: Sequence[RecordedStep]) -> ReadEnded | None:
         return None if self.has_gap else read_to_defer(group, self.tables)
 
-    def _take_in(self, heads: Mapping[RecordLog, ApplyPosition]) -> None:
+    def _take_in(self, heads: Mapping[RecordLog, ApplyPosition]) -> Iterator[Sequence[RecordedStep]]:
+        """Gives the backlog's groups. The first may be all of a load's records, so it is read only once."""
         selected = self.selected
         if self.passed[0] > selected.epoch:
             raise LakehouseError(
@@ -203,13 +204,16 @@ class DatasetApplier:
                 "Two projects write to one lake under the same names. Stop one, or rename its onboarding.",
             )
         self.has_gap |= self._backlog.extend(heads) is not None
-        first = next(self._backlog.groups(), None) if self._deferred is None else None
+        groups = self._backlog.groups()
+        first = None if self._deferred or self.has_gap else next(groups, None)
         if first and (read := self._read_to_defer(first)):
             self._deferred = DeferredRead(read, first[-1], self.tables)
         self._deferred = None if self.has_gap else self._deferred
         # Without its reload, the tables have a gap, and those steps must still not be applied twice.
         if self._deferred or self.has_gap:
             self._backlog.drop_through(self.tables.progress.ahead or START)
+            return self._backlog.groups()
+        return itertools.chain([first] if first else [], groups)
 
     def _plan(self, groups: Iterable[Sequence[RecordedStep]]) -> BatchPlan:
         state = TableState(self.tables.layout, self.tables.is_loaded, self.has_gap)

@@ -30,7 +30,7 @@ from tasks.storage.target.chunk_rows import ChunkRows
 from tasks.storage.target.compare import Differences, compare_in_slices
 from tasks.storage.target.corrections import corrections, last_versions, removals, rolled_forward
 from tasks.storage.target.regions import Scope
-from tasks.storage.target.touched import TouchedKeys
+from tasks.storage.target.touched import TouchedKeys, Touches
 from tasks.storage.target.writer import Overlap, PairWriter
 from tasks.tables.layout import TableLayout
 
@@ -52,7 +52,8 @@ class ReadEnding:
         self, read: ReadEnded, window: Window, layout: TableLayout, writer: PairWriter, scratch: Path, keyring: Keyring
     ) -> None:
         self._read, self._window, self._layout, self._writer, self._scratch = read, window, layout, writer, scratch
-        self._touched = TouchedKeys(window.touches(), scratch)
+        self._keys_spool = scratch / f"{uuid.uuid4().hex}.arrows"
+        self._touched = TouchedKeys(self._spooling_keys(window.touches()), scratch)
         chunks = window.chunks
         self._rows = ChunkRows(window.store, read.columns, chunks, scratch, keyring)
         self._names = list(lake_columns(read.columns))
@@ -117,8 +118,17 @@ class ReadEnding:
         if not scope.keys_only:
             self._restore_unsent()
 
+    def _spooling_keys(self, touches: Iterable[Touches]) -> Iterator[Touches]:
+        """Keep a local copy of their keys, so that a comparison need not fetch each file of changes again."""
+        path, schema = self._keys_spool, pa.schema({KEY: pa.string()})
+        with writing_to(path), pa.OSFile(str(path), "w") as file, pa.ipc.new_stream(file, schema) as stream:
+            for each in touches:
+                stream.write_table(pa.table([each.keys], schema=schema))
+                yield each
+
     def _touched_keys(self) -> Iterator[pa.ChunkedArray]:
-        return (each.keys for each in self._window.touches())
+        with pa.OSFile(str(self._keys_spool)) as file:
+            yield from (pa.chunked_array([batch[KEY]]) for batch in pa.ipc.open_stream(file))
 
     def _end_time(self) -> int | None:
         """From when no row of a reloaded table is stale, if that is after the read's start."""

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from connectors.threads import map_in_threads
 from tasks.header_columns import FROM, KEY, POSITION
 from tasks.landing_zone.backlog import EntrySlice
+from tasks.landing_zone.landed_files import FILES_AT_ONCE
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import (
     START,
@@ -24,8 +25,6 @@ from tasks.storage.apply.change_files import read_changes
 from tasks.storage.schema.forward import brought_forward
 from tasks.storage.target.chunk_rows import LandedChunk
 from tasks.storage.target.touched import Touches
-
-_FILES_AT_ONCE = 8
 
 
 class Window:
@@ -70,9 +69,8 @@ class Window:
     def touches(self) -> Iterator[Touches]:
         """The changes, and the keys that a later read has had since."""
         entries = list(filter(self._is_after_start, self._entries))
-        # A long load has many thousand files, and a request to S3 is mostly waiting.
-        for at in range(0, len(entries), _FILES_AT_ONCE):
-            some = map_in_threads("read-ahead", _FILES_AT_ONCE, self._touches_of, entries[at : at + _FILES_AT_ONCE])
+        for at in range(0, len(entries), FILES_AT_ONCE):
+            some = map_in_threads("read-ahead", FILES_AT_ONCE, self._touches_of, entries[at : at + FILES_AT_ONCE])
             for touches, time in filter(None, some):
                 self.last_change_time = max(self.last_change_time, time)
                 yield touches

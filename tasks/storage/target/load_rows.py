@@ -15,7 +15,7 @@ from connectors.types.arrays import Vector
 from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
 from tasks.landing_zone.header_values import with_occurrences
-from tasks.landing_zone.landed_files import open_landed
+from tasks.landing_zone.landed_files import LandedFiles
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 from tasks.privacy.methods import comparable
@@ -33,6 +33,7 @@ class LoadRows:
         self.left_out = PlaceSet()
         """The rows of its files that do not count."""
         self.scratch = scratch
+        self._landed = LandedFiles(store, files)
         self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
         self._firsts = np.cumsum([0, *(file.rows for file in files)])
         self._earlier: Vector | None = None
@@ -46,7 +47,7 @@ class LoadRows:
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """Columns of one file, each batch with the position of its first row."""
         start = 0
-        with parquet.GroupedFile(open_landed(self.store, self.files[file])) as opened:
+        with parquet.GroupedFile(self._landed.open(file)) as opened:
             for group in range(opened.num_row_groups):
                 for rows in parquet.read_group(opened, group, [self._fields[name] for name in names]):
                     yield start, self._numbered(rows, self._firsts[file] + start)

@@ -4,12 +4,16 @@ import json
 import signal
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 import pyarrow.compute as pc
 import pytest
 
+from connectors.object_store.local import LocalStore
 from tasks.landing.chunks import run
+from tasks.landing_zone.records import ChunkRead
+from tasks.landing_zone.window import steps_since
 from tasks.privacy.ciphers import tokens
 from tasks.storage.apply.read_end import ReadEnding
 from tasks.tables.former_columns import FORMER
@@ -100,7 +104,9 @@ def test_a_rewrite_begins_the_load_again(pipeline, chunks):
 
 
 @pytest.mark.parametrize("write_mode", ["merge_on_read", "copy_on_write"])
-def test_rows_that_change_during_a_first_load_are_stored_once(pipeline, chunks, write_mode):
+def test_rows_that_change_during_a_first_load_are_stored_once(pipeline, chunks, write_mode, monkeypatch):
+    # As large chunks are, these are copied into the tables whole.
+    monkeypatch.setattr("tasks.storage.target.first_load._TINY_BYTES", 0)
     pipeline.configure(write_mode=write_mode)
     # The first rows have been read by then, and the last ones not.
     writes = f"""UPDATE t SET n = 1 WHERE id IN (1, {ROWS}, {ROWS - 2}); UPDATE t SET n = 2 WHERE id = {ROWS};
@@ -115,6 +121,23 @@ def test_rows_that_change_during_a_first_load_are_stored_once(pipeline, chunks, 
     assert len(reloads(pipeline)) == 1
     assert pipeline.dataset().rows == ROWS - 2
     assert len(pipeline.table("t__changes").inspect.all_delete_files()) == 0
+
+
+def test_storage_fetches_each_tiny_chunk_once_and_joins_them(pipeline, chunks, monkeypatch):
+    fetched, read = Counter(), LocalStore.read
+    for what in ("first load", "reload"):
+        chunks.after(5, lambda: pipeline.db("UPDATE t SET n = n + 1 WHERE id = 1"))
+        pipeline.sync("shop_landing")
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalStore, "read", lambda store, key: fetched.update([key]) or read(store, key))
+            pipeline.sync("shop_storage")
+        ask_for_a_reload(pipeline) if what == "first load" else pipeline.assert_equal()
+    log = pipeline.project.onboardings[0].zone().log("cdc")
+    steps = steps_since(log, "public.t", 0, log.refresh().heads["public.t"][1])
+    entries = [entry for each in steps for entry in each.step.entries]
+    counts = [fetched[file.key] for each in entries if isinstance(each, ChunkRead) for file in each.files]
+    assert (len(counts) > 30, set(counts)) == (True, {1})
+    assert int(pipeline.table().snapshots()[-1].summary["total-data-files"]) <= 3
 
 
 def test_a_row_that_never_rests_gets_its_unsent_value(pipeline, chunks):
