@@ -3,7 +3,9 @@ from collections.abc import Callable, Collection, Mapping
 from connectors.errors import LakehouseError, Problem, explain
 from connectors.sources.capabilities.chunks import ChunkedLog, KeyRangeReader
 from connectors.sources.capabilities.read import Snapshot, Waiting
+from connectors.sources.capabilities.value_ranges import RangedLog
 from connectors.sources.contract import Dataset
+from tasks.landing.chunks.keyless import KeylessLoads
 from tasks.landing.chunks.ranged import RangedLoads
 from tasks.landing.chunks.reads import ChunkedReads
 from tasks.landing.load_queue import LoadQueue
@@ -43,7 +45,9 @@ class Datasets:
         self._pacer = Pacer(settings.load_workers, settings.chunk_size, settings.load_rate)
         self._chunked_log = chunked_log
         reader = chunked_log.chunk_reader() if chunked_log else ranges
-        self.reads = ChunkedReads(reader, task, builder, self._pacer, self._executor) if reader else None
+        ranged_log = chunked_log if isinstance(chunked_log, RangedLog) else None
+        self._keyless = KeylessLoads(ranged_log, builder, self._pacer.chunk_size)
+        self.reads = ChunkedReads(reader, ranged_log, task, builder, self._pacer, self._executor) if reader else None
         self._ranged = RangedLoads(ranges, task, builder, self._pacer) if ranges else None
         self._tracked: dict[str, TrackedDataset] = {}
         self._capture_problems: dict[str, Problem] = {}
@@ -91,15 +95,15 @@ class Datasets:
 
     def start_loads(self, take_snapshot: Callable[[Waiting], Snapshot]) -> None:
         self._runs = [run for run in self._runs if run.is_running]
-        due = [each for each in self._loadable() if each.load_failure is None or each.load_failure.is_due]
+        ready = due = [each for each in self._loadable() if each.load_failure is None or each.load_failure.is_due]
         if self.reads and self._ranged:
-            due = self._start_in_ranges(self.reads, self._ranged, due)
+            ready = self._start_in_ranges(self.reads, self._ranged, due)
         elif self.reads:
+            resumable, ready = self._keyless.divide(due)
             # A chunk is in the latest schema version, so it must come after all the changes in older ones.
-            self.reads.start_loads([each for each in due if each.reads_in_chunks and not each.state.settles_at])
+            self.reads.start_loads([each for each in resumable if not each.state.settles_at])
             for dataset in (each for each in self._lacking_keys() if not each.state.settles_at):
                 self.reads.start_key_read(dataset)
-        ready = [each for each in due if not each.reads_in_chunks]
         if ready and len(self._runs) < _RUNS_AT_ONCE:
             for each in (each for each in ready if each.state.read or not each.state.is_held):
                 # It could be read in chunks when this was asked for. One snapshot must cover it all, and hold changes.

@@ -71,6 +71,10 @@ class ChunkSource(Protocol):
     def begin(self, version: SchemaVersion, waiting: Waiting) -> ReadStart:
         """It may wait for the transactions that are writing to this dataset, and for no others."""
 
+    def prepare(self, version: SchemaVersion, waiting: Waiting) -> None:
+        """Called before each range, for a wait that must not keep a worker from other tables. Most need none."""
+        return
+
     def next_range(
         self, version: SchemaVersion, parts: Sequence[str] | None, resume_token: str | None, size: int
     ) -> Range:
@@ -118,7 +122,7 @@ class ChunkedLog(Protocol):
     """A change log whose datasets can be read in chunks. Any that cannot need `SnapshotLog`."""
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
-        """Never one that has no key, since the log cannot say which of two equal rows it changed."""
+        """Never one that has no key, since the log cannot say which of two equal rows it changed. See `RangedLog`."""
 
     def chunk_reader(self) -> ChunkReader:
         """It connects only when it is first used."""

@@ -9,7 +9,8 @@ from connectors.sources.capabilities.log_options import CapturingLog
 from connectors.sources.capabilities.query import Queryable, Session
 from connectors.sources.capabilities.read import Readable, ReplicaReading, SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Streamable
-from connectors.sources.contract import Dataset, Source, SourceContext
+from connectors.sources.capabilities.value_ranges import RangedLog, TableSurvey
+from connectors.sources.contract import Dataset, SchemaVersion, Source, SourceContext
 from connectors.sources.mysql import readiness
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.catalog import MysqlCatalog, may_read
@@ -21,6 +22,7 @@ from connectors.sources.mysql.positions import FIRST_OFFSET, BinlogResumeToken
 from connectors.sources.mysql.replica import Replica
 from connectors.sources.mysql.snapshot import MysqlSnapshot
 from connectors.sources.mysql.stream import MysqlStream
+from connectors.sources.mysql.value_ranges import MysqlRanges, survey
 from connectors.sources.problems import first_and_more
 from connectors.types.batch import Position
 
@@ -35,9 +37,12 @@ class MysqlSource(
     ChangeLog,
     SnapshotLog,
     ChunkedLog,
+    RangedLog,
     CapturingLog,
 ):
     """One MySQL or MariaDB server, each of whose databases is a namespace. Its change log is the binlog."""
+
+    shares_snapshots = False
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
@@ -111,6 +116,12 @@ class MysqlSource(
 
     def consistent_snapshot(self, waiting: Waiting) -> MysqlSnapshot:
         return MysqlSnapshot(self._catalog, has_position=True)
+
+    def survey(self, version: SchemaVersion) -> TableSurvey | None:
+        return survey(self._server, version)
+
+    def exact_snapshot(self, version: SchemaVersion, waiting: Waiting) -> MysqlRanges:
+        return MysqlRanges(self._catalog, version)
 
     def reads_in_chunks(self, dataset: Dataset) -> bool:
         return bool(dataset.layout.key) and dataset.detail.get("engine") in LOGGED_ENGINES

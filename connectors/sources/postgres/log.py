@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from connectors.errors import LakehouseError, TransientError, require_all
 from connectors.failpoints import Failpoint
 from connectors.sources.capabilities.chunks import ChunkedLog, ChunkReader
 from connectors.sources.capabilities.log_options import CapturingLog, RetainingLog
-from connectors.sources.capabilities.read import Snapshot, SnapshotLog, Waiting
+from connectors.sources.capabilities.read import SnapshotLog, Waiting
 from connectors.sources.capabilities.stream import ChangeLog, Continuity, Stream
-from connectors.sources.contract import Dataset
+from connectors.sources.capabilities.value_ranges import ExactSnapshot, RangedLog, TableSurvey
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.postgres import readiness, replication, standby_source
 from connectors.sources.postgres.catalog import PostgresCatalog
 from connectors.sources.postgres.connection import PostgresConnection
@@ -24,6 +26,10 @@ from connectors.sources.postgres.timelines import fork_of, timeline_of
 from connectors.sources.postgres.writers import Writers
 from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Position
+
+if TYPE_CHECKING:
+    from connectors.sources.postgres.snapshot import PostgresSnapshot
+    from connectors.sources.postgres.table_snapshots import TableSnapshots
 
 _RELEASE_WAIT = 5.0
 """Seconds to allow for the server to notice that a slot's last reader has gone."""
@@ -56,8 +62,10 @@ class _Slot:
     """Whether it is a standby's copy of the primary's failover slot."""
 
 
-class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog):
+class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, RangedLog, CapturingLog, RetainingLog):
     """Logical decoding of the WAL, through one publication and one replication slot."""
+
+    shares_snapshots = True
 
     def __init__(
         self, catalog: PostgresCatalog, rows: RowServer, slot: str, publication: OwnPublication | GivenPublication
@@ -160,12 +168,22 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         start = max(continuity.position or 0, replication.parse_lsn(slot.confirmed))
         return PostgresStream(self._receiver, start, self._slot_name)
 
-    def consistent_snapshot(self, waiting: Waiting) -> Snapshot:
+    def consistent_snapshot(self, waiting: Waiting) -> "TableSnapshots":
         from connectors.sources.postgres.standby_snapshots import exact_snapshot
         from connectors.sources.postgres.table_snapshots import TableSnapshots
 
         on_standby = partial(exact_snapshot, self._rows, self._writers)
         return TableSnapshots(self._server, self._writers, on_standby, self._snapshot_by_slot, self.mark, waiting)
+
+    def survey(self, version: SchemaVersion) -> TableSurvey:
+        from connectors.sources.postgres.value_ranges import survey
+
+        return survey(self._server, version)
+
+    def exact_snapshot(self, version: SchemaVersion, waiting: Waiting) -> ExactSnapshot:
+        from connectors.sources.postgres.value_ranges import PostgresRanges
+
+        return PostgresRanges(self.consistent_snapshot(waiting).take_own(version), version)
 
     def mark(self) -> Position:
         return replication.emit_watermark(self._server, self._slot_name)
@@ -182,7 +200,7 @@ class PostgresLog(ChangeLog, SnapshotLog, ChunkedLog, CapturingLog, RetainingLog
         slot = self._slot()
         return slot.retained_bytes if slot else None
 
-    def _snapshot_by_slot(self, waiting: Waiting) -> Snapshot:
+    def _snapshot_by_slot(self, waiting: Waiting) -> "PostgresSnapshot":
         from connectors.sources.postgres.snapshot import PostgresSnapshot
 
         name = f"lakehouse_load_{uuid.uuid4().hex}"

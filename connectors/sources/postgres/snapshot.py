@@ -21,17 +21,17 @@ class PostgresSnapshot(RangeReader):
 
     def __init__(self, server: PostgresServer, exported: str | None = None, position: Position | None = None) -> None:
         """Take a snapshot, or adopt one that was `exported`, whose exporter may then go."""
-        self._position = position
+        self.position = position
         self._holder = server.connect()
         with self._holder.closed_on_error("take a snapshot"):
             self._holder.begin(READ_MODES, exported)
-            [(name, self._time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {NOW}")
+            [(name, self.time)] = self._holder.execute(f"SELECT pg_export_snapshot(), {NOW}")
         super().__init__(server, name)
 
     def read(self, version: SchemaVersion, parts: Sequence[str] | None = None) -> Read:
         self.require_unaltered(version, list(version.dataset.detail["signatures"]))
         chunks = [partial(self.read_range, version, each) for each in _ranges(self._server, version, parts)]
-        return Read(chunks, self._time, self._position, is_portable=True)
+        return Read(chunks, self.time, self.position, is_portable=True)
 
     def close(self) -> None:
         self._holder.close()

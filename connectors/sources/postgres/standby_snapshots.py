@@ -68,7 +68,9 @@ class ReplicaSnapshot(Sessions):
         return True
 
 
-def exact_snapshot(rows: RowServer, writers: Writers, version: SchemaVersion, waiting: Waiting) -> Snapshot | None:
+def exact_snapshot(
+    rows: RowServer, writers: Writers, version: SchemaVersion, waiting: Waiting
+) -> PostgresSnapshot | None:
     """One that has exactly the commits before its position. None unless rows are read from a standby, and that
     had a moment with nothing to replay."""
     server, dataset = rows.server, version.dataset

@@ -44,8 +44,8 @@ class TableSnapshots(Cancellable):
         self,
         server: PostgresServer,
         writers: Writers,
-        on_standby: Callable[[SchemaVersion, Waiting], Snapshot | None],
-        by_slot: Callable[[Waiting], Snapshot],
+        on_standby: Callable[[SchemaVersion, Waiting], PostgresSnapshot | None],
+        by_slot: Callable[[Waiting], PostgresSnapshot],
         mark: Callable[[], object],
         waiting: Waiting,
     ) -> None:
@@ -73,6 +73,18 @@ class TableSnapshots(Cancellable):
             own.close()
             raise
 
+    def take_own(self, version: SchemaVersion) -> PostgresSnapshot:
+        """One that no other table shares, for the caller to close."""
+        own = self._on_standby(version, self._wait) or self._take(version)
+        if own is None:
+            return self._by_slot(self._wait)
+        try:
+            self._mark()
+        except BaseException:
+            own.close()
+            raise
+        return own
+
     def cancel(self) -> None:
         super().cancel()
         for snapshot in list(self._open):
@@ -91,7 +103,7 @@ class TableSnapshots(Cancellable):
         self._require_not_cancelled()
         self._waiting(reason)
 
-    def _take(self, version: SchemaVersion) -> Snapshot | None:
+    def _take(self, version: SchemaVersion) -> PostgresSnapshot | None:
         """None if the server is never still and the table cannot be locked, as during a VACUUM."""
         dataset = version.dataset
         # A standby does not know which tables the primary's transactions write to.

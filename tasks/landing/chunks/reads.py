@@ -10,7 +10,9 @@ from connectors.errors import Problem, is_transient
 from connectors.logs import logger
 from connectors.retry import failed
 from connectors.sources.capabilities.chunks import ChunkSource, ReadStart
+from connectors.sources.capabilities.value_ranges import RangedLog
 from connectors.sources.contract import SchemaVersion
+from connectors.sources.value_ranges import ValueRangeReader
 from connectors.threads import thread_pool
 from tasks.header_columns import KEY
 from tasks.landing import transitions
@@ -59,10 +61,17 @@ class ChunkedReads:
     """A landing task's reads in chunks. Only the task's own thread calls it."""
 
     def __init__(
-        self, reader: ChunkSource, task: Task, builder: RecordBuilder, pacer: Pacer, executor: Executor
+        self,
+        reader: ChunkSource,
+        ranged_log: RangedLog | None,
+        task: Task,
+        builder: RecordBuilder,
+        pacer: Pacer,
+        executor: Executor,
     ) -> None:
         workers = task.onboarding.settings.load_workers
         self._shared = Shared(reader, pacer, thread_pool("load", workers), executor, 2 * workers)
+        self._ranged_log = ranged_log
         self._keyring = task.onboarding.keyring
         self._zone = task.onboarding.zone()
         self._scratch = task.cache("scratch")
@@ -191,7 +200,7 @@ class ChunkedReads:
         start = ReadStart(read.position, read.time, read.counter) if read.chunks else None
         reading = self._reading(dataset, read.since)
         wanted, parts = to_read(read.request, with_counter(dataset.selected, reading.version))
-        run = ChunkRun(self._shared, replace(reading, version=wanted), read.id, start, _rows_left(dataset))
+        run = ChunkRun(self._shared_for(wanted), replace(reading, version=wanted), read.id, start, _rows_left(dataset))
         version = dataset.state.schema_versions[-1]
         self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
         if read.has_all_ranges:
@@ -199,6 +208,13 @@ class ChunkedReads:
             run.read_keys(self._last_keys(dataset.name, reading, read, head))
         else:
             run.read_ranges(parts, token)
+
+    def _shared_for(self, version: SchemaVersion) -> Shared:
+        """A table with no key has a reader of its own, which keeps a snapshot from chunk to chunk."""
+        if version.wanted.key or (log := self._ranged_log) is None:
+            return self._shared
+        most_ahead = self._shared.most_ahead if log.shares_snapshots else 1
+        return replace(self._shared, reader=ValueRangeReader(log), most_ahead=most_ahead)
 
     def _last_keys(self, dataset: str, reading: Reading, read: ReadProgress, head: int) -> Iterator[pa.Array]:
         """Those to read once all the ranges are on record. A run's own thread iterates them."""
@@ -208,7 +224,7 @@ class ChunkedReads:
         if has_clear_key(reading.version.wanted):
             yield from keys_with_unsent(reading.store, changed, read.position)
         # After a change outside the log, two chunks may have the same row.
-        elif read.later_request is None:
+        elif read.later_request is None and reading.version.wanted.key:
             chunks = (each for each in entries if isinstance(each, ChunkRead) and each.read_id == read.id)
             files = [file for each in chunks for file in each.files]
             reading.prove_key(files, self._scratch, [each.file for each in changed])
@@ -228,7 +244,7 @@ class ChunkedReads:
             )
         if not run.is_over:
             return has_added
-        del self._loads[dataset.name]
+        self._abandon(self._loads.pop(dataset.name))
         if dataset.selected.method != "cdc":
             # `RangedLoads` ends it, once the chunks are on record.
             return True
@@ -302,8 +318,14 @@ class ChunkedReads:
         return ReadEnded.model_validate(given | {"position": run.start.position, "time": run.start.time} | fields)
 
     def _abandon(self, running: _Running) -> None:
-        running.run.cancel()
-        self._cleanup.submit(running.run.discard)
+        run = running.run
+        run.cancel()
+        self._cleanup.submit(run.discard)
+        if (reader := run.shared.reader) is not self._shared.reader:
+            reader.cancel()
+            reader.close()
+            # It may have been taking a snapshot.
+            self._cleanup.submit(reader.close)
 
 
 def seconds_left(first_share: float, share: float, seconds: float) -> float | None:

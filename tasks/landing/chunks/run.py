@@ -127,8 +127,7 @@ class ChunkRun:
             if has_turn:
                 has_turn = False
                 pacer.end_turn()
-            self.waiting_for = reason
-            self._check()
+            self._wait(reason)
 
         if self.start is not None:
             return
@@ -140,6 +139,10 @@ class ChunkRun:
             if has_turn:
                 pacer.end_turn(-self._allowance)
 
+    def _wait(self, reason: str) -> None:
+        self.waiting_for = reason
+        self._check()
+
     @property
     def _allowance(self) -> int:
         """The bytes that a turn is taken for. A run with no rows left reads keys that a table is waiting for."""
@@ -149,7 +152,7 @@ class ChunkRun:
         reader, version = self.shared.reader, self.reading.version
         assert self.start
         while True:
-            size = self._take_turn(self._size)
+            size = self._take_turn(self._size, partial(reader.prepare, version, self._wait))
             try:
                 part = reader.next_range(version, parts, token, size)
             except BaseException:
@@ -167,9 +170,11 @@ class ChunkRun:
             read = partial(reader.read_keys, version, self.start, parts)
             self._submit(read, self._take_turn(self._allowance), None)
 
-    def _take_turn(self, size: int) -> int:
+    def _take_turn(self, size: int, prepare: Callable[[], None] = lambda: None) -> int:
         while not self._room.acquire(timeout=0.1):
             self._check()
+        prepare()
+        self.waiting_for = None
         self.shared.pacer.take_turn(self.rows_left, size, self._check)
         return size
 

@@ -19,6 +19,7 @@ from tasks.header_columns import KEY, lake_columns
 from tasks.landing_zone.records import (
     START,
     ApplyPosition,
+    LandedFile,
     Loaded,
     ReadEnded,
     Truncated,
@@ -29,6 +30,7 @@ from tasks.storage.apply.read_window import Window
 from tasks.storage.target.chunk_rows import ChunkRows
 from tasks.storage.target.compare import Differences, compare_in_slices
 from tasks.storage.target.corrections import corrections, last_versions, removals, rolled_forward
+from tasks.storage.target.keyless_rows import KeylessRows
 from tasks.storage.target.regions import Scope
 from tasks.storage.target.touched import TouchedKeys, Touches
 from tasks.storage.target.writer import Overlap, PairWriter
@@ -52,6 +54,7 @@ class ReadEnding:
         self, read: ReadEnded, window: Window, layout: TableLayout, writer: PairWriter, scratch: Path, keyring: Keyring
     ) -> None:
         self._read, self._window, self._layout, self._writer, self._scratch = read, window, layout, writer, scratch
+        self._keyring = keyring
         self._keys_spool = scratch / f"{uuid.uuid4().hex}.arrows"
         self._touched = TouchedKeys(self._spooling_keys(window.touches()), scratch)
         chunks = window.chunks
@@ -85,7 +88,9 @@ class ReadEnding:
     def write(self) -> None:
         tables = self._writer.tables
         earlier, reached = tables.layout, tables.progress.ahead or tables.progress.place
-        if self._read.keys:
+        if not self._read.columns.key:
+            self._write_keyless()
+        elif self._read.keys:
             self._write_keys(whole(read_headers(self._window.store, self._read.keys, [KEY])[KEY]))
         elif self._writer.is_loaded and earlier and earlier.identity == self._layout.identity:
             self._reload(reached)
@@ -94,6 +99,19 @@ class ReadEnding:
         # Across a gap in storage, only the window's changes have been applied.
         for keys in self._window.keys_left_behind(reached) if self._read.first and self._read.was_live else ():
             self._writer.lost_keys.add(whole(keys))
+
+    def _write_keyless(self) -> None:
+        """Its changes were held, so it is stored as a load in one snapshot is, as of the end of its window."""
+        read, parts = self._read, list(self._window.changes())
+        emptied = [each.time for each in parts if isinstance(each, Truncated)]
+        time = max([self._last_chunk_time, self._window.last_change_time, *emptied])
+        changes = parts[-1] if parts and not isinstance(parts[-1], Truncated) else iter(())
+        rows = KeylessRows(read.columns, self._rows, self._touched, changes, time, self._keyring)
+        if self._writer.lacks_rows:
+            # A row that the lake lacked has gone meanwhile, so the comparison will not show that the history lacks it.
+            self._writer.note_stale()
+        self._writer.load(self._layout, self._as_load(rows.files).model_copy(update={"time": time}), rows)
+        self._writer.lacks_rows |= rows.lacks_rows
 
     def _load(self) -> None:
         """Into tables that have no rows under this key: the rows as they were at the start, and then the changes."""
@@ -138,18 +156,21 @@ class ReadEnding:
         read = self._read
         if read.may_repeat and overlap.found is None:
             self._rows.leave_out_repeats()
-        load = Loaded(
+        self._writer.load(self._layout, self._as_load(self._rows.files), self._rows, overlap)
+        if read.is_whole:
+            self._writer.awaited.keep_only(self._touched.holds)
+
+    def _as_load(self, files: Sequence[LandedFile]) -> Loaded:
+        read = self._read
+        return Loaded(
             columns=read.columns,
-            files=tuple(self._rows.files),
+            files=tuple(files),
             time=read.time,
             position=read.position,
             since=read.since,
             first=read.first,
             partial=read.parts is not None,
         )
-        self._writer.load(self._layout, load, self._rows, overlap)
-        if read.is_whole:
-            self._writer.awaited.keep_only(self._touched.holds)
 
     def _write_keys(self, asked: pa.Array) -> None:
         read, writer, sequence = self._read, self._writer, self._writer.progress.sequence

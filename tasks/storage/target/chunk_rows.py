@@ -40,6 +40,9 @@ class ChunkRows(LoadRows):
     def is_as_landed(self, file: int) -> bool:
         return self._chunks[file].entry.columns == self._schema and not self._chunks[file].later
 
+    def position_of(self, file: int) -> int:
+        return self._chunks[file].entry.position
+
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         left_out, kept = self.left_out.of(file), 0
         for start, rows in self.all_batches(file, names):
@@ -51,12 +54,13 @@ class ChunkRows(LoadRows):
     def all_batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """With the rows that are left out."""
         if self.is_as_landed(file):
-            yield from super().batches(file, names)
+            yield from self.stored_batches(file, names)
             return
         # An edit may need any column to tell which rows stay.
         columns, later, start = self._chunks[file].entry.columns, self._chunks[file].later, 0
         landed = LoadRows(self.store, columns, [self.files[file]], self.scratch, self._keyring)
-        for rows in sliced_for_defaults((rows for _, rows in landed.batches(0, list(lake_columns(columns)))), later):
+        batches = (rows for _, rows in landed.stored_batches(0, list(lake_columns(columns))))
+        for rows in sliced_for_defaults(batches, later):
             some = brought_forward(rows, columns, later, self._schema).select(names)
             yield start, some
             start += len(some)

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +36,7 @@ class LoadRows:
         self._landed = LandedFiles(store, files)
         self._fields = {field.name: field for field in parquet.numbered(lake_columns(schema).items())}
         self._firsts = np.cumsum([0, *(file.rows for file in files)])
-        self._earlier: Vector | None = None
-        if not schema.key and files:
-            self._earlier = self._count_earlier_equals()
+        self._has_key = bool(schema.key)
 
     def is_as_landed(self, file: int) -> bool:
         """Whether a file's rows need no conversion."""
@@ -46,11 +44,16 @@ class LoadRows:
 
     def batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """Columns of one file, each batch with the position of its first row."""
+        for start, rows in self.stored_batches(file, names):
+            yield start, self._numbered(rows, self._firsts[file] + start)
+
+    def stored_batches(self, file: int, names: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
+        """As `batches`, but a keyless row has only its hash as hdr__key."""
         start = 0
         with parquet.GroupedFile(self._landed.open(file)) as opened:
             for group in range(opened.num_row_groups):
                 for rows in parquet.read_group(opened, group, [self._fields[name] for name in names]):
-                    yield start, self._numbered(rows, self._firsts[file] + start)
+                    yield start, rows
                     start += len(rows)
 
     def chosen(self, places: PlaceSet, names: Sequence[str]) -> Iterator[tuple[int, Vector, pa.Table]]:
@@ -61,18 +64,19 @@ class LoadRows:
                 yield file, start + at, rows.take(at)
 
     def _numbered(self, rows: pa.Table, first: int) -> pa.Table:
-        if self._earlier is None or KEY not in rows.column_names:
+        if self._has_key or KEY not in rows.column_names:
             return rows
         keys = with_occurrences(rows[KEY], self._earlier[first : first + len(rows)] + 1)
         return rows.set_column(rows.column_names.index(KEY), KEY, keys)
 
-    def _count_earlier_equals(self) -> Vector:
+    @cached_property
+    def _earlier(self) -> Vector:
         """Keyless rows land with only their hash. Equal ones are told apart by counting them."""
         seed = os.urandom(16)
         entries = (
             np.column_stack([digest([rows[KEY]], seed), np.arange(len(rows), dtype=np.uint64) + int(first + start)])
             for file, first in enumerate(self._firsts[:-1])
-            for start, rows in self.batches(file, [KEY])
+            for start, rows in self.stored_batches(file, [KEY])
         )
         earlier = np.memmap(self.scratch / "occurrences", np.int64, "w+", shape=int(self._firsts[-1]))
         for ordered in runs.merged(runs.spill(self.scratch, entries)):

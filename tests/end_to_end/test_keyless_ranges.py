@@ -1,0 +1,116 @@
+"""Loads and reloads of tables that have no key, in ranges of an indexed column, under writes and kills."""
+
+import random
+import signal
+import threading
+from collections import Counter
+
+import pytest
+
+from connectors.sources import value_ranges
+from tests.support.chunks import BetweenChunks
+from tests.support.database import Database
+from tests.support.mysql import MysqlDatabase
+from tests.support.pipeline import Pipeline
+from tests.support.traffic import metered
+
+ROWS, VALUES = 3000, 300
+WORD = "word" + "." * 60
+
+
+class Log:
+    """A table t(at, n, v), indexed by `at`, in which each row has about four equals."""
+
+    def __init__(self, pipeline):
+        self.pipeline, self.db, self.rng = pipeline, pipeline.db, random.Random(17)
+        self.is_mysql = isinstance(self.db, MysqlDatabase)
+        self._lock = threading.Lock()
+        rows = ", ".join(f"({self.value()}, {self.rng.randrange(2)}, '{WORD}')" for _ in range(ROWS))
+        self.db("CREATE TABLE t(at int, n int, v varchar(80))")
+        self.db("CREATE INDEX by_at ON t(at)")
+        self.db(f"INSERT INTO t VALUES {rows}")
+        self.db("ANALYZE TABLE t" if self.is_mysql else "ALTER TABLE t REPLICA IDENTITY FULL; ANALYZE t")
+
+    def value(self):
+        return self.rng.choices(["NULL", 7, self.rng.randrange(VALUES)], [1, 3, 60])[0]
+
+    def write(self):
+        """Rows come, go and move between ranges, and beyond the last. New ones lack the word, which is counted."""
+        with self._lock:
+            for _ in range(3):
+                at, to = self.rng.randrange(VALUES), self.rng.choice([self.value(), self.value(), VALUES + 5])
+                self.db(f"INSERT INTO t VALUES ({to}, 0, ''), ({to}, 0, ''), ({at}, 0, '')")
+                self.db(f"UPDATE t SET at = {self.value()} WHERE " + self._one("v = ''"))
+                self.db("DELETE FROM t WHERE " + self._one(self.rng.choice(["v = ''", f"at = {VALUES + 5}"])))
+            self.db(f"UPDATE t SET at = {to} WHERE {self._one(f'at = {at}')}")
+            self.db(f"DELETE FROM t WHERE {self._one(f'at = {self.rng.randrange(VALUES)}')}")
+
+    def run_until_killed(self, visit):
+        process = self.pipeline.start("run", "--once", env={"LAKEHOUSE_FAILPOINT": f"load_file_written:{visit}"})
+        while process.poll() is None:
+            self.write()
+            threading.Event().wait(0.3)
+        assert process.returncode == -signal.SIGKILL, self.pipeline.log
+
+    def assert_followed(self):
+        self.pipeline.sync()
+        rows = Counter(self.pipeline.rows("t"))
+        assert rows == Counter(map(tuple, self.db("SELECT * FROM t")))
+        counts = Counter(key.split("-")[0] for (key,) in self.pipeline.rows("t", "hdr__key"))
+        numbered = [f"{each}-{at + 1}" for each, count in counts.items() for at in range(count)]
+        assert sorted(key for (key,) in self.pipeline.rows("t", "hdr__key")) == sorted(numbered)
+
+    def reads(self):
+        return [each for each in self.pipeline.events() if each.startswith("Read ")]
+
+    def _one(self, where):
+        return f"{where} LIMIT 1" if self.is_mysql else f"ctid = (SELECT ctid FROM t WHERE {where} LIMIT 1)"
+
+
+@pytest.fixture(params=["postgres", "mysql"])
+def log(request, tmp_path):
+    database = Database if request.param == "postgres" else MysqlDatabase
+    with database(request.getfixturevalue(request.param)) as db, Pipeline(db, tmp_path) as pipeline:
+        pipeline.configure(chunk_size="20kB", load_workers=1)
+        yield Log(pipeline)
+
+
+def test_a_load_and_a_reload_resume_after_kills_and_count_equal_rows_exactly(log, monkeypatch):
+    pipeline, chunks = log.pipeline, BetweenChunks(monkeypatch)
+    monkeypatch.setattr(value_ranges, "SNAPSHOT_SECONDS", 0.05)
+    chunks.before_each = log.write
+    with metered(pipeline) as traffic:
+        for count in (1, 2):
+            log.run_until_killed(9)
+            assert traffic.take().count("word") > ROWS * 0.3
+            assert traffic.of(pipeline.sync).count("word") < ROWS * 0.8
+            log.assert_followed()
+            assert len(log.reads()) == count
+            pipeline.project.onboardings[0].zone().request(f"{log.db.schema}.t", "a test asked")
+            traffic.take()
+    # The reload found no difference, so the history has only the first load and the source's own changes.
+    assert {each[0] for each in pipeline.changes("t")} == {"L", "I", "D"}
+
+
+def test_a_load_goes_on_past_a_rename_a_dropped_index_and_a_truncation(log, monkeypatch):
+    pipeline, db, chunks = log.pipeline, log.db, BetweenChunks(monkeypatch)
+    # In MySQL, DDL waits for the snapshot.
+    monkeypatch.setattr(value_ranges, "SNAPSHOT_SECONDS", 0.2)
+    chunks.after(3, log.write)
+    chunks.after(7, lambda: db("ALTER TABLE t RENAME COLUMN n TO m"))
+    chunks.after(10, lambda: db("DROP INDEX by_at" + " ON t" * log.is_mysql))
+    with metered(pipeline) as traffic:
+        assert traffic.of(pipeline.sync).count("word") < ROWS * 1.3
+    assert chunks.all_ran
+    log.assert_followed()
+
+    def reload():
+        pipeline.project.onboardings[0].zone().request(f"{db.schema}.t", "a test asked")
+        log.assert_followed()
+
+    reload()
+    assert sum("Add a primary key, or an index" in each for each in pipeline.events()) == 1
+    db("CREATE INDEX by_at ON t(at)")
+    chunks.after(4, lambda: (log.write(), db("TRUNCATE t"), log.write()))
+    reload()
+    assert chunks.all_ran
