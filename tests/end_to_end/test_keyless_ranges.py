@@ -68,11 +68,16 @@ class Log:
 
 
 @pytest.fixture(params=["postgres", "mysql"])
-def log(request, tmp_path):
+def pipeline(request, tmp_path):
     database = Database if request.param == "postgres" else MysqlDatabase
     with database(request.getfixturevalue(request.param)) as db, Pipeline(db, tmp_path) as pipeline:
-        pipeline.configure(chunk_size="20kB", load_workers=1)
-        yield Log(pipeline)
+        yield pipeline
+
+
+@pytest.fixture
+def log(pipeline):
+    pipeline.configure(chunk_size="20kB", load_workers=1)
+    return Log(pipeline)
 
 
 def test_a_load_and_a_reload_resume_after_kills_and_count_equal_rows_exactly(log, monkeypatch):
@@ -82,8 +87,8 @@ def test_a_load_and_a_reload_resume_after_kills_and_count_equal_rows_exactly(log
     with metered(pipeline) as traffic:
         for count in (1, 2):
             log.run_until_killed(9)
-            assert traffic.take().count("word") > ROWS * 0.3
-            assert traffic.of(pipeline.sync).count("word") < ROWS * 0.8
+            assert traffic.take().count(WORD) > ROWS * 0.3
+            assert traffic.of(pipeline.sync).count(WORD) < ROWS * 0.8
             log.assert_followed()
             assert len(log.reads()) == count
             pipeline.project.onboardings[0].zone().request(f"{log.db.schema}.t", "a test asked")
@@ -100,7 +105,7 @@ def test_a_load_goes_on_past_a_rename_a_dropped_index_and_a_truncation(log, monk
     chunks.after(7, lambda: db("ALTER TABLE t RENAME COLUMN n TO m"))
     chunks.after(10, lambda: db("DROP INDEX by_at" + " ON t" * log.is_mysql))
     with metered(pipeline) as traffic:
-        assert traffic.of(pipeline.sync).count("word") < ROWS * 1.3
+        assert traffic.of(pipeline.sync).count(WORD) < ROWS * 1.3
     assert chunks.all_ran
     log.assert_followed()
 
@@ -114,3 +119,38 @@ def test_a_load_goes_on_past_a_rename_a_dropped_index_and_a_truncation(log, monk
     chunks.after(4, lambda: (log.write(), db("TRUNCATE t"), log.write()))
     reload()
     assert chunks.all_ran
+
+
+def test_ranges_of_every_type_have_each_row_once_however_odd_its_value(pipeline, monkeypatch):
+    db, chunks = pipeline.db, BetweenChunks(monkeypatch)
+    is_mysql, times = isinstance(db, MysqlDatabase), [f"2020-01-{day:02} 01:02:03.5" for day in range(1, 9)]
+    kinds = {
+        "date NOT NULL": ["0000-00-00", "2020-02-30", "2020-00-00", *(each[:10] for each in times)],
+        "datetime(1)": ["0000-00-00", "2020-02-30", None, *times],
+        "timestamp(1) NULL": ["0000-00-00", None, *times],
+        "bigint unsigned": [0, 1, 2, 2**63, 2**64 - 2, 2**64 - 1],
+        "decimal(30, 20)": [None, -1, 0, *(f"0.1000000000000000000{each}" for each in range(5))],
+    }
+    if is_mysql:
+        db("SET sql_mode = 'ALLOW_INVALID_DATES'")
+    else:
+        kinds = {
+            "timestamptz": ["-infinity", "0044-03-15 BC", "20000-01-01", "infinity", None, *times],
+            "numeric": ["NaN", "1.0", "1.00", "1", "-1e-30", "1e50", None],
+            "uuid": [f"{each:x}" * 32 for each in range(9)],
+            "date": [None],
+        }
+    for number, (kind, values) in enumerate(kinds.items()):
+        rows = ", ".join(f"({'NULL' if each is None else repr(str(each))}, '{WORD}')" for each in values * 40)
+        db(f"CREATE TABLE t{number}(at {kind}, v varchar(80))")
+        db(f"CREATE INDEX by_at{number} ON t{number}(at DESC)")
+        db(f"INSERT INTO t{number} VALUES {rows}")
+        db(f"ANALYZE TABLE t{number}" if is_mysql else f"ALTER TABLE t{number} REPLICA IDENTITY FULL; ANALYZE")
+    pipeline.configure(chunk_size="3kB", load_workers=3)
+    with metered(pipeline) as traffic:
+        sent = traffic.of(pipeline.sync)
+    assert sent.count(WORD) == 40 * sum(map(len, kinds.values()))
+    for number, values in enumerate(kinds.values()):
+        keys = pipeline.table(f"t{number}").scan(selected_fields=("hdr__key",)).to_arrow()[0].to_pylist()
+        assert Counter(key.split("-")[1] for key in keys) == {str(each + 1): len(values) for each in range(40)}
+    assert chunks.count > 3 * len(kinds)
