@@ -59,7 +59,7 @@ class OpenChunk:
 
 
 class ChunkSource(Protocol):
-    """A reader of chunks, which threads share. It holds no snapshot or lock between them.
+    """A reader of chunks, which threads share. Unless it says so, it holds no snapshot or lock between them.
 
     Each method raises `AlteredError` if the table no longer fits the schema version. The read then goes on, from the
     same resume token, in a later one.

@@ -200,7 +200,8 @@ class ChunkedReads:
         start = ReadStart(read.position, read.time, read.counter) if read.chunks else None
         reading = self._reading(dataset, read.since)
         wanted, parts = to_read(read.request, with_counter(dataset.selected, reading.version))
-        run = ChunkRun(self._shared_for(wanted), replace(reading, version=wanted), read.id, start, _rows_left(dataset))
+        shared = self._shared if read.has_all_ranges else self._shared_for(wanted)
+        run = ChunkRun(shared, replace(reading, version=wanted), read.id, start, _rows_left(dataset))
         version = dataset.state.schema_versions[-1]
         self._loads[dataset.name] = _Running(run, dataset, version, read.share, not read.has_all_ranges)
         if read.has_all_ranges:
