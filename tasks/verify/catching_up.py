@@ -13,6 +13,9 @@ from tasks.selection.selection import Method, SelectedDataset
 from tasks.tables.target_table import TargetTable, owner_of
 from tasks.verify.findings import Finding
 
+_DEEPEST_CASCADE = 15
+"""InnoDB refuses one that goes through more tables."""
+
 
 class UnprovedError(LakehouseError):
     """The lake could not be compared with the source at one point."""
@@ -50,9 +53,17 @@ class LakeSide:
             if (table := self.table(selected)) and table.is_loaded:
                 return table
             raise LakehouseError(f"{selected.source_name} is not in the lake yet.", "Run lakehouse run.")
-        for other in self._cascading_to(selected.name):
-            self._await(other, position)
-        return self._await(selected, position)
+        parents, has_cycle = self._cascading_to(selected.name)
+        # In a cycle, a cascade comes back to a table that had caught up. Each round takes it a table further.
+        for _ in range(_DEEPEST_CASCADE if has_cycle else 1):
+            before = START[0], self.log.refresh().number
+            for other in parents:
+                self._await(other, position)
+            table = self._await(selected, position)
+            if not (has_cycle and any(self._awaits_a_read(each.name, before) for each in (*parents, selected))):
+                break
+        assert table
+        return table
 
     def pause(self, name: str, deadline: float) -> None:
         """Between two looks at a dataset that is catching up."""
@@ -102,14 +113,17 @@ class LakeSide:
     def _is_asked(self, name: str) -> bool:
         return self.method == "cdc" and any(request.dataset == name for request in self.zone.requests().values())
 
-    def _cascading_to(self, name: str) -> list[SelectedDataset]:
-        """Parents first, since each relays a cascade to the next. A parent has more dependants than its child."""
+    def _cascading_to(self, name: str) -> tuple[list[SelectedDataset], bool]:
+        """Parents first, since each relays a cascade to the next, and whether some are each other's parents."""
         datasets = self.onboarding.prepared(self.zone).datasets
         states = self.log.refresh().states
         versions = {other: state.schema_version for other, state in states.items() if not state.gone}
         reach = {other: each.dataset.dependants for other, each in versions.items() if each and other in datasets}
-        others = (other for other in reach if name in reach[other] and other != name)
-        return [datasets[other] for other in sorted(others, key=lambda other: -len({*reach[other]} - {other}))]
+        others = [other for other in reach if name in reach[other] and other != name]
+        # A parent has more dependants than its child.
+        others.sort(key=lambda other: -len({*reach[other]} - {other}))
+        has_cycle = any(other in reach.get(below, ()) for other in others for below in reach[other] if below != other)
+        return [datasets[other] for other in others], has_cycle
 
     def _stopped_tasks(self) -> list[str]:
         return [task.name for task in self._tasks if not read_report(self.zone, task).is_running]

@@ -7,6 +7,9 @@ import pytest
 
 import lakehouse
 from connectors.sources.mysql.chunks import MysqlChunkReader
+from connectors.sources.mysql.connection import ServerError
+from tasks.verify.verify import verify
+from tests.support.servers import wait_until
 from tests.support.traffic import metered
 
 
@@ -149,3 +152,39 @@ def test_a_cascade_during_a_first_load_reaches_rows_that_were_read_before_it(pip
     pipeline.sync()
     assert len(calls) > 6
     pipeline.assert_equal()
+
+
+def test_verify_waits_for_a_cascade_that_goes_round_a_cycle_of_tables(pipeline):
+    db = pipeline.db
+    db("SET foreign_key_checks = 0")
+    for name, parent, first in (("a", "b", 1), ("b", "a", 2)):
+        rows = [f"{n}, {n - 1 or 'NULL'}" for n in range(first, 9, 2)]
+        create(db, name, f"id int PRIMARY KEY, up int, {refers('up', f'{parent}(id)')}", rows, "{n}, NULL")
+    db("SET foreign_key_checks = 1")
+    pipeline.sync()
+    with pipeline.daemon_in_a_thread():
+        db("INSERT INTO a VALUES ('', 0, NULL)")
+        wait_until(pipeline.is_equal)
+        db("DELETE FROM a WHERE id = 1")
+        [finding] = verify(pipeline.project.onboardings[0], [f"{db.name}.a"], 60)
+    assert (finding.result, finding.is_live, finding.compared) == ("equal", True, 51)
+
+
+def test_a_reload_for_want_of_a_cascades_new_keys_quotes_no_value(pipeline, monkeypatch):
+    db = pipeline.db
+    create(db, "p", "k varchar(20) PRIMARY KEY", ["'old'"], "'b{n}'")
+    create(db, "c", f"k varchar(20) PRIMARY KEY, {refers('k', 'p(k)')}", ["'old'"], "'b{n}'")
+    pipeline.sync()
+
+    def refuse(*_):
+        error = ServerError("You have an error in your SQL syntax near 'a secret'.")
+        error.code = 1064
+        raise error
+
+    monkeypatch.setattr(MysqlChunkReader, "read_matching", refuse)
+    db("UPDATE p SET k = 'a secret' WHERE k = 'old'")
+    pipeline.sync()
+    pipeline.assert_equal()
+    reasons = " ".join(pipeline.events())
+    assert "its rows could not be found (the server's error 1064)" in reasons
+    assert "secret" not in reasons
