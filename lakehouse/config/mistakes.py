@@ -72,9 +72,12 @@ def _model_mistakes(model: type[BaseModel], error: ValidationError, tree: Tree, 
         text = _EXPECTED.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
         if detail["type"] == "extra_forbidden":
             keys = _keys_at(model, path[:-1])
-            close = get_close_matches(str(path[-1]).lower(), keys, 1)
+            close = _close_keys(str(path[-1]).lower(), keys)
             suggested |= {(*path[:-1], key) for key in close}
             text = f"unknown key: did you mean {close[0]}?" if close else f"unknown key: expected {', '.join(keys)}"
+            # Between table and tables, a slip is likelier than the wrong place.
+            if not get_close_matches(str(path[-1]), keys, 1, 0.9):
+                text = _misplaced(model, path) or text
         if not (detail["type"] == "missing" and path in suggested):
             place = (*at, *path)
             # A value may have stood for a whole mapping.
@@ -82,6 +85,22 @@ def _model_mistakes(model: type[BaseModel], error: ValidationError, tree: Tree, 
             shown = place if detail["type"] == "missing" else shown
             mistakes.append(Mistake(tree.line_of(place), _named(shown), text.replace("Input should be", "expected")))
     return mistakes
+
+
+def _close_keys(typed: str, keys: list[str]) -> list[str]:
+    """A slip comes first. Otherwise cursor_column means cursor, though it is spelt more like cursor_overlap."""
+    first_word = [key for key in keys if typed.startswith(f"{key}_")]
+    return get_close_matches(typed, keys, 1, 0.8) or first_word[:1] or get_close_matches(typed, keys, 1)
+
+
+def _misplaced(model: type[BaseModel], path: KeyPath) -> str | None:
+    """For a dataset's setting that is written for its onboarding, or the other way round."""
+    *above, key = path
+    if "datasets" in _keys_at(model, tuple(above)) and key in _keys_at(model, (*above, "datasets", "")):
+        return "this is set for one dataset: put it under that dataset's name, under datasets"
+    if above[-2:-1] == ["datasets"] and key in _keys_at(model, tuple(above[:-2])):
+        return "this is set for the whole onboarding: put it beside source"
+    return None
 
 
 def _named(path: KeyPath) -> KeyPath:

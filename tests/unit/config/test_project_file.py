@@ -30,6 +30,11 @@ def load(tmp_path):
     ("text", "expected"),
     [
         (GOOD + "    exclud: [a.b]\n", "line 7: onboardings.shop.exclud: unknown key: did you mean exclude?"),
+        (GOOD + "    cursor: at\n", "onboardings.shop.cursor: this is set for one dataset: put it under"),
+        (GOOD + "    datasets: {a.b: {load_rate: 5MB/s}}\n", "load_rate: this is set for the whole onboarding"),
+        (GOOD + "    datasets: {a.b: {cursor_column: at}}\n", "did you mean cursor?"),
+        (GOOD + "    datasets: {a.b: {cursor_overlab: 1h}}\n", "did you mean cursor_overlap?"),
+        (GOOD + "    datasets: {a.b: {tables: b}}\n", "did you mean table?"),
         (GOOD.replace("source", "sorce"), "line 5: onboardings.shop.sorce: unknown key: did you mean source?"),
         (GOOD + "    datasets:\n      a.b: {kye: id}\n", "line 8: onboardings.shop.datasets.a.b.kye: unknown key: did"),
         (GOOD + "lake: {zzz: 1}\n", "line 7: lake.zzz: unknown key: expected cache, catalog"),

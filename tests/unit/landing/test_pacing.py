@@ -80,7 +80,12 @@ def test_a_rate_is_read_as_people_type_it(text):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [(50, "unit"), ("50MB", "50MB/s"), ("50/s", "unit"), ("0MB/s", "at least"), ("50Mb/s", "bits"), ("50Mbps", "bits")],
+    [
+        *((each, "unit") for each in (50, "50/s")),
+        *((each, "each second, such as 50MB/s") for each in ("50MB", "3GB/min")),
+        *((each, "bits") for each in ("50Mb/s", "50Mbps", "50mbps")),
+        ("0MB/s", "at least"),
+    ],
 )
 def test_a_rate_that_could_be_misread_is_refused(given, message):
     with pytest.raises(ValueError, match=message):
