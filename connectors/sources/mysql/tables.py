@@ -1,7 +1,7 @@
 """What the server's catalog says of its tables and views."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from connectors.sources.mysql.connection import DENIED, MysqlServer, ignoring, quoted
@@ -13,6 +13,7 @@ from connectors.sources.mysql.tokens import NotUnderstoodError, Words, tokens_of
 SYSTEM_SCHEMAS = ("mysql", "information_schema", "performance_schema", "sys")
 MERGE = "MRG_MyISAM"
 _GONE = 1146
+_READINGS = 4
 _ACTIONS = ("CASCADE", "SET")
 _TABLES = """SELECT TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_ROWS, TABLE_COMMENT FROM information_schema.TABLES
 WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')"""
@@ -95,7 +96,30 @@ class MysqlTable(NamedTuple):
 
 
 def read_tables(server: MysqlServer) -> dict[Name, MysqlTable]:
-    """Those of the URL's database or of all, and of any schema that cascades into them."""
+    """Those of the URL's database or of all, and of any schema that cascades into them.
+
+    That takes many queries, and a rename between two of them makes a table seem to lack its columns, key or parent.
+    So such a lack is believed only if the next reading has it too.
+    """
+    lacking: set[Name] = set()
+    for _ in range(_READINGS):
+        tables, earlier = _read_once(server), lacking
+        lacking = {name for name, table in tables.items() if not _is_whole(table, tables)}
+        if lacking <= earlier:
+            break
+    return tables
+
+
+def _is_whole(table: MysqlTable, tables: Mapping[Name, MysqlTable]) -> bool:
+    def has(name: Name, columns: Sequence[str]) -> bool:
+        return name in tables and {*map(str.lower, columns)} <= {each.name.lower() for each in tables[name].columns}
+
+    if not table.columns or table.cascading_keys is None or (table.key and not has(table.name, table.key.columns)):
+        return False
+    return all(has(key.child, key.columns) and has(key.parent, key.parent_columns) for key in table.cascading_keys)
+
+
+def _read_once(server: MysqlServer) -> dict[Name, MysqlTable]:
     own = server.address.database
     names = [name for (name,) in server.ask("SHOW DATABASES") if name.lower() not in SYSTEM_SCHEMAS]
     pending, done = [own] if is_one_database(server) else names, set()

@@ -1,7 +1,14 @@
 """A table that is renamed at the source goes on in the same lake tables, under its new name, with no read."""
 
+import re
 import signal
+from contextlib import closing
 
+import pytest
+
+from connectors.sources.contract import SourceContext
+from connectors.sources.mysql.connection import MysqlServer
+from connectors.sources.mysql.source import MysqlSource
 from tests.support.renames import HISTORY, assert_a_load_outlives_a_rename, create, lake_tables, update
 from tests.support.servers import wait_until
 from tests.support.traffic import metered
@@ -74,3 +81,28 @@ def test_a_load_goes_on_where_it_was_under_the_new_name(pipeline):
     digits = " UNION ALL ".join(f"SELECT {each} AS n" for each in range(15))
     numbers = f"SELECT 1 + a.n + 15 * b.n + 225 * c.n AS seq FROM ({digits}) a, ({digits}) b, ({digits}) c"
     assert_a_load_outlives_a_rename(pipeline, f"({numbers}) numbers WHERE seq <= 3000")
+
+
+@pytest.mark.parametrize(
+    ("query", "ddl"),
+    [
+        ("SHOW CREATE", "RENAME TABLE parent TO p, child TO c"),
+        ("SHOW CREATE .*child", "RENAME TABLE parent TO p"),
+        ("STATISTICS", "ALTER TABLE child RENAME COLUMN id TO renamed"),
+        ("TABLE_ROWS", "RENAME TABLE child TO c"),
+    ],
+)
+def test_a_rename_while_the_catalog_is_read_takes_no_table_out_of_cdc_and_no_key_away(db, monkeypatch, query, ddl):
+    db("""CREATE TABLE parent(id int PRIMARY KEY);
+        CREATE TABLE child(id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES parent(id) ON DELETE CASCADE)""")
+    ask, pending = MysqlServer.ask, [ddl]
+
+    def after_ddl(server, sql, *arguments, **options):
+        if pending and re.search(query, sql):
+            db(pending.pop())
+        return ask(server, sql, *arguments, **options)
+
+    monkeypatch.setattr(MysqlServer, "ask", after_ddl)
+    with closing(MysqlSource(SourceContext(connection="db", url=db.url, name="test"))) as source:
+        found = [(each.no_cdc, each.problem, len(each.layout.key)) for each in source.discover()]
+    assert (found, pending) == ([(None, None, 1)] * 2, [])
