@@ -43,7 +43,7 @@ def column_clause(words: Words, *, is_conditional: bool) -> ColumnClause:
     default = None
     while words.rest:
         if words.take("CHARACTER SET", "CHARSET", "COLLATE"):
-            charset.append(words.name().lower())
+            charset.append((words.name() if words.rest and words.rest[0].is_name else words.string()).lower())
         elif words.next in ("NOT", "NULL") and "null" not in said:
             said["null"] = not words.take("NOT")
             words.require("NULL")

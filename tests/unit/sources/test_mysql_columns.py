@@ -46,6 +46,7 @@ def after(old, statements, new, session):
         ("datetime", "MODIFY c datetime(6)", "datetime(6)", ()),
         ("decimal(5,2)", "MODIFY c decimal(9,1)", "decimal(9,1)", ()),
         ("varchar(100)", "MODIFY c tinytext", "tinytext", ()),
+        ("varchar(5)", "MODIFY c varchar(9) COLLATE 'utf8mb4_general_ci' NULL", "varchar(9)", (LAX, STRICT)),
         ("char(5)", "MODIFY c varchar(9)", "varchar(9)", ()),
         ("binary(5)", "MODIFY c binary(9)", "binary(9)", ()),
         ("enum('a','b')", "MODIFY c enum('a','c')", "enum('a','c')", (STRICT,)),
