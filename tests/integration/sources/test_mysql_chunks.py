@@ -183,8 +183,8 @@ def test_a_chunk_of_a_table_with_no_snapshots_has_what_was_logged_before_it_and_
     version = reading.version()
     start = reader.begin(version, print)
     part = reader.next_range(version, None, None, 1 << 20)
-    # The row is visible at once, so the log must not wait for the transaction.
-    db("BEGIN; INSERT INTO other VALUES (1); INSERT INTO t VALUES (2)")
+    # The row is visible at once, so the log must not wait for the transaction. MySQL's GTIDs forbid mixing engines.
+    db(f"BEGIN; {'INSERT INTO other VALUES (1);' * db.server.is_mariadb} INSERT INTO t VALUES (2)")
     with db.connect() as writer, ThreadPoolExecutor() as pool:
         with reader.read_range(version, start, part) as chunk:
             late = pool.submit(writer.query, "INSERT INTO t VALUES (3)")
