@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from connectors.errors import TransientError
 from connectors.logs import logger
-from connectors.sources.capabilities.chunks import ChunkedLog, MarkedLog
+from connectors.sources.capabilities.chunks import ChunkedLog, ChunkSource, MarkedLog, RangeReadable
 from connectors.sources.capabilities.read import Readable, SnapshotLog
 from connectors.sources.capabilities.stream import log_of
 from connectors.sources.contract import Dataset, SchemaVersion, Source
+from connectors.sources.problems import ReorderedError
 from connectors.threads import repeating
+from tasks.landing.chunks.ranged import read_in_ranges
 from tasks.landing.privacy import landed_schema
 from tasks.selection.columns import schema_version_of
 from tasks.selection.names import CHANGES
@@ -75,28 +77,40 @@ class Comparison:
         with closing(folder_of(self._onboarding, selected.name)) as folder:
             changed = ChangedKeys(folder, lake.zone.log(lake.method), selected.name)
             if isinstance(self._log, ChunkedLog) and self._log.reads_in_chunks(dataset):
-                return self._in_chunks(self._log, version, folder, changed)
+                with closing(self._log.chunk_reader()) as chunks:
+                    return self._in_chunks(chunks, version, folder, changed, self._compare_chunks)
+            if lake.method != "cdc" and isinstance(source, RangeReadable):
+                with closing(source.range_reader()) as ranges:
+                    if read_in_ranges(ranges, self._reader.pacer, [version]):
+                        return self._in_chunks(ranges, version, folder, changed, self._compare_ranges)
             return self._in_one_snapshot(source, version, folder, changed)
 
-    def _in_chunks(self, log: ChunkedLog, version: SchemaVersion, folder: Folder, changed: ChangedKeys) -> Finding:
+    def _in_chunks(
+        self,
+        source: ChunkSource,
+        version: SchemaVersion,
+        folder: Folder,
+        changed: ChangedKeys,
+        compare: Callable[[KeptChunks, Folder, ChangedKeys], Finding],
+    ) -> Finding:
         kept = self._resume_or_begin(version, folder, changed)
         before = kept.state
         try:
             with self._ticking(changed):
                 if not kept.is_complete:
-                    self._reader.read_chunks(log, kept)
-                finding = self._compare_chunks(kept, folder, changed)
+                    self._reader.read_chunks(source, kept)
+                finding = compare(kept, folder, changed)
         except (TransientError, UnprovedError, OSError, KeyboardInterrupt) as error:
             # Other faults of the disk, such as that it is full, are not helped by what is kept on it.
             is_lasting = isinstance(error, OSError) and not isinstance(error, FileNotFoundError | ConnectionError)
-            folder.is_kept = kept.state.entries > 0 and not is_lasting
+            folder.is_kept = kept.state.entries > 0 and not (is_lasting or isinstance(error, ReorderedError))
             self.kept_share = kept.state.share if folder.is_kept else None
             raise
         return finding.model_copy(update={"resumed_from": before.began_at if before.entries else None})
 
     def _resume_or_begin(self, version: SchemaVersion, folder: Folder, changed: ChangedKeys) -> KeptChunks:
         keyring, origin = self._onboarding.keyring, self._origin()
-        kept = KeptChunks.found(folder, keyring, origin, version)
+        kept = KeptChunks.found(folder, keyring, origin, version, has_log=self._log is not None)
         if kept and changed.resume():
             folder.clear(besides={*kept.files, *changed.files})
             name, state = self._selected.source_name, kept.state
@@ -121,6 +135,23 @@ class Comparison:
             return _all_changed(finding, name)
         return _doubted(finding, name) if state.is_altered or changed.is_disturbed else finding
 
+    def _compare_ranges(self, kept: KeptChunks, folder: Folder, changed: ChangedKeys) -> Finding:
+        version = kept.state.version
+        with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
+            rows = kept.rows(Path(scratch))
+            kept.reading.prove_key(rows.files, Path(scratch))
+            finding = self._compare(version, rows, self._caught_up_table(None), changed, 0)
+        if finding.result == "different" and self._lake.is_live:
+            return self._against_last_read(finding)
+        return _doubted(finding, self._selected.source_name) if changed.is_disturbed else finding
+
+    def _against_last_read(self, finding: Finding) -> Finding:
+        """The source may only have moved on since the dataset's last reload."""
+        against_last_read = compare_with_last_read(self._lake, self._selected)
+        if against_last_read and against_last_read.result == "equal":
+            raise BehindError
+        return against_last_read or finding
+
     def _in_one_snapshot(
         self, source: Readable, version: SchemaVersion, folder: Folder, changed: ChangedKeys
     ) -> Finding:
@@ -137,10 +168,7 @@ class Comparison:
         if finding.result == "different" and lake.is_live and position is None:
             if lake.method == "cdc":
                 raise TransientError(f"The tasks started while {selected.source_name} was read.", "Verify it again.")
-            against_last_read = compare_with_last_read(lake, selected)
-            if against_last_read and against_last_read.result == "equal":
-                raise BehindError
-            return against_last_read or finding
+            return self._against_last_read(finding)
         if finding.result == "equal" and finding.left_out and finding.rows and not finding.compared:
             return _all_changed(finding, selected.source_name)
         return _doubted(finding, selected.source_name) if changed.is_disturbed else finding
@@ -185,7 +213,10 @@ class Comparison:
             raise TransientError(f"The schema of {self._selected.source_name} is changing.", "Verify it again later.")
 
     def _origin(self) -> Origin:
-        return self._catalog.selection.source, self._selected.epoch, self._lake.log.refresh().lineage
+        recorded = self._lake.log.refresh()
+        state = recorded.states.get(self._selected.name)
+        last = recorded.lineage if self._log else str(state and state.loaded_at)
+        return self._catalog.selection.source, self._selected.epoch, last
 
     def _ticking(self, changed: ChangedKeys) -> AbstractContextManager[None]:
         def tick() -> None:

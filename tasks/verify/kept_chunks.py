@@ -7,6 +7,7 @@ from pathlib import Path
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.chunks import ReadStart
 from connectors.sources.contract import SchemaVersion
+from connectors.types.schema import Schema
 from tasks.documents import Document, read_document, write_document
 from tasks.landing.chunks.resume_tokens import recalled_token
 from tasks.landing.chunks.run import Finished
@@ -20,7 +21,10 @@ from tasks.verify.folders import KEPT_SECONDS, Folder
 
 _STATE = "read.json"
 Origin = tuple[str, int, str | None]
-"""The source, the dataset's epoch and the log's lineage. Positions mean nothing under any other."""
+"""The source, the dataset's epoch and the log's lineage. Positions mean nothing under any other.
+
+With no log, the last is when the dataset was last loaded: the lake may have newer rows than the chunks from before.
+"""
 
 
 class ReadState(Document, frozen=True):
@@ -70,7 +74,9 @@ class KeptChunks:
         return cls(folder, keyring, ReadState(origin=origin, version=version, began_at=now, last_read_at=now), [])
 
     @classmethod
-    def found(cls, folder: Folder, keyring: Keyring, origin: Origin, version: SchemaVersion) -> "KeptChunks | None":
+    def found(
+        cls, folder: Folder, keyring: Keyring, origin: Origin, version: SchemaVersion, *, has_log: bool
+    ) -> "KeptChunks | None":
         """What the folder has, if a read in this schema version can go on from it."""
         with suppress(LakehouseError):
             state = read_document(folder.store, _STATE, ReadState)
@@ -79,8 +85,13 @@ class KeptChunks:
             stored = (read_document(folder.store, _entry_key(at), _Kept) for at in range(state.entries))
             kept = cls(folder, keyring, state, [each.entry for each in stored if each])
             is_whole = len(kept._entries) == state.entries and all((folder.path / key).exists() for key in kept.files)
-            if is_whole and (kept.is_complete or kept.token()) and keeps_chunks(state.version, version):
+            if not (is_whole and (kept.is_complete or kept.token())):
+                return None
+            if has_log and keeps_chunks(state.version, version):
                 kept._alter(version)
+                return kept
+            if not has_log and _columns_of(state.version) == _columns_of(version):
+                kept.state = state.model_copy(update={"version": version})
                 return kept
         return None
 
@@ -143,6 +154,10 @@ class KeptChunks:
 def changes_rows(old: SchemaVersion, new: SchemaVersion) -> bool:
     """Whether the DDL between two schema versions may have changed rows outside the log."""
     return required_load(old, new) is not None or bool(edits_between(old, new))
+
+
+def _columns_of(version: SchemaVersion) -> tuple[Schema, tuple[str, ...]]:
+    return version.wanted, version.dataset.layout.key_ids
 
 
 def _entry_key(number: int) -> str:

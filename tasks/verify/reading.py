@@ -8,7 +8,7 @@ from pathlib import Path
 
 from connectors.logs import logger
 from connectors.object_store.local import LocalStore
-from connectors.sources.capabilities.chunks import ChunkedLog
+from connectors.sources.capabilities.chunks import ChunkSource
 from connectors.sources.capabilities.read import Snapshot
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import map_in_threads, thread_pool
@@ -33,7 +33,7 @@ class Reader:
     def __init__(self, onboarding: Onboarding, pacer: Pacer, shown_name: str, patience: float) -> None:
         """`patience` is how many seconds it may wait at the source, before it lets other datasets go first."""
         self._workers, self._keyring = onboarding.settings.load_workers, onboarding.keyring
-        self._pacer, self._name, self._defers_at = pacer, shown_name, time.monotonic() + patience
+        self.pacer, self._name, self._defers_at = pacer, shown_name, time.monotonic() + patience
         self._reason: str | None = None
         self._progress: Callable[[], dict[str, object]] = dict
         self.stage = "reading"
@@ -49,7 +49,7 @@ class Reader:
         if time.monotonic() > self._defers_at:
             raise DeferredError
 
-    def read_chunks(self, log: ChunkedLog, kept: KeptChunks) -> None:
+    def read_chunks(self, reader: ChunkSource, kept: KeptChunks) -> None:
         """Those that `kept` lacks."""
         first_share, began = kept.state.share, time.monotonic()
 
@@ -58,8 +58,8 @@ class Reader:
             return {"done": f"{kept.state.share:.0%}", "rows": kept.state.rows, "seconds_left": left}
 
         self._progress = progress
-        with closing(log.chunk_reader()) as reader, thread_pool("verify", self._workers) as pool:
-            shared = Shared(reader, self._pacer, pool, LocalExecutor(), 2 * self._workers)
+        with thread_pool("verify", self._workers) as pool:
+            shared = Shared(reader, self.pacer, pool, LocalExecutor(), 2 * self._workers)
             run = ChunkRun(shared, kept.reading, new_id(), kept.state.start, rows_left=1)
             run.read_ranges(None, kept.token())
             try:
@@ -76,7 +76,7 @@ class Reader:
         self._progress = lambda: {"rows": sum(counts), "estimated_rows": version.dataset.estimated_rows}
         with closing(snapshot), closing(snapshot.read(version)) as read:
             reading = Reading(version, LocalStore(scratch), "source-", read.time, self._keyring)
-            paced = [self._pacer.paced(chunk, lambda: None) for chunk in read.chunks]
+            paced = [self.pacer.paced(chunk, lambda: None) for chunk in read.chunks]
             chunks = map_in_threads(
                 "verify", self._workers, lambda each: reading.read_chunk(each, counts.append), paced
             )

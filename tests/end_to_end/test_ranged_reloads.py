@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tasks.landing.chunks import ranged
+from tasks.verify.verify import verify
 from tests.support.chunks import BetweenChunks
 from tests.support.database import Database
 from tests.support.mysql import MysqlDatabase
@@ -91,6 +92,18 @@ def test_a_cursor_finds_what_changed_behind_a_read(pipeline, chunks):
     pipeline.sync()
     pipeline.assert_equal()
     assert chunks.count == count
+
+
+def test_a_killed_verify_reads_only_the_rest(pipeline, chunks):
+    with metered(pipeline) as traffic:
+        pipeline.sync()
+        pipeline.db(f"DELETE FROM t WHERE id = {ROWS}")
+        pipeline.cli("verify", env={"LAKEHOUSE_FAILPOINT": "load_file_written:12"}, status=-signal.SIGKILL)
+        pipeline.db("UPDATE t SET n = 0 WHERE id = 1500")
+        traffic.take()
+        [found] = verify(pipeline.project.onboardings[0], [f"{pipeline.db.schema}.t"], 60)
+        assert traffic.take().count("word.") < ROWS * 0.7
+    assert (found.result, found.extra, found.changed, found.missing) == ("different", 1, 1, 0)
 
 
 _KEYS = {
