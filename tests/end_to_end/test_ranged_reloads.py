@@ -9,6 +9,7 @@ from tasks.landing.chunks import ranged
 from tasks.verify.verify import verify
 from tests.support.chunks import BetweenChunks
 from tests.support.database import Database
+from tests.support.leaks import leaks
 from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
 from tests.support.traffic import metered
@@ -67,14 +68,17 @@ def test_killed_reads_go_on_under_writes_and_show_nothing_until_they_end(pipelin
     assert set(pipeline.rows("t", "id", "n")) ^ set(db("SELECT id, n FROM t")) == {(2, 2), (2, 0)}
 
 
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
 def test_a_read_begins_again_when_its_chunks_are_outdated(pipeline, chunks, monkeypatch):
     killed(pipeline)
-    pipeline.db("UPDATE t SET n = 0 WHERE id = 1")
+    assert leaks(pipeline.folder, "word.")
+    pipeline.db("UPDATE t SET v = repeat('.', 150)")
     with monkeypatch.context() as patch:
         ages = iter([10**12])
         patch.setattr(ranged, "now", lambda now=ranged.now: now() + next(ages, 0))
         pipeline.sync()
     pipeline.assert_equal()
+    assert not leaks(pipeline.folder, "word.")
     chunks.after(5, lambda: pipeline.db("ALTER TABLE t ADD c int DEFAULT 7"))
     pipeline.sync()
     pipeline.assert_equal()
@@ -94,6 +98,7 @@ def test_a_cursor_finds_what_changed_behind_a_read(pipeline, chunks):
     assert chunks.count == count
 
 
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
 def test_a_killed_verify_reads_only_the_rest(pipeline, chunks):
     with metered(pipeline) as traffic:
         pipeline.sync()

@@ -20,7 +20,8 @@ from tasks.landing.privacy import landed_schema
 from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import ReadProgress
-from tasks.landing_zone.records import ChunkRead, Loaded
+from tasks.landing_zone.log import apply_position_of_file
+from tasks.landing_zone.records import START, ApplyPosition, ChunkRead, Loaded
 from tasks.landing_zone.window import steps_since
 from tasks.onboarding.onboarding import Task
 
@@ -43,6 +44,7 @@ class RangedLoads:
     def __init__(self, reader: KeyRangeReader, task: Task, builder: RecordBuilder, pacer: Pacer) -> None:
         self._reader, self._task, self._builder, self._pacer = reader, task, builder, pacer
         self._is_large: dict[str, bool] = {}
+        self._swept: dict[str, ApplyPosition] = {}
 
     def expire(self) -> None:
         """Ask the source for sizes again when they are next needed."""
@@ -56,6 +58,8 @@ class RangedLoads:
             if last is None or now() - last.time > _STALE_AFTER:
                 self._builder.apply(each.name, transitions.abandon_read)
                 self._builder.note(each.name, "Its read begins again, since it had stood still for over a day.")
+        for each in (each for each in due if not each.state.read):
+            self._delete_abandoned(each.name)
         whole = {each.name: each.schema_version for each in due if not each.state.read and _is_whole(each)}
         if unknown := {name: each for name, each in whole.items() if each and name not in self._is_large}:
             large = read_in_ranges(self._reader, self._pacer, list(unknown.values()))
@@ -69,6 +73,19 @@ class RangedLoads:
         counter = with_counter(dataset.selected, dataset.schema_version).counter
         head = self._builder.log.state.heads[dataset.name][1]
         start_thread("load", self._join, dataset.begin_load(), read, head, counter)
+
+    def _delete_abandoned(self, dataset: str) -> None:
+        """Chunks that no load will have. They may be most of a table, with values that a privacy rule now protects."""
+        log = self._builder.log
+        head = epoch, number = log.state.heads.get(dataset, START)
+        if self._swept.get(dataset) == head:
+            return
+        while number and (step := log.link(number, dataset)) and step.held:
+            epoch, number = step.epoch, step.previous
+        if (epoch, number) != head:
+            keys = (file.key for file in log.store.list(log.files_of(dataset)))
+            log.store.delete([key for key in keys if (apply_position_of_file(key) or START) > (epoch, number)])
+        self._swept[dataset] = head
 
     def _join(self, attempt: LoadAttempt, read: ReadProgress, head: int, counter: Column | None) -> None:
         onboarding, version = self._task.onboarding, attempt.schema_version

@@ -4,9 +4,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from tasks.landing.cursors.marks import default_overlap, next_mark
+from tasks.landing.cursors.marks import after_ranges, default_overlap, next_mark
 from tasks.landing.cursors.values import highest_values
 from tasks.landing.tracked_dataset import RUN_ONCE, SCHEDULED
+from tasks.landing_zone.cursor_state import HighWaterMark
 from tasks.landing_zone.dataset_state import LoadRequest
 
 DAY = 86_400
@@ -86,3 +87,23 @@ def test_a_reload_that_joins_a_routine_read_is_not_answered_by_the_cursor(routin
     reload = LoadRequest(reason="lakehouse reload")
     assert routine.including(reload) == reload.including(routine) == reload
     assert routine.including(RUN_ONCE) == routine
+
+
+@pytest.mark.parametrize(
+    ("kind", "last", "at_start", "floor"),
+    [
+        ("timestamptz", None, None, 4100),
+        ("timestamp", None, None, 4100 - 600),
+        ("integer", None, 30, 30),
+        ("integer", None, None, None),
+        ("integer", HighWaterMark(highest=70, seen_at=0, floor=60), 30, 70),
+        ("integer", HighWaterMark(highest=70, seen_at=8900 * 10**6, floor=60), 30, 60),
+        ("integer", HighWaterMark(highest=99_999, seen_at=0, floor=99_000), 30, 30),
+    ],
+)
+def test_a_read_in_ranges_leaves_a_floor_below_what_was_written_meanwhile(kind, last, at_start, floor):
+    began, ended = 9000 * 10**6, 9600 * 10**6
+    as_one_snapshot = next_mark(kind, 900, last, [5000, 4999, 4000, 3000, 2000, 1000], began, is_whole=True)
+    mark = after_ranges(kind, last, as_one_snapshot, began, ended, at_start)
+    assert (mark and mark.floor) == floor
+    assert mark in (None, last) or mark.seen_at == ended
