@@ -21,7 +21,7 @@ from connectors.sources.postgres.chunks import (
     table_name,
 )
 from connectors.sources.postgres.connection import PostgresConnection, PostgresServer
-from connectors.sources.postgres.key_ranges import Edge, KeyPart, KeysLeft, edge_query
+from connectors.sources.postgres.key_ranges import Edge, IndexedColumn, KeysLeft, edge_query
 from connectors.sources.postgres.row_server import RowServer
 from connectors.sources.postgres.wal import NOW
 from connectors.sources.problems import reordered
@@ -220,11 +220,11 @@ def _table(version: SchemaVersion) -> str:
     return f"ONLY {table_name(version)}" if version.dataset.kind == "table" else table_name(version)
 
 
-def _parts(server: PostgresServer, dataset: Dataset) -> tuple[KeyPart, ...]:
+def _parts(server: PostgresServer, dataset: Dataset) -> tuple[IndexedColumn, ...]:
     """The leading parts of its key by which it can be cut into ranges. There may be none."""
     found = enumerate(server.ask(_PARTS, {"key": dataset.detail["key"]})[:_MOST_PARTS], 1)
     leading = (part for expected, (place, *part) in found if place == expected)
-    return tuple(KeyPart(type=type_, collation=collation, operators=signs) for type_, collation, signs in leading)
+    return tuple(IndexedColumn(type=type_, collation=collation, operators=signs) for type_, collation, signs in leading)
 
 
 def _spelling(dataset: Dataset) -> str:

@@ -14,7 +14,7 @@ Edge = tuple[str, ...]
 """A place in the key's order: a value for each of its parts."""
 
 
-class KeyPart(BaseModel, frozen=True):
+class IndexedColumn(BaseModel, frozen=True):
     """How the key's index compares one of its columns."""
 
     type: str
@@ -33,7 +33,7 @@ class KeyPart(BaseModel, frozen=True):
 class KeysLeft(BaseModel, frozen=True):
     """A resume token: the keys after `low`, up to `last`."""
 
-    parts: tuple[KeyPart, ...]
+    parts: tuple[IndexedColumn, ...]
     spelling: str
     """Changes if a key's text does, as when a label is renamed."""
     low: Edge | None = None
