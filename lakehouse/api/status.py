@@ -89,6 +89,7 @@ class DatasetDetail(model.DatasetStatus):
     is_verifying: bool = Field(
         description="Whether this daemon is verifying it. last_verification is then the one before."
     )
+    verify_share: float | None = Field(description="How much of it that verification has read, from 0 to 1, if known.")
     columns: list[ColumnDetail]
     events: list[model.EventStatus]
 
@@ -153,6 +154,7 @@ def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
     return DatasetDetail(
         **vars(own.model_copy(update={"last_verification": verified})),
         is_verifying=is_verifying,
+        verify_share=verifications.share_read(onboarding.name, selected.name),
         key=[names[name] for name in schema.key],
         problems=[each for each in status.problems if each.table == selected.target],
         history=selected.config.history,

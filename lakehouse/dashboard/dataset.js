@@ -56,8 +56,9 @@ function figures(dataset) {
 }
 
 /** While one runs, the earlier result is not shown: it would pass for this one's. */
-function verification({ is_verifying, last_verification: last }) {
-  if (is_verifying) return figure("Last verified", "verifying …", "comparing it with the source", "busy");
+function verification({ is_verifying, verify_share: share, last_verification: last }) {
+  const doing = share == null || share === 1 ? "comparing it with the source" : `${Math.floor(share * 100)}% read from the source`;
+  if (is_verifying) return figure("Last verified", "verifying …", doing, "busy");
   if (!last) return figure("Last verified", "never");
   const note = last.has_failed && last.result !== "different" ? ", and it differed before" : "";
   return figure("Last verified", last.result, moment(last.time) + note, last.has_failed ? "bad" : toneOf(last.result));

@@ -37,6 +37,8 @@ class Reader:
         self._reason: str | None = None
         self._progress: Callable[[], dict[str, object]] = dict
         self.stage = "reading"
+        self.share: float | None = None
+        """How much of the dataset has been read, if that is in chunks."""
 
     def show_progress(self) -> None:
         """Any thread may call it."""
@@ -57,7 +59,7 @@ class Reader:
             left = seconds_left(first_share, kept.state.share, time.monotonic() - began)
             return {"done": f"{kept.state.share:.0%}", "rows": kept.state.rows, "seconds_left": left}
 
-        self._progress = progress
+        self._progress, self.share = progress, first_share
         with thread_pool("verify", self._workers) as pool:
             shared = Shared(reader, self.pacer, pool, LocalExecutor(), 2 * self._workers)
             run = ChunkRun(shared, kept.reading, new_id(), kept.state.start, rows_left=1)
@@ -90,6 +92,7 @@ class Reader:
                 finished = run.take()
                 assert run.start
                 kept.add(run.start, finished)
+                self.share = kept.state.share
             elif run.chunks:
                 futures.wait([run.chunks[0]], timeout=1)
             else:

@@ -11,6 +11,7 @@ from tasks.onboarding.onboarding import Onboarding
 from tasks.onboarding.reports import read_report
 from tasks.runtime.schedule import next_run
 from tasks.verify.folders import sweep_folders
+from tasks.verify.reading import Reader
 from tasks.verify.results import Verification, note_verifications, read_verifications
 from tasks.verify.verify import verification_of, verify
 
@@ -31,6 +32,7 @@ class Verifications:
         self._under_way: list[_Subject] = []
         self._found: dict[_Subject, Verification] = {}
         """Status would learn of a result only later, when it has been stored and fetched."""
+        self._readers: dict[_Subject, Reader] = {}
 
     def ask(self, onboarding: Onboarding, dataset: str) -> None:
         """Asking twice for a dataset that still waits verifies it once."""
@@ -41,6 +43,11 @@ class Verifications:
         subject = onboarding, dataset
         is_running = subject in self._asked or subject in self._under_way
         return is_running, self._found[subject].after(stored) if subject in self._found else stored
+
+    def share_read(self, onboarding: str, dataset: str) -> float | None:
+        """Of a dataset that is being verified in chunks."""
+        reader = self._readers.get((onboarding, dataset))
+        return reader.share if reader else None
 
     def keep_running(self, stop: Event) -> None:
         """Run those that were asked for, one after another."""
@@ -76,12 +83,16 @@ class Verifications:
     def _verify(self, onboarding: Onboarding, datasets: Sequence[str]) -> None:
         """Verify datasets that are noted as under way. Each gets a result, even if the source cannot be reached."""
         remaining = dict.fromkeys(datasets)
+
+        def note_reader(dataset: str, reader: Reader) -> None:
+            self._readers[onboarding.name, dataset] = reader
+
         try:
-            for finding in verify(onboarding, datasets, _WAIT, in_daemon=True):
+            for finding in verify(onboarding, datasets, _WAIT, in_daemon=True, on_read=note_reader):
                 if finding.result == "different":
                     logger.error("The lake differs from the source.", dataset=finding.dataset, rows=finding.differing)
                 self._found[onboarding.name, finding.dataset] = verification_of(finding)
-                self._under_way.remove((onboarding.name, finding.dataset))
+                self._end((onboarding.name, finding.dataset))
                 del remaining[finding.dataset]
         except Exception as error:
             problem = explain(error)
@@ -92,7 +103,11 @@ class Verifications:
                 note_verifications(onboarding.zone(), dict.fromkeys(remaining, failure))
         finally:
             for name in remaining:
-                self._under_way.remove((onboarding.name, name))
+                self._end((onboarding.name, name))
+
+    def _end(self, subject: _Subject) -> None:
+        self._readers.pop(subject, None)
+        self._under_way.remove(subject)
 
 
 def _sweep(onboarding: Onboarding) -> None:

@@ -28,10 +28,17 @@ _PATIENCE = 2.0
 """Seconds that a dataset first waits for its writers. It doubles each time, or a busy table would never be read."""
 _RENAME_WAIT = 6.0
 """Seconds in which landing polls the catalog, and so gives a renamed table's dataset its new name."""
+OnRead = Callable[[str, Reader], None]
+"""Is given a dataset's name and its reader at each try, so that another thread can tell how far that has come."""
 
 
 def verify(
-    onboarding: Onboarding, datasets: Sequence[str], wait: float, *, in_daemon: bool = False
+    onboarding: Onboarding,
+    datasets: Sequence[str],
+    wait: float,
+    *,
+    in_daemon: bool = False,
+    on_read: OnRead = lambda *_: None,
 ) -> Iterator[Finding]:
     """`wait` is how many seconds running tasks are given to catch up with each read, and the source to come back."""
     selection, results = onboarding.prepared(onboarding.zone()), {}
@@ -41,7 +48,7 @@ def verify(
         try:
             onboarding.require_same_source(selection, source)
             wanted = [each for method in METHODS for each in selection.served_by(method).values()]
-            verifier = _Verifier(onboarding, source, finished, wait, in_daemon=in_daemon)
+            verifier = _Verifier(onboarding, source, finished, wait, on_read, in_daemon=in_daemon)
             for finding in verifier.run([each for each in wanted if each.name in datasets]):
                 results[finding.dataset] = verification_of(finding)
                 yield finding
@@ -73,10 +80,17 @@ class _Verifier:
     """One dataset is read at a time. One that must wait, or be tried again, goes behind the others."""
 
     def __init__(
-        self, onboarding: Onboarding, source: Source, finished: FinishedDatasets, wait: float, *, in_daemon: bool
+        self,
+        onboarding: Onboarding,
+        source: Source,
+        finished: FinishedDatasets,
+        wait: float,
+        on_read: OnRead,
+        *,
+        in_daemon: bool,
     ) -> None:
         settings = onboarding.settings
-        self._onboarding, self._finished, self._wait = onboarding, finished, wait
+        self._onboarding, self._finished, self._wait, self._on_read = onboarding, finished, wait, on_read
         self._lakes = {method: LakeSide(onboarding, method, wait, in_daemon=in_daemon) for method in METHODS}
         self._catalog = Catalog(self._lakes["cdc"], source)
         self._pacer = Pacer(settings.load_workers, settings.chunk_size, settings.load_rate)
@@ -144,6 +158,7 @@ class _Verifier:
             selected = pending.selected = self._latest(pending.selected)
             patience = _PATIENCE * 2**pending.deferrals if self._queue else math.inf
             reader = Reader(self._onboarding, self._pacer, selected.source_name, patience)
+            self._on_read(selected.name, reader)
             comparison = Comparison(self._lakes[selected.method], self._catalog, selected, reader)
             try:
                 return comparison.run()

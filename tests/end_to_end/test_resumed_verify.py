@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 from connectors.errors import TransientError
 from tasks.verify.folders import KEPT_SECONDS, folder_of
 from tasks.verify.kept_chunks import KeptChunks
+from tasks.verify.scheduled import Verifications
 from tasks.verify.verify import verify
 from tests.support.mysql import MysqlDatabase
 from tests.support.pipeline import Pipeline
@@ -176,3 +178,17 @@ def test_an_open_transaction_holds_up_only_the_table_that_it_writes_to(filled, m
         stranger.commit()
         [second] = findings
     assert [(each.dataset, each.result) for each in (first, second)] == [("public.t", "equal"), ("public.a", "equal")]
+
+
+def test_the_daemon_tells_how_much_a_verification_has_read(filled, monkeypatch):
+    verifications, shares, stop = Verifications(), [], threading.Event()
+
+    def look():
+        shares.append(verifications.share_read("shop", "public.t"))
+        stop.set()
+
+    after_chunks(monkeypatch, {2: look, 4: look})
+    verifications.ask(filled.project.onboardings[0], "public.t")
+    verifications.keep_running(stop)
+    assert 0 < shares[0] < shares[1] < 1
+    assert verifications.share_read("shop", "public.t") is None

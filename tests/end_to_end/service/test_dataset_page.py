@@ -160,6 +160,7 @@ def test_verify_shows_that_it_is_running_and_never_the_earlier_result(shop, page
         writer.execute("UPDATE pair SET v = v")
         page.get_by_role("button", name="Verify", exact=True).click()
         expect(verified).to_have_text("verifying …", timeout=20_000)
+        expect(page.get_by_text("0% read from the source")).to_be_visible()
     expect(verified).to_have_text("equal")
 
 
