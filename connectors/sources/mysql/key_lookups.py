@@ -3,6 +3,7 @@
 A row that is not found counts as deleted, so a condition may match too much but never too little.
 """
 
+import calendar
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -18,6 +19,8 @@ from connectors.types.to_text import hex_digits, respelt
 
 KEYS_AT_ONCE = 500
 """With many more, MySQL's range optimizer runs out of its memory and scans the table."""
+_LATE_DAY = r"[0-9]{4}-(02-(29|30|31)|(04|06|09|11)-31)( [0-9:.]+)?"
+"""A day that its month may not have, which ALLOW_INVALID_DATES lets in."""
 
 
 def lookups(columns: Sequence[MysqlColumn], keys: Sequence[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
@@ -55,7 +58,8 @@ def _equals(column: MysqlColumn, texts: pa.Array) -> pa.Array:
         spelt = numbers.cast(pa.float64()).cast(pa.string())
         return _between(f"{name} = ", pc.replace_substring_regex(spelt, "^([^e]+)$", r"\1e0"), "")
     if form in PLAIN_FORMS:
-        return _between(f"{name} = '", _matching(texts, PLAIN_TEXT), "'")
+        exact = _between(f"{name} = '", _matching(texts, PLAIN_TEXT), "'")
+        return respelt(exact, mask(_matching(texts, _LATE_DAY).is_valid()), texts, partial(_is_on_late_day, name))
     if form in ("binary", "bytes"):
         return _between(f"{name} = x'", pc.utf8_slice_codeunits(_matching(texts, r"\\x([0-9a-f]{2})*"), 2), "'")
     if form == "bit":
@@ -67,6 +71,14 @@ def _equals(column: MysqlColumn, texts: pa.Array) -> pa.Array:
         exact = _between(f"{name} = {before}", hex_digits(texts), after)
         return respelt(exact, mask(pc.starts_with(texts, "\0")), texts, partial(_is_garbled, column))
     return pa.repeat("TRUE", len(texts))
+
+
+def _is_on_late_day(name: str, text: str) -> str:
+    """TO_DAYS puts 31 February in the partition of 2 March, where the server looks only if asked for that day too."""
+    year, month, day = map(int, text[:10].split("-"))
+    if (month, day) == (2, 29) and calendar.isleap(year):
+        return f"{name} = '{text}'"
+    return f"{name} BETWEEN '{text}' AND '{year:04}-{month + 1:02}-04'"
 
 
 def _has_labels(column: MysqlColumn, text: str) -> str:

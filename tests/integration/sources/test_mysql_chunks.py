@@ -143,6 +143,16 @@ def test_ranges_are_even_and_the_index_serves_them_and_keys(reading, definition,
     assert reading.by_keys(version, keys) == keys
 
 
+def test_an_impossible_day_is_found_by_its_key_in_the_partition_of_the_next_month(reading):
+    march = "PARTITION a VALUES LESS THAN (0), PARTITION b VALUES LESS THAN (TO_DAYS('2021-03-01'))"
+    reading.db(f"""CREATE TABLE t(k datetime PRIMARY KEY)
+            PARTITION BY RANGE (TO_DAYS(k)) ({march}, PARTITION c VALUES LESS THAN MAXVALUE);
+        INSERT INTO t VALUES ('2020-02-29'), ('2021-02-29'), ('2021-02-31 23:59:59'), ('2021-03-01'), ('2021-11-31')""")
+    version = reading.version()
+    keys = reading.whole(version)
+    assert ([reading.by_keys(version, [key]) for key in keys], len(keys)) == ([[key] for key in keys], 5)
+
+
 @pytest.mark.parametrize("tenant", [1, 2])
 def test_a_table_that_grows_faster_than_it_is_read_still_ends(reading, tenant):
     reading.db("CREATE TABLE t(a int, b int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 0), (1, 1), (2, 0)")
