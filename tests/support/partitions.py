@@ -53,8 +53,6 @@ def check(pipeline, cases, create, series):
     for name, case in cases.items():
         history = sorted(f"{operation}{id_}" for operation, id_ in pipeline.changes(name, "id") if operation != "L")
         again = tuple(at for at in range(1, len(case.values) + 1) if sent.count(f"<{name} {at}>"))
-        # MySQL, unlike MariaDB, comes with TLS on. Then only the size of what it sends can be checked.
-        again = again if sent.count("last_written") else case.sent
         own = tuple(text for dataset, text in reads if dataset.endswith(f".{name}") and not text.startswith("Read 0"))
         if (history, again, own) != (sorted(case.history.split()), case.sent, case.reads):
             unexpected[name] = history, again, own

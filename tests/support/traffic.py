@@ -16,6 +16,9 @@ from dataclasses import dataclass
 
 from tests.support.proxy import SilencingProxy
 
+_IN_CLEAR = {"mysql": "ssl-mode=disabled", "mysql+pymysql": "ssl_disabled=true"}
+"""By a URL's scheme. MySQL offers TLS by default, which would hide the rows from the count."""
+
 
 @dataclass(frozen=True)
 class Sent:
@@ -70,9 +73,8 @@ def metered(pipeline):
     direct, port = pipeline.url, pipeline.db.server.port
     with Traffic(port) as traffic:
         pipeline.url = direct.replace(f":{port}/", f":{traffic.port}/")
-        if direct.startswith("mysql:"):
-            # MySQL offers TLS by default, which would hide the rows from the count.
-            pipeline.url += f"{'&' if '?' in direct else '?'}ssl-mode=disabled"
+        if in_clear := _IN_CLEAR.get(direct.partition(":")[0]):
+            pipeline.url += f"{'&' if '?' in direct else '?'}{in_clear}"
         pipeline.configure()
         try:
             yield traffic
