@@ -81,7 +81,7 @@ class Lakehouse:
         """As `lakehouse query` does."""
         from lakehouse.query import engine, memory
 
-        with engine.connect(self._project, sql, as_of) as connection:
+        with engine.connect(self._project, sql, as_of) as (connection, _):
             return memory.in_bounded_memory(connection, lambda: connection.sql(sql).to_arrow_table())
 
 

@@ -1,3 +1,4 @@
+import copy
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -76,6 +77,21 @@ class LakeTable:
         """Glue refuses a comment of several lines, or of over 255 characters."""
         is_glue = hasattr(self.iceberg.catalog, "glue")
         return re.sub(r"[\s\x00-\x1f]+", " ", text)[:255] if is_glue else text
+
+    def at(self, snapshot_id: int, *, in_its_schema: bool) -> "LakeTable":
+        """For reading it as it was in one of its snapshots."""
+        metadata = self.iceberg.metadata
+        if snapshot_id == metadata.current_snapshot_id:
+            return self
+        snapshot, earlier = metadata.snapshot_by_id(snapshot_id), copy.copy(self.iceberg)
+        assert snapshot
+        schema_id = (
+            snapshot.schema_id if in_its_schema and snapshot.schema_id is not None else metadata.current_schema_id
+        )
+        earlier.metadata = metadata.model_copy(
+            update={"current_snapshot_id": snapshot_id, "current_schema_id": schema_id}
+        )
+        return LakeTable(earlier, self._catalog_request)
 
     def notes(self, key: str) -> Iterator[str]:
         """A key's values in the summaries of the current snapshot and its ancestors, newest first."""

@@ -61,7 +61,7 @@ def reload(found: OneDataset) -> Done:
     onboarding, selected = found
     zone = onboarding.zone()
     if not any(each.dataset == selected.name and each.is_whole for each in zone.requests().values()):
-        zone.request(selected.name, "a person asked for it")
+        zone.request(selected.name, "a person asked for it", is_precaution=True)
     return Done(message=f"{selected.source_name} will be reloaded and compared.")
 
 

@@ -124,7 +124,7 @@ class StatusMonitor:
     def _intervals(self, status: Status) -> dict[str, float]:
         own = (each for each in self._project().onboardings if each.name in self._supervisor.onboardings)
         pipes = [each for each in status.pipes if not self._names or (each.instance_of or each.name) in self._names]
-        intervals = {each.name: each.settings.batch_interval for each in own}
+        intervals = {each.name: each.settings.record_interval for each in own}
         return {alert_name(each.name): 0.0 for each in pipes} | intervals
 
     def _now(self) -> Status:

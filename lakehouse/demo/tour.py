@@ -78,7 +78,7 @@ def _move_the_order(url: str) -> None:
 
 def _followed_status(project: Project) -> str:
     sql = f"SELECT status FROM shop_public.orders WHERE id = {shop.FOLLOWED_ORDER}"
-    with connect(project, sql) as connection:
+    with connect(project, sql) as (connection, _):
         [(status,)] = connection.sql(sql).fetchall()
     return str(status)
 

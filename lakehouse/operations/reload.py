@@ -16,7 +16,7 @@ from tasks.selection.selection import SelectedDataset
 
 def reload_datasets(project: Project, datasets: Sequence[tuple[Onboarding, SelectedDataset]], reason: str) -> Problems:
     """Have datasets reloaded and compared, by their running tasks or else by us, and wait for it."""
-    requests = [onboarding.zone().request(selected.name, reason) for onboarding, selected in datasets]
+    requests = [owner.zone().request(selected.name, reason, is_precaution=True) for owner, selected in datasets]
     pairs = {(onboarding.name, selected.method): onboarding for onboarding, selected in datasets}
     tasks = [task for (_, method), onboarding in pairs.items() for task in onboarding.tasks if task.method == method]
     idle = [task for task in tasks if not read_report(task.onboarding.zone(), task).is_running]

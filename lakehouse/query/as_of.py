@@ -104,7 +104,7 @@ def changes_reaching(
 def _wait(onboarding: Onboarding, selected: SelectedDataset, then: int) -> tuple[Extent, bool]:
     """Where the wait ended, and whether the dataset has only a log."""
     zone = onboarding.zone()
-    log, patience = zone.log(selected.method), _PATIENCE + 2 * onboarding.settings.batch_interval
+    log, patience = zone.log(selected.method), _PATIENCE + 2 * onboarding.settings.record_interval
     progress, deadline = None, 0.0
     while True:
         landing, storage = (read_report(zone, Task(onboarding, selected.method, r)) for r in ("landing", "storage"))

@@ -25,7 +25,8 @@ from tasks.onboarding.onboarding import Onboarding
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.selection.renames import renamed_error
 from tasks.selection.selection import SelectedDataset
-from tasks.tables.history import duckdb_history, history_view, open_history, predecessors_in
+from tasks.tables.consistent import ConsistentRead, read_consistently, read_latest
+from tasks.tables.history import duckdb_history, history_view, predecessors_in
 
 _Node = dict[str, Any]
 """Part of DuckDB's parse tree."""
@@ -34,8 +35,14 @@ _View = Callable[[str], str]
 
 
 @contextmanager
-def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection in which the tables and history views that `sql` names exist. DuckDB's errors become ours."""
+def connect(
+    project: Project, sql: str, as_of: datetime | str | None = None, *, is_latest: bool = False
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, ConsistentRead]]:
+    """A connection in which the tables and history views that `sql` names exist. DuckDB's errors become ours.
+
+    They are at one point, unless `is_latest`. With `as_of` they are at that time, and the read that is given is empty.
+    """
+    read = ConsistentRead()
     then = None if as_of is None else parse_time(as_of)
     try:
         with duck.connect(temp_directory=str(spill_path(project.lake.cache))) as connection:
@@ -45,17 +52,19 @@ def connect(project: Project, sql: str, as_of: datetime | str | None = None) -> 
                 offer_decrypt(connection, project.keyring)
             if names := sorted(_table_names(nodes)):
                 lake = Lake(project.lake, only_reads=True)
+                if then is None:
+                    read = read_latest(lake, names) if is_latest else read_consistently(lake, project.lake, names)
                 for name in names:
-                    rows, view = _rows_of(project, lake, name) if then is None else _rows_at(project, lake, name, then)
+                    rows, view = _rows_of(project, read, name) if then is None else _rows_at(project, lake, name, then)
                     _expose(connection, name, rows, view)
-            yield connection
+            yield connection, read
     except duckdb.Error as error:
         raise _explained(error) from None
 
 
-def _rows_of(project: Project, lake: Lake, name: str) -> tuple[TableScan, _View]:
+def _rows_of(project: Project, read: ConsistentRead, name: str) -> tuple[TableScan, _View]:
     is_history = name.endswith(HISTORY)
-    if (table := open_history(lake, name.removesuffix(HISTORY)) if is_history else lake.table(name)) is None:
+    if (table := read.tables.get(name)) is None:
         raise _unknown(project, name)
     return TableScan(table, table.fields), partial(duckdb_history, table) if is_history else "FROM {}".format
 

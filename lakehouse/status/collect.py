@@ -105,7 +105,7 @@ class ProjectStatus:
 
 
 def limits_of(project: Project) -> Limits:
-    return Limits(project.alerts, {each.name: each.settings.batch_interval for each in project.onboardings})
+    return Limits(project.alerts, {each.name: each.settings.record_interval for each in project.onboardings})
 
 
 def read_status(project: Project) -> Status:

@@ -215,7 +215,7 @@ class OnboardingStatus:
         lag = max(0, now - _due_since(selected, updated_to))
         is_loading = pair.is_landing and landed.loaded_rows is not None
         is_behind = log.heads.get(name, START) > stored.passed
-        is_late = lag > _STALE_AFTER + 2 * self.onboarding.settings.batch_interval
+        is_late = lag > _STALE_AFTER + 2 * self.onboarding.settings.record_interval
         is_stale = is_late or bool(pair.landing.problem or pair.storage.problem)
         phase = phase_in(state, selected.epoch)
         is_dropped = phase is Phase.DROPPED

@@ -60,7 +60,7 @@ class Poller:
         altered = self._datasets.observe(selection, selection.tables_in(found), uncaptured, streamed)
         self._take_requests(selection)
         self._log_new_problems()
-        interval = self._task.onboarding.settings.batch_interval
+        interval = self._task.onboarding.settings.record_interval
         self._next_poll = time.monotonic() + min(max(interval, _POLL_RANGE[0]), _POLL_RANGE[1])
         return altered
 

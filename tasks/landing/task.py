@@ -43,7 +43,7 @@ class _Landing:
         self._control = control
         self._report = report
         self._source = source
-        self._interval = task.onboarding.settings.batch_interval
+        self._interval = task.onboarding.settings.record_interval
         self._builder = RecordBuilder(zone.log(task.method))
         # Another process may have written the last ones.
         control.pair.announce_record()
@@ -56,6 +56,7 @@ class _Landing:
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
         self._turn_ends = math.inf
+        self._has_unpolled_changes = False
 
     def run(self) -> None:
         self._poll()
@@ -91,8 +92,10 @@ class _Landing:
             follower.make_sure_to_reach(reads.awaited_position if reads else 0)
             batch = follower.read(self._has_work, self._poll)
             urgent = batch.is_full or batch.has_watermark
+            self._has_unpolled_changes |= bool(batch.changes) and isinstance(self._log, SnapshotLog)
             # Whoever emitted a watermark waits for all that came before it, schema changes included.
-            if batch.has_watermark or self._poller.is_due or (reads and reads.needs_a_poll):
+            is_awaited = batch.has_watermark or (reads is not None and reads.needs_a_poll)
+            if is_awaited or self._poller.is_due or self._must_poll_before_writing(is_full=batch.is_full):
                 self._poll()
             follower.probe_lag()
             if batch.position is None:
@@ -109,6 +112,12 @@ class _Landing:
             self._report.position = self._builder.position
             self._report.updated_to = self._control.pair.landed_to = self._builder.read_to / 1e6
 
+    def _must_poll_before_writing(self, *, is_full: bool) -> bool:
+        """A record may become a point, so it must know of any DDL among its changes that altered rows unlogged."""
+        is_ending = self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
+        is_due = is_full or is_ending or time.monotonic() >= self._batch_ends or self._datasets.has_outcome()
+        return self._has_unpolled_changes and is_due
+
     def _snapshot(self, waiting: Waiting) -> Snapshot:
         if isinstance(self._log, SnapshotLog):
             return self._log.consistent_snapshot(waiting)
@@ -120,6 +129,7 @@ class _Landing:
         )
 
     def _poll(self) -> None:
+        self._has_unpolled_changes = False
         self._datasets.queue.expire()
         if self._datasets.reads:
             self._datasets.reads.note_poll()
@@ -163,9 +173,9 @@ class _Landing:
     def _write(self) -> None:
         self._builder.write()
         self._written_at = time.monotonic()
-        self._control.pair.announce_record()
         if self._follower:
             self._follower.acknowledge()
         self._poller.recorded()
         if self._datasets.reads:
             self._datasets.reads.recorded()
+        self._control.pair.announce_record()

@@ -157,7 +157,7 @@ class TrackedDataset:
         self.load_failure = None
         is_loading_all = state.load_request is not None and (state.read or state.load_request).parts is None
         # The log has no gap, so unsent values go on being taken from the lake.
-        load = LoadRequest(reason=request.reason, doubted=())
+        load = LoadRequest(reason=request.reason, doubted=(), is_precaution=request.is_precaution)
         if request.resumes and not state.is_loadable:
             self._builder.apply(self.name, transitions.accept_gap, now())
         elif request.load_under_way == "restart":
@@ -177,6 +177,7 @@ class TrackedDataset:
         state = self.state
         assert state.read
         known = {"first": state.loaded_at is None, "was_live": not state.is_held}
+        known["is_precaution"] = state.read.request.is_precaution
         repeats = state.read.later_request is not None and state.read.chunks > 1
         self._builder.add(self.name, ending.model_copy(update=known | {"may_repeat": repeats}))
         self._builder.apply(self.name, transitions.end_read, now())

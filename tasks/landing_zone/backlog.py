@@ -64,6 +64,10 @@ class Backlog:
         return bool(self._steps[-1:, _HELD].any())
 
     @property
+    def is_empty(self) -> bool:
+        return len(self._steps) == 0
+
+    @property
     def has_group(self) -> bool:
         return not self._steps[:, _HELD].all()
 

@@ -51,6 +51,8 @@ class LoadRequest(BaseModel, frozen=True):
     """Whether only the passing of time asked for it, so that a dataset's cursor may answer it."""
     has_all_rows: bool = False
     """Whether the lake lacks no row meanwhile, so that it can still relay a cascade."""
+    is_precaution: bool = False
+    """Whether only a person asked for it, so that the dataset goes on reaching points meanwhile."""
 
     def including(self, other: "LoadRequest | None") -> "LoadRequest":
         if other is None:
@@ -62,7 +64,7 @@ class LoadRequest(BaseModel, frozen=True):
         wider = wider.model_copy(update={"has_all_rows": self.has_all_rows and other.has_all_rows})
         regions = () if parts is None else tuple(dict.fromkeys(self.regions + other.regions))
         merged = {"parts": parts, "regions": regions, "holds": self.holds or other.holds, "doubted": doubted}
-        return wider.model_copy(update=merged)
+        return wider.model_copy(update=merged | {"is_precaution": self.is_precaution and other.is_precaution})
 
 
 def _union(some: tuple[str, ...] | None, others: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -155,6 +155,8 @@ class ReadEnded(BaseModel, frozen=True):
     """Whether changes went on reaching the tables meanwhile."""
     doubted: bool = False
     """Whether the lake's rows may be stale until it is stored, so that they must fill in no later change."""
+    is_precaution: bool = False
+    """Whether nothing was known to be wrong with the lake's rows."""
     may_repeat: bool = False
     """Whether rows changed outside the log meanwhile, so that two chunks may have one key with no change between."""
     parts: tuple[str, ...] | None = None
@@ -251,6 +253,7 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
     number: int = 0
     time: int = 0
     position: int | None = None
+    read_to: int | None = None
     lineage: str | None = None
     resume_token: str | None = stored_as("bookmark", default=None)
     states: dict[str, DatasetState] = Field(default_factory=dict)
@@ -273,7 +276,7 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
             files, size = self.totals.get(name, (0, 0))
             self.totals[name] = files + len(step.files), size + sum(file.size for file in step.files)
         self.events = (*self.events, *record.events)[-_EVENTS_KEPT:]
-        self.number, self.time = record.number, record.time
+        self.number, self.time, self.read_to = record.number, record.time, record.read_to or self.read_to
         self.position, self.lineage, self.resume_token = record.position, record.lineage, record.resume_token
 
 
@@ -306,6 +309,8 @@ class ReloadRequest(Document, frozen=True):
     trusted: bool = False
     """Whether these keys' rows have had all their changes, so that they may fill in later ones meanwhile."""
     load_under_way: LoadUnderWay = "follow"
+    is_precaution: bool = False
+    """Whether a person asked for it, and not storage on finding that the lake may be wrong."""
     cascade: RelayedCascade | None = None
     """It is answered by a cascade check, or by a reload if the dataset's columns cannot be compared with these."""
 

@@ -51,8 +51,9 @@ class LandingZone:
         Failpoint.SELECTION_WRITTEN.reach()
         return created
 
-    def request(self, dataset: str, reason: str, *, resumes: bool = False) -> str:
-        return self.store_request(ReloadRequest(dataset=dataset, reason=reason, resumes=resumes))
+    def request(self, dataset: str, reason: str, *, resumes: bool = False, is_precaution: bool = False) -> str:
+        request = ReloadRequest(dataset=dataset, reason=reason, resumes=resumes, is_precaution=is_precaution)
+        return self.store_request(request)
 
     def store_request(self, request: ReloadRequest) -> str:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"

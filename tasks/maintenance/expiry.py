@@ -14,14 +14,17 @@ from connectors.iceberg.pointers import owner_in
 from connectors.iceberg.settings import UpkeepSettings
 from connectors.iceberg.snapshot_log import past_snapshots, remembering
 from connectors.iceberg.table import LakeTable, model
+from tasks.landing_zone.points import Points, read_points
+from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.file_cleanup import Outcome
 from tasks.maintenance.policy import THOROUGH, Thresholds, held_by, spanning, to_expire
-from tasks.onboarding.mirror_pins import Pin, pins_of
+from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Onboarding
+from tasks.tables.snapshots import snapshots_by_order
 from tasks.tables.target_table import OWNER
 
-Pins = Callable[[], Collection[Pin]]
-"""Reads which snapshots the mirrors have given out, which must not expire."""
+Pins = Callable[[LakeTable], Collection[int]]
+"""Reads which of a table's snapshots must not expire."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def mend_holes(
             if table is None or not owner_in(table.properties):
                 continue
             keeping_all = settings.model_copy(update={"keep_snapshots": len(table.iceberg.metadata.snapshots)})
-            pins = partial(_pins, table, onboardings)
+            pins = partial(_pins, onboardings)
             job = expiry(table, keeping_all, THOROUGH, pins) if settings.enabled else log_repair(table)
             if job:
                 if not dry_run:
@@ -70,7 +73,7 @@ def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, p
     expired = to_expire(sequences, {ref.snapshot_id for ref in metadata.refs.values()}, settings.keep_snapshots)
     if not table.may_delete or not is_due(expired):
         return log_repair(table)
-    held = held_by({pin.snapshot for pin in pins()}, sequences)
+    held = held_by(pins(table), sequences)
     expired = [each for each in expired if each not in held]
 
     def expire() -> None:
@@ -85,6 +88,18 @@ def expiry(table: LakeTable, settings: UpkeepSettings, thresholds: Thresholds, p
     return MaintenanceJob(f"expire {len(expired)} snapshots", expire) if is_due(expired) else log_repair(table)
 
 
-def _pins(table: LakeTable, onboardings: Sequence[Onboarding]) -> Collection[Pin]:
-    onboarding, _, dataset = table.properties.get(OWNER, "").partition("/")
-    return [pin for each in onboardings if each.name == onboarding for pin in pins_of(each, each.zone(), dataset)]
+def pinned_snapshots(onboarding: Onboarding, zone: LandingZone, table: LakeTable) -> set[int]:
+    """Of a dataset's table: those that a point needs, and those that the mirrors have given out."""
+    dataset, points = table.properties[OWNER].partition("/")[2], read_points(zone) or Points()
+    orders = points.orders_of(dataset, time.time())
+    at_points = {id_ for order, id_ in snapshots_by_order(table).items() if order in orders}
+    return at_points | {pin.snapshot for pin in pins_of(onboarding, zone, dataset)}
+
+
+def no_pins(_: LakeTable) -> Collection[int]:
+    return ()
+
+
+def _pins(onboardings: Sequence[Onboarding], table: LakeTable) -> Collection[int]:
+    name = table.properties.get(OWNER, "").partition("/")[0]
+    return next((pinned_snapshots(each, each.zone(), table) for each in onboardings if each.name == name), ())

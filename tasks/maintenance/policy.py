@@ -121,7 +121,7 @@ def spanning(times: Collection[float], window: float, now: float) -> set[float]:
 
 
 def held_by(pins: Collection[int], sequences: Mapping[int, int]) -> set[int]:
-    """Of snapshots, given with their sequence numbers: those that mirrors saw, and some that follow each.
+    """Of snapshots, given with their sequence numbers: those that are pinned, and some that follow each.
 
     Snowflake asks a catalog for itself, so it may have a later one than the mirror knows, and its auto-refresh
     needs an unbroken line. Keeping all that follow would make each commit slower for as long as it is down.

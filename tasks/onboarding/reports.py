@@ -84,6 +84,8 @@ class Report(BaseModel):
     """All that the source committed before this time has been landed, or stored."""
     position: int | None = None
     """All before this has been landed, though no record may say so yet."""
+    commit_interval: float | None = None
+    """Of a storage task: how long a landed change may wait for its commit, at the pace of the moment."""
     later_matches: list[str] = Field(default_factory=list)
     datasets: dict[str, DatasetReport] = Field(default_factory=dict)
 

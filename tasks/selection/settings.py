@@ -62,7 +62,11 @@ class OnboardingSettings(InheritedSettings):
     new_tables: Literal["list", "add"] = Field(
         default="list", description="Whether tables that match the rules later are only listed in the status, or added."
     )
-    batch_interval: Duration = Field(default=5.0, description="How often changes are landed and stored, such as 5s.")
+    batch_interval: Duration | None = Field(
+        default=None,
+        description="How often changes are landed and stored, such as 5s. By default they land every 5 seconds, and "
+        "are stored as often as a budget allows: every 5 seconds for a few busy tables, and each minute for a hundred.",
+    )
     verify_schedule: ScheduleText | None = Field(
         default=None, description='When the daemon verifies, such as 12h, daily or "30 2 * * *". By default never.'
     )
@@ -110,6 +114,11 @@ class OnboardingSettings(InheritedSettings):
         inherited = self.model_dump(include=set(InheritedSettings.model_fields))
         given = own.model_dump(exclude_unset=True) if own else {}
         return DatasetConfig.model_validate(inherited | given | {"tags": sorted({*self.tags, *given.get("tags", ())})})
+
+    @property
+    def record_interval(self) -> float:
+        """How often changes are landed. Storage may take them less often."""
+        return 5.0 if self.batch_interval is None else self.batch_interval
 
     @property
     def key_names(self) -> set[str]:

@@ -21,16 +21,24 @@ def query(
     as_of: Annotated[
         str | None, typer.Option(metavar="TIME", help="See the source as it was, such as at '2026-06-01 12:00Z'.")
     ] = None,
+    latest: Annotated[
+        bool, typer.Option("--latest", help="Read each table's latest commit, even if the others lack it.")
+    ] = False,
     file: File = DEFAULT_FILE,
 ) -> None:
     """Run SQL over the lake's tables and history views."""
+    if latest and as_of:
+        raise LakehouseError("--latest and --as-of each say when to read.", "Give only one of them.")
     with without_pandas():
         with long_lived():
             from lakehouse.cli.display.query import print_result
             from lakehouse.query.engine import connect
+            from lakehouse.terminal.output import error_console, plain
 
-        with connect(project_of(file, needs_onboardings=False), sql, as_of) as connection:
+        with connect(project_of(file, needs_onboardings=False), sql, as_of, is_latest=latest) as (connection, read):
             print_result(connection, sql, format_)
+    for note in read.notes:
+        error_console.print(plain(note, "yellow"))
 
 
 def views(dialect: _Dialect = Dialect.DUCKDB, file: File = DEFAULT_FILE) -> None:

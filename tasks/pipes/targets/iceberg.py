@@ -18,7 +18,7 @@ from connectors.types.arrays import Vector
 from connectors.types.exact_casts import fitted
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.compaction import Compactor, carry_out
-from tasks.maintenance.expiry import expiry
+from tasks.maintenance.expiry import expiry, no_pins
 from tasks.maintenance.file_cleanup import sweep
 from tasks.maintenance.policy import ROUTINE
 from tasks.pipes.catalog import Resource
@@ -225,6 +225,6 @@ class IcebergTarget:
         while plan := compactor.plan(pending := PendingCommit(table), ROUTINE):
             carry_out(plan, pending)
             pending.commit({}, {}, rewrite=True)
-        if job := expiry(table, settings, ROUTINE, list):
+        if job := expiry(table, settings, ROUTINE, no_pins):
             job.do()
         sweep(self._lake, name, settings.keep_files, (), dry_run=False)

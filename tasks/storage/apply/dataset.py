@@ -27,12 +27,12 @@ from tasks.landing_zone.records import (
 )
 from tasks.landing_zone.window import keys_being_read
 from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.expiry import pinned_snapshots
 from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
 from tasks.maintenance.policy import ROUTINE
 from tasks.maintenance.privacy_rewrite import Reprotector
 from tasks.maintenance.table_maintenance import TableMaintenance
-from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
 from tasks.selection.columns import column_meant
@@ -104,7 +104,7 @@ class DatasetApplier:
         self._awaited = AwaitedKeys(self._keys_being_read)
         self.last_batch = BatchTotals()
         stamp = task.cache("upkeep") / folder_name(selected.name)
-        pins = partial(pins_of, task.onboarding, zone, selected.name)
+        pins = partial(pinned_snapshots, task.onboarding, zone)
         self._maintenance = [
             TableMaintenance(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
             for retention in (None, selected.config.history_retention)
@@ -123,6 +123,21 @@ class DatasetApplier:
     def is_waiting(self) -> bool:
         """Whether it has all that it can take, and yet lacks some of what has landed."""
         return self.has_gap or self._backlog.is_held or self._deferred is not None
+
+    @property
+    def has_all(self) -> bool:
+        """Whether it has taken every step that it knows of, though it may still be comparing a reload."""
+        return self._backlog.is_empty
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its tables are all that those steps make of them."""
+        return self.has_all and not self.has_gap and (self._deferred is None or self._deferred.read.is_precaution)
+
+    def take_asked(self) -> frozenset[str]:
+        """The datasets of which it has asked for a read since the last call."""
+        asked, self._requests.asked = frozenset(self._requests.asked), set()
+        return asked
 
     def advance(self, heads: Mapping[RecordLog, ApplyPosition]) -> bool:
         """Apply one batch. True if there may be more to apply at once."""

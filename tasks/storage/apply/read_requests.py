@@ -23,6 +23,8 @@ class ReadRequests:
 
     def __init__(self, zone: LandingZone, dataset: str, require_not_overtaken: Callable[[], None]) -> None:
         self.has_asked_for_reload = False
+        self.asked: set[str] = set()
+        """The datasets of which it has asked for a read, since its owner last emptied this."""
         self._zone = zone
         self._dataset = dataset
         self._require_not_overtaken = require_not_overtaken
@@ -77,4 +79,5 @@ class ReadRequests:
 
     def _store(self, request: ReloadRequest) -> None:
         self._require_not_overtaken()
+        self.asked.add(request.dataset)
         self._zone.store_request(request)

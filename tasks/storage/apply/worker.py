@@ -1,5 +1,5 @@
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from connectors.errors import LakehouseError, in_plain
 from connectors.iceberg.catalog import Lake
+from tasks.landing_zone.points import Order, TableVersion
 from tasks.landing_zone.records import ApplyPosition
 from tasks.onboarding.onboarding import Task
 from tasks.selection.selection import METHODS, SelectedDataset
@@ -18,8 +19,10 @@ from tasks.tables.target_table import Progress
 
 _KEPT_OPEN = 1024
 
-Heads = Sequence[ApplyPosition]
+Heads = tuple[ApplyPosition, ...]
 """A dataset's latest step in each method's log."""
+Versions = Mapping[Order, TableVersion]
+"""The states in which a dataset's tables can be read."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class BatchResult:
     has_more: bool
     error: LakehouseError | None
     is_suspended: bool
+    has_all: bool
+    is_exact: bool
+    asked: frozenset[str]
+    """These three are as `DatasetApplier` has them."""
+    versions: Versions
 
 
 class ApplyWorker:
@@ -72,10 +80,16 @@ class ApplyWorker:
             has_more,
             error=None if fault is None else in_plain(fault),
             is_suspended=isinstance(fault, SuspendedError),
+            has_all=applier.has_all,
+            is_exact=applier.is_exact,
+            asked=applier.take_asked(),
+            versions=applier.tables.versions(),
         )
 
-    def maintain(self, handle: DatasetHandle) -> bool:
-        return self._dataset(handle).maintain()
+    def maintain(self, handle: DatasetHandle) -> Versions | None:
+        """Do one job. None if none was due."""
+        applier = self._dataset(handle)
+        return applier.tables.versions() if applier.maintain() else None
 
     @cached_property
     def _lake(self) -> Lake:

@@ -3,7 +3,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from connectors.errors import FatalError
 from connectors.logs import logger
@@ -12,7 +12,7 @@ from tasks.landing_zone.records import Approval
 from tasks.onboarding.reports import DatasetReport
 from tasks.runtime.executors.lanes import Lane, open_lanes
 from tasks.selection.selection import SelectedDataset
-from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads
+from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads, Versions
 
 _generations = itertools.count()
 _LITTLE_INPUT_BYTES = 8 << 20
@@ -21,6 +21,18 @@ _SMALL_TABLE_ROWS = 250_000
 
 Submit = Callable[[Callable[[ApplyWorker], Any], Lane], Future[Any]]
 """Gives work to a dataset's worker."""
+
+
+class BatchBounds(Protocol):
+    """What says how far each batch may go, and is told how far it came."""
+
+    def heads_for(self, dataset: str, lane: Lane) -> Heads: ...
+
+    def begin_batch(self, dataset: str, lane: Lane) -> None: ...
+
+    def end_batch(self, dataset: str, result: BatchResult | None) -> None: ...
+
+    def follow_snapshots(self, dataset: str, available: Versions) -> None: ...
 
 
 class Landed(NamedTuple):
@@ -41,9 +53,7 @@ def lane_of(rows: int, waiting_bytes: int) -> Lane:
 class TableScheduler:
     """One dataset's turns at batches and maintenance. One is under way at most, so that its tables have one writer."""
 
-    def __init__(
-        self, selected: SelectedDataset, report: DatasetReport, heads: Callable[[], Heads], submit: Submit
-    ) -> None:
+    def __init__(self, selected: SelectedDataset, report: DatasetReport, bounds: BatchBounds, submit: Submit) -> None:
         self.selected = selected
         self.report = report
         self.updated_to = report.updated_to
@@ -56,13 +66,14 @@ class TableScheduler:
         self._landed = self._landed_when_tried = Landed()
         self._stored_bytes = report.taken[1]
         """How much had landed when it last had all of that in its tables, with no load under way."""
-        self._heads = heads
+        self._bounds = bounds
         self._submit = submit
         self._handle = DatasetHandle(selected, next(_generations))
         self._work: Future[Any] | None = None
         self._tried: Heads | None = None
         """The heads that its last batch was given. None if it needs another batch even if they have not moved."""
-        self._taken: Heads | None = None
+        self.taken: Heads | None = None
+        """The heads through which its tables have everything."""
         self._approval: Approval | None = None
         self._may_need_maintenance = False
         self._maintaining_since: float | None = None
@@ -79,9 +90,9 @@ class TableScheduler:
         return self._maintaining_since is not None
 
     @property
-    def is_level(self) -> bool:
-        """Whether its tables have everything that has landed."""
-        return self._heads() == self._taken
+    def is_queued(self) -> bool:
+        """Whether it lacks only a worker, for a batch that has not just failed."""
+        return self.failure is None and self._is_batch_due()
 
     def choose_lane(self, landed: Landed) -> None:
         """Between turns. A load's files may be taken one by one, and yet all be stored by the batch that ends it."""
@@ -97,6 +108,7 @@ class TableScheduler:
             self._maintaining_since = time.monotonic()
             self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle), self.lane)
         elif self._is_batch_due():
+            self._bounds.begin_batch(self.selected.name, self.lane)
             heads, requests = self._heads(), self.forget_requests
             batch = partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
             self._work = self._submit(batch, self.lane)
@@ -116,8 +128,11 @@ class TableScheduler:
         if isinstance(error, FatalError) or not isinstance(error, Exception | None):
             raise error
         if self._maintaining_since is not None:
-            self._after_maintenance(self._maintaining_since, error, has_more=not error and work.result())
+            if (versions := None if error else work.result()) is not None:
+                self._bounds.follow_snapshots(self.selected.name, versions)
+            self._after_maintenance(self._maintaining_since, error, has_more=versions is not None)
         else:
+            self._bounds.end_batch(self.selected.name, result)
             self._after_batch(result, error)
 
     def reopen(self) -> None:
@@ -132,6 +147,9 @@ class TableScheduler:
         if is_approved or seen not in (None, approval):
             self.failure = None
 
+    def _heads(self) -> Heads:
+        return self._bounds.heads_for(self.selected.name, self.lane)
+
     def _is_batch_due(self) -> bool:
         if self.failure and ((self.report.suspended and not self.forget_requests) or not self.failure.is_due):
             return False
@@ -145,8 +163,8 @@ class TableScheduler:
     def _after_batch(self, result: BatchResult | None, error: Exception | None) -> None:
         is_suspended = result is not None and result.is_suspended
         news: dict[str, object] = {"problem": None, "suspended": is_suspended}
-        self._taken = self._tried if result and not (error or result.has_more or result.is_waiting) else None
-        if self._taken is not None and not self._landed_when_tried.is_loading:
+        self.taken = self._tried if result and not (error or result.has_more or result.is_waiting) else None
+        if self.taken is not None and not self._landed_when_tried.is_loading:
             self._stored_bytes = self._landed_when_tried.size
         if result:
             news |= {"passed": result.passed, "has_gap": result.has_gap}

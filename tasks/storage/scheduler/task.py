@@ -25,6 +25,7 @@ from tasks.runtime.executors.lanes import Lane, most_at_once
 from tasks.selection.selection import METHODS, SelectedDataset, Selection
 from tasks.storage.apply.worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
+from tasks.storage.scheduler.pace import Pace
 from tasks.storage.scheduler.table_scheduler import Landed, TableScheduler, give_turns
 
 _MOST_IN_A_LANE = 512
@@ -59,12 +60,15 @@ class _Storage:
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
         self._own_log = self._logs[METHODS.index(task.method)]
+        self._pace = Pace(task, control.goal, self._zone, self._logs)
         self._selection: Selection | None = None
         self._selected: Mapping[str, SelectedDataset] = {}
         self._schedulers: dict[str, TableScheduler] = {}
         self._reports: dict[str, DatasetReport] = {}
         self._news: set[str] = set()
         """The datasets to look at in the next round."""
+        self._behind: set[str] = set()
+        """Those whose tables lack something that has landed."""
         self._working: set[str] = set()
         self._waiting: dict[str, TableScheduler] = {}
         """Those that may have something to start, in the order in which they get their turns."""
@@ -79,14 +83,14 @@ class _Storage:
 
     def run(self) -> None:
         control = self._control
-        poll = min(max(self._task.onboarding.settings.batch_interval / 4, _POLL_RANGE[0]), _POLL_RANGE[1])
+        poll = min(max(self._task.onboarding.settings.record_interval / 4, _POLL_RANGE[0]), _POLL_RANGE[1])
         polled_at, is_last = -math.inf, False
         while not control.stop.is_set():
             control.pair.wake.clear()
             # A landing task in this process tells us of each record, before it says how far it has come.
             landed_to = control.pair.landed_to
             is_told = control.pair.is_landing and not any(each.failure for each in self._waiting.values())
-            pause = _SLOW_POLL if is_told else poll
+            pause = _SLOW_POLL if is_told and not self._pace.awaits_requests else poll
             if control.pair.landed.is_set() or time.monotonic() >= polled_at + pause:
                 control.pair.landed.clear()
                 is_last = control.goal != Goal.FOLLOW and not control.pair.is_landing
@@ -101,14 +105,21 @@ class _Storage:
                 self._poll_forget_requests()
             if self._selection:
                 self._departures.tend(self._selection, busy=self._schedulers)
-            self._report.problem, self._report.datasets = self._departures.problem, dict(self._reports)
-            self._report.updated_to = self._level_to = self._landed_to
+            is_idle = not self._working and not any(each.is_queued for each in self._waiting.values())
+            self._level_to = self._landed_to
+            # Whoever has read in the report that a change is stored must find it in a point.
+            if self._pace.publish(is_idle=is_idle):
+                self._report.problem, self._report.datasets = self._departures.problem, dict(self._reports)
+                self._report.updated_to, self._report.commit_interval = self._landed_to, self._pace.interval
             if is_last and not self._working and not self._waiting:
                 self._departures.finish()
                 if self._cleanup_schedule.is_due() and self._has_records:
                     self._cleanup_schedule.make(self._lake)
                 return
             control.pair.wake.wait(poll)
+        for name in self._working:
+            self._schedulers[name].collect()
+        self._pace.publish(is_idle=True)
 
     @cached_property
     def _lake(self) -> Lake:
@@ -124,14 +135,18 @@ class _Storage:
         if not self._control.pair.is_landing and self._task.method == "cdc":
             landing = read_report(self._zone, Task(self._task.onboarding, "cdc", "landing"))
             landed_to = max(landed_to or 0, landing.updated_to or 0)
+        self._pace.read_requests()
+        news = set[str]()
         # A reload waits for the dataset's last changes, so in this order they are never missed.
         for log in reversed(self._logs):
-            log.refresh(self._news)
-        self._reach(landed_to)
+            log.refresh(news)
+        self._news |= news
         # Read last, so that it is never older than a step.
         if (selection := self._task.onboarding.prepared(self._zone)) is not self._selection:
             self._selection, self._selected = selection, selection.served_by(self._task.method)
             self._news.update(self._selected, self._schedulers)
+        self._pace.note_news(news, selection)
+        self._reach(landed_to)
         if self._selected:
             # A catalog that cannot be opened is the task's fault, not that of each dataset.
             _ = self._lake
@@ -143,15 +158,19 @@ class _Storage:
         if landed_to and not self._landed_to:
             self._news.update(self._schedulers)
         self._landed_to = landed_to or self._landed_to
+        self._pace.note_time(landed_to)
 
     def _dispatch(self) -> None:
         """Collect finished work, and start what is due."""
         if (problems := self._cleanup_schedule.problems) is not self._cleanup_problems:
             self._news.update(problems, self._cleanup_problems)
             self._cleanup_problems = problems
+        self._pace.cut_if_due(self._landed_to)
         news, self._news = self._news | self._working, set()
         for name in sorted(news):
             self._look_at(name)
+        if self._pace.begin_rounds(each.lane for each in self._waiting.values() if each.is_queued):
+            self._waiting |= {name: self._schedulers[name] for name in sorted(self._behind - self._working)}
         width = min(self._executor.width(), _MOST_IN_A_LANE) if self._waiting else 0
         waiting, working = list(self._waiting.values()), [self._schedulers[name] for name in self._working]
         for scheduler in give_turns(waiting, working, width, must_end=self._control.goal != Goal.FOLLOW):
@@ -168,14 +187,17 @@ class _Storage:
             if selected is None:
                 for known in (self._schedulers, self._reports, self._waiting):
                     known.pop(name, None)
+                self._behind.discard(name)
+                self._pace.drop(name)
                 return
             if scheduler is None or scheduler.selected != selected:
                 earlier = self._report.datasets.get(name, DatasetReport())
                 earlier = earlier.model_copy(update={"own_time": True, "updated_to": self._report.updated_to_of(name)})
-                scheduler = TableScheduler(selected, earlier, partial(self._heads, name), partial(self._submit, name))
+                scheduler = TableScheduler(selected, earlier, self._pace, partial(self._submit, name))
             self._schedulers[name] = self._waiting[name] = scheduler
             state = self._own_log.state.states.get(name)
             scheduler.choose_lane(Landed(self._totals(name)[1], bool(state and state.load_request)))
+        (self._behind.discard if scheduler.taken == self._heads(name) else self._behind.add)(name)
         self._reports[name] = self._report_of(name, scheduler)
 
     def _poll_forget_requests(self) -> None:
@@ -223,7 +245,7 @@ class _Storage:
         own_time = True
         if not scheduler.report.own_time:
             scheduler.updated_to = self._level_to
-        if state and state.epoch == scheduler.selected.epoch and scheduler.is_level:
+        if state and state.epoch == scheduler.selected.epoch and name not in self._behind:
             taken = self._totals(name)
             own_time = not is_cdc or state.load_request is not None or self._landed_to is None
             if not is_cdc:

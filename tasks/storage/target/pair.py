@@ -11,9 +11,11 @@ from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.parquet import IcebergField
 from connectors.types.arrays import Mask
 from connectors.types.schema import Schema
+from tasks.landing_zone.points import Order, TableVersion
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.tables.history import register_history
 from tasks.tables.layout import TableLayout
+from tasks.tables.snapshots import versions_of
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import Progress, TargetTable
 
@@ -63,6 +65,10 @@ class TablePair:
     @property
     def awaiting_erasure(self) -> list[TargetTable]:
         return [table for table in (self.current, self.changes, self.dormant) if table and table.needs_erasure]
+
+    def versions(self) -> dict[Order, TableVersion]:
+        """The states in which they can still be read."""
+        return versions_of(*(each.table if each else None for each in (self.current, self.changes)))
 
     def have_moved(self) -> bool:
         """Whether the catalog has later progress than ours."""

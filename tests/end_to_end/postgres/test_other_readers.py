@@ -141,7 +141,7 @@ def bag(rows):
 
 def history_by_query(shop, name):
     sql = f"SELECT * FROM shop_public.{name}__history"
-    with connect(shop.project, sql) as connection:
+    with connect(shop.project, sql) as (connection, _):
         return rows_of(connection, sql)
 
 
@@ -232,7 +232,7 @@ def test_the_printed_views_give_an_engine_the_same_history_as_query(shop, engine
 def test_our_own_query_loses_no_rows_to_its_filters(shop):
     def ids(name, where):
         sql = f"SELECT id FROM shop_public.{name} WHERE {where} ORDER BY id"
-        with connect(shop.project, sql) as connection:
+        with connect(shop.project, sql) as (connection, _):
             return [id_ for (id_,) in connection.sql(sql).fetchall()]
 
     filters = [*FILTERS, *(("bounded", where, [2]) for where in ("NOT (f < 5)", "f > 5", "f = 'NaN'", "id IN (2, 99)"))]

@@ -4,6 +4,7 @@ import itertools
 from concurrent.futures import Future
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -27,6 +28,10 @@ DONE = BatchResult(
     has_more=False,
     error=None,
     is_suspended=False,
+    has_all=True,
+    is_exact=True,
+    asked=frozenset(),
+    versions={},
 )
 SUSPENDED = replace(DONE, error=LakehouseError("The schema changed.", "Resume."), is_suspended=True)
 
@@ -44,7 +49,12 @@ class Dataset:
 
     def __init__(self):
         self.head, self.work, self._future = (1, 1), None, None
-        self.scheduler = TableScheduler(SELECTED, DatasetReport(), lambda: (self.head, START), self._submit)
+        bounds = Mock(heads_for=lambda *_: (self.head, START))
+        self.scheduler = TableScheduler(SELECTED, DatasetReport(), bounds, self._submit)
+
+    @property
+    def is_level(self):
+        return self.scheduler.taken == (self.head, START)
 
     def turn(self, *, must_end=False):
         """The worker's method that it starts, or else whether it stays in the queue."""
@@ -69,23 +79,23 @@ def after(outcome):
 
 def test_a_batch_is_followed_by_maintenance_until_none_is_due_and_then_by_nothing_until_more_lands():
     dataset = after(DONE)
-    for has_more in (True, False):
+    for versions in ({}, None):
         assert dataset.turn() == "maintain"
-        dataset.finish(has_more)
-    assert (dataset.turn(), dataset.scheduler.is_level) == ("leaves", True)
+        dataset.finish(versions)
+    assert (dataset.turn(), dataset.is_level) == ("leaves", True)
     dataset.head = (1, 2)
-    assert (dataset.turn(), dataset.scheduler.is_level) == ("advance", False)
+    assert (dataset.turn(), dataset.is_level) == ("advance", False)
 
 
 def test_under_a_backlog_maintenance_takes_at_most_a_third_of_the_time(clock):
     dataset = after(replace(DONE, has_more=True))
     assert dataset.turn() == "maintain"
     clock.now += 10
-    dataset.finish(True)
+    dataset.finish({})
     for seconds, work in [(19, "advance"), (1, "maintain")]:
         clock.now += seconds
         assert dataset.turn() == work
-        dataset.finish(replace(DONE, has_more=True) if work == "advance" else False)
+        dataset.finish(replace(DONE, has_more=True) if work == "advance" else None)
 
 
 def test_a_failed_batch_is_tried_again_after_a_wait_on_tables_that_are_read_again(clock):
@@ -137,7 +147,7 @@ def test_failed_maintenance_holds_up_no_batch_and_waits_longer_each_time(clock):
         assert dataset.scheduler.report.upkeep_problem.cause == "No room."
         clock.now += 1
     assert dataset.turn() == "maintain"
-    dataset.finish(False)
+    dataset.finish(None)
     assert dataset.scheduler.report.upkeep_problem is None
 
 

@@ -1,0 +1,190 @@
+"""Reading several tables at one point: a state that their source really had."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from connectors.errors import LakehouseError, explain
+from connectors.iceberg.catalog import Lake
+from connectors.iceberg.settings import LakeSettings
+from connectors.iceberg.table import LakeTable
+from tasks.landing_zone.points import Apart, Hold, Order, Point, Points, read_points
+from tasks.landing_zone.zone import LandingZone
+from tasks.onboarding.reports import stored_report
+from tasks.selection.names import CHANGES, HISTORY
+from tasks.tables.history import open_history
+from tasks.tables.snapshots import snapshots_by_order
+from tasks.tables.target_table import OWNER
+
+_PATIENCE, _POLL = 60.0, 0.2
+"""Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
+_LATE_AFTER = 10.0
+HOLDS: Mapping[Hold, str] = {
+    "behind": "is catching up",
+    "loading": "is being loaded",
+    "reading": "has rows that are being read again",
+    "paused": "is paused",
+    "error": "has an error",
+}
+APART: Mapping[Apart | None, str] = {
+    "reloaded": "is reloaded and compared",
+    "topic": "comes from a Kafka topic",
+    "dropped": "was dropped at the source",
+    None: "is no longer selected",
+}
+
+
+class NoCommonPointError(LakehouseError):
+    """Some tables of one onboarding cannot be read in any state that their source had."""
+
+
+@dataclass
+class ConsistentRead:
+    """Some of the lake's tables, each as it should be read. It is only for reading."""
+
+    tables: dict[str, LakeTable] = field(default_factory=dict)
+    """By the name that was asked for, if the lake has it. A history view's is its changes table."""
+    points: dict[str, Point] = field(default_factory=dict)
+    """By onboarding."""
+    notes: list[str] = field(default_factory=list)
+    """What the reader must be told: which dataset holds the read back, and which are not at the point."""
+
+
+@dataclass(frozen=True)
+class NamedTable:
+    """What choosing a point needs to know of a table that a read names."""
+
+    name: str
+    dataset: str
+    snapshots: Mapping[Order, int]
+
+    @property
+    def target(self) -> str:
+        return self.name.removesuffix(HISTORY).removesuffix(CHANGES)
+
+
+def read_latest(lake: Lake, names: Iterable[str]) -> ConsistentRead:
+    """Each table's current snapshot, whatever the others have."""
+    opened = ((name, _open(lake, name)) for name in names)
+    return ConsistentRead({name: table for name, table in opened if table})
+
+
+def read_consistently(lake: Lake, settings: LakeSettings, names: Iterable[str]) -> ConsistentRead:
+    """The tables of each onboarding are at the newest point that they have all reached. Others are as they are."""
+    read = read_latest(lake, names)
+    by_onboarding = defaultdict(list)
+    for name, table in read.tables.items():
+        if OWNER in table.properties:
+            by_onboarding[table.properties[OWNER].partition("/")[0]].append(name)
+    for onboarding, own in by_onboarding.items():
+        _move_to_point(read, own, lake, LandingZone(settings.landing_store(), onboarding))
+    if len(by_onboarding) > 1:
+        read.notes.append(f"{_listed(by_onboarding)} are different onboardings, so they have no point in common.")
+    return read
+
+
+def followed(points: Points, tables: Sequence[NamedTable]) -> list[NamedTable]:
+    """Those that can be at a point."""
+
+    def is_followed(table: NamedTable) -> bool:
+        if (last := next(points.shared_by([table.dataset]), None)) is None:
+            return True
+        version, ((epoch, _), _) = last.tables[table.dataset], max(table.snapshots)
+        is_dormant = table.name != table.target and version.changes is None
+        # The other storage task may have taken it over while CDC's was stopped.
+        return not is_dormant and (epoch <= version.order[0][0] or table.dataset in points.held)
+
+    return [each for each in tables if each.snapshots and points.follows(each.dataset) and is_followed(each)]
+
+
+def common_point(points: Points, tables: Sequence[NamedTable]) -> Point | None:
+    """The newest that all have reached, and still have the snapshots of."""
+    shared = points.shared_by([each.dataset for each in tables])
+    return next((p for p in shared if all(p.tables[each.dataset].order in each.snapshots for each in tables)), None)
+
+
+def notes_on(points: Points, point: Point | None, tables: Sequence[NamedTable]) -> list[str]:
+    """For a read of these tables, of which those that are followed are at this point."""
+    targets, own = {each.dataset: each.target for each in tables}, {each.dataset for each in followed(points, tables)}
+    notes = [
+        f"{targets[name]} {APART[points.apart.get(name)]}, so it has no point in common with other tables."
+        for name in sorted(targets)
+        if len(targets) > 1 and not points.follows(name)
+    ]
+    held = [name for name in sorted(own) if points.held.get(name, "behind") != "behind"]
+    if point is None:
+        return notes + [f"{targets[name]} {HOLDS[points.held[name]]}, and may be unlike its source." for name in held]
+    is_late = (points.points[-1].time - point.time) / 1e6 > 2 * points.interval + _LATE_AFTER
+    if behind := held or sorted(own & points.held.keys() if is_late else ()):
+        causes = _listed([f"{targets[name]} {HOLDS[points.held[name]]}" for name in behind])
+        moment = datetime.fromtimestamp(point.time // 1_000_000, UTC)
+        notes.append(f"{causes}, so this is the source as it was at {moment:%Y-%m-%d %H:%M:%S} UTC.")
+    inexact = (targets[name] for name in sorted(own) if point.tables[name].is_inexact)
+    return notes + [
+        f"{name} has rows that changed outside the log, and are still to be read again." for name in inexact
+    ]
+
+
+def _move_to_point(read: ConsistentRead, names: Sequence[str], lake: Lake, zone: LandingZone) -> None:
+    began, is_reopened = time.monotonic(), False
+    while True:
+        tables = [_named(name, read.tables[name]) for name in names]
+        is_alone = len({each.dataset for each in tables}) == 1
+        if isinstance(points := _points_in(zone), str):
+            read.notes += [] if is_alone else [f"{_listed(names)} are each as they are now: {points}"]
+            return
+        own = followed(points, tables)
+        point, best = common_point(points, own), next(points.shared_by([each.dataset for each in own]), None)
+        # Storage may have committed since they were opened.
+        if point is best and (point or is_alone or not own):
+            break
+        if is_reopened:
+            if point or len({each.dataset for each in own}) == 1:
+                break
+            _wait(points, own, zone, began)
+        read.tables |= read_latest(lake, names).tables
+        is_reopened = True
+    read.notes += notes_on(points, point, tables)
+    if point and own:
+        read.points[zone.folder] = point
+        for each in own:
+            snapshot = each.snapshots[point.tables[each.dataset].order]
+            # A changes table keeps every column that it has had, and its history view needs the latest names.
+            read.tables[each.name] = read.tables[each.name].at(snapshot, in_its_schema=each.name == each.target)
+
+
+def _points_in(zone: LandingZone) -> Points | str:
+    """Or why there are none. A reader may have the right to the tables alone."""
+    try:
+        return read_points(zone) or "lakehouse run has yet to publish a point."
+    except Exception as error:
+        return f"their points could not be read. {explain(error).cause}"
+
+
+def _wait(points: Points, tables: Sequence[NamedTable], zone: LandingZone, began: float) -> None:
+    """A table that has just been loaded, or erased from, may be a moment ahead of the others."""
+    held = {each.target: hold for each in tables if (hold := points.held.get(each.dataset))}
+    is_coming = {*held.values()} <= {"behind", "reading"} and stored_report(zone, "storage").is_running
+    if is_coming and time.monotonic() < began + _PATIENCE + points.interval:
+        time.sleep(_POLL)
+        return
+    causes = _listed([f"{name} {HOLDS[hold]}" for name, hold in held.items()]) or "older snapshots are gone"
+    raise NoCommonPointError(
+        f"{_listed(dict.fromkeys(each.target for each in tables))} have no point in common yet, since {causes}.",
+        "See lakehouse status, and have lakehouse run. Until then, lakehouse query --latest reads each as it is.",
+    )
+
+
+def _open(lake: Lake, name: str) -> LakeTable | None:
+    return open_history(lake, name.removesuffix(HISTORY)) if name.endswith(HISTORY) else lake.table(name)
+
+
+def _named(name: str, table: LakeTable) -> NamedTable:
+    return NamedTable(name, table.properties[OWNER].partition("/")[2], snapshots_by_order(table))
+
+
+def _listed(items: Collection[str]) -> str:
+    *most, last = [*items] or [""]
+    return f"{', '.join(most)} and {last}" if most else last

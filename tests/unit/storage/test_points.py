@@ -1,0 +1,191 @@
+"""Where batches end, how often, and which points that leaves for readers."""
+
+import itertools
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from tasks.landing_zone.dataset_state import DatasetState, LoadRequest
+from tasks.landing_zone.points import Points, TableVersion
+from tasks.landing_zone.records import ReloadRequest
+from tasks.runtime.executors.lanes import Lane
+from tasks.storage.scheduler.budget import CommitBudget
+from tasks.storage.scheduler.cuts import Cut, Rounds
+from tasks.storage.scheduler.point_builder import READING_PATIENCE, PointBuilder, unsure_datasets
+from tasks.tables.consistent import NamedTable, common_point, notes_on
+
+
+def cut_times(busy_at, until):
+    budget, times = CommitBudget(0), []
+    for now in range(5, until + 1, 5):
+        if budget.allows(busy_at(now), now):
+            budget.spend(busy_at(now), now)
+            times.append(now)
+    return times
+
+
+@pytest.mark.parametrize(("busy", "interval"), [(1, 5), (8, 5), (50, 30), (100, 60), (1000, 195)])
+def test_commits_stretch_from_five_seconds_for_a_few_busy_tables_to_a_minute_for_a_hundred(busy, interval):
+    times = cut_times(lambda _: busy, 3600)
+    assert {later - earlier for earlier, later in itertools.pairwise(times[3:])} == {interval}
+
+
+def test_a_burst_after_a_quiet_spell_is_committed_at_once_and_so_is_a_single_change_after_it():
+    assert cut_times(lambda now: 100 if now == 300 else 1, 400) == list(range(5, 401, 5))
+
+
+def test_bursts_between_single_changes_do_not_get_round_the_budget():
+    busy_at = lambda now: 100 if now % 10 else 1  # noqa: E731
+    assert sum(map(busy_at, cut_times(busy_at, 3600))) <= 6100
+
+
+class Lake:
+    """Datasets whose tables have the record of their last step as their snapshot's id."""
+
+    def __init__(self, names="abc", stored=None):
+        self.names, self.heads, self.now, self.number = names, dict.fromkeys(names, (1, 1)), 1000.0, 0
+        self.builder = PointBuilder(stored or Points(), keep_files=3600)
+
+    def cut(self, changed="", seconds=5, **unsure):
+        self.number, self.now = self.number + 1, self.now + seconds
+        self.heads = self.heads | dict.fromkeys(changed, (1, self.number))
+        self.last = Cut(self.number, self.number, int(self.now * 1e6), [self.heads], unsure)
+        self.builder.add(self.last, self.names, {}, self.now)
+        return self.last
+
+    def reach(self, names, cut=None):
+        for name in names:
+            heads = (cut or self.last).heads_of(name)
+            self.builder.reach(name, heads, version(heads[0][1]), self.now)
+
+    def points(self, *awaited):
+        return Points.model_validate_json(self.builder.build(awaited, 5, self.now).model_dump_json())
+
+    def read(self, names, *awaited):
+        """The snapshots that a read of these gets, and its notes."""
+        points, snapshots = self.points(*awaited), {version(n).order: n for n in range(self.number + 1)}
+        tables = [NamedTable(f"s.{name}", name, snapshots) for name in names]
+        point = common_point(points, tables)
+        return point and [point.tables[name].current for name in names], notes_on(points, point, tables)
+
+
+def version(record, snapshot=None):
+    return TableVersion(((1, record), 0), snapshot or record, None)
+
+
+@pytest.fixture
+def lake():
+    lake = Lake()
+    lake.cut()
+    lake.reach("abc")
+    return lake
+
+
+def test_a_join_stays_at_the_last_point_until_all_its_tables_have_reached_the_next(lake):
+    lake.cut("ab")
+    lake.reach("a")
+    assert [lake.read(names) for names in ("ab", "ac", "a")] == [([1, 1], []), ([2, 1], []), ([2], [])]
+    lake.reach("b")
+    assert (lake.read("abc"), len(lake.points().points)) == (([2, 2, 1], []), 1)
+
+
+def test_a_paused_dataset_holds_back_only_the_reads_that_name_it_and_they_say_so(lake):
+    for _ in range(50):
+        lake.cut("abc")
+        lake.reach("ab")
+        lake.builder.fall_short("c", "paused")
+        points = lake.points()
+    assert lake.read("ab") == ([51, 51], [])
+    assert lake.read("ac") == ([1, 1], ["s.c is paused, so this is the source as it was at 1970-01-01 00:16:45 UTC."])
+    assert (len(points.points), points.orders_of("a", lake.now)) == (2, {version(1).order, version(51).order})
+
+
+def test_a_point_that_held_reads_back_is_kept_for_as_long_again(lake):
+    lake.cut("abc")
+    lake.now += 600
+    lake.reach("abc")
+    points = lake.points()
+    assert [len(points.orders_of("a", lake.now + later)) for later in (599, 601)] == [2, 1]
+
+
+def test_an_idle_dataset_that_needs_a_reload_reaches_no_point(lake):
+    lake.cut("a", b="loading")
+    lake.reach("a")
+    snapshots, [note] = lake.read("ab")
+    assert (snapshots, note.startswith("s.b is being loaded")) == ([1, 1], True)
+
+
+def test_a_dataset_whose_rows_must_be_read_again_waits_for_that_but_not_for_ever(lake):
+    lake.builder.await_reads(["b"], lake.cut("ab"))
+    lake.reach("ab")
+    assert lake.read("ab")[0] == [1, 1]
+    lake.cut("ab", seconds=READING_PATIENCE, b="reading")
+    lake.reach("ab")
+    assert lake.read("ab") == ([3, 3], ["s.b has rows that changed outside the log, and are still to be read again."])
+    lake.cut("ab")
+    lake.reach("ab")
+    assert lake.read("ab") == ([4, 4], [])
+
+
+def test_points_follow_compaction_and_lose_a_state_that_was_erased(lake):
+    lake.cut("ab")
+    lake.reach("a")
+    lake.builder.follow_snapshots("a", {version(2).order: version(2, snapshot=77)})
+    assert (lake.read("a")[0], lake.read("ab")[0]) == ([77], None)
+
+
+def test_a_restart_keeps_the_stored_points_until_newer_ones_have_their_datasets(lake):
+    later = Lake(stored=lake.points())
+    later.number = 5
+    later.cut("abc")
+    later.reach("ab")
+    assert (later.read("ab")[0], later.read("ac")[0]) == ([6, 6], [1, 1])
+
+
+def test_however_many_datasets_stall_at_different_times_the_points_stay_few_and_each_has_one():
+    lake = Lake("abcdefghijklmnopqrst")
+    for at in range(len(lake.names)):
+        lake.cut(lake.names)
+        lake.reach(lake.names[at:])
+        points = lake.points()
+    assert len(points.points) == 8
+    assert all(lake.read([name, "t"])[0] for name in lake.names)
+
+
+def test_only_a_reload_that_a_person_asked_for_leaves_a_dataset_in_the_points():
+    selected = dict.fromkeys("abcdef", SimpleNamespace(epoch=1))
+    asked, needed = LoadRequest(reason="", is_precaution=True), LoadRequest(reason="")
+    waiting = {"a": asked, "b": asked.including(needed), "c": None, "d": None, "e": None}
+    requests = [
+        ReloadRequest(dataset="c", reason="", is_precaution=True),
+        ReloadRequest(dataset="d", reason="", keys=("1",)),
+        ReloadRequest(dataset="e", reason=""),
+    ]
+    states = {name: DatasetState(1, load_request=request) for name, request in waiting.items()}
+    assert unsure_datasets(selected, states, requests) == {"d": "reading"} | dict.fromkeys("bef", "loading")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_datasets_that_cannot_keep_up_still_meet_at_recent_points(seed):
+    chance, lake = random.Random(seed), Lake("abcdefghijkl")
+    lanes = dict(zip(lake.names, itertools.cycle(Lane)))
+    rounds, queue, working, given = Rounds(lake.cut()), list(lake.names), {}, {}
+    for tick in range(600):
+        for name in [name for name, (_, ends) in working.items() if ends <= tick]:
+            lake.reach([name], working.pop(name)[0])
+            rounds.end(name)
+            queue.append(name)
+
+        def is_due(name):
+            return rounds.heads_for(name, lanes[name]) != given.get(name)
+
+        rounds.move_on(lake.cut(chance.sample(lake.names, 6)), [lanes[name] for name in queue if is_due(name)])
+        for name in list(filter(is_due, queue)):
+            if sum(lanes[other] is lanes[name] for other in working) < 2:
+                working[name] = rounds.begin(name, lanes[name]), tick + chance.randint(1, 6)
+                given[name] = rounds.heads_for(name, lanes[name])
+                queue.remove(name)
+        points = lake.points(*rounds.awaited)
+        if tick > 100:
+            assert lake.number - next(points.shared_by(lake.names)).record < 100
