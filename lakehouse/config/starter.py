@@ -32,7 +32,7 @@ _FOR_TABLES = """\
     # new_tables: add           # also take later tables that match
     # update_method: cdc        # or reload_and_compare, which needs only SELECT
     # history: true
-    # batch_interval: 5s
+    # batch_interval: 5s        # by default, longer when many tables are busy
     # reload_schedule: 1h       # for views, and tables that CDC cannot serve
     # datasets:
     #   public.order_totals: {key: [order_id]}
@@ -43,7 +43,7 @@ _FOR_TOPICS = """\
     # exclude: ["connect-%"]
     # new_tables: add           # also take later topics that match
     # history: true
-    # batch_interval: 5s
+    # batch_interval: 5s        # by default, longer when many tables are busy
     # datasets:
     #   prices: {key: [kafka_key]}  # upserts by the message's key
     #   signups: {exclude_columns: [card_number]}
