@@ -130,7 +130,9 @@ def _shared(schema: Schema) -> Schema:
 
 def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
     """What came before a group's load, then the load, then what came after it."""
-    load, epoch = group[-1].step.load, group[-1].step.epoch
+    last, epoch = group[-1].step, group[-1].step.epoch
+    keyless = (each for each in last.entries if isinstance(each, ReadEnded) and not each.columns.key)
+    load = last.load or next(keyless, None)
     if load is None:
         return _in_log_order(group)
     before: list[EntrySlice] = []
@@ -147,7 +149,8 @@ def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:
             elif isinstance(entry, Changed):
                 earlier += [EntrySlice(entry, stop=cut)] if cut is None or entry.first < cut else []
                 after += [EntrySlice(entry, start=cut)] if cut is not None and entry.last >= cut else []
-    return [*before, EntrySlice(load), *after]
+    # A read in chunks applies the later changes by itself, in the columns that it ended with.
+    return [*before, EntrySlice(load), *(() if isinstance(load, ReadEnded) else after)]
 
 
 def _in_log_order(group: Sequence[RecordedStep]) -> list[EntrySlice]:

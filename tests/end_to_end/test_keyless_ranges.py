@@ -101,21 +101,30 @@ def test_a_load_goes_on_past_a_rename_a_dropped_index_and_a_truncation(log, monk
     pipeline, db, chunks = log.pipeline, log.db, BetweenChunks(monkeypatch)
     # In MySQL, DDL waits for the snapshot.
     monkeypatch.setattr(value_ranges, "SNAPSHOT_SECONDS", 0.2)
-    chunks.after(3, log.write)
+    chunks.after(3, lambda: (log.write(), db("DELETE FROM t WHERE at % 50 = 9")))
+    at_start = Counter(("L", *row) for row in db("SELECT * FROM t"))
     chunks.after(7, lambda: db("ALTER TABLE t RENAME COLUMN n TO m"))
     chunks.after(10, lambda: db("DROP INDEX by_at" + " ON t" * log.is_mysql))
     with metered(pipeline) as traffic:
         assert traffic.of(pipeline.sync).count(WORD) < ROWS * 1.3
     assert chunks.all_ran
     log.assert_followed()
+    history = pipeline.changes("t")
+    assert Counter(history[:ROWS]) == at_start
+    assert {each[0] for each in history[ROWS:]} == {"I", "D"}
 
     def reload():
         pipeline.project.onboardings[0].zone().request(f"{db.schema}.t", "a test asked")
         log.assert_followed()
 
     reload()
+    assert pipeline.changes("t") == history
     assert sum("Add a primary key, or an index" in each for each in pipeline.events()) == 1
     db("CREATE INDEX by_at ON t(at)")
+    chunks.after(4, log.write)
+    chunks.after(6, lambda: db("ALTER TABLE t RENAME COLUMN m TO n"))
+    reload()
+    assert {each[0] for each in pipeline.changes("t")[len(history) :]} == {"I", "D"}
     chunks.after(4, lambda: (log.write(), db("TRUNCATE t"), log.write()))
     reload()
     assert chunks.all_ran

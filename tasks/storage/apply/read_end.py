@@ -101,17 +101,21 @@ class ReadEnding:
             self._writer.lost_keys.add(whole(keys))
 
     def _write_keyless(self) -> None:
-        """Its changes were held, so it is stored as a load in one snapshot is, as of the end of its window."""
-        read, parts = self._read, list(self._window.changes())
-        emptied = [each.time for each in parts if isinstance(each, Truncated)]
-        time = max([self._last_chunk_time, self._window.last_change_time, *emptied])
-        changes = parts[-1] if parts and not isinstance(parts[-1], Truncated) else iter(())
-        rows = KeylessRows(read.columns, self._rows, self._touched, changes, time, self._keyring)
-        if self._writer.lacks_rows:
-            # A row that the lake lacked has gone meanwhile, so the comparison will not show that the history lacks it.
-            self._writer.note_stale()
-        self._writer.load(self._layout, self._as_load(rows.files).model_copy(update={"time": time}), rows)
-        self._writer.lacks_rows |= rows.lacks_rows
+        """The rows as they were at the start, and then the changes, as for a load in one snapshot."""
+        read, window, writer = self._read, self._window, self._writer
+        # A truncation hides what the chunks after it would have had, so the load is then of the empty table.
+        time = max([read.time, *(each.time for each in window.changes() if isinstance(each, Truncated))])
+        undone = () if window.was_truncated else self._last_changes()
+        rows = KeylessRows(read.columns, self._rows, self._touched, undone, time, self._keyring)
+        if window.was_truncated and writer.is_loaded:
+            writer.note_stale()
+        writer.load(self._layout, self._as_load(rows.files).model_copy(update={"time": time}), rows)
+        writer.change(self._layout, self._last_changes())
+
+    def _last_changes(self) -> Iterator[pa.Table]:
+        """Those of the window that no truncation follows."""
+        parts = list(self._window.changes())
+        return parts[-1] if parts and not isinstance(parts[-1], Truncated) else iter(())
 
     def _load(self) -> None:
         """Into tables that have no rows under this key: the rows as they were at the start, and then the changes."""
