@@ -13,10 +13,7 @@ import random
 import pymysql
 import pytest
 
-from tests.support.mysql import only_mariadb
 from tests.support.seeds import seeds
-
-pytestmark = only_mariadb
 
 TABLES = [f"t{number}" for number in range(5)]
 COLUMNS = ["a", "b", "c", "d", "e", "vector", "period", "é", "comment"]
@@ -187,7 +184,7 @@ class Migrations:
 def test_random_ddl_among_writes_leaves_each_table_equal_and_its_history_true(pipeline, seed):
     rng, db = random.Random(seed), pipeline.db
     migrations = Migrations(db, rng)
-    db("SET sql_mode = '', system_versioning_alter_history = KEEP")
+    db("SET sql_mode = ''" + ", system_versioning_alter_history = KEEP" * db.server.is_mariadb)
     for table in TABLES:
         migrations.create(table)
     pipeline.configure(include=None, tables=[f"{db.name}.{table}" for table in TABLES])
@@ -196,7 +193,8 @@ def test_random_ddl_among_writes_leaves_each_table_equal_and_its_history_true(pi
         for table in TABLES:
             migrations.is_gentle = rng.random() < 0.3
             for _ in range(rng.choice([2, 3] if migrations.is_gentle else [1, 1, 2])):
-                db(f"SET {rng.choice(SETTINGS)}")
+                # MySQL lacks some of them.
+                assert migrations.run(f"SET {rng.choice(SETTINGS)}") or not db.server.is_mariadb
                 for step in rng.sample([migrations.migrate, migrations.write, migrations.write], 3):
                     step(table)
         pipeline.sync()

@@ -182,7 +182,6 @@ BY_ROW = [
 ]
 
 
-@only_mariadb
 def test_a_virtual_column_has_the_value_that_a_read_gives_whoever_wrote_the_row(pipeline):
     db, columns = (
         pipeline.db,
@@ -196,7 +195,8 @@ def test_a_virtual_column_has_the_value_that_a_read_gives_whoever_wrote_the_row(
             (1, 1, '2020-01-01 23:00:00', '2021-01-03 23:59:59.900', ' é', 'a', '{{"a": ""}}'),
             (3, 1, NULL, '2020-00-05', '', '', 'null')""")
     pipeline.sync()
-    modes = "ORACLE,PAD_CHAR_TO_FULL_LENGTH,TIME_ROUND_FRACTIONAL,NO_ZERO_DATE,NO_ZERO_IN_DATE,EMPTY_STRING_IS_NULL"
+    own = "ORACLE,TIME_ROUND_FRACTIONAL,EMPTY_STRING_IS_NULL" if db.server.is_mariadb else "TIME_TRUNCATE_FRACTIONAL"
+    modes = f"{own},PAD_CHAR_TO_FULL_LENGTH,NO_ZERO_DATE,NO_ZERO_IN_DATE"
     db(f"""SET time_zone = '+09:00', default_week_format = 3, lc_time_names = de_DE, div_precision_increment = 0,
         sql_mode = '{modes}', collation_connection = latin1_bin; FLUSH LOCAL TABLES""")
     for table in tables:
