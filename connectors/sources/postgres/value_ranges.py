@@ -11,10 +11,11 @@ from connectors.sources.postgres.snapshot import PostgresSnapshot
 from connectors.sql.quoting import literal, quoted
 from connectors.types.batch import Rows
 
-# pg_relation_size would wait for DDL. A table that has not been analysed yet has only its count of rows.
+# pg_relation_size would wait for DDL. Until it is vacuumed, a table or its TOAST may have only a count of rows.
 _SIZE = """
 SELECT coalesce(sum(greatest((c.relpages::bigint + coalesce(t.relpages, 0)) * current_setting('block_size')::int,
-                             30 * pg_stat_get_live_tuples(c.oid))), 0)::bigint,
+                             30 * pg_stat_get_live_tuples(c.oid) + 1000 * coalesce(pg_stat_get_live_tuples(t.oid), 0))
+                    ), 0)::bigint,
        coalesce(sum(greatest(c.reltuples::bigint, pg_stat_get_live_tuples(c.oid))), 0)::bigint
 FROM pg_class c LEFT JOIN pg_class t ON t.oid = c.reltoastrelid WHERE c.oid = ANY(%s::oid[]) AND c.relkind = 'r'
 """
