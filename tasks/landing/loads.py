@@ -1,7 +1,9 @@
 """Loads in one snapshot, for the datasets that cannot be read in chunks. Such a load cannot resume."""
 
 import threading
+import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -23,6 +25,9 @@ from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import LandedFile, Loaded
 from tasks.onboarding.onboarding import Task
 from tasks.runtime.executors.executor import Executor
+
+SNAPSHOT_SECONDS = 30.0
+"""A snapshot keeps the source from vacuuming, so no dataset begins in one that is older."""
 
 
 @dataclass
@@ -69,7 +74,7 @@ class _PostponedError(Exception):
 
 
 class LoadRun:
-    """A thread that reads some datasets from one snapshot, and sets each attempt's outcome."""
+    """A thread that reads some datasets, each from one snapshot, and sets each attempt's outcome."""
 
     def __init__(
         self,
@@ -108,25 +113,37 @@ class LoadRun:
         self._thread.join()
 
     def _run(self) -> None:
-        try:
-            self._snapshot = snapshot = self._take_snapshot(self._wait)
-        except Exception as error:
-            for attempt in self._attempts:
-                attempt.outcome.set_exception(error)
-            return
-        with closing(snapshot), thread_pool("load", self._workers) as pool:
-            for attempt in self._attempts:
-                attempt.waiting_for = None
-            # Small tables first, so that they don't wait for a large one.
-            in_order = sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows)
-            self._may_wait = False
-            postponed = [each for each in in_order if not self._begin(each, snapshot, pool)]
-            self._may_wait = True
-            for attempt in postponed:
-                self._begin(attempt, snapshot, pool)
+        # Small tables first, so that they don't wait for a large one.
+        waiting = sorted(self._attempts, key=lambda each: each.schema_version.dataset.estimated_rows)
+        while waiting:
+            waiting = self._read_some(waiting)
         for attempt in self._attempts:
             if attempt.outcome.exception():
                 self._discard_files(attempt)
+
+    def _read_some(self, attempts: list[LoadAttempt]) -> list[LoadAttempt]:
+        """From one snapshot. Gives those that had not begun by the time it was old."""
+        self._beginning, self._may_wait = attempts, True
+        try:
+            self._snapshot = snapshot = self._take_snapshot(self._wait)
+        except Exception as error:
+            for attempt in attempts:
+                attempt.outcome.set_exception(error)
+            return []
+        old_at, waiting, postponed = time.monotonic() + SNAPSHOT_SECONDS, deque(attempts), []
+        with closing(snapshot), thread_pool("load", self._workers) as pool:
+            for attempt in attempts:
+                attempt.waiting_for = None
+            self._may_wait = False
+            while waiting:
+                if not self._begin(attempt := waiting.popleft(), snapshot, pool):
+                    postponed.append(attempt)
+                elif time.monotonic() >= old_at:
+                    return [*waiting, *postponed]
+            self._may_wait = True
+            for attempt in postponed:
+                self._begin(attempt, snapshot, pool)
+        return []
 
     def _begin(self, attempt: LoadAttempt, snapshot: Snapshot, pool: ThreadPoolExecutor) -> bool:
         """False if it is postponed."""

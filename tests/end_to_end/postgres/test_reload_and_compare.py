@@ -188,6 +188,16 @@ def test_a_rewrite_after_the_snapshot_is_not_taken_for_an_empty_table(pipeline, 
     assert sorted(pipeline.changes(dataset)) == [("L", 1), ("L", 2)]
 
 
+@pytest.mark.parametrize(("seconds", "snapshots"), [(30, 1), (0, 3)])
+def test_many_tables_share_a_snapshot_only_while_it_is_young(pipeline, monkeypatch, seconds, snapshots):
+    monkeypatch.setattr("tasks.landing.loads.SNAPSHOT_SECONDS", seconds)
+    pipeline.configure(update_method="reload_and_compare")
+    pipeline.db(";".join(f"CREATE TABLE {name} AS SELECT 1 AS id" for name in "abc"))
+    pipeline.sync()
+    assert len({pipeline.dataset(f"public.{name}").updated_to for name in "abc"}) == snapshots
+    assert [pipeline.rows(name) for name in "abc"] == [[(1,)]] * 3
+
+
 def test_an_error_about_data_does_not_quote_it(pipeline):
     pipeline.db("CREATE TABLE base AS SELECT 'private' AS v; CREATE VIEW t AS SELECT v::int FROM base")
     done = pipeline.cli("run", "--once", status=1)
