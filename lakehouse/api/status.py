@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel, Field, TypeAdapter
 
 from connectors.errors import Problem
+from connectors.sql.quoting import qualified_name
 from lakehouse.api.access import REFUSALS, OneDataset, ThisDaemon, require_reader
 from lakehouse.api.metrics import exposition
 from lakehouse.status import model
@@ -150,7 +151,7 @@ def dataset(daemon: ThisDaemon, found: OneDataset) -> DatasetDetail:
     verifications = daemon.supervisor.verifications
     is_verifying, verified = verifications.progress(onboarding.name, selected.name, own.last_verification)
     names = dict(zip(schema.names, lake_names(schema), strict=True))
-    recent = daemon.supervisor.store.events(50, onboarding.name, selected.source_name)
+    recent = daemon.supervisor.store.events(50, onboarding.name, [qualified_name(*each) for each in selected.names])
     return DatasetDetail(
         **vars(own.model_copy(update={"last_verification": verified})),
         is_verifying=is_verifying,

@@ -155,7 +155,10 @@ class StatusMonitor:
             if verified := each.last_verification:
                 events.add((verified.time, each.onboarding, each.name, f"Verified: {verified.result}."))
         keys = ("time", "onboarding", "dataset", "text")
-        if self._store.add_events([dict(zip(keys, event, strict=True)) for event in events - self._recorded]):
+        selected = ((owner.name, each) for owner, one in self.selections() for each in one.datasets.values())
+        first_names = {(name, each.source_name): each.name for name, each in selected if each.known_as}
+        new = [dict(zip(keys, event, strict=True)) for event in events - self._recorded]
+        if self._store.add_events(new, first_names):
             self._recorded = set(events)
 
     def _sample(self, status: Status) -> None:

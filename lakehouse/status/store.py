@@ -64,18 +64,27 @@ class StatusStore:
     def last_status(self) -> Row | None:
         return next(iter(self._select(sa.select(_DOCUMENTS).where(_DOCUMENTS.c.id == "status"))), None)
 
-    def add_events(self, events: Sequence[Row]) -> bool:
-        """An event that is already there, perhaps from another machine, is not added again."""
-        rows = [{"id": hashlib.sha256(repr(sorted(each.items())).encode()).hexdigest()[:24], **each} for each in events]
+    def add_events(self, events: Sequence[Row], first_names: Mapping[tuple[str, str], str] = {}) -> bool:
+        """An event that is already there, perhaps from another machine, is not added again.
+
+        `first_names` are those of renamed datasets, by onboarding and present name.
+        """
+
+        def id_of(event: Row) -> str:
+            first = first_names.get((event.get("onboarding", ""), event.get("dataset", "")))
+            fields = {**event, "dataset": first} if first else event
+            return hashlib.sha256(repr(sorted(fields.items())).encode()).hexdigest()[:24]
+
+        rows = [{"id": id_of(each), **each} for each in events]
         return not rows or self._write(self._insert(_EVENTS).on_conflict_do_nothing(), rows)
 
-    def events(self, limit: int, onboarding: str | None = None, dataset: str | None = None) -> list[Row]:
-        """Newest first. A dataset's include those of its whole onboarding."""
+    def events(self, limit: int, onboarding: str | None = None, names: Sequence[str] = ()) -> list[Row]:
+        """Newest first. Those of a dataset, under any of its `names`, include those of its whole onboarding."""
         query = sa.select(_EVENTS).order_by(_EVENTS.c.time.desc()).limit(limit)
         if onboarding:
             query = query.where(_EVENTS.c.onboarding == onboarding)
-        if dataset:
-            query = query.where(sa.or_(_EVENTS.c.dataset == dataset, _EVENTS.c.dataset.is_(None)))
+        if names:
+            query = query.where(sa.or_(_EVENTS.c.dataset.in_(names), _EVENTS.c.dataset.is_(None)))
         return self._select(query)
 
     def start_run(self, task: str) -> str:

@@ -25,7 +25,8 @@ def test_two_machines_share_one_history(url):
     event = {"time": now, "onboarding": "shop", "dataset": "public.t", "text": "'; --"}
     old = event | {"time": now - 100 * 86_400, "dataset": None}
     assert one.add_events([event, old]) and other.add_events([event, event | {"dataset": "public.u"}])
-    assert [row["dataset"] for row in other.events(10, "shop", "public.t")] == ["public.t", None]
+    assert other.add_events([event | {"dataset": "public.renamed"}], {("shop", "public.renamed"): "public.t"})
+    assert [row["dataset"] for row in other.events(10, "shop", ["public.t", "public.renamed"])] == ["public.t", None]
     one.end_run(one.start_run("a"), "It broke.")
     assert [(row["task"], row["error"]) for row in other.runs(10)] == [("a", "It broke.")]
     start = now // 1000 * 1000
