@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from connectors.errors import Problem, explain
-from lakehouse.api import actions, guide, pipes, rows, status
+from lakehouse.api import actions, guide, pipes, points, rows, status
 from lakehouse.api.access import Access, screen_requests
 from lakehouse.api.actions import Done
 from lakehouse.daemon.daemon import Daemon
@@ -24,7 +24,7 @@ def make_app(daemon: Daemon, access: Access) -> FastAPI:
     # FastAPI's own pages for the schema load their scripts from other hosts.
     app = FastAPI(title="lakehouse", version=version("lakehouse"), docs_url=None, redoc_url=None)
     app.state.daemon, app.state.access = daemon, access
-    for routes in (status, actions, rows, pipes, guide):
+    for routes in (status, points, actions, rows, pipes, guide):
         app.include_router(routes.router)
 
     @app.get("/healthz", tags=["probes"], name="health")

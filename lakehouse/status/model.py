@@ -127,6 +127,20 @@ class PipeStatus(BaseModel):
     read_in_clear: list[str] = Field(default=[], description="Columns that have had a privacy rule since it read them.")
 
 
+class PointStatus(BaseModel):
+    """A state that an onboarding's source really had. Any engine that reads these snapshots sees it."""
+
+    onboarding: str
+    time: datetime = Field(description="It has all that the source committed before this. It stays while that is idle.")
+    record: int = Field(description="The landing record at which it was cut.")
+    snapshots: dict[str, str] = Field(
+        description="By table, its snapshot's id. As text, since JavaScript would round it."
+    )
+    held_back_by: dict[str, str] = Field(description="The tables that keep it from being newer, each with the reason.")
+    left_out: dict[str, str] = Field(description="The tables that it lacks, each with the reason.")
+    inexact: list[str] = Field(description="Tables with rows that changed outside the log, and are still to be read.")
+
+
 class EventStatus(BaseModel):
     """Something that landing put on record, such as a load, a schema change or a gap."""
 
@@ -198,6 +212,7 @@ class Status(BaseModel):
     datasets: list[DatasetStatus] = []
     mirrors: list[MirrorStatus] = []
     pipes: list[PipeStatus] = []
+    points: list[PointStatus] = []
     events: list[EventStatus] = Field(default=[], description="The latest loads, schema changes and gaps.")
     later_matches: dict[str, list[str]] = Field(default={}, description="Tables that match, but came after prepare.")
     unprepared: list[str] = []

@@ -10,9 +10,11 @@ from connectors.sources.capabilities.log_options import retaining_log_of
 from connectors.sources.registry import kind_of
 from connectors.threads import start_thread
 from connectors.types.schema import Schema
-from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, Status, TaskStatus
+from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, PointStatus, Status, TaskStatus
+from lakehouse.status.points import point_status
 from lakehouse.status.shown_state import phase_in, shown_state
 from tasks.landing_zone.dataset_state import Phase
+from tasks.landing_zone.points import read_points
 from tasks.landing_zone.records import START
 from tasks.onboarding.answers import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import left_cdc
@@ -42,6 +44,7 @@ class OnboardingStatus:
         self._logs = {method: self._zone.log(method) for method in METHODS}
         self._reports: dict[str, Report] = {}
         self._verifications: Mapping[str, Verification] = {}
+        self._point: PointStatus | None = None
         self._dismissals: Container[str] = ()
         self._left_cdc: Container[str] = ()
         self._judged: tuple[int, int] | None = None
@@ -59,6 +62,8 @@ class OnboardingStatus:
                 for log in self._logs.values():
                     log.refresh()
                 self._verifications = read_verifications(self._zone)
+                points = read_points(self._zone) if selection.served_by("cdc") else None
+                self._point = point_status(self.onboarding.name, points, selection.datasets) if points else None
                 self._fetch_lasting_problems(selection)
             self.selection, self.problem = selection, None
         except Exception as error:
@@ -74,6 +79,7 @@ class OnboardingStatus:
         if selection is None:
             status.unprepared += [] if self.problem else [name]
             return
+        status.points += [self._point] if self._point else []
         shown = {key: each.source_name for key, each in selection.datasets.items()}
         for method in METHODS:
             selected = selection.served_by(method)

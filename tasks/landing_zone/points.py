@@ -15,6 +15,20 @@ Hold = Literal["behind", "loading", "reading", "paused", "error"]
 """Why a dataset is not in the newest point. `behind` is only catching up, and `reading` awaits some rows by key."""
 Apart = Literal["reloaded", "topic", "dropped"]
 """Why a dataset is in no point."""
+HOLDS: Mapping[Hold, str] = {
+    "behind": "is catching up",
+    "loading": "is being loaded",
+    "reading": "has rows that are being read again",
+    "paused": "is paused",
+    "error": "has an error",
+}
+APART: Mapping[Apart | None, str] = {
+    "reloaded": "is reloaded and compared",
+    "topic": "comes from a Kafka topic",
+    "dropped": "was dropped at the source",
+    None: "is no longer selected",
+}
+"""Each follows a table's name in a sentence."""
 
 
 class TableVersion(NamedTuple):

@@ -10,7 +10,7 @@ from connectors.errors import LakehouseError, explain
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.settings import LakeSettings
 from connectors.iceberg.table import LakeTable
-from tasks.landing_zone.points import Apart, Hold, Order, Point, Points, read_points
+from tasks.landing_zone.points import APART, HOLDS, Order, Point, Points, read_points
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.reports import stored_report
 from tasks.selection.names import CHANGES, HISTORY
@@ -21,19 +21,6 @@ from tasks.tables.target_table import OWNER
 _PATIENCE, _POLL = 60.0, 0.2
 """Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
 _LATE_AFTER = 10.0
-HOLDS: Mapping[Hold, str] = {
-    "behind": "is catching up",
-    "loading": "is being loaded",
-    "reading": "has rows that are being read again",
-    "paused": "is paused",
-    "error": "has an error",
-}
-APART: Mapping[Apart | None, str] = {
-    "reloaded": "is reloaded and compared",
-    "topic": "comes from a Kafka topic",
-    "dropped": "was dropped at the source",
-    None: "is no longer selected",
-}
 
 
 class NoCommonPointError(LakehouseError):

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from connectors.sources.problems import first_and_more
 from lakehouse.status.health import duration
 from lakehouse.status.model import DatasetStatus, MirrorStatus, Status, TaskStatus
 from lakehouse.terminal.output import COLOURS, console, grid, plain, state_label
@@ -108,6 +109,14 @@ def _kept(task: TaskStatus) -> str:
 def _notes(status: Status) -> Iterator[Text]:
     """What is worth knowing, and is no problem."""
     notes = {}
+    for point in status.points:
+        causes = (
+            first_and_more([f"{name} {why}" for name, why in point.held_back_by.items()]) if point.held_back_by else ""
+        )
+        text = f"{point.onboarding}: its tables' newest common point is of {point.time:%Y-%m-%d %H:%M:%S} UTC"
+        notes[f"{text}, since {causes}." if causes else f"{text}. --json has its snapshots."] = (
+            "yellow" if causes else ""
+        )
     for dataset in status.datasets:
         if dataset.waiting_for and dataset.load_rows is None:
             notes[f"Waiting for {dataset.waiting_for}."] = ""

@@ -27,6 +27,31 @@ def await_freshness(api):
     wait_until(lambda: updated_to(api.dataset()) > now)
 
 
+def test_a_point_names_snapshots_that_agree_and_a_paused_table_holds_back_only_points_that_have_it(pipeline):
+    db = pipeline.db
+    db("CREATE TABLE t(id int PRIMARY KEY); CREATE TABLE u(id int PRIMARY KEY); CREATE VIEW v AS TABLE t")
+    db("INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)")
+    pipeline.configure(on_schema_change="suspend")
+    pipeline.sync()
+    db("ALTER TABLE u ADD n int; INSERT INTO t VALUES (2); INSERT INTO u VALUES (2)")
+
+    def counts(point):
+        scans = {name: pipeline.catalog.load_table(name).scan(snapshot_id=int(id_)) for name, id_ in point.items()}
+        return {name.removeprefix("shop_public."): len(scan.to_arrow()) for name, scan in scans.items()}
+
+    with pipeline.served() as api:
+        wait_until(lambda: api.dataset("public.u").get("state") == "suspended" and api.dataset()["rows"] == 2)
+        whole, own = api.get("point"), api.get("point", table="shop_public.t__history")
+        assert counts(whole["snapshots"]) == {"t": 1, "t__changes": 1, "u": 1, "u__changes": 1}
+        assert whole["held_back_by"] == {"shop_public.u": "is paused"}
+        assert whole["left_out"] == {"shop_public.v": "is reloaded and compared"}
+        assert (counts(own["snapshots"]), own["held_back_by"]) == ({"t": 2, "t__changes": 2}, {})
+        asked = ("table=shop_public.v", "table=shop_public.t&table=nope", "onboarding=nope")
+        assert [api.call("GET", f"/api/v1/point?{each}").status_code for each in asked] == [409, 404, 404]
+    assert json.loads(pipeline.cli("status", "--json", status=None).stdout)["points"] == [whole]
+    assert "since shop_public.u is paused." in pipeline.cli("status", status=None).stdout
+
+
 def test_it_reports_counts_rows_history_events_and_runs(t):
     with t.served() as api:
         t.db("INSERT INTO t VALUES (1, 'a'), (2, NULL); UPDATE t SET v = 'b' WHERE id = 1; DELETE FROM t WHERE id = 2")
