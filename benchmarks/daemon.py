@@ -8,9 +8,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from benchmarks.rig import Lake, require
+
+
+class Batch(NamedTuple):
+    at: float
+    dataset: str
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,8 @@ class Daemon:
     pid: int
     stored: queue.Queue[tuple[float, int]]
     """When each batch was committed, and its number of rows."""
+    batches: list[Batch] = field(default_factory=list)
+    """All of them so far."""
 
     def await_rows(self, count: int) -> float:
         """The time of the next batch, which must have so many."""
@@ -41,7 +50,8 @@ def running(lake: Lake, *tasks: str, port: int = 0) -> Iterator[Daemon]:
                 if entry["level"] != "info":
                     faults.append(line)
                 elif entry["event"] == "Stored a batch.":
-                    daemon.stored.put((time.perf_counter(), int(entry["rows"])))
+                    daemon.batches.append(batch := Batch(time.perf_counter(), entry["dataset"], int(entry["rows"])))
+                    daemon.stored.put((batch.at, batch.rows))
 
         listener = threading.Thread(target=listen)
         listener.start()

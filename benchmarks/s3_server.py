@@ -49,12 +49,18 @@ class S3:
 
     def requests(self) -> tuple[int, int]:
         """So far: those that write or list, and those that read. AWS prices the two kinds apart."""
+        counts = self._counts()
+        reads = sum(float(count) for kind, count in counts if kind in ("GET", "HEAD"))
+        return int(sum(float(count) for _, count in counts) - reads), int(reads)
+
+    def objects_written(self) -> int:
+        return int(sum(float(count) for kind, count in self._counts() if kind in ("PUT", "COPY")))
+
+    def _counts(self) -> list[tuple[str, str]]:
         with closing(HTTPConnection("127.0.0.1", self.metrics_port)) as connection:
             connection.request("GET", "/metrics")
             text = connection.getresponse().read().decode()
-        counts = re.findall(r'(?m)^SeaweedFS_s3_request_total\{.*type="(\w+)".*\} (\S+)$', text)
-        reads = sum(float(count) for kind, count in counts if kind in ("GET", "HEAD"))
-        return int(sum(float(count) for _, count in counts) - reads), int(reads)
+        return re.findall(r'(?m)^SeaweedFS_s3_request_total\{.*type="(\w+)".*\} (\S+)$', text)
 
     def is_ready(self) -> bool:
         try:

@@ -20,6 +20,7 @@ from benchmarks.report import Peer, Result, Table, Targets
 from benchmarks.rig import Bench, Rig, on_postgres, require
 from benchmarks.shapes import SHAPES, on_disk_and_s3
 from benchmarks.small_beside_large import small_beside_large
+from benchmarks.trickle import CASES, trickle
 from benchmarks.usage import Usage, measure
 
 _ADBC, _DEBEZIUM = "ADBC and PyIceberg", "Debezium, as a log"
@@ -128,6 +129,7 @@ SCENARIOS = {
     "small-beside-large": Scenario(on_postgres(small_beside_large), Targets(), scale=5, repeats=1),
     "requests": Scenario(on_postgres(live.requests), Targets(), repeats=1),
     "many-tables": Scenario(many_tables, Targets(), repeats=1),
+    **{name: Scenario(partial(trickle, case), Targets(), repeats=1) for name, case in CASES.items()},
     "large-table": Scenario(on_postgres(memory.large_table), Targets(), scale=25, repeats=1),
     "killed-load": Scenario(killed_load, Targets(), scale=25, repeats=1),
     "migrations": Scenario(migrations, Targets(), repeats=1),
