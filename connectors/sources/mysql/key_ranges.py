@@ -12,7 +12,7 @@ from connectors.sources.mysql.key_order import Edge, KeyOrder, KeyPart
 from connectors.sources.mysql.tables import MysqlColumn
 from connectors.sources.problems import altered
 
-_SIZE = "SELECT DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
+SIZE = "SELECT DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 _INDEXES = """SELECT INDEX_NAME, COLUMN_NAME, COLLATION = 'D', SUB_PART IS NOT NULL FROM information_schema.STATISTICS
 WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s AND NON_UNIQUE = 0 AND INDEX_TYPE = 'BTREE' AND {} ORDER BY SEQ_IN_INDEX"""
 _LEAST_ROW_BYTES, _LEAST_CELL_BYTES = 20, 4
@@ -56,8 +56,13 @@ class KeyRange(BaseModel, frozen=True):
         return f"{table}{live.hint} WHERE {order.after(self.low, inclusive=True)} AND {end} AND {within}"
 
 
+def index_is_usable(server: MysqlServer) -> str:
+    """A condition on information_schema.STATISTICS."""
+    return "IGNORED = 'NO'" if server.is_mariadb else "IS_VISIBLE = 'YES'"
+
+
 def key_order(server: MysqlServer, dataset: Dataset, columns: Mapping[str, MysqlColumn]) -> KeyOrder:
-    query = _INDEXES.format("IGNORED = 'NO'" if server.is_mariadb else "IS_VISIBLE = 'YES'")
+    query = _INDEXES.format(index_is_usable(server))
     indexes: dict[str, list[Row]] = defaultdict(list)
     for index, *part in server.ask(query, [dataset.namespace, dataset.table], "list its keys"):
         indexes[index].append(tuple(part))
@@ -143,7 +148,7 @@ def _key_at(connection: MysqlConnection, dataset: Dataset, order: KeyOrder, clau
 
 
 def _size(connection: MysqlConnection, dataset: Dataset) -> tuple[int, int]:
-    total, rows = next(iter(connection.run(_SIZE, [dataset.namespace, dataset.table])), (0, 0))
+    total, rows = next(iter(connection.run(SIZE, [dataset.namespace, dataset.table])), (0, 0))
     return total or 0, rows or 0
 
 

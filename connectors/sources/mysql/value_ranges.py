@@ -12,11 +12,11 @@ from connectors.sources.mysql.catalog import MysqlCatalog
 from connectors.sources.mysql.chunks import STALL
 from connectors.sources.mysql.connection import MysqlServer, quoted
 from connectors.sources.mysql.key_order import KeyPart
+from connectors.sources.mysql.key_ranges import SIZE, index_is_usable
 from connectors.sources.mysql.reading import ReadPool, diagnosed, live_columns, now
 from connectors.sources.mysql.values import kinds_of
 from connectors.types.batch import Rows
 
-_SIZE = "SELECT DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
 # The more values a column has, the fewer rows share one, and so must be in one chunk.
 _INDEXES = """SELECT COLUMN_NAME, INDEX_NAME FROM information_schema.STATISTICS
 WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s AND SEQ_IN_INDEX = 1 AND INDEX_TYPE = 'BTREE' AND {}
@@ -31,13 +31,13 @@ def survey(server: MysqlServer, version: SchemaVersion) -> TableSurvey | None:
     table, kinds = [dataset.namespace, dataset.table], kinds_of(version)
     # Only a connection for reads has a table's size as it is now, and not as it was up to a day ago.
     with closing(ReadPool(server)) as pool, server.explained(f"read the size of {dataset.name}"):
-        found = server.ask(_SIZE, table) if server.is_mariadb else pool.take().run(_SIZE, table)
+        found = server.ask(SIZE, table) if server.is_mariadb else pool.take().run(SIZE, table)
     size, rows = next(iter(found), (0, 0))
     # A cascade moves rows from one value to another with nothing in the log.
     referring = {name.lower() for key in dataset.foreign_keys or () for name in key.columns}
     columns = (each for each in version.wanted.columns if kinds[each.name].form in _FORMS)
     ids = {each.name: each.id for each in columns if each.name.lower() not in referring}
-    query = _INDEXES.format("IGNORED = 'NO'" if server.is_mariadb else "IS_VISIBLE = 'YES'")
+    query = _INDEXES.format(index_is_usable(server))
     indexes = {ids[name]: index for name, index in server.ask(query, table, "list its indexes") if name in ids}
     return TableSurvey(size or 0, rows or 0, indexes)
 
