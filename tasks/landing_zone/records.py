@@ -210,6 +210,11 @@ class Step(BaseModel, frozen=True):
         return changed + [file for each in self.entries if isinstance(each, Loaded | ChunkRead) for file in each.files]
 
     @property
+    def may_cascade(self) -> bool:
+        """Whether applying it may show that a cascade took some rows, and so must go on to other datasets."""
+        return any(isinstance(each, Cascaded | Loaded | ReadEnded) for each in self.entries if self.cascades_to)
+
+    @property
     def load(self) -> Loaded | None:
         last = self.entries[-1] if self.entries else None
         return last if isinstance(last, Loaded) else None
@@ -259,6 +264,8 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
     states: dict[str, DatasetState] = Field(default_factory=dict)
     heads: dict[str, ApplyPosition] = Field(default_factory=dict)
     """Each dataset's latest step."""
+    cascaded: dict[str, ApplyPosition] = Field(default_factory=dict)
+    """Each dataset's latest step that `may_cascade`."""
     totals: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """How many files, and bytes, each dataset's steps have ever had."""
     events: tuple[Event, ...] = ()
@@ -273,6 +280,8 @@ class Checkpoint(BaseModel, serialize_by_alias=True, validate_by_name=True):
         self.states.update({name: replace(self.states[name], read=read) for name, read in record.reads.items()})
         self.heads.update({name: (step.epoch, record.number) for name, step in record.steps.items()})
         for name, step in record.steps.items():
+            if step.may_cascade:
+                self.cascaded[name] = step.epoch, record.number
             files, size = self.totals.get(name, (0, 0))
             self.totals[name] = files + len(step.files), size + sum(file.size for file in step.files)
         self.events = (*self.events, *record.events)[-_EVENTS_KEPT:]

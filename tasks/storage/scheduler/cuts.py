@@ -23,6 +23,14 @@ class Cut:
     """The datasets that will be unlike the source even with all those steps, since they wait for a read."""
     tables: dict[str, TableVersion] = field(default_factory=dict)
     superseded_at: float | None = None
+    above: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For each dataset that a cascade can reach through others: those others."""
+    cascaded: Mapping[str, ApplyPosition] = field(default_factory=dict)
+    """Their latest steps that may lead to a relay."""
+    asked: set[str] = field(default_factory=set)
+    """The datasets with a request that no record had answered by then."""
+    waiting: dict[str, TableVersion] = field(default_factory=dict)
+    """Those that have all their steps, but are not in the point while a relay may still come."""
 
     def heads_of(self, dataset: str) -> Heads:
         return tuple(each.get(dataset, START) for each in self.heads)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.points import Points, read_points, write_points
-from tasks.landing_zone.records import ReloadRequest
+from tasks.landing_zone.records import START, ReloadRequest
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
 from tasks.runtime.control import Goal
@@ -14,6 +14,7 @@ from tasks.runtime.executors.lanes import Lane
 from tasks.selection.selection import METHODS, Selection
 from tasks.storage.apply.worker import BatchResult, Heads, Versions
 from tasks.storage.scheduler.budget import CommitBudget, interval_for
+from tasks.storage.scheduler.chains import relaying_to
 from tasks.storage.scheduler.cuts import Cut, Rounds
 from tasks.storage.scheduler.point_builder import PointBuilder, apart_datasets, unsure_datasets
 
@@ -88,7 +89,9 @@ class Pace:
             self._newest.number + 1, state.number, moment, [dict(e.state.heads) for e in self._logs]
         )
         if self._is_cdc:
-            cut.unsure = unsure_datasets(datasets, state.states, (self._requests or {}).values())
+            requests = (self._requests or {}).values()
+            cut.unsure, cut.asked = unsure_datasets(datasets, state.states, requests), {r.dataset for r in requests}
+            cut.above, cut.cascaded = relaying_to(state.states), dict(state.cascaded)
             self._points.add(cut, datasets, apart_datasets(datasets, state.states), time.time())
         if is_first:
             self._rounds = Rounds(cut)
@@ -114,9 +117,13 @@ class Pace:
             self._rounds.end(dataset)
         if not self._is_cdc:
             return
-        if result and result.asked:
+        # A worker that was lost may have committed, and made requests that we were not told of.
+        if asked := result.asked if result else {dataset} & cut.cascaded.keys():
             self._requests = None
-            self._points.await_reads(result.asked, cut)
+            self._uncut.update(() if result else asked)
+            self._points.await_reads(asked, cut, dataset)
+        if result:
+            self._points.note_applied(dataset, max(result.progress.ahead or START, result.passed), time.time())
         if result is None or result.error:
             self._points.fall_short(dataset, "paused" if result and result.is_suspended else "error")
             return

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.points import Apart, Hold, Point, Points, TableVersion, renewed
-from tasks.landing_zone.records import ReloadRequest
+from tasks.landing_zone.records import START, ApplyPosition, ReloadRequest
 from tasks.selection.selection import SelectedDataset
 from tasks.storage.apply.worker import Heads, Versions
 from tasks.storage.scheduler.cuts import Cut
@@ -72,14 +72,17 @@ class PointBuilder:
         """For each dataset that has all the steps that it was given: those, and its tables' state."""
         self._holds: dict[str, Hold] = {}
         self._reading_since: dict[str, float] = {}
+        self._applied = {name: version.order[0] for each in stored.points for name, version in each.tables.items()}
+        """The last step that each dataset has taken, and made all its requests for."""
 
     def add(self, cut: Cut, selected: Collection[str], apart: Mapping[str, Apart], now: float) -> None:
         """A dataset that has had no step since its last batch is in the new point at once."""
         self._apart, self._followed = apart, {*selected} - apart.keys()
         for earlier in self._cuts:
             earlier.superseded_at = earlier.superseded_at or now
-            for name in earlier.tables.keys() - self._followed:
-                del earlier.tables[name]
+            for versions in (earlier.tables, earlier.waiting):
+                for name in versions.keys() - self._followed:
+                    del versions[name]
         self._cuts.append(cut)
         for name in self._level:
             self._enter(name, cut, now)
@@ -98,22 +101,31 @@ class PointBuilder:
         self.is_changed |= self._holds.pop(dataset, "behind") != hold
         self._holds |= {} if hold == "behind" else {dataset: hold}
 
-    def await_reads(self, datasets: Collection[str], since: Cut) -> None:
-        """A batch toward this cut has found that the log alone leaves some rows of these datasets wrong."""
-        for cut in (each for each in self._cuts if each.number >= since.number):
+    def await_reads(self, datasets: Collection[str], since: Cut, finder: str = "") -> None:
+        """The finder's batch toward this cut has shown that the log alone leaves some rows of these datasets wrong."""
+        # The batch may have skipped the cut that had the cascade.
+        for cut in (each for each in self._cuts if each.number >= since.number or self._has_yet_to_relay(finder, each)):
             for name in datasets:
                 cut.unsure.setdefault(name, "reading")
+                cut.asked.add(name)
                 cut.tables.pop(name, None)
                 self.is_changed = True
+
+    def note_applied(self, dataset: str, step: ApplyPosition, now: float) -> None:
+        """After `await_reads`, since the datasets below it that were not named there may now enter."""
+        self._applied[dataset] = step
+        for cut in self._cuts:
+            for name in [name for name in cut.waiting if dataset in cut.above[name]]:
+                self._admit(name, cut.waiting.pop(name), cut, now)
 
     def follow_snapshots(self, dataset: str, available: Versions) -> None:
         """Compaction gives a state new snapshots, and erasure or another writer's expiry leaves it none."""
         if (level := self._level.pop(dataset, None)) and (version := renewed(level[1], available)):
             self._level[dataset] = level[0], version
-        for cut in (each for each in self._cuts if dataset in each.tables):
-            was = cut.tables.pop(dataset)
+        for versions in (each for cut in self._cuts for each in (cut.tables, cut.waiting) if dataset in each):
+            was = versions.pop(dataset)
             version = renewed(was, available)
-            cut.tables |= {dataset: version} if version else {}
+            versions.update({dataset: version} if version else {})
             self.is_changed |= version != was
 
     def build(self, awaited: Collection[Cut], interval: float, now: float) -> Points:
@@ -125,7 +137,9 @@ class PointBuilder:
         self._kept_until = {cut: until for cut, until in self._kept_until.items() if until > now}
         self._cuts = [each for each in self._cuts if each in needed or each in self._kept_until]
         newest, self.is_changed = self._cuts[-1], False
-        holds, behind = newest.unsure | self._holds, (name for name in self._followed if name not in newest.tables)
+        is_stuck = (newest.asked | self._holds.keys()).intersection
+        below: dict[str, Hold] = {name: "reading" for name in newest.waiting if is_stuck(self._relaying(name, newest))}
+        holds, behind = below | newest.unsure | self._holds, (n for n in self._followed if n not in newest.tables)
         return Points.model_construct(
             points=tuple(map(self._point, self._cuts)),
             held={name: holds.get(name, "behind") for name in sorted(behind)},
@@ -139,9 +153,23 @@ class PointBuilder:
 
     def _enter(self, dataset: str, cut: Cut, now: float) -> None:
         heads, version = self._level[dataset]
-        if dataset not in self._followed or dataset in cut.tables or cut.heads_of(dataset) != heads:
-            return
-        if (hold := cut.unsure.get(dataset)) is None:
+        if dataset in self._followed and dataset not in cut.tables and cut.heads_of(dataset) == heads:
+            self._admit(dataset, version, cut, now)
+
+    def _has_yet_to_relay(self, dataset: str, cut: Cut) -> bool:
+        return cut.cascaded.get(dataset, START) > self._applied.get(dataset, START)
+
+    def _relaying(self, dataset: str, cut: Cut) -> list[str]:
+        """The datasets above it that may still relay a cascade from before this cut."""
+        above = (name for name in cut.above.get(dataset, ()) if name in self._followed)
+        return [name for name in above if name in cut.asked or self._has_yet_to_relay(name, cut)]
+
+    def _admit(self, dataset: str, version: TableVersion, cut: Cut, now: float) -> None:
+        hold = cut.unsure.get(dataset)
+        if hold is None and self._relaying(dataset, cut):
+            hold, cut.waiting[dataset] = "reading", version
+            self.is_changed = True
+        if hold is None:
             self._reading_since.pop(dataset, None)
         elif hold != "reading" or now - self._reading_since.setdefault(dataset, now) < READING_PATIENCE:
             return

@@ -11,6 +11,7 @@ from tasks.landing_zone.points import Points, TableVersion
 from tasks.landing_zone.records import ReloadRequest
 from tasks.runtime.executors.lanes import Lane
 from tasks.storage.scheduler.budget import CommitBudget
+from tasks.storage.scheduler.chains import relaying_to
 from tasks.storage.scheduler.cuts import Cut, Rounds
 from tasks.storage.scheduler.point_builder import READING_PATIENCE, PointBuilder, unsure_datasets
 from tasks.tables.consistent import NamedTable, common_point, notes_on
@@ -46,17 +47,22 @@ class Lake:
     def __init__(self, names="abc", stored=None):
         self.names, self.heads, self.now, self.number = names, dict.fromkeys(names, (1, 1)), 1000.0, 0
         self.builder = PointBuilder(stored or Points(), keep_files=3600)
+        self.above, self.cascaded = {}, {}
 
-    def cut(self, changed="", seconds=5, **unsure):
+    def cut(self, changed="", seconds=5, cascaded="", **unsure):
         self.number, self.now = self.number + 1, self.now + seconds
         self.heads = self.heads | dict.fromkeys(changed, (1, self.number))
         self.last = Cut(self.number, self.number, int(self.now * 1e6), [self.heads], unsure)
+        self.cascaded = self.cascaded | dict.fromkeys(cascaded, (1, self.number))
+        self.last.above, self.last.cascaded = self.above, self.cascaded
+        self.last.asked = {name for name, hold in unsure.items() if hold == "reading"}
         self.builder.add(self.last, self.names, {}, self.now)
         return self.last
 
     def reach(self, names, cut=None):
         for name in names:
             heads = (cut or self.last).heads_of(name)
+            self.builder.note_applied(name, heads[0], self.now)
             self.builder.reach(name, heads, version(heads[0][1]), self.now)
 
     def points(self, *awaited):
@@ -126,6 +132,74 @@ def test_a_dataset_whose_rows_must_be_read_again_waits_for_that_but_not_for_ever
     lake.cut("ab")
     lake.reach("ab")
     assert lake.read("ab") == ([4, 4], [])
+
+
+def test_relays_come_from_the_middle_of_a_chain_and_round_its_cycles():
+    def state(name, below):
+        table = SimpleNamespace(name=name.upper(), cascades_to=[SimpleNamespace(dataset=n.upper()) for n in below])
+        return SimpleNamespace(schema_version=SimpleNamespace(dataset=table), gone=name == "x")
+
+    below = {"a": "", "b": "cz", "c": "d", "d": "", "t": "t", "u": "v", "v": "ud", "x": "a"}
+    above = relaying_to({name: state(name, each) for name, each in below.items()})
+    assert above == {"c": {"b"}, "d": {*"bcuv"}, "t": {"t"}, "u": {*"uv"}, "v": {*"uv"}}
+
+
+def test_a_grandchild_waits_until_the_childs_read_and_its_relay_are_stored(lake):
+    lake.above = {"c": {"b"}}
+    cut = lake.cut("ab", cascaded="b")
+    lake.reach("a")
+    assert lake.read("ac") == ([1, 1], [])
+    lake.builder.await_reads("b", cut, "b")
+    lake.reach("b")
+    snapshots, [note] = lake.read("ac")
+    assert (snapshots, note.startswith("s.c has rows that are being read again")) == ([1, 1], True)
+    lake.builder.await_reads("c", lake.cut("b", cascaded="b"), "b")
+    lake.reach("b")
+    assert (lake.read("ab")[0], lake.read("ac")[0]) == ([2, 3], [1, 1])
+    lake.cut("c")
+    lake.reach("c")
+    assert lake.read("abc") == ([2, 3, 4], [])
+
+
+def test_a_grandchild_that_has_run_ahead_enters_the_point_where_the_child_had_nothing_to_relay(lake):
+    lake.above = {"c": {"b"}}
+    first = lake.cut("abc", cascaded="b")
+    lake.reach("ac")
+    lake.cut("abc", cascaded="b")
+    lake.reach("ac")
+    lake.reach("b", first)
+    assert lake.read("abc") == ([2, 2, 2], [])
+
+
+def test_a_relay_holds_at_a_cut_that_the_childs_batch_skipped(lake):
+    lake.above = {"c": {"b"}}
+    lake.cut("ab", cascaded="b")
+    lake.reach("a")
+    lake.builder.await_reads("c", lake.cut("b"), "b")
+    lake.reach("b")
+    assert lake.read("ac")[0] == [1, 1]
+
+
+def test_a_stalled_child_holds_back_those_below_it_only_once_a_cascade_has_reached_it_even_after_a_restart(lake):
+    lake.above = {"c": {"b"}}
+    lake.cut("abc", cascaded="b")
+    lake.reach("abc")
+    later = Lake(stored=lake.points())
+    later.number, later.above, later.cascaded = 5, lake.above, lake.cascaded
+    later.builder.fall_short("b", "paused")
+    for cascaded in ("", "b"):
+        later.cut("abc", cascaded=cascaded)
+        later.reach("ac")
+        assert later.read("ac")[0] == [6, 6]
+
+
+def test_tables_in_a_cycle_enter_a_point_together(lake):
+    lake.above = dict.fromkeys("ab", frozenset("ab"))
+    lake.cut("ab", cascaded="ab")
+    lake.reach("a")
+    assert lake.read("a")[0] == [1]
+    lake.reach("b")
+    assert lake.read("ab") == ([2, 2], [])
 
 
 def test_points_follow_compaction_and_lose_a_state_that_was_erased(lake):
