@@ -73,8 +73,7 @@ class Lake:
         location = self._fresh_location(name)
         properties = {"format-version": "2", **properties, "write.metadata.previous-versions-max": "10"}
         with self._catalog_request():
-            table = self.catalog.create_table(name, iceberg_schema(fields), location, properties=properties)
-            self._recovery.note_new(table)
+            table = self._recovery.create(name, iceberg_schema(fields), location, properties)
         return LakeTable(table, self._catalog_request, self._recovery.note)
 
     def create_namespace(self, namespace: str) -> None:

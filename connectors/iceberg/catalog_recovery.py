@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, cast
 
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
+from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 
 from connectors.errors import LakehouseError, explain, first_line
@@ -57,6 +58,14 @@ class CatalogRecovery:
         except Exception:
             return self._load(name)
         return self.load(name)
+
+    def create(self, name: str, schema: Schema, location: str | None, properties: dict[str, str]) -> Table:
+        if self._sql:
+            table = self._sql.create_known_table(name, schema, location, properties)
+        else:
+            table = self._catalog.create_table(name, schema, location, properties=properties)
+        self.note(table)
+        return table
 
     def note(self, table: Table) -> None:
         """After each commit, and before anything relies on it."""

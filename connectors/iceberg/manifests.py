@@ -1,9 +1,10 @@
-"""Writing a snapshot's manifests. PyIceberg writes none for delete files, so that is all here."""
+"""Writing a snapshot's manifests and its manifest list."""
 
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from pyiceberg.manifest import (
     DataFile,
@@ -12,15 +13,14 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    ManifestWriterV2,
-    write_manifest_list,
+    construct_partition_summaries,
 )
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 
+from connectors.iceberg.avro_files import manifest_bytes, manifest_list_bytes
 from connectors.iceberg.location import own_name
-from connectors.iceberg.pyiceberg_private import DeleteManifestWriter
 from connectors.iceberg.table import LakeTable
 
 _SMALL_MANIFEST = 256
@@ -42,12 +42,16 @@ class SnapshotWriter:
     """Whether the table's rows are the same afterwards."""
     renews: bool
     """Whether every manifest is written again, so that none speaks of a file that has been removed."""
+    listed: list[ManifestFile] = field(default_factory=list)
+    """The snapshot's manifests, once it is written."""
+    entries: dict[str, list[ManifestEntry]] = field(default_factory=dict)
+    """The live entries of new manifests, by path, as reading them would give them."""
 
     def write(self, new_spec: PartitionSpec, notes: Mapping[str, str]) -> Snapshot:
         """A snapshot that follows the table's current one."""
         manifests = self.table.manifests()
         specs = {**self.table.iceberg.metadata.specs(), new_spec.spec_id: new_spec}
-        listed = []
+        listed = self.listed
         for content, spec_id in itertools.product(ManifestContent, specs):
             is_data = content == ManifestContent.DATA
             added = [file for file in self.added.values() if (file.content == DataFileContent.DATA) == is_data]
@@ -69,24 +73,50 @@ class SnapshotWriter:
         """None for a spec whose column is gone. Its files have all been rewritten, and it could not be read."""
         if not {each.source_id for each in spec.fields} <= self.schema.field_ids:
             return []
-        kind = ManifestWriterV2 if content == ManifestContent.DATA else DeleteManifestWriter
-        output = self.table.iceberg.io.new_output(self._path(f"{own_name(self.table.iceberg)}-m0.avro"))
-        with kind(spec, self.schema, output, self.snapshot_id, "deflate") as writer:
-            for manifest in reversed(merged):
-                for entry in self.table.entries(manifest):
-                    (writer.delete if self._is_removed(entry) else writer.existing)(entry)
-            for file in added:
-                writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-        return [writer.to_manifest_file()]
+        sequence = self.table.iceberg.metadata.next_sequence_number()
+        entries = [self._carried(entry) for manifest in reversed(merged) for entry in self.table.entries(manifest)]
+        # As the specification asks, new entries inherit their sequence numbers from the manifest list.
+        written = entries + [self._new_entry(file, None) for file in added]
+        encoded = manifest_bytes(written, content, spec, self.schema)
+        path = self._store(f"{own_name(self.table.iceberg)}-m0.avro", encoded)
+        live = [each for each in entries if each.status != ManifestEntryStatus.DELETED]
+        live += [self._new_entry(file, sequence) for file in added]
+        # A partition's values may be read back as other types than they were given in.
+        if not spec.fields:
+            self.entries[path] = live
+        counts: dict[str, Any] = {}
+        for status in ManifestEntryStatus:
+            rows = [each.data_file.record_count for each in written if each.status == status]
+            counts |= {f"{status.name.lower()}_files_count": len(rows), f"{status.name.lower()}_rows_count": sum(rows)}
+        manifest = ManifestFile.from_args(
+            manifest_path=path,
+            manifest_length=len(encoded),
+            partition_spec_id=spec.spec_id,
+            content=content,
+            sequence_number=sequence,
+            min_sequence_number=min((each.sequence_number or 0 for each in live), default=sequence),
+            added_snapshot_id=self.snapshot_id,
+            partitions=construct_partition_summaries(spec, self.schema, [each.data_file.partition for each in written]),
+            **counts,
+        )
+        return [manifest]
+
+    def _new_entry(self, file: DataFile, sequence: int | None) -> ManifestEntry:
+        return ManifestEntry(ManifestEntryStatus.ADDED, self.snapshot_id, sequence, sequence, file)
+
+    def _carried(self, entry: ManifestEntry) -> ManifestEntry:
+        """An earlier manifest's entry, as a new one has it."""
+        rest = entry.sequence_number, entry.file_sequence_number, entry.data_file
+        if self._is_removed(entry):
+            return ManifestEntry(ManifestEntryStatus.DELETED, self.snapshot_id, *rest)
+        return ManifestEntry(ManifestEntryStatus.EXISTING, entry.snapshot_id, *rest)
 
     def _snapshot(self, listed: list[ManifestFile], notes: Mapping[str, str]) -> Snapshot:
         metadata, parent = self.table.iceberg.metadata, self.table.iceberg.current_snapshot()
         parent_id = parent.snapshot_id if parent else None
         sequence = metadata.next_sequence_number()
-        path = self._path(f"snap-{self.snapshot_id}-0-{own_name(self.table.iceberg)}.avro")
-        output = self.table.iceberg.io.new_output(path)
-        with write_manifest_list(2, output, self.snapshot_id, parent_id, sequence, "deflate") as writer:
-            writer.add_manifests(listed)
+        encoded = manifest_list_bytes(listed, self.snapshot_id, parent_id, sequence)
+        path = self._store(f"snap-{self.snapshot_id}-0-{own_name(self.table.iceberg)}.avro", encoded)
         return Snapshot.model_validate(
             {
                 "snapshot-id": self.snapshot_id,
@@ -130,8 +160,11 @@ class SnapshotWriter:
     def _is_removed(self, entry: ManifestEntry) -> bool:
         return entry.data_file.file_path in self.removed
 
-    def _path(self, name: str) -> str:
-        return self.table.iceberg.location_provider().new_metadata_location(name)
+    def _store(self, name: str, content: bytes) -> str:
+        path = self.table.iceberg.location_provider().new_metadata_location(name)
+        with self.table.io.new_output(path).create(overwrite=True) as file:
+            file.write(content)
+        return path
 
 
 def _live_files(manifest: ManifestFile) -> int:

@@ -219,6 +219,7 @@ class PendingCommit:
             model(update.SetSnapshotRefUpdate, ref_name=MAIN_BRANCH, type="branch", snapshot_id=snapshot_id),
             update.SetPropertiesUpdate(updates={key: value for key, value in properties.items() if value is not None}),
         )
+        table.note_manifests(writer.listed, writer.entries)
 
     def discard(self) -> None:
         """Delete the files that were written for a commit that was never tried."""

@@ -3,13 +3,15 @@
 Each catalog's module is imported only when it is used, since they are slow to load.
 """
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import ManifestContent, ManifestWriterV2
-from pyiceberg.table import StagedTable
+from pyiceberg.schema import Schema
+from pyiceberg.table import StagedTable, Table, update
+from pyiceberg.table.locations import load_location_provider
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 if TYPE_CHECKING:
@@ -17,17 +19,6 @@ if TYPE_CHECKING:
     from pyiceberg.catalog.rest import RestCatalog
     from pyiceberg.catalog.sql import SqlCatalog
     from requests import Session
-
-
-class DeleteManifestWriter(ManifestWriterV2):
-    """A writer of manifests that list delete files, which PyIceberg lacks."""
-
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    @property
-    def _meta(self) -> dict[str, str]:
-        return {**super()._meta, "content": "deletes"}
 
 
 class RestCatalogHooks:
@@ -69,6 +60,33 @@ def before_each_commit(catalog: MetastoreCatalog, amend: Callable[[StagedTable],
         return staged
 
     catalog._update_and_stage_table = amended  # type: ignore[method-assign,assignment]
+
+
+def staged_commit(table: Table, updates: Iterable[update.TableUpdate]) -> StagedTable | None:
+    """As a catalog stages a commit, but sharing what is unchanged: PyIceberg would copy every snapshot deeply.
+
+    None if the updates change nothing.
+    """
+    metadata, context = table.metadata, update._TableMetadataUpdateContext()
+    for each in updates:
+        metadata = update._apply_table_update(each, metadata, context)
+    if metadata == table.metadata:
+        return None
+    metadata = update._update_table_metadata_log(metadata, table.metadata_location, table.metadata.last_updated_ms)
+    if metadata.last_updated_ms == table.metadata.last_updated_ms:
+        metadata = metadata.model_copy(update={"last_updated_ms": time.time_ns() // 1_000_000})
+    metadata.spec().check_compatible(metadata.schema())
+    metadata.sort_order().check_compatible(metadata.schema())
+    version = MetastoreCatalog._parse_metadata_version(table.metadata_location) + 1
+    path = load_location_provider(metadata.location, metadata.properties).new_table_metadata_file_location(version)
+    return StagedTable(table.name(), metadata, path, table.io, table.catalog)
+
+
+def staged_table(
+    catalog: MetastoreCatalog, name: str, schema: Schema, location: str | None, properties: Properties
+) -> StagedTable:
+    """A new table, of which nothing is written yet."""
+    return catalog._create_staged_table(name, schema, location, properties=properties)
 
 
 def sql_table_row(catalog: "SqlCatalog", namespace: str, table: str, metadata_file: str) -> dict[str, Any]:

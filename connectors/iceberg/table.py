@@ -42,6 +42,7 @@ class LakeTable:
         self.name = ".".join(table.name())
         self.costly_files: set[str] = set()
         """Data files in which a few rows could not be read without many others. Compaction writes them anew."""
+        self._fields: tuple[Schema | None, list[IcebergField]] = None, []
         self._manifests: list[ManifestFile] | None = None
         self._entries: dict[str, list[ManifestEntry]] = {}
 
@@ -71,7 +72,9 @@ class LakeTable:
 
     @property
     def fields(self) -> list[IcebergField]:
-        return [_field(field) for field in self.iceberg.schema().fields]
+        if (schema := self.iceberg.schema()) is not self._fields[0]:
+            self._fields = schema, [_field(field) for field in schema.fields]
+        return list(self._fields[1])
 
     def fitted_doc(self, text: str) -> str:
         """Glue refuses a comment of several lines, or of over 255 characters."""
@@ -103,9 +106,13 @@ class LakeTable:
         if self._manifests is None:
             snapshot = self.iceberg.current_snapshot()
             self._manifests = snapshot.manifests(self.io) if snapshot else []
-            paths = {manifest.manifest_path for manifest in self._manifests}
-            self._entries = {path: entries for path, entries in self._entries.items() if path in paths}
         return self._manifests
+
+    def note_manifests(self, manifests: list[ManifestFile], entries: Mapping[str, list[ManifestEntry]]) -> None:
+        """Those of the snapshot that was just committed, so that they need not be read back."""
+        known = {**self._entries, **entries}
+        self._manifests = manifests
+        self._entries = {path: known[path] for each in manifests if (path := each.manifest_path) in known}
 
     def entries(self, manifest: ManifestFile) -> list[ManifestEntry]:
         """A manifest's live entries."""
@@ -151,7 +158,8 @@ class LakeTable:
             if response.metadata.current_snapshot_id != expected:
                 raise CommitFailedException(f"{self.name} changed again just after our commit")
         table.metadata, table.metadata_location = response.metadata, response.metadata_location
-        self._manifests = None
+        if moves:
+            self._manifests = None
         self._committed(table)
 
     def foreign_change(self, what: str) -> LakehouseError:

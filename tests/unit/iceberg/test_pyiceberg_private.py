@@ -7,11 +7,8 @@ from botocore.stub import Stubber
 from pyiceberg.catalog import MetastoreCatalog, glue
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntry, ManifestEntryStatus
-from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
 from pyiceberg.schema import Schema
-from pyiceberg.typedef import Record
+from pyiceberg.table import update
 from requests import Response, Session
 
 from connectors.iceberg import pyiceberg_private as private
@@ -26,6 +23,9 @@ from connectors.iceberg.glue_catalog import open_glue_catalog
         (SqlCatalog, "_init_catalog", "self"),
         (SqlCatalog, "_create_table_row", "self namespace table_name metadata_location"),
         (MetastoreCatalog, "_update_and_stage_table", "self current_table table_identifier requirements updates"),
+        (MetastoreCatalog, "_parse_metadata_version", "metadata_location"),
+        (update, "_apply_table_update", "update base_metadata context"),
+        (update, "_update_table_metadata_log", "base_metadata metadata_location last_updated_ms"),
         (glue.GlueCatalog, "_get_glue_table", "self database_name table_name"),
         (glue.GlueCatalog, "_create_glue_table", "self database_name table_name table_input"),
         (glue, "_construct_rename_table_input", "to_table_name glue_table"),
@@ -33,17 +33,6 @@ from connectors.iceberg.glue_catalog import open_glue_catalog
 )
 def test_each_private_function_still_takes_what_we_give_it(owner, name, parameters):
     assert list(inspect.signature(getattr(owner, name)).parameters) == parameters.split()
-
-
-def test_a_delete_manifest_says_so_in_its_header_and_in_the_manifest_list(tmp_path):
-    output = PyArrowFileIO().new_output(str(tmp_path / "m.avro"))
-    writer = private.DeleteManifestWriter(UNPARTITIONED_PARTITION_SPEC, Schema(), output, 1, "deflate")
-    details = {"file_path": "f", "file_format": "PARQUET", "record_count": 1, "file_size_in_bytes": 1}
-    file = DataFile.from_args(content=DataFileContent.POSITION_DELETES, partition=Record(), **details)
-    with writer:
-        writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-    assert b"\x0econtent\x0edeletes" in (tmp_path / "m.avro").read_bytes()
-    assert writer.to_manifest_file().content == ManifestContent.DELETES
 
 
 def test_a_sql_catalog_calls_our_hook_before_it_connects_and_before_each_commit(tmp_path):
