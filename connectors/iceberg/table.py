@@ -40,6 +40,7 @@ class LakeTable:
         self._catalog_request = catalog_request
         self._renew_at = _renewal_time(table.io)
         self.name = ".".join(table.name())
+        self._latest: LakeTable | None = None
         self.costly_files: set[str] = set()
         """Data files in which a few rows could not be read without many others. Compaction writes them anew."""
         self._fields: tuple[Schema | None, list[IcebergField]] = None, []
@@ -54,6 +55,11 @@ class LakeTable:
                 self.iceberg.io = self.iceberg.catalog.load_table(self.iceberg.name()).io
             self._renew_at = _renewal_time(self.iceberg.io)
         return self.iceberg.io
+
+    @property
+    def latest(self) -> "LakeTable":
+        """Itself, unless it is `at` an earlier snapshot. Its properties describe this one."""
+        return self._latest or self
 
     @property
     def properties(self) -> Mapping[str, str]:
@@ -81,20 +87,26 @@ class LakeTable:
         is_glue = hasattr(self.iceberg.catalog, "glue")
         return re.sub(r"[\s\x00-\x1f]+", " ", text)[:255] if is_glue else text
 
-    def at(self, snapshot_id: int, *, in_its_schema: bool) -> "LakeTable":
-        """For reading it as it was in one of its snapshots."""
-        metadata = self.iceberg.metadata
+    def at(self, snapshot_id: int) -> "LakeTable":
+        """For reading it as it was in one of its snapshots, with the names and types that its columns had.
+
+        A column that has been dropped since stays out. It may have been dropped to keep it from readers.
+        """
+        metadata, now = self.iceberg.metadata, self.iceberg.schema()
         if snapshot_id == metadata.current_snapshot_id:
             return self
         snapshot, earlier = metadata.snapshot_by_id(snapshot_id), copy.copy(self.iceberg)
         assert snapshot
-        schema_id = (
-            snapshot.schema_id if in_its_schema and snapshot.schema_id is not None else metadata.current_schema_id
-        )
+        then = next((each for each in metadata.schemas if each.schema_id == snapshot.schema_id), now)
+        ids, names = {each.field_id for each in now.fields}, {each.name for each in now.fields}
+        kept = (each for each in then.fields if each.field_id in ids or each.name in names)
+        schemas = [Schema(*kept, schema_id=then.schema_id), *(each for each in metadata.schemas if each is not then)]
         earlier.metadata = metadata.model_copy(
-            update={"current_snapshot_id": snapshot_id, "current_schema_id": schema_id}
+            update={"current_snapshot_id": snapshot_id, "current_schema_id": then.schema_id, "schemas": schemas}
         )
-        return LakeTable(earlier, self._catalog_request)
+        table = LakeTable(earlier, self._catalog_request)
+        table._latest = self.latest
+        return table
 
     def notes(self, key: str) -> Iterator[str]:
         """A key's values in the summaries of the current snapshot and its ancestors, newest first."""

@@ -20,6 +20,8 @@ from tasks.tables.target_table import OWNER
 
 _PATIENCE, _POLL = 60.0, 0.2
 """Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
+_PUBLISHING = 3.0
+"""Seconds for which it waits for a load, whose commit comes a moment before its point."""
 _LATE_AFTER = 10.0
 
 
@@ -35,8 +37,15 @@ class ConsistentRead:
     """By the name that was asked for, if the lake has it. A history view's is its changes table."""
     points: dict[str, Point] = field(default_factory=dict)
     """By onboarding."""
+    orders: dict[str, Order] = field(default_factory=dict)
+    """How far each dataset that is at a point had come, by the name of its current table."""
     notes: list[str] = field(default_factory=list)
     """What the reader must be told: which dataset holds the read back, and which are not at the point."""
+
+    @property
+    def time(self) -> float | None:
+        """Of its earliest point, in seconds since 1970."""
+        return min((each.time / 1e6 for each in self.points.values()), default=None)
 
 
 @dataclass(frozen=True)
@@ -76,14 +85,14 @@ def followed(points: Points, tables: Sequence[NamedTable]) -> list[NamedTable]:
     """Those that can be at a point."""
 
     def is_followed(table: NamedTable) -> bool:
-        if (last := next(points.shared_by([table.dataset]), None)) is None:
+        if not table.snapshots or (last := next(points.shared_by([table.dataset]), None)) is None:
             return True
         version, ((epoch, _), _) = last.tables[table.dataset], max(table.snapshots)
         is_dormant = table.name != table.target and version.changes is None
         # The other storage task may have taken it over while CDC's was stopped.
         return not is_dormant and (epoch <= version.order[0][0] or table.dataset in points.held)
 
-    return [each for each in tables if each.snapshots and points.follows(each.dataset) and is_followed(each)]
+    return [each for each in tables if points.follows(each.dataset) and is_followed(each)]
 
 
 def common_point(points: Points, tables: Sequence[NamedTable]) -> Point | None:
@@ -94,11 +103,12 @@ def common_point(points: Points, tables: Sequence[NamedTable]) -> Point | None:
 
 def notes_on(points: Points, point: Point | None, tables: Sequence[NamedTable]) -> list[str]:
     """For a read of these tables, of which those that are followed are at this point."""
-    targets, own = {each.dataset: each.target for each in tables}, {each.dataset for each in followed(points, tables)}
+    targets, own_tables = {each.dataset: each.target for each in tables}, followed(points, tables)
+    own = {each.dataset for each in own_tables}
     notes = [
-        f"{targets[name]} {APART[points.apart.get(name)]}, so it has no point in common with other tables."
-        for name in sorted(targets)
-        if len(targets) > 1 and not points.follows(name)
+        f"{name} {why}, so it has no point in common with other tables."
+        for name, why in sorted({_why_apart(points, each) for each in tables if each not in own_tables})
+        if len(targets) > 1
     ]
     held = [name for name in sorted(own) if points.held.get(name, "behind") != "behind"]
     if point is None:
@@ -114,32 +124,40 @@ def notes_on(points: Points, point: Point | None, tables: Sequence[NamedTable]) 
     ]
 
 
+def _why_apart(points: Points, table: NamedTable) -> tuple[str, str]:
+    if not points.follows(table.dataset):
+        return table.target, APART[points.apart.get(table.dataset)]
+    return table.name, APART["reloaded"] if table.name == table.target else "is no longer written to"
+
+
 def _move_to_point(read: ConsistentRead, names: Sequence[str], lake: Lake, zone: LandingZone) -> None:
-    began, is_reopened = time.monotonic(), False
+    began = time.monotonic()
+    tables = {name: _named(name, read.tables[name]) for name in names}
     while True:
-        tables = [_named(name, read.tables[name]) for name in names]
-        is_alone = len({each.dataset for each in tables}) == 1
         if isinstance(points := _points_in(zone), str):
+            is_alone = len({each.dataset for each in tables.values()}) == 1
             read.notes += [] if is_alone else [f"{_listed(names)} are each as they are now: {points}"]
             return
-        own = followed(points, tables)
-        point, best = common_point(points, own), next(points.shared_by([each.dataset for each in own]), None)
-        # Storage may have committed since they were opened.
-        if point is best and (point or is_alone or not own):
+        # Tables that are opened after the points were read have those snapshots, however fast storage commits.
+        for name, table in read_latest(lake, _lacking(points, [*tables.values()])).tables.items():
+            read.tables[name], tables[name] = table, _named(name, table)
+        own = followed(points, [*tables.values()])
+        if (point := common_point(points, own)) or len({each.dataset for each in own}) <= 1:
             break
-        if is_reopened:
-            if point or len({each.dataset for each in own}) == 1:
-                break
-            _wait(points, own, zone, began)
-        read.tables |= read_latest(lake, names).tables
-        is_reopened = True
-    read.notes += notes_on(points, point, tables)
+        _wait(points, own, zone, began)
+    read.notes += notes_on(points, point, [*tables.values()])
     if point and own:
         read.points[zone.folder] = point
         for each in own:
-            snapshot = each.snapshots[point.tables[each.dataset].order]
-            # A changes table keeps every column that it has had, and its history view needs the latest names.
-            read.tables[each.name] = read.tables[each.name].at(snapshot, in_its_schema=each.name == each.target)
+            read.orders[each.target] = order = point.tables[each.dataset].order
+            read.tables[each.name] = read.tables[each.name].at(each.snapshots[order])
+
+
+def _lacking(points: Points, tables: Sequence[NamedTable]) -> list[str]:
+    """Those that lack the snapshot of their best point."""
+    own = followed(points, tables)
+    best = next(points.shared_by([each.dataset for each in own]), None)
+    return [each.name for each in own if best and best.tables[each.dataset].order not in each.snapshots]
 
 
 def _points_in(zone: LandingZone) -> Points | str:
@@ -153,8 +171,9 @@ def _points_in(zone: LandingZone) -> Points | str:
 def _wait(points: Points, tables: Sequence[NamedTable], zone: LandingZone, began: float) -> None:
     """A table that has just been loaded, or erased from, may be a moment ahead of the others."""
     held = {each.target: hold for each in tables if (hold := points.held.get(each.dataset))}
-    is_coming = {*held.values()} <= {"behind", "reading"} and stored_report(zone, "storage").is_running
-    if is_coming and time.monotonic() < began + _PATIENCE + points.interval:
+    patience = _PUBLISHING if "loading" in held.values() else _PATIENCE + points.interval
+    is_coming = not {*held.values()} & {"paused", "error"} and stored_report(zone, "storage").is_running
+    if is_coming and time.monotonic() < began + patience:
         time.sleep(_POLL)
         return
     causes = _listed([f"{name} {HOLDS[hold]}" for name, hold in held.items()]) or "older snapshots are gone"

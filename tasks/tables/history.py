@@ -87,7 +87,7 @@ def replacing(carried: Mapping[int, str]) -> str:
 
 
 def predecessors_in(changes: LakeTable) -> Predecessors:
-    return TargetTable(changes).predecessors if LAYOUT in changes.properties else {}
+    return TargetTable(changes.latest).predecessors if LAYOUT in changes.properties else {}
 
 
 def duckdb_history(changes: LakeTable, rows: str) -> str:

@@ -52,10 +52,12 @@ class Rounds:
     def awaited(self) -> set[Cut]:
         return {*self._by_lane.values(), *self._targets.values()}
 
-    def move_on(self, newest: Cut, queued: Iterable[Lane]) -> bool:
-        """Begin a round in each lane that has no batch queued. True if any began."""
+    def move_on(self, newest: Cut, queued: Iterable[tuple[str, Lane]]) -> bool:
+        """Begin a round in each lane where no dataset is queued for its turn in the last one. True if any began."""
         moving = {lane for lane, cut in self._by_lane.items() if cut is not newest}
-        moving -= {*queued} if moving else set()
+        # One that has all its steps may still be queued again and again, to compare a reload.
+        owed = (lane for name, lane in queued if self.heads_for(name, lane) != self._passed.get(name))
+        moving -= {*owed} if moving else set()
         self._by_lane.update(dict.fromkeys(moving, newest))
         return bool(moving)
 

@@ -100,8 +100,8 @@ class Pace:
             # Before any commit, since readers take a dataset that the points don't name for one that is not followed.
             self.publish(is_idle=True)
 
-    def begin_rounds(self, queued: Iterable[Lane]) -> bool:
-        """`queued` are the lanes in which a batch still waits for a worker. True if any other has a new cut."""
+    def begin_rounds(self, queued: Iterable[tuple[str, Lane]]) -> bool:
+        """`queued` are the datasets whose batches still wait for a worker. True if any lane has a new cut."""
         return self._rounds.move_on(self._newest, queued)
 
     def heads_for(self, dataset: str, lane: Lane) -> Heads:
@@ -119,8 +119,9 @@ class Pace:
             return
         # A worker that was lost may have committed, and made requests that we were not told of.
         if asked := result.asked if result else {dataset} & cut.cascaded.keys():
+            # Landing may dismiss a request before we have seen it, and then no record would lead to another cut.
+            self._uncut.update(asked, (each.dataset for each in (self._requests or {}).values()))
             self._requests = None
-            self._uncut.update(() if result else asked)
             self._points.await_reads(asked, cut, dataset)
         if result:
             self._points.note_applied(dataset, max(result.progress.ahead or START, result.passed), time.time())

@@ -153,7 +153,13 @@ class PointBuilder:
 
     def _enter(self, dataset: str, cut: Cut, now: float) -> None:
         heads, version = self._level[dataset]
-        if dataset in self._followed and dataset not in cut.tables and cut.heads_of(dataset) == heads:
+        if dataset not in self._followed or cut.heads_of(dataset) != heads:
+            return
+        if was := cut.tables.get(dataset):
+            # The same steps can lead to a later state, as when a large reload has been compared.
+            cut.tables[dataset] = version._replace(is_inexact=was.is_inexact)
+            self.is_changed |= cut.tables[dataset] != was
+        else:
             self._admit(dataset, version, cut, now)
 
     def _has_yet_to_relay(self, dataset: str, cut: Cut) -> bool:

@@ -169,7 +169,7 @@ class _Storage:
         news, self._news = self._news | self._working, set()
         for name in sorted(news):
             self._look_at(name)
-        if self._pace.begin_rounds(each.lane for each in self._waiting.values() if each.is_queued):
+        if self._pace.begin_rounds((name, each.lane) for name, each in self._waiting.items() if each.is_queued):
             self._waiting |= {name: self._schedulers[name] for name in sorted(self._behind - self._working)}
         width = min(self._executor.width(), _MOST_IN_A_LANE) if self._waiting else 0
         waiting, working = list(self._waiting.values()), [self._schedulers[name] for name in self._working]

@@ -14,7 +14,7 @@ from tasks.storage.scheduler.budget import CommitBudget
 from tasks.storage.scheduler.chains import relaying_to
 from tasks.storage.scheduler.cuts import Cut, Rounds
 from tasks.storage.scheduler.point_builder import READING_PATIENCE, PointBuilder, unsure_datasets
-from tasks.tables.consistent import NamedTable, common_point, notes_on
+from tasks.tables.consistent import NamedTable, common_point, followed, notes_on
 
 
 def cut_times(busy_at, until):
@@ -209,6 +209,40 @@ def test_points_follow_compaction_and_lose_a_state_that_was_erased(lake):
     assert (lake.read("a")[0], lake.read("ab")[0]) == ([77], None)
 
 
+def test_a_reload_that_is_stored_after_its_cut_was_reached_takes_its_place_in_that_point(lake):
+    lake.cut("a")
+    lake.builder.reach("a", lake.last.heads_of("a"), version(1), lake.now)
+    assert lake.read("ab")[0] == [1, 1]
+    lake.reach("a")
+    assert lake.builder.is_changed
+    assert lake.read("ab")[0] == [2, 1]
+
+
+def test_a_table_whose_first_load_is_not_yet_committed_is_not_joined_as_an_empty_one():
+    lake = Lake()
+    lake.cut(b="loading")
+    lake.reach("a")
+    points, tables = lake.points(), [NamedTable("s.a", "a", {version(1).order: 1}), NamedTable("s.b", "b", {})]
+    assert common_point(points, followed(points, tables)) is None
+    assert notes_on(points, None, tables[1:]) == ["s.b is being loaded, and may be unlike its source."]
+
+
+def test_a_changes_table_that_is_no_longer_written_to_is_said_to_be_at_no_point(lake):
+    points, snapshots = lake.points(), {version(1).order: 1}
+    tables = [NamedTable("s.a", "a", snapshots), NamedTable("s.b__changes", "b", snapshots)]
+    [note] = notes_on(points, points.points[-1], tables)
+    assert note.startswith("s.b__changes is no longer written to")
+
+
+def test_a_dataset_that_is_queued_only_to_compare_a_reload_keeps_no_other_from_its_changes(lake):
+    rounds = Rounds(lake.last)
+    rounds.begin("a", Lane.LIGHT)
+    rounds.end("a")
+    newest = lake.cut("b")
+    rounds.move_on(newest, [("a", Lane.LIGHT), ("c", Lane.SMALL)])
+    assert [rounds.heads_for("b", lane) == newest.heads_of("b") for lane in (Lane.LIGHT, Lane.SMALL)] == [True, False]
+
+
 def test_a_restart_keeps_the_stored_points_until_newer_ones_have_their_datasets(lake):
     later = Lake(stored=lake.points())
     later.number = 5
@@ -254,7 +288,7 @@ def test_datasets_that_cannot_keep_up_still_meet_at_recent_points(seed):
         def is_due(name):
             return rounds.heads_for(name, lanes[name]) != given.get(name)
 
-        rounds.move_on(lake.cut(chance.sample(lake.names, 6)), [lanes[name] for name in queue if is_due(name)])
+        rounds.move_on(lake.cut(chance.sample(lake.names, 6)), [(name, lanes[name]) for name in queue if is_due(name)])
         for name in list(filter(is_due, queue)):
             if sum(lanes[other] is lanes[name] for other in working) < 2:
                 working[name] = rounds.begin(name, lanes[name]), tick + chance.randint(1, 6)
