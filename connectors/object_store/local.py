@@ -38,6 +38,14 @@ class LocalStore:
         with self.writing(key) as path:
             Path(path).write_bytes(content)
 
+    def blank(self, key: str, ranges: Sequence[tuple[int, int]]) -> None:
+        with writing_to(self._root / key), suppress(FileNotFoundError), (self._root / key).open("r+b") as file:
+            for offset, size in ranges:
+                file.seek(offset)
+                file.write(bytes(size))
+            file.flush()
+            os.fsync(file.fileno())
+
     @contextmanager
     def writing(self, key: str) -> Iterator[str]:
         with self._pending(key) as pending:
@@ -71,7 +79,7 @@ class LocalStore:
             (self._root / key).unlink(missing_ok=True)
 
     def copy_out(self, key: str, url: str) -> bool:
-        """By a hard link. No file is ever changed, and either name can be deleted without the other."""
+        """By a hard link. No such file is ever changed, and either name can be deleted without the other."""
         source, target = self._root / key, Path(url.removeprefix("file://"))
         if not target.is_absolute():
             return False

@@ -6,6 +6,7 @@ memory, copy between buckets, or list a folder in which one key has `//` or a ta
 
 import io
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 _DELETES_PER_REQUEST = 1000
 _CONFLICT_ATTEMPTS = 5
+_BLANKING = [threading.Lock() for _ in range(64)]
+_BLANKING_ATTEMPTS = 20
+_OTHER_VERSION = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
 _WRITE_ID = "lakehouse-write"
 _FIRST_PART, _LARGEST_PART, _PARTS_OF_ONE_SIZE = 16 << 20, 256 << 20, 1500
 """An object has at most 10,000 parts, so they grow."""
@@ -85,6 +89,19 @@ class S3Store:
     def replace(self, key: str, content: bytes) -> None:
         with self._diagnosing():
             self._client.put_object(**self._object(key), Body=content)
+
+    def blank(self, key: str, ranges: Sequence[tuple[int, int]]) -> None:
+        # A store that ignores If-Match has only the lock.
+        with _BLANKING[hash(key) % len(_BLANKING)], _ignoring("NoSuchKey"):
+            for _ in range(_BLANKING_ATTEMPTS):
+                with self._diagnosing():
+                    found = self._client.get_object(**self._object(key))
+                    content = bytearray(found["Body"].read())
+                for offset, size in ranges:
+                    content[offset : offset + size] = bytes(size)
+                if self._replace_if_match(key, bytes(content), found["ETag"]):
+                    return
+            raise TransientError(f"Another writer keeps contending for {self.url(key)}.")
 
     @contextmanager
     def writing(self, key: str) -> Iterator[str]:
@@ -145,7 +162,7 @@ class S3Store:
                 self._client.delete_object(**self._object(key), IfMatch=etag)
         except ClientError as error:
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            if status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED):
+            if status in _OTHER_VERSION:
                 return False
             if status != HTTPStatus.NOT_IMPLEMENTED:
                 raise
@@ -163,6 +180,19 @@ class S3Store:
         except ClientError:
             # Only the credentials that the catalog hands out may be allowed to write there.
             return False
+        return True
+
+    def _replace_if_match(self, key: str, content: bytes, etag: str) -> bool:
+        try:
+            with self._diagnosing():
+                self._client.put_object(**self._object(key), Body=content, IfMatch=etag)
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status in _OTHER_VERSION:
+                return False
+            if status != HTTPStatus.NOT_IMPLEMENTED:
+                raise
+            self.replace(key, content)
         return True
 
     def _write_id(self, key: str) -> str | None:

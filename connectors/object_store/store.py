@@ -42,6 +42,9 @@ class ObjectStore(Protocol):
 
     def replace(self, key: str, content: bytes) -> None: ...
 
+    def blank(self, key: str, ranges: Sequence[tuple[int, int]]) -> None:
+        """Overwrite each offset and size with zeros, if the object exists. Of two calls at once, both take effect."""
+
     def writing(self, key: str) -> AbstractContextManager[str]:
         """A local path to fill. It has become the object when the block ends."""
 

@@ -17,6 +17,7 @@ from connectors.types.schema import Column, Schema, element_of
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, SEQUENCE
 from tasks.landing_zone.header_values import members_of, without_occurrences
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
+from tasks.landing_zone.packs import packed_changes
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.privacy.methods import as_text
 from tasks.privacy.rules import protection_of
@@ -160,6 +161,8 @@ class RowHistory:
         return any(answers) if answers else None
 
     def _landed(self, log: RecordLog, names: list[str], after: ApplyPosition) -> Iterator[pa.RecordBatch]:
+        for rows in packed_changes(log, self.copy.selected.name, after):
+            yield from rows.select(names).to_batches()
         for item in log.store.list(log.files_of(self.copy.selected.name)):
             if (apply_position_of_file(item.key) or START) > after:
                 # Upkeep may have pruned it just now.

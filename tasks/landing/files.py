@@ -28,6 +28,7 @@ from connectors.types.schema import Schema
 from tasks import header_columns as columns
 from tasks.landing.privacy import landed_schema, may_merge_keys, protect_load
 from tasks.landing_zone.header_values import encode_key, escaped, joined
+from tasks.landing_zone.packs import read_slice
 from tasks.landing_zone.records import LandedFile
 from tasks.privacy.keys import Keyring
 
@@ -90,6 +91,9 @@ class Reading:
 
     def _keys(self, files: Sequence[LandedFile]) -> Iterator[pa.Array]:
         for file in files:
+            if file.offset is not None:
+                yield whole(read_slice(self.store, file)[columns.KEY])
+                continue
             with parquet.open_file(self.store.open(file.key)) as stored:
                 for batch in stored.iter_batches(columns=[columns.KEY]):
                     yield batch[columns.KEY]
@@ -171,7 +175,7 @@ def write_changes(store: ObjectStore, prefix: str, rows: pa.Table) -> LandedFile
         pq.write_table(rows, path, compression="lz4", use_dictionary=False, write_statistics=False)
         size = os.path.getsize(path)
     Failpoint.CHANGE_FILE_WRITTEN.reach()
-    return LandedFile(key=key, rows=len(rows), size=size, originals=_originals(rows))
+    return LandedFile(key=key, rows=len(rows), size=size, originals=count_originals(rows))
 
 
 def write_load(store: ObjectStore, prefix: str, schema: Schema, batches: Iterable[pa.Table]) -> Iterator[LandedFile]:
@@ -185,7 +189,7 @@ def write_load(store: ObjectStore, prefix: str, schema: Schema, batches: Iterabl
             with parquet.Writer(path, file_schema) as writer:
                 while batch is not None and writer.suits(batch) and not _is_full(path, writer):
                     writer.write(batch)
-                    originals += _originals(batch)
+                    originals += count_originals(batch)
                     # It may be large, and must go before the next is read.
                     del batch
                     batch = next(remaining, None)
@@ -202,5 +206,5 @@ def _new_key(prefix: str) -> str:
     return f"{prefix}{uuid.uuid4().hex}.parquet"
 
 
-def _originals(rows: pa.Table) -> int:
+def count_originals(rows: pa.Table) -> int:
     return len(rows) - int(rows[columns.ORIGINALS].null_count) if columns.ORIGINALS in rows.column_names else 0

@@ -10,13 +10,14 @@ from tasks.landing import transitions
 from tasks.landing.alterations import entry_before, is_out_of_step, last_entry, with_ambiguous_rows
 from tasks.landing.cascades import land_check
 from tasks.landing.datasets import Datasets
-from tasks.landing.files import changed_rows, write_changes
+from tasks.landing.files import changed_rows, count_originals, write_changes
 from tasks.landing.partitions import load_for_missed
 from tasks.landing.privacy import landed_schema, protect_changes, with_rules
 from tasks.landing.record_builder import now
 from tasks.landing.tracked_dataset import TrackedDataset
 from tasks.landing_zone.dataset_state import LoadRequest
 from tasks.landing_zone.edits import AMBIGUOUS_ROWS
+from tasks.landing_zone.packs import SLICE_BYTES
 from tasks.landing_zone.records import Changed, LandedFile, Truncated
 from tasks.privacy.rules import landed
 
@@ -28,6 +29,7 @@ class BatchWriter:
         self._builder = datasets.builder
         self._datasets = datasets
         self._time: int | None = None
+        self._is_packing = False
 
     def land(self, batch: LogBatch) -> None:
         """It passes over the datasets that are no longer followed."""
@@ -40,6 +42,7 @@ class BatchWriter:
             if name in followed:
                 self._note_ambiguous(self._datasets[name], since)
         by_dataset = sorted(batch.changes, key=lambda changes: changes.dataset)
+        self._is_packing = not self._builder.pack.is_empty or len({each.dataset for each in by_dataset}) > 1
         for (name, _, is_truncation), alike in itertools.groupby(by_dataset, _kind):
             if name in followed and self._datasets[name].is_withheld:
                 self._datasets[name].restart_load(LoadRequest(reason="it changed while privacy held it"), holds=True)
@@ -120,6 +123,8 @@ class BatchWriter:
 
     def _write(self, dataset: TrackedDataset, rows: pa.Table) -> LandedFile:
         log, place = self._builder.log, (dataset.state.epoch, self._builder.next_number)
+        if self._is_packing and rows.nbytes <= SLICE_BYTES:
+            return self._builder.pack.add(dataset.name, place, rows, count_originals(rows))
         return write_changes(log.store, log.file_prefix(dataset.name, place), rows)
 
     def _land_truncations(self, dataset: TrackedDataset, alike: Sequence[Changes]) -> None:

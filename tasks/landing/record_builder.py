@@ -10,6 +10,7 @@ from connectors.logs import logger
 from connectors.sources.dataset_facts import OnwardCascade
 from tasks.landing_zone.dataset_state import DatasetState
 from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.packs import PackWriter
 from tasks.landing_zone.records import START, Entry, Event, Record, Step, ends_a_load
 
 _Event = ParamSpec("_Event")
@@ -25,6 +26,7 @@ class RecordBuilder:
 
     def __init__(self, log: RecordLog) -> None:
         self.log = log
+        self.pack = PackWriter(log)
         written = log.refresh()
         self.position = written.position
         self.lineage = written.lineage
@@ -82,6 +84,7 @@ class RecordBuilder:
         self._events.append(Event(time=now(), dataset=dataset, text=text))
 
     def write(self) -> None:
+        self.pack.flush()
         states = {name: self._states.get(name) for name in sorted(self._changed)}
         reads = {name: state.read for name, state in states.items() if state and self._has_only_read(name, state)}
         record = Record(

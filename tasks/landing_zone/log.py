@@ -36,6 +36,7 @@ class RecordLog:
     def __init__(self, store: ObjectStore, folder: str) -> None:
         self.store = store
         self.data = f"{folder}/data"
+        self.packs = f"{self.data}/packs"
         self.records = f"{folder}/records"
         self.checkpoints = f"{folder}/checkpoints"
         self.state = Checkpoint()

@@ -21,13 +21,15 @@ START: ApplyPosition = (0, 0)
 
 
 class LandedFile(BaseModel, frozen=True):
-    """A Parquet file in the landing zone."""
+    """A Parquet file in the landing zone, or a slice of a pack."""
 
     key: str
     rows: int
     size: int
     originals: int = 0
     """How many rows have a value in hdr__originals."""
+    offset: int | None = None
+    """Where it begins, if `key` is a pack's."""
 
 
 class Changed(BaseModel, frozen=True):

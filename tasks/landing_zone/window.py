@@ -13,6 +13,7 @@ from tasks.header_columns import KEY, LACKING, POSITION
 from tasks.landing_zone.backlog import RecordedStep, recorded_step
 from tasks.landing_zone.landed_files import open_landed
 from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.packs import read_slice
 from tasks.landing_zone.records import START, ApplyPosition, Changed, Entry, LandedFile, ReadEnded
 from tasks.landing_zone.zone import LandingZone
 
@@ -40,6 +41,9 @@ def has_unsent(rows: pa.Table) -> Mask:
 
 def read_headers(store: ObjectStore, file: LandedFile, names: Sequence[str]) -> pa.Table:
     """These columns of a file of changes, and those that mark its unsent values."""
+    if file.offset is not None:
+        rows = read_slice(store, file)
+        return rows.select([*names, *(name for name in rows.column_names if name.startswith(LACKING))])
     with parquet.open_file(open_landed(store, file)) as opened:
         unsent = [name for name in opened.schema_arrow.names if name.startswith(LACKING)]
         return opened.read([*names, *unsent], use_threads=False)

@@ -1,7 +1,7 @@
 """The upkeep that only deletes files. It commits nothing, so it never holds up a batch."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -19,6 +19,7 @@ from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition, ProgressNote
 from tasks.landing_zone.window import first_needed
 from tasks.landing_zone.zone import LandingZone
+from tasks.maintenance.pack_cleanup import PackCleanup
 from tasks.maintenance.policy import anchor_time
 from tasks.onboarding.mirror_pins import pins_of
 from tasks.onboarding.onboarding import Onboarding
@@ -53,6 +54,7 @@ class FileCleanup:
     def __post_init__(self) -> None:
         self._zone = self.onboarding.zone()
         self._logs = logs_of(self._zone)
+        self._packs = PackCleanup(self._logs["cdc"], dry_run=self.dry_run)
 
     def refresh(self) -> None:
         """Before another round, which then reads only the records that have come since the last."""
@@ -76,8 +78,11 @@ class FileCleanup:
         for name in self._logs[method].state.heads.keys() - selection.datasets.keys():
             head = max(each.state.heads.get(name, START) for each in self._logs.values())
             yield from self._prune(name, ProgressNote(through=head))
-        if count := self._prune_records(method):
+        is_needed, now = self._needs(method), time.time()
+        if count := self._prune_records(method, is_needed):
             yield self.onboarding.name, f"prune {count:,} landing records"
+        if method == "cdc" and (count := self._packs.prune(is_needed, now - self.landing_delay, now - _UNFINISHED_AGE)):
+            yield self.onboarding.name, f"prune {count:,} slices of landing files"
 
     def _prune(self, dataset: str, done: ProgressNote) -> Iterator[Outcome]:
         needed = self._first_needed(dataset, done.through)
@@ -91,18 +96,22 @@ class FileCleanup:
         has_steps = dataset in state.states and state.heads.get(dataset, START) != START
         return first_needed(self._zone, self._logs["cdc"], dataset, passed) if has_steps else None
 
-    def _prune_records(self, method: Method) -> int:
-        """The oldest records, up to the latest checkpoint or the first that a dataset still needs."""
+    def _needs(self, method: Method) -> Callable[[str, ApplyPosition], bool]:
+        """Whether a dataset still needs a step, for one round."""
         log, passed = self._logs[method], cache(self._zone.progress_note)
         in_windows = cache(lambda dataset: self._first_needed(dataset, passed(dataset).through))
-        checkpoint = max(numbers_in(log.store, log.checkpoints), default=0)
 
         def is_needed(dataset: str, place: ApplyPosition) -> bool:
             is_last_load = method != "cdc" and dataset in log.state.states and place == log.state.heads[dataset]
             needed = in_windows(dataset) if method == "cdc" else None
             return place > passed(dataset).through or is_last_load or (needed is not None and place >= needed)
 
-        needless = []
+        return is_needed
+
+    def _prune_records(self, method: Method, is_needed: Callable[[str, ApplyPosition], bool]) -> int:
+        """The oldest records, up to the latest checkpoint or the first that a dataset still needs."""
+        log, needless = self._logs[method], []
+        checkpoint = max(numbers_in(log.store, log.checkpoints), default=0)
         for number in numbers_in(log.store, log.records):
             record = log.find(number)
             if record is None or number > checkpoint or record.time / 1e6 > time.time() - self.landing_delay:

@@ -13,6 +13,7 @@ from connectors.iceberg.row_sets import RowSet
 from connectors.types.arrays import Vector, mask
 from tasks.header_columns import KEY, SEQUENCE
 from tasks.landing_zone.log import apply_position_of_file, folder_name
+from tasks.landing_zone.packs import erase_packed
 from tasks.landing_zone.records import START, ForgetRequest, Span
 from tasks.selection.selection import DatasetConfig
 from tasks.tables.copies import Copy
@@ -86,6 +87,7 @@ def erase_leftovers(copy: Copy, cache: Path) -> None:
     files = (file for log in copy.logs.values() for file in log.store.list(log.files_of(name)))
     # It has files of a later epoch if it was selected again just now.
     copy.zone.store.delete([file.key for file in files if (apply_position_of_file(file.key) or START)[0] <= epoch])
+    erase_packed(copy.logs["cdc"], name, lambda place: place[0] <= epoch)
     if tables := [each for each in copy.tables if each.needs_erasure]:
         own = cache / copy.zone.folder
         for folder in (own / "verify", *own.glob(f"*/index/{folder_name(name)}")):

@@ -18,6 +18,7 @@ from tasks.documents import read_document
 from tasks.header_columns import KEY
 from tasks.landing_zone.backlog import Backlog, RecordedStep
 from tasks.landing_zone.log import RecordLog, folder_name
+from tasks.landing_zone.packs import drop_fetched, erase_packed
 from tasks.landing_zone.records import (
     START,
     ApplyPosition,
@@ -115,6 +116,9 @@ class DatasetApplier:
         cls, lake: Lake, zone: LandingZone, logs: Sequence[RecordLog], task: Task, selected: SelectedDataset
     ) -> Self:
         applier = cls(open_tables(lake, task, selected), zone, logs, task, selected)
+        if applier.passed[0] < selected.epoch:
+            # While it was not selected, another process may have erased its slices.
+            drop_fetched()
         if applier.tables.was_damaged:
             applier._requests.reload("one of its tables was rolled back or dropped", "accept")
         return applier
@@ -300,6 +304,7 @@ class DatasetApplier:
             return
         done = ProgressNote(through=self.passed, tables_at=None if self.has_gap else self.tables.progress.place)
         prune_files(self._zone, self._logs, self.selected.name, done, 0, dry_run=False, unfinished_age=0)
+        erase_packed(self._logs["cdc"], self.selected.name, lambda place: place <= done.through)
         if (state := self._zone.log("cdc").refresh().states.get(self.selected.name)) and state.read:
             self._requests.reload("what its load had read so far was erased", "restart")
         self.tables.index.discard()

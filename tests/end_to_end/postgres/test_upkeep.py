@@ -8,6 +8,7 @@ from unittest import mock
 
 import pyarrow.parquet as pq
 
+from tasks.landing_zone.packs import slices_in
 from tests.support.servers import wait_until
 
 DAY = 86_400
@@ -243,9 +244,10 @@ def test_what_storage_has_not_passed_is_never_pruned_and_pins_no_other_datasets_
         pipeline.db(f"INSERT INTO t VALUES ({id_}); INSERT INTO held VALUES ({id_})")
         assert list(pipeline.try_sync()) == ["public.held"]
         pipeline.upkeep()
-    assert {path.parent.name.rpartition("-")[0] for path in on_disk(pipeline, "landing/shop/cdc/data")} == {
-        "public_held"
-    }
+    files = on_disk(pipeline, "landing/shop/cdc/data")
+    packs = {path for path in files if path.suffix == ".pack"}
+    assert {path.parent.name.rpartition("-")[0] for path in files - packs} <= {"public_held"}
+    assert {each.dataset for path in packs for each in slices_in(path.read_bytes(), "")} == {"public.held"}
     pipeline.cli("resume")
     pipeline.sync()
     assert pipeline.changes("held", "id") == [("I", id_) for id_ in range(4)]

@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow as pa
@@ -55,6 +56,16 @@ def record(number, time=0):
 
 def is_put(request):
     return request.method == "PUT"
+
+
+def test_ranges_that_are_blanked_at_once_all_stay_blank(store, monkeypatch):
+    # As if each were a process of its own.
+    monkeypatch.setattr("connectors.object_store.s3_store._BLANKING", [nullcontext()])
+    store.replace("shared", b"x" * 18)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda at: store.blank("shared", [(at, 1), (at + 9, 1)]), range(8)))
+    store.blank("gone", [(0, 1)])
+    assert (store.read("shared"), store.read("gone")) == ((bytes(8) + b"x") * 2, None)
 
 
 def test_of_writers_that_race_to_create_a_key_exactly_one_wins(store):
