@@ -29,6 +29,7 @@ APART: Mapping[Apart | None, str] = {
     None: "is no longer selected",
 }
 """Each follows a table's name in a sentence."""
+_LATE_AFTER = 10.0
 
 
 class TableVersion(NamedTuple):
@@ -71,6 +72,10 @@ class Points(Document, frozen=True):
     def shared_by(self, datasets: Collection[str]) -> Iterator[Point]:
         """The points that have all of these, newest first."""
         return (each for each in reversed(self.points) if all(name in each.tables for name in datasets))
+
+    def is_late(self, point: Point) -> bool:
+        """Whether it is older than a round of batches can account for."""
+        return (self.points[-1].time - point.time) / 1e6 > 2 * self.interval + _LATE_AFTER
 
     def orders_of(self, dataset: str, now: float) -> set[Order]:
         """The states of a dataset's tables that maintenance must keep."""

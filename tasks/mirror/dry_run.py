@@ -7,6 +7,7 @@ from connectors.errors import Problem, explain
 from connectors.iceberg.catalog import Lake
 from connectors.object_store.properties import is_amazon
 from connectors.targets.snowflake.setup import setup_statements
+from tasks.mirror.points import read_orders
 from tasks.mirror.sync import DatasetSync, SyncContext
 from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.mirror_settings import Mirror
@@ -40,7 +41,9 @@ def script(onboarding: Onboarding, mirror: Mirror) -> Iterator[str | tuple[str, 
         return
     datasets, target, states = onboarding.prepared(zone).datasets, _Script(), MirrorStateStore(zone, mirror.name)
     taken = [each.target for each in datasets.values()]
-    context = SyncContext(mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set())
+    context = SyncContext(
+        mirror, Lake(onboarding.lake), target, lambda *_: None, taken, set(), read_orders(zone, mirror)
+    )
     for name, selected in datasets.items():
         try:
             DatasetSync(context, selected, states.read(name)).run()

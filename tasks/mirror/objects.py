@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Snapshot, ancestors_of
+from pyiceberg.table.snapshots import ancestors_of
 
 from connectors.iceberg.table import LakeTable
 from connectors.sql.dialects import Dialect
@@ -33,7 +33,11 @@ def in_snowflake(mirror: Mirror, name: str) -> str:
 class MirroredTable:
     """One snapshot of a lake table, with the names and definitions that it has in Snowflake."""
 
-    def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, snapshot: Snapshot) -> None:
+    def __init__(self, mirror: Mirror, lake_name: str, iceberg: Table, latest_sequence: int | None) -> None:
+        """`iceberg` has that snapshot as its current one. The lake may have gone on, to `latest_sequence`."""
+        snapshot = iceberg.current_snapshot()
+        assert snapshot
+        self.latest_sequence = latest_sequence
         namespace, _, name = lake_name.partition(".")
         self.lake_name = lake_name
         self.schemas = [in_snowflake(mirror, each) for each in (namespace, namespace + _TABLES)]

@@ -1,6 +1,6 @@
 """Bringing one dataset's tables and views in Snowflake up to date with the lake. Any step can be done twice."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,7 +8,9 @@ from connectors.errors import TransientError
 from connectors.iceberg.catalog import Lake
 from connectors.targets.snowflake import statements
 from connectors.targets.snowflake.session import AutoRefresh, MissingError, RefusedError
+from tasks.landing_zone.points import Order
 from tasks.mirror.objects import MirroredTable, in_snowflake, view_name
+from tasks.mirror.points import as_committed, snapshot_to_mirror
 from tasks.onboarding.mirror_pins import MirrorState, SnowflakeTableState
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.selection.names import CHANGES
@@ -46,6 +48,8 @@ class SyncContext:
     """The name of every dataset's current table."""
     schemas: set[str]
     """The schemas that are known to exist in Snowflake."""
+    orders: Mapping[str, Order]
+    """The state to give Snowflake of each dataset. Any other gets its latest."""
 
 
 class DatasetSync:
@@ -73,7 +77,7 @@ class DatasetSync:
         known, auto_refresh = self._table_state(suffix), self._mirror.settings.auto_refresh
         if (known.origin, known.view, known.auto_refresh) == (mirrored.origin, mirrored.view, auto_refresh):
             if known.seen and known.seen.snapshot == mirrored.pin.snapshot and not known.offered:
-                return SyncPosition(mirrored.sequence, mirrored.sequence)
+                return SyncPosition(mirrored.latest_sequence, mirrored.sequence)
             if auto_refresh and (position := self._poll_auto_refresh(suffix, mirrored)):
                 return position
         # Signing in can be slow, and a snapshot must be pinned while it is still among the latest.
@@ -86,7 +90,7 @@ class DatasetSync:
         if auto_refresh:
             self._snowflake.run(statements.SET_AUTO_REFRESH.format(table=mirrored.table, value="TRUE"))
             self._record(suffix, auto_refresh=True)
-        return SyncPosition(mirrored.sequence, mirrored.sequence)
+        return SyncPosition(mirrored.latest_sequence, mirrored.sequence)
 
     def _poll_auto_refresh(self, suffix: str, mirrored: MirroredTable) -> SyncPosition | None:
         """How far auto-refresh has brought Snowflake's table. None if it has stopped, and we must refresh."""
@@ -108,7 +112,7 @@ class DatasetSync:
         return SyncPosition(mirrored.sequence, reached)
 
     def _advance(self, suffix: str, mirrored: MirroredTable) -> None:
-        """Have Snowflake's table read the current snapshot, which is pinned first, with auto-refresh off."""
+        """Have Snowflake's table read this snapshot, which is pinned first, with auto-refresh off."""
         before = self._table_state(suffix)
         offered = (*(each for each in before.offered if each != mirrored.pin), mirrored.pin)[-_OFFERS_KEPT:]
         may_poll = before.auto_refresh is not False or self._mirror.settings.auto_refresh
@@ -170,8 +174,15 @@ class DatasetSync:
         owner = owner_of(self._mirror.settings.onboarding, self._selected.name)
         if table is None or table.properties.get(OWNER) != owner:
             return None
-        snapshot = table.iceberg.current_snapshot()
-        return MirroredTable(self._mirror, name, table.iceberg, snapshot) if snapshot else None
+        if (latest := table.iceberg.current_snapshot()) is None:
+            return None
+        seen = self._table_state(suffix).seen
+        wanted = snapshot_to_mirror(
+            table, self._context.orders.get(self._selected.name), seen.snapshot if seen else None
+        )
+        known_file = seen.metadata_file if seen and seen.snapshot == wanted else None
+        iceberg = (as_committed(table, wanted, known_file) if wanted else None) or table.iceberg
+        return MirroredTable(self._mirror, name, iceberg, latest.sequence_number)
 
     def _table_state(self, suffix: str) -> SnowflakeTableState:
         return self._state.tables.get(suffix, SnowflakeTableState())

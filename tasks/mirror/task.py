@@ -14,7 +14,9 @@ from connectors.logs import logger
 from connectors.retry import Failure, failed
 from connectors.targets.snowflake.session import SignInError, SnowflakeSession
 from connectors.threads import thread_pool
+from tasks.landing_zone.points import Order
 from tasks.landing_zone.records import START, ApplyPosition
+from tasks.mirror.points import read_orders
 from tasks.mirror.sync import DatasetSync, SyncContext, SyncPosition
 from tasks.onboarding.mirror_pins import MirrorStateStore
 from tasks.onboarding.mirror_settings import Mirror
@@ -48,6 +50,8 @@ class DatasetFreshness:
     updated_to: float | None
     failure: Failure | None = None
     synced_at: float = 0.0
+    order: Order | None = None
+    """Its state in the point that its last sync was for."""
     _caught_up_at: ApplyPosition | None = None
     """Storage's position just before the last sync, if that sync left Snowflake with the latest snapshots."""
     is_settled: bool = False
@@ -58,8 +62,10 @@ class DatasetFreshness:
     def is_caught_up(self, passed: ApplyPosition) -> bool:
         return self._caught_up_at == passed and self.failure is None
 
-    def is_due(self, passed: ApplyPosition) -> bool:
-        return self.failure.is_due if self.failure else not (self.is_caught_up(passed) and self.is_settled)
+    def is_due(self, passed: ApplyPosition, order: Order | None = None) -> bool:
+        """A point can have a batch that storage has yet to report."""
+        is_done = self.is_caught_up(passed) and self.is_settled and order == self.order
+        return self.failure.is_due if self.failure else not is_done
 
     def record_sync(
         self, positions: Sequence[SyncPosition] | None, passed: ApplyPosition, updated_to: float | None
@@ -91,6 +97,7 @@ class _MirrorTask:
         self._states = MirrorStateStore(self._zone, mirror.name)
         self._datasets: dict[str, DatasetFreshness] = {}
         self._storage: dict[Method, Report] = {}
+        self._orders: Mapping[str, Order] = {}
         self._pool = thread_pool("mirror", _AT_ONCE)
         self._session: SnowflakeSession | None = None
         self._syncs: dict[Future[_Positions], tuple[DatasetFreshness, ApplyPosition, float | None]] = {}
@@ -122,6 +129,7 @@ class _MirrorTask:
         """Syncs that outlast `timeout` go on, and a later pass collects them."""
         # Read before any table, so that the tables have all that it speaks of.
         self._storage = {each: read_report(self._zone, Task(self._onboarding, each, "storage")) for each in METHODS}
+        self._orders = read_orders(self._zone, self._mirror)
         self._track(self._onboarding.prepared(self._zone).datasets)
         for done in [each for each in self._syncs if each.done()]:
             self._collect(done)
@@ -157,7 +165,7 @@ class _MirrorTask:
         for name, freshness in self._datasets.items():
             if name in busy:
                 continue
-            if freshness.is_due(self._stored(name).passed):
+            if freshness.is_due(self._stored(name).passed, self._orders.get(name)):
                 due.append(name)
             elif freshness.failure is None:
                 idle.append(name)
@@ -168,7 +176,7 @@ class _MirrorTask:
     def _start(self, due: list[str]) -> list[Future[_Positions]]:
         self._session = session = self._session or SnowflakeSession(self._mirror.account, self._stop)
         taken = [each.selected.target for each in self._datasets.values()]
-        context = SyncContext(self._mirror, self._lake, session, self._states.write, taken, set())
+        context = SyncContext(self._mirror, self._lake, session, self._states.write, taken, set(), self._orders)
 
         def sync_dataset(selected: SelectedDataset) -> _Positions:
             if session.fault or self._stop.is_set():
@@ -178,6 +186,7 @@ class _MirrorTask:
         started = {}
         for name in due:
             freshness = self._datasets[name]
+            freshness.order = self._orders.get(name)
             updated_to = self._storage[freshness.selected.method].updated_to_of(name)
             sync = self._pool.submit(sync_dataset, freshness.selected)
             started[sync] = freshness, self._stored(name).passed, updated_to

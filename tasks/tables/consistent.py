@@ -22,7 +22,6 @@ _PATIENCE, _POLL = 60.0, 0.2
 """Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
 _PUBLISHING = 3.0
 """Seconds for which it waits for a load, whose commit comes a moment before its point."""
-_LATE_AFTER = 10.0
 
 
 class NoCommonPointError(LakehouseError):
@@ -113,8 +112,7 @@ def notes_on(points: Points, point: Point | None, tables: Sequence[NamedTable]) 
     held = [name for name in sorted(own) if points.held.get(name, "behind") != "behind"]
     if point is None:
         return notes + [f"{targets[name]} {HOLDS[points.held[name]]}, and may be unlike its source." for name in held]
-    is_late = (points.points[-1].time - point.time) / 1e6 > 2 * points.interval + _LATE_AFTER
-    if behind := held or sorted(own & points.held.keys() if is_late else ()):
+    if behind := held or sorted(own & points.held.keys() if points.is_late(point) else ()):
         causes = _listed([f"{targets[name]} {HOLDS[points.held[name]]}" for name in behind])
         moment = datetime.fromtimestamp(point.time // 1_000_000, UTC)
         notes.append(f"{causes}, so this is the source as it was at {moment:%Y-%m-%d %H:%M:%S} UTC.")

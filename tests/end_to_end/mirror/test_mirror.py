@@ -55,6 +55,22 @@ def refuse(words, code=91000):
     return hook
 
 
+def test_a_pass_gives_snowflake_one_point_though_a_table_has_gone_further(db, s3, tmp_path):
+    db("CREATE TABLE t(id int PRIMARY KEY); CREATE TABLE u(id int PRIMARY KEY)")
+    with mirrored(db, tmp_path, on_s3(s3, tmp_path)) as m:
+        m.store()
+        db("INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)")
+        m.store()
+        db("INSERT INTO t VALUES (2); INSERT INTO u VALUES (2)")
+        m.sync("shop_landing")
+        m.cli("run", "--once", "shop_storage", env={"LAKEHOUSE_FAILPOINT": "current_committed"}, status=-signal.SIGKILL)
+        assert [(1,), (2,)] in (m.rows("t"), m.rows("u"))
+        for expected in ([(1,)], [(1,), (2,)]):
+            m.cli("mirror")
+            assert [m.select("id", view) for view in ("t", "u", "t__history", "u__history")] == [expected] * 4
+            m.store()
+
+
 def test_views_follow_rows_columns_and_new_tables_and_only_what_changed_is_refreshed(db, s3, tmp_path):
     db("CREATE TABLE t(id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
     db("CREATE TABLE quiet(id int PRIMARY KEY)")
