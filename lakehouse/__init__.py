@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from connectors.errors import LakehouseError
-    from lakehouse.python_api import Dataset, Lakehouse, open_project
+    from lakehouse.python_api import Dataset, Lakehouse, Point, PointWarning, open_project
 
-__all__ = ["Dataset", "Lakehouse", "LakehouseError", "open_project"]
+__all__ = ["Dataset", "Lakehouse", "LakehouseError", "Point", "PointWarning", "open_project"]
 
 
 def __getattr__(name: str) -> object:

@@ -9,11 +9,13 @@ from connectors.logs import logger
 from connectors.retry import Failure, failed
 from lakehouse.config.project import Project
 from lakehouse.config.templates.instances import Templated
+from lakehouse.daemon.followed_storage import FollowedStorage, Stored
 from lakehouse.pipes.instances import Pipes, listed_instances, pipes_to_run, record_fault
 from lakehouse.pipes.worker import start_run
-from tasks.onboarding.reports import Report, read_report
+from tasks.onboarding.reports import Report
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.runs import Run, RunLog, announce
+from tasks.pipes.stored_marks import has_moved
 
 _AT_ONCE = 2
 _TICK, _LOOK_EVERY, _EXPAND_EVERY, _LONGEST_RETRY_WAIT = 0.25, 5.0, 60.0, 30.0
@@ -38,13 +40,12 @@ class PipeScheduler:
         self.pipes: Pipes = {}
         """Those that have a schedule. It is replaced whole."""
         self._project = project
-        self._live = live
+        self._storage = FollowedStorage(live)
         self._own = own
         self._expanded: tuple[Project, float] | None = None
         self._watched: dict[tuple[str, str], _Watched] = {}
         self._running: dict[str, tuple[Pipe, subprocess.Popen[bytes]]] = {}
         self._asked: dict[str, Pipe] = {}
-        self._reports: dict[str, tuple[float, Report]] = {}
 
     def ask(self, name: str) -> str:
         """Run a pipe, or each instance of a template's use, as soon as there is room. Says what will happen."""
@@ -94,10 +95,10 @@ class PipeScheduler:
         for pipe in [*self._asked.values(), *scheduled]:
             if len(self._running) >= _AT_ONCE or pipe.name in self._running:
                 continue
-            stored, is_asked = self._stored(project, pipe), self._asked.pop(pipe.name, None) is not None
+            stored, is_asked = self._storage.stored_for(project, pipe), self._asked.pop(pipe.name, None) is not None
             if is_asked or self._is_due(pipe, stored):
                 trigger = "schedule" if _has_turn(pipe, self._watch(pipe), stored) else "retry"
-                self._running[pipe.name] = pipe, start_run(pipe, "dashboard" if is_asked else trigger, stored)
+                self._running[pipe.name] = pipe, start_run(pipe, "dashboard" if is_asked else trigger, stored.mark)
 
     def _collect(self, project: Project) -> None:
         for name, (pipe, process) in list(self._running.items()):
@@ -115,6 +116,7 @@ class PipeScheduler:
             elif watched.failure:
                 record_fault(project, name, "schedule", watched.failure.problem)
             del self._running[name]
+            self._storage.expire()
 
     def _expand(self, project: Project) -> Pipes:
         found: Pipes = {}
@@ -128,7 +130,7 @@ class PipeScheduler:
                 record_fault(project, name, "schedule", each)
         return found
 
-    def _is_due(self, pipe: Pipe, stored: str) -> bool:
+    def _is_due(self, pipe: Pipe, stored: Stored) -> bool:
         watched, schedule = self._watch(pipe), pipe.settings.schedule
         if schedule is None or (watched.failure and not watched.failure.is_due):
             return False
@@ -137,7 +139,7 @@ class PipeScheduler:
             last = watched.last
             if last and last.state == "running":
                 return False
-            is_unfinished = bool(schedule.after and stored) and last is not None and last.state == "interrupted"
+            is_unfinished = bool(schedule.after and stored.mark) and last is not None and last.state == "interrupted"
             return is_unfinished or _was_cut_off(pipe, last) or _has_turn(pipe, watched, stored)
 
         is_busy = watched.last is not None and watched.last.state == "running"
@@ -145,18 +147,6 @@ class PipeScheduler:
         if is_due() or (is_busy and time.monotonic() - watched.looked_at > _LOOK_EVERY):
             watched.looked_at, watched.last = time.monotonic(), watched.log.latest_begun()
         return is_due()
-
-    def _stored(self, project: Project, pipe: Pipe) -> str:
-        """It changes with each commit of the storage tasks that the pipe follows, and is empty before the first."""
-        names = pipe.settings.schedule.after if pipe.settings.schedule else []
-        totals = {}
-        for task in (each for each in project.tasks(names) if each.role == "storage") if names else ():
-            if task.name not in self._live() and time.monotonic() > self._reports.get(task.name, (0,))[0]:
-                self._reports[task.name] = time.monotonic() + _LOOK_EVERY, read_report(task.onboarding.zone(), task)
-            report = self._live().get(task.name) or self._reports[task.name][1]
-            counts = [each.counts for each in report.datasets.values() if each.counts]
-            totals[task.name] = sum(each.loaded + each.inserts + each.updates + each.deletes for each in counts)
-        return " ".join(f"{name}:{total}" for name, total in totals.items() if total)
 
     def _watch(self, pipe: Pipe) -> _Watched:
         key = pipe.env.lake.landing_location, pipe.name
@@ -166,11 +156,11 @@ class PipeScheduler:
         return self._watched[key]
 
 
-def _has_turn(pipe: Pipe, watched: _Watched, stored: str) -> bool:
+def _has_turn(pipe: Pipe, watched: _Watched, stored: Stored) -> bool:
     """Whether its schedule has come round since its last run began."""
     schedule, last = pipe.settings.schedule, watched.last
     if schedule and schedule.after:
-        return bool(stored) and (last is None or last.stored != stored)
+        return has_moved(last.stored if last else "", stored.mark, reads_more=stored.reads_more)
     due = schedule.next_run(last.started if last else None, watched.since) if schedule else None
     return due is not None and due <= time.time()
 

@@ -54,7 +54,7 @@ function onePipe(name) {
     const about = status ?? instances[0];
     const runName = (run) => (run.pipe === name ? run.number : `${run.pipe} ${run.number}`);
     const rules = (last?.rules ?? []).map((each) => [each.rule, each.test, count(each.failed)]);
-    const runRow = (run) => [runName(run), badge(run.state), moment(run.started), duration(run.seen - run.started), run.trigger, count(run.rows || run.files), count(run.invalid), count(Object.values(run.removed).reduce((a, b) => a + b, 0))];
+    const runRow = (run) => [runName(run), badge(run.state), moment(run.started), duration(run.seen - run.started), run.point ? h("span", { title: run.notes.map(sentence).join(" ") }, moment(run.point)) : "–", run.trigger, count(run.rows || run.files), count(run.invalid), count(Object.values(run.removed).reduce((a, b) => a + b, 0))];
     return [
       h("div.title", h("div", h("div.row.start", h("h1", name), status && badge(status.state)), h("p.note", [about?.description, graph.action, about?.schedule].filter(Boolean).join(" · ")), status?.instance_of && h("p.note", "An instance of ", pipeLink(status.instance_of))), h("div.tools", action("Run now", `${path}/run`))),
       h("div.stack", graph.error && !faults.some((run) => run.error.cause === graph.error.cause) && problem(null, graph.error), faults.map((run) => problem(run.pipe === name ? `Run ${run.number}` : run.pipe, run.error))),
@@ -62,13 +62,16 @@ function onePipe(name) {
       graph.nodes && card("Steps", null, h("div.scroll", drawing(graph.nodes, chosen, show))),
       graph.nodes && previewCard(),
       rules.length > 0 && card("Validation in the last run", null, table(["Rule", "Test", "#Failed"], rules)),
-      last?.notes.length > 0 && card("Notes on the last run", null, last.notes.map((note) => empty(`${note[0].toUpperCase()}${note.slice(1)}.`))),
-      card("Runs", null, runs.length ? table(["#Run", "State", "Started", "#Took~", "By~", "#Written", "#Invalid~", "#Removed~"], runs.map(runRow)) : empty("It has not run yet.")),
+      last?.notes.length > 0 && card("Notes on the last run", null, last.notes.map((note) => empty(sentence(note)))),
+      card("Runs", null, runs.length ? table(["#Run", "State", "Started", "#Took~", "Source as of~", "By~", "#Written", "#Invalid~", "#Removed~"], runs.map(runRow)) : empty("It has not run yet.")),
     ];
   }
 
   return { load, view };
 }
+
+/** A table's name keeps its case. */
+const sentence = (note) => `${note.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())}.`;
 
 function rows(sample) {
   if (!sample) return empty("Reading …");

@@ -36,13 +36,19 @@ _View = Callable[[str], str]
 
 @contextmanager
 def connect(
-    project: Project, sql: str, as_of: datetime | str | None = None, *, is_latest: bool = False
+    project: Project,
+    sql: str,
+    as_of: datetime | str | None = None,
+    *,
+    is_latest: bool = False,
+    pinned: ConsistentRead | None = None,
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, ConsistentRead]]:
     """A connection in which the tables and history views that `sql` names exist. DuckDB's errors become ours.
 
     They are at one point, unless `is_latest`. With `as_of` they are at that time, and the read that is given is empty.
+    With `pinned`, they are that read's.
     """
-    read = ConsistentRead()
+    read = pinned or ConsistentRead()
     then = None if as_of is None else parse_time(as_of)
     try:
         with duck.connect(temp_directory=str(spill_path(project.lake.cache))) as connection:
@@ -52,14 +58,18 @@ def connect(
                 offer_decrypt(connection, project.keyring)
             if names := sorted(_table_names(nodes)):
                 lake = Lake(project.lake, only_reads=True)
-                if then is None:
+                if pinned and (others := [name for name in names if name not in pinned.tables]):
+                    raise LakehouseError(f"This point has no {others[0]}.", "Take a point that names its dataset.")
+                if then is None and not pinned:
                     read = read_latest(lake, names) if is_latest else read_consistently(lake, project.lake, names)
                 for name in names:
                     rows, view = _rows_of(project, read, name) if then is None else _rows_at(project, lake, name, then)
                     _expose(connection, name, rows, view)
             yield connection, read
     except duckdb.Error as error:
-        raise _explained(error) from None
+        explained = _explained(error)
+        # At an earlier point, a table may lack a column that it has now.
+        raise LakehouseError(explained.cause, " ".join([explained.remedy, *read.notes]).strip()) from None
 
 
 def _rows_of(project: Project, read: ConsistentRead, name: str) -> tuple[TableScan, _View]:

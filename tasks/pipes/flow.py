@@ -12,6 +12,7 @@ from connectors.sql.quoting import quoted
 from connectors.types.arrays import whole
 from connectors.types.schema import column_named
 from tasks.pipes.engine import Engine, one_select, read_ahead
+from tasks.pipes.lake_sources import LakeSources
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.settings import StepSettings
 from tasks.pipes.sources import Sources
@@ -40,7 +41,8 @@ class Flow:
         self._scratch = scratch
         self._load = partial(UserFunction, home=pipe.env.home, may_quote=may_quote)
         has_sql = any(each.sql or each.filter or any(rule.sql for rule in each.checks or ()) for each in settings.steps)
-        self._sources = Sources(self.engine, pipe.env, has_structs=has_sql)
+        self.lake = LakeSources(pipe.env, settings.sources.values())
+        self._sources = Sources(self.engine, pipe.env, self.lake, has_structs=has_sql)
         self._policies = dict(zip(settings.named_steps, pipe.policies()[1:], strict=True))
         self._unsplit: list[str] = []
         """The columns of rules whose failing rows are still among the output's."""

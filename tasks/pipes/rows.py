@@ -29,6 +29,7 @@ _WITHHELD = Protection(method="constant", value="(withheld)")
 def run_rows(job: Job) -> None:
     flow = Flow(job.pipe, job.scratch)
     with flow.engine:
+        flow.lake.record_in(job.run)
         with_restarts(partial(_write, job, flow))
         job.register_sources(flow.engine.columns)
 
@@ -83,7 +84,7 @@ def preview_rows(pipe: Pipe, step: str | None, limit: int, *, hides: bool, reads
         note = f"{sum(map(len, flow.engine.batches(shown))):,} rows in all." if reads_all else note
         cells = ", ".join(f"left({quoted(each)}::VARCHAR, {LONGEST_VALUE})" for each in columns)
         rows = flow.engine.fetch(f"SELECT {cells} FROM {quoted(shown)} LIMIT {limit}")
-        return Sample(columns, list(map(list, rows)), note)
+        return Sample(columns, list(map(list, rows)), " ".join(filter(None, [note, *flow.lake.notes])))
 
     with flow.engine:
         return with_restarts(sample)

@@ -54,6 +54,7 @@ class Run(BaseModel):
     seen: float = Field(default_factory=time.time, description="When it ended, or last showed that it was running.")
     state: Literal["running", "done", "failed", "declined", "interrupted"] = "running"
     sources: list[str] = []
+    point: float | None = Field(default=None, description="The time of the source that its lake tables reflected.")
     outputs: list[str] = []
     rows: int = Field(default=0, description="Written to the target.")
     invalid: int = 0
@@ -78,7 +79,9 @@ class Run(BaseModel):
             f"{self.invalid:,} invalid": self.invalid,
             f"{', '.join(removed) or 'nothing'} removed": self.action != "duplicate",
         }
-        return "; ".join([", ".join(text for text, applies in parts.items() if applies), *self.notes])
+        outcome = ", ".join(text for text, applies in parts.items() if applies)
+        as_of = time.strftime(", as of %Y-%m-%d %H:%M:%S UTC", time.gmtime(self.point)) if self.point else ""
+        return "; ".join([outcome + as_of, *self.notes])
 
 
 def announce(settings: NotifySettings | None, run: Run) -> None:

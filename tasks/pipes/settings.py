@@ -64,6 +64,11 @@ class SourceSettings(ReadOptions):
         return next(kind for kind in _SOURCE_KEYS if getattr(self, kind))
 
     @property
+    def lake_table(self) -> str | None:
+        """Its name, if it is a table or history view of a lake."""
+        return self.table.lower() if self.table and not self.connection else None
+
+    @property
     def label(self) -> str:
         return self.file or self.files or self.table or ", ".join(self.tables) or QUERY_LABEL
 

@@ -49,10 +49,10 @@ class SourceRules(Document, frozen=True):
 
 def present_rules(pipe: Pipe) -> SourceRules:
     rules: dict[str, str] = {}
-    for source in (each for each in pipe.settings.sources.values() if each.table and not each.connection):
+    for source in (each for each in pipe.settings.sources.values() if each.lake_table):
         from connectors.iceberg.catalog import Lake
 
-        name = (source.table or "").lower()
+        name = source.lake_table or ""
         name = name.removesuffix(HISTORY) + CHANGES if name.endswith(HISTORY) else name
         lake = pipe.env.lake_of(Path(source.project)) if source.project else pipe.env.lake
         if name.count(".") == 1 and (table := Lake(lake).table(name)):

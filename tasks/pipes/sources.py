@@ -4,19 +4,17 @@ from pathlib import Path
 
 from connectors.errors import LakehouseError
 from connectors.folders.folder import require_inside
-from connectors.iceberg.catalog import Lake
 from connectors.iceberg.scan import TableScan
 from connectors.sources.files.file_system import FolderFileSystem, ReadContext
 from connectors.sources.files.reader import FileReader
 from connectors.sql.quoting import quoted
-from tasks.landing_zone.zone import prepared_zones
 from tasks.pipes.databases import PipeDatabase, tables_of
 from tasks.pipes.engine import Engine
+from tasks.pipes.lake_sources import LakeSources
 from tasks.pipes.pipe import PipeEnvironment
 from tasks.pipes.settings import SourceSettings
 from tasks.selection.names import HISTORY
-from tasks.selection.renames import renamed_error
-from tasks.tables.history import duckdb_history, open_history
+from tasks.tables.history import duckdb_history
 from tasks.validation.rules import expression
 
 
@@ -24,9 +22,19 @@ class Sources:
     """Defines a pipe's sources in an engine. What is learnt of a file outlasts the engine's `reset`."""
 
     def __init__(
-        self, engine: Engine, env: PipeEnvironment, *, as_text: bool = False, has_structs: bool = True
+        self,
+        engine: Engine,
+        env: PipeEnvironment,
+        lake: LakeSources | None = None,
+        *,
+        as_text: bool = False,
+        has_structs: bool = True,
     ) -> None:
-        """With `as_text`, no type is inferred for a CSV's columns. Without `has_structs`, JSON's objects are text."""
+        """With `as_text`, no type is inferred for a CSV's columns. Without `has_structs`, JSON's objects are text.
+
+        Without `lake`, each table of a lake is at a point of its own.
+        """
+        self._lake = lake
         self._has_structs = has_structs and not as_text
         self._infers = not as_text
         self._engine = engine
@@ -60,19 +68,10 @@ class Sources:
         return self._readers[name]
 
     def _define_table(self, name: str, settings: SourceSettings, subject: str) -> None:
-        given = (settings.table or "").lower()
         if settings.declared:
             raise LakehouseError(f"{subject} is a table of the lake, which has its types.", "Cast them in a sql step.")
-        lake = self._env.lake_of(Path(settings.project)) if settings.project else self._env.lake
-        is_history = given.endswith(HISTORY)
-        read = open_history if is_history else Lake.table
-        if (table := read(Lake(lake), given.removesuffix(HISTORY)) if given.count(".") == 1 else None) is None:
-            store = lake.landing_store()
-            selections = (selection for _, selection in prepared_zones(store, store.folders(), besides=()))
-            datasets = (each for selection in selections for each in selection.datasets.values())
-            raise renamed_error(given, datasets) or LakehouseError(
-                f"The lake has no table {given}.", "Name it as layer.table: lakehouse catalog lists them."
-            )
+        table = (self._lake or LakeSources(self._env, [settings])).table(settings)
+        is_history = (settings.lake_table or "").endswith(HISTORY)
         rows = self._engine.scanned(scan := TableScan(table, table.fields))
         rows = f"({duckdb_history(table, rows)})" if is_history else rows
         where = expression(settings.where) if settings.where else "true"

@@ -29,6 +29,8 @@ def show_run(run: Run) -> None:
         say(f"{run.pipe}: nothing was removed.")
     elif run.state == "done" or run.removed or run.files:
         say(f"{run.pipe}: {run}.")
+    elif run.notes:
+        say(f"{run.pipe}: {'; '.join(run.notes)}.")
     for each in run.rules if run.state == "done" else ():
         say(f"  {each.rule} ({each.test}): {each.failed:,} failed")
     for output in run.outputs[:10]:
@@ -42,7 +44,7 @@ def show_runs(runs: Sequence[Run], pipe: str) -> None:
             datetime.fromtimestamp(each.started, UTC).astimezone().isoformat(" ", "seconds"),
             f"{each.user} by {each.trigger}",
             each.state,
-            each.error.cause if each.error else str(each),
+            " ".join([each.error.cause, *(f"{note}." for note in each.notes)]) if each.error else str(each),
         )
         for each in runs
     ]

@@ -83,7 +83,7 @@ def test_query_spills_a_history_that_is_larger_than_its_memory(pipeline):
         INSERT INTO t SELECT g, repeat(md5(g::text), 30) FROM generate_series(1, 300000) g""")
     pipeline.sync()
     sql = "SELECT sum(length(v)) FROM shop_public.t__history WHERE hdr__is_current"
-    with connect(pipeline.project, sql) as connection:
+    with connect(pipeline.project, sql) as (connection, _):
         connection.execute("SET memory_limit = '150MB'; SET threads = 1")
         assert connection.sql(sql).fetchall() == [(300000 * 960,)]
 

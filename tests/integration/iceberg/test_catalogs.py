@@ -68,7 +68,7 @@ def test_changes_schema_changes_and_reloads_reach_query_and_verify(db, tmp_path,
         assert reload_datasets(pipeline.project, pipeline.project.datasets([]), "a test") == []
         pipeline.assert_equal()
         sql = "SELECT w, hdr__is_current FROM shop_public.t__history WHERE id = 1 ORDER BY hdr__change_seq"
-        with connect(pipeline.project, sql) as connection:
+        with connect(pipeline.project, sql) as (connection, _):
             assert connection.sql(sql).fetchall() == [("a", False), ("c", True)]
         findings = verify_datasets(pipeline.project, [], 30, repair=False, quiet=True)
         assert [each.result for each in findings] == ["equal"]
