@@ -237,10 +237,8 @@ def test_a_newer_format_is_refused_and_nothing_is_written(pipeline, monkeypatch,
         path.write_text(newer(path.read_text()))
 
     def stored():
-        # Landing never reads what storage keeps, so it may go on for a moment.
-        passing = (
-            {"status", "cdc", "reload_and_compare"} if key or what == "passed" else {"status", "reload_and_compare"}
-        )
+        # Landing never reads what storage keeps, so it may go on for a moment. Storage says that it is behind.
+        passing = {"status", "reload_and_compare", *(("cdc", "points.json") if key or what == "passed" else ())}
         return {path: path.read_bytes() for path in lake.rglob("*") if path.is_file() and not passing & set(path.parts)}
 
     before = stored()
