@@ -16,9 +16,13 @@ from pyiceberg.manifest import ManifestContent
 
 from lakehouse.query.engine import connect
 from tasks.maintenance.compaction import Compactor
+from tasks.pipes.runs import RunLog
 from tests.support import readers
+from tests.support.bank import SUM, TOTAL, TRANSFER, UNLOGGED_TRANSFER, Bank
 from tests.support.database import Database
 from tests.support.pipeline import Pipeline
+from tests.support.servers import wait_until
+from tests.support.writers import writing
 
 # PySpark leaves a socket unclosed for each result.
 pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
@@ -267,3 +271,35 @@ def test_spark_refuses_a_time_column_and_the_others_read_it(shop, engine):
         assert engine.run("SELECT t FROM shop_public.clock") == [
             (1_500_000 if isinstance(engine, readers.ClickHouse) else time(0, 0, 1, 500_000),)
         ]
+
+
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_money_adds_up_in_every_query_pipe_run_and_pinned_read_through_kills_upkeep_and_reloads(pipeline, engine):
+    bank = Bank(pipeline, engine)
+    bank.open()
+    runs = RunLog(pipeline.project.store(), "audit")
+
+    def done():
+        return [run for run in runs.recent(1000) if run.state == "done"]
+
+    with writing(pipeline.db, TRANSFER, pause=0.02):
+        for failpoint in ("current_committed:4", "compaction_committed", "snapshots_expired"):
+            bank.run_until_killed(failpoint)
+        with pipeline.served() as api:
+            wait_until(lambda: bank.latest_total() != TOTAL)
+            api.post("datasets/shop_public.savings/reload")
+            bank.query_until(lambda: sum("Read 20 rows" in each for each in pipeline.events()) == 4)
+            pipeline.db(UNLOGGED_TRANSFER)
+            wait_until(lambda: bank.read_by_spark(api.get("point", onboarding="shop")))
+            bank.query_until(lambda: sum("Read 20 rows" in each for each in pipeline.events()) == 5)
+            bank.query_more(5)
+            wait_until(lambda: bank.read_by_spark(api.get("point", onboarding="shop")))
+            assert pipeline.query(SUM) == [{"total": TOTAL}]
+            earlier = len(done())
+            bank.query_until(lambda: len(done()) > earlier + 1)
+    pipeline.sync()
+    pipeline.assert_equal()
+    assert set(pipeline.rows("out.totals")) == {(TOTAL,)}
+    assert [run.error for run in runs.recent(1000) if run.error] == []
+    assert all(run.point for run in done())
+    assert len(bank.pinned) > 2
