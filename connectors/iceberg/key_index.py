@@ -53,6 +53,7 @@ class KeyIndex:
         self._key = key
         self._mapped: dict[SortedRun, Vector] = {}
         self._state = _State()
+        self._saved = b""
         with suppress(OSError, ValidationError):
             self._state = _State.model_validate_json((folder / _STATE).read_bytes())
 
@@ -121,9 +122,11 @@ class KeyIndex:
         self._state.delete_files = {file.file_path for file in table.delete_files}
 
     def save(self) -> None:
-        if not self._folder.is_dir():
+        state = self._state.model_dump_json().encode()
+        if state == self._saved or not self._folder.is_dir():
             return
-        LocalStore(self._folder).replace(_STATE, self._state.model_dump_json().encode())
+        LocalStore(self._folder).replace(_STATE, state)
+        self._saved = state
         for path in self._folder.iterdir():
             if path.name != _STATE and path.name not in self._state.runs:
                 path.unlink(missing_ok=True)

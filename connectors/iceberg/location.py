@@ -8,9 +8,9 @@ from contextlib import suppress
 import pyarrow as pa
 from pyarrow.fs import FileSelector
 from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.manifest import read_manifest_list
 from pyiceberg.table import Table
 
+from connectors.iceberg.avro_files import live_entries, read_manifest_list
 from connectors.iceberg.snapshot_log import past_snapshots
 from connectors.object_store.store import Stored
 from connectors.threads import map_in_threads
@@ -25,6 +25,11 @@ def own_tag(table: Table) -> str:
 
 def own_name(table: Table) -> str:
     return f"{own_tag(table)}-{uuid.uuid4().hex}"
+
+
+def own_uuid_start(table: uuid.UUID) -> str:
+    """Engines expect a UUID in a metadata file's name, so ours have one that starts as the table's does."""
+    return str(table)[:13]
 
 
 def file_name(path: str) -> str:
@@ -52,11 +57,11 @@ def names_of_expired(table: Table, since: float) -> set[str]:
 
 def _names_under(table: Table, manifest_lists: Sequence[str]) -> set[str]:
     """Of these manifest lists, their manifests, and the files that those list."""
-    manifests = {manifest for path in manifest_lists for manifest in read_manifest_list(table.io.new_input(path))}
+    manifests = {manifest for path in manifest_lists for manifest in read_manifest_list(table.io, path)}
     names = set(map(file_name, manifest_lists))
     for manifest in manifests:
         names.add(file_name(manifest.manifest_path))
-        names.update(file_name(entry.data_file.file_path) for entry in manifest.fetch_manifest_entry(table.io))
+        names.update(file_name(entry.data_file.file_path) for entry in live_entries(table.io, manifest))
     return names
 
 
@@ -67,6 +72,7 @@ class TableLocation:
         io = table.io if isinstance(table.io, PyArrowFileIO) else PyArrowFileIO(table.io.properties)
         scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
         self._files = io.fs_by_scheme(scheme, netloc)
+        self._uuid = table.metadata.table_uuid
 
     def files(self) -> list[Stored]:
         """Whoever wrote them. Their keys start from the table's location."""
@@ -81,6 +87,8 @@ class TableLocation:
         """Whose each metadata file is. None if it is gone, or was never written whole."""
 
         def read(file: Stored) -> str | None:
+            if f"-{own_uuid_start(self._uuid)}-" in file.name:
+                return str(self._uuid)
             compression = "gzip" if ".gz." in f"{file.name}." else None
             with (
                 suppress(FileNotFoundError, ValueError, pa.ArrowInvalid),

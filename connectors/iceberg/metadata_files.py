@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from uuid import UUID
 
 from pyarrow.fs import FileSelector
 from pyiceberg.exceptions import ValidationError
@@ -12,7 +11,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import StagedTable
 
-from connectors.iceberg.location import file_name
+from connectors.iceberg.location import file_name, own_uuid_start
 from connectors.iceberg.pointers import Pointer
 from connectors.iceberg.snapshot_log import unbroken_log
 
@@ -39,12 +38,7 @@ class MetadataFile:
 def amend_staged_metadata(staged: StagedTable) -> None:
     """Give a commit a right `snapshot-log`, and a file name that tells it from another engine's commit."""
     staged.metadata = staged.metadata.model_copy(update={"snapshot_log": unbroken_log(staged.metadata)})
-    staged.metadata_location = _FILE_UUID.sub(_own_tag(staged.metadata.table_uuid), staged.metadata_location)
-
-
-def _own_tag(table: UUID) -> str:
-    """Engines expect a UUID in the name, so ours is one that starts as the table's does."""
-    return str(table)[:13]
+    staged.metadata_location = _FILE_UUID.sub(own_uuid_start(staged.metadata.table_uuid), staged.metadata_location)
 
 
 def last_committed(newest: Sequence[MetadataFile], noted: str | None) -> str | None:
@@ -110,7 +104,7 @@ class MetadataFiles:
         except (FileNotFoundError, ValidationError, ValueError):
             return None
         parent = metadata.metadata_log[-1].metadata_file if metadata.metadata_log else None
-        is_ours = _FILE_UUID.findall(path) == [_own_tag(metadata.table_uuid)]
+        is_ours = _FILE_UUID.findall(path) == [own_uuid_start(metadata.table_uuid)]
         return MetadataFile(Pointer.to(name, path, metadata), parent, is_ours)
 
 

@@ -62,16 +62,11 @@ def before_each_commit(catalog: MetastoreCatalog, amend: Callable[[StagedTable],
     catalog._update_and_stage_table = amended  # type: ignore[method-assign,assignment]
 
 
-def staged_commit(table: Table, updates: Iterable[update.TableUpdate]) -> StagedTable | None:
-    """As a catalog stages a commit, but sharing what is unchanged: PyIceberg would copy every snapshot deeply.
-
-    None if the updates change nothing.
-    """
+def staged_commit(table: Table, updates: Iterable[update.TableUpdate]) -> StagedTable:
+    """As a catalog stages a commit, but sharing what is unchanged: PyIceberg would copy every snapshot deeply."""
     metadata, context = table.metadata, update._TableMetadataUpdateContext()
     for each in updates:
         metadata = update._apply_table_update(each, metadata, context)
-    if metadata == table.metadata:
-        return None
     metadata = update._update_table_metadata_log(metadata, table.metadata_location, table.metadata.last_updated_ms)
     if metadata.last_updated_ms == table.metadata.last_updated_ms:
         metadata = metadata.model_copy(update={"last_updated_ms": time.time_ns() // 1_000_000})

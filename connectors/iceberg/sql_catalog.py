@@ -12,7 +12,20 @@ from pyiceberg.serializers import ToOutputFile
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.update import TableRequirement, TableUpdate
 from pyiceberg.typedef import Identifier, Properties
-from sqlalchemy import URL, ColumnElement, Connection, and_, bindparam, delete, event, insert, make_url, select, update
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    delete,
+    event,
+    insert,
+    make_url,
+    select,
+    union_all,
+    update,
+)
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from connectors.iceberg.metadata_files import amend_staged_metadata, folder_of
@@ -34,7 +47,12 @@ _POSTGRES = {
 _TABLES, _MEMORY = (each.metadata.tables[each.__tablename__] for each in (IcebergTables, IcebergNamespaceProperties))
 _IN_NAMESPACE = and_(_TABLES.c.catalog_name == bindparam("catalog"), _TABLES.c.table_namespace == bindparam("space"))
 _IS_ENTRY = and_(_IN_NAMESPACE, _TABLES.c.table_name == bindparam("table"))
-_ANY_TABLE = select(_TABLES.c.table_name).where(_IN_NAMESPACE).limit(1)
+_ANY_IN_NAMESPACE = union_all(
+    select(_TABLES.c.catalog_name).where(_IN_NAMESPACE),
+    select(_MEMORY.c.catalog_name).where(
+        _MEMORY.c.catalog_name == bindparam("catalog"), _MEMORY.c.namespace == bindparam("space")
+    ),
+).limit(1)
 _METADATA_FILE = select(_TABLES.c.metadata_location).where(_IS_ENTRY)
 _SWAP = update(_TABLES).where(_IS_ENTRY, _TABLES.c.metadata_location == bindparam("replacing"))
 _IS_MEMORY = and_(
@@ -89,8 +107,9 @@ class SqlLakeCatalog(SqlCatalogHooks, SqlCatalog):
             self.create_tables()
 
     def namespace_exists(self, identifier: str | Identifier) -> bool:
+        names = {"catalog": self.name, "space": self.namespace_to_string(identifier)}
         with self._transaction() as connection:
-            found = connection.scalar(_ANY_TABLE, {"catalog": self.name, "space": self.namespace_to_string(identifier)})
+            found = connection.scalar(_ANY_IN_NAMESPACE, names)
         return found is not None or super().namespace_exists(identifier)
 
     def load_table(self, identifier: str | Identifier) -> Table:
@@ -120,15 +139,14 @@ class SqlLakeCatalog(SqlCatalogHooks, SqlCatalog):
             return super().commit_table(table, requirements, updates)
         for requirement in requirements:
             requirement.validate(table.metadata)
-        if staged := staged_commit(table, updates):
-            amend_staged_metadata(staged)
-            _write_metadata(staged)
-            files = {"metadata_location": staged.metadata_location, "previous_metadata_location": base}
-            with self._transaction() as connection:
-                if not connection.execute(_SWAP, {**self._entry(name), "replacing": base, **files}).rowcount:
-                    raise CommitFailedException(f"Table has been updated by another process: {name}")
-        now = staged or table
-        return CommitTableResponse.model_construct(metadata=now.metadata, metadata_location=now.metadata_location)
+        staged = staged_commit(table, updates)
+        amend_staged_metadata(staged)
+        _write_metadata(staged)
+        files = {"metadata_location": staged.metadata_location, "previous_metadata_location": base}
+        with self._transaction() as connection:
+            if not connection.execute(_SWAP, {**self._entry(name), "replacing": base, **files}).rowcount:
+                raise CommitFailedException(f"Table has been updated by another process: {name}")
+        return CommitTableResponse.model_construct(metadata=staged.metadata, metadata_location=staged.metadata_location)
 
     def has_known(self, pointer: Pointer) -> bool:
         """Whether the table was ever in this database under this name. One that was lost or is a backup says no."""

@@ -3,6 +3,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -18,6 +19,7 @@ from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.table.update import TableUpdate
 
 from connectors.errors import LakehouseError
+from connectors.iceberg.avro_files import live_entries, read_manifest_list
 from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.snapshot_log import unbroken_log
 from connectors.types.schema import element_of
@@ -117,7 +119,7 @@ class LakeTable:
     def manifests(self) -> list[ManifestFile]:
         if self._manifests is None:
             snapshot = self.iceberg.current_snapshot()
-            self._manifests = snapshot.manifests(self.io) if snapshot else []
+            self._manifests = read_manifest_list(self.io, snapshot.manifest_list) if snapshot else []
         return self._manifests
 
     def note_manifests(self, manifests: list[ManifestFile], entries: Mapping[str, list[ManifestEntry]]) -> None:
@@ -129,7 +131,7 @@ class LakeTable:
     def entries(self, manifest: ManifestFile) -> list[ManifestEntry]:
         """A manifest's live entries."""
         if manifest.manifest_path not in self._entries:
-            self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(self.io)
+            self._entries[manifest.manifest_path] = live_entries(self.io, manifest)
         return self._entries[manifest.manifest_path]
 
     def files(self) -> list[DataFile]:
@@ -196,6 +198,7 @@ def iceberg_schema(fields: Fields, schema_id: int = 0) -> Schema:
     return Schema(*map(_nested_field, fields), schema_id=schema_id)
 
 
+@lru_cache(1024)
 def _nested_field(field: IcebergField) -> types.NestedField:
     element = element_of(field.type)
     type_ = types.IcebergType.model_validate(element or field.type)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 
 def quoted(*names: str, marks: Sequence[str] = '""') -> str:
@@ -15,6 +16,7 @@ def literal(text: str, *, backslash_escapes: bool = False) -> str:
     return quoted(text.replace("\\", "\\\\") if backslash_escapes else text, marks="''")
 
 
+@lru_cache(1 << 16)
 def qualified_name(namespace: str, table: str) -> str:
     """`schema.table`, with a part in double quotes unless it is plain lower case. A topic's name is as it is."""
     if not namespace:

@@ -32,41 +32,42 @@ class Pacer:
         self._free = workers
         self._paid_until = 0.0
         """When the rate will have made up for all that has been read."""
-        self._queue: list[tuple[float, int]] = []
+        self._queue: dict[tuple[float, int], threading.Condition] = {}
+        """Each that waits is woken on its own, since only the first can go on."""
         self._arrivals = itertools.count()
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
 
     def take_turn(self, rows_left: float, size: int, check: Callable[[], None]) -> None:
         """Wait for a free worker, and for the rate to allow `size` bytes. `check` may raise to give up."""
-        with self._changed:
+        with self._lock:
             # What reads nothing need not wait for the rate, nor behind what does.
             place = (rows_left if size else -1, next(self._arrivals))
-            self._queue.append(place)
+            self._queue[place] = woken = threading.Condition(self._lock)
             try:
                 while True:
                     check()
                     early = self._paid_until - time.monotonic() if size else 0
                     if self._free and place == min(self._queue) and early <= 0:
                         break
-                    self._changed.wait(min(early, _CHECK_EVERY) if early > 0 else _CHECK_EVERY)
+                    woken.wait(min(early, _CHECK_EVERY) if early > 0 else _CHECK_EVERY)
             finally:
-                self._queue.remove(place)
-                self._changed.notify_all()
+                del self._queue[place]
+                self._wake_first()
             self._free -= 1
             self._paid_until = max(self._paid_until, time.monotonic()) + self._seconds(size)
 
     def end_turn(self, excess: int = 0) -> None:
         """`excess` is how many more bytes were read than the turn was taken for. It may be negative."""
-        with self._changed:
+        with self._lock:
             self._free += 1
             self._paid_until += self._seconds(excess)
-            self._changed.notify_all()
+            self._wake_first()
 
     def paced(self, chunk: Chunk, check: Callable[[], None]) -> Chunk:
         """For a read in one snapshot, which cannot wait between chunks, and so waits after each batch of rows."""
 
         def slowed(rows: Rows) -> Rows:
-            with self._changed:
+            with self._lock:
                 until = self._paid_until = max(self._paid_until, time.monotonic()) + self._seconds(rows.values.nbytes)
             while (early := until - time.monotonic()) > 0:
                 check()
@@ -78,6 +79,10 @@ class Pacer:
                 yield from map(slowed, rows)
 
         return slowly if self.rate else chunk
+
+    def _wake_first(self) -> None:
+        if self._queue:
+            self._queue[min(self._queue)].notify()
 
     def _seconds(self, size: int) -> float:
         return size / self.rate if self.rate else 0.0

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 TIERS = (128 << 10, 1 << 20, 8 << 20)
@@ -50,9 +50,13 @@ class Thresholds:
     """False merges all small files together, whatever their sizes."""
     expire_at: int
     """How many snapshots are worth a commit to expire."""
+    merge_tiny_at: int = 0
+    """If more than `merge_at`: how many data files of the lowest tier are worth merging."""
 
 
 ROUTINE = Thresholds(merge_at=8, deleted_share=0.3, by_tier=True, expire_at=8)
+SPARING = replace(ROUTINE, expire_at=16, merge_tiny_at=20)
+"""Where the number of files written is what costs: a commit writes up to five, however little it does."""
 THOROUGH = Thresholds(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
 
 
@@ -73,7 +77,9 @@ def to_rewrite(files: Sequence[FileStats], thresholds: Thresholds) -> list[FileS
         return file.deleted > 0 and file.deleted >= file.rows * share
 
     large = (file for file in files if file.size >= TIERS[0] or not thresholds.by_tier)
-    return to_merge(files, thresholds) or list(filter(is_much_deleted, large))
+    tiny = sum(file.tier == 0 for file in files)
+    mergeable = [file for file in files if file.tier or tiny >= thresholds.merge_tiny_at]
+    return to_merge(mergeable, thresholds) or list(filter(is_much_deleted, large))
 
 
 def own_delete_files(named: Mapping[str, Mapping[str, int]]) -> dict[str, str]:

@@ -26,6 +26,7 @@ from tasks.maintenance.expiry import MaintenanceJob, Pins, expiry, log_repair
 from tasks.maintenance.policy import FileStats, Thresholds, one_step
 from tasks.tables.target_table import TRIMMED, TargetTable
 
+_FEW_DELETES = 10_000
 _TRIMS_PER_RETENTION = 10
 """Finding old versions reads every old key, so it is not done often."""
 
@@ -48,6 +49,11 @@ class TableMaintenance:
 
     def next_job(self, table: TargetTable, index: KeyIndex | None) -> MaintenanceJob | None:
         return next(filter(None, self.jobs(table, index)), None)
+
+    def may_have_job(self, table: TargetTable) -> bool:
+        """A quick look, which says yes if it would take long to tell."""
+        is_costly = self.retention is not None or sum(f.record_count for f in table.pending.delete_files) > _FEW_DELETES
+        return is_costly or self.next_job(table, None) is not None
 
     def jobs(self, table: TargetTable, index: KeyIndex | None) -> Iterator[MaintenanceJob | None]:
         """What the table needs as it is now. Doing one makes the rest out of date."""

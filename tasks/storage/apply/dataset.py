@@ -3,7 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -22,6 +22,7 @@ from tasks.landing_zone.packs import drop_fetched, erase_packed
 from tasks.landing_zone.records import (
     START,
     ApplyPosition,
+    Changed,
     ForgetRequest,
     ProgressNote,
     ReadEnded,
@@ -31,7 +32,7 @@ from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.expiry import pinned_snapshots
 from tasks.maintenance.file_cleanup import prune_files
 from tasks.maintenance.forget_rewrite import answer_forget_requests
-from tasks.maintenance.policy import ROUTINE
+from tasks.maintenance.policy import ROUTINE, SPARING
 from tasks.maintenance.privacy_rewrite import Reprotector
 from tasks.maintenance.table_maintenance import TableMaintenance
 from tasks.onboarding.onboarding import Task
@@ -52,6 +53,9 @@ from tasks.storage.target.uncomputed import asking
 from tasks.storage.target.writer import Feed, PairWriter
 from tasks.tables.target_spec import TargetSpec
 from tasks.tables.target_table import owner_of
+
+_UNHURRIED_INTERVAL = 5.0
+"""Seconds between batches from which it pays to write fewer files, at the price of writing a tiny table whole."""
 
 
 def target_of(onboarding: str, selected: SelectedDataset) -> TargetSpec:
@@ -106,8 +110,10 @@ class DatasetApplier:
         self.last_batch = BatchTotals()
         stamp = task.cache("upkeep") / folder_name(selected.name)
         pins = partial(pinned_snapshots, task.onboarding, zone)
+        upkeep, interval = task.onboarding.lake.upkeep, task.onboarding.settings.batch_interval
+        self._spares_files = upkeep.enabled and (interval is None or interval >= _UNHURRIED_INTERVAL)
         self._maintenance = [
-            TableMaintenance(task.onboarding.lake.upkeep, ROUTINE, retention, stamp, pins)
+            TableMaintenance(upkeep, SPARING if self._spares_files else ROUTINE, retention, stamp, pins)
             for retention in (None, selected.config.history_retention)
         ]
 
@@ -170,6 +176,13 @@ class DatasetApplier:
                 self._zone.request(self.selected.name, "a row was forgotten")
             self._erase_past()
             self._zone.store.delete(list(asked))
+
+    def may_need_maintenance(self) -> bool:
+        """After most batches it does not, which saves a turn. A fault is left for `maintain` to report."""
+        pairs = zip(self._maintenance, (self.tables.current, self.tables.changes), strict=True)
+        with suppress(Exception):
+            return any(maintenance.may_have_job(table) for maintenance, table in pairs if table)
+        return True
 
     def maintain(self) -> bool:
         """Do one job of table maintenance. False if none was due."""
@@ -277,6 +290,9 @@ class DatasetApplier:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
         writer, name, keyring = self._writer(), self.selected.name, self._task.onboarding.keyring
         writer.former_rows = watcher(plan)
+        # A read is compared by the places of rows, which a rewrite would move.
+        only_changes = all(isinstance(each.actions[0].entry, Changed) for each in plan.operations)
+        writer.may_rewrite = self._spares_files and only_changes and not self._deferred
         for operation in plan.operations:
             with self._noting_a_gap(operation.through):
                 plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)

@@ -51,6 +51,7 @@ class BatchResult:
     asked: frozenset[str]
     """These three are as `DatasetApplier` has them."""
     versions: Versions
+    may_need_maintenance: bool = True
 
 
 class ApplyWorker:
@@ -84,6 +85,7 @@ class ApplyWorker:
             is_exact=applier.is_exact,
             asked=applier.take_asked(),
             versions=applier.tables.versions(),
+            may_need_maintenance=fault is not None or applier.may_need_maintenance(),
         )
 
     def maintain(self, handle: DatasetHandle) -> Versions | None:

@@ -1,6 +1,6 @@
 """Where batches end. All datasets' batches end at the same few records, so that their snapshots make points."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tasks.landing_zone.points import Hold, TableVersion
@@ -52,12 +52,14 @@ class Rounds:
     def awaited(self) -> set[Cut]:
         return {*self._by_lane.values(), *self._targets.values()}
 
-    def move_on(self, newest: Cut, queued: Iterable[tuple[str, Lane]]) -> bool:
+    def move_on(self, newest: Cut, queued: Callable[[Lane], Iterable[str]]) -> bool:
         """Begin a round in each lane where no dataset is queued for its turn in the last one. True if any began."""
-        moving = {lane for lane, cut in self._by_lane.items() if cut is not newest}
-        # One that has all its steps may still be queued again and again, to compare a reload.
-        owed = (lane for name, lane in queued if self.heads_for(name, lane) != self._passed.get(name))
-        moving -= {*owed} if moving else set()
+
+        def is_owed(lane: Lane) -> bool:
+            # One that has all its steps may still be queued again and again, to compare a reload.
+            return any(self.heads_for(name, lane) != self._passed.get(name) for name in queued(lane))
+
+        moving = [lane for lane, cut in self._by_lane.items() if cut is not newest and not is_owed(lane)]
         self._by_lane.update(dict.fromkeys(moving, newest))
         return bool(moving)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.points import Points, read_points, write_points
@@ -100,8 +100,8 @@ class Pace:
             # Before any commit, since readers take a dataset that the points don't name for one that is not followed.
             self.publish(is_idle=True)
 
-    def begin_rounds(self, queued: Iterable[tuple[str, Lane]]) -> bool:
-        """`queued` are the datasets whose batches still wait for a worker. True if any lane has a new cut."""
+    def begin_rounds(self, queued: Callable[[Lane], Iterable[str]]) -> bool:
+        """`queued` gives a lane's datasets whose batches still wait for a worker. True if any lane has a new cut."""
         return self._rounds.move_on(self._newest, queued)
 
     def heads_for(self, dataset: str, lane: Lane) -> Heads:

@@ -176,7 +176,9 @@ class TableScheduler:
             if applied.rows is not None:
                 logger.info("Stored a batch.", dataset=self.selected.name, rows=applied.rows)
         if error is None:
-            self.failure, self._may_need_maintenance, self.opened_at = None, True, time.monotonic()
+            self.failure, self.opened_at = None, time.monotonic()
+            # Only a turn at maintenance clears its problem.
+            self._may_need_maintenance = bool(self.report.upkeep_problem or (result and result.may_need_maintenance))
             self._tried = None if result and result.has_more else self._tried
         else:
             self.failure, self._tried = failed(error, self.failure), None

@@ -6,7 +6,7 @@ A round looks only at the datasets that have news, so its cost does not grow wit
 import hashlib
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -169,7 +169,7 @@ class _Storage:
         news, self._news = self._news | self._working, set()
         for name in sorted(news):
             self._look_at(name)
-        if self._pace.begin_rounds((name, each.lane) for name, each in self._waiting.items() if each.is_queued):
+        if self._pace.begin_rounds(self._queued):
             self._waiting |= {name: self._schedulers[name] for name in sorted(self._behind - self._working)}
         width = min(self._executor.width(), _MOST_IN_A_LANE) if self._waiting else 0
         waiting, working = list(self._waiting.values()), [self._schedulers[name] for name in self._working]
@@ -177,6 +177,9 @@ class _Storage:
             del self._waiting[scheduler.selected.name]
             if scheduler.is_working:
                 self._working.add(scheduler.selected.name)
+
+    def _queued(self, lane: Lane) -> Iterator[str]:
+        return (name for name, each in self._waiting.items() if each.lane is lane and each.is_queued)
 
     def _look_at(self, name: str) -> None:
         scheduler, selected = self._schedulers.get(name), self._selected.get(name)
@@ -223,7 +226,9 @@ class _Storage:
         if now < self._next_idle_work:
             return
         self._next_idle_work = now + max(1, len(self._schedulers) / _DATASETS_PER_REOPEN_SECOND)
-        idle = [each for each in self._schedulers.values() if not each.is_working and not each.failure]
+        # One that is behind has a commit coming, which finds out what others did.
+        level = (each for name, each in self._schedulers.items() if name not in self._behind)
+        idle = [each for each in level if not each.is_working and not each.failure]
         if idle and now - (stalest := min(idle, key=lambda each: each.opened_at)).opened_at > _REOPEN_AFTER:
             stalest.reopen()
             self._news.add(stalest.selected.name)

@@ -1,5 +1,6 @@
 """Bringing the current table up to date: the last version of each key replaces the one it has."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -8,11 +9,14 @@ import pyarrow.compute as pc
 
 from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
+from connectors.iceberg.digests import digest
 from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import split_places
-from connectors.types.arrays import Vector, mask
+from connectors.types.arrays import Mask, Vector, arrow_type, mask
 from tasks.header_columns import DELETES, KEY, OPERATION
+
+_TINY_ROWS, _TINY_BYTES = 10_000, 256 << 10
 
 
 def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) -> int:
@@ -21,9 +25,7 @@ def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) ->
     digests, latest = last_of_each_key(index.digests(versions[KEY]))
     replaced = index.locate(digests)
     replaced = replaced[replaced != NOWHERE]
-    survives = np.zeros(len(versions), np.bool_)
-    survives[latest] = True
-    survives &= ~mask(pc.is_in(versions[OPERATION], pa.array(DELETES)))
+    survives = _surviving(versions, latest)
     surviving = versions.filter(survives)
     data = table.place(surviving) if len(surviving) else []
     table.delete(sorted(_by_path(index, replaced), key=lambda each: each[0]))
@@ -32,6 +34,39 @@ def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) ->
     digest_of = digest_of[survives]
     index.record(digests, [(file, digest_of[rows]) for file, rows in data], table)
     return len(surviving) - len(replaced)
+
+
+def is_worth_rewriting(table: PendingCommit, versions: pa.Table) -> bool:
+    """Whether the table is so tiny that writing it whole costs less than a delete file and its compaction would.
+
+    Inserts alone need no delete file, and stay an append for those who read the table incrementally.
+    """
+    files = table.data_files
+    rows, size = sum(file.record_count for file in files), sum(file.file_size_in_bytes for file in files)
+    if rows + len(versions) > _TINY_ROWS or size > _TINY_BYTES or not table.partitioning.is_plain:
+        return False
+    # Several row groups mean long values, however well they compress.
+    is_short = all(len(file.split_offsets or ()) == 1 for file in files)
+    is_same = table.fields == table.table.fields and {each.name for each in table.fields} == {*versions.column_names}
+    return is_short and is_same and not pc.all(pc.equal(versions[OPERATION], "I")).as_py()
+
+
+def rewrite_with_versions(table: PendingCommit, versions: pa.Table) -> int:
+    """As `apply_versions`, but into one new file. It needs no index, which is built again if anything else does."""
+    _, latest = last_of_each_key(digest([versions[KEY]], os.urandom(16)))
+    files, rows_before = [*table.data_files, *table.delete_files], 0
+
+    def rows() -> Iterator[pa.Table]:
+        nonlocal rows_before
+        for each in table.scan(table.fields):
+            rows_before += len(each.rows)
+            yield each.rows.filter(pc.invert(pc.is_in(each.rows[KEY], versions[KEY])))
+        yield versions.filter(_surviving(versions, latest)).select(schema.names).cast(schema)
+
+    schema = pa.schema((field.name, arrow_type(field.type)) for field in table.fields)
+    written = table.append(rows(), schema.names)
+    table.remove(files)
+    return sum(file.record_count for file in written) - rows_before
 
 
 def delete_indexed(table: PendingCommit, index: KeyIndex, places: Callable[[], Iterable[tuple[str, Vector]]]) -> None:
@@ -62,6 +97,13 @@ def last_of_each_key(digests: Vector) -> tuple[Vector, Vector]:
     entries = runs.in_order(np.column_stack([digests, np.arange(len(digests), dtype=np.uint64)]))
     last = entries.compress(~np.roll(runs.repeats(entries), -1), axis=0)
     return last[:, :2], last[:, 2].astype(np.int64)
+
+
+def _surviving(versions: pa.Table, latest: Vector) -> Mask:
+    """Which are the last of their key, and no delete marker."""
+    is_latest = np.zeros(len(versions), np.bool_)
+    is_latest[latest] = True
+    return is_latest & ~mask(pc.is_in(versions[OPERATION], pa.array(DELETES)))
 
 
 def _by_path(index: KeyIndex, places: Vector) -> Iterator[tuple[str, Vector]]:

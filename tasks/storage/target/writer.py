@@ -19,7 +19,13 @@ from tasks.selection.names import CHANGES
 from tasks.storage.schema.retyping import retyped
 from tasks.storage.target.altered_rows import altered_rows
 from tasks.storage.target.compare import Differences, compare
-from tasks.storage.target.current import apply_versions, delete_indexed, stored_rows
+from tasks.storage.target.current import (
+    apply_versions,
+    delete_indexed,
+    is_worth_rewriting,
+    rewrite_with_versions,
+    stored_rows,
+)
 from tasks.storage.target.first_load import store_load
 from tasks.storage.target.former_rows import FormerRows
 from tasks.storage.target.load_rows import LoadRows
@@ -81,6 +87,8 @@ class PairWriter:
         """Whether a table with no key lacked a row that a change ended, so that a reload is needed."""
         self.former_rows: FormerRows | None = None
         """To be set where a foreign key may cascade to the dataset."""
+        self.may_rewrite = False
+        """Whether changes to a tiny current table may write it whole, which moves its rows."""
         self.awaited = feed.awaited
         self._feed = feed
         self._old_fields: list[tuple[str, IcebergField]] = []
@@ -112,7 +120,7 @@ class PairWriter:
 
         With `is_doubted`, no unsent value is taken from the current table, which may be stale.
         """
-        current, index = self.evolve(layout).pending, self.tables.index
+        self.evolve(layout)
         names = list(lake_columns(layout.columns))
         if self.progress.moves_marked_after is None:
             self.progress.moves_marked_after = self.progress.sequence
@@ -126,11 +134,7 @@ class PairWriter:
                     if self.former_rows:
                         self.former_rows.note_changes(layout.columns, rows, self.stored_rows)
                     versions = self._number(rows).select(names)
-                    # Encoding releases the interpreter, so the two tables' files are written at once.
-                    with thread_pool("history", 1) as beside:
-                        history = beside.submit(self._keep_history, [with_moves_marked(versions, rows[MOVED])], names)
-                        self.progress.counts.rows += apply_versions(current, index, versions)
-                        history.result()
+                    self._apply(versions, with_moves_marked(versions, rows[MOVED]))
                 if whole.lost and not is_irreplaceable:
                     self.awaited.add(whole.keys_left_lost)
 
@@ -242,6 +246,19 @@ class PairWriter:
         if (changes := self.tables.changes) and changes.former.stale_since is None:
             changes.former.note_gap(start, end)
             self._has_moved_gap = True
+
+    def _apply(self, versions: pa.Table, history: pa.Table) -> None:
+        assert self.tables.current
+        current, counts = self.tables.current.pending, self.progress.counts
+        if self.may_rewrite and is_worth_rewriting(current, versions):
+            self._keep_history([history], versions.column_names)
+            counts.rows += rewrite_with_versions(current, versions)
+            return
+        # Encoding releases the interpreter, so the two tables' files are written at once.
+        with thread_pool("history", 1) as beside:
+            kept = beside.submit(self._keep_history, [history], versions.column_names)
+            counts.rows += apply_versions(current, self.tables.index, versions)
+            kept.result()
 
     def _trusted_rows(self, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
         return self.stored_rows(self.awaited.others(keys), names)

@@ -3,6 +3,7 @@ import pytest
 from tasks.maintenance.policy import (
     REWRITE_BYTES,
     ROUTINE,
+    SPARING,
     THOROUGH,
     FileStats,
     anchor_time,
@@ -91,3 +92,10 @@ def test_a_pin_holds_its_snapshot_and_a_bounded_number_after_it():
 
 def test_a_table_that_is_younger_than_the_window_has_no_snapshot_before_it():
     assert [anchor_time([100, 200], window=50, now=now) for now in (149, 150, 300)] == [None, 100, 200]
+
+
+def test_sparing_upkeep_lets_only_the_tiniest_data_files_pile_up_for_longer():
+    assert to_rewrite(files(19, 1 << 10), SPARING) == []
+    assert to_rewrite(files(20, 1 << 10), SPARING) == files(20, 1 << 10)
+    assert to_rewrite(files(19, 1 << 10) + files(8, 512 << 10), SPARING) == files(8, 512 << 10)
+    assert to_merge(files(8, 1 << 10), SPARING) == files(8, 1 << 10)

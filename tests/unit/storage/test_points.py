@@ -239,7 +239,7 @@ def test_a_dataset_that_is_queued_only_to_compare_a_reload_keeps_no_other_from_i
     rounds.begin("a", Lane.LIGHT)
     rounds.end("a")
     newest = lake.cut("b")
-    rounds.move_on(newest, [("a", Lane.LIGHT), ("c", Lane.SMALL)])
+    rounds.move_on(newest, lambda lane: {Lane.LIGHT: ["a"], Lane.SMALL: ["c"]}.get(lane, []))
     assert [rounds.heads_for("b", lane) == newest.heads_of("b") for lane in (Lane.LIGHT, Lane.SMALL)] == [True, False]
 
 
@@ -288,7 +288,8 @@ def test_datasets_that_cannot_keep_up_still_meet_at_recent_points(seed):
         def is_due(name):
             return rounds.heads_for(name, lanes[name]) != given.get(name)
 
-        rounds.move_on(lake.cut(chance.sample(lake.names, 6)), [(name, lanes[name]) for name in queue if is_due(name)])
+        newest = lake.cut(chance.sample(lake.names, 6))
+        rounds.move_on(newest, {lane: [n for n in queue if lanes[n] is lane and is_due(n)] for lane in Lane}.get)
         for name in list(filter(is_due, queue)):
             if sum(lanes[other] is lanes[name] for other in working) < 2:
                 working[name] = rounds.begin(name, lanes[name]), tick + chance.randint(1, 6)
