@@ -6,20 +6,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from connectors.usage import current_meter
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def start_thread(name: str, work: Callable[..., object], *arguments: object, daemon: bool = True) -> threading.Thread:
     """Run `work` in the background. The process does not wait for a daemon thread before it exits."""
-    thread = threading.Thread(target=work, args=arguments, name=name, daemon=daemon)
+    meter = current_meter.get()
+
+    def run() -> None:
+        current_meter.set(meter)
+        work(*arguments)
+
+    thread = threading.Thread(target=run, name=name, daemon=daemon)
     thread.start()
     return thread
 
 
 def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
     """Threads to submit work to. Leaving its `with` block waits for all of that work."""
-    return ThreadPoolExecutor(size, name)
+    return ThreadPoolExecutor(size, name, current_meter.set, (current_meter.get(),))
 
 
 def map_in_threads(name: str, size: int, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -1,13 +1,13 @@
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from pydantic import ValidationError
 from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
-from pyiceberg.exceptions import NoSuchIcebergTableError, NoSuchPropertyException, NotInstalledError
+from pyiceberg.exceptions import NoSuchIcebergTableError, NoSuchPropertyException, NoSuchTableError, NotInstalledError
 
 from connectors.errors import LakehouseError, diagnosing, first_line
 from connectors.iceberg.catalog_recovery import CatalogRecovery
@@ -61,6 +61,14 @@ class Lake:
                     "Give the dataset another name with table, under datasets, or drop that table.",
                 ) from None
         return LakeTable(table, self._catalog_request, self._recovery.note) if table else None
+
+    def metadata_file(self, name: str) -> str | None:
+        """The table's current one, by the catalog's word alone, which reads no file. None if it has no such table."""
+        with self._catalog_request(), suppress(NoSuchTableError):
+            if ask := getattr(self.catalog, "metadata_file", None):
+                return cast("str | None", ask(name))
+            return self.catalog.load_table(name).metadata_location
+        return None
 
     def own_names(self) -> list[str]:
         """Of all the tables that datasets and pipes have written to this lake."""

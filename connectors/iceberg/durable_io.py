@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from pyarrow.fs import FileSystem
-from pyiceberg.io import OutputStream
+from pyiceberg.io import InputStream, OutputStream
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.typedef import EMPTY_DICT, Properties
 
 from connectors.local_faults import writing_to
 from connectors.object_store.local import flush, make_folder
+from connectors.usage import count_usage, upload_requests
+
+_ARROW_PART_SIZE = 10 << 20
 
 
 class DurableFileIO(PyArrowFileIO):
@@ -24,9 +27,15 @@ class DurableFileIO(PyArrowFileIO):
         """PyIceberg's way of unpickling would put its own S3 client back."""
         return type(self), (self.properties,)
 
+    def new_input(self, location: str) -> PyArrowFile:
+        scheme, netloc, path = self.parse_location(location, self.properties)
+        if scheme == "file":
+            return super().new_input(location)
+        return _RemoteFile(location, path, self.fs_by_scheme(scheme, netloc))
+
     def new_output(self, location: str) -> PyArrowFile:
         scheme, netloc, path = self.parse_location(location, self.properties)
-        kind = _LocalFile if scheme == "file" else PyArrowFile
+        kind = _LocalFile if scheme == "file" else _RemoteFile
         return kind(location, path, self.fs_by_scheme(scheme, netloc))
 
     def _fs(self, scheme: str, netloc: str | None = None) -> FileSystem:
@@ -35,6 +44,47 @@ class DurableFileIO(PyArrowFileIO):
         from connectors.object_store.s3_files import s3_file_system
 
         return s3_file_system(self.properties, netloc or "")
+
+
+class _RemoteFile(PyArrowFile):
+    """Arrow's client does not tell of its requests, so they are counted here by what it is asked to do."""
+
+    def __len__(self) -> int:
+        count_usage(requests=1)
+        return super().__len__()
+
+    def exists(self) -> bool:
+        count_usage(requests=1)
+        return super().exists()
+
+    def open(self, seekable: bool = True) -> InputStream:
+        # Its size, and its content. A large file takes more, but counting its reads would put them in single file.
+        count_usage(requests=2)
+        return super().open(seekable)
+
+    def create(self, overwrite: bool = False) -> OutputStream:
+        return _CountedOnClose(super().create(overwrite))
+
+
+class _CountedOnClose(io.RawIOBase):
+    def __init__(self, stream: OutputStream) -> None:
+        self._stream, self._size = stream, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any, /) -> int:
+        self._size += (size := self._stream.write(content))
+        return size
+
+    def tell(self) -> int:
+        return self._size
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            count_usage(requests=upload_requests(self._size, _ARROW_PART_SIZE), size=self._size)
+            self._stream.close()
 
 
 class _LocalFile(PyArrowFile):
@@ -53,6 +103,7 @@ class _NamedInErrors(io.FileIO):
 class _FlushedOnClose(io.BufferedWriter):
     def close(self) -> None:
         if not self.closed:
+            count_usage(files=1, size=self.tell())
             super().close()
             flush(Path(self.name))
             flush(Path(self.name).parent)

@@ -19,6 +19,11 @@ def open_glue_catalog(name: str, properties: Mapping[str, str]) -> GlueCatalog:
 
 
 class _Catalog(GlueCatalog):
+    def metadata_file(self, name: str) -> str | None:
+        entry = glue_entry(self, *self.identifier_to_database_and_table(name))
+        path: str | None = entry.get("Parameters", {}).get("metadata_location")
+        return path
+
     def rename_table(self, from_identifier: str | Identifier, to_identifier: str | Identifier) -> Table:
         """Glue has no rename. PyIceberg's drops the new name too if the answer to dropping the old one is lost."""
         database, name = self.identifier_to_database_and_table(to_identifier)

@@ -20,6 +20,7 @@ from cachetools import LRUCache, cached
 
 from connectors.errors import LakehouseError
 from connectors.object_store.properties import CONNECT_TIMEOUT, REQUEST_TIMEOUT, is_amazon
+from connectors.usage import count_usage
 
 _ATTEMPTS = 4
 """Few, since a task tries again by itself, and meanwhile shows the fault in its status."""
@@ -102,7 +103,9 @@ class AwsAccess:
         )
         with _using_sessions:
             session: Any = _session(self)
-            return session.client(self.service, endpoint_url=self.endpoint, config=config)
+            client = session.client(self.service, endpoint_url=self.endpoint, config=config)
+        client.meta.events.register("before-send.s3", _count)
+        return client
 
     def current_keys(self) -> Keys:
         """Temporary ones are renewed when they have less than about 15 minutes left."""
@@ -114,6 +117,12 @@ class AwsAccess:
             raise NoCredentialsError
         frozen = credentials.get_frozen_credentials()
         return Keys(frozen.access_key, frozen.secret_key, frozen.token)
+
+
+def _count(request: Any, **_: object) -> None:
+    """Each attempt counts, since each is billed."""
+    size = request.headers.get("X-Amz-Decoded-Content-Length") or request.headers.get("Content-Length") or 0
+    count_usage(requests=1, size=int(size) if request.method == "PUT" else 0)
 
 
 class _Role(CredentialProvider):

@@ -8,13 +8,16 @@ from pathlib import Path
 
 from connectors.local_faults import writing_to
 from connectors.object_store.store import MissingObjectError, Stored
+from connectors.usage import count_usage
 
 
 class LocalStore:
     """An `ObjectStore` in a folder. Each file is written under a hidden name, flushed, and then given its own."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, is_lake: bool = False) -> None:
+        """What is written to a cache or a scratch folder does not count as the lake's usage."""
         self._root = root
+        self._is_lake = is_lake
 
     def url(self, key: str) -> str:
         return str(self._root / key)
@@ -28,6 +31,7 @@ class LocalStore:
         with self._pending(key) as pending:
             pending.write_bytes(content)
             flush(pending)
+            self._count(len(content))
             try:
                 os.link(pending, self._root / key)
             except FileExistsError:
@@ -51,6 +55,7 @@ class LocalStore:
         with self._pending(key) as pending:
             yield str(pending)
             flush(pending)
+            self._count(pending.stat().st_size)
             pending.replace(self._root / key)
 
     def open(self, key: str) -> str:
@@ -91,7 +96,12 @@ class LocalStore:
         except OSError:
             return False
         flush(target.parent)
+        self._count(0)
         return True
+
+    def _count(self, size: int) -> None:
+        if self._is_lake:
+            count_usage(files=1, size=size)
 
     @contextmanager
     def _pending(self, key: str) -> Iterator[Path]:

@@ -12,4 +12,4 @@ def open_store(location: str, properties: Mapping[str, str]) -> ObjectStore:
         from connectors.object_store.s3_store import S3Store
 
         return S3Store(location, properties)
-    return LocalStore(Path(location.removeprefix("file://")))
+    return LocalStore(Path(location.removeprefix("file://")), is_lake=True)

@@ -5,6 +5,7 @@ memory, copy between buckets, or list a folder in which one key has `//` or a ta
 """
 
 import io
+import os
 import tempfile
 import threading
 import uuid
@@ -22,6 +23,7 @@ from connectors.object_store.aws import AwsAccess
 from connectors.object_store.faults import store_problem
 from connectors.object_store.store import MissingObjectError, Stored
 from connectors.retry import failed
+from connectors.usage import count_usage, upload_requests
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -31,6 +33,7 @@ _CONFLICT_ATTEMPTS = 5
 _BLANKING = [threading.Lock() for _ in range(64)]
 _BLANKING_ATTEMPTS = 20
 _OTHER_VERSION = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
+_BOTO_PART_SIZE = 8 << 20
 _WRITE_ID = "lakehouse-write"
 _FIRST_PART, _LARGEST_PART, _PARTS_OF_ONE_SIZE = 16 << 20, 256 << 20, 1500
 """An object has at most 10,000 parts, so they grow."""
@@ -109,6 +112,9 @@ class S3Store:
             yield file.name
             with self._diagnosing():
                 self._client.upload_file(file.name, **self._object(key))
+            # boto3 sends it from threads of its own, which have no meter.
+            size = os.stat(file.name).st_size
+            count_usage(requests=upload_requests(size, _BOTO_PART_SIZE), size=size)
 
     def upload(self, key: str, *, replaces: bool) -> "S3Upload":
         return S3Upload(self._client, self._object(key), replaces=replaces)

@@ -43,8 +43,12 @@ groups:
           description: Follow the remedy in lakehouse status, then run lakehouse resume.
 
       # A dataset in error has an alert of its own, and would hide the others falling behind.
+      # A change may wait for one commit interval with nothing wrong. With no CDC, an onboarding has none.
       - alert: LakehouseLagging
-        expr: max by (onboarding) (lakehouse_dataset_lag_seconds unless lakehouse_dataset_error == 1) > 900
+        expr: >-
+          max by (onboarding) (lakehouse_dataset_lag_seconds unless lakehouse_dataset_error == 1) > 900
+          unless max by (onboarding) (lakehouse_dataset_lag_seconds unless lakehouse_dataset_error == 1)
+          <= 900 + max by (onboarding) (lakehouse_task_commit_interval_seconds)
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -11,6 +11,8 @@ tests:
       - {series: 'lakehouse_task_retained_log_bytes{task="t"}', values: 0 11e9x2 9e9x20}
       - {series: 'lakehouse_dataset_error{dataset="d"}', values: 0 1x2 0x20}
       - {series: 'lakehouse_dataset_lag_seconds{dataset="e"}', values: 0 1000x2 899x20}
+      - {series: 'lakehouse_dataset_lag_seconds{onboarding="many", dataset="f"}', values: 1000x23}
+      - {series: 'lakehouse_task_commit_interval_seconds{onboarding="many", task="s"}', values: 795x23}
       - {series: 'lakehouse_dataset_verification_failed{dataset="d"}', values: 0x23}
       - {series: 'lakehouse_problems{kind="dropped"}', values: 0 1x2 0x20}
       - {series: 'lakehouse_problems{kind="lag"}', values: 1x23}

@@ -17,6 +17,10 @@ _TASK_GAUGES: dict[str, tuple[str, Callable[[TaskStatus], float | None]]] = {
     "lag_seconds": ("The greatest lag in the task.", lambda task: task.lag_seconds),
     "lag_bytes": ("Unread log and waiting files.", lambda task: task.lag_bytes or task.unread_bytes),
     "age_seconds": ("How old the task's oldest rows may be.", lambda task: task.age_seconds),
+    "commit_interval_seconds": (
+        "The present pace of commits.",
+        lambda task: task.commit_interval_seconds,
+    ),
     "retained_log_bytes": ("The log that the source keeps for the task.", lambda task: task.retained_log_bytes),
 }
 _MIRRORS_AS_TASKS: dict[str, Callable[[MirrorStatus], float | None]] = {
@@ -36,6 +40,11 @@ _DATASET_GAUGES: dict[str, tuple[str, Callable[[DatasetStatus], float | None]]] 
         lambda each: each.last_verification.has_failed if each.last_verification else None,
     ),
 }
+_RATES = {
+    "requests_per_second": ("requests_per_second", "Requests to S3, over five minutes."),
+    "written_files_per_second": ("files_per_second", "Files written to a local lake, over five minutes."),
+    "written_bytes_per_second": ("bytes_per_second", "Bytes written to the lake, over five minutes."),
+}
 _OPERATIONS = {"load": "loaded", "insert": "inserts", "update": "updates", "delete": "deletes"}
 
 
@@ -50,6 +59,9 @@ class _Figures(Collector):
         yield GaugeMetricFamily("lakehouse_project_file_valid", "0 if an edit was refused.", is_valid)
         unknown = len({*status.unprepared, *status.faults})
         yield GaugeMetricFamily("lakehouse_onboardings_unknown", "Those unprepared, unfit or out of reach.", unknown)
+        for name, (field, meaning) in _RATES.items():
+            rates = [([onboarding], getattr(each, field)) for onboarding, each in status.rates.items()]
+            yield _gauge(f"lakehouse_onboarding_{name}", meaning, ["onboarding"], rates)
         labels = ["onboarding", "task"]
         for name, (meaning, of_task) in _TASK_GAUGES.items():
             samples = [([task.onboarding, task.name], of_task(task)) for task in status.tasks]

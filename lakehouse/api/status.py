@@ -13,6 +13,7 @@ from lakehouse.api.access import REFUSALS, OneDataset, ThisDaemon, require_reade
 from lakehouse.api.metrics import exposition
 from lakehouse.status import model
 from tasks.header_columns import lake_names
+from tasks.onboarding.rates import Rates
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
 _Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -30,6 +31,7 @@ class OnboardingOverview(BaseModel):
     is_prepared: bool
     later_matches: list[str]
     rows_per_second: float | None = Field(description="Stored in the last few seconds. Null if it is unknown.")
+    rates: Rates | None = Field(description="What its tasks ask of the lake. Null while none is running.")
     error: Problem | None
 
 
@@ -112,6 +114,7 @@ def overview(daemon: ThisDaemon) -> Overview:
                 is_prepared=each.name not in status.unprepared,
                 later_matches=status.later_matches.get(each.name, []),
                 rows_per_second=daemon.monitor.rates.get(each.name),
+                rates=status.rates.get(each.name),
                 error=status.faults.get(each.name),
             )
             for each in project.onboardings

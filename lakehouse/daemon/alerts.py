@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 
 from connectors.logs import logger
@@ -50,7 +50,7 @@ def alert_name(pipe: str) -> str:
 def incidents_in(
     status: Status,
     settings: AlertSettings,
-    intervals: Mapping[str, float],
+    onboardings: Collection[str],
     open_keys: Collection[str],
     daemon: str = "daemon",
 ) -> Iterator[Incident]:
@@ -60,11 +60,11 @@ def incidents_in(
         scope = alert_name(problem.pipe) if problem.pipe else problem.onboarding or daemon
         scope = _REMOVED if problem.kind in ("removed_onboarding", "idle_slot") else scope
         # That the pipes' records cannot be read belongs to no onboarding.
-        scope = daemon if problem.kind == "onboarding" and scope == "pipes" and scope not in intervals else scope
+        scope = daemon if problem.kind == "onboarding" and scope == "pipes" and scope not in onboardings else scope
         key = hashlib.sha256(f"{scope}/{problem.topic}".encode()).hexdigest()[:24]
         return Incident(key, scope, str(problem), problem.recovery, problem.dataset)
 
-    limits = Limits(settings, intervals, lambda problem: incident(problem).key in open_keys)
+    limits = Limits(settings, lambda problem: incident(problem).key in open_keys)
     return (incident(each) for each in problems_in(status, limits) if each.is_alerted)
 
 
@@ -82,9 +82,9 @@ class Alerts:
         self._unsent: list[tuple[str, bool, str]] = []
 
     def check(
-        self, status: Status, settings: AlertSettings, onboardings: Mapping[str, float], *, at_once: bool = False
+        self, status: Status, settings: AlertSettings, onboardings: Collection[str], *, at_once: bool = False
     ) -> list[News]:
-        """Announce what has begun or ended in these onboardings, each given with its batch interval."""
+        """Announce what has begun or ended in these onboardings."""
         stored = {row["id"]: News(row["onboarding"], row["dataset"], row["text"]) for row in self._store.incidents()}
         if self._store.faults != self._faults_seen:
             self._faults_seen = self._store.faults

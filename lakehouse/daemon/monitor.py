@@ -12,9 +12,9 @@ from connectors.types.schema import Schema
 from lakehouse.config.project import Project
 from lakehouse.daemon.alerts import Alerts, alert_name
 from lakehouse.daemon.supervisor import TaskSupervisor
-from lakehouse.status.collect import ProjectStatus, limits_of
+from lakehouse.status.collect import ProjectStatus
 from lakehouse.status.daemon_socket import DaemonState
-from lakehouse.status.health import judge
+from lakehouse.status.health import Limits, judge
 from lakehouse.status.model import Status
 from lakehouse.status.store import Row
 from tasks.onboarding.onboarding import Onboarding
@@ -62,7 +62,7 @@ class StatusMonitor:
         return self._answer()
 
     def daemon_state(self) -> DaemonState:
-        supervisor = self._supervisor
+        supervisor, is_remote = self._supervisor, self._project().lake.landing_location.startswith("s3://")
         return DaemonState(
             project_file=str(self._project().path),
             is_starting=not self.has_fetched,
@@ -70,7 +70,7 @@ class StatusMonitor:
             unfit={name: failure.problem for name, failure in supervisor.unfit.items()},
             project_error=self.project_error,
             status_store_error=self._store.fault,
-            unstored={name: report for name, report in supervisor.reports.items() if report.unstored},
+            unstored={name: report for name, report in self._live.items() if report.unstored or is_remote},
         )
 
     def selections(self) -> list[tuple[Onboarding, Selection]]:
@@ -108,7 +108,7 @@ class StatusMonitor:
         self._record_events(status)
         self._store.save_status(status.model_dump_json())
         if self._supervisor.has_halted and self._supervisor.goal == Goal.FOLLOW:
-            self._alerts.check(status, self._project().alerts, self._intervals(status), at_once=True)
+            self._alerts.check(status, self._project().alerts, self._scopes(status), at_once=True)
             self._alerts.send()
         self._alerts.hand_over()
 
@@ -121,14 +121,14 @@ class StatusMonitor:
         datasets = sum(len(selection.datasets) for _, selection in self.selections())
         return max(RECORD_EVERY, min(datasets / _DATASETS_PER_SECOND, _SAVE_EVERY))
 
-    def _intervals(self, status: Status) -> dict[str, float]:
-        own = (each for each in self._project().onboardings if each.name in self._supervisor.onboardings)
+    def _scopes(self, status: Status) -> set[str]:
+        """The onboardings and pipes whose alerts are this daemon's."""
+        own = (each.name for each in self._project().onboardings if each.name in self._supervisor.onboardings)
         pipes = [each for each in status.pipes if not self._names or (each.instance_of or each.name) in self._names]
-        intervals = {each.name: each.settings.record_interval for each in own}
-        return {alert_name(each.name): 0.0 for each in pipes} | intervals
+        return {*own, *(alert_name(each.name) for each in pipes)}
 
     def _now(self) -> Status:
-        return judge(self._known.now(self._live, [self.daemon_state()]), limits_of(self._project()))
+        return judge(self._known.now(self._live, [self.daemon_state()]), Limits(self._project().alerts))
 
     def _record_and_alert(self) -> None:
         # Tasks that stop because the daemon does are no news.
@@ -138,7 +138,7 @@ class StatusMonitor:
         self._record_events(status)
         self._sample(status)
         now = time.time()
-        news = self._alerts.check(status, self._project().alerts, self._intervals(status))
+        news = self._alerts.check(status, self._project().alerts, self._scopes(status))
         self._store.add_events([{"time": now, **asdict(each)} for each in news])
         if self._is_due("save", _SAVE_EVERY) or news:
             self._store.save_status(status.model_dump_json())

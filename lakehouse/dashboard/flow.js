@@ -10,7 +10,7 @@ export function flow(onboarding, tasks, mirrors, ownTasks, isStarting) {
   const later = onboarding.later_matches;
   const head = h(
     "div.card-head",
-    h("div", h("h2", onboarding.name), onboarding.description ? h("p.note", onboarding.description) : null),
+    h("div", h("h2", onboarding.name), onboarding.description ? h("p.note", onboarding.description) : null, cost(onboarding.rates)),
     h(
       "div.tools",
       later.length > 0 && h("span.note", { title: later.join(", ") }, `${plural(later.length, "new table")} to add`),
@@ -27,7 +27,7 @@ export function flow(onboarding, tasks, mirrors, ownTasks, isStarting) {
       pipe(landing, `${carries} · ${landing.datasets}`),
       stage("Landing", landing, ownTasks, landingNote(landing)),
       pipe(storage, `${plural(storage.files_waiting, "file")} waiting`),
-      stage("Storage", storage, ownTasks, `${brief(storage.rows)} rows · lag ${lag(storage)}`),
+      stage("Storage", storage, ownTasks, `${brief(storage.rows)} rows · lag ${lag(storage)}${pace(storage)}`),
     );
   });
   const keeper = landings.find((task) => task.keeps_log);
@@ -41,6 +41,17 @@ export function flow(onboarding, tasks, mirrors, ownTasks, isStarting) {
   const lake = h("div.stage.source", h("span.label", "Lake"), h("strong", onboarding.name), h("span.note", "read in place"));
   const mirrored = mirrors.length > 0 && h("div.flow", lake, h("div.lanes", mirrors.map((each) => mirrorLane(each, ownTasks))));
   return h("section.card", head, h("div.flow", source, h("div.lanes", lanes)), mirrored);
+}
+
+function cost(rates) {
+  if (!rates) return null;
+  const counts = [[rates.requests_per_second, "S3 requests"], [rates.files_per_second, "files"]].filter(([rate]) => rate);
+  const parts = [...counts.map(([rate, what]) => `${brief(rate)} ${what}`), `${bytes(rates.bytes_per_second)} written`];
+  return h("p.note", { title: "Averaged over the last five minutes" }, `${parts.join(" and ")} a second`);
+}
+
+function pace({ state, commit_interval_seconds: seconds }) {
+  return seconds && state !== "stopped" ? ` · commits every ${seconds < 10 ? seconds : Math.round(seconds)} s` : "";
 }
 
 function whyEmpty(onboarding, isStarting) {

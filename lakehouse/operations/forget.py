@@ -19,10 +19,11 @@ from tasks.forget.related_copies import RelatedCopies, copies_related_to
 from tasks.forget.segments import Segment
 from tasks.forget.tracing import Trace, Tracer
 from tasks.landing_zone.records import START, Span
+from tasks.landing_zone.waiting import Waiter
 from tasks.landing_zone.zone import LandingZone
 from tasks.maintenance.forget_rewrite import erase, erase_leftovers, places_of
 from tasks.onboarding.onboarding import Task, is_same_lake
-from tasks.onboarding.reports import Report, read_report
+from tasks.onboarding.reports import DatasetReport, Report, commit_interval_of, read_report
 from tasks.pipes.run import sweep_scratch
 from tasks.prepare.lake_review import removed_zones
 from tasks.runtime.control import Goal
@@ -121,10 +122,17 @@ def _catch_up(project: Project, copy: Copy) -> None:
     task, name, started = _storage_of(project, copy), copy.selected.name, time.monotonic()
     head = max(each.state.heads.get(name, START) for each in copy.logs.values())
     copy.reopen()
-    while copy.passed < head and time.monotonic() - started < _PATIENCE:
-        if _store_unless_running(project, task, read_report(copy.zone, task)) is not None:
+    waiter = Waiter(copy.zone)
+    while copy.passed < head:
+        report = read_report(copy.zone, task)
+        # The row's delete may be waiting for the commit budget, or for its turn among many tables.
+        is_coming = not report.problem_of(name) and report.datasets.get(name, DatasetReport()).passed < head
+        if time.monotonic() - started > _PATIENCE + (commit_interval_of(task.onboarding, report) if is_coming else 0):
+            return
+        if _store_unless_running(project, task, report) is not None:
             copy.reopen()
             return
+        waiter.remind(head[1] if task.method == "cdc" else 0)
         time.sleep(0.2)
         copy.reopen()
 

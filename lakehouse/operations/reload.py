@@ -8,6 +8,7 @@ from lakehouse.config.project import Project
 from lakehouse.daemon.foreground import Problems, run_tasks
 from lakehouse.daemon.task_runner import AlreadyRunningError
 from tasks.landing_zone.records import START
+from tasks.landing_zone.waiting import Waiter
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.reports import DatasetReport, read_report
 from tasks.runtime.control import Goal
@@ -36,6 +37,7 @@ def _await_reload(onboarding: Onboarding, selected: SelectedDataset, request: st
     zone, name = onboarding.zone(), selected.name
     log, goal, taken_at = zone.log(selected.method), None, None
     tasks = [task for task in onboarding.tasks if task.method == selected.method]
+    waiter = Waiter(zone)
     while True:
         reports = [read_report(zone, task) for task in tasks]
         if zone.store.read(request) is None:
@@ -54,4 +56,5 @@ def _await_reload(onboarding: Onboarding, selected: SelectedDataset, request: st
             return problem
         if stopped := [task.name for task, report in zip(tasks, reports, strict=True) if not report.is_running]:
             return Problem(cause=f"The reload waits for {stopped[0]}, which is not running.", remedy="Start it.")
+        waiter.remind(goal[1] if goal and selected.method == "cdc" else 0)
         time.sleep(0.2)

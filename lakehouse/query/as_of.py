@@ -15,8 +15,9 @@ from connectors.sql.dialects import Dialect
 from connectors.sql.quoting import literal, quoted
 from tasks.header_columns import DELETES, FROM, HEADERS, KEY, OPERATION, SEQUENCE
 from tasks.landing_zone.dataset_state import DatasetState
+from tasks.landing_zone.waiting import Waiter
 from tasks.onboarding.onboarding import Onboarding, Task
-from tasks.onboarding.reports import DatasetReport, Report, read_report
+from tasks.onboarding.reports import DatasetReport, Report, commit_interval_of, read_report
 from tasks.selection.names import CHANGES
 from tasks.selection.selection import SelectedDataset
 from tasks.tables.history import carried_columns, history_query, open_changes, predecessors_in, replacing
@@ -24,7 +25,7 @@ from tasks.tables.target_table import TargetTable
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PATIENCE = 60.0
-"""Seconds, beyond two batch intervals, for which a wait goes on while the lake comes no nearer."""
+"""Seconds, beyond two commit intervals, for which a wait goes on while the lake comes no nearer."""
 _CLOCK_SKEW = 2_000_000
 """Microseconds by which the source's "now" may be ahead of ours."""
 _POLL = 0.2
@@ -104,16 +105,20 @@ def changes_reaching(
 def _wait(onboarding: Onboarding, selected: SelectedDataset, then: int) -> tuple[Extent, bool]:
     """Where the wait ended, and whether the dataset has only a log."""
     zone = onboarding.zone()
-    log, patience = zone.log(selected.method), _PATIENCE + 2 * onboarding.settings.record_interval
-    progress, deadline = None, 0.0
+    log, waiter = zone.log(selected.method), Waiter(zone)
+    progress, moved_at, record = None, 0.0, 0
     while True:
         landing, storage = (read_report(zone, Task(onboarding, selected.method, r)) for r in ("landing", "storage"))
         state = log.refresh().states.get(selected.name)
         extent = extent_of(selected, state, landing, storage)
         if progress != (progress := (extent.time, landing.datasets.get(selected.name))):
-            deadline = time.monotonic() + patience
+            moved_at = time.monotonic()
+        deadline = moved_at + _PATIENCE + 2 * commit_interval_of(onboarding, storage)
         if extent.time >= then or extent.obstacle or time.monotonic() > deadline:
             return extent, state is not None and not state.is_loadable
+        landed_to = max(log.state.read_to or 0, (landing.updated_to or 0) * 1e6)
+        record = record or (log.state.number if selected.method == "cdc" and landed_to >= then else 0)
+        waiter.remind(record)
         time.sleep(_POLL)
 
 

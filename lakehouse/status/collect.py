@@ -49,7 +49,7 @@ class ProjectStatus:
             self._pipes, self._pipes_problem = self._fetch_pipes(project, selections), None
         except Exception as error:
             self._pipes_problem = explain(error)
-        self._removed.fetch(project)
+        self._removed.fetch(project, [each.selection.source for each in onboardings if each.selection])
 
     def now(self, live: Mapping[str, Report], daemons: Sequence[DaemonState]) -> Status:
         """The facts, which have yet to be judged."""
@@ -104,10 +104,6 @@ class ProjectStatus:
         return statuses
 
 
-def limits_of(project: Project) -> Limits:
-    return Limits(project.alerts, {each.name: each.settings.record_interval for each in project.onboardings})
-
-
 def read_status(project: Project) -> Status:
     return next(watch_status(project))
 
@@ -122,7 +118,7 @@ def watch_status(project: Project) -> Iterator[Status]:
         status = known.now(unstored, daemons)
         if unknown := {each.onboarding.name for each in known.onboardings if each.problem and not each.selection}:
             _add_saved(status, project, unknown)
-        yield judge(status, limits_of(project))
+        yield judge(status, Limits(project.alerts))
 
 
 def _add_saved(status: Status, project: Project, onboardings: set[str]) -> None:

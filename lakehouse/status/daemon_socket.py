@@ -35,7 +35,7 @@ class DaemonState(BaseModel):
     project_error: Problem | None = None
     status_store_error: str | None = None
     unstored: dict[str, Report] = {}
-    """The reports that could not be written to the landing zone, by task."""
+    """The reports that the landing zone lacks, by task: they could not be written, or on S3 are not yet due."""
 
 
 def keep_answering(cache: str, state: Callable[[], DaemonState], stop: threading.Event) -> None:

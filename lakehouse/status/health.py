@@ -3,8 +3,8 @@
 Nothing here does any I/O.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -26,8 +26,6 @@ class Limits:
     """The thresholds past which lag and retained log are problems."""
 
     alerts: AlertSettings
-    batch_intervals: Mapping[str, float] = field(default_factory=dict)
-    """By onboarding. Lag is allowed that much more."""
     is_open: Callable[[model.ProblemStatus], bool] = lambda _: False
     """Whether a problem has been announced, and its end has not."""
 
@@ -220,7 +218,8 @@ def _delays(name: str, status: model.Status, limits: Limits) -> Iterator[model.P
         # One in error is a problem of its own, and a first load takes as long as it takes.
         datasets = [d for d in datasets if not d.error and (d.updated_to or d.waiting_for or not is_working)]
     slowest = max(datasets, key=lambda each: each.lag_seconds or 0, default=None)
-    excess = (slowest.lag_seconds or 0) - limits.batch_intervals.get(name, 0) if slowest else 0
+    pace = max(task.commit_interval_seconds or 0 for task in tasks)
+    excess = max(((each.lag_seconds or 0) - (pace if each.method == "cdc" else 0) for each in datasets), default=0)
     is_alerted = limits.is_passed(behind, excess, limits.alerts.lag)
 
     waits = [f"{task.name} is waiting for {task.waiting_for}." for task in tasks if task.waiting_for]

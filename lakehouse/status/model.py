@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from rich.filesize import decimal
 
 from connectors.errors import Problem
+from tasks.onboarding.rates import Rates
 from tasks.pipes.runs import Run
 from tasks.selection.selection import Method
 from tasks.validation.rules import RuleCount
@@ -57,6 +58,9 @@ class TaskStatus(_Counts, _Freshness):
     host: str | None = Field(description="Where it is running.")
     runs_once: bool = Field(default=False, description=_RUNS_ONCE)
     datasets: int
+    commit_interval_seconds: float | None = Field(
+        default=None, description="Of a storage task for CDC: how long a change may wait for its commit, at present."
+    )
     last_record_at: datetime | None
     keeps_log: bool = Field(default=False, description="Whether the source keeps its log until this task has read it.")
     retained_log_bytes: int | None = Field(description="With keeps_log, null means that it is unknown.")
@@ -79,7 +83,7 @@ class DatasetStatus(_Counts, _Freshness):
     )
     has_left_cdc: bool = Field(default=False, description="By a source change that the project has not accepted.")
     state: ShownState
-    is_late: bool = Field(default=False, description="Whether its lag is over a minute plus two batches.")
+    is_late: bool = Field(default=False, description="Whether its lag is over a minute plus two commit intervals.")
     is_dismissed: bool = Field(default=False, description="Whether a person has seen its drop, or its rejects.")
     load_reason: str | None
     load_rows: int | None
@@ -213,6 +217,7 @@ class Status(BaseModel):
     mirrors: list[MirrorStatus] = []
     pipes: list[PipeStatus] = []
     points: list[PointStatus] = []
+    rates: dict[str, Rates] = Field(default={}, description="By onboarding, what its running tasks ask of the lake.")
     events: list[EventStatus] = Field(default=[], description="The latest loads, schema changes and gaps.")
     later_matches: dict[str, list[str]] = Field(default={}, description="Tables that match, but came after prepare.")
     unprepared: list[str] = []

@@ -10,16 +10,19 @@ from connectors.sources.capabilities.log_options import retaining_log_of
 from connectors.sources.registry import kind_of
 from connectors.threads import start_thread
 from connectors.types.schema import Schema
+from connectors.usage import current_meter
 from lakehouse.status.model import DatasetStatus, EventStatus, MirrorStatus, PointStatus, Status, TaskStatus
 from lakehouse.status.points import point_status
 from lakehouse.status.shown_state import phase_in, shown_state
 from tasks.landing_zone.dataset_state import Phase
+from tasks.landing_zone.notices import Watch
 from tasks.landing_zone.points import read_points
 from tasks.landing_zone.records import START
 from tasks.onboarding.answers import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import left_cdc
 from tasks.onboarding.onboarding import Onboarding, Task
-from tasks.onboarding.reports import Counts, DatasetReport, Report, read_report
+from tasks.onboarding.rates import Rates, meter_of
+from tasks.onboarding.reports import QUIET_HEARTBEAT, Counts, DatasetReport, Report, commit_interval_of, read_report
 from tasks.privacy.rules import landed
 from tasks.runtime.schedule import next_run
 from tasks.selection.selection import METHODS, REJECTS, SelectedDataset, Selection
@@ -29,7 +32,7 @@ from tasks.verify.results import Verification, read_verifications
 _SOURCE_WAIT = 3.0
 _SOURCE_ASKED_EVERY = 10.0
 _STALE_AFTER = 60.0
-"""Seconds of lag, beyond two batch intervals, at which a dataset no longer shows as current."""
+"""Seconds of lag, beyond two commit intervals, at which a dataset no longer shows as current."""
 _NO_REPORT, _NO_COUNTS = DatasetReport(), Counts()
 
 
@@ -41,6 +44,8 @@ class OnboardingStatus:
         self.selection: Selection | None = None
         self.problem: Problem | None = None
         self._zone = onboarding.zone()
+        self._watch = Watch(self._zone.notice)
+        self._stale_after = _STALE_AFTER + (QUIET_HEARTBEAT if self._zone.notice.is_remote else 0)
         self._logs = {method: self._zone.log(method) for method in METHODS}
         self._reports: dict[str, Report] = {}
         self._verifications: Mapping[str, Verification] = {}
@@ -54,11 +59,16 @@ class OnboardingStatus:
 
     def fetch(self, live: Mapping[str, Report]) -> None:
         """`live` has the reports that are newer than the stored ones."""
+        # What a daemon's status costs is put down to one of its tasks.
+        own = next((task.name for task in self.onboarding.all_tasks if task.name in live), None)
+        earlier_meter = current_meter.set(meter_of(own) if own else None)
         try:
-            selection = self._zone.selection()
-            if selection is not None:
-                tasks = [task for task in self.onboarding.all_tasks if task.name not in live]
-                self._reports = {task.name: read_report(self._zone, task) for task in tasks}
+            tasks = [task for task in self.onboarding.all_tasks if task.name not in live]
+            self._reports = {task.name: read_report(self._zone, task) for task in tasks}
+            reports = [self._report(task, live) for task in self.onboarding.tasks]
+            has_news = self._watch.has_news(*((each.revision, each.is_running, each.datasets) for each in reports))
+            selection = self._zone.selection() if has_news else self.selection
+            if selection is not None and has_news:
                 for log in self._logs.values():
                     log.refresh()
                 self._verifications = read_verifications(self._zone)
@@ -68,6 +78,9 @@ class OnboardingStatus:
             self.selection, self.problem = selection, None
         except Exception as error:
             self.problem = explain(error)
+            self._watch.reset()
+        finally:
+            current_meter.reset(earlier_meter)
         landing = self._report(Task(self.onboarding, "cdc", "landing"), live)
         if self.selection and self.selection.served_by("cdc") and (landing.problem or not landing.is_running):
             self._ask_source(self.selection)
@@ -80,6 +93,9 @@ class OnboardingStatus:
             status.unprepared += [] if self.problem else [name]
             return
         status.points += [self._point] if self._point else []
+        everyone = (self._report(task, live) for task in self.onboarding.all_tasks)
+        if running := [each.rates for each in everyone if each.is_running]:
+            status.rates[name] = sum(running, Rates())
         shown = {key: each.source_name for key, each in selection.datasets.items()}
         for method in METHODS:
             selected = selection.served_by(method)
@@ -88,7 +104,8 @@ class OnboardingStatus:
             # A pair with no datasets is of no interest, unless it was the one to find the fault that stopped them all.
             if not selected and not any(each.problem and not each.is_running for each in reports):
                 continue
-            pair = _Pair(landing, storage, landing.is_running, self._unread(landing) if method == "cdc" else 0)
+            unread = self._unread(landing) if method == "cdc" else 0
+            pair = _Pair(landing, storage, landing.is_running, unread, commit_interval_of(self.onboarding, storage))
             datasets = [self._dataset(name, each, pair, status.time.timestamp()) for name, each in selected.items()]
             status.datasets += datasets
             status.tasks += [
@@ -177,6 +194,7 @@ class OnboardingStatus:
             lag_bytes=unread + sum(each.lag_bytes - unread for each in waiting),
             unread_bytes=pair.unread_bytes,
             files_waiting=sum(each.files_waiting for each in waiting),
+            commit_interval_seconds=round(pair.commit_interval, 3) if task.kind == "storage" else None,
             last_record_at=_moment(log.time / 1e6) if task.role == "landing" and log.time else None,
             keeps_log=task.kind == "landing" and kind_of(self.onboarding.url).keeps_log,
             retained_log_bytes=self._retained_bytes(report) if task.kind == "landing" else None,
@@ -221,7 +239,7 @@ class OnboardingStatus:
         lag = max(0, now - _due_since(selected, updated_to))
         is_loading = pair.is_landing and landed.loaded_rows is not None
         is_behind = log.heads.get(name, START) > stored.passed
-        is_late = lag > _STALE_AFTER + 2 * self.onboarding.settings.record_interval
+        is_late = lag > self._stale_after + 2 * pair.commit_interval
         is_stale = is_late or bool(pair.landing.problem or pair.storage.problem)
         phase = phase_in(state, selected.epoch)
         is_dropped = phase is Phase.DROPPED
@@ -278,6 +296,7 @@ class _Pair:
     storage: Report
     is_landing: bool
     unread_bytes: int | None
+    commit_interval: float
 
 
 def _due_since(selected: SelectedDataset, updated_to: float | None) -> float:

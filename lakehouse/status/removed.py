@@ -1,7 +1,7 @@
 """Onboardings that the project file no longer has, and whose replication slots may still make a source keep its log."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from queue import Empty, SimpleQueue
 
 from connectors.errors import Problem, explain
@@ -15,6 +15,8 @@ from tasks.onboarding.reports import stored_report
 from tasks.prepare.teardown import REPLACED, NoConnectionError, StoredOnboarding, replaced_in
 
 _LOOK_EVERY = 10.0
+_QUIET_LOOK_EVERY = 300.0
+"""On S3, while it finds none."""
 _SOURCE_WAIT = 3.0
 
 
@@ -29,8 +31,10 @@ class RemovedOnboardings:
         self._looked_for: object = None
         self._next_look = 0.0
 
-    def fetch(self, project: Project) -> None:
-        key = [each.name for each in project.onboardings], project.connections, project.lake.landing_location
+    def fetch(self, project: Project, sources: Sequence[str]) -> None:
+        """`sources` are the databases that its onboardings follow. One that is replaced leaves a slot."""
+        location = project.lake.landing_location
+        key = [each.name for each in project.onboardings], project.connections, location, sources
         if key == self._looked_for and time.monotonic() < self._next_look:
             return
         self._looked_for, self._next_look = key, time.monotonic() + _LOOK_EVERY
@@ -45,6 +49,8 @@ class RemovedOnboardings:
                     owner = owner_of(stored)
                     others.append(IdleSlot(name=asked.name, owner=owner, retained_log_bytes=asked.retained_log_bytes))
             self.found, self.others, self.problem = found, others, None
+            if location.startswith("s3://") and not found:
+                self._next_look = time.monotonic() + _QUIET_LOOK_EVERY
         except Exception as error:
             self.problem = explain(error)
 

@@ -10,6 +10,7 @@ from connectors.sources.contract import Dataset, Source
 from tasks.documents import FORMAT
 from tasks.landing.cascades import land_relayed
 from tasks.landing.datasets import Datasets
+from tasks.landing_zone.notices import Watch
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import Report
@@ -31,6 +32,7 @@ class Poller:
         self._task = task
         self._zone = zone
         self._cdc_log = zone.log("cdc")
+        self._watch = Watch(zone.notice)
         self._source = source
         self._datasets = datasets
         self._report = report
@@ -43,9 +45,13 @@ class Poller:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_poll
 
-    def poll(self, stream_faults: Mapping[str, LakehouseError]) -> list[str]:
-        """Tell the datasets what it finds. Returns those that need a watermark."""
-        selection, found = self._look()
+    def poll(self, stream_faults: Mapping[str, LakehouseError], *, is_idle: bool) -> list[str]:
+        """Tell the datasets what it finds. Returns those that need a watermark.
+
+        While the task is idle, the selection and the requests are read only after a notice.
+        """
+        has_news = self._watch.has_news() or not is_idle
+        selection, found = self._look(None if has_news or not self._settled else self._settled[0])
         self.selected = selection.served_by(self._task.method)
         uncaptured = stream_faults if self.selected else {}
         log = log_of(self._source) if self._task.method == "cdc" else None
@@ -58,7 +64,8 @@ class Poller:
         streamed = set(self._cdc_log.refresh().states) if self._task.method != "cdc" and self.selected else ()
         self._note_renames()
         altered = self._datasets.observe(selection, selection.tables_in(found), uncaptured, streamed)
-        self._take_requests(selection)
+        if has_news:
+            self._take_requests(selection)
         self._log_new_problems()
         interval = self._task.onboarding.settings.record_interval
         self._next_poll = time.monotonic() + min(max(interval, _POLL_RANGE[0]), _POLL_RANGE[1])
@@ -97,12 +104,12 @@ class Poller:
                 builder.note(name, rename_note(was, selected, self._task.onboarding.settings))
                 self._noted_names[name] = was, selected.source_name
 
-    def _look(self) -> tuple[Selection, Sequence[Dataset]]:
+    def _look(self, known: Selection | None = None) -> tuple[Selection, Sequence[Dataset]]:
         """The selection, brought up to date with the source. Either landing task may do that."""
         onboarding = self._task.onboarding
         while True:
             # In this order, what we find is newer than the selection that we would replace.
-            selection = onboarding.prepared(self._zone)
+            selection, known = known or onboarding.prepared(self._zone), None
             found = self._source.discover()
             if self._settled and self._settled[0] is selection and self._settled[1] is found:
                 return selection, found
@@ -126,6 +133,8 @@ class Poller:
 
     def _take_requests(self, selection: Selection) -> None:
         for key, request in self._zone.requests().items():
+            # It may have to wait, here or for the other landing task, and no notice says when that is over.
+            self._watch.reset()
             if key in self.answered_requests:
                 continue
             if request.dataset in self.selected and request.cascade:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 from connectors.errors import LakehouseError
 from connectors.sources.capabilities.chunks import ChunkedLog, RangeReadable
@@ -24,6 +24,9 @@ from tasks.runtime.control import Control, Goal
 from tasks.runtime.schedule import next_run
 
 IDLE_RECORD_INTERVAL = 60.0
+"""Seconds between records that only move the position, so that the source can free its log."""
+_REMOTE_IDLE_RECORD_INTERVAL, _LITTLE_RETAINED_BYTES = 300.0, 1 << 30
+"""On S3 they are rarer, while the source keeps little log."""
 _BUSY_WAIT, _IDLE_WAIT = 0.02, 0.2
 
 
@@ -44,6 +47,7 @@ class _Landing:
         self._report = report
         self._source = source
         self._interval = task.onboarding.settings.record_interval
+        self._is_remote = zone.notice.is_remote
         self._builder = RecordBuilder(zone.log(task.method))
         # Another process may have written the last ones.
         control.pair.announce_record()
@@ -59,7 +63,12 @@ class _Landing:
         self._has_unpolled_changes = False
 
     def run(self) -> None:
+        # This waits while another process has the slot, and so may be writing records.
         self._poll()
+        with self._builder.log.written_here() if self._is_remote else nullcontext():
+            self._run()
+
+    def _run(self) -> None:
         if self._control.goal == Goal.ONCE and self._follower is None:
             # A read that an earlier run left unfinished is this run's.
             for name in [name for name, state in self._builder.states.items() if not state.read]:
@@ -67,7 +76,7 @@ class _Landing:
         goal = self._follower.emit_watermark() if self._follower and self._control.goal != Goal.FOLLOW else 0
         while True:
             self._turn()
-            self._report.problem = None
+            self._report.problem, self._report.revision = None, self._builder.log.state.number
             self._report.datasets = self._datasets.reports()
             caught_up = self._follower is None or self._follower.has_landed(goal)
             if self._control.stop.is_set():
@@ -129,11 +138,13 @@ class _Landing:
         )
 
     def _poll(self) -> None:
+        is_busy = self._has_unpolled_changes or self._builder.has_news or not self._datasets.is_settled()
+        is_idle = self._control.goal == Goal.FOLLOW and not is_busy
         self._has_unpolled_changes = False
         self._datasets.queue.expire()
         if self._datasets.reads:
             self._datasets.reads.note_poll()
-        altered = self._poller.poll(self._follower.stream_faults() if self._follower else {})
+        altered = self._poller.poll(self._follower.stream_faults() if self._follower else {}, is_idle=is_idle)
         if self._follower:
             self._follower.follow(altered)
             if self._datasets.begin_replays():
@@ -168,7 +179,9 @@ class _Landing:
         if self._builder.has_news:
             return is_batch_over or is_ending
         moved = self._builder.position != self._builder.log.state.position
-        return moved and (now - self._written_at >= IDLE_RECORD_INTERVAL or is_ending)
+        may_wait = self._is_remote and (self._report.retained_bytes or 0) < _LITTLE_RETAINED_BYTES
+        interval = _REMOTE_IDLE_RECORD_INTERVAL if may_wait else IDLE_RECORD_INTERVAL
+        return moved and (now - self._written_at >= interval or is_ending)
 
     def _write(self) -> None:
         self._builder.write()

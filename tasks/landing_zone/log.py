@@ -2,6 +2,8 @@ import hashlib
 import re
 import threading
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -20,6 +22,10 @@ _CACHED_RECORDS = 256
 _CACHED_LINK_BYTES = 64 << 20
 _CACHED_SECONDS = 120
 """What is cached serves only while a backlog is worked off."""
+
+
+_writers: dict[str, "RecordLog"] = {}
+"""The logs that this process is writing, by URL."""
 
 
 class StepLink(NamedTuple):
@@ -58,9 +64,21 @@ class RecordLog:
         """How keys start for files that will be in the step at this place, or a later one, or none."""
         return f"{self.files_of(dataset)}/{place[0]}-{place[1]}-"
 
+    @contextmanager
+    def written_here(self) -> Iterator[None]:
+        """Meanwhile, this process's readers of the log ask the store for nothing until we have appended."""
+        _writers[url := self.store.url(self.records)] = self
+        try:
+            yield
+        finally:
+            _writers.pop(url, None)
+
     def refresh(self, news: set[str] | None = None) -> Checkpoint:
         """Read what has been written since. The datasets that it may be about are added to `news`."""
         news = set() if news is None else news
+        writer = _writers.get(self.store.url(self.records)) if _writers else None
+        if writer and writer is not self and writer.state.number == self.state.number:
+            return self.state
         # A missing next record is the end only if no checkpoint has replaced it.
         while newer := numbers_in(self.store, self.checkpoints, self.state.number):
             key = numbered_key(self.checkpoints, newer[-1])

@@ -1,11 +1,13 @@
 import itertools
 import uuid
 from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 
 from connectors.failpoints import Failpoint
 from connectors.object_store.store import ObjectStore
 from tasks.documents import FORMAT, numbered_key, numbers_in, read_document, write_document
 from tasks.landing_zone.log import RecordLog, folder_name
+from tasks.landing_zone.notices import Notice
 from tasks.landing_zone.records import Approval, ForgetRequest, ProgressNote, ReloadRequest, Span
 from tasks.selection.selection import Method, Selection
 
@@ -20,6 +22,10 @@ class LandingZone:
         self._selection: Selection | None = None
         self._requests: dict[str, ReloadRequest] = {}
 
+    @cached_property
+    def notice(self) -> Notice:
+        return Notice(self.store, f"{self.folder}/status/notice")
+
     def log(self, method: Method) -> RecordLog:
         return RecordLog(self.store, f"{self.folder}/{method}")
 
@@ -28,6 +34,7 @@ class LandingZone:
         known = self._selection.number if self._selection else 0
         if newer := numbers_in(self.store, self._selections, known):
             self._selection = self.numbered_selection(newer[-1])
+            self.notice.note_selection(newer[-1])
         return self._selection
 
     def numbered_selection(self, number: int) -> Selection | None:
@@ -49,6 +56,7 @@ class LandingZone:
         # It may be a changed copy of one in an older format.
         created = self.store.create(key, selection.model_copy(update={"format": FORMAT}).model_dump_json().encode())
         Failpoint.SELECTION_WRITTEN.reach()
+        self.notice.post()
         return created
 
     def request(self, dataset: str, reason: str, *, resumes: bool = False, is_precaution: bool = False) -> str:
@@ -59,6 +67,7 @@ class LandingZone:
         key = f"{self.folder}/requests/{uuid.uuid4().hex}.json"
         write_document(self.store, key, request)
         Failpoint.RELOAD_REQUESTED.reach()
+        self.notice.post()
         return key
 
     def requests(self) -> dict[str, ReloadRequest]:
@@ -72,6 +81,7 @@ class LandingZone:
     def ask_to_forget(self, dataset: str, spans: Sequence[Span]) -> str:
         key = f"{self.folder}/forget/{folder_name(dataset)}/{uuid.uuid4().hex}.json"
         write_document(self.store, key, ForgetRequest(spans=tuple(spans)))
+        self.notice.post()
         return key
 
     def forget_requests(self) -> dict[str, tuple[str, ...]]:
@@ -91,6 +101,7 @@ class LandingZone:
 
     def approve(self, dataset: str, approval: Approval) -> None:
         write_document(self.store, self.note_key("approved", dataset), approval)
+        self.notice.post()
 
     def note_key(self, kind: str, dataset: str) -> str:
         return f"{self.folder}/{kind}/{folder_name(dataset)}.json"

@@ -17,6 +17,8 @@ from tasks.selection.selection import Selection
 _ROUNDS_PER_WINDOW = 4
 _QUIET_VISIT = 86_400
 """How often a dataset that doesn't change is looked at, for other writers' orphans."""
+_QUIET_VISITS_APART = 1800
+"""Among many datasets it is less often, since a visit is some twenty requests."""
 
 
 class CleanupSchedule:
@@ -80,7 +82,8 @@ class CleanupSchedule:
         if name not in self._changed or self._changed[name][0] != report.passed:
             self._changed[name] = report.passed, time.time()
         visited = self._visited.get(name, 0)
-        return visited < self._changed[name][1] + self._settings.keep_files or visited < time.time() - _QUIET_VISIT
+        quiet = max(_QUIET_VISIT, _QUIET_VISITS_APART * len(self._report.datasets))
+        return visited < self._changed[name][1] + self._settings.keep_files or visited < time.time() - quiet
 
     def _stamp_now(self) -> None:
         (self._task.cache() / self._stamp.name).touch()

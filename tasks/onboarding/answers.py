@@ -52,4 +52,5 @@ def dismiss(zone: LandingZone, selected: SelectedDataset, rejected: int) -> bool
     dismissal = dismissal_for(selected.name, state, rejected)
     if dismissal:
         zone.store.replace(f"{zone.folder}/dismissed/{dismissal}", b"")
+        zone.notice.post()
     return dismissal is not None

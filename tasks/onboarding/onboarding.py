@@ -10,6 +10,7 @@ from connectors.iceberg.settings import LakeSettings
 from connectors.object_store.local import make_folder
 from connectors.sources.contract import RecordedState, SchemaVersion, Source, SourceContext
 from connectors.sources.registry import open_source
+from tasks.landing_zone.notices import Watch
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.mirror_settings import Mirror
 from tasks.privacy.keys import Keyring
@@ -69,7 +70,9 @@ class Onboarding:
         return own_name(self.name, selection)
 
     def source(self, selection: Selection | None) -> Source:
-        log = cache(lambda method: self.zone().log(method))
+        zone = cache(self.zone)
+        log, watch = cache(lambda method: zone().log(method)), cache(lambda: Watch(zone().notice))
+        read_selection = cache(lambda: zone().selection())
 
         def recall() -> RecordedState:
             recorded = log("cdc").refresh()
@@ -81,7 +84,9 @@ class Onboarding:
             return RecordedState(datasets, recorded.resume_token)
 
         def recall_selected() -> dict[tuple[str, str], SchemaVersion | None]:
-            latest = self.zone().selection() if selection else None
+            if selection and watch().has_news():
+                read_selection.cache_clear()
+            latest = read_selection() if selection else None
             known: dict[tuple[str, str], SchemaVersion | None] = {}
             states = {method: log(method).refresh().states for method in METHODS} if latest else {}
             for name, each in latest.datasets.items() if latest else ():

@@ -1,5 +1,6 @@
 """What each task says of itself, kept in the landing zone. Losing a report loses no data."""
 
+import math
 import os
 import socket
 import threading
@@ -12,13 +13,21 @@ from pydantic import BaseModel, Field, ValidationError
 from connectors.errors import Problem, explain
 from connectors.logs import logger
 from connectors.threads import start_thread
+from connectors.usage import current_meter
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.landing_zone.zone import LandingZone
-from tasks.onboarding.onboarding import Task
+from tasks.onboarding.onboarding import Onboarding, Task
+from tasks.onboarding.rates import Rates, RateWindow, meter_of
 
 _WRITE_EVERY = 1.0
 _WRITE_EVERY_REMOTE = 3.0
 HEARTBEAT = 10.0
+QUIET_HEARTBEAT = 25.0
+"""On S3, the seconds between reports that say only that time has passed. One may be lost before a task seems dead."""
+_PROMPT_FOR = 30.0
+"""For this long after a notice, someone may be waiting for even those."""
+_DRIFTING = {"updated_to", "position", "retained_bytes", "unread_bytes"}
+"""The fields that move while there is nothing to land."""
 _DATASETS_PER_SECOND = 200
 """A long report is written less often, so that an idle daemon stays idle."""
 
@@ -86,6 +95,9 @@ class Report(BaseModel):
     """All before this has been landed, though no record may say so yet."""
     commit_interval: float | None = None
     """Of a storage task: how long a landed change may wait for its commit, at the pace of the moment."""
+    revision: int = 0
+    """Changes when the task stores a record or points, so that status need not look for them until then."""
+    rates: Rates = Rates()
     later_matches: list[str] = Field(default_factory=list)
     datasets: dict[str, DatasetReport] = Field(default_factory=dict)
 
@@ -121,6 +133,12 @@ def is_alive(host: str, pid: int, seen: float) -> bool:
     return True
 
 
+def commit_interval_of(onboarding: Onboarding, storage: Report) -> float:
+    """How long a change may wait for its commit with nothing wrong. A task that is not working has no budget."""
+    is_working = storage.is_running and not storage.problem
+    return max(onboarding.settings.record_interval, (storage.commit_interval or 0) if is_working else 0)
+
+
 def read_report(zone: LandingZone, task: Task) -> Report:
     return stored_report(zone, task.kind)
 
@@ -131,11 +149,24 @@ def stored_report(zone: LandingZone, kind: str) -> Report:
     return Report(stopped=True)
 
 
+def is_write_due(report: Report, written: Report, age: float, *, is_prompt: bool) -> bool:
+    """`written` is the one that was stored `age` seconds ago."""
+    changed = {name for name, value in report if value != getattr(written, name)} - {"time", "rates"}
+    if is_prompt:
+        return bool(changed) or age > HEARTBEAT
+    is_first_figure = any(getattr(written, name) is None for name in changed)
+    return bool(changed - _DRIFTING) or is_first_figure or age >= QUIET_HEARTBEAT
+
+
 @contextmanager
 def publishing(task: Task, report: Report) -> Iterator[None]:
-    """Keep the report stored. Its owner replaces `datasets` whole, since a thread reads it."""
-    zone, ended = task.onboarding.zone(), threading.Event()
-    pause = _WRITE_EVERY_REMOTE if zone.store.url("").startswith("s3://") else _WRITE_EVERY
+    """Keep the report stored. Its owner replaces `datasets` whole, since a thread reads it.
+
+    What the calling thread asks of the lake meanwhile, with the threads that it starts, goes into its rates.
+    """
+    zone, ended, meter = task.onboarding.zone(), threading.Event(), meter_of(task.name)
+    notice, window = zone.notice, RateWindow(time.monotonic(), meter.total)
+    pause = _WRITE_EVERY_REMOTE if notice.is_remote else _WRITE_EVERY
 
     def write() -> None:
         report.time = time.time()
@@ -147,14 +178,18 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
             logger.debug("The status could not be stored.", cause=report.unstored.cause)
 
     def keep_writing() -> None:
-        written = None
+        written, written_at = Report(), -math.inf
         while not ended.is_set():
-            if report != written or report.unstored or time.time() - report.time > HEARTBEAT:
-                seen = report.model_copy()
+            now = time.monotonic()
+            report.rates = window.rates(now, meter.total)
+            is_prompt = not notice.is_remote or now < notice.changed_at + _PROMPT_FOR
+            if report.unstored or is_write_due(report, written, now - written_at, is_prompt=is_prompt):
+                written, written_at = report.model_copy(), now
                 write()
-                written = seen.model_copy(update={"time": report.time})
-            ended.wait(max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT)))
+            wait = max(pause, min(len(report.datasets) / _DATASETS_PER_SECOND, 2 * HEARTBEAT))
+            ended.wait(max(min(wait, written_at + QUIET_HEARTBEAT - time.monotonic()), _WRITE_EVERY))
 
+    earlier_meter = current_meter.set(meter)
     thread = start_thread("report", keep_writing)
     try:
         yield
@@ -163,6 +198,7 @@ def publishing(task: Task, report: Report) -> Iterator[None]:
         thread.join()
         report.stopped = True
         write()
+        current_meter.reset(earlier_meter)
 
 
 def _key(zone: LandingZone, kind: str) -> str:

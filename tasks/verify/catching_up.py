@@ -6,9 +6,10 @@ from typing import Any
 from connectors.errors import LakehouseError
 from connectors.iceberg.catalog import Lake
 from tasks.landing_zone.records import START, ApplyPosition, Cascaded, Loaded, ReadEnded, Step
+from tasks.landing_zone.waiting import Waiter
 from tasks.landing_zone.window import steps_since
 from tasks.onboarding.onboarding import Onboarding, Task
-from tasks.onboarding.reports import read_report
+from tasks.onboarding.reports import commit_interval_of, read_report
 from tasks.selection.selection import Method, SelectedDataset
 from tasks.tables.target_table import TargetTable, owner_of
 from tasks.verify.findings import Finding
@@ -33,7 +34,8 @@ class LakeSide:
         """A stopped task, for which what looks like a difference may be waiting."""
         self._lake = Lake(onboarding.lake)
         self._in_daemon = in_daemon
-        self._tasks = self._landing, _ = Task(onboarding, method, "landing"), Task(onboarding, method, "storage")
+        self._landing, self._storage = Task(onboarding, method, "landing"), Task(onboarding, method, "storage")
+        self._waiter = Waiter(self.zone)
 
     def look_at_tasks(self) -> None:
         stopped = self._stopped_tasks()
@@ -65,18 +67,26 @@ class LakeSide:
         assert table
         return table
 
-    def pause(self, name: str, deadline: float) -> None:
-        """Between two looks at a dataset that is catching up."""
+    def pause(self, name: str, deadline: float, record: int = 0) -> None:
+        """Between two looks at a dataset that is catching up, perhaps to a CDC record that has landed."""
         if stopped := self._stopped_tasks():
             raise UnprovedError(
                 f"{stopped[0]} stopped before {name} had caught up.", f"Start {stopped[0]}, and verify again."
             )
-        if time.monotonic() > deadline:
+        overdue = time.monotonic() - deadline
+        if overdue > 0 and not (record and overdue < self._budgeted_wait()):
             raise UnprovedError(
                 f"{name} did not catch up with the source within {self.wait:.0f} seconds.",
                 "See lakehouse status for the reason, or allow more time with --wait.",
             )
+        # A daemon's own verifications are in no hurry, and a cut for each dataset would undo the commit budget.
+        self._waiter.remind(0 if self._in_daemon else record)
         time.sleep(0.1)
+
+    def _budgeted_wait(self) -> float:
+        """What the commit budget adds to a wait."""
+        interval = commit_interval_of(self.onboarding, read_report(self.zone, self._storage))
+        return interval - self.onboarding.settings.record_interval
 
     def _await(self, selected: SelectedDataset, position: int | None) -> TargetTable:
         goal, deadline = None, time.monotonic() + self.wait
@@ -88,7 +98,7 @@ class LakeSide:
                     if not self._awaits_a_read(selected.name, reached):
                         return table
                     goal = None
-            self.pause(selected.source_name, deadline)
+            self.pause(selected.source_name, deadline, goal[1] if goal and self.method == "cdc" else 0)
 
     def _last_step(self, name: str, position: int | None) -> ApplyPosition | None:
         """None until landing has recorded all before `position`, and has answered every request."""
@@ -126,7 +136,7 @@ class LakeSide:
         return [datasets[other] for other in others], has_cycle
 
     def _stopped_tasks(self) -> list[str]:
-        return [task.name for task in self._tasks if not read_report(self.zone, task).is_running]
+        return [task.name for task in (self._landing, self._storage) if not read_report(self.zone, task).is_running]
 
 
 def _mends_rows(step: Step) -> bool:

@@ -47,6 +47,7 @@ def note_verifications(zone: LandingZone, results: Mapping[str, Verification]) -
             # If there is a later one, ours may only have taken a number that was used and then deleted.
             if newest == number + 1:
                 zone.store.delete([_key(zone, each) for each in (0, *older)])
+                zone.notice.post()
                 return
 
 

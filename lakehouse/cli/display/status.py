@@ -108,7 +108,7 @@ def _kept(task: TaskStatus) -> str:
 
 def _notes(status: Status) -> Iterator[Text]:
     """What is worth knowing, and is no problem."""
-    notes = {}
+    notes = {_cost(name, status): "" for name in status.rates}
     for point in status.points:
         causes = (
             first_and_more([f"{name} {why}" for name, why in point.held_back_by.items()]) if point.held_back_by else ""
@@ -138,6 +138,17 @@ def _notes(status: Status) -> Iterator[Text]:
     for onboarding, names in status.later_matches.items():
         notes[f"New tables match the rules of {onboarding}: {', '.join(names)}. lakehouse prepare adds them."] = ""
     return (plain(note, style) for note, style in notes.items())
+
+
+def _cost(onboarding: str, status: Status) -> str:
+    rates = status.rates[onboarding]
+    amounts = {"S3 requests": rates.requests_per_second, "files": rates.files_per_second}
+    counts = [f"{rate:,.{1 if rate >= 1 else 2}f} {what}" for what, rate in amounts.items() if rate]
+    cost = " and ".join([*counts, f"{decimal(round(rates.bytes_per_second))} written"])
+    own = (each for each in status.tasks if each.onboarding == onboarding and each.state != "stopped")
+    pace = max((each.commit_interval_seconds or 0 for each in own), default=0)
+    every = f" Busy tables are committed every {round(pace, 0 if pace >= 10 else 3):g} s." if pace else ""
+    return f"{onboarding}: {cost} a second.{every}"
 
 
 def _progress(dataset: DatasetStatus) -> Text:

@@ -70,6 +70,11 @@ class TablePair:
         """The states in which they can still be read."""
         return versions_of(*(each.table if each else None for each in (self.current, self.changes)))
 
+    def are_as_in_catalog(self) -> bool:
+        """Whether nobody else has committed to them, dropped or renamed them since they were opened."""
+        tables = [each.table for each in (self.current, self.changes, self.dormant) if each]
+        return all(self.lake.metadata_file(each.name) == each.iceberg.metadata_location for each in tables)
+
     def have_moved(self) -> bool:
         """Whether the catalog has later progress than ours."""
         current = TargetTable.find(self.lake, self.target.name, self.target.owner)

@@ -23,6 +23,7 @@ from lakehouse.status.model import (
     TaskStatus,
 )
 from lakehouse.status.store import StatusStore
+from tasks.onboarding.rates import Rates
 from tasks.validation.rules import RuleCount
 from tasks.verify.results import Verification
 
@@ -137,6 +138,23 @@ def test_a_delay_is_listed_at_once_and_alerted_past_its_limit():
         early, late = (status(dataset=dataset | {"is_late": True, "lag_seconds": lag}) for lag in (90, 601))
         assert {(each.kind, each.is_alerted) for each in early.problems} == {(kind, False) for kind in listed}
         assert {(each.kind, each.is_alerted) for each in late.problems} == {(kind, True) for kind in {*listed, "lag"}}
+
+
+def test_lag_is_allowed_one_commit_interval_and_no_more():
+    paced = {"name": "shop_storage", "kind": "storage", "commit_interval_seconds": 195}
+    assert kinds(status(task=paced, dataset={"lag_seconds": 790})) == []
+    assert kinds(status(task=paced, dataset={"lag_seconds": 800})) == ["lag"]
+    assert kinds(status(task=paced, dataset={"lag_seconds": 790, "method": "reload_and_compare"})) == ["lag"]
+
+
+def test_the_pace_and_the_rates_are_on_the_terminal_and_in_the_metrics():
+    rates = {"shop": Rates(requests_per_second=0.37, bytes_per_second=2400)}
+    judged = status(task={"kind": "storage", "commit_interval_seconds": 195}, rates=rates)
+    with display.console.capture() as shown:
+        display.show_status(judged)
+    assert "shop: 0.37 S3 requests and 2.4 kB written a second. Busy tables are committed every 195 s." in shown.get()
+    names = "onboarding_requests_per_second", "onboarding_written_bytes_per_second", "task_commit_interval_seconds"
+    assert [each.value for name in names for each in metric(judged, f"lakehouse_{name}")] == [0.37, 2400, 195]
 
 
 def test_a_prepare_that_waits_is_a_problem_though_the_daemon_is_still_starting():
