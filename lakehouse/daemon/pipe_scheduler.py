@@ -14,7 +14,7 @@ from lakehouse.pipes.instances import Pipes, listed_instances, pipes_to_run, rec
 from lakehouse.pipes.worker import start_run
 from tasks.onboarding.reports import Report
 from tasks.pipes.pipe import Pipe
-from tasks.pipes.runs import Run, RunLog, announce
+from tasks.pipes.runs import Run, RunLog, announce, runs_notice
 from tasks.pipes.stored_marks import has_moved
 
 _AT_ONCE = 2
@@ -102,9 +102,11 @@ class PipeScheduler:
 
     def _collect(self, project: Project) -> None:
         for name, (pipe, process) in list(self._running.items()):
-            if process.poll() is None:
+            has_ended, watched = process.poll() is not None, self._watch(pipe)
+            # Status would hear of the run from its process, but only later.
+            runs_notice(watched.log.store).post_here()
+            if not has_ended:
                 continue
-            watched = self._watch(pipe)
             cause = f"Its process ended with status {process.returncode} before the run began."
             death = LakehouseError(cause, "See the daemon's log.")
             watched.failure = failed(death, watched.failure, _LONGEST_RETRY_WAIT) if process.returncode else None

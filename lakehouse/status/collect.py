@@ -12,9 +12,10 @@ from lakehouse.status.health import Limits, judge
 from lakehouse.status.model import DatasetStatus, MirrorStatus, PipeStatus, Status, TaskStatus
 from lakehouse.status.onboarding import OnboardingStatus
 from lakehouse.status.removed import RemovedOnboardings
+from tasks.landing_zone.notices import Watch
 from tasks.onboarding.reports import Report
 from tasks.pipes.pipe import Pipe
-from tasks.pipes.runs import RunLog
+from tasks.pipes.runs import RunLog, runs_notice
 from tasks.pipes.source_rules import recorded_rules
 from tasks.selection.selection import Selection
 
@@ -32,6 +33,7 @@ class ProjectStatus:
         """Each remembers how far it has been listed."""
         self._pipes: list[PipeStatus] = []
         self._pipes_problem: Problem | None = None
+        self._pipes_watch: tuple[Project, Watch] | None = None
         self._full: list[LocalFolder] = []
 
     def fetch(self, project: Project, live: Mapping[str, Report]) -> None:
@@ -46,7 +48,8 @@ class ProjectStatus:
         self.onboardings = onboardings
         try:
             selections = [each.selection for each in onboardings if each.selection]
-            self._pipes, self._pipes_problem = self._fetch_pipes(project, selections), None
+            if self._may_pipes_have_changed(project, selections):
+                self._pipes, self._pipes_problem = self._fetch_pipes(project, selections), None
         except Exception as error:
             self._pipes_problem = explain(error)
         self._removed.fetch(project, [each.selection.source for each in onboardings if each.selection])
@@ -72,6 +75,14 @@ class ProjectStatus:
             for task in (each for each in status.tasks if each.kind == "landing"):
                 task.waiting_for = task.waiting_for or daemon.waits.get(task.onboarding)
         return status
+
+    def _may_pipes_have_changed(self, project: Project, selections: Sequence[Selection]) -> bool:
+        if not project.pipes:
+            return True
+        if self._pipes_watch is None or self._pipes_watch[0] is not project:
+            self._pipes_watch = project, Watch(runs_notice(project.store()))
+        has_news = self._pipes_watch[1].has_news(*(each.number for each in selections))
+        return has_news or self._pipes_problem is not None or any(each.state == "running" for each in self._pipes)
 
     def _fetch_pipes(self, project: Project, selections: Sequence[Selection]) -> list[PipeStatus]:
         """Each pipe's last run and its next."""

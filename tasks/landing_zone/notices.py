@@ -32,9 +32,9 @@ _known: dict[str, _Known] = {}
 class Notice:
     """The notice with some key. On a local disk, where looking is free, there is none."""
 
-    def __init__(self, store: ObjectStore, key: str, read_every: float = READ_EVERY) -> None:
+    def __init__(self, store: ObjectStore, key: str, read_every: float | None = None) -> None:
         self.is_remote = store.url(key).startswith("s3://")
-        self._store, self._key, self._read_every = store, key, read_every
+        self._store, self._key, self._read_every = store, key, read_every or READ_EVERY
         self._known = _known.setdefault(store.url(key), _Known()) if self.is_remote else _Known()
 
     @property
@@ -45,8 +45,12 @@ class Notice:
     def post(self) -> None:
         """After storing what it is about. This process's tasks learn of it at once."""
         if self.is_remote:
-            self._known.changed_at = time.monotonic()
+            self.post_here()
             self._store.replace(self._key, uuid.uuid4().hex.encode())
+
+    def post_here(self) -> None:
+        """To this process alone, which takes no request."""
+        self._known.changed_at = time.monotonic()
 
     def note_selection(self, number: int) -> None:
         """Once one thread has seen a selection, no other may go on with an older one."""

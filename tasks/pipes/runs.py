@@ -18,11 +18,13 @@ from connectors.object_store.store import ObjectStore
 from connectors.targets.notifications import notify
 from connectors.threads import repeating
 from tasks.documents import numbered_key, numbers_in, read_document, write_document
+from tasks.landing_zone.notices import Notice
 from tasks.onboarding.reports import HEARTBEAT, is_alive
 from tasks.pipes.settings import NotifySettings
 from tasks.validation.rules import RuleCount
 
 _FOLDER = "_pipes"
+_NOTICE_READ_EVERY = 30.0
 
 
 class BusyError(LakehouseError):
@@ -105,6 +107,11 @@ def pipes_on_record(store: ObjectStore) -> set[str]:
     return {each.key.split("/")[1] for each in store.list(_FOLDER)}
 
 
+def runs_notice(store: ObjectStore) -> Notice:
+    """It is posted when any pipe's run begins, so that status need not keep listing every pipe's runs."""
+    return Notice(store, "_notices/pipes", _NOTICE_READ_EVERY)
+
+
 class RunLog:
     """The numbered records of one pipe's runs."""
 
@@ -158,6 +165,7 @@ class RunLog:
                 running.save()
 
         try:
+            runs_notice(self.store).post()
             with repeating("pipe heartbeat", HEARTBEAT, heartbeat):
                 yield running
             run.state = "done"
