@@ -57,7 +57,8 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def mask(condition: pa.Array | pa.ChunkedArray) -> Mask:
     """A boolean column as a vector, with NULL as false."""
-    return np.asarray(whole(condition).fill_null(False).to_numpy(zero_copy_only=False))
+    values = whole(condition)
+    return np.asarray((values.fill_null(False) if values.null_count else values).to_numpy(zero_copy_only=False))
 
 
 def text_parts(text: pa.Array) -> tuple[Vector, Vector]:

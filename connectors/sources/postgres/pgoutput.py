@@ -21,6 +21,7 @@ PADDING = bytes(HEADER + 16)
 BEGIN, COMMIT, RELATION, TYPE, MESSAGE, TRUNCATE, KEEPALIVE = b"BCRYMTk"
 INSERT, UPDATE, DELETE = b"IUD"
 _NEW, _TEXT, _UNSENT = b"Ntu"
+_VALUES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Messages:
         paired = (kinds == UPDATE) & (self._bytes[first] != _NEW)
         # One entry for each tuple, so an update that carries an old tuple has two.
         owner = np.repeat(np.arange(len(indices)), 1 + paired)
-        new = np.flatnonzero(np.diff(owner, prepend=-1) == 0)
+        new = np.flatnonzero(owner[1:] == owner[:-1]) + 1
         old = new - 1
         offsets = first[owner] + 3
         if len(new):
@@ -123,7 +124,7 @@ class Messages:
             offsets[new] = past_old + 3
         text, unsent = self._columns(offsets, width, wanted, new, self.ends[indices][owner])
         rekeyed = np.full(len(new), not key)
-        for column in key:
+        for column in key if len(new) else ():
             before, after = text[column].take(old), text[column].take(new)
             # The input of a generated key may be NULL.
             rekeyed |= mask(pc.not_equal(before, after))
@@ -138,14 +139,15 @@ class Messages:
         rows = np.flatnonzero(kept)
         deletes = operations[rows] == DELETE
         # A delete keeps its key alone, whatever the replica identity sent.
-        without_deletes = pa.array(rows, mask=deletes)
+        without_deletes = pa.array(rows, mask=deletes) if deletes.any() else None
 
         identifying = key or wanted
 
         def kept_text(column: int) -> pa.Array:
-            if len(new) == 0 and (column in identifying or text[column].null_count >= len(rows)):
-                return text[column]
-            return text[column].take(rows if column in identifying else without_deletes)
+            if without_deletes is None or column in identifying:
+                return text[column] if len(rows) == len(owner) else text[column].take(rows)
+            is_all_null = len(rows) == len(owner) == text[column].null_count
+            return text[column] if is_all_null else text[column].take(without_deletes)
 
         return Tuples(
             indices[owner[rows]],
@@ -158,24 +160,36 @@ class Messages:
     def _columns(
         self, offsets: Vector, width: int, wanted: Sequence[int], new: Vector, limits: Vector
     ) -> tuple[Mapping[int, pa.Array], Mapping[int, Mask]]:
-        text, unsent, end = {}, {}, offsets
-        wanted_set = set(wanted)
+        text, unsent, end = dict[int, pa.Array](), dict[int, Mask](), offsets
+        wanted_set, group, count = set(wanted), {}, len(offsets)
         for column, (kinds, start, end) in enumerate(self._walk(offsets, width)):
-            if column not in wanted_set:
-                continue
-            # A value that is unchanged and was not sent may be in the old tuple, just before.
-            source = np.arange(len(offsets))
-            source[new] -= (kinds[new] == _UNSENT) & (kinds[new - 1] == _TEXT)
-            kinds = kinds[source]  # noqa: PLW2901
-            # Every other slice of the buffer is a value, and the rest are what lies between them.
-            slices = binary_from_parts(np.column_stack([start, end]).ravel(), self.buffer)
-            text[column] = slices.take(pa.array(source * 2, mask=kinds != _TEXT))
-            unsent[column] = kinds == _UNSENT
+            if column in wanted_set:
+                group[column] = kinds, start, end
+            # A call costs as much as hundreds of values do, so the columns of a few rows are cut out together.
+            if group and (len(group) * count >= _VALUES_AT_ONCE or column == width - 1):
+                values, lacking = self._values(list(group.values()), new)
+                text |= {each: values.slice(at * count, count) for at, each in enumerate(group)}
+                unsent |= zip(group, lacking, strict=True)
+                group = {}
         last = np.ones(len(offsets), np.bool_)
         last[new - 1] = False
         if not np.array_equal(end[last], limits[last]):
             raise ValueError("a row message is not as long as its columns")
         return text, unsent
+
+    def _values(self, columns: Sequence[tuple[Vector, Vector, Vector]], new: Vector) -> tuple[pa.Array, Mask]:
+        """The text of these columns, one after another, and for each where it was not sent."""
+        kinds = np.array([each[0] for each in columns])
+        # In the buffer's order, every other slice of it is a value, and the rest are what lies between them.
+        bounds = np.array([bound for each in columns for bound in each[1:]], np.int32).T.ravel()
+        source = np.arange(0, len(bounds), 2).reshape(-1, len(columns)).T.copy()
+        if len(new):
+            # A value that is unchanged and was not sent may be in the old tuple, just before.
+            is_in_old = (kinds[:, new] == _UNSENT) & (kinds[:, new - 1] == _TEXT)
+            source[:, new] -= is_in_old * 2 * len(columns)
+            kinds[:, new] = np.where(is_in_old, _TEXT, kinds[:, new])
+        wanted = pa.array(source.ravel(), mask=(kinds != _TEXT).ravel())
+        return binary_from_parts(bounds, self.buffer).take(wanted), kinds == _UNSENT
 
     def _walk(self, offsets: Vector, width: int) -> Iterator[tuple[Vector, Vector, Vector]]:
         """For each column: its kind in every tuple, and where its text starts and ends."""
