@@ -110,6 +110,9 @@ class _Landing:
             if batch.position is None:
                 return
             follower.settle()
+            if self._has_unpolled_changes:
+                # A record may have fallen due just now. The next turn then polls, and writes it.
+                return
         else:
             self._control.stop.wait(_IDLE_WAIT if self._datasets.is_settled() else _BUSY_WAIT)
             if self._poller.is_due or (reads and reads.needs_a_poll):
@@ -124,8 +127,9 @@ class _Landing:
     def _must_poll_before_writing(self, *, is_full: bool) -> bool:
         """A record may become a point, so it must know of any DDL among its changes that altered rows unlogged."""
         is_ending = self._control.stop.is_set() or self._control.goal != Goal.FOLLOW
-        is_due = is_full or is_ending or time.monotonic() >= self._batch_ends or self._datasets.has_outcome()
-        return self._has_unpolled_changes and is_due
+        is_due = is_full or is_ending or time.monotonic() >= self._batch_ends or bool(self._poller.answered_requests)
+        # Any turn may end a load or record a chunk, once the stream has passed it.
+        return self._has_unpolled_changes and (is_due or not self._datasets.is_settled())
 
     def _snapshot(self, waiting: Waiting) -> Snapshot:
         if isinstance(self._log, SnapshotLog):
