@@ -60,7 +60,8 @@ class _Landing:
         self._written_at = time.monotonic()
         self._batch_ends = self._written_at + self._interval
         self._turn_ends = math.inf
-        self._has_unpolled_changes = False
+        self._has_unpolled_changes = True
+        """Also before the first poll, until which the datasets are not tracked and cannot be asked anything."""
 
     def run(self) -> None:
         # This waits while another process has the slot, and so may be writing records.
