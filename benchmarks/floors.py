@@ -20,6 +20,13 @@ def create_slots(server: ThrowawayPostgres, count: int) -> list[str]:
     return slots
 
 
+def drop_slots(server: ThrowawayPostgres, slots: list[str]) -> None:
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        connection.execute("DROP PUBLICATION floor")
+        for slot in slots:
+            connection.execute("SELECT pg_drop_replication_slot(%s)", [slot])
+
+
 def log_end(server: ThrowawayPostgres) -> str:
     with psycopg.connect(server.url()) as connection:
         [(position,)] = connection.execute("SELECT pg_current_wal_flush_lsn()::text").fetchall()

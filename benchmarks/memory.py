@@ -1,13 +1,12 @@
 """Workloads that would not fit in memory if they were held whole."""
 
 import time
-from dataclasses import replace
 
 import psycopg
 
 from benchmarks import floors
 from benchmarks.daemon import running
-from benchmarks.report import Result, Table, verdict
+from benchmarks.report import Result, Table, beside_floor, verdict
 from benchmarks.rig import Rig, require
 
 _DAY_OF_BATCHES = 86_400 // 5
@@ -19,16 +18,36 @@ def one_transaction(rig: Rig) -> Result:
     return _drain(rig, rig.orders.insert(5 * rig.orders.rows), 5 * rig.orders.rows)
 
 
-def large_values(rig: Rig) -> Result:
+def large_values(rig: Rig) -> Table:
     """Rows get a note of 1 MB, then an update that doesn't send it, and then the table is reloaded."""
     count = rig.orders.rows // 1000
     megabyte = "(SELECT string_agg(md5(n || '-' || id % 64), '') FROM generate_series(1, 32768) n)"
-    statements = f"""
+    sent = f"""
         CREATE TEMP TABLE notes AS SELECT id, {megabyte} AS note FROM generate_series(0, 63) id;
         UPDATE orders SET note = orders.id || notes.note FROM notes
-        WHERE orders.id <= {count} AND notes.id = orders.id % 64;
-        UPDATE orders SET amount = amount + 1 WHERE id <= {count}"""
-    return _drain(rig, statements, 2 * count, then=["reload", "public.orders"])
+        WHERE orders.id <= {count} AND notes.id = orders.id % 64"""
+    unsent = f"UPDATE orders SET amount = amount + 1 WHERE id <= {count}"
+    [lake] = rig.lakes()
+    lake.run_once()
+    phases = {}
+    for name, statements in (("values sent", sent), ("values unsent", unsent)):
+        [slot] = floors.create_slots(rig.server, 1)
+        rig.orders.run(statements)
+        floor = floors.stream_to_nowhere(rig.server, slot, floors.log_end(rig.server))
+        # Without it, the lake's slot would decode this phase again in the next.
+        rig.orders.run("CHECKPOINT")
+        floors.drop_slots(rig.server, [slot])
+        phases[name] = lake.run_once(), floor
+    ours, least = (sum(each.seconds for each in side) for side in zip(*phases.values(), strict=True))
+    notes = {
+        name: beside_floor([run], [floor], 3 if name == "values sent" else None)
+        for name, (run, floor) in phases.items()
+    }
+    notes["both"] = f"{ours:7.2f} s   {ours / least:.2f} x the floors' {least:.2f} s"
+    notes["reload"] = beside_floor([lake.command("reload", "public.orders")], [floors.copy_to_nowhere(rig.server)])
+    rig.require_equal([lake])
+    require("The history is not complete", lake.history_rows(), rig.orders.rows + 2 * count)
+    return Table((), (), notes | {"checked": f"equal to the source, with all {2 * count:,} changes in the history"})
 
 
 def large_table(rig: Rig) -> Table:
@@ -68,15 +87,13 @@ def backlog(rig: Rig) -> Result:
     return Result([run], "the first load", [first_load], checked)
 
 
-def _drain(rig: Rig, statements: str, changes: int, then: list[str] | None = None) -> Result:
+def _drain(rig: Rig, statements: str, changes: int) -> Result:
     [lake] = rig.lakes()
     lake.run_once()
     [slot] = floors.create_slots(rig.server, 1)
     rig.orders.run(statements)
     floor = floors.stream_to_nowhere(rig.server, slot, floors.log_end(rig.server))
     run = lake.run_once()
-    if then:
-        run = replace(run, peak_bytes=max(run.peak_bytes, lake.command(*then).peak_bytes))
     rig.require_equal([lake])
     require("The history is not complete", lake.history_rows(), rig.orders.rows + changes)
     checked = f"equal to the source, with all {changes:,} changes in the history"

@@ -63,6 +63,14 @@ def show(result: Result | Table, targets: Targets) -> None:
         print(f"  {label:24}{text}", flush=True)
 
 
+def beside_floor(runs: Sequence[Usage], floor: Sequence[Usage], target: float | None = None) -> str:
+    """`target` is the most time, as a multiple of the floor's."""
+    ours, least = (median(run.seconds for run in each) for each in (runs, floor))
+    cpu, peak = median(run.cpu_seconds for run in runs), max(run.peak_bytes for run in runs) / _GB
+    line = f"{ours:7.2f} s   {ours / least:.2f} x the floor's {least:.2f} s; CPU {cpu:.2f} s; {peak:.2f} GB"
+    return f"{line}; target: at most {target:g} x, {verdict(ours <= target * least)}" if target else line
+
+
 def _figures(result: Result, targets: Targets) -> dict[str, str]:
     ratio = median(run.seconds for run in result.runs) / median(run.seconds for run in result.floor_runs)
     peak = max(run.peak_bytes for run in result.runs) / _GB

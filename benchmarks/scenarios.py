@@ -122,7 +122,7 @@ SCENARIOS = {
     "load": Scenario(on_postgres(load), Targets(ratio=2.2, gigabytes=0.5)),
     "load-large": Scenario(on_postgres(large_load), Targets(ratio=1.5, gigabytes=0.5), scale=10),
     "query": Scenario(on_postgres(query), Targets(ratio=3), repeats=11),
-    "changes": Scenario(on_postgres(changes), Targets(ratio=1.5)),
+    "changes": Scenario(on_postgres(changes), Targets(ratio=1, gigabytes=0.5)),
     **{name: Scenario(partial(on_disk_and_s3, shape), Targets()) for name, shape in SHAPES.items()},
     "batch": Scenario(live.batch, Targets(), repeats=1),
     "latency": Scenario(on_postgres(live.latency), Targets(), repeats=1),

@@ -5,16 +5,14 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
 import psycopg
 
 from benchmarks import floors, oracle
 from benchmarks.oracle import Row
 from benchmarks.orders import TRANSACTION, Orders
-from benchmarks.report import Table
+from benchmarks.report import Table, beside_floor
 from benchmarks.rig import Bench, require
-from benchmarks.usage import Usage
 
 _ROWS_IN_SCALE_1 = 6_001_215
 _LINEITEM = """CREATE TABLE orders(
@@ -40,6 +38,8 @@ class TableShape:
     """It has this part of --rows."""
     row: Row | None = None
     """By default, every column as text."""
+    target: float | None = None
+    """The most time for its changes on disk, as a multiple of the floor's."""
 
 
 def _lineitem(table: Orders, bench: Bench) -> None:
@@ -66,7 +66,7 @@ SHAPES = {
     "orders": TableShape(lambda table, _: table.fill(), "-id", row=oracle.ORDER),
     "lineitem": TableShape(_lineitem, "-id", "id, line"),
     "uuid": TableShape(_generated(_BY_UUID | {"note": "md5(random()::text)"}), "md5(id::text)::uuid"),
-    "wide": TableShape(_generated({"id": "n"} | _WIDE), "-id", share=10),
+    "wide": TableShape(_generated({"id": "n"} | _WIDE), "-id", share=10, target=2),
 }
 
 
@@ -81,11 +81,13 @@ def on_disk_and_s3(shape: TableShape, bench: Bench) -> Table:
             for place, store in (("disk", None), ("S3", s3))
         }
         copies = [floors.copy_to_nowhere(server) for _ in range(bench.repeats)]
-        notes = {f"load, {at}": _line([each.run_once() for each in some], copies) for at, some in lakes.items()}
+        notes = {f"load, {at}": beside_floor([each.run_once() for each in some], copies) for at, some in lakes.items()}
         slots, transactions = floors.create_slots(server, bench.repeats), rows // 2 // TRANSACTION.total
         table.run(*_changes(shape, names, transactions))
         streams = [floors.stream_to_nowhere(server, slot, floors.log_end(server)) for slot in slots]
-        notes |= {f"changes, {at}": _line([each.run_once() for each in some], streams) for at, some in lakes.items()}
+        for at, some in lakes.items():
+            runs = [each.run_once() for each in some]
+            notes[f"changes, {at}"] = beside_floor(runs, streams, shape.target if at == "disk" else None)
         text = f"concat_ws('|', {', '.join(names)})"
         row, changes = shape.row or Row(text, text), transactions * TRANSACTION.total
         expected = oracle.source_aggregate(server.url(), row)
@@ -113,9 +115,3 @@ def _changes(shape: TableShape, names: list[str], transactions: int) -> list[str
             COMMIT;
         END LOOP; END $$""",
     ]
-
-
-def _line(runs: list[Usage], floor: list[Usage]) -> str:
-    ours, least = (median(run.seconds for run in each) for each in (runs, floor))
-    cpu, peak = median(run.cpu_seconds for run in runs), max(run.peak_bytes for run in runs) / 1e9
-    return f"{ours:7.2f} s   {ours / least:.2f} x the floor's {least:.2f} s; CPU {cpu:.2f} s; {peak:.2f} GB"
