@@ -22,8 +22,10 @@ from connectors.iceberg.parquet import Fields, IcebergField
 from connectors.iceberg.partitioning import PartitionAndSort, PartitionBy, SortBy, Values, partition_of
 from connectors.iceberg.row_sets import RowSet
 from connectors.iceberg.table import LakeTable, iceberg_schema, model
+from connectors.object_store.local import hard_link
 from connectors.object_store.store import ObjectStore
 from connectors.types.arrays import Vector, grouped
+from connectors.usage import count_usage
 
 # These ids and names are fixed by Iceberg's specification.
 _PATH, _POSITION = IcebergField(2147483546, "file_path", "string"), IcebergField(2147483545, "pos", "long")
@@ -118,6 +120,25 @@ class PendingCommit:
             self._added[path] = describe_file(path, size, file.metadata, fields, placement)
         return True
 
+    def can_copy_from(self, other: "PendingCommit", names: Sequence[str]) -> bool:
+        """Whether a file with these columns would be the same in both tables."""
+        own, others = (parquet.file_schema(each.named(names)) for each in (self, other))
+        return self.partitioning.is_plain and other.partitioning.is_plain and own.equals(others, check_metadata=True)
+
+    def copy_from(self, other: "PendingCommit", file: DataFile) -> None:
+        """Add a data file of the other's, as bytes. Ask `can_copy_from` first."""
+        placement = Placement(self.partitioning.spec.spec_id)
+        path = self._new_path(placement)
+        with other.table.io.new_input(file.file_path).open() as source:
+            if hard_link(file.file_path, path):
+                count_usage(files=1)
+            else:
+                with self._output(path) as sink:
+                    shutil.copyfileobj(source, sink, 8 << 20)
+            stored = parquet.open_file(source)
+            fields = self.named(stored.schema_arrow.names)
+            self._added[path] = describe_file(path, file.file_size_in_bytes, stored.metadata, fields, placement)
+
     def delete(self, places: Iterable[tuple[str, Vector]]) -> list[DataFile]:
         """The places come in order of path, then position. Returns the delete files, of which copying makes none."""
         files = {file.file_path: file for file in self.data_files}
@@ -170,6 +191,8 @@ class PendingCommit:
                 continue
             path = data_file.file_path
             gone = deleted.get(path, RowSet())
+            if len(gone) >= data_file.record_count and gone.mask(0, data_file.record_count).all():
+                continue
             for start, rows in self._batches(path, fields, may_match=may_match):
                 live = np.flatnonzero(~gone.mask(start, len(rows)))
                 if len(live):

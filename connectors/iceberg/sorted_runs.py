@@ -83,7 +83,13 @@ def merged(runs: Sequence[SortedRun]) -> Iterator[Vector]:
 
 def in_order(entries: Vector) -> Vector:
     """Sorted by digest, and otherwise as they were."""
-    ordered = entries.take(np.argsort(entries[:, 0], kind="stable"), axis=0)
+    # NumPy sorts numbers several times as fast as it finds their order, so each one's place stands in for its low bits.
+    low = np.uint64((1 << len(entries).bit_length()) - 1)
+    numbered = entries[:, 0] & ~low | np.arange(len(entries), dtype=np.uint64)
+    numbered.sort()
+    ordered = entries.take((numbered & low).view(np.int64), axis=0)
+    if np.any(ordered[1:, 0] < ordered[:-1, 0]):
+        ordered = ordered.take(np.argsort(ordered[:, 0], kind="stable"), axis=0)
     first, second = ordered[:, 0], ordered[:, 1]
     if np.any((first[1:] == first[:-1]) & (second[1:] < second[:-1])):
         return ordered.take(np.lexsort((second, first)), axis=0)

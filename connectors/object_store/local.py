@@ -84,20 +84,9 @@ class LocalStore:
             (self._root / key).unlink(missing_ok=True)
 
     def copy_out(self, key: str, url: str) -> bool:
-        """By a hard link. No such file is ever changed, and either name can be deleted without the other."""
-        source, target = self._root / key, Path(url.removeprefix("file://"))
-        if not target.is_absolute():
-            return False
-        make_folder(target.parent)
-        try:
-            # File cleanup takes an old file that no snapshot names for an orphan.
-            os.utime(source)
-            os.link(source, target)
-        except OSError:
-            return False
-        flush(target.parent)
-        self._count(0)
-        return True
+        if is_linked := hard_link(str((self._root / key).absolute()), url):
+            self._count(0)
+        return is_linked
 
     def _count(self, size: int) -> None:
         if self._is_lake:
@@ -114,6 +103,22 @@ class LocalStore:
         finally:
             pending.unlink(missing_ok=True)
         flush(folder)
+
+
+def hard_link(source_url: str, target_url: str) -> bool:
+    """False unless both are on one local file system. The file must never change. Either name can be deleted alone."""
+    source, target = (Path(url.removeprefix("file://")) for url in (source_url, target_url))
+    if not (source.is_absolute() and target.is_absolute()):
+        return False
+    make_folder(target.parent)
+    try:
+        # File cleanup takes an old file that no snapshot names for an orphan.
+        os.utime(source)
+        os.link(source, target)
+    except OSError:
+        return False
+    flush(target.parent)
+    return True
 
 
 def flush(path: Path) -> None:

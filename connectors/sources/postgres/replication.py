@@ -31,6 +31,8 @@ AFTER_REPLAYED = """(
 is inside the next record, if there may be one. That can follow a page's header, of up to 40 bytes."""
 _FEEDBACK_INTERVAL = 0.4
 _GULP_PAUSE = 0.004
+_GULP_BYTES = 512 << 10
+"""After so much at once there is no pause, in which the server would fill the socket and have to wait."""
 _IDLE_WAIT = 0.05
 _IS_SENDER = "SELECT backend_type = 'walsender' FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
 _BLOCKERS = """
@@ -191,7 +193,7 @@ class Receiver:
                 self._silent_for = 0.0 if len(buffer) > before else self._silent_for
                 if len(buffer) >= limit or done():
                     return
-                if len(buffer) > before:
+                if 0 < len(buffer) - before < _GULP_BYTES:
                     # Waking for each message would cost the server and us more than the messages do.
                     time.sleep(_GULP_PAUSE)
                     continue

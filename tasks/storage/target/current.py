@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyiceberg.manifest import DataFile
 
 from connectors.iceberg import parquet
 from connectors.iceberg import sorted_runs as runs
@@ -13,27 +15,60 @@ from connectors.iceberg.digests import digest
 from connectors.iceberg.key_index import NOWHERE, KeyIndex
 from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import split_places
+from connectors.threads import thread_pool
 from connectors.types.arrays import Mask, Vector, arrow_type, mask
 from tasks.header_columns import DELETES, KEY, OPERATION
 
 _TINY_ROWS, _TINY_BYTES = 10_000, 256 << 10
+_SHARED_BYTES = 4 << 20
+"""From this size, encoding a batch once for both tables is worth a second file in the history, for its other rows."""
 
 
-def apply_versions(table: PendingCommit, index: KeyIndex, versions: pa.Table) -> int:
-    """Apply versions and delete markers, given in order. Returns the change in the number of rows."""
+def apply_versions(
+    table: PendingCommit,
+    index: KeyIndex,
+    versions: pa.Table,
+    on_written: Callable[[list[DataFile], Mask], object] = lambda *_: None,
+) -> int:
+    """Apply versions and delete markers, given in order. Returns the change in the number of rows.
+
+    `on_written` is given the new data files, and which of the versions they hold.
+    """
     index.follow(table)
     digests, latest = last_of_each_key(index.digests(versions[KEY]))
+    survives = _surviving(versions, latest)
+    data = table.place(versions if survives.all() else versions.filter(survives)) if survives.any() else []
+    on_written([file for file, _ in data], survives)
     replaced = index.locate(digests)
     replaced = replaced[replaced != NOWHERE]
-    survives = _surviving(versions, latest)
-    surviving = versions.filter(survives)
-    data = table.place(surviving) if len(surviving) else []
     table.delete(sorted(_by_path(index, replaced), key=lambda each: each[0]))
     digest_of = np.zeros(len(versions), np.int64)
     digest_of[latest] = np.arange(len(latest))
     digest_of = digest_of[survives]
     index.record(digests, [(file, digest_of[rows]) for file, rows in data], table)
-    return len(surviving) - len(replaced)
+    return len(digest_of) - len(replaced)
+
+
+def apply_with_history(
+    current: PendingCommit, changes: PendingCommit, index: KeyIndex, versions: pa.Table, history: pa.Table
+) -> int:
+    """As `apply_versions`, and append `history`: the same rows, but for what it notes in delete markers."""
+    names, work = versions.column_names, list[Future[object]]()
+
+    def share(files: list[DataFile], held: Mask) -> None:
+        for file in files:
+            changes.copy_from(current, file)
+        changes.append([history.filter(~held)], names)
+
+    # Encoding releases the interpreter, so the two tables' files are written at once.
+    with thread_pool("history", 1) as beside:
+        if versions.nbytes >= _SHARED_BYTES and changes.can_copy_from(current, names):
+            added = apply_versions(current, index, versions, lambda *new: work.append(beside.submit(share, *new)))
+        else:
+            work.append(beside.submit(changes.append, [history], names))
+            added = apply_versions(current, index, versions)
+        work[0].result()
+    return added
 
 
 def is_worth_rewriting(table: PendingCommit, versions: pa.Table) -> bool:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from connectors.iceberg import parquet
 from connectors.iceberg.parquet import IcebergField
 from connectors.iceberg.pending_commit import PendingCommit
-from connectors.threads import thread_pool
 from connectors.types.arrays import arrow_type
 from tasks.header_columns import DELETES, FROM, KEY, MOVED, OPERATION, ORIGINALS, lake_columns
 from tasks.landing_zone.edits import Relabeled
@@ -21,6 +20,7 @@ from tasks.storage.target.altered_rows import altered_rows
 from tasks.storage.target.compare import Differences, compare
 from tasks.storage.target.current import (
     apply_versions,
+    apply_with_history,
     delete_indexed,
     is_worth_rewriting,
     rewrite_with_versions,
@@ -253,12 +253,10 @@ class PairWriter:
         if self.may_rewrite and is_worth_rewriting(current, versions):
             self._keep_history([history], versions.column_names)
             counts.rows += rewrite_with_versions(current, versions)
-            return
-        # Encoding releases the interpreter, so the two tables' files are written at once.
-        with thread_pool("history", 1) as beside:
-            kept = beside.submit(self._keep_history, [history], versions.column_names)
+        elif changes := self.tables.changes:
+            counts.rows += apply_with_history(current, changes.pending, self.tables.index, versions, history)
+        else:
             counts.rows += apply_versions(current, self.tables.index, versions)
-            kept.result()
 
     def _trusted_rows(self, keys: pa.Array, names: Sequence[str]) -> Iterator[pa.Table]:
         return self.stored_rows(self.awaited.others(keys), names)

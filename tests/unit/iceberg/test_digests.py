@@ -35,6 +35,13 @@ def test_digests_that_share_their_first_half_are_still_told_apart():
     assert runs.find(entries, np.array([[5, 4], [5, 5], [9, 9], [2, 2]], np.uint64)).tolist() == [2, -1, -1, 0]
 
 
+@pytest.mark.parametrize("spread", [4, 2**12, 2**64])
+def test_entries_are_sorted_by_every_bit_and_equal_ones_keep_their_order(spread):
+    digests = np.random.default_rng(0).integers(0, (spread, 2), (3000, 2), np.uint64)
+    entries = np.column_stack([np.tile(digests, (2, 1)), np.arange(6000, dtype=np.uint64)])
+    assert runs.in_order(entries).tolist() == sorted(entries.tolist())
+
+
 @pytest.mark.parametrize(("count", "greatest"), [(1, 2**64), (40, 2**64), (100_000, 2**64), (5000, 1000)])
 def test_every_digest_of_a_run_is_found_however_they_are_spread_and_no_other(count, greatest):
     entries = runs.in_order(np.random.default_rng(0).integers(0, (greatest, 2**64), (count, 2), np.uint64))
