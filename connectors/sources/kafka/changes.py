@@ -4,19 +4,19 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from connectors.sources.contract import SchemaVersion
 from connectors.sources.kafka.fields import FieldType, Form, UndecodableError
 from connectors.sources.kafka.layouts import KEY, OFFSET, PARTITION, field_name, has_envelopes, key_form
 from connectors.sources.kafka.messages import MOST_FIELDS, NULL, RECORD, REJECTED, TOMBSTONE, Message, Row
 from connectors.sources.kafka.resume_token import TopicProgress, in_era
-from connectors.sources.kafka.values import Cells, cells, tokens_of, unavailable
+from connectors.sources.kafka.values import Cells, cells, token_columns, unavailable
 from connectors.types.arrays import Mask, Vector, null_where, patch
 from connectors.types.batch import DELETE, INSERT, TRUNCATE, UPDATE, Changes, Position, Rows
 from connectors.types.from_text import to_rows
@@ -24,6 +24,7 @@ from connectors.types.schema import Column, Schema
 
 OLD_KEY, NEW_KEY = "__debezium.oldkey", "__debezium.newkey"
 """Headers of the create and the delete that Debezium makes of a changed key."""
+_WRITES = {"c": INSERT, "r": INSERT, "u": UPDATE}
 _ZEROS = [Raw(each) for each in (b"null", b"0", b"0.0", b'""', b"false", b'"AA=="')]
 _PADDING = {"decimal": r"(\.\d*[1-9])0+$|\.0+$", "float": r"(\.\d*[1-9])0+$|\.0+$", "timestamp": r"() 00:00:00\.0+$"}
 """What a key's text gains when its column is widened, and its identity must not."""
@@ -33,7 +34,7 @@ _SALT = os.urandom(16)
 """Digests are recorded, and a plain one would confirm a guess at a protected key. A restart may repeat one delete."""
 
 
-class _Change(NamedTuple):
+class _Change(Struct, gc=False):
     operation: str
     message: Message
     form: Form
@@ -60,9 +61,15 @@ class ChangeBuilder:
         self._key_form = key_form(version.dataset)
         self._salt = _SALT if any(each.protection for each in version.wanted.columns) else b""
         self._pending: list[_Change] = []
+        is_keyed_by_fields = bool(self._key) and not self._is_by_offset and not self._is_by_message_key
+        self._has_plain_writes = self._has_envelopes and is_keyed_by_fields and not self._only_fields
 
     def changes(self, messages: Sequence[Message], position: Position) -> Iterator[Changes]:
         for message in messages:
+            if self._is_plain_write(message):
+                self._deleted.pop(message.record.partition, None)
+                self._pending.append(_Change(_WRITES[message.kind], message, message.form, message.row))
+                continue
             try:
                 self._take(message)
             except UndecodableError as error:
@@ -71,6 +78,15 @@ class ChangeBuilder:
         for is_truncation, lines in groupby(self._pending, lambda line: line.operation == TRUNCATE):
             for some in ([each] for each in lines) if is_truncation else [list(lines)]:
                 yield _changes(self._version, some, position, self._era)
+
+    def _is_plain_write(self, message: Message) -> bool:
+        """Whether it has the table's own key and can be no part of a key change. `_take` would pass it on as it is."""
+        if not self._has_plain_writes or message.kind not in _WRITES or message.key.keys() != self._key:
+            return False
+        for name in self._key:
+            if message.row.get(name, NULL) == NULL:
+                return False
+        return not (message.record.headers and message.has_header(OLD_KEY))
 
     def _take(self, message: Message) -> None:
         kind, record = message.kind, message.record
@@ -164,7 +180,10 @@ def _digest(key: bytes | None, salt: bytes) -> str:
 
 def _changes(version: SchemaVersion, lines: Sequence[_Change], position: Position, era: int) -> Changes:
     schema, count = version.wanted, len(lines)
-    operations, messages, forms, rows, moved = zip(*lines, strict=True)
+    operations, messages, forms, rows, moved = (
+        list(map(attrgetter(each), lines)) for each in _Change.__struct_fields__
+    )
+    tokens = token_columns(rows, [name for each in schema.columns if (name := field_name(each)) is not None])
     numbers = {form: number for number, form in enumerate(dict.fromkeys(forms))}
     codes = np.fromiter(map(numbers.__getitem__, forms), np.int32, count)
     read, unsent, columns = {}, {}, dict(zip(schema.names, schema.columns, strict=True))
@@ -173,7 +192,7 @@ def _changes(version: SchemaVersion, lines: Sequence[_Change], position: Positio
         if (name := field_name(column)) is None:
             read[column.name] = _own_cells(column, messages)
             continue
-        spelt = tokens_of(rows, name)
+        spelt = next(tokens)
         if is_changeable and column.name not in schema.key and (left_out := unavailable(spelt)).any():
             spelt, unsent[column.name] = null_where(spelt, left_out), left_out
         read[column.name] = _cells(spelt, [form.field(name) for form in numbers], codes, column.type)

@@ -7,12 +7,12 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
 from connectors.errors import LakehouseError, TransientError, first_line
 from connectors.sources.kafka.internals import REFUSALS, ask_for_metadata, open_consumer
+from connectors.sources.kafka.records import Record
 from connectors.sources.kafka.url import KafkaAddress
 
 TIMEOUT = 10.0
@@ -85,7 +85,7 @@ class KafkaClient:
             consumer.resume(*paused - partitions)
             consumer.pause(*partitions - paused)
 
-    def poll(self, seconds: float, most: int) -> Mapping[TopicPartition, list[Any]]:
+    def poll(self, seconds: float, most: int) -> Mapping[TopicPartition, list[Record]]:
         with self._asking() as consumer:
             return dict(consumer.poll(seconds * 1000, min(most, _RECORDS_PER_POLL)))
 
@@ -104,7 +104,7 @@ class KafkaClient:
                     return None
                 if time.monotonic() > deadline:
                     raise TransientError(f"{self.name} sent nothing of {partition.topic} for {TIMEOUT:.0f} seconds.")
-            return int(records[0].timestamp) if records[0].offset == offset else None
+            return records[0].timestamp if records[0].offset == offset else None
         return None
 
     def close(self) -> None:

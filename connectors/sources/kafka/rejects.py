@@ -43,7 +43,7 @@ def rejections(
         type_ = _TYPES[column.id]
         if type_ == "binary" and not with_bytes:
             return pa.nulls(len(messages), pa.binary())
-        values = [getattr(each if column.id == "reason" else each.record, column.id) for each in messages]
+        values = [getattr(each if column.id in ("reason", "value") else each.record, column.id) for each in messages]
         return to_text(pa.array(values, arrow_type(type_)), type_).view(pa.binary())
 
     schema, count = schema_version.wanted, len(messages)

@@ -10,7 +10,7 @@ from kafka import TopicPartition
 from connectors.errors import LakehouseError, TransientError
 from connectors.sources.capabilities.log_options import Replay, ReplayingStream
 from connectors.sources.capabilities.stream import Lag, LogBatch, Stream
-from connectors.sources.contract import SchemaVersion
+from connectors.sources.contract import Dataset, SchemaVersion
 from connectors.sources.kafka.client import KafkaClient, Offsets, OutOfRangeError, TopicError
 from connectors.sources.kafka.layouts import learnt
 from connectors.sources.kafka.messages import NO_REGISTRY, Message, MessageParser
@@ -21,6 +21,7 @@ from connectors.types.batch import Changes, Position
 from connectors.types.sizes import CELL_BYTES
 
 BATCH_BYTES = 48 << 20
+"""The messages that are made into changes at once. A read ends when its changes take half as much."""
 _MOST_HELD = 3 * BATCH_BYTES
 """Beyond this, the messages that must wait longest are let go, and fetched again."""
 _WAIT = 0.1
@@ -73,7 +74,7 @@ class KafkaStream(Stream, ReplayingStream):
         self._parser = parser
         self._buffers: dict[TopicPartition, PartitionBuffer] = {}
         self._ends: Offsets = {}
-        self._size = 0
+        self._size = self._changes_size = 0
         self._received = self._received_bytes = 0
 
     def set_replays(self, replays: Mapping[str, Replay]) -> None:
@@ -99,12 +100,51 @@ class KafkaStream(Stream, ReplayingStream):
 
     @property
     def holds_changes(self) -> bool:
-        return self._size > 0
+        return self._size > 0 or self._changes_size > 0
 
     def close(self) -> None:
         self._fetcher.close()
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
+        """In rounds: changes are far smaller than their messages, and each batch costs every table a commit."""
+        changes: list[Changes] = []
+        times: list[int] = []
+        has_watermark = False
+        while True:
+            is_full = self._fill(done)
+            ready = self._ready()
+            if wider := self._wider(ready):
+                if changes:
+                    # They must land before the schema changes. The messages stay for the next read.
+                    is_full = True
+                    break
+                for dataset in wider:
+                    self._readers.catalog.learn(dataset)
+                refresh()
+                self._readers.revise()
+            taken = [each for reader, messages in ready.items() for each in self._take(reader, messages)]
+            changes += taken
+            self._changes_size += sum(map(_size_of, taken))
+            times = [messages[-1].time for messages in ready.values() if messages] or times
+            has_watermark = self._watermarks.advance({at: each.offset for at, each in self._readers.buffers().items()})
+            # Or these messages would stay in memory beside the next round's.
+            del ready
+            if not is_full or not taken or has_watermark or self._changes_size >= BATCH_BYTES // 2 or done():
+                break
+        self._changes_size = 0
+        notes, self._readers.notes = self._readers.notes, []
+        return LogBatch(
+            changes,
+            position=self._watermarks.reached,
+            has_watermark=has_watermark,
+            is_full=is_full and bool(changes),
+            time=min(times, default=None),
+            resume_token=self._readers.token.model_dump_json(exclude_defaults=True),
+            notes=notes,
+        )
+
+    def _fill(self, done: Callable[[], bool]) -> bool:
+        """Receive messages, and say whether it was their size that ended it."""
         self._readers.revise()
         if sum(buffer.size for buffer in self._buffers.values()) >= _MOST_HELD:
             shed(self._buffers.values(), _MOST_HELD // 2)
@@ -116,23 +156,7 @@ class KafkaStream(Stream, ReplayingStream):
             pass
         is_full, self._size = self._size >= BATCH_BYTES, 0
         self._note_positions()
-        ready = self._ready()
-        if self._learn(ready):
-            refresh()
-            self._readers.revise()
-        changes = [each for reader, messages in ready.items() for each in self._take(reader, messages)]
-        has_watermark = self._watermarks.advance({at: buffer.offset for at, buffer in self._readers.buffers().items()})
-        notes, self._readers.notes = self._readers.notes, []
-        times = [messages[-1].time for messages in ready.values() if messages]
-        return LogBatch(
-            changes,
-            position=self._watermarks.reached,
-            has_watermark=has_watermark,
-            is_full=is_full and bool(changes),
-            time=min(times, default=None),
-            resume_token=self._readers.token.model_dump_json(exclude_defaults=True),
-            notes=notes,
-        )
+        return is_full
 
     def _ask_ends(self) -> Offsets:
         self._readers.revise()
@@ -168,13 +192,14 @@ class KafkaStream(Stream, ReplayingStream):
             # The consumer may have been closed, and so needs its partitions again.
             self._buffers = {}
             return False
-        now, parse, is_same = time.time_ns(), self._parser.parse, True
+        now, is_same = time.time_ns(), True
         for partition, records in polled.items():
             if partition.topic not in self._readers.active:
                 continue
             buffer = self._buffers[partition]
+            sent_bytes = sum(len(each.value or b" ") for each in records)
             try:
-                messages = [parse(each, now // 1000) for each in records]
+                messages = self._parser.parse_all(records, now // 1000)
             except LakehouseError as error:
                 # The registry has failed, which other topics may not need.
                 self._readers.stop([partition.topic], error)
@@ -186,7 +211,7 @@ class KafkaStream(Stream, ReplayingStream):
             width = len(self._readers.active[partition.topic].schema_version.wanted.columns)
             self._size += buffer.size + len(messages) * width * CELL_BYTES
             self._received += len(records)
-            self._received_bytes += sum(max(1, each.serialized_value_size) for each in records)
+            self._received_bytes += sent_bytes
         if not polled:
             self._note_positions()
         return is_same
@@ -208,18 +233,18 @@ class KafkaStream(Stream, ReplayingStream):
         self._ends |= ends
         return {each: each.ready(ends, now) if each.size else [] for each in readers}
 
-    def _learn(self, ready: Mapping[TopicReader, Sequence[Message]]) -> bool:
-        has_learnt = False
+    def _wider(self, ready: Mapping[TopicReader, Sequence[Message]]) -> list[Dataset]:
+        """The datasets that must change to have room for their messages."""
+        datasets = []
         for reader, messages in ready.items():
             dataset = reader.schema_version.dataset
             is_chosen = reader.schema_version.wanted.key != dataset.layout.key
             if (wider := learnt(dataset, messages, is_key_chosen=is_chosen)) is not dataset:
-                self._readers.catalog.learn(wider)
-                has_learnt = True
+                datasets.append(wider)
             elif not dataset.layout.columns and any(each.reason == NO_REGISTRY for each in messages):
                 cause = f"The messages of {dataset.name} are in a schema registry's format."
                 self._readers.stop([dataset.name], LakehouseError(cause, "Add registry=URL to the connection's URL."))
-        return has_learnt
+        return datasets
 
     def _take(self, reader: TopicReader, messages: Sequence[Message]) -> list[Changes]:
         if self._readers.active.get(reader.topic) is not reader:
@@ -235,3 +260,9 @@ class KafkaStream(Stream, ReplayingStream):
             with_bytes = not reader.schema_version.withholds
             changes.append(rejections(version, rejected, position, reader.progress.era, with_bytes=with_bytes))
         return changes
+
+
+def _size_of(changes: Changes) -> int:
+    rows = changes.rows
+    arrays = (rows.values, *rows.identity, *rows.originals.values(), changes.operations)
+    return int(sum(each.get_total_buffer_size() for each in arrays) + changes.positions.nbytes + changes.times.nbytes)

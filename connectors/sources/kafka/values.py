@@ -3,10 +3,10 @@
 The work for each value is done inside msgspec and Arrow.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import chain
-from operator import methodcaller
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,6 +24,9 @@ from connectors.types.schema import decimal_digits, element_of
 from connectors.types.to_text import instant_text, respelt, to_text, with_point
 
 _BASE64 = r'^"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"$'
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_INSTANT = _DATE + r"[ T]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?"
+_ORDINARY = {"int": "-?[0-9]+", "long": "-?[0-9]+", "date": _DATE, "timestamp": _INSTANT, "timestamptz": _INSTANT + "Z"}
 _WIDEST = 15
 """Bytes of an integer that surely has no more than 38 digits."""
 # What Debezium makes of PostgreSQL's two infinities, by the digits of a second's fraction.
@@ -45,6 +48,9 @@ _PLACEHOLDERS = (
     msgspec.json.encode({_PLACEHOLDER: _PLACEHOLDER}).decode(),
 )
 _UNAVAILABLE = pa.array([msgspec.json.encode(each).decode() for each in _PLACEHOLDERS])
+_COLUMNS_AT_ONCE = 16
+"""More would take much memory where rows lack most of a wide table's fields."""
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Cells(NamedTuple):
@@ -58,7 +64,23 @@ class Cells(NamedTuple):
 
 def tokens_of(rows: Iterable[Row], name: str) -> pa.Array:
     """The JSON text of one field in each row. NULL for null, and where a row lacks the field."""
-    return _array(list(map(methodcaller("get", name, NULL), rows)))
+    return _array(list(map(dict.get, rows, repeat(name), repeat(NULL))))
+
+
+def token_columns(rows: Sequence[Row], names: Sequence[str]) -> Iterator[pa.Array]:
+    """`tokens_of` each name. Rows are scattered in memory, so it pays to take several fields at each visit."""
+    for start in range(0, len(names), _COLUMNS_AT_ONCE):
+        some = names[start : start + _COLUMNS_AT_ONCE]
+        if len(some) == 1:
+            yield tokens_of(rows, some[0])
+            continue
+        pick, flat = itemgetter(*some), list[Raw]()
+        for row in rows:
+            try:
+                flat += pick(row)
+            except KeyError:
+                flat += map(row.get, some, repeat(NULL))
+        yield from _dealt(flat, len(some))
 
 
 def unavailable(tokens: pa.Array) -> Mask:
@@ -91,8 +113,16 @@ def _scalars(tokens: pa.Array, field: FieldType, type_: str) -> Cells:
     if field.spelling != "plain":
         text = pc.coalesce(_spelt(null_where(tokens, ambiguous), field, type_), text)
     is_float = type_ in ("float", "double") and type_ == (element_of(field.type) or field.type)
-    values, inexact = parse_text(null_where(text, ambiguous), type_, trusted=is_float)
+    values, inexact = parse_text(null_where(text, ambiguous), type_, trusted=is_float or _is_ordinary(text, type_))
     return Cells(values, text, ambiguous if inexact is None else ambiguous | inexact)
+
+
+def _is_ordinary(text: pa.Array, type_: str) -> bool:
+    """Whether all of it is in the usual form of its type. One check for that spares the many for other forms."""
+    pattern = _ORDINARY.get(type_)
+    if (digits := decimal_digits(type_)) and digits[0] > digits[1]:
+        pattern = rf"-?[0-9]{{1,{digits[0] - digits[1]}}}" + (rf"(\.[0-9]{{1,{digits[1]}}})?" if digits[1] else "")
+    return pattern is not None and bool(pc.all(pc.match_substring_regex(text, f"^{pattern}$")).as_py())
 
 
 def _presumed(tokens: pa.Array, type_: str) -> tuple[FieldType, Mask]:
@@ -191,9 +221,10 @@ def _unquoted(tokens: pa.Array) -> pa.Array:
     if not pc.any(is_string).as_py():
         return tokens
     text = pc.if_else(is_string, pc.binary_slice(tokens.view(pa.binary()), 1, -1).view(pa.string()), tokens)
-    is_escaped = mask(is_string) & mask(pc.match_substring(tokens, "\\"))
-    if not is_escaped.any():
+    # One pass over all the bytes is far quicker than a search of each value.
+    if ord("\\") not in text_parts(tokens)[1]:
         return text
+    is_escaped = mask(is_string) & mask(pc.match_substring(tokens, "\\"))
     return patch(text, is_escaped, pa.array(_decoded(tokens.filter(is_escaped), str), pa.string()))
 
 
@@ -211,8 +242,21 @@ def _decoded(tokens: pa.Array, type_: Any) -> list[Any]:
 
 
 def _array(values: Sequence[Raw]) -> pa.Array:
-    tokens = binary_from_parts(_offsets(values), b"".join(values)).view(pa.string())
-    return null_where(tokens, mask(pc.equal(tokens, "null")))
+    return next(_dealt(values, 1))
+
+
+def _dealt(values: Sequence[Raw], columns: int) -> Iterator[pa.Array]:
+    """The values, which are row after row, as columns."""
+    lines = _encode_lines(values)
+    ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+    if len(ends) != len(values):
+        # An array or an object is spread over several lines.
+        ends = _offsets(values)[1:] + np.arange(len(values))
+    # Every second element is a line break.
+    parts = binary_from_parts(np.append(0, np.column_stack([ends, ends + 1])), lines).view(pa.string())
+    for column in range(columns):
+        tokens = parts.take(np.arange(2 * column, len(parts), 2 * columns))
+        yield null_where(tokens, mask(pc.equal(tokens, "null")))
 
 
 def _offsets(values: Sequence[Any]) -> Vector:

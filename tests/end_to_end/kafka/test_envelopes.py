@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.topics import envelope, key_of
+from tests.support.topics import encoded, envelope, key_of
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
 
@@ -190,3 +190,16 @@ def test_partitions_keep_their_order_when_more_messages_wait_than_memory_holds(p
     pipeline.sync()
     assert pipeline.rows("t", "id") == [(id_,) for id_ in range(151, 200)]
     assert [id_ for operation, id_, _ in pipeline.changes() if operation == "I"] == list(range(200))
+
+
+def test_a_backlog_keeps_its_order_its_new_column_and_the_bytes_of_its_reject(pipeline, db, monkeypatch):
+    monkeypatch.setattr("connectors.sources.kafka.stream.BATCH_BYTES", 40_000)
+    wider, bad = {"id": "int32", "v": "string", "w": "int32"}, encoded(envelope("c", {"id": None, "v": "a"}))
+    for id_ in range(120):
+        db.change("t", "c", *(({"id": id_, "v": "a"},) if id_ < 70 else ({"id": id_, "v": "a", "w": id_}, wider)))
+        if id_ == 3:
+            db.send("t", bad, key_of(None))
+    pipeline.sync()
+    assert pipeline.rows("t", "id", "w") == [(id_, id_ if id_ >= 70 else None) for id_ in range(120)]
+    assert [id_ for _, id_, *_ in pipeline.changes()] == list(range(120))
+    assert pipeline.rows("lakehouse_rejects", "value") == [(bad,)]
