@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from connectors.sources.bounds import Region
 from connectors.stored import StoredModel, stored_as
+from connectors.types.batch import CascadeEffect
 
 
 class ForeignKey(BaseModel, frozen=True):
@@ -41,6 +42,10 @@ class OnwardCascade(BaseModel, frozen=True):
     """The names, in lower case, of that dataset's columns in which its rows have the deleted row's values."""
     parent_ids: tuple[str, ...] = ()
     """The ids of the columns that have those values here."""
+    is_exact: bool = False
+    """Whether the source takes two of the values for equal only if they are the same."""
+    effect: CascadeEffect | None = None
+    """What is sure to happen to all the rows that have them."""
 
 
 class UnloggedChangeFacts(StoredModel, frozen=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from connectors.types.schema import Schema
 
@@ -17,6 +17,8 @@ Position = int
 """A place in a source's log. Only its order means anything outside the source."""
 
 INSERT, UPDATE, DELETE, TRUNCATE = "I", "U", "D", "T"
+CascadeEffect = Literal["delete", "null"]
+"""What the delete of a parent does to the rows that refer to it."""
 UNKNOWN = ""
 """In place of a formula: only a read of the row can give the value."""
 
@@ -69,8 +71,14 @@ class CascadeCheck:
     values: pa.Table
     position: Position
     """Where the last such change committed."""
-    set_at: Vector | None = None
-    """If the rows were given other values, and not deleted: where that committed, for each row of `values`."""
+    positions: Vector | None = None
+    """Where each row of `values` committed."""
+    sets: bool = False
+    """Whether the rows were given other values, and not deleted."""
+    times: Vector | None = None
+    """When each committed. Only for deletes, whose values are equal at the source just if they are equal here."""
+    effect: CascadeEffect | None = None
+    """With `times`: what certainly happened to every row that had the values then."""
     keys: Sequence[pa.Array] = ()
     """In place of values: the rows that it may have reached, as `Rows.identity` gives them."""
     is_optional: bool = False

@@ -2,9 +2,10 @@
 
 import pyarrow as pa
 
+from connectors.types.arrays import arrow_type
 from connectors.types.batch import CascadeCheck
 from connectors.types.from_text import parse_text
-from tasks.header_columns import KEY, POSITION
+from tasks.header_columns import FROM, KEY, POSITION
 from tasks.landing.datasets import Datasets
 from tasks.landing.files import write_changes
 from tasks.landing.privacy import can_check, has_clear_key, landed_schema, protect_cascade_check, with_rules
@@ -23,12 +24,24 @@ def land_check(datasets: Datasets, check: CascadeCheck) -> None:
     elif check.keys or (values := protect_cascade_check(check, dataset.selected, datasets.keyring)) is None:
         if not check.is_optional:
             dataset.request_load(_PROTECTED, check.position)
-    elif check.set_at is None:
-        _land(datasets, dataset, values.rename_columns(ids), check.position)
-        dataset.allow_for_unseen_deletes(check.position)
     else:
-        values = values.rename_columns(ids).append_column(POSITION, pa.array(check.set_at, pa.int64()))
-        _land(datasets, dataset, values, check.position, sets=tuple(ids))
+        _land_values(datasets, dataset, values.rename_columns(ids), check)
+
+
+def _land_values(datasets: Datasets, dataset: TrackedDataset, values: pa.Table, check: CascadeCheck) -> None:
+    is_protected = any(each.protection for each in with_rules(check.schema, dataset.selected).columns)
+    is_timed, sets = check.times is not None and not is_protected, (*values.column_names,) if check.sets else ()
+    effect = check.effect if is_timed else None
+    if is_timed or sets:
+        values = values.append_column(POSITION, pa.array(check.positions, pa.int64()))
+    if is_timed:
+        values = values.append_column(FROM, pa.array(check.times, arrow_type("timestamptz")))
+    _land(datasets, dataset, values, check.position, sets=sets, is_timed=is_timed, effect=effect)
+    if not sets:
+        dataset.allow_for_unseen_deletes(check.position)
+    for peer in dataset.dependants() if effect == "delete" else ():
+        if not (peer.state.gone or peer.state.leaving):
+            datasets.builder.expect_relay(peer.name)
 
 
 def land_relayed(datasets: Datasets, request: ReloadRequest) -> None:
@@ -47,7 +60,7 @@ def land_relayed(datasets: Datasets, request: ReloadRequest) -> None:
         return
     texts = zip(relayed.texts, relayed.columns, strict=True)
     values = pa.table([parse_text(pa.array(some, pa.string()), each.type).values for some, each in texts], names=ids)
-    _land(datasets, dataset, values, position, stale_since=request.stale_since)
+    _land(datasets, dataset, values, position, stale_since=request.stale_since, handover=request.handover)
     dataset.allow_for_unseen_deletes(position)
 
 

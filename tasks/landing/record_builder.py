@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec
 from connectors.errors import FatalError, TransientError
 from connectors.logs import logger
 from connectors.sources.dataset_facts import OnwardCascade
-from tasks.landing_zone.dataset_state import DatasetState
+from tasks.landing_zone.dataset_state import DatasetState, Phase
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.packs import PackWriter
 from tasks.landing_zone.records import START, Entry, Event, Record, Step, ends_a_load
@@ -37,6 +37,7 @@ class RecordBuilder:
         self._has_written = False
         self._changed: set[str] = set()
         self._entries: dict[str, list[Entry]] = defaultdict(list)
+        self._relayed: set[str] = set()
         self._events: list[Event] = []
 
     @property
@@ -80,6 +81,11 @@ class RecordBuilder:
         """With no entries, the dataset still gets a step, which can end a hold."""
         self._entries[dataset].extend(entries)
 
+    def expect_relay(self, dataset: str) -> None:
+        """Give it a step, in which storage can repeat a cascade that comes down to it through another dataset."""
+        self._relayed.add(dataset)
+        self.add(dataset)
+
     def note(self, dataset: str | None, text: str) -> None:
         self._events.append(Event(time=now(), dataset=dataset, text=text))
 
@@ -114,6 +120,7 @@ class RecordBuilder:
             logger.info(event.text, **({"dataset": event.dataset} if event.dataset else {}))
         self._changed.clear()
         self._entries.clear()
+        self._relayed.clear()
         self._events.clear()
 
     def _has_only_read(self, dataset: str, state: DatasetState) -> bool:
@@ -122,6 +129,7 @@ class RecordBuilder:
 
     def _step(self, dataset: str, entries: list[Entry]) -> Step:
         state = self._states[dataset]
+        is_unchanged = dataset not in self._changed and self.lineage == self.log.state.lineage
         return Step(
             epoch=state.epoch,
             previous=self.log.state.heads.get(dataset, START)[1],
@@ -129,6 +137,8 @@ class RecordBuilder:
             outdated=state.load_request is not None,
             entries=tuple(entries),
             cascades_to=self._cascades_from(state),
+            steady=is_unchanged and state.phase is Phase.STEADY and len(state.schema_versions) == 1,
+            relayed=dataset in self._relayed,
         )
 
     def _cascades_from(self, state: DatasetState) -> tuple[OnwardCascade, ...]:

@@ -29,11 +29,12 @@ _EPOCH, _NUMBER, _HELD, _LOG = range(4)
 
 @dataclass(frozen=True)
 class RecordedStep:
-    """One dataset's step, with the number and `read_to` of the record that has it."""
+    """One dataset's step, with the number, `read_to` and `lineage` of the record that has it."""
 
     number: int
     step: Step
     read_to: int | None
+    lineage: str | None = None
 
     @property
     def place(self) -> ApplyPosition:
@@ -66,6 +67,9 @@ class Backlog:
     @property
     def is_empty(self) -> bool:
         return len(self._steps) == 0
+
+    def ends_at(self, place: ApplyPosition) -> bool:
+        return not self.is_empty and (self._steps[-1, _EPOCH], self._steps[-1, _NUMBER]) == place
 
     @property
     def has_group(self) -> bool:
@@ -120,7 +124,7 @@ def recorded_step(record: Record, dataset: str) -> RecordedStep:
     """Its entries share their schemas with other steps', since a long load keeps many thousands in memory."""
     step = record.steps[dataset]
     entries = tuple(each.model_copy(update={"columns": _shared(each.columns)}) for each in step.entries)
-    return RecordedStep(record.number, step.model_copy(update={"entries": entries}), record.read_to)
+    return RecordedStep(record.number, step.model_copy(update={"entries": entries}), record.read_to, record.lineage)
 
 
 @lru_cache(256)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from connectors.sources.bounds import Region
 from connectors.sources.dataset_facts import OnwardCascade
 from connectors.stored import stored_as
+from connectors.types.batch import CascadeEffect
 from connectors.types.schema import Column, Schema
 from tasks.documents import FORMAT, Document
 from tasks.landing_zone.dataset_state import DatasetState, ReadProgress
@@ -62,6 +63,12 @@ class Cascaded(BaseModel, frozen=True):
     """The file's columns, if the rows were given other values. Its hdr__position then says where."""
     stale_since: int | None = None
     """For one that was relayed: from when the history may lack it."""
+    handover: str | None = None
+    """As in the request that relayed it."""
+    is_timed: bool = False
+    """Whether its values compare exactly, and each has the hdr__position and hdr__from_timestamp of its delete."""
+    effect: CascadeEffect | None = None
+    """With `is_timed`: what certainly happened to every row that had the values then."""
 
 
 class Truncated(BaseModel, frozen=True):
@@ -205,6 +212,10 @@ class Step(BaseModel, frozen=True):
     """Whether a load was still needed after it, so that taking it proves nothing of how recent the rows are."""
     cascades_to: tuple[OnwardCascade, ...] = ()
     """Where storage must relay the loss of a row that the log did not delete."""
+    steady: bool = False
+    """Whether nothing was outstanding or changed in its record, so that its foreign keys held all through it."""
+    relayed: bool = False
+    """Whether a cascade in its record may be handed over to it."""
 
     @property
     def files(self) -> list[LandedFile]:
@@ -214,7 +225,8 @@ class Step(BaseModel, frozen=True):
     @property
     def may_cascade(self) -> bool:
         """Whether applying it may show that a cascade took some rows, and so must go on to other datasets."""
-        return any(isinstance(each, Cascaded | Loaded | ReadEnded) for each in self.entries if self.cascades_to)
+        kinds = (isinstance(each, Cascaded | Loaded | ReadEnded) for each in self.entries)
+        return bool(self.cascades_to) and (self.relayed or any(kinds))
 
     @property
     def load(self) -> Loaded | None:
@@ -324,6 +336,13 @@ class ReloadRequest(Document, frozen=True):
     """Whether a person asked for it, and not storage on finding that the lake may be wrong."""
     cascade: RelayedCascade | None = None
     """It is answered by a cascade check, or by a reload if the dataset's columns cannot be compared with these."""
+    handover: str | None = None
+    """The id under which storage also gives the cascade straight to the dataset's batch. This is then a fallback."""
+
+    @property
+    def is_unlocated(self) -> bool:
+        """Whether it concerns rows that `keys_being_read` does not give."""
+        return self.trusted or not self.keys
 
     @property
     def is_whole(self) -> bool:

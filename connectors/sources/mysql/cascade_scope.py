@@ -95,9 +95,14 @@ def _check(
         return None
     # A foreign key with a NULL in it refers to nothing.
     refers = np.logical_and.reduce([mask(each.is_valid()) for each in old.values.columns])
-    schema, set_at = Schema(columns=tuple(columns), origin=version.wanted.origin), positions[refers]
-    values = old.values.filter(refers)
-    return CascadeCheck(dataset, schema, values, int(positions.max()), set_at if path.changed else None)
+    schema, values = Schema(columns=tuple(columns), origin=version.wanted.origin), old.values.filter(refers)
+    check = CascadeCheck(dataset, schema, values, int(positions.max()), positions[refers], sets=bool(path.changed))
+    kinds, table = kinds_of(version), version.dataset
+    is_exact = all(kinds[each.name].is_exact and each.type == kinds[each.name].type for each in columns)
+    if path.watched is not None or not is_exact or not images.checks_foreign_keys[rows].all():
+        return check
+    effect = path.certain_effect((table.namespace, table.table), has_generated_columns=bool(table.derived))
+    return replace(check, times=images.times[rows][refers], effect=None if "inert_parent" in table.detail else effect)
 
 
 def _in_layout(version: SchemaVersion, names: Sequence[str]) -> list[Column]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from connectors.sources.mysql.table_map import Name
 from connectors.sources.mysql.tables import MysqlForeignKey
+from connectors.types.batch import CascadeEffect
 
 Names = tuple[str, ...]
 Effect = Literal["delete", "null", "update", "unknown"]
@@ -45,6 +46,17 @@ class CascadePath(NamedTuple):
         parent, columns, child, _, to_deletes, to_updates, _ = fields
         events = [watched for watched, reaches in ((None, to_deletes), (_lower(columns), to_updates)) if reaches]
         return [cls(parent, child, watched, "unknown") for watched in events]
+
+    def certain_effect(self, table: Name, *, has_generated_columns: bool) -> CascadeEffect | None:
+        """What a delete does to every row of the path's table that has the parent's values, if nothing else decides.
+
+        Further down a chain it depends on the rows in between, which may be missing.
+        """
+        if self.watched is not None or self.relay or self.child != table:
+            return None
+        if self.effect == "null" and self.changed == self.columns and not has_generated_columns:
+            return "null"
+        return "delete" if self.effect == "delete" else None
 
     def stored(self) -> list[object]:
         return [list(each) if isinstance(each, tuple) else each for each in self]

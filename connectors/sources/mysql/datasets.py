@@ -57,6 +57,8 @@ def describe(
     above = [name for each in paths for name in (each.parent, each.child)]
     hidden = [name for name in (table.name, *above) if name not in tables or tables[name].cascading_keys is None]
     versioned = [name for name in above if name in tables and tables[name].type == "SYSTEM VERSIONED"]
+    # With foreign_key_checks off, a foreign key can be made to refer to a table that InnoDB cannot cascade from.
+    is_inert = any(name in tables and (tables[name].engine != "InnoDB" or tables[name].partitions) for name in above)
     is_logged = table.engine in LOGGED_ENGINES
     faults = {
         "a view has no change log": table.type == "VIEW",
@@ -92,7 +94,7 @@ def describe(
         fingerprint_reasons={each.id: redefinition(each.name) for each in columns},
         relatives=(identity.origin,),
         dependants=tuple(sorted(qualified_name(*name) for name in cascades.dependants.get(table.name, ()))),
-        cascades_to=tuple(_onward(table, identity, name, path) for name, path in cascades.onward.get(table.name, ())),
+        cascades_to=tuple(_onward(table, identity, tables[name], p) for name, p in cascades.onward.get(table.name, ())),
         # An expression that is not ASCII may come in any encoding, so its names cannot be trusted.
         derived={c.name: c.expression if c.expression.isascii() else "" for c in table.columns if c.expression},
         detail={
@@ -105,6 +107,7 @@ def describe(
             "engine": table.engine,
             "index": key.name.lower() if key else None,
             "cascades": [each.stored() for each in paths],
+            **({"inert_parent": True} if is_inert else {}),
             **({"recomputes": True} if any(each.name not in computed for each in by_session) else {}),
             **({"computed": computed} if computed else {}),
             **({"partitions": digest_of(table.partitions)} if table.partitions else {}),
@@ -125,13 +128,21 @@ def _kind(column: MysqlColumn, key: Collection[str]) -> Kind:
     return kind._replace(ambiguous=ambiguous_bits(column.data_type, column.column_type)) if column.name in key else kind
 
 
-def _onward(table: MysqlTable, identity: Identity, child: Name, path: CascadePath) -> OnwardCascade:
+def _onward(table: MysqlTable, identity: Identity, child: MysqlTable, path: CascadePath) -> OnwardCascade:
     # A foreign key compares these by their numbers, and the lake has their labels.
     comparable = {each.name.lower() for each in table.columns if each.data_type not in ("enum", "set")}
     if not comparable >= {*path.parent_columns}:
-        return OnwardCascade(dataset=qualified_name(*child))
+        return OnwardCascade(dataset=qualified_name(*child.name))
     ids = tuple(identity.ids[name] for name in path.parent_columns)
-    return OnwardCascade(dataset=qualified_name(*child), columns=path.columns, parent_ids=ids)
+    columns = [each for each in table.columns if each.name.lower() in path.parent_columns]
+    columns += [each for each in child.columns if each.name.lower() in path.columns]
+    return OnwardCascade(
+        dataset=qualified_name(*child.name),
+        columns=path.columns,
+        parent_ids=ids,
+        is_exact=all(_kind(each, ()).is_exact for each in columns),
+        effect=path.certain_effect(child.name, has_generated_columns=any(each.expression for each in child.columns)),
+    )
 
 
 def _foreign_key(key: MysqlForeignKey) -> ForeignKey:

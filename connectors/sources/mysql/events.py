@@ -30,6 +30,7 @@ ROWS = {
 }
 _HEADER = struct.Struct("<IBIIIH")
 _ZSTD = 0
+_NO_FOREIGN_KEY_CHECKS = 0x02
 _STATUS_SIZES = {0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 128: 3}
 _SQL_MODE, _CHARSET, _TIME_ZONE, _CATALOG, _DATABASES, _MICROSECONDS, _MARIA_MICROSECONDS = 1, 4, 5, 6, 12, 13, 128
 _TOO_MANY_DATABASES = 254
@@ -119,6 +120,11 @@ def row_parts(type_: int, body: bytes) -> tuple[int, tuple[bytes, bytes], bytes]
     before = cursor.take(size)
     after = cursor.take(size) if operation == UPDATE else before
     return operation, (before, after), _inflated(cursor) if is_compressed else body[cursor.at :]
+
+
+def checks_foreign_keys(body: bytes) -> bool:
+    """Of a row event: whether its session had foreign_key_checks on. If not, nothing cascaded."""
+    return not body[6] & _NO_FOREIGN_KEY_CHECKS
 
 
 def parse_query(type_: int, body: bytes, seconds: int = 0) -> Query:

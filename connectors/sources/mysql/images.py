@@ -32,6 +32,7 @@ class RowEvent(NamedTuple):
     images: bytes
     position: int
     time: int
+    checks_foreign_keys: bool
 
 
 class _Column(NamedTuple):
@@ -49,7 +50,7 @@ class Images:
     def __init__(self, table: TableMap, events: Sequence[RowEvent], charsets: Charsets) -> None:
         self.table = table
         self.charsets = charsets
-        _, operations, _, images, positions, times = zip(*events, strict=True)
+        _, operations, _, images, positions, times, checks = zip(*events, strict=True)
         self._buffer = Buffer(list(images))
         bitmaps = [np.unpackbits(np.frombuffer(each, np.uint8), bitorder="little") for each in events[0].columns]
         if len(bitmaps[0]) != -(-len(table.encodings) // 8) * 8:
@@ -65,6 +66,7 @@ class Images:
         self.operations: Vector = np.array(operations, np.uint8)[event]
         self.positions: Vector = np.array(positions, np.int64)[event]
         self.times: Vector = np.array(times, np.int64)[event]
+        self.checks_foreign_keys: Mask = np.array(checks, np.bool_)[event]
         counts = np.bincount(event, minlength=len(events))
         if np.any(counts[np.array(operations) == UPDATE] % 2):
             raise DamagedError("an update has no row after it")

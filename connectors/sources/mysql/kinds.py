@@ -38,6 +38,11 @@ class Kind(NamedTuple):
         return Kind("binary", self.size) if self.form in _AS_BYTES else self._replace(ambiguous=0)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether two values are equal only if they are the same, and its Iceberg type holds them all."""
+        return self.form in ("int", "binary", "bytes", "uuid")
+
+    @property
     def type(self) -> str:
         """The Iceberg type that holds it."""
         if self.form == "int":

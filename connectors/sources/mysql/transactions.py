@@ -218,7 +218,9 @@ class Transactions:
             self._hold(Unknown(table, "the binlog has only part of a JSON value", open_.position, open_.time), 0)
         elif is_wanted:
             operation, columns, images = events.row_parts(type_, body)
-            event = RowEvent(content, operation, columns, images, open_.position, open_.time)
+            event = RowEvent(
+                content, operation, columns, images, open_.position, open_.time, events.checks_foreign_keys(body)
+            )
             self._hold(event, len(images) + _nulls_in(images, len(columns[0])) * CELL_BYTES)
         elif self.merge_parts and body[:6] not in open_.written:
             open_.written.add(body[:6])

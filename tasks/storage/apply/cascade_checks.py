@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from connectors.iceberg import parquet
 from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.types.arrays import mask, whole
-from tasks.header_columns import KEY, POSITION, lake_names
+from tasks.header_columns import FROM, KEY, POSITION, lake_names
+from tasks.landing_zone.landed_files import open_landed
 from tasks.landing_zone.records import Cascaded
 from tasks.storage.apply.value_matching import ValueMatcher
 from tasks.storage.target.former_rows import FormerRows
@@ -27,8 +28,7 @@ def reached_keys(
     held: dict[tuple[str, ...], list[pa.Table]] = defaultdict(list)
     for at, check in enumerate(checks, 1):
         try:
-            with parquet.open_file(landing.open(check.file.key)) as file:
-                values = file.read()
+            values = _read(check, landing)
         except MissingObjectError:
             return None
         if KEY in values.column_names:
@@ -36,15 +36,15 @@ def reached_keys(
                 return None
             found.add(whole(values[KEY]))
         else:
-            ids = [each for each in values.column_names if each != POSITION]
+            ids = _ids(values)
             if (names := _names(check, ids, current)) is None:
                 return None
-            for keys in _changed_since(values, ids, former) if former and check.sets else ():
+            for keys in _changed_since(values.select([*ids, POSITION]), ids, former) if former and check.sets else ():
                 found.add(keys)
             held[names].append(values.select(ids).rename_columns(names))
             size += values.nbytes
         if size >= parquet.BATCH_BYTES or at == len(checks):
-            for keys in (keys for alike in held.values() for keys in _keys_with(pa.concat_tables(alike), current)):
+            for keys in (keys for alike in held.values() for keys in keys_with(pa.concat_tables(alike), current)):
                 found.add(keys)
                 if found.are_too_many:
                     return found
@@ -52,6 +52,23 @@ def reached_keys(
             size = 0
     # In format 1, nothing gave the new key of a row whose key a cascade changed, and nothing relayed a delete.
     return None if found and not all(check.by_key for check in checks) else found
+
+
+def named_values(check: Cascaded, landing: ObjectStore, current: TargetTable) -> pa.Table | None:
+    """Its file, with the table's names for the columns. None if it has keys, or the table lacks those columns."""
+    values = _read(check, landing)
+    ids = _ids(values)
+    names = None if KEY in ids else _names(check, ids, current)
+    return None if names is None else values.rename_columns(dict(zip(ids, names, strict=True)))
+
+
+def _read(check: Cascaded, landing: ObjectStore) -> pa.Table:
+    with parquet.open_file(open_landed(landing, check.file)) as file:
+        return file.read()
+
+
+def _ids(values: pa.Table) -> list[str]:
+    return [each for each in values.column_names if each not in (POSITION, FROM)]
 
 
 def _names(check: Cascaded, ids: Sequence[str], current: TargetTable) -> tuple[str, ...] | None:
@@ -80,7 +97,7 @@ def _changed_since(values: pa.Table, ids: list[str], former: FormerRows) -> Iter
         yield whole(joined[KEY]).filter(mask(pc.greater(joined[POSITION], joined[_SET_AT])))
 
 
-def _keys_with(values: pa.Table, current: TargetTable) -> Iterator[pa.Array]:
+def keys_with(values: pa.Table, current: TargetTable) -> Iterator[pa.Array]:
     pending, matcher = current.pending, ValueMatcher(values)
     fields = pending.named(values.column_names)
     may_match = matcher.bounds_test(fields)

@@ -39,12 +39,13 @@ from tasks.onboarding.onboarding import Task
 from tasks.onboarding.reports import read_report
 from tasks.selection.columns import column_meant
 from tasks.selection.selection import METHODS, SelectedDataset
+from tasks.storage.apply.batch_cascades import BatchCascades, batch_cascades
 from tasks.storage.apply.deferred_read import DeferredRead, read_to_defer
 from tasks.storage.apply.plan import BatchPlan, BatchTotals, TableState, plan_batch
 from tasks.storage.apply.read_end import ReadEnding
-from tasks.storage.apply.read_requests import ReadRequests
+from tasks.storage.apply.read_requests import Asked, ReadRequests
 from tasks.storage.apply.read_window import Window
-from tasks.storage.apply.relays import watcher
+from tasks.storage.apply.relays import NO_RELAYS, Relays, watcher
 from tasks.storage.apply.write import write_operation
 from tasks.storage.target.lost_keys import AwaitedKeys
 from tasks.storage.target.opening import open_pair
@@ -144,19 +145,19 @@ class DatasetApplier:
         """Whether its tables are all that those steps make of them."""
         return self.has_all and not self.has_gap and (self._deferred is None or self._deferred.read.is_precaution)
 
-    def take_asked(self) -> frozenset[str]:
-        """The datasets of which it has asked for a read since the last call."""
-        asked, self._requests.asked = frozenset(self._requests.asked), set()
+    def take_asked(self) -> Asked:
+        """Since the last call."""
+        asked, self._requests.asked = self._requests.asked, Asked()
         return asked
 
-    def advance(self, heads: Mapping[RecordLog, ApplyPosition]) -> bool:
+    def advance(self, heads: Mapping[RecordLog, ApplyPosition], relays: Relays = NO_RELAYS) -> bool:
         """Apply one batch. True if there may be more to apply at once."""
         groups = self._take_in(heads)
         if self._deferred:
             return self._advance_beside(self._deferred)
         # A reload that is to be put off begins a batch of its own.
         plan = self._plan(itertools.takewhile(lambda each: not self._read_to_defer(each), groups))
-        self._apply(plan)
+        self._apply(plan, relays if self._backlog.ends_at(plan.through) else NO_RELAYS)
         self._erase_past()
         if plan.hold:
             raise plan.hold
@@ -255,15 +256,25 @@ class DatasetApplier:
         self._requests.has_asked_for_reload &= plan.through == START
         return plan
 
-    def _apply(self, plan: BatchPlan, *, is_ahead: bool = False) -> None:
-        self._finish(plan, self._write(plan), is_ahead=is_ahead)
+    def _apply(self, plan: BatchPlan, relays: Relays = NO_RELAYS, *, is_ahead: bool = False) -> None:
+        writer = self._writer()
+        writer.former_rows = watcher(plan)
+        cascades = batch_cascades(plan, writer, self._zone.store, relays, self.passed)
+        if cascades:
+            cascades.work_out(partial(keys_being_read, self._zone, self.selected.name, self.passed))
+        self._write(plan, writer, cascades)
+        self._finish(plan, writer, cascades, is_ahead=is_ahead)
+        if cascades:
+            self._requests.take_relays(relays)
 
-    def _finish(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool = False) -> None:
+    def _finish(
+        self, plan: BatchPlan, writer: PairWriter, cascades: BatchCascades | None = None, *, is_ahead: bool = False
+    ) -> None:
         # Before the commit: after it, a crash would lose the reason for the reload.
         self._requests.for_losses(writer, self.passed)
         if self.has_gap and not (self._requests.has_asked_for_reload or plan.hold or self._backlog.is_held):
             self._requests.reload("its tables or landing files were rolled back or lost", "accept")
-        self._requests.for_cascades(plan, writer, self.passed, self._reported_time)
+        self._requests.for_cascades(plan, writer, cascades, self.passed, self._reported_time)
         self._commit(plan, writer, is_ahead=is_ahead)
 
     @contextmanager
@@ -286,17 +297,17 @@ class DatasetApplier:
         )
         return PairWriter(self.tables, feed)
 
-    def _write(self, plan: BatchPlan) -> PairWriter:
+    def _write(self, plan: BatchPlan, writer: PairWriter, cascades: BatchCascades | None) -> None:
         """Add the batch's files to the tables' pending commits. No reader sees them yet."""
-        writer, name, keyring = self._writer(), self.selected.name, self._task.onboarding.keyring
-        writer.former_rows = watcher(plan)
+        name, keyring = self.selected.name, self._task.onboarding.keyring
         # A read is compared by the places of rows, which a rewrite would move.
         only_changes = all(isinstance(each.actions[0].entry, Changed) for each in plan.operations)
         writer.may_rewrite = self._spares_files and only_changes and not self._deferred
         for operation in plan.operations:
             with self._noting_a_gap(operation.through):
-                plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring)
-        return writer
+                plan.cascade_checks += write_operation(operation, writer, self._logs["cdc"], name, keyring, cascades)
+        if cascades:
+            cascades.write_rest()
 
     def _commit(self, plan: BatchPlan, writer: PairWriter, *, is_ahead: bool) -> None:
         if plan.through == START:

@@ -89,6 +89,12 @@ class BatchPlan:
     cascade_checks: list[Cascaded] = field(default_factory=list)
     """Those that no whole load follows."""
     cascades_to: set[OnwardCascade] = field(default_factory=set)
+    cascade_records: list[int] = field(default_factory=list)
+    """Those with a step that `may_cascade`."""
+    is_steady: bool = True
+    """Whether all its steps are."""
+    lineages: set[str | None] = field(default_factory=set)
+    """Of its records. Positions can be compared only within one."""
     hold: SuspendedError | None = None
     """Why the next step must wait for a person."""
 
@@ -142,6 +148,9 @@ def plan_batch(
             plan.add(planned, position)
             gathered = []
         plan.cascades_to.update(onward for each in group for onward in each.step.cascades_to)
+        plan.cascade_records += (each.number for each in group if each.step.may_cascade)
+        plan.is_steady &= all(each.step.steady for each in group) and not plan.tables.has_gap
+        plan.lineages.update(each.lineage for each in group)
         plan.through, plan.totals = position, plan.totals.with_steps(group)
         plan.tables = replace(plan.tables, has_gap=False)
         count += 1

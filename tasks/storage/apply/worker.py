@@ -14,6 +14,8 @@ from tasks.onboarding.onboarding import Task
 from tasks.selection.selection import METHODS, SelectedDataset
 from tasks.storage.apply.dataset import DatasetApplier
 from tasks.storage.apply.plan import BatchTotals
+from tasks.storage.apply.read_requests import Asked
+from tasks.storage.apply.relays import NO_RELAYS, Relays
 from tasks.storage.schema.holds import SuspendedError
 from tasks.tables.target_table import Progress
 
@@ -48,7 +50,7 @@ class BatchResult:
     is_suspended: bool
     has_all: bool
     is_exact: bool
-    asked: frozenset[str]
+    asked: Asked
     """These three are as `DatasetApplier` has them."""
     versions: Versions
     may_need_maintenance: bool = True
@@ -65,11 +67,13 @@ class ApplyWorker:
         self._open: LRUCache[str, tuple[int, DatasetApplier]] = LRUCache(_KEPT_OPEN)
         self._lock = threading.Lock()
 
-    def advance(self, handle: DatasetHandle, heads: Heads, forget_requests: Sequence[str]) -> BatchResult:
+    def advance(
+        self, handle: DatasetHandle, heads: Heads, forget_requests: Sequence[str], relays: Relays = NO_RELAYS
+    ) -> BatchResult:
         applier, has_more, fault = self._dataset(handle), False, None
         try:
             applier.forget(forget_requests)
-            has_more = applier.advance(dict(zip(self._logs, heads, strict=True)))
+            has_more = applier.advance(dict(zip(self._logs, heads, strict=True)), relays)
         except Exception as error:
             fault = error
         return BatchResult(

@@ -6,6 +6,7 @@ from pathlib import Path
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import Altered, Cascaded, Changed, Loaded, ReadEnded, Truncated
 from tasks.privacy.keys import Keyring
+from tasks.storage.apply.batch_cascades import BatchCascades
 from tasks.storage.apply.change_files import read_changes
 from tasks.storage.apply.plan import Operation, is_irreplaceable
 from tasks.storage.apply.read_end import ReadEnding
@@ -16,7 +17,12 @@ from tasks.storage.target.writer import PairWriter
 
 
 def write_operation(
-    operation: Operation, writer: PairWriter, log: RecordLog, dataset: str, keyring: Keyring
+    operation: Operation,
+    writer: PairWriter,
+    log: RecordLog,
+    dataset: str,
+    keyring: Keyring,
+    cascades: BatchCascades | None,
 ) -> list[Cascaded]:
     """`log` is CDC's. Returns the cascades to check again, since a read may have brought rows from before them."""
     layout, first, landing = operation.layout, operation.actions[0].entry, log.store
@@ -27,6 +33,7 @@ def write_operation(
         writer.convert(layout, operation.conversions)
     if isinstance(first, Changed):
         changes = read_changes(landing, operation.actions)
+        changes = cascades.among(changes) if cascades else changes
         writer.change(layout, changes, is_irreplaceable=is_irreplaceable(first), is_doubted=first.doubted)
         return []
     if isinstance(first, ReadEnded):

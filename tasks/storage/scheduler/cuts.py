@@ -29,6 +29,8 @@ class Cut:
     """Their latest steps that may lead to a relay."""
     asked: set[str] = field(default_factory=set)
     """The datasets with a request that no record had answered by then."""
+    unlocated: set[str] = field(default_factory=set)
+    """Those of them with one that `is_unlocated`."""
     waiting: dict[str, TableVersion] = field(default_factory=dict)
     """Those that have all their steps, but are not in the point while a relay may still come."""
 

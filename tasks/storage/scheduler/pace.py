@@ -12,10 +12,12 @@ from tasks.onboarding.onboarding import Task
 from tasks.runtime.control import Goal
 from tasks.runtime.executors.lanes import Lane
 from tasks.selection.selection import METHODS, Selection
+from tasks.storage.apply.relays import NO_RELAYS, Relays
 from tasks.storage.apply.worker import BatchResult, Heads, Versions
 from tasks.storage.scheduler.budget import CommitBudget, interval_for
 from tasks.storage.scheduler.chains import relaying_to
 from tasks.storage.scheduler.cuts import Cut, Rounds
+from tasks.storage.scheduler.handovers import Handovers
 from tasks.storage.scheduler.point_builder import PointBuilder, apart_datasets, unsure_datasets
 
 _PUBLISH_EVERY = 0.5
@@ -33,6 +35,7 @@ class Pace:
         self._budget = CommitBudget(time.monotonic()) if has_budget else None
         stored = read_points(zone) if self._is_cdc else None
         self._points = PointBuilder(stored or Points(), task.onboarding.lake.upkeep.keep_files)
+        self._handovers = Handovers(self._points)
         self._newest = Cut(0, 0, 0, ())
         self._rounds = Rounds(self._newest)
         self._given: dict[str, tuple[Cut, Heads]] = {}
@@ -62,7 +65,7 @@ class Pace:
             known, found = self._requests or {}, self._zone.requests().items()
             followed = self._selection.served_by("cdc") if self._selection else None
             own = ((key, each) for key, each in found if followed is None or each.dataset in followed)
-            self._requests = {key: each for key, each in own if not each.is_precaution}
+            self._requests = self._handovers.still_needed({key: each for key, each in own if not each.is_precaution})
             self._uncut.update(each.dataset for key, each in known.items() if key not in self._requests)
 
     def note_news(self, datasets: Collection[str], selection: Selection) -> None:
@@ -91,6 +94,7 @@ class Pace:
         if self._is_cdc:
             requests = (self._requests or {}).values()
             cut.unsure, cut.asked = unsure_datasets(datasets, state.states, requests), {r.dataset for r in requests}
+            cut.unlocated = {each.dataset for each in requests if each.is_unlocated}
             cut.above, cut.cascaded = relaying_to(state.states), dict(state.cascaded)
             self._points.add(cut, datasets, apart_datasets(datasets, state.states), time.time())
         if is_first:
@@ -110,6 +114,13 @@ class Pace:
     def begin_batch(self, dataset: str, lane: Lane) -> None:
         self._given[dataset] = self._rounds.begin(dataset, lane), self._rounds.heads_for(dataset, lane)
 
+    def awaits_relays(self, dataset: str) -> bool:
+        """Once its batch has been given a cut."""
+        return dataset in self._given and self._points.awaits_relays(dataset, self._given[dataset][0])
+
+    def take_relays(self, dataset: str) -> Relays:
+        return self._handovers.take(dataset, self._given[dataset][0]) if self._is_cdc else NO_RELAYS
+
     def end_batch(self, dataset: str, result: BatchResult | None) -> None:
         """With no result, its tables could not be opened."""
         cut, heads = self._given.pop(dataset)
@@ -117,14 +128,7 @@ class Pace:
             self._rounds.end(dataset)
         if not self._is_cdc:
             return
-        # A worker that was lost may have committed, and made requests that we were not told of.
-        if asked := result.asked if result else {dataset} & cut.cascaded.keys():
-            # Landing may dismiss a request before we have seen it, and then no record would lead to another cut.
-            self._uncut.update(asked, (each.dataset for each in (self._requests or {}).values()))
-            self._requests = None
-            self._points.await_reads(asked, cut, dataset)
-        if result:
-            self._points.note_applied(dataset, max(result.progress.ahead or START, result.passed), time.time())
+        self._note_requests(dataset, cut, result)
         if result is None or result.error:
             self._points.fall_short(dataset, "paused" if result and result.is_suspended else "error")
             return
@@ -143,6 +147,8 @@ class Pace:
     def drop(self, dataset: str) -> None:
         """It is no longer this task's."""
         self._rounds.end(dataset)
+        self._given.pop(dataset, None)
+        self._handovers.drop(dataset)
         self._points.fall_short(dataset, "behind")
 
     def publish(self, *, is_idle: bool) -> bool:
@@ -154,6 +160,22 @@ class Pace:
         write_points(self._zone, self._points.build(self._rounds.awaited, self.interval, time.time()))
         self._published_at = time.monotonic()
         return True
+
+    def _note_requests(self, dataset: str, cut: Cut, result: BatchResult | None) -> None:
+        asked, unlocated = (result.asked.datasets, result.asked.unlocated) if result else (set(), set())
+        if (result is None or result.error) and self._points.has_yet_to_relay(dataset, cut):
+            # It may have committed all the same, and we were not told of its requests or given its handovers.
+            asked, unlocated = asked | {dataset}, unlocated | {dataset}
+            self._handovers.note_lost(name for name, above in cut.above.items() if dataset in above)
+        if asked:
+            self._points.await_reads(asked, cut, dataset, unlocated)
+        applied = max(result.progress.ahead or START, result.passed) if result else START
+        if asked := asked | self._handovers.end_batch(dataset, result.asked if result else None, applied[1]):
+            # Landing may dismiss a request before we have seen it, and then no record would lead to another cut.
+            self._uncut.update(asked, (each.dataset for each in (self._requests or {}).values()))
+            self._requests = None
+        if result:
+            self._points.note_applied(dataset, applied, time.time())
 
     @property
     def _busy(self) -> int:

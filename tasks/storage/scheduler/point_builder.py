@@ -101,15 +101,38 @@ class PointBuilder:
         self.is_changed |= self._holds.pop(dataset, "behind") != hold
         self._holds |= {} if hold == "behind" else {dataset: hold}
 
-    def await_reads(self, datasets: Collection[str], since: Cut, finder: str = "") -> None:
+    def await_reads(
+        self, datasets: Collection[str], since: Cut, finder: str = "", unlocated: Collection[str] = ()
+    ) -> None:
         """The finder's batch toward this cut has shown that the log alone leaves some rows of these datasets wrong."""
         # The batch may have skipped the cut that had the cascade.
-        for cut in (each for each in self._cuts if each.number >= since.number or self._has_yet_to_relay(finder, each)):
+        for cut in (each for each in self._cuts if each.number >= since.number or self.has_yet_to_relay(finder, each)):
             for name in datasets:
-                cut.unsure.setdefault(name, "reading")
-                cut.asked.add(name)
-                cut.tables.pop(name, None)
-                self.is_changed = True
+                self._await(name, cut, is_unlocated=name in unlocated)
+
+    def await_relay(self, dataset: str, record: int) -> None:
+        """A cascade in this record, or a later one, will reach it only through landing."""
+        for cut in (each for each in self._cuts if each.record >= record):
+            self._await(dataset, cut, is_unlocated=True)
+
+    def is_short_of(self, dataset: str, record: int) -> bool:
+        """Whether it has yet to take this record, and nothing keeps it from doing so."""
+        is_moving = dataset in self._followed and dataset not in self._holds
+        return is_moving and self._applied.get(dataset, START)[1] < record
+
+    def awaits_relays(self, dataset: str, cut: Cut) -> bool:
+        """Whether its batch toward this cut should come after another's, which may hand it a cascade."""
+        above = cut.above.get(dataset, ())
+        moving = (name for name in above if name in self._followed and name not in self._holds)
+        return dataset not in above and any(self.has_yet_to_relay(name, cut) for name in moving)
+
+    def has_all_relays(self, dataset: str, cut: Cut) -> bool:
+        """Whether every cascade to it before this cut is in its steps, or has been handed over."""
+        is_sure = dataset not in cut.unlocated and cut.unsure.get(dataset) != "loading"
+        return is_sure and dataset not in cut.above.get(dataset, ()) and not self._relaying(dataset, cut)
+
+    def has_yet_to_relay(self, dataset: str, cut: Cut) -> bool:
+        return cut.cascaded.get(dataset, START) > self._applied.get(dataset, START)
 
     def note_applied(self, dataset: str, step: ApplyPosition, now: float) -> None:
         """After `await_reads`, since the datasets below it that were not named there may now enter."""
@@ -162,13 +185,17 @@ class PointBuilder:
         else:
             self._admit(dataset, version, cut, now)
 
-    def _has_yet_to_relay(self, dataset: str, cut: Cut) -> bool:
-        return cut.cascaded.get(dataset, START) > self._applied.get(dataset, START)
+    def _await(self, dataset: str, cut: Cut, *, is_unlocated: bool) -> None:
+        cut.unsure.setdefault(dataset, "reading")
+        cut.asked.add(dataset)
+        cut.unlocated.update([dataset] if is_unlocated else [])
+        cut.tables.pop(dataset, None)
+        self.is_changed = True
 
     def _relaying(self, dataset: str, cut: Cut) -> list[str]:
         """The datasets above it that may still relay a cascade from before this cut."""
         above = (name for name in cut.above.get(dataset, ()) if name in self._followed)
-        return [name for name in above if name in cut.asked or self._has_yet_to_relay(name, cut)]
+        return [name for name in above if name in cut.asked or self.has_yet_to_relay(name, cut)]
 
     def _admit(self, dataset: str, version: TableVersion, cut: Cut, now: float) -> None:
         hold = cut.unsure.get(dataset)

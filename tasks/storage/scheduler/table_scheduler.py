@@ -12,6 +12,7 @@ from tasks.landing_zone.records import Approval
 from tasks.onboarding.reports import DatasetReport
 from tasks.runtime.executors.lanes import Lane, open_lanes
 from tasks.selection.selection import SelectedDataset
+from tasks.storage.apply.relays import Relays
 from tasks.storage.apply.worker import ApplyWorker, BatchResult, DatasetHandle, Heads, Versions
 
 _generations = itertools.count()
@@ -29,6 +30,10 @@ class BatchBounds(Protocol):
     def heads_for(self, dataset: str, lane: Lane) -> Heads: ...
 
     def begin_batch(self, dataset: str, lane: Lane) -> None: ...
+
+    def awaits_relays(self, dataset: str) -> bool: ...
+
+    def take_relays(self, dataset: str) -> Relays: ...
 
     def end_batch(self, dataset: str, result: BatchResult | None) -> None: ...
 
@@ -92,7 +97,7 @@ class TableScheduler:
     @property
     def is_queued(self) -> bool:
         """Whether it lacks only a worker, for a batch that has not just failed."""
-        return self.failure is None and self._is_batch_due()
+        return self.failure is None and self._is_batch_due() and not self._bounds.awaits_relays(self.selected.name)
 
     def choose_lane(self, landed: Landed) -> None:
         """Between turns. A load's files may be taken one by one, and yet all be stored by the batch that ends it."""
@@ -109,8 +114,12 @@ class TableScheduler:
             self._work = self._submit(partial(ApplyWorker.maintain, handle=self._handle), self.lane)
         elif self._is_batch_due():
             self._bounds.begin_batch(self.selected.name, self.lane)
-            heads, requests = self._heads(), self.forget_requests
-            batch = partial(ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests)
+            if self._bounds.awaits_relays(self.selected.name):
+                return False
+            heads, requests, relays = self._heads(), self.forget_requests, self._bounds.take_relays(self.selected.name)
+            batch = partial(
+                ApplyWorker.advance, handle=self._handle, heads=heads, forget_requests=requests, relays=relays
+            )
             self._work = self._submit(batch, self.lane)
             self._tried, self._landed_when_tried, self.forget_requests = heads, self._landed, ()
         elif self.failure or (self._is_maintenance_due() if must_end else self._may_need_maintenance):

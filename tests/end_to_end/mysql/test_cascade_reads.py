@@ -70,7 +70,8 @@ def test_chains_diamonds_and_new_keys_read_only_their_rows(pipeline):
         db("DELETE FROM word WHERE k = 'zoe'; UPDATE word SET k = 'öther' WHERE k = 'other'")
         sync_with_no_reload(pipeline, traffic)
     gone = [("d", id_, None) for id_ in range(1, 31)]
-    assert sorted(changes(pipeline, "c", "id", "up")) == [*gone, ("u", 35, 56)]
+    # The update leaves c with a row to read, so until then nothing below it is certain.
+    assert sorted(changes(pipeline, "c", "id", "up")) == [*(("D", *each[1:]) for each in gone), ("u", 35, 56)]
     assert sorted(changes(pipeline, "g", "id", "up")) == gone
     assert changes(pipeline, "nulled", "id", "up") == [("u", 1, None)]
     assert changes(pipeline, "tree", "id") == [("D", 1), ("d", 2), ("d", 3), ("d", 4)]
@@ -79,18 +80,19 @@ def test_chains_diamonds_and_new_keys_read_only_their_rows(pipeline):
     assert sorted(changes(pipeline, "used", "id", "k")) == [("d", 1, None), ("u", 2, "öther")]
 
 
-def test_keys_that_are_used_again_hide_no_cascade_from_the_table_or_from_as_of(pipeline):
+@pytest.mark.parametrize(("type_", "is_read"), [("decimal(9)", True), ("int", False)])
+def test_keys_that_are_used_again_hide_no_cascade_from_the_table_or_from_as_of(pipeline, type_, is_read):
     db = pipeline.db
-    create(db, "p", "id int PRIMARY KEY", [1, 2, 3], "{n}")
+    create(db, "p", f"id {type_} PRIMARY KEY", [1, 2, 3], "{n}")
     create(
         db,
         "c",
-        f"id int PRIMARY KEY, up int, u int UNIQUE, {refers('up', 'p(id)')}",
+        f"id int PRIMARY KEY, up {type_}, u int UNIQUE, {refers('up', 'p(id)')}",
         ["1, 1, 1", "2, 2, 2"],
         "{n}, {n}, {n}",
     )
     create(db, "g", f"id int PRIMARY KEY, u int, {refers('u', 'c(u)')}", ["1, 1", "2, 2"], "{n}, {n}")
-    create(db, "nulled", f"id int PRIMARY KEY, up int, {refers('up', 'p(id)', 'SET NULL')}", ["1, 1"], "{n}, {n}")
+    create(db, "nulled", f"id int PRIMARY KEY, up {type_}, {refers('up', 'p(id)', 'SET NULL')}", ["1, 1"], "{n}, {n}")
     with metered(pipeline) as traffic:
         pipeline.sync()
         db("REPLACE INTO p VALUES ('again', 1), ('again', 2)")
@@ -100,15 +102,20 @@ def test_keys_that_are_used_again_hide_no_cascade_from_the_table_or_from_as_of(p
         db("INSERT INTO c VALUES ('new', 1, 3, 7), ('new', 3, 2, 2); INSERT INTO g VALUES ('new', 3, 2)")
         db("UPDATE nulled SET up = 3 WHERE id = 1")
         sync_with_no_reload(pipeline, traffic)
-    assert changes(pipeline, "c", "id", "u") == [("I", 1, 7), ("I", 3, 2), ("d", 2, None)]
-    assert sorted(changes(pipeline, "g", "id")) == [("I", 3), ("d", 1), ("d", 2)]
+    inserts, found = [("I", 1, 7), ("I", 3, 2)], changes(pipeline, "c", "id", "u")
+    assert found == ([*inserts, ("d", 2, None)] if is_read else [("D", 1, None), ("D", 2, None), *inserts])
+    gone = "d" if is_read else "D"
+    assert sorted(changes(pipeline, "g", "id")) == sorted([("I", 3), (gone, 1), (gone, 2)])
     after = datetime.now(UTC)
     pipeline.sync()
     project = lakehouse.open_project(pipeline.file)
     for table, count in (("c", 2), ("g", 1), ("nulled", 1)):
         sql = f"SELECT count(*) AS n FROM {pipeline.namespace}.{table} WHERE id < 1000"
-        with pytest.raises(lakehouse.LakehouseError, match="was not kept"):
-            project.query(sql, as_of=between)
+        if is_read:
+            with pytest.raises(lakehouse.LakehouseError, match="was not kept"):
+                project.query(sql, as_of=between)
+        else:
+            assert project.query(f"{sql} AND {'up' if table != 'g' else 'u'} > 0", as_of=between)["n"][0].as_py() == 0
         assert project.query(sql, as_of=after)["n"].to_pylist() == [count]
 
 

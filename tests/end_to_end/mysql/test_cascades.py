@@ -50,7 +50,7 @@ def test_a_child_that_came_and_was_cascaded_away_in_one_batch_is_gone(family):
     family.db("INSERT INTO c VALUES (70, 7); INSERT INTO g VALUES (700, 70); DELETE FROM t WHERE id = 7")
     family.sync()
     family.assert_equal()
-    assert family.changes("c")[2:] == [("I", 70, 7), ("d", 70, None)]
+    assert family.changes("c")[2:] == [("I", 70, 7), ("D", 70, None)]
 
 
 def test_a_cascade_is_noticed_though_the_childs_key_is_used_again(family):

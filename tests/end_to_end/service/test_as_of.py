@@ -169,8 +169,9 @@ def test_a_label_is_not_shown_under_its_old_name_after_it_was_renamed(pipeline):
 @pytest.mark.parametrize("then", ["DO 0", "INSERT INTO t VALUES (2, 2, 'new')", "INSERT INTO t VALUES (1, 2, 'new')"])
 def test_a_row_that_a_foreign_key_cascaded_away_is_not_shown_after_that(mysql, tmp_path, then):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
-        db("""CREATE TABLE p(id int PRIMARY KEY); INSERT INTO p VALUES (1), (2);
-            CREATE TABLE t(id int PRIMARY KEY, p int, v text, FOREIGN KEY (p) REFERENCES p(id) ON DELETE CASCADE);
+        # With a foreign key on text, only a read can tell.
+        db("""CREATE TABLE p(id char PRIMARY KEY); INSERT INTO p VALUES (1), (2);
+            CREATE TABLE t(id int PRIMARY KEY, p char, v text, FOREIGN KEY (p) REFERENCES p(id) ON DELETE CASCADE);
             INSERT INTO t VALUES (1, 1, 'old')""")
         pipeline.sync()
 

@@ -4,15 +4,20 @@ import itertools
 import random
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 
+from connectors.sources.dataset_facts import OnwardCascade
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest
 from tasks.landing_zone.points import Points, TableVersion
 from tasks.landing_zone.records import ReloadRequest
 from tasks.runtime.executors.lanes import Lane
+from tasks.storage.apply.read_requests import Asked
+from tasks.storage.apply.relays import Handover
 from tasks.storage.scheduler.budget import CommitBudget
 from tasks.storage.scheduler.chains import relaying_to
 from tasks.storage.scheduler.cuts import Cut, Rounds
+from tasks.storage.scheduler.handovers import Handovers
 from tasks.storage.scheduler.point_builder import READING_PATIENCE, PointBuilder, unsure_datasets
 from tasks.tables.consistent import NamedTable, common_point, followed, notes_on
 
@@ -191,6 +196,25 @@ def test_a_stalled_child_holds_back_those_below_it_only_once_a_cascade_has_reach
         later.cut("abc", cascaded=cascaded)
         later.reach("ac")
         assert later.read("ac")[0] == [6, 6]
+
+
+@pytest.mark.parametrize("outcome", ["taken", "not taken", "too late", "paused"])
+def test_a_handover_stands_in_for_its_request_only_if_the_next_batch_takes_it(lake, outcome):
+    lake.above, handovers = {"c": {"b"}}, Handovers(lake.builder)
+    requests = {"key": ReloadRequest(dataset="c", reason="", handover="id")}
+    assert (handovers.still_needed(requests), handovers.still_needed({})) == (requests, {}), "as after a restart"
+    cut, handover = lake.cut("abc", cascaded="b"), Handover(OnwardCascade(dataset="c"), (), pa.table({}), 2, 2)
+    assert (lake.builder.awaits_relays("c", cut), handovers.take("c", cut).is_complete) == (True, False)
+    lake.reach("c" if outcome == "too late" else "")
+    lake.builder.fall_short("c", "paused" if outcome == "paused" else "behind")
+    lapsed = handovers.end_batch("b", Asked(handovers=[handover]), 2)
+    lake.reach("ab")
+    relays = handovers.take("c", cut)
+    assert (relays.handovers, relays.is_complete) == (((), False) if lapsed else ((handover,), True))
+    lapsed |= handovers.end_batch("c", Asked(has_taken_relays=outcome == "taken"), 2)
+    lake.reach("c")
+    found = lapsed, handovers.still_needed(requests), lake.read("bc")[0]
+    assert found == ((set(), {}, [2, 2]) if outcome == "taken" else ({"c"}, requests, [1, 1]))
 
 
 def test_tables_in_a_cycle_enter_a_point_together(lake):

@@ -14,6 +14,7 @@ from tasks.onboarding.reports import Counts, DatasetReport
 from tasks.runtime.executors.lanes import Lane, most_at_once, open_lanes
 from tasks.selection.selection import DatasetConfig, SelectedDataset
 from tasks.storage.apply.plan import BatchTotals
+from tasks.storage.apply.read_requests import Asked
 from tasks.storage.apply.worker import BatchResult
 from tasks.storage.scheduler.table_scheduler import Landed, TableScheduler, give_turns
 from tasks.tables.target_table import Progress
@@ -30,7 +31,7 @@ DONE = BatchResult(
     is_suspended=False,
     has_all=True,
     is_exact=True,
-    asked=frozenset(),
+    asked=Asked(),
     versions={},
 )
 SUSPENDED = replace(DONE, error=LakehouseError("The schema changed.", "Resume."), is_suspended=True)
@@ -49,7 +50,8 @@ class Dataset:
 
     def __init__(self):
         self.head, self.work, self._future = (1, 1), None, None
-        bounds = Mock(heads_for=lambda *_: (self.head, START))
+        self.awaits_relays = False
+        bounds = Mock(heads_for=lambda *_: (self.head, START), awaits_relays=lambda _: self.awaits_relays)
         self.scheduler = TableScheduler(SELECTED, DatasetReport(), bounds, self._submit)
 
     @property
@@ -75,6 +77,14 @@ def after(outcome):
     assert dataset.turn() == "advance"
     dataset.finish(outcome)
     return dataset
+
+
+def test_a_batch_that_awaits_a_relay_stays_in_the_queue_without_holding_its_lane_back():
+    dataset = Dataset()
+    dataset.awaits_relays = True
+    assert (dataset.turn(), dataset.scheduler.is_queued) == ("waits", False)
+    dataset.awaits_relays = False
+    assert dataset.turn() == "advance"
 
 
 def test_a_batch_is_followed_by_maintenance_until_none_is_due_and_then_by_nothing_until_more_lands():
