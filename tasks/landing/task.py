@@ -119,7 +119,8 @@ class _Landing:
             if self._poller.is_due or (reads and reads.needs_a_poll):
                 self._poll()
         urgent |= self._datasets.finish_loads() or bool(self._poller.answered_requests)
-        if urgent or self._is_record_due():
+        # Asked even if it is urgent, so that a full batch is not followed at once by a tiny one that is overdue.
+        if self._is_record_due() or urgent:
             self._write()
         if not self._builder.has_news and self._builder.read_to:
             self._report.position = self._builder.position
