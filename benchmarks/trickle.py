@@ -22,12 +22,17 @@ from benchmarks.rig import Bench, Lake, require
 from benchmarks.usage import memory_of
 from benchmarks.written_files import WrittenFiles
 from connectors.errors import LakehouseError
+from tasks.maintenance.policy import ROUTINE, SPARING
 
 if TYPE_CHECKING:
     from benchmarks.s3_server import S3
 
 _DEFAULT_ROWS, _ROWS_IN_EACH, _CHANGE_EVERY = 2_000_000, 100, 4.0
-_COMPACTED_EVERY = 8
+_COMPACTED_EVERY = SPARING.merge_tiny_at - 1
+_AGEING = 2 * (ROUTINE.merge_at - 1)
+"""So many quick commits end in a compaction, and leave a table with about as many snapshots as are kept."""
+_MOST_AGED = 100
+"""Tables. Ageing more would take longer than measuring them."""
 _WARM_UP = 30.0
 """Seconds in which the commit budget spends what it starts with."""
 _PATIENCE = 900
@@ -105,19 +110,23 @@ def _change(connection: psycopg.Connection[Any], table: str, turn: int) -> None:
 
 
 def _stagger(lake: Lake, connection: psycopg.Connection[Any], names: Sequence[str]) -> None:
-    """Commit to the tables unequally often, so that every later round has its share of the compactions."""
+    """Commit to the tables unequally often, so that every later round has its share of compaction and expiry."""
     project = lake.folder / "lakehouse.yaml"
     defaults = project.read_text()
     hurried = json.loads(defaults)
-    hurried["onboardings"]["bench"]["batch_interval"] = "1s"
-    project.write_text(json.dumps(hurried))
-    with running(lake) as daemon:
-        for turn in range(1, _COMPACTED_EVERY):
-            some = [name for at, name in enumerate(names) if at % _COMPACTED_EVERY >= turn]
-            for name in some:
-                _change(connection, name, -turn)
-            for _ in some:
-                daemon.await_rows(1)
+    hurried["onboardings"]["bench"]["batch_interval"] = "200ms"
+    ageing = [names[:_MOST_AGED]] * _AGEING
+    uneven = [[n for at, n in enumerate(names) if at % _COMPACTED_EVERY >= turn] for turn in range(1, _COMPACTED_EVERY)]
+    # At this pace upkeep would compact sooner than at the default one, and so undo the unevenness.
+    for has_upkeep, rounds in ((True, ageing), (False, uneven)):
+        hurried["lake"]["upkeep"] = has_upkeep
+        project.write_text(json.dumps(hurried))
+        with running(lake) as daemon:
+            for turn, some in enumerate(rounds):
+                for name in some:
+                    _change(connection, name, -turn)
+                for _ in some:
+                    daemon.await_rows(1)
     project.write_text(defaults)
 
 

@@ -1,6 +1,7 @@
 """Writing a snapshot's manifests and its manifest list."""
 
 import itertools
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -155,7 +156,8 @@ class SnapshotWriter:
         if before is not None:
             added, removed = (sum(f.file_size_in_bytes for f in fs.values()) for fs in (self.added, self.removed))
             counts |= {"added-files-size": added, "total-files-size": int(before) + added - removed}
-        return {name: str(count) for name, count in counts.items()}
+        # Thousands of tables may be open, each with dozens of summaries that say much the same.
+        return {sys.intern(name): str(count) for name, count in counts.items()}
 
     def _is_removed(self, entry: ManifestEntry) -> bool:
         return entry.data_file.file_path in self.removed

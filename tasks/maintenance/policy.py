@@ -55,7 +55,7 @@ class Thresholds:
 
 
 ROUTINE = Thresholds(merge_at=8, deleted_share=0.3, by_tier=True, expire_at=8)
-SPARING = replace(ROUTINE, expire_at=16, merge_tiny_at=20)
+SPARING = replace(ROUTINE, expire_at=12, merge_tiny_at=20)
 """Where the number of files written is what costs: a commit writes up to five, however little it does."""
 THOROUGH = Thresholds(merge_at=2, deleted_share=0.05, by_tier=False, expire_at=1)
 

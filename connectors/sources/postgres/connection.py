@@ -106,8 +106,11 @@ class PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     def begin(self, modes: str, snapshot: str | None = None) -> None:
         """Start a transaction with our settings, in an exported snapshot if one is named."""
         adopt = sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot).as_string(self) if snapshot else ""
-        self.execute(f"BEGIN {modes}; {adopt}".encode())
-        self.pin()
+        pinning = _pinning(tuple(self.settings.items()), is_local=True).as_string(self)
+        results = self.execute(f"BEGIN {modes}; {adopt}; {pinning}".encode())
+        while results.nextset():
+            pass
+        [(self.backend, *_)] = results
 
     def pin(self, *, except_for: str = "", is_local: bool = True) -> None:
         """Apply our settings: until the transaction ends, or else for the session."""

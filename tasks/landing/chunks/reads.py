@@ -37,6 +37,7 @@ _RUNS_AT_ONCE = 32
 _SMALL_ROWS = 100_000
 _KEYS_IN_ONE_READ = 500_000
 _TIMED_AFTER = 2.0
+_MANY_READS, _GATHER_SECONDS = 16, 0.2
 
 
 @dataclass
@@ -80,6 +81,7 @@ class ChunkedReads:
         self._key_reads: dict[str, _KeyRead] = {}
         self._cleanup = thread_pool("load-cleanup", 1)
         self._seen: set[object] = set()
+        self._looked_at = 0.0
         self._polled: set[object] = set()
         """The chunks that had ended when the catalog was last polled."""
         self._answered: set[str] = set()
@@ -108,6 +110,9 @@ class ChunkedReads:
 
     def has_news(self) -> bool:
         """Whether a chunk or a run has ended since `record` last looked."""
+        # A turn writes a record and looks at every dataset, so it should serve more than one of many small reads.
+        if len(self._loads) >= _MANY_READS and time.monotonic() < self._looked_at + _GATHER_SECONDS:
+            return False
         return any(each.run.is_over or (each.run.next and each.run.next not in self._seen) for each in self._running())
 
     def start_loads(self, ready: Sequence[TrackedDataset]) -> None:
@@ -148,7 +153,7 @@ class ChunkedReads:
                 has_added |= self._record_keys(keys)
             else:
                 self._abandon(self._key_reads.pop(name))
-        self._seen = {each.run.next for each in self._running()}
+        self._seen, self._looked_at = {each.run.next for each in self._running()}, time.monotonic()
         return has_added
 
     def recorded(self) -> None:
