@@ -185,7 +185,7 @@ class SqlLakeCatalog(SqlCatalogHooks, SqlCatalog):
             yield connection
 
     def _add(self, connection: Connection, pointer: Pointer) -> None:
-        namespace, _, table = pointer.name.partition(".")
+        namespace, _, table = pointer.name.rpartition(".")
         connection.execute(_ADD_TABLE, sql_table_row(self, namespace, table, pointer.metadata_file))
 
     def _remember(self, connection: Connection, pointer: Pointer) -> None:
@@ -203,7 +203,7 @@ class SqlLakeCatalog(SqlCatalogHooks, SqlCatalog):
         return {"catalog": self.name, "space": namespace, "table": table}
 
     def _is_entry(self, name: str) -> ColumnElement[bool]:
-        namespace, _, table = name.partition(".")
+        namespace, _, table = name.rpartition(".")
         return and_(
             IcebergTables.catalog_name == self.name,
             IcebergTables.table_namespace == namespace,
