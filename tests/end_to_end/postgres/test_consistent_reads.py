@@ -185,6 +185,8 @@ def test_a_read_finds_what_a_large_reload_repaired_though_the_source_has_been_id
     monkeypatch.setattr(deferred_read, "SLICE_SECONDS", 0)
     assert reload_datasets(pipeline.project, pipeline.project.datasets([]), "a test") == []
     assert read(pipeline, "SELECT id FROM shop_public.a ORDER BY id") == ([(1,), (2,)], [])
+    snapshots = lakehouse.open_project(pipeline.file).point().snapshots
+    assert snapshots["shop_public.a"] == pipeline.table("a").current_snapshot().snapshot_id
 
 
 def test_with_no_batch_interval_many_records_make_one_commit(pipeline, monkeypatch):
