@@ -201,7 +201,7 @@ def _copy(
     # psycopg's own COPY reader costs several times as much for each row as libpq's.
     connection.command(f"COPY ({query}) TO STDOUT (FORMAT csv)")
     # An empty line comes first: Arrow drops a byte-order mark at the start of its input, even as part of a value.
-    block, drained_at = bytearray(b"\n"), 0
+    block = bytearray(b"\n")
     receive, room, cells = pgconn.get_copy_data, BLOCK_BYTES, width * CELL_BYTES
     while True:
         size, row = receive(1)
@@ -215,14 +215,10 @@ def _copy(
                     text, block, room = _parse_csv(block, width), bytearray(b"\n"), BLOCK_BYTES
                 yield text
                 del text
-        elif size < 0:
-            break
-        elif len(block) != drained_at:
-            # libpq takes in only 16 kB at a time. More is usually there, and a wait would hand over the interpreter.
-            drained_at = len(block)
-            pgconn.consume_input()
-        else:
+        elif size == 0:
             connection.await_input()
+        else:
+            break
     connection.results()
     if len(block) > 1:
         count(len(block) - 1)
