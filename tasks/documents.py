@@ -1,6 +1,8 @@
 """Reading, writing and naming the landing zone's JSON documents."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -31,7 +33,7 @@ def write_document(store: ObjectStore, key: str, document: BaseModel) -> None:
 
 def parse_document(content: bytes | str, kind: type[_Model], where: str) -> _Model:
     """Read anything that we stored with a format version."""
-    try:
+    with parsing(where):
         fields = json.loads(content)
         if (found := fields["format"]) > FORMAT:
             raise FatalError(
@@ -39,6 +41,12 @@ def parse_document(content: bytes | str, kind: type[_Model], where: str) -> _Mod
                 "Upgrade lakehouse.",
             )
         return kind.model_validate(fields)
+
+
+@contextmanager
+def parsing(where: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, TypeError, KeyError, ValidationError):
         raise LakehouseError(f"{where} is damaged.", "Restore it from a backup.") from None
 

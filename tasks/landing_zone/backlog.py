@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from connectors.errors import TransientError
-from connectors.types.schema import Schema
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.records import (
     Altered,
@@ -17,7 +15,6 @@ from tasks.landing_zone.records import (
     ChunkRead,
     Entry,
     ReadEnded,
-    Record,
     SchemaChanged,
     Step,
     Truncated,
@@ -113,23 +110,16 @@ class Backlog:
         self._steps = self._steps[(epochs > place[0]) | ((epochs == place[0]) & (numbers > place[1]))]
 
 
+def find_step(log: RecordLog, number: int, dataset: str) -> RecordedStep | None:
+    """None if its record has been pruned."""
+    found = log.steps.step(number, dataset)
+    return RecordedStep(number, *found) if found else None
+
+
 def read_step(log: RecordLog, number: int, dataset: str) -> RecordedStep:
-    record = log.find(number)
-    if record is None:
+    if (step := find_step(log, number, dataset)) is None:
         raise TransientError(f"The landing record {number} of {dataset} was pruned while it was in use.", "Try again.")
-    return recorded_step(record, dataset)
-
-
-def recorded_step(record: Record, dataset: str) -> RecordedStep:
-    """Its entries share their schemas with other steps', since a long load keeps many thousands in memory."""
-    step = record.steps[dataset]
-    entries = tuple(each.model_copy(update={"columns": _shared(each.columns)}) for each in step.entries)
-    return RecordedStep(record.number, step.model_copy(update={"entries": entries}), record.read_to, record.lineage)
-
-
-@lru_cache(256)
-def _shared(schema: Schema) -> Schema:
-    return schema
+    return step
 
 
 def actions(group: Sequence[RecordedStep]) -> list[EntrySlice]:

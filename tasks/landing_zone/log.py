@@ -4,36 +4,25 @@ import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from cachetools import TTLCache
 
 from connectors.errors import FatalError
 from connectors.failpoints import Failpoint
 from connectors.object_store.store import ObjectStore
-from tasks.documents import numbered_key, numbers_in, parse_document, read_document, write_document
+from tasks.documents import numbered_key, numbers_in, read_document, write_document
 from tasks.landing_zone.records import ApplyPosition, Checkpoint, Record
+from tasks.landing_zone.step_cache import StepCache, StepLink
 from tasks.selection.names import safe_name
 
 CHECKPOINT_EVERY = 100
-_CACHED_RECORD_BYTES = 8 << 20
-"""Of JSON. Parsed, records take about ten times as much."""
-_CACHED_RECORDS = 256
 _CACHED_LINK_BYTES = 64 << 20
-_CACHED_SECONDS = 120
+_CACHED_SECONDS = 600
 """What is cached serves only while a backlog is worked off."""
 
 
 _writers: dict[str, "RecordLog"] = {}
 """The logs that this process is writing, by URL."""
-
-
-class StepLink(NamedTuple):
-    """A step without its entries: enough to follow a dataset's chain of steps backwards."""
-
-    epoch: int
-    previous: int
-    held: int
 
 
 class RecordLog:
@@ -46,9 +35,7 @@ class RecordLog:
         self.records = f"{folder}/records"
         self.checkpoints = f"{folder}/checkpoints"
         self.state = Checkpoint()
-        self._records: TTLCache[int, tuple[Record, int]] = TTLCache(
-            _CACHED_RECORD_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each[1]
-        )
+        self.steps = StepCache(store, self.records)
         # Every dataset follows its own links through a backlog, and should not read each record again.
         self._links: TTLCache[int, array[int]] = TTLCache(
             _CACHED_LINK_BYTES, _CACHED_SECONDS, getsizeof=lambda each: each.itemsize * len(each) + 300
@@ -91,31 +78,20 @@ class RecordLog:
         return self.state
 
     def find(self, number: int) -> Record | None:
-        with self._lock:
-            if cached := self._records.get(number):
-                return cached[0]
-        key = numbered_key(self.records, number)
-        content = self.store.read(key)
-        if content is None:
-            return None
-        record = parse_document(content, Record, self.store.url(key))
-        with self._lock:
-            weight = max(len(content), _CACHED_RECORD_BYTES // _CACHED_RECORDS)
-            self._records[number] = record, min(weight, _CACHED_RECORD_BYTES)
-        return record
+        return read_document(self.store, numbered_key(self.records, number), Record)
 
     def link(self, number: int, dataset: str) -> StepLink | None:
         """A dataset's step in a record. None if the record has been pruned."""
         with self._lock:
             links = self._links.get(number)
         if links is None:
-            if (record := self.find(number)) is None:
+            if (record := self.steps.record(number)) is None:
                 return None
             with self._lock:
                 numbers = self._dataset_numbers
                 steps = record.steps.values()
                 self._links[number] = links = array("q", (numbers.setdefault(n, len(numbers)) for n in record.steps))
-                links.extend(value for step in steps for value in (step.epoch, step.previous, step.held))
+                links.extend(value for step in steps for value in step.link)
         count = len(links) // 4
         at = count + 3 * links.index(self._dataset_numbers[dataset], 0, count)
         return StepLink(*links[at : at + 3])

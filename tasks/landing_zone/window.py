@@ -10,7 +10,7 @@ from connectors.object_store.store import MissingObjectError, ObjectStore
 from connectors.types.arrays import Mask, mask, whole
 from tasks.documents import numbered_key
 from tasks.header_columns import KEY, LACKING, POSITION
-from tasks.landing_zone.backlog import RecordedStep, recorded_step
+from tasks.landing_zone.backlog import RecordedStep, find_step
 from tasks.landing_zone.landed_files import open_landed
 from tasks.landing_zone.log import RecordLog
 from tasks.landing_zone.packs import read_slice
@@ -24,9 +24,9 @@ def steps_since(log: RecordLog, dataset: str, since: int, last: int) -> list[Rec
     """In order. `last` is the number of a record that has a step of the dataset, or 0."""
     steps, number = [], last
     while number >= max(since, 1):
-        if (record := log.find(number)) is None:
+        if (step := find_step(log, number, dataset)) is None:
             raise MissingObjectError(log.store.url(numbered_key(log.records, number)))
-        steps.append(recorded_step(record, dataset))
+        steps.append(step)
         number = steps[-1].step.previous
     return steps[::-1]
 
@@ -86,7 +86,7 @@ def keys_being_read(zone: LandingZone, dataset: str, passed: ApplyPosition) -> I
 def _reads_after(log: RecordLog, dataset: str, passed: ApplyPosition) -> Iterator[tuple[int, ReadEnded]]:
     """Each with its epoch, latest first."""
     epoch, number = log.state.heads.get(dataset, START)
-    while number and (epoch, number) > passed and (record := log.find(number)):
-        step = record.steps[dataset]
+    while number and (epoch, number) > passed and (recorded := find_step(log, number, dataset)):
+        step = recorded.step
         yield from ((step.epoch, each) for each in step.entries if isinstance(each, ReadEnded))
         epoch, number = step.epoch, step.previous

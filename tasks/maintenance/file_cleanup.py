@@ -15,6 +15,7 @@ from connectors.iceberg.settings import UpkeepSettings
 from connectors.iceberg.snapshot_log import past_snapshots
 from connectors.object_store.store import Stored
 from tasks.documents import numbered_key, numbers_in
+from tasks.landing_zone.backlog import find_step
 from tasks.landing_zone.log import RecordLog, apply_position_of_file
 from tasks.landing_zone.records import START, ApplyPosition, ProgressNote
 from tasks.landing_zone.window import first_needed
@@ -202,5 +203,5 @@ def prune_files(
 
 def _last_load(log: RecordLog, dataset: str) -> set[str]:
     """Verify tells a fault from a change since the last reload by comparing with its files."""
-    record = log.find(log.state.heads.get(dataset, START)[1]) if dataset in log.state.states else None
-    return {file.key for file in record.steps[dataset].files} if record else set()
+    last = find_step(log, log.state.heads.get(dataset, START)[1], dataset) if dataset in log.state.states else None
+    return {file.key for file in last.step.files} if last else set()

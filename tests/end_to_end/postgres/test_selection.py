@@ -2,10 +2,10 @@
 
 import json
 
-import pyarrow.parquet as pq
 import pytest
 
 from connectors.errors import LakehouseError
+from tests.support.leaks import decoded
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.every_postgres
@@ -27,8 +27,7 @@ def names(pipeline):
 
 def everything_written(pipeline):
     files = [path for path in pipeline.folder.rglob("*") if path.is_file() and path != pipeline.file]
-    decoded = [str(pq.read_table(path).to_pylist()).encode() for path in files if path.suffix == ".parquet"]
-    return b"".join([*decoded, *(path.read_bytes() for path in files)])
+    return b"".join(content for path in files for content in decoded(path.read_bytes()))
 
 
 def test_preview_explains_each_dataset_and_changes_nothing(shop):

@@ -2,13 +2,13 @@
 
 import shutil
 
-import pyarrow.parquet as pq
 import pytest
 
 from connectors.errors import FatalError, LakehouseError, TransientError
 from connectors.sources.postgres.log import PostgresLog
 from lakehouse.demo.postgres import ThrowawayPostgres
 from tests.support.database import Database
+from tests.support.leaks import decoded
 from tests.support.pipeline import Pipeline
 from tests.support.servers import QUICK, postgres_binaries, wait_until
 
@@ -19,8 +19,9 @@ PARTITIONED = """CREATE TABLE t(id int PRIMARY KEY, v text) PARTITION BY RANGE (
 BOUNDS = "FOR VALUES FROM (10) TO (20)"
 
 
-def in_parquet(pipeline):
-    return "".join(str(pq.read_table(path).to_pylist()) for path in pipeline.folder.rglob("*.parquet"))
+def in_data_files(pipeline):
+    files = (path for path in pipeline.folder.rglob("*") if path.suffix in (".parquet", ".pack"))
+    return repr([content for path in files for content in decoded(path.read_bytes())])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_column_that_was_just_left_out_is_not_read_by_an_older_shape(t, then):
     t.db(f"INSERT INTO t VALUES (1, 'hush-hush'); {then}")
     t.sync()
     assert t.changes("t", "id")[0] == ("I", 1)
-    assert "hush-hush" not in in_parquet(t)
+    assert "hush-hush" not in in_data_files(t)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_rows_that_become_another_dataset_keep_their_column_left_out(pipeline, s
     pipeline.cli("prepare")
     pipeline.sync()
     assert pipeline.rows(newcomer) == [(1,)]
-    assert "hush-hush" not in in_parquet(pipeline)
+    assert "hush-hush" not in in_data_files(pipeline)
 
 
 @pytest.mark.parametrize("why", ["no replica identity", "the settings"])
