@@ -32,6 +32,7 @@ class StepLink(NamedTuple):
 
 
 class _UnparsedRecord(Document, frozen=True):
+    time: int
     read_to: int | None
     lineage: str | None
     steps: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -47,6 +48,7 @@ class _CachedStep(NamedTuple):
 
 class CachedRecord(NamedTuple):
     url: str
+    time: int
     read_to: int | None
     lineage: str | None
     steps: dict[str, _CachedStep]
@@ -90,7 +92,7 @@ class StepCache:
         with parsing(url):
             steps = {name: _compacted(fields) for name, fields in record.steps.items()}
         size = sum((_STEP_BYTES + len(each.content) for each in steps.values()), _RECORD_BYTES)
-        return CachedRecord(url, record.read_to, record.lineage, steps, size)
+        return CachedRecord(url, record.time, record.read_to, record.lineage, steps, size)
 
 
 def _compacted(step: dict[str, Any]) -> _CachedStep:

@@ -54,7 +54,7 @@ class RangedLoads:
         """Those that are read in ranges, or have been."""
         log = self._builder.log
         for each in (each for each in due if each.state.read and each.state.read.chunks):
-            last = log.find(log.state.heads[each.name][1])
+            last = log.steps.record(log.state.heads[each.name][1])
             if last is None or now() - last.time > _STALE_AFTER:
                 self._builder.apply(each.name, transitions.abandon_read)
                 self._builder.note(each.name, "Its read begins again, since it had stood still for over a day.")
