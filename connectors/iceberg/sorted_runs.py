@@ -78,7 +78,7 @@ def merged(runs: Sequence[SortedRun]) -> Iterator[Vector]:
     cuts = [[0, *np.searchsorted(run.mapped()[:, 0], edges).tolist(), run.length] for run in runs]
     for index in range(count):
         parts = [run.read(cut[index], cut[index + 1]) for run, cut in zip(runs, cuts, strict=True)]
-        yield in_order(np.concatenate(parts))
+        yield _finish_sorting(np.concatenate(parts))
 
 
 def in_order(entries: Vector) -> Vector:
@@ -87,7 +87,11 @@ def in_order(entries: Vector) -> Vector:
     low = np.uint64((1 << len(entries).bit_length()) - 1)
     numbered = entries[:, 0] & ~low | np.arange(len(entries), dtype=np.uint64)
     numbered.sort()
-    ordered = entries.take((numbered & low).view(np.int64), axis=0)
+    return _finish_sorting(entries.take((numbered & low).view(np.int64), axis=0))
+
+
+def _finish_sorting(ordered: Vector) -> Vector:
+    """As `in_order`, and quicker for entries that are a few sorted stretches."""
     if np.any(ordered[1:, 0] < ordered[:-1, 0]):
         ordered = ordered.take(np.argsort(ordered[:, 0], kind="stable"), axis=0)
     first, second = ordered[:, 0], ordered[:, 1]
