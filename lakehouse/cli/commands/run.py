@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from connectors.errors import LakehouseError
+from lakehouse.cli.heap import share_one_heap
 from lakehouse.cli.imports import long_lived, without_pandas
 from lakehouse.cli.options import DEFAULT_FILE, Datasets, File, Json, any_project, exit_on, project_of
 from lakehouse.terminal.output import say
@@ -26,6 +27,7 @@ def run(
         _run_once(file, tasks or [])
         return
     with long_lived():
+        share_one_heap()
         from connectors.logs import configure_logs
         from lakehouse.api.server import serving
         from lakehouse.daemon.daemon import Daemon
@@ -43,6 +45,7 @@ def run(
 @without_pandas()
 def _run_once(file: Path, tasks: list[str]) -> None:
     with long_lived():
+        share_one_heap()
         from lakehouse.daemon.foreground import run_tasks
         from tasks.runtime.control import Goal
 
