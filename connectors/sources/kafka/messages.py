@@ -89,11 +89,13 @@ class MessageParser:
         self._registry = registry
         self._connect_form = lru_cache(_FORMS_KEPT)(_connect_form)
         self._registered = lru_cache(_FORMS_KEPT)(self._look_up)
+        self._heads: dict[str, tuple[bytes, Form, bytes, Form]] = {}
+        """By topic: `_head_of` its last envelope with a schema, and of its last key, each with its form."""
 
-    def parse_all(self, records: Iterable[Record], now: int) -> list[Message]:
+    def parse_all(self, topic: str, records: Iterable[Record], now: int) -> list[Message]:
         """What `parse` makes of each. Most of an envelope is its schema, which is skipped if the last one had it."""
         messages = []
-        head, key_head, form, key_form = b"", b"", PLAIN, PLAIN
+        head, form, key_head, key_form = self._heads.get(topic, (b"", PLAIN, b"", PLAIN))
         for record in records:
             try:
                 payload = _payload_after(head, record.value) if head else None
@@ -106,6 +108,7 @@ class MessageParser:
                         message.key_form, message.key = key_form, _payload(key) or _NO_ROW
                     else:
                         self._parse_key(message)
+                        key_head, key_form = _head_of(record.key, message.key_form), message.key_form
                     record.value = payload
                     messages.append(message)
                     continue
@@ -114,8 +117,8 @@ class MessageParser:
                 pass
             messages.append(message := self.parse(record, now))
             if message.form.is_envelope and (found := _head_of(record.value, message.form)):
-                head, key_head = found, _head_of(record.key, message.key_form)
-                form, key_form = message.form, message.key_form
+                head, form = found, message.form
+        self._heads[topic] = head, form, key_head, key_form
         return messages
 
     def parse(self, record: Record, now: int) -> Message:

@@ -199,7 +199,7 @@ class KafkaStream(Stream, ReplayingStream):
             buffer = self._buffers[partition]
             sent_bytes = sum(len(each.value or b" ") for each in records)
             try:
-                messages = self._parser.parse_all(records, now // 1000)
+                messages = self._parser.parse_all(partition.topic, records, now // 1000)
             except LakehouseError as error:
                 # The registry has failed, which other topics may not need.
                 self._readers.stop([partition.topic], error)

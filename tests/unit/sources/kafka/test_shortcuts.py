@@ -93,7 +93,7 @@ def meaning(message):
 def test_skipping_a_repeated_schema_changes_no_message(seed):
     parser, records = MessageParser(None), records_of(seed)
     expected = [parser.parse(copy.copy(each), NOW) for each in records]
-    found = parser.parse_all(records, NOW)
+    found = [each for at in range(0, len(records), 50) for each in parser.parse_all("t", records[at : at + 50], NOW)]
     assert list(map(meaning, found)) == list(map(meaning, expected))
     assert sum(bool(each.head) for each in found) > 100
     assert sum(each.kind == REJECTED for each in found) > 50
@@ -102,7 +102,7 @@ def test_skipping_a_repeated_schema_changes_no_message(seed):
 @pytest.mark.parametrize(("seed", "key"), [(0, ("id",)), (1, ("id",)), (2, ("v",)), (3, ("id", "v"))])
 def test_passing_plain_writes_on_changes_no_change_and_no_reject(seed, key, monkeypatch):
     def outcome():
-        messages, progress = MessageParser(None).parse_all(records_of(seed, 300), NOW), TopicProgress()
+        messages, progress = MessageParser(None).parse_all("t", records_of(seed, 300), NOW), TopicProgress()
         dataset = learnt(blank("t"), [each for each in messages if [*each.key] == ["id"]], is_key_chosen=False)
         version = SchemaVersion(dataset=dataset, wanted=dataset.layout.model_copy(update={"key": key}))
         builder = ChangeBuilder(version, progress)
