@@ -15,7 +15,7 @@ from tasks.documents import Document, read_document, write_document
 from tasks.header_columns import KEY, POSITION, SEQUENCE
 from tasks.landing.files import write_changes
 from tasks.landing_zone.log import RecordLog
-from tasks.landing_zone.records import START, Altered, Changed, Entry, ReadEnded, Truncated, ends_a_load
+from tasks.landing_zone.records import START, Altered, Cascaded, Changed, Entry, ReadEnded, Truncated, ends_a_load
 from tasks.landing_zone.window import read_headers, steps_since
 from tasks.tables.target_table import TargetTable
 from tasks.verify.folders import Folder
@@ -33,6 +33,8 @@ class _State(Document, frozen=True):
     has_gap: bool = False
     """Whether some steps were pruned before their keys were copied."""
     is_disturbed: bool = False
+    has_cascades: bool = False
+    """Whether storage may have repeated a cascade by itself. No landed file has those rows' keys."""
 
 
 class ChangedKeys:
@@ -52,6 +54,11 @@ class ChangedKeys:
     @property
     def has_gap(self) -> bool:
         return self._state is not None and self._state.has_gap
+
+    @property
+    def lacks_keys(self) -> bool:
+        """Whether some are only `in_tables`."""
+        return self._state is not None and (self._state.has_gap or self._state.has_cascades)
 
     @property
     def files(self) -> list[str]:
@@ -81,6 +88,8 @@ class ChangedKeys:
                 batches = parquet.gathered(self._landed_keys(entries))
                 files = (*state.files, *(write_changes(self._folder.store, "keys-", rows).key for rows in batches))
                 news = {"files": files, "is_disturbed": state.is_disturbed or any(map(_changes_any_row, entries))}
+                is_certain = any(isinstance(each, Cascaded) and each.effect for each in entries)
+                news["has_cascades"] = state.has_cascades or is_certain or any(each.step.relayed for each in steps)
             except (MissingObjectError, FileNotFoundError):
                 news = {"has_gap": True}
             self._save(state.model_copy(update={"through": head, **news}))
@@ -93,7 +102,7 @@ class ChangedKeys:
             yield rows[KEY].filter(pc.greater_equal(rows[POSITION], position))
 
     def in_tables(self, tables: Iterable[TargetTable]) -> Iterator[pa.ChunkedArray]:
-        """What fills a gap: the keys with a version that is newer than the read. Only the history has deleted ones."""
+        """The keys with a version that is newer than the read. Only the history has deleted ones."""
         assert self._state
         last = self._state.sequence
         for pending in (table.pending for table in tables):

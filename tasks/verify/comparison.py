@@ -197,7 +197,7 @@ class Comparison:
         keys: Iterator[pa.ChunkedArray] = changed.since(start)
         if not version.wanted.key:
             keys = keys_with_hashes(keys, rows, table.pending)
-        elif changed.has_gap and isinstance(self._log, ChunkedLog) and self._log.reads_in_chunks(version.dataset):
+        elif changed.lacks_keys and isinstance(self._log, ChunkedLog) and self._log.reads_in_chunks(version.dataset):
             keys = itertools.chain(keys, changed.in_tables(filter(None, (table, lake.table(selected, CHANGES)))))
         return compare_rows(lake.finding(selected), rows, table, selected.config, keys)
 

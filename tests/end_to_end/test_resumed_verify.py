@@ -95,8 +95,10 @@ def test_a_killed_verify_of_mysql_reads_only_the_rest(mysql, tmp_path):
         kill_and_resume(fill(pipeline, "ANALYZE TABLE"))
 
 
-def test_a_chain_of_cascades_between_chunks_is_no_difference(mysql, tmp_path, monkeypatch):
+@pytest.mark.parametrize("history", [True, False])
+def test_a_chain_of_cascades_between_chunks_is_no_difference(mysql, tmp_path, monkeypatch, history):
     with MysqlDatabase(mysql) as db, Pipeline(db, tmp_path) as pipeline:
+        pipeline.configure(history=history)
         db("CREATE TABLE p(id int PRIMARY KEY)")
         for child, parent in (("c", "p"), ("g", "c")):
             reference = f"FOREIGN KEY (up) REFERENCES {parent}(id) ON DELETE CASCADE"

@@ -102,7 +102,8 @@ def _check(
     if path.watched is not None or not is_exact or not images.checks_foreign_keys[rows].all():
         return check
     effect = path.certain_effect((table.namespace, table.table), has_generated_columns=bool(table.derived))
-    return replace(check, times=images.times[rows][refers], effect=None if "inert_parent" in table.detail else effect)
+    is_certain = table.layout.key and "inert_parent" not in table.detail
+    return replace(check, times=images.times[rows][refers], effect=effect if is_certain else None)
 
 
 def _in_layout(version: SchemaVersion, names: Sequence[str]) -> list[Column]:

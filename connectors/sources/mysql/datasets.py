@@ -136,12 +136,13 @@ def _onward(table: MysqlTable, identity: Identity, child: MysqlTable, path: Casc
     ids = tuple(identity.ids[name] for name in path.parent_columns)
     columns = [each for each in table.columns if each.name.lower() in path.parent_columns]
     columns += [each for each in child.columns if each.name.lower() in path.columns]
+    effect = path.certain_effect(child.name, has_generated_columns=any(each.expression for each in child.columns))
     return OnwardCascade(
         dataset=qualified_name(*child.name),
         columns=path.columns,
         parent_ids=ids,
         is_exact=all(_kind(each, ()).is_exact for each in columns),
-        effect=path.certain_effect(child.name, has_generated_columns=any(each.expression for each in child.columns)),
+        effect=effect if child.key else None,
     )
 
 

@@ -74,6 +74,9 @@ class BatchCascades:
         is_partial |= any(each.trusted for each in self._reads)
         if is_partial or not self._relays.is_complete or sum(each.file.size for each in checks) > _MOST_BYTES:
             return
+        # Only the history tells `verify` which rows went this way while it read the source.
+        if not self._writer.tables.changes:
+            return
         # Writing the batch meets the same fault, and deals with it.
         with suppress(MissingObjectError):
             if self._reads or self._relays.has_requests:
