@@ -13,10 +13,13 @@ from benchmarks.peers.environments import peer
 from benchmarks.report import Table, verdict
 from benchmarks.rig import Bench, Rig, on_postgres, require
 from benchmarks.usage import measure
+from lakehouse.config.project import load_project
+from lakehouse.status.collect import read_status
 
 _UPDATES, _BATCHES = 10_000, 11
 _RATE, _IN_A_TRANSACTION, _SECONDS = 5000, 100, 40
-_WATCHED = 20
+_SETTLING, _WATCHED = 45, 300
+"""Seconds. Reports are frequent for a while after a start, and an idle daemon writes a record every five minutes."""
 
 
 class _Batch(NamedTuple):
@@ -123,13 +126,21 @@ def requests(rig: Rig) -> Table:
             counts.append(s3.requests())
             busy = [change(number, daemon) for number in range(1, 1 + _BATCHES)][-1] - began
             counts.append(s3.requests())
-            time.sleep(_WATCHED)
+            time.sleep(_SETTLING)
             counts.append(s3.requests())
+            # The log moves, though for no table that is followed.
+            for _ in range(_WATCHED):
+                connection.execute("SELECT pg_logical_emit_message(true, 'another application', '')")
+                time.sleep(1)
+            counts.append(s3.requests())
+            shown = read_status(load_project(lake.folder / "lakehouse.yaml")).rates["bench"].requests_per_second
         rig.require_equal([lake])
     notes = {}
     for kind, label in enumerate(("writes and lists", "reads")):
-        load, _, batches, rest = (counts[at + 1][kind] - counts[at][kind] for at in range(4))
+        load, _, batches, _, rest = (counts[at + 1][kind] - counts[at][kind] for at in range(5))
         each = (batches - rest / _WATCHED * busy) / _BATCHES
-        notes[label] = f"the load {load}; idle {rest / _WATCHED:.1f} a second; a batch {each:.0f} more"
+        notes[label] = f"the load {load}; idle {rest / _WATCHED:.2f} a second; a batch {each:.0f} more"
+    idle = (sum(counts[-1]) - sum(counts[-2])) / _WATCHED
+    notes["idle"] = f"{idle:.2f} a second, and status shows {shown:.2f}; target: under 0.5, {verdict(idle < 0.5)}"
     require("SeaweedFS counted no request", counts[-1] > counts[0], True)
     return Table((), (), notes)
