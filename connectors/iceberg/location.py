@@ -14,8 +14,10 @@ from connectors.iceberg.avro_files import live_entries, read_manifest_list
 from connectors.iceberg.snapshot_log import past_snapshots
 from connectors.object_store.store import Stored
 from connectors.threads import map_in_threads
+from connectors.usage import count_usage
 
 _REQUESTS_AT_ONCE = 16
+_KEYS_IN_A_PAGE = 1000
 
 
 def own_tag(table: Table) -> str:
@@ -72,11 +74,13 @@ class TableLocation:
         io = table.io if isinstance(table.io, PyArrowFileIO) else PyArrowFileIO(table.io.properties)
         scheme, netloc, self._root = io.parse_location(table.location().rstrip("/"), io.properties)
         self._files = io.fs_by_scheme(scheme, netloc)
+        self._is_remote = scheme != "file"
         self._uuid = table.metadata.table_uuid
 
     def files(self) -> list[Stored]:
         """Whoever wrote them. Their keys start from the table's location."""
         listed = self._files.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
+        self._count(1 + len(listed) // _KEYS_IN_A_PAGE)
         return [
             Stored(info.path.removeprefix(f"{self._root}/"), info.size, info.mtime_ns / 1e9)
             for info in listed
@@ -89,6 +93,7 @@ class TableLocation:
         def read(file: Stored) -> str | None:
             if f"-{own_uuid_start(self._uuid)}-" in file.name:
                 return str(self._uuid)
+            self._count(2)
             compression = "gzip" if ".gz." in f"{file.name}." else None
             with (
                 suppress(FileNotFoundError, ValueError, pa.ArrowInvalid),
@@ -101,7 +106,12 @@ class TableLocation:
 
     def delete(self, files: Iterable[Stored]) -> None:
         def delete(file: Stored) -> None:
+            # Arrow asks whether it is there, deletes it, and then makes sure that its folder stays.
+            self._count(3)
             with suppress(FileNotFoundError):
                 self._files.delete_file(f"{self._root}/{file.key}")
 
         map_in_threads("delete-files", _REQUESTS_AT_ONCE, delete, files)
+
+    def _count(self, requests: int) -> None:
+        count_usage(requests=requests if self._is_remote else 0)

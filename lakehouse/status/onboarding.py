@@ -66,7 +66,7 @@ class OnboardingStatus:
             tasks = [task for task in self.onboarding.all_tasks if task.name not in live]
             self._reports = {task.name: read_report(self._zone, task) for task in tasks}
             reports = [self._report(task, live) for task in self.onboarding.tasks]
-            has_news = self._watch.has_news(*((each.revision, each.is_running, each.datasets) for each in reports))
+            has_news = self._watch.has_news(*((each.revision, each.is_running) for each in reports))
             selection = self._zone.selection() if has_news else self.selection
             if selection is not None and has_news:
                 for log in self._logs.values():

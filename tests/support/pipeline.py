@@ -110,9 +110,11 @@ class Pipeline:
         assert "Unexpected" not in self.log
 
     @contextmanager
-    def daemon_in_a_thread(self):
+    def daemon_in_a_thread(self, supervisor=None):
         """Quicker to start than the real command, and it sees what a test has patched."""
-        daemon = TaskSupervisor(self.project.tasks([]), Goal.FOLLOW, StatusStore(self.project.status_store))
+        daemon = supervisor or TaskSupervisor(
+            self.project.tasks([]), Goal.FOLLOW, StatusStore(self.project.status_store)
+        )
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(daemon.run)
             try:

@@ -34,6 +34,8 @@ class DatasetHandle:
     selected: SelectedDataset
     generation: int
     """Changes each time the scheduler reopens the dataset, so that a worker knows its open tables are out of date."""
+    check: int = -1
+    """Changes each time the worker is to ask the catalog whether they are."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class ApplyWorker:
         self._task = replace(task, onboarding=replace(task.onboarding, lake=lake))
         self._zone = task.onboarding.zone()
         self._logs = [self._zone.log(method) for method in METHODS]
-        self._open: LRUCache[str, tuple[int, DatasetApplier]] = LRUCache(_KEPT_OPEN)
+        self._open: LRUCache[str, tuple[DatasetHandle, DatasetApplier]] = LRUCache(_KEPT_OPEN)
         self._lock = threading.Lock()
 
     def advance(
@@ -103,9 +105,12 @@ class ApplyWorker:
 
     def _dataset(self, handle: DatasetHandle) -> DatasetApplier:
         with self._lock:
-            lake, (generation, applier) = self._lake, self._open.get(handle.selected.name, (None, None))
-        if applier is None or generation != handle.generation:
+            lake, (known, applier) = self._lake, self._open.get(handle.selected.name, (None, None))
+        is_open = known is not None and known.generation == handle.generation
+        if applier and known and is_open and known.check != handle.check:
+            is_open = applier.tables.are_as_in_catalog()
+        if applier is None or not is_open:
             applier = DatasetApplier.open(lake, self._zone, self._logs, self._task, handle.selected)
-            with self._lock:
-                self._open[handle.selected.name] = handle.generation, applier
+        with self._lock:
+            self._open[handle.selected.name] = handle, applier
         return applier

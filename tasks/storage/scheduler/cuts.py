@@ -23,6 +23,8 @@ class Cut:
     """The datasets that will be unlike the source even with all those steps, since they wait for a read."""
     tables: dict[str, TableVersion] = field(default_factory=dict)
     superseded_at: float | None = None
+    read_to: int = 0
+    """As `time`, but only as far as landing has proved it, where that may be a guess."""
     above: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each dataset that a cascade can reach through others: those others."""
     cascaded: Mapping[str, ApplyPosition] = field(default_factory=dict)

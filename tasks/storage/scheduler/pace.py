@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tasks.landing_zone.log import RecordLog
+from tasks.landing_zone.notices import Watch
 from tasks.landing_zone.points import Points, read_points, write_points
 from tasks.landing_zone.records import START, ReloadRequest
+from tasks.landing_zone.waiting import awaited_record
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Task
 from tasks.runtime.control import Goal
@@ -48,6 +50,10 @@ class Pace:
         self._selection: Selection | None = None
         self._cut_selection: Selection | None = None
         self._published_at = -math.inf
+        self.publications = 0
+        self.reached: dict[str, float] = {}
+        """By dataset, the time of the point that a batch has just brought it to, until the task has taken note."""
+        self._watch, self._awaited_record = Watch(zone.notice), 0
 
     @property
     def interval(self) -> float:
@@ -82,14 +88,15 @@ class Pace:
         if self._selection is None or not (self._uncut or is_first) or (self._is_cdc and self._requests is None):
             return
         if self._budget:
-            if not self._budget.allows(self._busy, now):
+            if not self._budget.allows(self._busy, now) and not self._is_cut_awaited():
                 return
             self._budget.spend(self._busy, now)
         state, datasets = self._own_log.state, self._selection.datasets
         self._last_busy, self._uncut = self._busy, set()
-        moment = max(state.read_to or 0, round((landed_to or 0) * 1e6), self._newest.time) or state.time
+        read_to = max(state.read_to or 0, round((landed_to or 0) * 1e6))
+        moment = max(read_to, self._newest.time) or state.time
         self._newest = cut = Cut(
-            self._newest.number + 1, state.number, moment, [dict(e.state.heads) for e in self._logs]
+            self._newest.number + 1, state.number, moment, [dict(e.state.heads) for e in self._logs], read_to=read_to
         )
         if self._is_cdc:
             requests = (self._requests or {}).values()
@@ -138,6 +145,8 @@ class Pace:
         # Another storage task may have taken it further.
         if version and result.is_exact and (result.progress.ahead or result.passed) <= max(heads):
             self._points.reach(dataset, heads, version, time.time())
+            if (entered := cut.tables.get(dataset)) and not entered.is_inexact:
+                self.reached[dataset] = cut.read_to / 1e6
         else:
             self._points.fall_short(dataset, "loading" if result.is_waiting or not version else "behind")
 
@@ -159,6 +168,7 @@ class Pace:
             return False
         write_points(self._zone, self._points.build(self._rounds.awaited, self.interval, time.time()))
         self._published_at = time.monotonic()
+        self.publications += 1
         return True
 
     def _note_requests(self, dataset: str, cut: Cut, result: BatchResult | None) -> None:
@@ -176,6 +186,12 @@ class Pace:
             self._requests = None
         if result:
             self._points.note_applied(dataset, applied, time.time())
+
+    def _is_cut_awaited(self) -> bool:
+        """Whether a command waits for a record that has landed since the last cut."""
+        if self._watch.has_news():
+            self._awaited_record = awaited_record(self._zone)
+        return self._newest.record < self._awaited_record <= self._own_log.state.number
 
     @property
     def _busy(self) -> int:

@@ -2,6 +2,7 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -148,6 +149,11 @@ class TableScheduler:
         """Read the tables again: after a fault, or to notice what others did to them while the source was idle."""
         self._handle, self._tried = DatasetHandle(self.selected, next(_generations)), None
         self.opened_at, self._may_need_maintenance = time.monotonic(), False
+
+    def reopen_if_changed(self) -> None:
+        """As `reopen`, but only if the catalog says that someone else has touched them."""
+        self._handle, self._tried = replace(self._handle, check=next(_generations)), None
+        self.opened_at = time.monotonic()
 
     def notice_resume(self, approval: Approval) -> None:
         """After a failure: try again at once if a person has run `lakehouse resume`."""

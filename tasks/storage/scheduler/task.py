@@ -4,7 +4,6 @@ A round looks only at the datasets that have news, so its cost does not grow wit
 """
 
 import hashlib
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -26,12 +25,10 @@ from tasks.selection.selection import METHODS, SelectedDataset, Selection
 from tasks.storage.apply.worker import ApplyWorker, Heads
 from tasks.storage.departed import Departures
 from tasks.storage.scheduler.pace import Pace
+from tasks.storage.scheduler.polls import Polls
 from tasks.storage.scheduler.table_scheduler import Landed, TableScheduler, give_turns
 
 _MOST_IN_A_LANE = 512
-_POLL_RANGE = (0.05, 1.0)
-_SLOW_POLL = 10.0
-"""Seconds between polls while landing, in this process, announces its records. On S3, each poll is five requests."""
 _REOPEN_AFTER = 15.0
 """Seconds after which an idle dataset's tables are read again, to notice a rollback or a drop."""
 _DATASETS_PER_REOPEN_SECOND = 100
@@ -61,6 +58,7 @@ class _Storage:
         self._logs = [self._zone.log(method) for method in METHODS]
         self._own_log = self._logs[METHODS.index(task.method)]
         self._pace = Pace(task, control.goal, self._zone, self._logs)
+        self._polls = Polls(self._zone.notice, task.onboarding.settings.record_interval, control.goal)
         self._selection: Selection | None = None
         self._selected: Mapping[str, SelectedDataset] = {}
         self._schedulers: dict[str, TableScheduler] = {}
@@ -76,32 +74,30 @@ class _Storage:
         self._departures = Departures(task, self._logs, self._background)
         self._cleanup: Future[None] | None = None
         self._cleanup_problems: Mapping[str, Problem] = {}
-        self._next_idle_work = self._next_forget_poll = 0.0
+        self._next_idle_work = 0.0
+        self._has_forget_requests = False
         self._landed_to: float | None = None
         self._level_to: float | None = None
         """How far the datasets that were level at the last round had come."""
 
     def run(self) -> None:
-        control = self._control
-        poll = min(max(self._task.onboarding.settings.record_interval / 4, _POLL_RANGE[0]), _POLL_RANGE[1])
-        polled_at, is_last = -math.inf, False
+        control, is_last = self._control, False
         while not control.stop.is_set():
             control.pair.wake.clear()
             # A landing task in this process tells us of each record, before it says how far it has come.
-            landed_to = control.pair.landed_to
-            is_told = control.pair.is_landing and not any(each.failure for each in self._waiting.values())
-            pause = _SLOW_POLL if is_told and not self._pace.awaits_requests else poll
-            if control.pair.landed.is_set() or time.monotonic() >= polled_at + pause:
+            landed_to, is_told = control.pair.landed_to, control.pair.is_landing
+            has_failure, awaits = any(each.failure for each in self._waiting.values()), self._pace.awaits_requests
+            is_due = self._polls.is_due(is_told=is_told, has_failure=has_failure, awaits_requests=awaits)
+            if is_due or control.pair.landed.is_set():
                 control.pair.landed.clear()
                 is_last = control.goal != Goal.FOLLOW and not control.pair.is_landing
                 self._refresh()
-                polled_at = time.monotonic()
             elif is_told:
                 self._reach(landed_to)
             if control.goal == Goal.FOLLOW:
                 self._start_idle_work()
             self._dispatch()
-            if time.monotonic() >= self._next_forget_poll:
+            if self._schedulers and self._polls.is_forget_due(some_wait=self._has_forget_requests):
                 self._poll_forget_requests()
             if self._selection:
                 self._departures.tend(self._selection, busy=self._schedulers)
@@ -111,12 +107,13 @@ class _Storage:
             if self._pace.publish(is_idle=is_idle):
                 self._report.problem, self._report.datasets = self._departures.problem, dict(self._reports)
                 self._report.updated_to, self._report.commit_interval = self._landed_to, self._pace.interval
+                self._report.revision = self._pace.publications
             if is_last and not self._working and not self._waiting:
                 self._departures.finish()
                 if self._cleanup_schedule.is_due() and self._has_records:
                     self._cleanup_schedule.make(self._lake)
                 return
-            control.pair.wake.wait(poll)
+            control.pair.wake.wait(self._polls.tick)
         for name in self._working:
             self._schedulers[name].collect()
         self._pace.publish(is_idle=True)
@@ -141,6 +138,7 @@ class _Storage:
         for log in reversed(self._logs):
             log.refresh(news)
         self._news |= news
+        self._polls.note_poll(had_news=bool(news))
         # Read last, so that it is never older than a step.
         if (selection := self._task.onboarding.prepared(self._zone)) is not self._selection:
             self._selection, self._selected = selection, selection.served_by(self._task.method)
@@ -204,9 +202,8 @@ class _Storage:
         self._reports[name] = self._report_of(name, scheduler)
 
     def _poll_forget_requests(self) -> None:
-        is_local = not self._task.onboarding.lake.landing_location.startswith("s3://")
-        self._next_forget_poll = time.monotonic() + (_POLL_RANGE[1] if is_local else _SLOW_POLL)
-        asked = self._zone.forget_requests() if self._schedulers else {}
+        asked = self._zone.forget_requests()
+        self._has_forget_requests = bool(asked)
         for name, scheduler in self._schedulers.items() if asked else ():
             if requests := asked.get(folder_name(name)):
                 scheduler.forget_requests = requests
@@ -230,7 +227,8 @@ class _Storage:
         level = (each for name, each in self._schedulers.items() if name not in self._behind)
         idle = [each for each in level if not each.is_working and not each.failure]
         if idle and now - (stalest := min(idle, key=lambda each: each.opened_at)).opened_at > _REOPEN_AFTER:
-            stalest.reopen()
+            # Opening is a dozen requests on S3, and asking the catalog is none.
+            (stalest.reopen if self._task.onboarding.lake.is_local else stalest.reopen_if_changed)()
             self._news.add(stalest.selected.name)
         if (self._cleanup is None or self._cleanup.done()) and self._has_records and self._cleanup_schedule.is_due():
             self._cleanup = self._background.submit(self._cleanup_schedule.make, self._lake)
@@ -250,6 +248,9 @@ class _Storage:
         own_time = True
         if not scheduler.report.own_time:
             scheduler.updated_to = self._level_to
+        # Its last change may be a whole commit interval older than its cut.
+        if (reached := self._pace.reached.pop(name, 0)) > (scheduler.updated_to or 0):
+            scheduler.updated_to = reached
         if state and state.epoch == scheduler.selected.epoch and name not in self._behind:
             taken = self._totals(name)
             own_time = not is_cdc or state.load_request is not None or self._landed_to is None
