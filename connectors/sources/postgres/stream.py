@@ -100,7 +100,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._versions: Mapping[str, Sequence[SchemaVersion]] = {}
         self._labels_version: object = None
         self._names = TableNames([])
-        self._batch_bytes = BATCH_BYTES
+        self._width = 0
         self._relations: dict[int, RelationMessage] = {}
         self._buffer = bytearray()
         self._ends: list[int] = []
@@ -112,9 +112,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._names = TableNames(schema_versions.values())
         # The server may not describe a table again when only its schema has been renamed.
         self._relations = {oid: self._names.as_last_named(each) for oid, each in self._relations.items()}
-        # A NULL is one byte of a message, so a batch of a wide table could have too many values to decode at once.
-        width = max((len(each.wanted.columns) for some in schema_versions.values() for each in some), default=0)
-        self._batch_bytes = BATCH_BYTES * (width + _ROW_OVERHEAD) // max(width * CELL_BYTES, width + _ROW_OVERHEAD)
+        self._width = max((len(each.wanted.columns) for some in schema_versions.values() for each in some), default=0)
 
     @property
     def holds_changes(self) -> bool:
@@ -137,8 +135,7 @@ class PostgresStream(Stream, AcknowledgingStream):
         self._receiver.close()
 
     def read(self, done: Callable[[], bool], refresh: Callable[[], None]) -> LogBatch:
-        self._receiver.receive(self._buffer, self._ends, self._batch_bytes, self._until_watermark(done))
-        is_full = len(self._buffer) >= self._batch_bytes
+        is_full = self._fill(self._until_watermark(done))
         if not self._ends:
             position = None if self._transaction else self._position
             return LogBatch(position=position, has_watermark=self._pass_unwritten(position))
@@ -169,6 +166,14 @@ class PostgresStream(Stream, AcknowledgingStream):
             missed=decoding.missed,
             ambiguous=decoding.ambiguous,
         )
+
+    def _fill(self, done: Callable[[], bool]) -> bool:
+        """Receive until `done()`, or else until the batch is full. True if it is."""
+        while (limit := batch_limit(len(self._buffer), len(self._ends), self._width)) > len(self._buffer):
+            self._receiver.receive(self._buffer, self._ends, limit, done)
+            if len(self._buffer) < limit:
+                return False
+        return True
 
     def _await_ddl(self, decoding: _Decoding, relations: Mapping[int, RelationMessage]) -> None:
         xids, oids = {int(decoding.xids[at]) for at in relations}, {each.oid for each in relations.values()}
@@ -341,6 +346,15 @@ class PostgresStream(Stream, AcknowledgingStream):
             no, width = np.zeros(1, np.bool_), len(route.version.wanted.columns)
             nothing = [pa.nulls(1, pa.binary())] * width
             decoding.add(route, Tuples(np.array([at]), np.array([pgoutput.TRUNCATE]), nothing, [no] * width, no), {})
+
+
+def batch_limit(size: int, messages: int, width: int) -> int:
+    """The bytes to which a batch may grow, whatever comes next.
+
+    A NULL is one byte of a message, so a batch of a wide table could have too many values to decode at once.
+    """
+    most_rows = max(1, BATCH_BYTES // max(1, width * CELL_BYTES))
+    return min(BATCH_BYTES, size + (most_rows - messages) * (width + _ROW_OVERHEAD))
 
 
 def _are_alike(one: PostgresRoute, other: PostgresRoute) -> bool:
