@@ -76,6 +76,8 @@ def _while_running(lake: Lake, connection: psycopg.Connection[Any]) -> dict[str,
             connection.execute("UPDATE t0 SET amount = amount + 1")
             daemon.await_rows(_ROWS_IN_EACH)
 
+    # The other lake's batches changed this one's source too.
+    lake.run_once()
     with running(lake) as daemon:
         process = psutil.Process(daemon.pid)
         _await_rest(process)
