@@ -136,7 +136,7 @@ SCENARIOS = {
     "repack": Scenario(repack, Targets(), repeats=1),
     "reload": Scenario(on_postgres(reload), Targets(ratio=2)),
     "reload-large": Scenario(on_postgres(reload), Targets(ratio=2), scale=10, repeats=1),
-    "mysql": Scenario(mysql_changes, Targets(ratio=1 / 3)),
+    "mysql": Scenario(mysql_changes, Targets(ratio=1 / 3, gigabytes=0.5)),
     "kafka": Scenario(kafka_messages, Targets()),
     "one-transaction": Scenario(on_postgres(memory.one_transaction), Targets(), repeats=1),
     "large-values": Scenario(on_postgres(memory.large_values), Targets(), repeats=1),
