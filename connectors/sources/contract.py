@@ -32,6 +32,8 @@ class Dataset(DisplayFacts, ProvenanceFacts, LogOnlyFacts, UnloggedChangeFacts, 
     """Why it cannot be read at all."""
     detail: dict[str, Any] = Field(default_factory=dict)
     """Whatever else the source needs to read the dataset, as JSON. Opaque to tasks."""
+    traced: "Dataset | None" = Field(default=None, exclude=True)
+    """If DDL has just given it new ids, and the source can tell what that did: the same table, with the old ones."""
 
     @property
     def is_view(self) -> bool:

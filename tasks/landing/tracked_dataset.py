@@ -12,6 +12,7 @@ from connectors.sources.problems import ReorderedError
 from connectors.types.schema import Schema
 from tasks.landing import transitions
 from tasks.landing.alterations import response_to_ddl
+from tasks.landing.altered_chunks import alterations
 from tasks.landing.cursors.reads import plan_cursor_read
 from tasks.landing.drift import breaks_a_chain, required_replay
 from tasks.landing.load_queue import LoadQueue
@@ -20,7 +21,7 @@ from tasks.landing.partitions import what_was_read
 from tasks.landing.privacy import can_rewrite_exactly, has_clear_key, landed_schema, with_rules
 from tasks.landing.record_builder import RecordBuilder, now
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest, Phase
-from tasks.landing_zone.records import Loaded, ReadEnded, ReloadRequest, SchemaChanged
+from tasks.landing_zone.records import ChunkRead, Loaded, ReadEnded, ReloadRequest, SchemaChanged
 from tasks.onboarding.reports import DatasetReport
 from tasks.selection.columns import left_out, schema_version_of
 from tasks.selection.selection import SelectedDataset
@@ -295,8 +296,9 @@ class TrackedDataset:
             request = self._follow_ddl(before, new)
         else:
             # Other changes, such as a refresh of a materialized view, wait for the schedule.
-            request = LoadRequest(reason="the schema changed") if has_other_columns else None
-            if old.dataset.layout.key_ids != new.dataset.layout.key_ids:
+            needs_load = has_other_columns and not self._carry_read(old, new)
+            request = LoadRequest(reason="the schema changed") if needs_load else None
+            if not has_other_columns and old.dataset.layout.key_ids != new.dataset.layout.key_ids:
                 # Its ranges were of the source's key, even if the settings name another.
                 self._builder.apply(self.name, transitions.abandon_read)
         if request and request.parts is None:
@@ -308,6 +310,20 @@ class TrackedDataset:
         elif has_other_columns and not new.dataset.loadable:
             self._builder.add(self.name, SchemaChanged(columns=landed_schema(new), irreplaceable=True))
         return new.dataset.loadable
+
+    def _carry_read(self, old: SchemaVersion, new: SchemaVersion) -> bool:
+        """True if a read in ranges is under way, and goes on in the new columns."""
+        if (read := self.state.read) is None or not read.chunks:
+            return False
+        found = alterations(old, new, {*left_out(self.selected, old.dataset.layout)}, read.last_time)
+        if isinstance(found, str):
+            self._builder.note(self.name, f"Its read begins again: {found}.")
+            return False
+        # If its chunks were being made one load, that was in the old columns.
+        self.attempt = None
+        entry = ChunkRead(columns=landed_schema(new), read_id=read.id, files=(), position=0, time=read.last_time)
+        self._builder.add(self.name, entry.model_copy(update={"altered": found}))
+        return True
 
     def _follow_ddl(self, before: DatasetState, new: SchemaVersion) -> LoadRequest | None:
         alteration, request = response_to_ddl(before, new)

@@ -106,6 +106,14 @@ class Altered(BaseModel, frozen=True):
     """A row that was written from this time on may be from before the change or after it, and must be read."""
 
 
+class OlderFiles(BaseModel, frozen=True):
+    """Consecutive files of a load in ranges, which were read before a change of columns."""
+
+    count: int
+    columns: Schema
+    later: tuple[Altered, ...]
+
+
 class Loaded(BaseModel, frozen=True):
     """An entry for a read that was proved complete. It is the last of its step."""
 
@@ -126,6 +134,8 @@ class Loaded(BaseModel, frozen=True):
     """Whether it has no rows, since the log is about to bring all that there are."""
     began: int | None = None
     """If it was read in ranges: before the first. `time` is then that of the last, and each row has its own."""
+    older: tuple[OlderFiles, ...] = ()
+    """Its first files, if they must be brought forward to its columns."""
 
     @property
     def read_at(self) -> int:
@@ -143,6 +153,8 @@ class ChunkRead(BaseModel, frozen=True):
     position: int
     """Its high watermark: it has no change from this position on."""
     time: int
+    altered: tuple[Altered, ...] = ()
+    """With no files, in a read that has no log: what DDL did to the rows of the chunks before it."""
 
 
 class ReadEnded(BaseModel, frozen=True):

@@ -7,7 +7,7 @@ from connectors.errors import TransientError
 from tasks.landing_zone.backlog import read_step
 from tasks.landing_zone.records import START
 from tasks.selection.selection import SelectedDataset
-from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.chunk_rows import rows_of
 from tasks.verify.catching_up import LakeSide, UnprovedError
 from tasks.verify.findings import Finding, compare_rows
 from tasks.verify.folders import folder_of
@@ -31,7 +31,7 @@ def compare_with_last_read(lake: LakeSide, selected: SelectedDataset) -> Finding
     if load is None or load.columns != table.layout.columns:
         return None
     with closing(folder_of(lake.onboarding, selected.name)) as folder:
-        rows = LoadRows(lake.zone.store, load.columns, load.files, folder.path, lake.onboarding.keyring)
+        rows = rows_of(load, lake.zone.store, folder.path, lake.onboarding.keyring)
         finding = compare_rows(lake.finding(selected), rows, table, selected.config)
     if lake.log.refresh().heads.get(selected.name) != head:
         raise TransientError(f"{selected.name} keeps being reloaded.", "Verify it again later.")

@@ -79,10 +79,35 @@ def test_a_read_begins_again_when_its_chunks_are_outdated(pipeline, chunks, monk
         pipeline.sync()
     pipeline.assert_equal()
     assert not leaks(pipeline.folder, "word.")
-    chunks.after(5, lambda: pipeline.db("ALTER TABLE t ADD c int DEFAULT 7"))
+    chunks.after(5, lambda: pipeline.db("ALTER TABLE t ADD c int DEFAULT 7 + 0 * random()"))
     pipeline.sync()
     pipeline.assert_equal()
     assert {each[::2] for each in pipeline.changes("t", "id", "c")} == {("L", None), ("u", 7)}
+
+
+def test_reads_go_on_through_ddl_that_keeps_their_chunks_right(pipeline, chunks):
+    db, is_mysql = pipeline.db, isinstance(pipeline.db, MysqlDatabase)
+    db("ALTER TABLE t ADD old int DEFAULT 1, ADD price decimal(5,2) DEFAULT 1.5")
+    wider = "MODIFY price decimal(9,2) DEFAULT 1.5" if is_mysql else "ALTER price TYPE decimal(9,2)"
+    with metered(pipeline) as traffic:
+        for count, clause in enumerate(["ADD note text", "DROP old", "RENAME COLUMN n TO m", wider], 1):
+            chunks.after(3 * count, lambda clause=clause: db(f"ALTER TABLE t {clause}"))
+        assert ROWS <= traffic.of(pipeline.sync).count("word.") <= ROWS * 1.25
+        assert chunks.all_ran
+        pipeline.assert_equal()
+        assert sorted(pipeline.changes("t", "id", "m", "note")) == [("L", id_, id_, None) for id_ in range(1, ROWS + 1)]
+
+        db("DELETE FROM t WHERE id = 1")
+        chunks.after(10, lambda: db("ALTER TABLE t ADD c int DEFAULT 7"))
+        assert traffic.of(pipeline.sync).count("word.") <= ROWS * 1.1
+        pipeline.assert_equal()
+        later = sorted(each for each in pipeline.changes("t", "id", "c") if each[0] != "L")
+        assert later == [("d", 1, None), *(("u", id_, 7) for id_ in range(2, ROWS + 1))]
+
+        altered = "MODIFY price decimal(9,0)" if is_mysql else "ALTER price TYPE decimal(12,2) USING price + 1"
+        chunks.after(10, lambda: db(f"ALTER TABLE t {altered}"))
+        assert traffic.of(pipeline.sync).count("word.") > ROWS * 1.2
+    pipeline.assert_equal()
 
 
 def test_a_cursor_finds_what_changed_behind_a_read(pipeline, chunks):
@@ -90,6 +115,7 @@ def test_a_cursor_finds_what_changed_behind_a_read(pipeline, chunks):
     # So many later values are then read that the first is not among the highest.
     writes = f"UPDATE t SET n = {ROWS} + id WHERE id = 1 OR id > {ROWS - 1200}"
     chunks.after(3, lambda: pipeline.db(writes))
+    chunks.after(5, lambda: pipeline.db("ALTER TABLE t ADD note text"))
     pipeline.sync()
     assert (1, 1) in pipeline.rows("t", "id", "n")
     count = chunks.count

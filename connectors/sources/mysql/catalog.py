@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from connectors.errors import Problem
+from connectors.errors import LakehouseError, Problem
 from connectors.sources.contract import Dataset, RecordedState, SchemaVersion, SourceContext
 from connectors.sources.mysql.binlog import Binlog
 from connectors.sources.mysql.cascades import Cascades
@@ -42,6 +43,8 @@ class MysqlCatalog:
         self._known: dict[Name, Identity] = {}
         self._streamed: tuple[Collection[Name], Position] | None = None
         self._has_ddl = False
+        self._began_at: Position = 0
+        """The binlog's end just before the catalog was last read. 0 if it was not readable."""
         self._datasets: list[Dataset] = []
         self._state: object = None
         self._expires_at = 0.0
@@ -81,17 +84,40 @@ class MysqlCatalog:
         token = BinlogResumeToken.parse(memory.resume_token)
         recorded = token.position if token and token.server == self._server.id else None
         followed, start = self._streamed or (recalled, recorded)
+        earlier, since, selected = self._known, self._began_at, self._context.recall_selected()
         tables, self._known = self._identify(known, [name for name in followed if name in known], start)
         self._has_ddl = False
-        datasets = self._described(tables)
-        for name, last in self._context.recall_selected().items():
+        datasets = self._described(tables, self._known)
+        reloaded = () if self._streamed else ({*map(self.fold, selected)} - {*followed}) & earlier.keys() & {*datasets}
+        if traced := self._traced({name: earlier[name] for name in reloaded}, tables, since):
+            described = self._described(tables, self._known | traced)
+            datasets |= {name: datasets[name].model_copy(update={"traced": described[name]}) for name in traced}
+        for name, last in selected.items():
             folded = self.fold(name)
             if self._is_in_scope(folded) and (hidden := _revoked(self._server, name, last, tables.get(folded))):
                 datasets[folded] = hidden
                 self._known |= {folded: Identity.of(hidden)} if "seen" in hidden.detail else {}
         return [datasets[name] for name in sorted(datasets)]
 
-    def _described(self, tables: Mapping[Name, MysqlTable]) -> dict[Name, Dataset]:
+    def _traced(
+        self, earlier: Mapping[Name, Identity], tables: Mapping[Name, MysqlTable], since: Position
+    ) -> dict[Name, Identity]:
+        """The identities of tables that no stream follows, if the binlog shows all their DDL since our last look."""
+        server, end = self._server.id, self._began_at
+        altered = {
+            name: was for name, was in earlier.items() if was.server == server and not was.describes(tables[name])
+        }
+        statements = []
+        # Reload and compare must work whatever keeps us from the binlog.
+        with suppress(LakehouseError):
+            statements = self.binlog.ddl_between(since, end, self.fold) if altered and 0 < since < end else []
+        # What came while the catalog was being read may or may not be in it.
+        unsure = {ddl.table for position, ddl in statements if position >= end}
+        found = after_ddl(altered, statements, tables, since)
+        sure = {name: found[name] for name in (found.keys() & altered.keys()) - unsure}
+        return {name: each for name, each in sure.items() if all(step.is_followed for step in each.steps)}
+
+    def _described(self, tables: Mapping[Name, MysqlTable], known: Mapping[Name, Identity]) -> dict[Name, Dataset]:
         spelt = {name: table.name for name, table in tables.items()}
         keys = (key for table in tables.values() for key in table.cascading_keys or ())
         cascades = Cascades(key._replace(parent=spelt.get(self.fold(key.parent), key.parent)) for key in keys)
@@ -106,7 +132,7 @@ class MysqlCatalog:
         return {
             name: describe(
                 table,
-                self._known[name],
+                known[name],
                 by_name,
                 cascades,
                 merged_in=merged.get(name),
@@ -130,7 +156,7 @@ class MysqlCatalog:
         server, carried = self._server.id, {}
         tracked = {name: known[name] for name in followed if known[name].server == server}
         for _ in range(_TRIES):
-            before = self.binlog.end_if_readable()
+            before = self._began_at = self.binlog.end_if_readable()
             tables = {self.fold(name): table for name, table in read_tables(self._server).items()}
             live = {name: [column.name for column in table.columns] for name, table in tables.items()}
             end = self.binlog.end_if_readable()

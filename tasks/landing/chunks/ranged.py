@@ -11,7 +11,9 @@ from connectors.sources.capabilities.chunks import KeyRangeReader
 from connectors.sources.contract import SchemaVersion
 from connectors.threads import start_thread
 from connectors.types.schema import Column
+from tasks.header_columns import lake_columns
 from tasks.landing import transitions
+from tasks.landing.altered_chunks import older_files
 from tasks.landing.cursors.reads import plan_cursor_read, with_counter
 from tasks.landing.files import Reading
 from tasks.landing.loads import LoadAttempt
@@ -70,6 +72,9 @@ class RangedLoads:
         """All its ranges are on record. What is left takes as long as reading their files, so it gets a thread."""
         read = dataset.state.read
         assert read and dataset.schema_version
+        if self._builder.has_entries(dataset.name):
+            # What DDL has just done to its chunks must be on record too.
+            return
         counter = with_counter(dataset.selected, dataset.schema_version).counter
         head = self._builder.log.state.heads[dataset.name][1]
         start_thread("load", self._join, dataset.begin_load(), read, head, counter)
@@ -93,17 +98,23 @@ class RangedLoads:
             log = onboarding.zone().log(self._task.method)
             steps = steps_since(log, attempt.dataset, read.since, head)
             entries = (entry for each in steps for entry in each.step.entries if isinstance(entry, ChunkRead))
-            files = tuple(file for each in entries if each.read_id == read.id for file in each.files)
+            chunks = [each for each in entries if each.read_id == read.id]
+            files = tuple(file for each in chunks for file in each.files)
             attempt.rows = sum(file.rows for file in files)
             assert attempt.rows == read.rows
             Reading(version, log.store, "", 0, onboarding.keyring).prove_key(files, self._task.cache("scratch"))
             ended, columns = max(read.time, read.last_time), landed_schema(version)
             loaded = Loaded(columns=columns, files=files, time=ended, began=read.time, position=None, since=read.since)
+            loaded = loaded.model_copy(update={"older": older_files(chunks, columns)})
             if attempt.cursor_read:
                 # The settings may have named another cursor since the read began.
                 floor = read.counter[1] if read.counter and counter and read.counter[0] == counter.id else None
                 cursor_read = replace(attempt.cursor_read, floor_at_start=floor)
-                attempt.cursor_after = cursor_read.state_after(loaded, log.store, now())
+                # A cursor that some chunks lack leaves no mark, so the next read is whole.
+                cursor = cursor_read.lake_name, lake_columns(columns)[cursor_read.lake_name]
+                is_in_all = all(cursor in lake_columns(each).items() for each in {each.columns for each in chunks})
+                marked = loaded if is_in_all else loaded.model_copy(update={"files": ()})
+                attempt.cursor_after = cursor_read.state_after(marked, log.store, now())
             attempt.outcome.set_result(loaded)
 
 

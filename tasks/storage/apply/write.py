@@ -11,7 +11,7 @@ from tasks.storage.apply.change_files import read_changes
 from tasks.storage.apply.plan import Operation, is_irreplaceable
 from tasks.storage.apply.read_end import ReadEnding
 from tasks.storage.apply.read_window import Window
-from tasks.storage.target.load_rows import LoadRows
+from tasks.storage.target.chunk_rows import rows_of
 from tasks.storage.target.newer_rows import store_newer_rows
 from tasks.storage.target.writer import PairWriter
 
@@ -44,7 +44,7 @@ def write_operation(
     for entry in (action.entry for action in operation.actions):
         if isinstance(entry, Loaded):
             with tempfile.TemporaryDirectory(dir=writer.tables.scratch) as scratch:
-                rows = LoadRows(landing, entry.columns, entry.files, Path(scratch), keyring)
+                rows = rows_of(entry, landing, Path(scratch), keyring)
                 if entry.by_cursor:
                     store_newer_rows(writer, layout, entry, rows)
                 else:

@@ -12,7 +12,7 @@ from connectors.iceberg.row_sets import places_in
 from connectors.object_store.store import ObjectStore
 from connectors.types.schema import Schema
 from tasks.header_columns import KEY, lake_columns
-from tasks.landing_zone.records import ChunkRead, Entry
+from tasks.landing_zone.records import ChunkRead, Entry, Loaded, OlderFiles
 from tasks.privacy.keys import Keyring
 from tasks.storage.schema.forward import brought_forward, sliced_for_defaults
 from tasks.storage.target.load_rows import LoadRows
@@ -82,3 +82,15 @@ class ChunkRows(LoadRows):
         )
         for ordered in runs.merged(runs.spill(self.scratch, entries)):
             self.left_out.add(ordered[np.roll(runs.repeats(ordered), -1), 2])
+
+
+def rows_of(load: Loaded, store: ObjectStore, scratch: Path, keyring: Keyring) -> LoadRows:
+    """A reader of a load, in the columns that it ended with."""
+    if not load.older:
+        return LoadRows(store, load.columns, load.files, scratch, keyring)
+    chunks, start = [], 0
+    for some in (*load.older, OlderFiles(count=len(load.files), columns=load.columns, later=())):
+        files, start = load.files[start : start + some.count], start + some.count
+        entry = ChunkRead(columns=some.columns, read_id="", files=files, position=0, time=load.time)
+        chunks.append(LandedChunk(entry, some.later))
+    return ChunkRows(store, load.columns, chunks, scratch, keyring)
