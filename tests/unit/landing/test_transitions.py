@@ -52,6 +52,7 @@ def test_a_state_is_stored_under_its_released_keys():
             "doubted": None,
             "is_routine": False,
             "has_all_rows": False,
+            "is_precaution": False,
         },
     )
 
