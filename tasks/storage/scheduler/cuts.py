@@ -20,11 +20,13 @@ class Cut:
     heads: Sequence[Mapping[str, ApplyPosition]]
     """For each method's log, the datasets' latest steps by then. Empty for a point that an earlier run left."""
     unsure: dict[str, Hold] = field(default_factory=dict)
-    """The datasets that will be unlike the source even with all those steps, since they wait for a read."""
+    """The datasets that will be unlike the source even with all those steps, since they wait for a read or an edit."""
     tables: dict[str, TableVersion] = field(default_factory=dict)
     superseded_at: float | None = None
     read_to: int = 0
     """As `time`, but only as far as landing has proved it, where that may be a guess."""
+    busy: int = 0
+    """How many tables it commits to, as the budget counted them."""
     above: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each dataset that a cascade can reach through others: those others."""
     cascaded: Mapping[str, ApplyPosition] = field(default_factory=dict)

@@ -44,7 +44,8 @@ class Pace:
         self._loaded: set[str] = set()
         self._uncut: set[str] = set()
         """The datasets with news since the last cut."""
-        self._last_busy = 0
+        self._stepped: set[str] = set()
+        """Those of them with new steps. A checkpoint or a new selection is news for all, but costs no commit."""
         self._requests: Mapping[str, ReloadRequest] | None = None
         """Those that leave some rows in doubt. None if a batch has made more since they were read."""
         self._selection: Selection | None = None
@@ -58,7 +59,10 @@ class Pace:
     @property
     def interval(self) -> float:
         """How long a change may wait for its cut, at the pace of the moment."""
-        return max(self._least_interval, interval_for(max(self._busy, self._last_busy)) if self._budget else 0)
+        if not self._budget:
+            return self._least_interval
+        busy = max(self._busy, self._newest.busy, *(each.busy for each in self._rounds.awaited))
+        return max(self._least_interval, interval_for(busy))
 
     @property
     def awaits_requests(self) -> bool:
@@ -77,6 +81,9 @@ class Pace:
     def note_news(self, datasets: Collection[str], selection: Selection) -> None:
         self._uncut.update(selection.datasets if selection is not self._selection else datasets)
         self._selection = selection
+        heads, cut = self._own_log.state.heads, self._newest.heads
+        was = cut[self._logs.index(self._own_log)] if cut else {}
+        self._stepped.update(name for name in datasets if heads.get(name) != was.get(name))
 
     def note_time(self, landed_to: float | None) -> None:
         """The logs have all that the source committed before this time."""
@@ -92,12 +99,12 @@ class Pace:
                 return
             self._budget.spend(self._busy, now)
         state, datasets = self._own_log.state, self._selection.datasets
-        self._last_busy, self._uncut = self._busy, set()
         read_to = max(state.read_to or 0, round((landed_to or 0) * 1e6))
         moment = max(read_to, self._newest.time) or state.time
         self._newest = cut = Cut(
             self._newest.number + 1, state.number, moment, [dict(e.state.heads) for e in self._logs], read_to=read_to
         )
+        cut.busy, self._uncut, self._stepped = self._busy, set(), set()
         if self._is_cdc:
             requests = (self._requests or {}).values()
             cut.unsure, cut.asked = unsure_datasets(datasets, state.states, requests), {r.dataset for r in requests}
@@ -196,4 +203,4 @@ class Pace:
     @property
     def _busy(self) -> int:
         """A first load is committed only once, so it does not count."""
-        return len(self._uncut & self._loaded)
+        return len(self._stepped & self._loaded)

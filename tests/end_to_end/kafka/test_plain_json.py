@@ -71,6 +71,9 @@ def test_topics_are_chosen_by_rules_and_an_empty_one_waits_for_its_first_message
     db.send("shop.empty", {"v": 2})
     pipeline.sync()
     assert pipeline.query(f"SELECT v FROM {pipeline.dataset('shop.empty').table}") == [{"v": 2}]
+    orders, empty = (pipeline.dataset(name).table for name in ("shop.orders", "shop.empty"))
+    said = " ".join(pipeline.cli("query", f"FROM {orders}, {empty}").stderr.split())
+    assert f"{orders} comes from a Kafka topic, so it has no point in common with other tables." in said
     assert "nothing was proved" in pipeline.cli("verify", status=1).stdout
     pipeline.cli("preview")
     pipeline.cli("upkeep")

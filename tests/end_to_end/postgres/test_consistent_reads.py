@@ -11,6 +11,8 @@ import yaml
 import lakehouse
 from lakehouse.daemon import pipe_scheduler
 from lakehouse.operations.reload import reload_datasets
+from tasks.landing import poller
+from tasks.landing.follower import Follower
 from tasks.landing_zone.points import read_points
 from tasks.pipes.run import preview_pipe, run_pipe
 from tasks.selection.settings import OnboardingSettings
@@ -160,6 +162,40 @@ def test_a_dataset_that_fails_or_cannot_be_reloaded_holds_back_the_reads_that_na
         assert read(pipeline, with_c) == ([(0, 0)], held("c is being loaded"))
         writer.rollback()
         wait_until(lambda: read(pipeline, with_c) == ([(1, 101)], []))
+
+
+def test_no_point_has_a_label_under_both_its_old_name_and_its_new(pipeline, monkeypatch):
+    """Only the poll before a record finds the rename, and the lake's rows are edited in a later record."""
+    pipeline.db("CREATE TYPE e AS ENUM ('old'); CREATE TABLE a(id int PRIMARY KEY, v e)")
+    pipeline.db("INSERT INTO a VALUES (1, 'old')")
+    pipeline.sync()
+    labels, zone = "SELECT v FROM shop_public.a ORDER BY id", pipeline.project.onboardings[0].zone()
+    monkeypatch.setattr(poller, "_POLL_RANGE", (3600, 3600))
+    with monkeypatch.context() as slow_stream, pipeline.daemon_in_a_thread() as daemon:
+        slow_stream.setattr(Follower, "settle", lambda _: None)
+        wait_until(lambda: any(each.position for each in daemon.reports.values()))
+        pipeline.db("ALTER TYPE e RENAME VALUE 'old' TO 'new'; INSERT INTO a VALUES (2, 'new')")
+        wait_until(lambda: read(pipeline, labels, latest=True)[0] == [("old",), ("new",)])
+    assert (read(pipeline, labels)[0], read_points(zone).held) == ([("old",)], {"public.a": "behind"})
+    pipeline.sync()
+    assert read(pipeline, labels) == ([("new",), ("new",)], [])
+
+
+def test_after_a_gap_a_join_stays_before_it_until_all_its_tables_are_reloaded(pipeline):
+    create(pipeline.db, "ab")
+    pipeline.sync()
+    pipeline.db("SELECT pg_drop_replication_slot(%s)", pipeline.db.slots())
+    count_up(pipeline.db, "ab")
+    pipeline.db("ALTER TABLE b ADD extra int")
+    pipeline.configure(datasets={"public.b": {"on_schema_change": "suspend"}})
+    assert list(pipeline.try_sync()) == ["public.b"]
+    assert (read(pipeline, BOTH), read(pipeline, BOTH, latest=True)) == (
+        ([(0, 0)], held("b is paused")),
+        ([(1, 0)], []),
+    )
+    pipeline.cli("resume")
+    pipeline.sync()
+    assert read(pipeline, BOTH) == ([(1, 1)], [])
 
 
 def test_a_read_says_which_of_its_tables_have_no_point_in_common(pipeline, postgres):
