@@ -1,5 +1,6 @@
 import os
 import time
+import tracemalloc
 from collections import Counter
 
 import pyarrow as pa
@@ -39,6 +40,10 @@ def left(log):
     return sorted(
         (each.record, each.dataset) for f in log.store.list(log.packs) for each in read_index(log.store, f.key)
     )
+
+
+def written(log, record, *datasets):
+    log.state.number, log.state.heads = record, dict.fromkeys(datasets, (1, record))
 
 
 def prune(cleanup, needed):
@@ -111,6 +116,7 @@ def test_a_damaged_pack_is_not_taken_for_erased(log):
 
 def test_a_stalled_dataset_keeps_only_its_own_slices_and_they_are_not_read_at_every_round(log, reads):
     packed(log, 1, a=1, stalled=1), packed(log, 2, a=2, b=2)
+    written(log, 2, "a", "b", "stalled")
     assert (prune(PackCleanup(log, dry_run=True), {"stalled"}), len(left(log))) == (3, 4)
     cleanup = PackCleanup(log, dry_run=False)
     assert (prune(cleanup, {"stalled"}), left(log)) == (3, [(1, "stalled")])
@@ -119,11 +125,41 @@ def test_a_stalled_dataset_keeps_only_its_own_slices_and_they_are_not_read_at_ev
     assert list(log.store.list(log.packs)) == []
 
 
+def test_datasets_that_catch_up_by_turns_lose_just_the_slices_that_they_have_passed(log):
+    records, cleanup = range(1, 7), PackCleanup(log, dry_run=False)
+    slices = [(record, name) for record in records for name in ("abc" if record % 3 else "ab")]
+    for record in records:
+        packed(log, record, **{name: 0 for each, name in slices if each == record})
+    written(log, 6, *"abc")
+    for steps in [(0, 0, 0), (2, 0, 0), (2, 3, 1), (2, 3, 1), (6, 4, 2), (6, 6, 4), (6, 6, 6)]:
+        passed, before = dict(zip("abc", steps, strict=True)), len(left(log))
+        count = cleanup.prune(lambda name, place, passed=passed: place[1] > passed[name], time.time() + 1, 0)
+        assert left(log) == [(record, name) for record, name in slices if record > passed[name]]
+        assert count == before - len(left(log))
+
+
+def test_many_stalled_datasets_take_no_memory_for_each_of_their_slices(log):
+    names, cleanup = [f"t{n}" for n in range(40)], PackCleanup(log, dry_run=False)
+    for record in range(1, 26):
+        packed(log, record, **dict.fromkeys(names, 0))
+    written(log, 25, *names)
+    tracemalloc.start()
+    try:
+        prune(cleanup, names)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 50 * len(left(log)) == 50_000
+
+
 def test_a_slice_that_its_record_lacks_goes_but_not_one_whose_record_is_still_to_come(log):
     packed(log, 1, a=1, orphan=1), packed(log, 2, a=2, orphan=2)
-    log.state.number, log.state.heads = 1, {"a": (1, 1)}
-    prune(PackCleanup(log, dry_run=False), {"a", "orphan"})
+    written(log, 1, "a")
+    prune(cleanup := PackCleanup(log, dry_run=False), {"a", "orphan"})
     assert left(log) == [(1, "a"), (2, "a"), (2, "orphan")]
+    written(log, 2, "a")
+    prune(cleanup, {"a", "orphan"})
+    assert left(log) == [(1, "a"), (2, "a")]
 
 
 def test_a_recent_pack_stays_for_those_who_still_read_it(log):
