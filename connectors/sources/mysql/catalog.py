@@ -41,6 +41,7 @@ class MysqlCatalog:
         self._server = binlog.server
         self._context = context
         self._known: dict[Name, Identity] = {}
+        self._traces: dict[Name, Identity] = {}
         self._streamed: tuple[Collection[Name], Position] | None = None
         self._has_ddl = False
         self._began_at: Position = 0
@@ -85,13 +86,21 @@ class MysqlCatalog:
         recorded = token.position if token and token.server == self._server.id else None
         followed, start = self._streamed or (recalled, recorded)
         earlier, since, selected = self._known, self._began_at, self._context.recall_selected()
-        tables, self._known = self._identify(known, [name for name in followed if name in known], start)
+        tracked = [name for name in followed if name in known]
+        tables, self._known = self._identify(known, tracked, start)
+        reloaded = () if self._streamed else ({*map(self.fold, selected)} - {*followed}) & earlier.keys() & {*tables}
+        altered = {name: earlier[name] for name in reloaded if not earlier[name].describes(tables[name])}
+        if altered and since:
+            # Reading the catalog may have waited for the very statement. A second reading surely begins after it.
+            tables, self._known = self._identify(known, tracked, start)
         self._has_ddl = False
         datasets = self._described(tables, self._known)
-        reloaded = () if self._streamed else ({*map(self.fold, selected)} - {*followed}) & earlier.keys() & {*datasets}
-        if traced := self._traced({name: earlier[name] for name in reloaded}, tables, since):
-            described = self._described(tables, self._known | traced)
-            datasets |= {name: datasets[name].model_copy(update={"traced": described[name]}) for name in traced}
+        # The catalog may be read again before landing has seen a trace, so that stays until the table's next change.
+        kept = {n: each for n, each in self._traces.items() if n in tables and self._known[n] == earlier.get(n)}
+        self._traces = kept | self._traced(altered, tables, since)
+        traced = self._described(tables, self._known | self._traces) if self._traces else {}
+        for name in self._traces.keys() & traced.keys():
+            datasets[name] = datasets[name].model_copy(update={"traced": traced[name]})
         for name, last in selected.items():
             folded = self.fold(name)
             if self._is_in_scope(folded) and (hidden := _revoked(self._server, name, last, tables.get(folded))):
@@ -100,13 +109,10 @@ class MysqlCatalog:
         return [datasets[name] for name in sorted(datasets)]
 
     def _traced(
-        self, earlier: Mapping[Name, Identity], tables: Mapping[Name, MysqlTable], since: Position
+        self, altered: Mapping[Name, Identity], tables: Mapping[Name, MysqlTable], since: Position
     ) -> dict[Name, Identity]:
         """The identities of tables that no stream follows, if the binlog shows all their DDL since our last look."""
-        server, end = self._server.id, self._began_at
-        altered = {
-            name: was for name, was in earlier.items() if was.server == server and not was.describes(tables[name])
-        }
+        altered, end = {name: was for name, was in altered.items() if was.server == self._server.id}, self._began_at
         statements = []
         # Reload and compare must work whatever keeps us from the binlog.
         with suppress(LakehouseError):
