@@ -77,6 +77,11 @@ def test_current_and_history_match_the_model(pipeline, monkeypatch, seed):
     pipeline.db("CREATE TABLE t(a int, b text, big text, n int, PRIMARY KEY (a, b)) WITH (fillfactor = 10)")
     pipeline.db(f"ALTER TABLE t ALTER big SET STORAGE EXTERNAL, REPLICA IDENTITY {rng.choice(['DEFAULT', 'FULL'])}")
     monkeypatch.setattr("tasks.storage.apply.deferred_read.LARGE_ROWS", rng.choice([0, 10**6]))
+    # Tests' batches are too frequent for a tiny table to be written whole, and too small for their files to be shared.
+    if seed % 2:
+        monkeypatch.setattr("tasks.storage.apply.dataset._UNHURRIED_INTERVAL", 0)
+    if seed % 4 > 1:
+        monkeypatch.setattr("tasks.storage.target.current._SHARED_BYTES", 0)
     pipeline.configure(chunk_size="1kB", load_workers=1)
     pipeline.sync()
     chunks = BetweenChunks(monkeypatch)
