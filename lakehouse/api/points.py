@@ -8,8 +8,9 @@ from connectors.errors import LakehouseError
 from lakehouse.api.access import REFUSALS, ThisDaemon, require_reader
 from lakehouse.status.model import PointStatus
 from lakehouse.status.points import point_status
-from tasks.landing_zone.points import Points, read_points
+from tasks.landing_zone.points import Points
 from tasks.selection.names import CHANGES, HISTORY
+from tasks.tables.consistent import points_for_readers
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
 
@@ -40,7 +41,7 @@ def point(
         names = ", ".join(owner.name for owner, _ in chosen)
         raise LakehouseError(f"Each onboarding has points of its own: {names}.", "Name one, or tables of only one.")
     [(owner, datasets)] = chosen
-    if (found := point_status(owner.name, read_points(owner.zone()) or Points(), datasets)) is None:
+    if (found := point_status(owner.name, points_for_readers(owner.zone()) or Points(), datasets)) is None:
         raise LakehouseError(
             f"No point of {owner.name} has any of these tables.",
             "A table is in one once CDC has stored it. Kafka's topics and reloaded datasets never are.",

@@ -16,7 +16,6 @@ from lakehouse.status.points import point_status
 from lakehouse.status.shown_state import phase_in, shown_state
 from tasks.landing_zone.dataset_state import Phase
 from tasks.landing_zone.notices import Watch
-from tasks.landing_zone.points import read_points
 from tasks.landing_zone.records import START
 from tasks.onboarding.answers import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import left_cdc
@@ -26,6 +25,7 @@ from tasks.onboarding.reports import QUIET_HEARTBEAT, Counts, DatasetReport, Rep
 from tasks.privacy.rules import landed
 from tasks.runtime.schedule import next_run
 from tasks.selection.selection import METHODS, REJECTS, SelectedDataset, Selection
+from tasks.tables.consistent import points_for_readers
 from tasks.validation.rules import RuleCount
 from tasks.verify.results import Verification, read_verifications
 
@@ -72,7 +72,7 @@ class OnboardingStatus:
                 for log in self._logs.values():
                     log.refresh()
                 self._verifications = read_verifications(self._zone)
-                points = read_points(self._zone) if selection.served_by("cdc") else None
+                points = points_for_readers(self._zone) if selection.served_by("cdc") else None
                 self._point = point_status(self.onboarding.name, points, selection.datasets) if points else None
                 self._fetch_lasting_problems(selection)
             self.selection, self.problem = selection, None

@@ -25,13 +25,12 @@ def point_status(onboarding: str, points: Points, datasets: Mapping[str, Selecte
             return APART[points.apart[name]]
         return HOLDS[points.held[name]] if name in points.held else "has no snapshot as old as the others'"
 
-    holding = (name for name in within if points.held.get(name, "behind") != "behind")
     return PointStatus(
         onboarding=onboarding,
         time=datetime.fromtimestamp(point.time / 1e6, UTC),
         record=point.record,
         snapshots=snapshots,
-        held_back_by={datasets[name].target: why(name) for name in holding},
+        held_back_by={datasets[name].target: why(name) for name in points.holding_back(point, within)},
         left_out={each.target: why(name) for name, each in datasets.items() if name not in point.tables},
         inexact=[datasets[name].target for name in within if point.tables[name].is_inexact],
     )

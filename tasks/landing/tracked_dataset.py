@@ -275,7 +275,11 @@ class TrackedDataset:
             self.schema_version = schema_version_of(self.selected, found)
         except LakehouseError as error:
             self.catalog_problem = found.problem or explain(error)
+            known = self.state.schema_version
+            is_altered = known is not None and found.loadable and known.dataset.model_dump() != found.model_dump()
+            self._builder.apply(self.name, transitions.note_fit, has_unfit_version=is_altered)
             return False
+        self._builder.apply(self.name, transitions.note_fit, has_unfit_version=False)
         self.catalog_problem = found.problem
         return self._change_schema(self.schema_version)
 

@@ -107,6 +107,11 @@ def add_schema_version(state: DatasetState, latest: SchemaVersion, *, keeps_olde
     return replace(state, schema_versions=(*state.schema_versions, latest) if keeps_older else (latest,))
 
 
+def note_fit(state: DatasetState, *, has_unfit_version: bool) -> DatasetState:
+    """A poll has compared the table with its settings."""
+    return replace(state, has_unfit_version=has_unfit_version)
+
+
 def alter(state: DatasetState, alteration: Alteration | None) -> DatasetState:
     """A poll has found edits, or the log has shown where some belong. None gives them up for a reload."""
     return replace(state, alteration=alteration)

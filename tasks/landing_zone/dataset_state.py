@@ -143,6 +143,8 @@ class DatasetState:
     cursor: CursorState | None = None
     resumed_at: int | None = None
     """When a person last let it go on past a gap that no reload can fill."""
+    has_unfit_version: bool = False
+    """Whether the table has changed into one that its settings don't fit, so that the effect on its rows is unknown."""
     leaving: bool = False
     gone: bool = False
     gone_at: int | None = None

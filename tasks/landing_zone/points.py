@@ -77,6 +77,11 @@ class Points(Document, frozen=True):
         """Whether it is older than a round of batches can account for."""
         return (self.points[-1].time - point.time) / 1e6 > 2 * self.interval + _LATE_AFTER
 
+    def holding_back(self, point: Point | None, datasets: Collection[str]) -> list[str]:
+        """Those that keep a read of these at this point. One that is catching up counts only if no other, and late."""
+        held = sorted(self.held.keys() & datasets)
+        return [name for name in held if self.held[name] != "behind"] or (held if point and self.is_late(point) else [])
+
     def orders_of(self, dataset: str, now: float) -> set[Order]:
         """The states of a dataset's tables that maintenance must keep."""
         kept = (each for each in self.points if each.kept_until is None or now < each.kept_until)

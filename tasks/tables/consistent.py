@@ -22,6 +22,7 @@ _PATIENCE, _POLL = 60.0, 0.2
 """Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
 _PUBLISHING = 3.0
 """Seconds for which it waits for a load, whose commit comes a moment before its point."""
+_AWAITING_A_READ = ("loading", "reading")
 
 
 class NoCommonPointError(LakehouseError):
@@ -80,6 +81,16 @@ def read_consistently(lake: Lake, settings: LakeSettings, names: Iterable[str]) 
     return read
 
 
+def points_for_readers(zone: LandingZone) -> Points | None:
+    """Storage sees only that a dataset waits for a read. Landing's report says whether that read is failing."""
+    points = read_points(zone)
+    if points is None or not (waiting := [name for name, hold in points.held.items() if hold in _AWAITING_A_READ]):
+        return points
+    landing = stored_report(zone, "landing")
+    failing = {name: "error" for name in waiting if landing.problem_of(name)}
+    return points.model_copy(update={"held": points.held | failing})
+
+
 def followed(points: Points, tables: Sequence[NamedTable]) -> list[NamedTable]:
     """Those that can be at a point."""
 
@@ -109,11 +120,11 @@ def notes_on(points: Points, point: Point | None, tables: Sequence[NamedTable]) 
         for name, why in sorted({_why_apart(points, each) for each in tables if each not in own_tables})
         if len(targets) > 1
     ]
-    held = [name for name in sorted(own) if points.held.get(name, "behind") != "behind"]
+    held = points.holding_back(point, own)
     if point is None:
         return notes + [f"{targets[name]} {HOLDS[points.held[name]]}, and may be unlike its source." for name in held]
-    if behind := held or sorted(own & points.held.keys() if points.is_late(point) else ()):
-        causes = _listed([f"{targets[name]} {HOLDS[points.held[name]]}" for name in behind])
+    if held:
+        causes = _listed([f"{targets[name]} {HOLDS[points.held[name]]}" for name in held])
         moment = datetime.fromtimestamp(point.time // 1_000_000, UTC)
         notes.append(f"{causes}, so this is the source as it was at {moment:%Y-%m-%d %H:%M:%S} UTC.")
     inexact = (targets[name] for name in sorted(own) if point.tables[name].is_inexact)
@@ -161,7 +172,7 @@ def _lacking(points: Points, tables: Sequence[NamedTable]) -> list[str]:
 def _points_in(zone: LandingZone) -> Points | str:
     """Or why there are none. A reader may have the right to the tables alone."""
     try:
-        return read_points(zone) or "lakehouse run has yet to publish a point."
+        return points_for_readers(zone) or "lakehouse run has yet to publish a point."
     except Exception as error:
         return f"their points could not be read. {explain(error).cause}"
 

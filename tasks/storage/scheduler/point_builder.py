@@ -39,6 +39,8 @@ def unsure_datasets(
         waiting = state.load_request if state else None
         if state is None or state.epoch != selected.epoch or (waiting and not waiting.is_precaution):
             found[name] = "loading"
+        elif state.has_unfit_version:
+            found[name] = "error"
         elif (pending := state.alteration) and (pending.edits or pending.ambiguous_since):
             # Its new rows may show an edit, such as a renamed label, that a later step makes in the others.
             found[name] = "loading" if found.get(name) == "loading" else "behind"

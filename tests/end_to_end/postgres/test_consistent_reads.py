@@ -164,6 +164,24 @@ def test_a_dataset_that_fails_or_cannot_be_reloaded_holds_back_the_reads_that_na
         wait_until(lambda: read(pipeline, with_c) == ([(1, 101)], []))
 
 
+def test_a_table_that_has_outgrown_its_settings_holds_reads_back_and_is_said_to_have_an_error(pipeline):
+    """The log has nothing of b's rewrite. It has c's update, which calls for a reload that cannot begin."""
+    create(pipeline.db, "abc")
+    pipeline.db("ALTER TABLE b ADD made date; ALTER TABLE c ADD made date")
+    pipeline.configure(datasets={f"public.{name}": {"partition_by": ["day(made)"]} for name in "bc"})
+    pipeline.sync()
+    pipeline.db("""ALTER TABLE b ALTER made TYPE text, ALTER v TYPE bigint USING v + 1;
+        ALTER TABLE c ALTER made TYPE text; UPDATE a SET v = 1; UPDATE c SET v = 1""")
+    assert sorted(pipeline.try_sync()) == ["public.b", "public.c"]
+    joins = {name: BOTH.replace("public.b", f"public.{name}") for name in "bc"}
+    for name, sql in joins.items():
+        assert read(pipeline, sql) == ([(0, 0)], held(f"{name} has an error"))
+    assert pipeline.status().points[0].held_back_by == {f"shop_public.{name}": "has an error" for name in "bc"}
+    pipeline.configure(datasets=None)
+    pipeline.sync()
+    assert [read(pipeline, sql) for sql in joins.values()] == [([(1, 1)], [])] * 2
+
+
 def test_no_point_has_a_label_under_both_its_old_name_and_its_new(pipeline, monkeypatch):
     """Only the poll before a record finds the rename, and the lake's rows are edited in a later record."""
     pipeline.db("CREATE TYPE e AS ENUM ('old'); CREATE TABLE a(id int PRIMARY KEY, v e)")

@@ -40,7 +40,8 @@ def test_every_phase_can_be_reached_and_outlives_a_restart(phase):
 
 def test_a_state_is_stored_under_its_released_keys():
     stored = json.loads(Checkpoint(states={"t": ADMITTED}).model_dump_json())["states"]["t"]
-    keys = "epoch shapes settles_at alteration due read loaded_at read_at cursor resumed_at leaving gone gone_at"
+    keys = "epoch shapes settles_at alteration due read loaded_at read_at cursor resumed_at has_unfit_version"
+    keys += " leaving gone gone_at"
     assert (list(stored), stored["due"]) == (
         keys.split(),
         {

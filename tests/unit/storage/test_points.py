@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from connectors.sources.dataset_facts import OnwardCascade
+from lakehouse.status.points import point_status
 from tasks.landing_zone.dataset_state import DatasetState, LoadRequest
 from tasks.landing_zone.points import Points, TableVersion
 from tasks.landing_zone.records import ReloadRequest
@@ -110,6 +111,15 @@ def test_a_paused_dataset_holds_back_only_the_reads_that_name_it_and_they_say_so
     assert lake.read("ab") == ([51, 51], [])
     assert lake.read("ac") == ([1, 1], ["s.c is paused, so this is the source as it was at 1970-01-01 00:16:45 UTC."])
     assert (len(points.points), points.orders_of("a", lake.now)) == (2, {version(1).order, version(51).order})
+
+
+def test_status_and_a_read_both_name_a_dataset_that_is_slow_to_catch_up(lake):
+    selected = {name: SimpleNamespace(target=f"s.{name}") for name in "ab"}
+    for seconds, causes in ((5, {}), (60, {"s.b": "is catching up"})):
+        lake.cut("ab", seconds)
+        lake.reach("a")
+        assert point_status("shop", lake.points(), selected).held_back_by == causes
+        assert [note.partition(",")[0] for note in lake.read("ab")[1]] == [" ".join(each) for each in causes.items()]
 
 
 def test_a_point_that_held_reads_back_is_kept_for_as_long_again(lake):
