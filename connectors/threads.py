@@ -1,7 +1,7 @@
 """The only place that starts threads. They are named, so that a stack dump says what each is for."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -34,6 +34,15 @@ def map_in_threads(name: str, size: int, work: Callable[[Item], Result], items: 
     """`work` of each item, in order, with `size` under way at once. It suits requests, which mostly wait."""
     with thread_pool(name, size) as pool:
         return list(pool.map(work, items))
+
+
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Each item is made while the one before is used. None is being made once this is closed."""
+    with thread_pool("read ahead", 1) as beside:
+        following = beside.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = beside.submit(next, items, None)
+            yield item
 
 
 @contextmanager

@@ -6,7 +6,7 @@ those. So it needs no care for crashes, failed commits, rollbacks or other write
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from connectors.iceberg.pending_commit import PendingCommit
 from connectors.iceberg.row_sets import places_in
 from connectors.iceberg.sorted_runs import SortedRun
 from connectors.object_store.local import LocalStore, flush, make_folder
+from connectors.threads import read_ahead
 from connectors.types.arrays import Vector
 
 NOWHERE = np.uint64(2**64 - 1)
@@ -79,10 +80,12 @@ class KeyIndex:
         new = [file for file in table.data_files if file.file_path not in self._state.data_files]
         if new:
             numbers = {file.file_path: self._number(file) for file in new}
-            self._push(
+            entries = (
                 np.column_stack([self.digests(batch.rows[self._key]), places_in(numbers[batch.path], batch.positions)])
                 for batch in table.scan(table.named([self._key]), new, None if is_stale else {})
             )
+            with closing(read_ahead(entries)) as batches:
+                self._push(batches)
         self._state.copies = set()
 
     def digests(self, keys: pa.Array | pa.ChunkedArray) -> Vector:

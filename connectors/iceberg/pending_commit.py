@@ -2,6 +2,7 @@ import itertools
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from connectors.iceberg.row_sets import RowSet
 from connectors.iceberg.table import LakeTable, iceberg_schema, model
 from connectors.object_store.local import hard_link
 from connectors.object_store.store import ObjectStore
+from connectors.threads import read_ahead
 from connectors.types.arrays import Vector, grouped
 from connectors.usage import count_usage
 
@@ -154,7 +156,9 @@ class PendingCommit:
         return [self._write_deletes(some, partition) for partition, some in by_partition]
 
     def rewrite(self, files: Sequence[DataFile], without: Mapping[str, RowSet]) -> None:
-        self.append((each.rows for each in self.scan(self.fields, files, without)), [f.name for f in self.fields])
+        groups = parquet.gathered(each.rows for each in self.scan(self.fields, files, without))
+        with closing(read_ahead(groups)) as batches:
+            self.append(batches, [field.name for field in self.fields])
         self.remove(files)
 
     def remove(self, files: Iterable[DataFile]) -> None:

@@ -9,8 +9,8 @@ from lakehouse.api.access import REFUSALS, ThisDaemon, require_reader
 from lakehouse.status.model import PointStatus
 from lakehouse.status.points import point_status
 from tasks.landing_zone.points import Points
+from tasks.onboarding.reports import points_for_readers
 from tasks.selection.names import CHANGES, HISTORY
-from tasks.tables.consistent import points_for_readers
 
 router = APIRouter(dependencies=[Depends(require_reader)], responses=REFUSALS, tags=["status"])
 

@@ -21,11 +21,18 @@ from tasks.onboarding.answers import dismissal_for, read_dismissals
 from tasks.onboarding.leaving_cdc import left_cdc
 from tasks.onboarding.onboarding import Onboarding, Task
 from tasks.onboarding.rates import Rates, meter_of
-from tasks.onboarding.reports import QUIET_HEARTBEAT, Counts, DatasetReport, Report, commit_interval_of, read_report
+from tasks.onboarding.reports import (
+    QUIET_HEARTBEAT,
+    Counts,
+    DatasetReport,
+    Report,
+    commit_interval_of,
+    points_for_readers,
+    read_report,
+)
 from tasks.privacy.rules import landed
 from tasks.runtime.schedule import next_run
 from tasks.selection.selection import METHODS, REJECTS, SelectedDataset, Selection
-from tasks.tables.consistent import points_for_readers
 from tasks.validation.rules import RuleCount
 from tasks.verify.results import Verification, read_verifications
 

@@ -14,6 +14,7 @@ from connectors.errors import Problem, explain
 from connectors.logs import logger
 from connectors.threads import start_thread
 from connectors.usage import current_meter
+from tasks.landing_zone.points import Points, read_points
 from tasks.landing_zone.records import START, ApplyPosition
 from tasks.landing_zone.zone import LandingZone
 from tasks.onboarding.onboarding import Onboarding, Task
@@ -28,6 +29,7 @@ _PROMPT_FOR = 30.0
 """For this long after a notice, someone may be waiting for even those."""
 _DRIFTING = {"updated_to", "position", "retained_bytes", "unread_bytes"}
 """The fields that move while there is nothing to land."""
+_AWAITING_A_READ = ("loading", "reading")
 _DATASETS_PER_SECOND = 200
 """A long report is written less often, so that an idle daemon stays idle."""
 
@@ -147,6 +149,16 @@ def stored_report(zone: LandingZone, kind: str) -> Report:
     with suppress(ValidationError):
         return Report.model_validate_json(zone.store.read(_key(zone, kind)) or b"")
     return Report(stopped=True)
+
+
+def points_for_readers(zone: LandingZone) -> Points | None:
+    """Storage sees only that a dataset waits for a read. Landing's report says whether that read is failing."""
+    points = read_points(zone)
+    if points is None or not (waiting := [name for name, hold in points.held.items() if hold in _AWAITING_A_READ]):
+        return points
+    landing = stored_report(zone, "landing")
+    failing = {name: "error" for name in waiting if landing.problem_of(name)}
+    return points.model_copy(update={"held": points.held | failing})
 
 
 def is_write_due(report: Report, written: Report, age: float, *, is_prompt: bool) -> bool:

@@ -1,7 +1,7 @@
 """Named rows in DuckDB: queries over each other, and streams from Arrow. Nothing runs until rows are asked for."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -16,7 +16,6 @@ from connectors.sql import duck
 from connectors.sql.duck import Columns
 from connectors.sql.quoting import quoted
 from connectors.sql.scannable import Scannable, StreamedRows, scan_error_in
-from connectors.threads import thread_pool
 from tasks.pipes.query_plans import parameter_types
 
 _FETCH_ROWS, _BATCH_BYTES = 8192, 8 << 20
@@ -238,15 +237,6 @@ def with_restarts(work: Callable[[], _T]) -> _T:
     while True:
         with suppress(RestartError):
             return work()
-
-
-def read_ahead(items: Iterator[_T]) -> Generator[_T, None, None]:
-    """Each item is made while the one before is used."""
-    with thread_pool("read ahead", 1) as beside:
-        following = beside.submit(next, items, None)
-        while (item := following.result()) is not None:
-            following = beside.submit(next, items, None)
-            yield item
 
 
 def one_select(sql: str, subject: str) -> str:

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 from connectors.errors import LakehouseError
 from connectors.sql.duck import Columns, arrow_schema
 from connectors.sql.quoting import quoted
+from connectors.threads import read_ahead
 from connectors.types.arrays import whole
 from connectors.types.schema import column_named
-from tasks.pipes.engine import Engine, one_select, read_ahead
+from tasks.pipes.engine import Engine, one_select
 from tasks.pipes.lake_sources import LakeSources
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.settings import StepSettings

@@ -10,9 +10,9 @@ from connectors.errors import LakehouseError, explain
 from connectors.iceberg.catalog import Lake
 from connectors.iceberg.settings import LakeSettings
 from connectors.iceberg.table import LakeTable
-from tasks.landing_zone.points import APART, HOLDS, Order, Point, Points, read_points
+from tasks.landing_zone.points import APART, HOLDS, Order, Point, Points
 from tasks.landing_zone.zone import LandingZone
-from tasks.onboarding.reports import stored_report
+from tasks.onboarding.reports import points_for_readers, stored_report
 from tasks.selection.names import CHANGES, HISTORY
 from tasks.tables.history import open_history
 from tasks.tables.snapshots import snapshots_by_order
@@ -22,7 +22,6 @@ _PATIENCE, _POLL = 60.0, 0.2
 """Seconds for which a read waits, beyond the commit interval, while running storage has no point with all it names."""
 _PUBLISHING = 3.0
 """Seconds for which it waits for a load, whose commit comes a moment before its point."""
-_AWAITING_A_READ = ("loading", "reading")
 
 
 class NoCommonPointError(LakehouseError):
@@ -79,16 +78,6 @@ def read_consistently(lake: Lake, settings: LakeSettings, names: Iterable[str]) 
     if len(by_onboarding) > 1:
         read.notes.append(f"{_listed(by_onboarding)} are different onboardings, so they have no point in common.")
     return read
-
-
-def points_for_readers(zone: LandingZone) -> Points | None:
-    """Storage sees only that a dataset waits for a read. Landing's report says whether that read is failing."""
-    points = read_points(zone)
-    if points is None or not (waiting := [name for name, hold in points.held.items() if hold in _AWAITING_A_READ]):
-        return points
-    landing = stored_report(zone, "landing")
-    failing = {name: "error" for name in waiting if landing.problem_of(name)}
-    return points.model_copy(update={"held": points.held | failing})
 
 
 def followed(points: Points, tables: Sequence[NamedTable]) -> list[NamedTable]:

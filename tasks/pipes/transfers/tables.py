@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from connectors.errors import LakehouseError
 from connectors.failpoints import Failpoint
+from connectors.threads import read_ahead
 from tasks.pipes.appends import Appends, Output
 from tasks.pipes.databases import Part, PipeDatabase
-from tasks.pipes.engine import read_ahead
 from tasks.pipes.job import Job, Sample
 from tasks.pipes.pipe import Pipe
 from tasks.pipes.targets.contract import Target
