@@ -29,8 +29,8 @@ pytestmark = pytest.mark.every_postgres
 PAGE_PORT = "55432"
 BLOCK = re.compile(r"(<!-- not tested -->\n)?```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 VARYING = {
-    r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?\+00": "<time>",
-    r"\b[\d.]+ (s|bytes|KB|MB)\b": "<amount>",
+    r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d((\.\d+)?\+00| UTC)": "<time>",
+    r"\b[\d.]+ (s|files|bytes|kB|MB)\b": "<amount>",
     r"running on \S+": "running on <host>",
     r":\d+/#token=\S+": "<port and token>",
     r"lakehouse_shop_[0-9a-f]{12}": "<slot>",
