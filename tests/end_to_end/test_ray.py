@@ -96,9 +96,12 @@ def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tm
         db(f"CREATE TABLE {name}(id int PRIMARY KEY, v int); INSERT INTO {name} VALUES (1, 0), (2, 0)")
     db(f"{GATE}; {'; '.join(f'CREATE VIEW {v} AS SELECT gated(n) FROM generate_series(1, 1000) n' for v in VIEWS)}")
 
+    def await_batches(count, rows):
+        wait_until(lambda: pipeline.log.count(f'"rows": {rows}, "event": "Stored a batch."') == count, 120)
+
     def change(number):
         db("; ".join(f"UPDATE {name} SET v = {number} WHERE id = 1" for name in TABLES))
-        wait_until(lambda: pipeline.log.count('"rows": 1,') == number * len(TABLES), 120)
+        await_batches(number * len(TABLES), rows=1)
 
     def indexes():
         return sorted(tmp_path.glob("on-nodes/*/*/shop/storage/index/*"))
@@ -107,7 +110,7 @@ def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tm
         # The views come later, since their reads take every core until the gate opens.
         pipeline.configure(include=["public.t%"])
         daemon = pipeline.start("run", env=nodes.env)
-        wait_until(lambda: pipeline.log.count('"rows": 2,') == len(TABLES), 120)
+        await_batches(len(TABLES), rows=2)
         change(1)
         wait_until(lambda: len(indexes()) == len(TABLES))
         assert len({path.parents[3] for path in indexes()}) == 2
@@ -117,7 +120,7 @@ def test_a_node_that_is_lost_in_mid_load_costs_no_row_and_its_tables_move(db, tm
         nodes.remove_one()
         db("SELECT nextval('gate')")
         change(2)
-        wait_until(lambda: pipeline.log.count('"rows": 1000,') == len(VIEWS), 120)
+        await_batches(len(VIEWS), rows=1000)
         pipeline.assert_equal()
         daemon.send_signal(signal.SIGTERM)
         assert daemon.wait(60) == 0, pipeline.log
