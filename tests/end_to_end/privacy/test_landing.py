@@ -132,8 +132,8 @@ def test_a_table_that_a_protected_one_is_attached_to_is_held(pipeline, monkeypat
     owner, name = (Poller, "poll") if moment == "between polls" else (PostgresLog, "capture")
     original = getattr(owner, name)
 
-    def then_attach(*arguments):
-        result = original(*arguments)
+    def then_attach(*arguments, **options):
+        result = original(*arguments, **options)
         if due and (owner is PostgresLog or "public.p" in arguments[0].selected):
             pipeline.db(due.pop())
         return result

@@ -112,7 +112,7 @@ def test_a_full_catalog_is_not_blamed_on_its_address(tmp_path):
 def test_a_mistake_of_ours_is_not_retried_as_if_it_would_pass(t, monkeypatch, where):
     attempts = []
 
-    def mistaken(*_):
+    def mistaken(*_, **__):
         attempts.append(1)
         raise TypeError
 
