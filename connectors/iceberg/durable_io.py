@@ -2,8 +2,9 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import pyarrow as pa
 from pyarrow.fs import FileSystem
 from pyiceberg.io import InputStream, OutputStream
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
@@ -14,6 +15,8 @@ from connectors.object_store.local import flush, make_folder
 from connectors.usage import count_usage, upload_requests
 
 _ARROW_PART_SIZE = 10 << 20
+_READ_WHOLE_BYTES = 256 << 10
+"""Up to this size, a file is fetched in one request. Parquet's reader would make one for each column."""
 
 
 class DurableFileIO(PyArrowFileIO):
@@ -60,7 +63,11 @@ class _RemoteFile(PyArrowFile):
     def open(self, seekable: bool = True) -> InputStream:
         # Its size, and its content. A large file takes more, but counting its reads would put them in single file.
         count_usage(requests=2)
-        return super().open(seekable)
+        stream: Any = super().open(seekable)
+        if not seekable or stream.size() > _READ_WHOLE_BYTES:
+            return cast(InputStream, stream)
+        with stream:
+            return cast(InputStream, pa.BufferReader(stream.read_buffer()))
 
     def create(self, overwrite: bool = False) -> OutputStream:
         return _CountedOnClose(super().create(overwrite))
